@@ -1,0 +1,1 @@
+"""The manager, the team and their tools."""

@@ -1,0 +1,1 @@
+"""All that touches the outside: models, sandboxes, files and storage."""

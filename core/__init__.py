@@ -1,0 +1,1 @@
+"""The project's data: state, ledgers, settings and errors."""

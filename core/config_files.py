@@ -1,0 +1,61 @@
+"""The two `evomagentic.toml` files: the user's own, and the less trusted one in the working folder."""
+
+import codecs
+import difflib
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from evomagentic.core.errors import InputError
+
+NAME = "evomagentic.toml"
+
+OPERATOR_ONLY = frozenset({"base_url", "api_key", "sandbox", "allowed_folders", "agents", "tools"})
+"""A working folder may be a stranger's repository, so its file cannot set these."""
+
+
+def user_config_path() -> Path:
+    return platformdirs.user_config_path("evomagentic", appauthor=False) / NAME
+
+
+def user_config(known: Collection[str]) -> dict[str, Any]:
+    return _read(user_config_path(), known)
+
+
+def working_folder_config(known: Collection[str]) -> dict[str, Any]:
+    path = Path(NAME).absolute()
+    if path == user_config_path():
+        return {}
+    values = _read(path, known)
+    refused = OPERATOR_ONLY & values.keys()
+    if values.get("sandbox") != "none":
+        refused -= {"sandbox"}
+    if refused:
+        raise InputError(
+            f"{path} sets {', '.join(sorted(refused))}, which a file in the working folder may not. "
+            f"Use a flag, an EVOMAGENTIC_* variable or {user_config_path()}."
+        )
+    return values
+
+
+def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        table = tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    values = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    for key in values.keys() - set(known):
+        close = difflib.get_close_matches(key, known, n=1)
+        raise InputError(f"{path} has the unknown key {key!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+    if isinstance(values.get("home"), str):
+        values["home"] = path.parent / Path(values["home"]).expanduser()
+    return values

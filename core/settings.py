@@ -1,0 +1,121 @@
+"""The operator's settings: from arguments, then `EVOMAGENTIC_*` variables, then `evomagentic.toml` files."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import BeforeValidator, Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+
+from evomagentic.core.config_files import user_config, working_folder_config
+
+
+def _split(value: Any) -> Any:
+    """Read `a,b`, as variables and flags spell a list."""
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _pairs(value: Any) -> Any:
+    """Read `critic=openai:gpt-5,coder=local`, as variables and flags spell a table."""
+    items = _split(value)
+    if not isinstance(items, list):
+        return value
+    if malformed := [item for item in items if "=" not in item]:
+        raise ValueError(f"write ROLE=MODEL, not {malformed[0]!r}")
+    return {role.strip(): model.strip() for role, model in (item.split("=", 1) for item in items)}
+
+
+Listed = BeforeValidator(_split)
+
+
+class Settings(BaseSettings):
+    """Endpoints, keys, the sandbox, the home and ceilings. A run's context can only choose within them."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="EVOMAGENTIC_",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+    )
+
+    model: str = "local"
+    """`local`, `local:<repository, folder or .gguf>`, or LangChain's `provider:model`."""
+    role_models: Annotated[dict[str, str], NoDecode, BeforeValidator(_pairs)] = {}
+    """Other models for some roles: `manager` or an agent's name."""
+    base_url: str | None = None
+    """The server for `model`, and for roles' models of the same provider."""
+    api_key: SecretStr | None = None
+    """The key for the same models, in place of the provider's own variable."""
+    temperature: float | None = Field(None, ge=0)
+    """By default 0 for `local` and Ollama, and the provider's own choice elsewhere."""
+    reply_tokens: int | None = Field(None, gt=0)
+    """The longest reply. By default one that suits the provider."""
+    context_size: int | None = Field(None, ge=512)
+    """The context window to allocate for `local` and Ollama, in tokens."""
+    tool_calls: Literal["auto", "text"] = "auto"
+    """`auto` uses native tool calls where the model has them; `text` never does."""
+    prices: Annotated[tuple[float, float] | None, NoDecode, Listed] = None
+    """Dollars for a million input tokens and a million output tokens, for models with no published price."""
+    request_timeout: float = Field(300, gt=0)
+    """Seconds to wait for one reply from a server."""
+    retries: int = Field(5, ge=0)
+    """How often a request is sent again after a passing fault."""
+
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("evomagentic", appauthor=False))
+    """The folder that holds runs and their files."""
+    namespace: str = Field("default", min_length=1)
+    """The namespace of runs whose context names none."""
+    subject: str | None = None
+    """The subject (an app's customer) of runs whose context names none."""
+    learn: Literal["none"] = "none"
+    """Which learners are on. `none` is the frozen team."""
+
+    max_rounds: int = Field(10, gt=0)
+    """The most turns that agents may take in a run."""
+    max_replans: int = Field(2, ge=0)
+    """The most new plans after the first."""
+    max_stalls: int = Field(2, ge=0)
+    """More stalls than this cause a replan."""
+    max_tokens: int | None = Field(None, gt=0)
+    """No model call starts once a run has used this many tokens."""
+    max_cost: float | None = Field(None, gt=0)
+    """No model call starts once a run has cost this many dollars."""
+    timeout: float | None = Field(None, gt=0)
+    """Seconds that a run may work."""
+
+    sandbox: Literal["auto", "bubblewrap", "monty", "none"] = "auto"
+    """`auto` is bubblewrap where it works, else Monty. `none` runs model-written code unprotected."""
+    program_seconds: float = Field(60, gt=0)
+    """Seconds that one program may run."""
+    check_seconds: float = Field(600, gt=0)
+    """Seconds that a task's check may run."""
+    program_memory_mb: int = Field(2048, ge=64)
+    """The memory that one program may use."""
+    allowed_folders: Annotated[tuple[Path, ...] | None, NoDecode, Listed] = None
+    """Where a task's files and workspace may lie. Unset, anywhere; under a LangGraph server, nowhere."""
+
+    agents: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """Your own agents, as `module:name` or `file.py:name`."""
+    tools: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """Your own LangChain tools, named likewise."""
+    drop_agents: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """Built-in agents that the manager is not offered. The tester and the critic still verify."""
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().absolute()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        files = {**user_config(cls.model_fields), **working_folder_config(cls.model_fields)}
+        return init_settings, env_settings, InitSettingsSource(settings_cls, files)

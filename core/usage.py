@@ -1,0 +1,40 @@
+"""What model calls cost."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+
+class Usage(BaseModel, frozen=True):
+    """The cost of some model calls."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    """All tokens read, cached ones included."""
+    cached_tokens: int = 0
+    """The part of the input that the provider's prefix cache served."""
+    output_tokens: int = 0
+    seconds: float = 0.0
+    """Time spent waiting for the model."""
+    cost_usd: float | None = None
+    """None unless every call had a known price."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        prices = [usage.cost_usd for usage in (self, other) if usage.calls]
+        known = [price for price in prices if price is not None]
+        return Usage(
+            calls=self.calls + other.calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            seconds=round(self.seconds + other.seconds, 3),
+            cost_usd=round(sum(known), 9) if known and known == prices else None,
+        )
+
+
+def total(usages: Iterable[Usage]) -> Usage:
+    return sum(usages, Usage())

@@ -1,0 +1,1 @@
+"""The graph's wiring and its public builder."""

@@ -1,0 +1,1 @@
+"""The graph's nodes, one to a file."""

@@ -1,0 +1,26 @@
+"""A team of agents under a Magentic manager, as a LangGraph graph."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evomagentic.core.agent import Agent
+    from evomagentic.core.result import Result
+    from evomagentic.core.settings import Settings
+    from evomagentic.graph.builder import build_graph
+
+__all__ = ["Agent", "Result", "Settings", "build_graph"]
+
+# Names load on first use, so that the command can print its help without importing LangGraph.
+_MODULES = {
+    "Agent": "core.agent",
+    "Result": "core.result",
+    "Settings": "core.settings",
+    "build_graph": "graph.builder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,5 @@
+"""`python -m evomagentic`."""
+
+from evomagentic.cli.app import main
+
+main()
