@@ -1,0 +1,1 @@
+"""Benchmarks: their data, their samples and their official metrics."""

@@ -1,0 +1,121 @@
+"""What every benchmark offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from evomagentic.backends.sandbox.protocol import Sandbox
+from evomagentic.core.errors import InputError
+from evomagentic.core.task import Task
+from evomagentic.evals.benchmarks.hub import Hub, download
+from evomagentic.evals.benchmarks.location import find_files
+from evomagentic.evals.benchmarks.rows import Row, read_rows
+
+
+@dataclass(frozen=True)
+class Example:
+    """One task of a benchmark, with its key. A run gets only what `prepare` makes of it."""
+
+    benchmark: str
+    id: str
+    text: str
+    expected: str
+    """The key as readable text."""
+    stratum: str = ""
+    """The group that sampling counts it in, such as `hard`."""
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """Whatever its benchmark needs to prepare and grade it."""
+
+
+@dataclass(frozen=True)
+class Grade:
+    """What an answer is worth."""
+
+    correct: bool | None
+    """None when the answer could not be graded."""
+    score: float | None
+    """The official metric, from 0 to 1."""
+    note: str = ""
+
+    @classmethod
+    def of(cls, correct: bool, note: str = "") -> "Grade":
+        return cls(correct, float(correct), note)
+
+    @classmethod
+    def ungraded(cls, note: str) -> "Grade":
+        return cls(None, None, note)
+
+
+class Benchmark(ABC):
+    """A source of examples and the way to grade them. `subset` is what follows the colon in `bbh:word_sorting`."""
+
+    name: ClassVar[str]
+    has_subsets: ClassVar[bool] = False
+
+    def __init__(self, data: Path | None, seed: int, subset: str = "") -> None:
+        self.data = data
+        self.seed = seed
+        self.subset = subset
+
+    @abstractmethod
+    def load(self, wanted: int | None) -> list[Example]:
+        """Every example there is. Only a generator needs to know how many are `wanted`."""
+
+    def shares(self, examples: Sequence[Example]) -> Mapping[str, float]:
+        """Each stratum's weight in a sample. Examples of other strata are drawn only when these run out."""
+        return dict.fromkeys((example.stratum for example in examples), 1)
+
+    def prepare(self, example: Example, folder: Path) -> Task:
+        """Make what a run needs in the fresh `folder`."""
+        return Task(text=example.text)
+
+    @abstractmethod
+    def grade(self, example: Example, answer: str, task: Task, sandbox: Sandbox) -> Grade:
+        """Apply the official metric."""
+
+    def save(self, example: Example, task: Task, folder: Path, model: str) -> None:  # noqa: B027
+        """Keep what an official harness needs of a finished run. Most benchmarks need nothing."""
+
+
+class Dataset(Benchmark):
+    """A benchmark whose examples are the rows of data files."""
+
+    patterns: ClassVar[tuple[str, ...]]
+    """Names of its files, best first. The first pattern that matches anything in the data folder is used."""
+    hub: ClassVar[Hub]
+
+    def load(self, wanted: int | None) -> list[Example]:
+        files = self.files()
+        examples = [example for path in files for example in self._read(path)]
+        if not examples:
+            raise InputError(f"{files[0]} holds no {self.name} tasks. Give --data the benchmark's official file.")
+        return examples
+
+    def files(self) -> list[Path]:
+        if self.data is None:
+            return download(self.name, self.hub)
+        return find_files(self.name, self.data, self.patterns)
+
+    def rows(self, path: Path) -> Iterable[Row]:
+        return read_rows(path)
+
+    @abstractmethod
+    def example(self, row: Row, number: int, path: Path) -> Example:
+        """Turn the file's row `number`, counted from 0, into an example."""
+
+    def _read(self, path: Path) -> list[Example]:
+        examples: list[Example] = []
+        try:
+            for number, row in enumerate(self.rows(path)):
+                examples.append(self.example(row, number, path))
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it has no field {error}" if isinstance(error, KeyError) else str(error)
+            raise InputError(
+                f"Record {len(examples) + 1} of {path} is not in the format of {self.name}: {cause}. "
+                "Give --data the benchmark's official file."
+            ) from error
+        return examples

@@ -1,0 +1,80 @@
+"""An ordered, seeded sample of tasks from one benchmark or several."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from evomagentic.backends.sandbox.protocol import Sandbox
+from evomagentic.core.errors import InputError
+from evomagentic.core.task import Task
+from evomagentic.evals.benchmarks.protocol import Benchmark, Example, Grade
+from evomagentic.evals.benchmarks.registry import resolve
+from evomagentic.evals.benchmarks.sampling import draw
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The tasks of one repeat, and the way to prepare and grade each."""
+
+    examples: list[Example]
+    held_out: list[Example]
+    benchmarks: dict[str, Benchmark]
+    """By `Example.benchmark`."""
+
+    def prepare(self, example: Example, folder: Path) -> Task:
+        """Make what a run needs in the fresh `folder`. The key is in neither the task nor the folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        return self.benchmarks[example.benchmark].prepare(example, folder.resolve())
+
+    def grade(self, example: Example, answer: str, task: Task, sandbox: Sandbox) -> Grade:
+        return self.benchmarks[example.benchmark].grade(example, answer, task, sandbox)
+
+    def save(self, example: Example, task: Task, answer: str, folder: Path, model: str) -> None:
+        """Keep what an official harness needs, in the folder of one condition and repeat."""
+        self.benchmarks[example.benchmark].save(example, task, folder, model)
+
+
+def load_stream(spec: str, data: Path | None, n: int | None, seed: int, held_out: int = 0) -> Stream:
+    """Draw `n` tasks and `held_out` more. The parts of a mix take turns. Without `n`, draw all that is not held out."""
+    if (n is not None and n < 1) or held_out < 0:
+        raise InputError("The number of tasks must be at least 1, and the number held out at least 0.")
+    parts = resolve(spec, data.expanduser() if data else None, seed)
+    total = None if n is None else n + held_out
+    pools = {
+        name: benchmark.load(None if total is None else _turns(total, place, len(parts)))
+        for place, (name, benchmark) in enumerate(parts.items())
+    }
+    _refuse_repeats(spec, [example for pool in pools.values() for example in pool])
+    if total is None:
+        total = len(parts) * min(map(len, pools.values()))
+        if held_out >= total:
+            raise InputError(f"{spec} has {total} tasks, too few to hold out {held_out}. Hold out fewer.")
+
+    samples = []
+    for place, (name, pool) in enumerate(pools.items()):
+        count = _turns(total, place, len(parts))
+        if count > len(pool):
+            raise InputError(
+                f"{name} has {len(pool)} tasks, but {count} are needed for {total - held_out} tasks "
+                f"and {held_out} held out. Ask for fewer."
+            )
+        samples.append(
+            draw(pool, parts[name].shares(pool), count, Random(f"{seed}/{parts[name].name}/{parts[name].subset}"))
+        )
+    order = [samples[position % len(parts)][position // len(parts)] for position in range(total)]
+    benchmarks = {example.benchmark: parts[name] for name, pool in pools.items() for example in pool}
+    return Stream(order[: total - held_out], order[total - held_out :], benchmarks)
+
+
+def _turns(total: int, place: int, parts: int) -> int:
+    return len(range(place, total, parts))
+
+
+def _refuse_repeats(spec: str, examples: list[Example]) -> None:
+    counts = Counter(f"{example.benchmark}/{example.id}" for example in examples)
+    if repeated := next((name for name, count in counts.items() if count > 1), None):
+        raise InputError(
+            f"{spec} holds the task {repeated} more than once. "
+            "Name each part of a mix once, and give --data one copy of each benchmark."
+        )
