@@ -1,0 +1,78 @@
+"""Gets the contents of files out of, and into, a folder that untrusted programs have used."""
+
+import os
+import secrets
+import stat
+from dataclasses import dataclass
+
+from evomagentic.backends.files import sheets
+from evomagentic.backends.files.places import Place
+from evomagentic.backends.files.text import binary_kind, detect
+from evomagentic.core.errors import InputError
+
+MAX_BYTES = 20_000_000
+MAX_ROWS = 20_000
+# Opening a FIFO would otherwise wait for ever.
+_READ = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A file as text."""
+
+    text: str = ""
+    binary: str | None = None
+    """What the file is, when it has no text."""
+    cut: bool = False
+    """Whether the file goes on beyond `text`."""
+
+
+def load(place: Place, *, max_bytes: int = MAX_BYTES, max_rows: int = MAX_ROWS) -> Contents:
+    """The start of a file as text, with a workbook as rows."""
+    workbook = place.path.suffix.lower() in sheets.SUFFIXES
+    limit = MAX_BYTES if workbook else max_bytes
+    data = read_bytes(place, limit + 1)
+    whole = len(data) <= limit
+    if workbook and whole and data.startswith(b"PK"):
+        found = sheets.read_sheets(data, str(place), max_rows=max_rows)
+        return Contents("".join(map(_sheet_text, found)), cut=any(sheet.cut for sheet in found))
+    saved = detect(data[:limit], whole=whole)
+    return Contents(saved.text, cut=not whole) if saved else Contents(binary=binary_kind(data))
+
+
+def read_bytes(place: Place, limit: int) -> bytes:
+    """Up to `limit` bytes of a regular file."""
+    _require_file(place, place.host.lstat().st_mode)
+    with open(os.open(place.host, _READ), "rb") as file:
+        _require_file(place, os.fstat(file.fileno()).st_mode)
+        return file.read(limit)
+
+
+def store(place: Place, data: bytes) -> None:
+    """Write a file all at once, making its folders and keeping its mode."""
+    mode = place.host.lstat().st_mode if os.path.lexists(place.host) else None
+    if mode is not None:
+        _require_file(place, mode)
+    place.host.parent.mkdir(parents=True, exist_ok=True)
+    draft = place.host.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if mode is not None:
+                draft.chmod(mode & 0o777)
+            file.write(data)
+        draft.replace(place.host)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _require_file(place: Place, mode: int) -> None:
+    if stat.S_ISDIR(mode):
+        raise InputError(f"{place} is a folder. List it, and name a file inside it.")
+    if not stat.S_ISREG(mode):
+        raise InputError(f"{place} is a pipe, socket or device, not a regular file. Use another file.")
+
+
+def _sheet_text(sheet: sheets.Sheet) -> str:
+    size = f"{'over ' if sheet.cut else ''}{len(sheet.rows)} rows{', hidden' if sheet.hidden else ''}"
+    rows = (" | ".join(cell.replace("\n", "\\n") for cell in row) for row in sheet.rows)
+    return "\n".join([f"## Sheet {sheet.name} ({size})", *rows, ""])

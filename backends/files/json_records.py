@@ -1,0 +1,87 @@
+"""Reads records from JSON Lines or a JSON array, one at a time, so that a broken one loses no other."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from evomagentic.backends.files.records import Record, known_columns, names_a_task, no_task_column
+from evomagentic.core.errors import InputError
+
+_COMMENT = r"(?:#|//)[^\n]*|/\*.*?\*/"
+_BETWEEN = re.compile(rf"(?:[\s,\ufeff\x1a\x1e]|{_COMMENT})*+", re.DOTALL)
+_STRING_OR_SLACK = re.compile(r'("(?:[^"\\\n]|\\.)*+")|,(?=\s*[}\]])|(?<!\S)//[^\n]*')
+
+
+class _Object(tuple[tuple[str, object], ...]):
+    """A JSON object as its pairs, since a dict would hide a repeated key."""
+
+
+# Numbers stay as they were written, apart from the ".0" that exporters add to whole ones. NaN is how pandas says empty.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_Object,
+    parse_int=str,
+    parse_float=lambda number: number.removesuffix(".0"),
+    parse_constant=lambda name: None if name == "NaN" else name,
+    strict=False,
+)
+
+
+def json_records(text: str) -> list[Record]:
+    """The records in a JSON text."""
+    # Trailing commas and line comments come from editing by hand, and neither changes the meaning.
+    found = list(_values(_STRING_OR_SLACK.sub(lambda match: match[1] or "", text)))
+    objects = [value for _, value in found if isinstance(value, _Object)]
+    if not any(names_a_task(key for key, _ in value) for value in objects):
+        for line, value in found:
+            if isinstance(value, InputError):
+                raise InputError(f"line {line}: {value}")
+        if objects:
+            raise no_task_column(key for key, _ in objects[0])
+        if found:
+            raise InputError('it holds no JSON objects. Write each task as {"task": "..."}.')
+    return [_record(line, value) for line, value in found]
+
+
+def _values(text: str) -> Iterator[tuple[int, object]]:
+    at, counted, line, in_array, first = 0, 0, 1, False, True
+    while (at := _skip(text, at)) < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        if text[at] == ("]" if in_array else "[") and (in_array or first or text.startswith("{", _skip(text, at + 1))):
+            at, in_array, first = at + 1, not in_array, False
+            continue
+        first = False
+        try:
+            value, at = _DECODER.raw_decode(text, at)
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "Nested too deeply"
+            value = InputError(f"This is not valid JSON ({cause}). Check its quotes, commas and brackets.")
+            at = _next_record(text, at)
+            in_array = in_array and at < len(text)
+        yield line, value
+    if in_array:
+        yield line + text.count("\n", counted), InputError("The array is never closed. Check that the file is whole.")
+
+
+def _skip(text: str, at: int) -> int:
+    match = _BETWEEN.match(text, at)
+    return match.end() if match else at
+
+
+def _next_record(text: str, at: int) -> int:
+    # A record that spreads over lines is indented further than its first one, or goes on with a key or a bracket.
+    indent = at - text.rfind("\n", 0, at) - 1
+    start = r'\n[ \t]{0,%d}(?=[^\s"}\]])|\n[ \t]*(?=\{[^\n]*\}[ \t,]*$)|\}\s*,\s*(?=\{)' % indent  # noqa: UP031
+    match = re.compile(start, re.MULTILINE).search(text, at)
+    return match.end() if match else len(text)
+
+
+def _record(line: int, value: object) -> Record:
+    if isinstance(value, InputError):
+        return Record(line, problem=str(value))
+    if not isinstance(value, _Object):
+        return Record(line, problem='This is not a JSON object. Write it as {"task": "..."}.')
+    try:
+        columns = known_columns([key for key, _ in value])
+    except InputError as error:
+        return Record(line, problem=str(error))
+    return Record(line, {name: value[position][1] for name, position in columns.items()})

@@ -1,0 +1,107 @@
+"""Reads xlsx workbooks as rows of text."""
+
+import io
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime, time
+from itertools import islice
+from typing import Any
+
+from evomagentic.core.errors import InputError
+
+SUFFIXES = (".xlsx", ".xlsm")
+_MAX_UNPACKED = 300_000_000
+# openpyxl has no error class of its own for damage: it raises whatever its parsers run into.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError)
+
+
+class Unevaluated(str):
+    """A cell without a usable value: a formula that was never calculated, or an error such as #N/A."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One worksheet. `rows[0]` is row 1, and rows have no trailing empty cells."""
+
+    name: str
+    hidden: bool
+    rows: list[list[str]]
+    cut: bool
+
+
+def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_merged: bool = False) -> list[Sheet]:
+    """The sheets of a workbook. With `fill_merged`, a cell merged over several rows counts in each of them."""
+    from openpyxl import load_workbook
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked <= _MAX_UNPACKED:
+            with warnings.catch_warnings():
+                # These are about styles and extensions that would be lost on saving, and nothing is saved.
+                warnings.filterwarnings("ignore", module="openpyxl")
+                with (
+                    closing(load_workbook(io.BytesIO(data), read_only=not fill_merged, data_only=True)) as values,
+                    closing(load_workbook(io.BytesIO(data), read_only=True)) as formulas,
+                ):
+                    return [_sheet(sheet, formulas[sheet.title], max_rows, fill_merged) for sheet in values.worksheets]
+    except _DAMAGE as error:
+        raise InputError(f"{name} is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV.") from error
+    raise InputError(f"{name} unpacks to over {_MAX_UNPACKED // 1_000_000} MB. Split it, or convert it to CSV.")
+
+
+def _sheet(values: Any, formulas: Any, max_rows: int | None, fill_merged: bool) -> Sheet:
+    # Some writers state a wrong size, which would silently cut the sheet short.
+    formulas.reset_dimensions()
+    if not fill_merged:
+        values.reset_dimensions()
+    found = _rows(values, formulas)
+    rows = list(islice(found, max_rows))
+    cut = next(found, None) is not None
+    for merged in values.merged_cells.ranges if fill_merged else ():
+        first, *below = rows[merged.min_row - 1 : merged.max_row] or [[]]
+        for row in below:
+            if any(row) and len(first) >= merged.min_col:
+                row.extend([""] * (merged.min_col - len(row)))
+                row[merged.min_col - 1] = first[merged.min_col - 1]
+    while rows and not rows[-1]:
+        rows.pop()
+    return Sheet(values.title, values.sheet_state != "visible", rows, cut)
+
+
+def _rows(values: Any, formulas: Any) -> Iterator[list[str]]:
+    for cells, sources in zip(values.iter_rows(), formulas.iter_rows(), strict=False):
+        row = [_cell(cell, source) for cell, source in zip(cells, sources, strict=False)]
+        while row and not row[-1]:
+            row.pop()
+        yield row
+
+
+def _cell(cell: Any, source: Any) -> str:
+    value = cell.value
+    if value is None:
+        uncalculated = source.data_type == "f" and cell.data_type == "n"
+        return Unevaluated(getattr(source.value, "text", source.value)) if uncalculated else ""
+    if cell.data_type == "e":
+        return Unevaluated(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return _number(value, cell.number_format or "")
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return re.sub(r"_x000D_\n?|\r\n?", "\n", str(value))
+
+
+def _number(value: float, style: str) -> str:
+    # Spreadsheets show 15 digits; what lies beyond is rounding noise.
+    if "%" in re.sub(r'"[^"]*"|\\.', "", style):
+        return f"{value * 100:.15g}%"
+    if isinstance(value, int) or value.is_integer():
+        return str(int(value)).zfill(len(style) if set(style) == {"0"} else 0)
+    return f"{value:.15g}"

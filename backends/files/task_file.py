@@ -1,0 +1,165 @@
+"""Reads the files of tasks that `batch` and evaluations take."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path, PureWindowsPath
+
+from evomagentic.backends.files import sheets
+from evomagentic.backends.files.json_records import json_records
+from evomagentic.backends.files.records import Record
+from evomagentic.backends.files.table_records import delimited_records, sheet_records
+from evomagentic.backends.files.text import binary_kind, detect, normalise_newlines
+from evomagentic.core.errors import InputError
+from evomagentic.core.task import Task
+
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    """A row that can be run. `line` is where it starts, or its row number in a sheet."""
+
+    id: str
+    task: Task
+    expected: str | None
+    line: int
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """A row that cannot be run, and why."""
+
+    id: str
+    line: int
+    problem: str
+
+
+def read_tasks(path: Path) -> list[TaskRow | BadRow]:
+    """Every row of a task file, in order and each with an id of its own. Raises InputError if the file is unusable."""
+    try:
+        records = _records(path)
+    except FileNotFoundError as error:
+        raise InputError(f"The task file {path} does not exist. Check the path.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read the task file {path}: {error.strerror}. Name a readable file.") from error
+    except InputError as error:
+        raise InputError(f"Cannot use the task file {path}: {error}") from error
+    if not records:
+        raise InputError(f"The task file {path} is empty of tasks. Add a row for each task under a 'task' column.")
+    taken = {_stated_id(record) for record in records}
+    first_lines: dict[str, int] = {}
+    rows: list[TaskRow | BadRow] = []
+    for record in records:
+        stated = _stated_id(record)
+        if stated in first_lines:
+            problem = f"The id {stated!r} is already used on line {first_lines[stated]}. Give each row its own id."
+            rows.append(BadRow(_claim(f"{stated}-line-{record.line}", taken), record.line, problem))
+            continue
+        if stated:
+            first_lines[stated] = record.line
+        rows.append(_row(stated or _claim(_derived_id(record), taken), record, path.absolute().parent))
+    return rows
+
+
+def _records(path: Path) -> list[Record]:
+    data, suffix = path.read_bytes(), path.suffix.lower()
+    if data.startswith(b"PK\x03\x04"):
+        return sheet_records(sheets.read_sheets(data, "it", fill_merged=True))
+    saved = detect(data)
+    if saved is None:
+        raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
+    text = saved.text
+    if not text.strip():
+        return []
+    if suffix in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return json_records(text)
+    return delimited_records(text, "\t" if suffix == ".tsv" else ",")
+
+
+def _row(row_id: str, record: Record, folder: Path) -> TaskRow | BadRow:
+    if record.problem:
+        return BadRow(row_id, record.line, record.problem)
+    try:
+        _text(record, "id")
+        text, workspace = _text(record, "task"), _text(record, "workspace")
+        if text is None:
+            raise InputError("The task is empty. Fill it in, or remove the row.")
+        task = Task(
+            text=text,
+            files=tuple(dict.fromkeys(_located(name, folder, "file") for name in _file_names(record))),
+            workspace=_workspace(workspace, folder) if workspace else None,
+            check=_text(record, "check"),
+            type=_text(record, "type"),
+        )
+        return TaskRow(row_id, task, _text(record, "expected"), record.line)
+    except InputError as error:
+        return BadRow(row_id, record.line, str(error))
+
+
+def _text(record: Record, column: str) -> str | None:
+    value = record.values.get(column)
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, sheets.Unevaluated):
+        raise InputError(f"The {column} cell holds {value} and no value. Recalculate and save, or type the value in.")
+    if not isinstance(value, str):
+        raise InputError(f"The {column} is a list or an object. Give it as text or a number.")
+    if re.search(r"[\ud800-\udfff]", value):
+        raise InputError(f"The {column} holds half of a Unicode character. Remove or complete the \\u escape.")
+    return normalise_newlines(value).strip() or None
+
+
+def _file_names(record: Record) -> list[str]:
+    names = record.values.get("files")
+    if not isinstance(names, list):
+        names = re.split(r"[;\n]", _text(record, "files") or "")
+    if not all(isinstance(name, str) for name in names):
+        raise InputError('The files are not all paths. Give them as ["a.csv", "b.csv"].')
+    # "Copy as path" on Windows puts quotes around a path.
+    return [cleaned for name in names if (cleaned := name.strip().strip('"'))]
+
+
+def _located(name: str, folder: Path, kind: str) -> Path:
+    # The os.path functions, unlike Path's, do not raise on an unknown user or an over-long name.
+    for spelling in (name, name.replace("\\", "/")):
+        path = folder / os.path.expanduser(spelling)  # noqa: PTH111
+        if os.path.exists(path):  # noqa: PTH110
+            return path.resolve()
+    advice = " Separate several files with ';'." if kind == "file" and "," in name else ""
+    raise InputError(f"The {kind} {name!r} does not exist. Paths are relative to the task file.{advice}")
+
+
+def _workspace(name: str, folder: Path) -> Path:
+    path = _located(name, folder, "workspace")
+    if not path.is_dir():
+        raise InputError(f"The workspace {name!r} is not a folder. Name a folder, or move it to the files column.")
+    return path
+
+
+def _stated_id(record: Record) -> str:
+    try:
+        return _text(record, "id") or ""
+    except InputError:
+        return ""  # `_row` reports it.
+
+
+def _derived_id(record: Record) -> str:
+    try:
+        text, names = _text(record, "task"), _file_names(record)
+    except InputError:
+        text, names = None, []  # `_row` reports it.
+    if text is None or record.problem:
+        return f"line-{record.line}"
+    parts = [text, *(PureWindowsPath(name).as_posix() for name in names)]
+    return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()[:10]
+
+
+def _claim(wanted: str, taken: set[str]) -> str:
+    free = next(name for n in count(1) if (name := f"{wanted}-{n}" if n > 1 else wanted) not in taken)
+    taken.add(free)
+    return free
