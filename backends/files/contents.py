@@ -43,7 +43,7 @@ def load(place: Place, *, max_bytes: int = MAX_BYTES, max_rows: int = MAX_ROWS) 
 def read_bytes(place: Place, limit: int) -> bytes:
     """Up to `limit` bytes of a regular file."""
     _require_file(place, place.host.lstat().st_mode)
-    with open(os.open(place.host, _READ), "rb") as file:
+    with os.fdopen(os.open(place.host, _READ), "rb") as file:
         _require_file(place, os.fstat(file.fileno()).st_mode)
         return file.read(limit)
 

@@ -9,7 +9,9 @@ from evomagentic.core.errors import InputError
 
 _COMMENT = r"(?:#|//)[^\n]*|/\*.*?\*/"
 _BETWEEN = re.compile(rf"(?:[\s,\ufeff\x1a\x1e]|{_COMMENT})*+", re.DOTALL)
-_STRING_OR_SLACK = re.compile(r'("(?:[^"\\\n]|\\.)*+")|,(?=\s*[}\]])|(?<!\S)//[^\n]*')
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_STRING_OR_SLACK = re.compile(rf"({_STRING})|,(?=\s*[}}\]])|(?<!\S)//[^\n]*")
+_STRING_OR_BRACE = re.compile(rf"{_STRING}|[{{}}]")
 
 
 class _Object(tuple[tuple[str, object], ...]):
@@ -22,7 +24,6 @@ _DECODER = json.JSONDecoder(
     parse_int=str,
     parse_float=lambda number: number.removesuffix(".0"),
     parse_constant=lambda name: None if name == "NaN" else name,
-    strict=False,
 )
 
 
@@ -55,7 +56,7 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
         except (json.JSONDecodeError, RecursionError) as error:
             cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "Nested too deeply"
             value = InputError(f"This is not valid JSON ({cause}). Check its quotes, commas and brackets.")
-            at = _next_record(text, at)
+            at = _next_record(text, at, in_array)
             in_array = in_array and at < len(text)
         yield line, value
     if in_array:
@@ -67,12 +68,18 @@ def _skip(text: str, at: int) -> int:
     return match.end() if match else at
 
 
-def _next_record(text: str, at: int) -> int:
+def _next_record(text: str, at: int, in_array: bool) -> int:
     # A record that spreads over lines is indented further than its first one, or goes on with a key or a bracket.
     indent = at - text.rfind("\n", 0, at) - 1
-    start = r'\n[ \t]{0,%d}(?=[^\s"}\]])|\n[ \t]*(?=\{[^\n]*\}[ \t,]*$)|\}\s*,\s*(?=\{)' % indent  # noqa: UP031
-    match = re.compile(start, re.MULTILINE).search(text, at)
-    return match.end() if match else len(text)
+    next_line = re.compile(rf'\n[ \t]{{0,{indent}}}(?=[^\s"}}\]])').search(text, at)
+    end = next_line.end() if next_line else len(text)
+    depth = 0
+    # In an array the next record may be on the same line.
+    for token in _STRING_OR_BRACE.finditer(text, at, end) if in_array else ():
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if token[0] == "}" and depth == 0:
+            return token.end()
+    return end
 
 
 def _record(line: int, value: object) -> Record:

@@ -31,7 +31,8 @@ def delimited_records(text: str, usual: str) -> list[Record]:
     tops = {separator: list(islice(_split(text, separator), _HEADER_WITHIN)) for separator in separators}
     headers = {separator: header for separator, top in tops.items() if (header := _header(top))}
     if not headers:
-        raise records.no_task_column(max((top[0].cells for top in tops.values() if top), key=len, default=[]))
+        firsts = sorted((top[0].cells for top in tops.values() if top), key=len)
+        raise records.no_task_column(firsts[-1] if firsts else [])
     separator = max(headers, key=lambda separator: _rank(headers[separator]))
     header = headers[separator]
     # With a single column nothing needs separating, so a comma in a task is only a comma.

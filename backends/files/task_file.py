@@ -16,6 +16,8 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+# What is copied out of a chat comes in a Markdown fence. The line breaks stay, so that line numbers hold.
+_FENCED = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,13 @@ def _records(path: Path) -> list[Record]:
     data, suffix = path.read_bytes(), path.suffix.lower()
     if data.startswith(b"PK\x03\x04"):
         return sheet_records(sheets.read_sheets(data, "it", fill_merged=True))
-    saved = detect(data)
+    # Fixed-width exports pad with NULs, which otherwise mark data as binary.
+    saved = detect(data) or detect(data.replace(b"\0", b""))
     if saved is None:
         raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
-    text = saved.text
+    text = saved.text.replace("\0", "")
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1] + fenced[2]
     if not text.strip():
         return []
     if suffix in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
@@ -111,7 +116,10 @@ def _text(record: Record, column: str) -> str | None:
         raise InputError(f"The {column} is a list or an object. Give it as text or a number.")
     if re.search(r"[\ud800-\udfff]", value):
         raise InputError(f"The {column} holds half of a Unicode character. Remove or complete the \\u escape.")
-    return normalise_newlines(value).strip() or None
+    if column not in ("files", "workspace"):
+        # Text pasted from the web has no-break spaces, which would break a command or an answer's match.
+        value = value.replace("\xa0", " ")
+    return normalise_newlines(value).replace("\0", "").strip() or None
 
 
 def _file_names(record: Record) -> list[str]:

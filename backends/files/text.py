@@ -31,7 +31,8 @@ _SIGNATURES = {
 _NEWLINE = re.compile(r"\r\n|\r(?!\n)|(?<!\r)\n")
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
-_NOT_WESTERN = re.compile(r"[\xc0-\xff]{4}|[\x80-\x9f\xa1-\xff]{5}|[a-z][£¥¦¨¯±³¸¹¼½¾¿][a-z]|[\x80-\x9f]")
+# Other scripts, read as Windows-1252, give long runs of accents, or signs such as ³ in the middle of words.
+_NOT_WESTERN = re.compile(r"[^\x00-\x7f\xa0]{4}|ƒ.ƒ|[a-z][£¥¦¨¯±³¹¼½¾¿][a-z]")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,58 @@
+import codecs
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evomagentic.backends.files.text import decode, detect
+from evomagentic.core.errors import InputError
+
+WESTERN = "Zoë paid 5 € for a “café”.\nÇa va?\n"
+RUSSIAN = "Сколько будет дважды два? Напишите ответ числом, пожалуйста.\n"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_common_ways_of_saving_give_the_same_text(encoding, ending):
+    assert decode(WESTERN.replace("\n", ending).encode(encoding)) == WESTERN
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [(RUSSIAN, "cp1251"), ("これは日本語のテストです。答えを数字で書いてください。\n", "shift_jis"), ("é", "cp1252")],
+)
+def test_legacy_encodings_are_recognised(text, encoding):
+    assert decode(text.encode(encoding)) == text
+
+
+def test_a_byte_pasted_into_utf8_spoils_nothing_and_survives_an_edit():
+    data = "naïve café ".encode() + b"\x80 5"
+    saved = detect(data)
+    assert saved.text == "naïve café € 5"
+    assert saved.replaced(saved.spans("5")[0], "6") == data[:-1] + b"6"
+
+
+@pytest.mark.parametrize("data", [b"%PDF-1.4 all ascii", b"\x89PNG\r\n", bytes(range(256)), bytes(64)])
+def test_binary_data_is_refused(data):
+    with pytest.raises(InputError, match="not text"):
+        decode(data)
+
+
+def test_terminal_colours_are_text():
+    assert decode(b"\x1b[31mred\x1b[0m") == "\x1b[31mred\x1b[0m"
+
+
+def test_data_cut_inside_a_character_keeps_its_encoding():
+    assert detect("ab€".encode()[:-1], whole=False).text == "ab"
+
+
+TEXT = st.text("ab é€語😀\r\n", max_size=20)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(TEXT, TEXT, st.sampled_from([(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")]))
+def test_an_edit_leaves_every_other_byte_alone(before, after, form):
+    mark, encoding = form
+    saved = detect(mark + f"{before}OLD{after}".encode(encoding))
+    [span] = saved.spans("OLD")
+    assert saved.replaced(span, "new") == mark + f"{before}new{after}".encode(encoding)
