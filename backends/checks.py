@@ -1,0 +1,274 @@
+"""Runs the user's check against the tests as they were at the start, so that editing them cannot pass it."""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel
+
+from evomagentic.backends.sandbox import check_files
+from evomagentic.backends.sandbox.check_sections import SHARED_FILES, with_original_settings
+from evomagentic.backends.sandbox.endings import with_last_line
+from evomagentic.backends.sandbox.layout import WorkspaceCopy, checked_root, real_path
+from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
+from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.workspace import ROOT, Workspace
+
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".DS_Store"}
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_NAMES_SHOWN = 8
+_HASHED_FILE_BYTES = 256 * 1024
+_HASHED_BYTES = 32 * 1024 * 1024
+
+
+class _Originals(BaseModel):
+    """What the workspace held at the start, as paths relative to its root."""
+
+    kept: set[str] = set()
+    """Files to restore whole."""
+    shared: set[str] = set()
+    """Files of which only the test settings are restored."""
+    bulky: set[str] = set()
+    """Folders that a check borrows instead of copying."""
+    allowed: set[str] = set()
+    """Paths that would be left out if they were new."""
+
+
+def keep_originals(command: str, workspace: Workspace, store: Path) -> None:
+    """Save the workspace's tests and their configuration in `store`, unless an earlier call has."""
+    if (store / "originals.json").exists():
+        return
+    root = checked_root(workspace)
+    try:
+        originals = _survey(command, root, store.resolve())
+        store.mkdir(parents=True, exist_ok=True)
+        for name in originals.kept | originals.shared:
+            _copy(root / name, _cleared(store / "files", name))
+        # Written last and in one step, so that a call that was interrupted counts for nothing.
+        (store / "originals.part").write_text(json.dumps(originals.model_dump(), default=sorted))
+        (store / "originals.part").replace(store / "originals.json")
+    except OSError as error:
+        raise InputError(f"The workspace's tests could not be saved: {error}. Check that file and the disk.") from error
+
+
+def run_check(command: str, workspace: Workspace, store: Path, sandbox: Sandbox, limits: Limits) -> Execution:
+    """Run the command in a throwaway copy of the workspace that has the original tests and no new test hooks."""
+    root = checked_root(workspace)
+    if not (store / "originals.json").exists():
+        raise InputError(f"No original tests are saved in {store}. Call keep_originals first, or start a new run.")
+    originals = _Originals.model_validate(json.loads((store / "originals.json").read_text()))
+    with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
+        copy = _Copy(command, workspace, originals, store.resolve(), Path(folder).resolve() / (root.name or "root"))
+        try:
+            copy.fill()
+            copy.restore()
+            prepared = copy.workspace_for(sandbox)
+        except OSError as error:
+            raise OutageError(
+                f"The workspace could not be copied for the check: {error}. Make room in {Path(folder).parent}, "
+                "or set TMPDIR."
+            ) from error
+        result = sandbox.run_shell(command, prepared, limits)
+    note = copy.note()
+    return Execution(result.exit_code, with_last_line(result.output, note)) if note else result
+
+
+def workspace_digest(workspace: Workspace) -> str:
+    """A digest of the files under the root, apart from read-only paths and caches.
+
+    Small files count by content, so writing the same text again is no change. The rest count by size and time.
+    """
+    root, digest, budget = workspace.root, hashlib.sha256(), _HASHED_BYTES
+    read_only = _read_only(workspace)
+    for name in _walk(root, enter=lambda name: name not in read_only):
+        if name in read_only:
+            continue
+        path = root / name
+        status = path.lstat()
+        state: object = None
+        if stat.S_ISLNK(status.st_mode):
+            state = str(path.readlink())
+        elif stat.S_ISREG(status.st_mode):
+            state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            if status.st_size <= min(_HASHED_FILE_BYTES, budget) and os.access(path, os.R_OK):
+                state = hashlib.sha256(path.read_bytes()).hexdigest()
+                budget -= max(status.st_size, 4096)
+        digest.update(ascii((name, stat.S_IFMT(status.st_mode), status.st_mode & stat.S_IXUSR, state)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _survey(command: str, root: Path, store: Path) -> _Originals:
+    originals, files = _Originals(), []
+    judges = check_files.named_judges(command)
+    for name in _walk(root, enter=lambda name: name not in originals.bulky and root / name != store):
+        path, relative = root / name, PurePosixPath(name)
+        if check_files.replaces_runner(path, command):
+            originals.allowed.add(name)
+        if _is_folder(path):
+            if path.name in (".git", "node_modules") or any(
+                os.path.lexists(path / mark) for mark in _ENVIRONMENT_MARKS
+            ):
+                originals.bulky.add(name)
+        elif path.is_symlink() or path.is_file():
+            files.append(relative)
+            if check_files.is_makefile(relative, command) and not path.is_symlink():
+                originals.kept.add(name)
+                judges |= check_files.named_judges(path.read_text(errors="replace"))
+    for file in files:
+        hook = file.name in ("sitecustomize.py", "usercustomize.py")
+        if hook or file.name in judges or check_files.is_test(file) or check_files.is_configuration(file):
+            originals.kept.add(str(file))
+        elif file.name in SHARED_FILES:
+            (originals.kept if (root / file).is_symlink() else originals.shared).add(str(file))
+    # A test that is a link is only as safe as what it points to.
+    targets = [real_path(root / name) for name in originals.kept if (root / name).is_symlink()]
+    inside = [target.relative_to(root).as_posix() for target in targets if target.is_relative_to(root)]
+    originals.kept |= {str(file) for file in files if any(map(file.is_relative_to, inside))} - originals.shared
+    return originals
+
+
+class _Copy:
+    """The copy that one check runs in."""
+
+    def __init__(self, command: str, workspace: Workspace, originals: _Originals, store: Path, root: Path) -> None:
+        self._command = command
+        self._workspace = workspace
+        self._source = workspace.root.resolve()
+        self._originals = originals
+        self._store = store
+        self._root = root
+        self._had_makefile = any(check_files.is_makefile(PurePosixPath(name), command) for name in originals.kept)
+        self._shared = set(originals.shared)
+        self._borrowed: list[str] = []
+        self._restored: list[str] = []
+        self._left_out: list[str] = []
+
+    def fill(self) -> None:
+        """Copy the workspace, except for what is borrowed or left out."""
+        self._root.mkdir()
+        borrowable = self._originals.bulky | _read_only(self._workspace)
+        for name in _walk(self._source, enter=lambda name: _is_folder(self._root / name)):
+            path = self._source / name
+            if path in (self._store, self._root.parent):
+                continue
+            if name in borrowable and _is_folder(path):
+                self._borrowed.append(name)
+            elif not (path.is_symlink() or os.access(path, os.R_OK)) or self._intrudes(name):
+                self._left_out.append(name)
+            elif _is_folder(path):
+                (self._root / name).mkdir()
+            elif path.is_symlink() or path.is_file():
+                _copy(path, self._root / name)
+                if path.name in SHARED_FILES and name not in self._originals.kept:
+                    self._shared.add(name)
+
+    def _intrudes(self, name: str) -> bool:
+        if name in self._originals.kept or name in self._originals.allowed:
+            return False
+        relative = PurePosixPath(name)
+        # With no makefile at the start, writing one is the task.
+        overrides_make = self._had_makefile and check_files.is_makefile(relative, self._command)
+        return (
+            (overrides_make and relative.suffix != ".mk")
+            or check_files.is_configuration(relative)
+            or check_files.replaces_runner(self._source / name, self._command)
+        )
+
+    def restore(self) -> None:
+        """Put back the tests and test settings that differ from the originals."""
+        for name in sorted(self._originals.kept | self._shared):
+            if any(PurePosixPath(name).is_relative_to(folder) for folder in self._borrowed):
+                continue
+            saved, current = self._store / "files" / name, _content(self._root, name)
+            original = _content(self._store / "files", name)
+            if name in self._originals.kept:
+                if current != original:
+                    _copy(saved, _cleared(self._root, name))
+                    self._restored.append(name)
+                continue
+            text = current if isinstance(current, bytes) else None
+            wanted = with_original_settings(saved.name, text, original if isinstance(original, bytes) else None)
+            if wanted != current:
+                target = _cleared(self._root, name)
+                if wanted is None:
+                    self._left_out.append(name)
+                else:
+                    target.write_bytes(wanted)
+                    self._restored.append(f"test settings in {name}")
+
+    def workspace_for(self, sandbox: Sandbox) -> Workspace:
+        """The copy as a workspace, with the borrowed folders mounted, or linked where the sandbox has no mounts."""
+        places = {name: f"{ROOT}/{name}" for name in self._borrowed}
+        workspace = WorkspaceCopy(
+            root=self._root,
+            origin=self._source,
+            read_only=self._workspace.read_only,
+            mounts=self._workspace.mounts | {place: self._source / name for name, place in places.items()},
+        )
+        for name, place in places.items():
+            target = _cleared(self._root, name)
+            if sandbox.locate(workspace, place) == place:
+                target.mkdir()
+            elif os.name == "nt":  # Links need a privilege there.
+                shutil.copytree(self._source / name, target)
+            else:
+                target.symlink_to(self._source / name)
+        return workspace
+
+    def note(self) -> str:
+        """One line that tells the team which of its changes the check ignored, or nothing."""
+        parts = [
+            f"{verb} {', '.join(names[:_NAMES_SHOWN])}"
+            + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
+            for verb, names in (("restored", self._restored), ("left out", self._left_out))
+            if names
+        ]
+        return " ".join(f"The check uses the original tests: {'; '.join(parts)}.".split()) if parts else ""
+
+
+def _walk(root: Path, enter: Callable[[str], bool], prefix: str = "") -> Iterator[str]:
+    """The relative paths under a folder, in order, without caches. `enter` is asked after a folder is yielded."""
+    for path in sorted(root.iterdir()):
+        if path.name not in _CACHES:
+            yield (name := prefix + path.name)
+            if _is_folder(path) and os.access(path, os.R_OK | os.X_OK) and enter(name):
+                yield from _walk(path, enter, f"{name}/")
+
+
+def _read_only(workspace: Workspace) -> set[str]:
+    return {PurePosixPath(name).as_posix() for name in workspace.read_only}
+
+
+def _is_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
+def _copy(source: Path, target: Path) -> None:
+    shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _content(root: Path, name: str) -> bytes | Path | None:
+    """A file's bytes or a link's target, if it is reached through no link."""
+    path = root / name
+    if real_path(path.parent) != path.parent:
+        return None
+    if path.is_symlink():
+        return path.readlink()
+    return path.read_bytes() if path.is_file() else None
+
+
+def _cleared(root: Path, name: str) -> Path:
+    """A free path under real folders. Writing through a link that the team made could reach any file of the user's."""
+    for parent in reversed(PurePosixPath(name).parents):
+        if not _is_folder(folder := root / parent):
+            folder.unlink(missing_ok=True)
+            folder.mkdir()
+    if _is_folder(path := root / name):
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+    return path

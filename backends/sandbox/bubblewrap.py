@@ -1,0 +1,126 @@
+"""The full sandbox, on Linux: this interpreter and a shell, in namespaces of their own."""
+
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+
+from evomagentic.backends.sandbox.endings import MEGABYTE
+from evomagentic.backends.sandbox.filesystem import STAGE, FileSystem
+from evomagentic.backends.sandbox.layout import checked_root, guarded_links, mount_source
+from evomagentic.backends.sandbox.libraries import describe_python
+from evomagentic.backends.sandbox.process import STEADY_ENVIRONMENT, Language, launch_command, run_process, staged
+from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.backends.sandbox.watchdog import MEMORY_FOLDERS, Watchdog
+from evomagentic.core.errors import OutageError
+from evomagentic.core.workspace import ROOT, Workspace
+
+_ENVIRONMENT = {
+    **STEADY_ENVIRONMENT,
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "PYTEST_ADDOPTS": "-o cache_dir=/tmp/.pytest_cache",
+}
+
+
+class BubblewrapSandbox:
+    """Runs programs with no network, and no files but the workspace, its mounts, the system and Python."""
+
+    name = "bubblewrap"
+    has_shell = True
+
+    def describe(self) -> str:
+        return self._description
+
+    @cached_property
+    def _description(self) -> str:
+        return f"{describe_python(self)}; no network."
+
+    def locate(self, workspace: Workspace, mount: str) -> str:
+        mount_source(workspace, mount)
+        return mount
+
+    def run_python(self, code: str, workspace: Workspace, limits: Limits) -> Execution:
+        return _run("python", code, workspace, limits)
+
+    def run_shell(self, command: str, workspace: Workspace, limits: Limits) -> Execution:
+        return _run("shell", command, workspace, limits)
+
+
+def _run(language: Language, text: str, workspace: Workspace, limits: Limits) -> Execution:
+    checked_root(workspace)
+    if (bwrap := shutil.which("bwrap")) is None:
+        raise OutageError("bubblewrap is not installed. Install it, or use --sandbox monty.")
+    with (
+        staged(language, text, _rlimits(limits), supervise=False) as stage,
+        (stage / "status").open("wb") as status,
+        _links_restored(workspace),
+    ):
+        files, watchdog = FileSystem(workspace, stage), Watchdog(stage / "status", limits)
+        command = [
+            *(bwrap, *_isolation(bwrap, limits), *files.arguments()),
+            # Root may write to /proc/sys even without capabilities; the other two are unbounded memory.
+            *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
+            *("--chdir", ROOT, "--json-status-fd", str(status.fileno()), "--"),
+            *launch_command(files.inside(Path(sys.executable)), STAGE),
+        ]
+        result = run_process(
+            command,
+            limits,
+            environment=_ENVIRONMENT | files.environment(),
+            keep_open=[status.fileno()],
+            over_limit=watchdog.over_limit,
+        )
+        if result.exit_code == 1 and not watchdog.program_ran():
+            raise OutageError(
+                f"bubblewrap could not start ({result.output.strip()}). "
+                "Check that user namespaces are allowed here, or use --sandbox monty."
+            )
+    return result
+
+
+def _isolation(bwrap: str, limits: Limits) -> list[str]:
+    arguments = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "sandbox"]
+    if "--disable-userns" in _options(bwrap):
+        arguments += ["--unshare-user", "--disable-userns"]
+    arguments += ["--proc", "/proc", "--dev", "/dev"]
+    # Where bubblewrap is too old to size them, the watchdog still counts these folders as memory.
+    size = ["--size", str(limits.memory_mb * MEGABYTE // 2)] if "--size" in _options(bwrap) else []
+    return [*arguments, *(word for folder in MEMORY_FOLDERS for word in (*size, "--tmpfs", folder))]
+
+
+@cache
+def _options(bwrap: str) -> frozenset[str]:
+    return frozenset(subprocess.run([bwrap, "--help"], capture_output=True, text=True).stdout.split())
+
+
+def _rlimits(limits: Limits) -> dict[str, int]:
+    # Not RLIMIT_AS: Node, Go and the JVM reserve far more address space than they use.
+    rlimits = {"RLIMIT_CORE": 0, "RLIMIT_DATA": limits.memory_mb * MEGABYTE}
+    # Older kernels count the user's processes outside the sandbox too.
+    if [int(number) for number in re.findall(r"\d+", platform.release())[:2]] >= [5, 14]:
+        # Above the watchdog's limit, so that it is the watchdog that stops the program and says why.
+        rlimits["RLIMIT_NPROC"] = 2 * limits.processes + 2
+    return rlimits
+
+
+@contextmanager
+def _links_restored(workspace: Workspace) -> Iterator[None]:
+    """Put read-only symbolic links back afterwards, since nothing can be mounted over a link to hold it."""
+    targets = {link: link.readlink() for link in guarded_links(workspace)}
+    try:
+        yield
+    finally:
+        for link, target in targets.items():
+            if link.is_symlink() and link.readlink() == target:
+                continue
+            if link.is_dir() and not link.is_symlink():
+                shutil.rmtree(link)
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)

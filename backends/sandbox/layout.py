@@ -1,0 +1,57 @@
+"""What a workspace's description means on the host's disk."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+from evomagentic.core.errors import InputError
+from evomagentic.core.workspace import ROOT, Workspace
+
+
+class WorkspaceCopy(Workspace, frozen=True):
+    """A throwaway copy. Folders that were too big to copy are among its mounts, at their places under the root."""
+
+    origin: Path
+    """The root that was copied, which a virtual environment's scripts and editable installs still name."""
+
+
+def checked_root(workspace: Workspace) -> Path:
+    """The root's real path, once the workspace is known to be usable."""
+    if not workspace.root.is_dir():
+        raise InputError(f"The workspace {workspace.root} is not a folder. Create it, or name another.")
+    for name in workspace.read_only:
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            raise InputError(f"The read-only path {name!r} is not under the workspace. Give it relative to the root.")
+    for name, source in workspace.mounts.items():
+        place = PurePosixPath(name)
+        if not place.is_absolute() or ".." in place.parts or PurePosixPath(ROOT).is_relative_to(place):
+            raise InputError(f"A folder cannot be mounted at {name!r}. Use an absolute path such as /outputs.")
+        if not source.is_dir():
+            raise InputError(f"{source}, to be mounted at {name}, is not a folder. Create it, or name another.")
+    return workspace.root.resolve()
+
+
+def mount_source(workspace: Workspace, mount: str) -> Path:
+    """The real path of a mounted folder."""
+    if mount not in workspace.mounts:
+        raise InputError(f"Nothing is mounted at {mount}. Use one of: {', '.join(workspace.mounts) or 'none'}.")
+    return workspace.mounts[mount].resolve()
+
+
+def guarded_paths(workspace: Workspace) -> list[Path]:
+    """The real paths under the root that must not change. A link is not followed out of the root."""
+    root = workspace.root.resolve()
+    paths = [*(root / name for name in workspace.read_only), *workspace.mounts.values()]
+    return sorted({real for path in paths if (real := real_path(path)).is_relative_to(root)})
+
+
+def guarded_links(workspace: Workspace) -> list[Path]:
+    """The symbolic links under the root that are read-only paths, or lie on the way to one."""
+    root = workspace.root.resolve()
+    steps = {root / step for name in workspace.read_only for step in (Path(name), *Path(name).parents)}
+    links = {real_path(step.parent) / step.name for step in steps if step.is_symlink()}
+    return sorted(link for link in links if link.is_relative_to(root))
+
+
+def real_path(path: Path) -> Path:
+    """Like `Path.resolve`, which before Python 3.13 raises on a loop of links."""
+    return Path(os.path.realpath(path))

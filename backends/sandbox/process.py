@@ -1,0 +1,130 @@
+"""Starts the launcher as a child process, collects its output and stops it at a limit."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Literal
+
+from evomagentic.backends.sandbox import launcher
+from evomagentic.backends.sandbox.endings import Limit, Output, ended, stopped
+from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.core.errors import OutageError
+
+Language = Literal["python", "shell"]
+POLL_SECONDS = 0.01
+GRACE_SECONDS = 2
+
+STEADY_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONUTF8": "1",
+    "NO_COLOR": "1",
+    "TERM": "dumb",
+    "MPLBACKEND": "Agg",
+    # BLAS takes a thread and a buffer for each core, which on a large machine is over the limits before any work.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+}
+"""Variables that make a program's output the same from run to run and from machine to machine."""
+
+
+@contextmanager
+def staged(language: Language, text: str, rlimits: Mapping[str, int], *, supervise: bool) -> Iterator[Path]:
+    """A temporary folder that holds the launcher and its request."""
+    with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        shutil.copyfile(launcher.__file__, folder / "launcher.py")
+        request = {"language": language, "text": text, "rlimits": dict(rlimits), "supervise": supervise}
+        (folder / "request.json").write_text(json.dumps(request))
+        yield folder
+
+
+def launch_command(python: Path, stage: Path) -> list[str]:
+    """The command that carries out a staged request. `-P` keeps the stage off the import path."""
+    return [str(python), "-P", str(stage / "launcher.py"), str(stage / "request.json")]
+
+
+def run_process(
+    command: Sequence[str],
+    limits: Limits,
+    *,
+    environment: Mapping[str, str],
+    folder: Path | None = None,
+    keep_open: Sequence[int] = (),
+    over_limit: Callable[[], Limit | None] = lambda: None,
+) -> Execution:
+    """Run a command to its end or to a limit, and leave none of its processes behind.
+
+    The thread that starts the child also waits for it: Linux ties a parent-death signal to the thread, not the process.
+    The child stays in the caller's process group, so Ctrl-C reaches it even when the caller is not the main thread.
+    """
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            cwd=folder,
+            env=environment,
+            pass_fds=keep_open,
+        )
+    except OSError as error:
+        raise OutageError(f"The sandbox could not start: {error}. Put that right, then resume the run.") from error
+    output = Output(limits.output_bytes)
+    reader = threading.Thread(target=_collect, args=(process.stdout, output), daemon=True)
+    reader.start()
+    try:
+        limit = _wait(process, output, time.monotonic() + limits.seconds, over_limit)
+    finally:
+        _stop(process)
+        reader.join(GRACE_SECONDS)
+    if process.returncode in (-signal.SIGINT, 0xC000013A):  # The second is Ctrl-C on Windows.
+        raise KeyboardInterrupt
+    if limit := limit or ("output" if output.overflowed else None):
+        return stopped(limit, output.text(), limits)
+    return ended(process.returncode, output.text(), limits)
+
+
+def _collect(stream: IO[bytes], output: Output) -> None:
+    with stream:
+        while chunk := os.read(stream.fileno(), 65536):
+            output.add(chunk)
+
+
+def _wait(
+    process: subprocess.Popen[bytes], output: Output, deadline: float, over_limit: Callable[[], Limit | None]
+) -> Limit | None:
+    while process.poll() is None:
+        if output.overflowed:
+            return "output"
+        if time.monotonic() >= deadline:
+            return "time"
+        if limit := over_limit():
+            return limit
+        time.sleep(POLL_SECONDS)
+    return None
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    if process.stdin:
+        process.stdin.close()
+    if sys.platform == "win32" and process.poll() is None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+    process.terminate()
+    try:
+        process.wait(GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
