@@ -2,7 +2,7 @@
 
 import re
 
-from evomagentic.core.grading import last_number
+from evomagentic.core.grading import last_number, matches
 
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 _MARKER = re.compile(
@@ -15,11 +15,18 @@ _BULLET = re.compile(r"^\s*(?:[-*\N{BULLET}]|\d+[.)])\s+(?=\S)")
 _FENCE = re.compile(r"^\s*(?:```\w*|\\\[|\\\]|\$\$)\s*$\n?", re.MULTILINE)
 _EXPLANATION = re.compile(r"(?<=[\w)%*])[.!]\s+(?=[A-Z])|,?\s+(?:because|since|which)\s")
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
+_LABEL = re.compile(r"^[\w ,*]*\b(?:result|output|list|words|order|is|are)\**:\**\s+", re.IGNORECASE)
 _LONGEST_ITEM = 5
+"""In words. A longer line without a bullet is prose."""
 
 
 def final_answer(reply: str) -> str:
     """What the reply states as its answer; otherwise its closing list or line. A list has one item a line."""
+    return _unwrap(without_latex(final_latex(reply)))
+
+
+def final_latex(reply: str) -> str:
+    """The final answer with its LaTeX left in."""
     stated = stated_answer(reply)
     return _closing(visible(reply)) if stated is None else stated
 
@@ -30,14 +37,14 @@ def stated_answer(reply: str) -> str | None:
     for marker in reversed(list(_MARKER.finditer(text))):
         rest = re.sub(r"\A[*_]+(?=\s)", "", text[marker.end() :])
         if (box := boxed(rest)) is not None:
-            return _unwrap(_without_latex(box))
+            return _unwrap(box)
         line, _, below = rest.partition("\n")
         if _unwrap(line) and not line.rstrip("* ").endswith(":"):
             return _unwrap(line)
         if below.strip():
             return _closing(re.split(r"\n\s*\n", below.strip())[0])
     box = boxed(text)
-    return None if box is None else _unwrap(_without_latex(box))
+    return None if box is None else _unwrap(box)
 
 
 def final_number(reply: str) -> float | None:
@@ -47,12 +54,19 @@ def final_number(reply: str) -> float | None:
 
 def numeric_answer(reply: str) -> str:
     """The part of the reply whose last number is the answer."""
-    answer = _without_latex(final_answer(reply))
+    answer = final_answer(reply)
     claim = without_explanation(answer) if stated_answer(reply) is not None else answer
     for text in (re.sub(r"\s\([^()]*\)$", "", claim), answer):
         if last_number(text) is not None:
             return text
-    return _without_latex(visible(reply))
+    return without_latex(visible(reply))
+
+
+def matches_key(reply: str, key: str) -> bool:
+    """Compare the reply's answer with a plain key, as `core.grading.matches` does."""
+    if re.fullmatch(r"[-+\N{MINUS SIGN}]?[$€£]?[\d,.]+(?:[eE][-+]?\d+)? ?%?", key.strip()):
+        return matches(numeric_answer(reply), key)
+    return matches(final_answer(reply), key) or matches(visible(reply), key)
 
 
 def without_explanation(answer: str) -> str:
@@ -98,12 +112,12 @@ def _closing(text: str) -> str:
         items.insert(0, _unwrap(item))
     if len(items) > 1:
         return "\n".join(items)
-    last = lines[-1] if lines else ""
+    last = _LABEL.sub("", lines[-1]) if lines else ""
     bold = _BOLD.findall(last)
     return _unwrap(bold[0] if len(bold) == 1 else re.sub(r"^\s*[*\N{BULLET}]\s+|^\s*-\s+(?=[^\W\d])", "", last))
 
 
-def _without_latex(text: str) -> str:
+def without_latex(text: str) -> str:
     text = _LATEX_TEXT.sub(r"\1", text).replace("{,}", ",").replace(",\\!", ",")
     return re.sub(r"\\([$%])", r"\1", re.sub(r"\\[()]", "", text))
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Sandbox
-from evomagentic.core.grading import matches
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.extraction import numeric_answer
+from evomagentic.evals.benchmarks.extraction import matches_key
 from evomagentic.evals.benchmarks.hub import Hub
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
 from evomagentic.evals.benchmarks.rows import Row
@@ -31,4 +30,4 @@ class Gsm8k(Dataset):
         return {"hard": 70, "easy": 30}
 
     def grade(self, example: Example, answer: str, task: Task, sandbox: Sandbox) -> Grade:
-        return Grade.of(matches(numeric_answer(answer), example.expected))
+        return Grade.of(matches_key(answer, example.expected))

@@ -15,7 +15,6 @@ class Hub:
     repository: str
     pattern: str
     """Matches the data files' paths in the repository."""
-    revision: str = "main"
     beside: str | None = None
     """Matches further files that the tasks need."""
 
@@ -31,7 +30,6 @@ def download(name: str, hub: Hub) -> list[Path]:
             client.snapshot_download(
                 hub.repository,
                 repo_type="dataset",
-                revision=hub.revision,
                 allow_patterns=[hub.pattern, *filter(None, [hub.beside])],
             )
         )
@@ -39,7 +37,7 @@ def download(name: str, hub: Hub) -> list[Path]:
         raise InputError(
             f"{where} is gated. Accept its terms on its page and log in with `hf auth login`, or {way_out}."
         ) from error
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
+    except errors.RepositoryNotFoundError as error:
         raise InputError(f"{where} was not found, or needs a login. Run `hf auth login`, or {way_out}.") from error
     except Exception as error:
         # The client lets its HTTP library's errors through, and that library differs between its versions.

@@ -53,6 +53,8 @@ class Benchmark(ABC):
 
     name: ClassVar[str]
     has_subsets: ClassVar[bool] = False
+    generated: ClassVar[bool] = False
+    """Whether `load` makes just the examples wanted, in seeded order, so that there is nothing to sample."""
 
     def __init__(self, data: Path | None, seed: int, subset: str = "") -> None:
         self.data = data
@@ -75,7 +77,7 @@ class Benchmark(ABC):
     def grade(self, example: Example, answer: str, task: Task, sandbox: Sandbox) -> Grade:
         """Apply the official metric."""
 
-    def save(self, example: Example, task: Task, folder: Path, model: str) -> None:  # noqa: B027
+    def save(self, example: Example, task: Task, answer: str, folder: Path, model: str) -> None:  # noqa: B027
         """Keep what an official harness needs of a finished run. Most benchmarks need nothing."""
 
 
@@ -97,6 +99,13 @@ class Dataset(Benchmark):
         if self.data is None:
             return download(self.name, self.hub)
         return find_files(self.name, self.data, self.patterns)
+
+    def of_subset(self, tasks: Mapping[Path, str]) -> list[Path]:
+        """Of files that each hold one named task, those asked for. `navigation` also names `navigation_5`."""
+        files = [path for path, task in tasks.items() if not self.subset or f"{task}_".startswith(f"{self.subset}_")]
+        if not files:
+            raise InputError(f"{self.name} has no task {self.subset}. Choose from: {', '.join(tasks.values())}.")
+        return files
 
     def rows(self, path: Path) -> Iterable[Row]:
         return read_rows(path)

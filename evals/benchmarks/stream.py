@@ -32,7 +32,7 @@ class Stream:
 
     def save(self, example: Example, task: Task, answer: str, folder: Path, model: str) -> None:
         """Keep what an official harness needs, in the folder of one condition and repeat."""
-        self.benchmarks[example.benchmark].save(example, task, folder, model)
+        self.benchmarks[example.benchmark].save(example, task, answer, folder, model)
 
 
 def load_stream(spec: str, data: Path | None, n: int | None, seed: int, held_out: int = 0) -> Stream:
@@ -59,9 +59,10 @@ def load_stream(spec: str, data: Path | None, n: int | None, seed: int, held_out
                 f"{name} has {len(pool)} tasks, but {count} are needed for {total - held_out} tasks "
                 f"and {held_out} held out. Ask for fewer."
             )
-        samples.append(
-            draw(pool, parts[name].shares(pool), count, Random(f"{seed}/{parts[name].name}/{parts[name].subset}"))
-        )
+        part = parts[name]
+        # Not seeded by `name`, which for a user's file is a path that may move.
+        random = Random(f"{seed}/{part.name}/{part.subset}")
+        samples.append(pool if part.generated else draw(pool, part.shares(pool), count, random))
     order = [samples[position % len(parts)][position // len(parts)] for position in range(total)]
     benchmarks = {example.benchmark: parts[name] for name, pool in pools.items() for example in pool}
     return Stream(order[: total - held_out], order[total - held_out :], benchmarks)
