@@ -1,0 +1,126 @@
+"""Everything that a report says about an evaluation, as data."""
+
+from collections import Counter
+from statistics import fmean
+from typing import get_args
+
+from pydantic import BaseModel
+
+from evomagentic.evals.records import BASELINE, Manifest, Phase, Record
+from evomagentic.evals.report.outcomes import grouped
+from evomagentic.evals.report.results import Result, measure
+from evomagentic.evals.report.statistics import CHANCE_LOSS, detectable_difference, holm
+
+SMALL = 100
+"""A sample with fewer distinct tasks than this is called small."""
+
+
+class Group(BaseModel):
+    """The conditions on one benchmark, or on all of them."""
+
+    benchmark: str | None
+    tasks: int
+    """Distinct tasks in the largest comparison with the baseline; without one, the most that a condition had graded."""
+    small: bool
+    detectable_difference: float | None
+    """Roughly the smallest gain that so many tasks would show. None when they would reliably show none."""
+    results: list[Result]
+
+
+class PhaseSummary(BaseModel):
+    """The stream, or the held-out part."""
+
+    phase: Phase
+    overall: Group
+    benchmarks: list[Group]
+    """Empty unless there are several."""
+
+
+class Crash(BaseModel):
+    """A run that ended in an error."""
+
+    condition: str
+    repeat: int
+    phase: Phase
+    position: int
+    benchmark: str
+    id: str
+    reason: str
+
+
+class Summary(BaseModel):
+    """The figures of an evaluation."""
+
+    benchmark: str
+    model: str
+    created: str
+    conditions: list[str]
+    baseline: str | None
+    """None when there is no record of it."""
+    repeats: int
+    runs: int
+    finished: bool
+    missing: dict[str, int]
+    """For each unfinished condition, the runs that the manifest lists and the records lack."""
+    phases: list[PhaseSummary]
+    crashes: list[Crash]
+
+
+def summarize(manifest: Manifest, records: list[Record]) -> Summary:
+    """Work out accuracies, differences from the baseline and costs."""
+    records = sorted(records, key=lambda record: record.key)
+    done = Counter(record.condition for record in records)
+    conditions = list(dict.fromkeys([*manifest.conditions, *done]))
+    planned = sum(len(sample.stream) + len(sample.held_out) for sample in manifest.samples)
+    missing = {name: planned - done[name] for name in conditions if done[name] < planned}
+    phases = grouped(records, lambda record: record.phase)
+    return Summary(
+        benchmark=manifest.benchmark,
+        model=manifest.model,
+        created=manifest.created,
+        conditions=conditions,
+        baseline=BASELINE if BASELINE in done else None,
+        repeats=len(manifest.samples),
+        runs=len(records),
+        finished=not missing,
+        missing=missing,
+        phases=[_phase(phase, phases[phase], conditions) for phase in get_args(Phase) if phase in phases],
+        crashes=[_crash(record) for record in records if record.failure == "crash"],
+    )
+
+
+def _phase(phase: Phase, records: list[Record], conditions: list[str]) -> PhaseSummary:
+    parts = grouped(records, lambda record: record.benchmark)
+    overall = _group(None, records, conditions)
+    benchmarks = [_group(name, parts[name], conditions) for name in sorted(parts)] if len(parts) > 1 else []
+    _adjust([overall])
+    # Whoever scans the benchmarks for a win has tried them all, so they are one family of tests.
+    _adjust(benchmarks)
+    return PhaseSummary(phase=phase, overall=overall, benchmarks=benchmarks)
+
+
+def _group(benchmark: str | None, records: list[Record], conditions: list[str]) -> Group:
+    runs = grouped(records, lambda record: record.condition)
+    results = [measure(runs[name], runs.get(BASELINE, [])) for name in conditions if name in runs]
+    tests = [result.versus_baseline for result in results if result.versus_baseline]
+    tasks = max([test.tasks for test in tests] or [result.tasks for result in results])
+    # Wins and losses that cancel are the noise that a real difference has to stand out from.
+    noise = fmean(min(test.won, test.lost) / test.pairs for test in tests) if tests else 0.0
+    return Group(
+        benchmark=benchmark,
+        tasks=tasks,
+        small=tasks < SMALL,
+        detectable_difference=detectable_difference(tasks, max(round(noise, 2), CHANCE_LOSS)),
+        results=results,
+    )
+
+
+def _adjust(family: list[Group]) -> None:
+    tests = [result.versus_baseline for group in family for result in group.results if result.versus_baseline]
+    for test, adjusted in zip(tests, holm([test.p for test in tests]), strict=True):
+        test.p_holm = adjusted
+
+
+def _crash(record: Record) -> Crash:
+    place = record.model_dump(include={"condition", "repeat", "phase", "position", "benchmark", "id"})
+    return Crash(**place, reason=record.reason or record.note)
