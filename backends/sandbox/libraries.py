@@ -8,8 +8,8 @@ from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.core.workspace import Workspace
 
 NOTABLE = ("numpy", "pandas", "scipy", "sympy", "openpyxl", "pytest")
-_PROBE = f"""
-for name in {NOTABLE}:
+_PROBE = """
+for name in {names}:
     try:
         __import__(name)
     except Exception:
@@ -21,6 +21,6 @@ for name in {NOTABLE}:
 def describe_python(sandbox: Sandbox) -> str:
     """Such as `Python 3.12 with numpy, pytest`. A library counts only if it imports inside the sandbox."""
     with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
-        lines = sandbox.run_python(_PROBE, Workspace(root=Path(folder)), Limits()).output.splitlines()
-    found = ", ".join(name for name in NOTABLE if f"importable {name}" in lines)
+        result = sandbox.run_python(_PROBE.format(names=NOTABLE), Workspace(root=Path(folder)), Limits())
+    found = ", ".join(name for name in NOTABLE if f"importable {name}" in result.output.splitlines())
     return f"Python {sys.version_info.major}.{sys.version_info.minor} with {found or 'its standard library'}"

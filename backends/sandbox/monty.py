@@ -132,6 +132,9 @@ class _Program:
         error, output = future.result(), self._output.text()
         if self._output.overflowed or not in_time:
             return stopped("output" if self._output.overflowed else "time", output, self._limits)
+        # Ctrl-C reaches the worker even when the caller is not the main thread, and is no fault of the program.
+        if isinstance(error, MontyCrashedError) and "SIGINT" in str(error):
+            raise KeyboardInterrupt
         if error is None:
             return Execution(0, output)
         return ended(1, with_last_line(output, self._report(error).rstrip()), self._limits)
