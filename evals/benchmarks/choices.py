@@ -13,6 +13,9 @@ ASK_FOR_LETTER = "Answer with the letter of the correct option."
 _DENIED_BEFORE = re.compile(r"(?:\bnot|n't|\bnor|\bneither|\bthan)\s+(?:(?:option|choice|be|the|an?|in)\s+)*\(?$", re.I)
 _DENIED_AFTER = re.compile(r"\)?\s+(?:is|are)(?:n't|\s+(?:not|wrong|incorrect))\b", re.I)
 
+_NO = r"no(?!\s+(?!(?:or|and|because|i|it|he|she|they|you|the|this|that|there)\b)\w)"
+"""The verdict, and not the word in "no reason to doubt it"."""
+
 
 class MultipleChoice(Dataset):
     """A benchmark of lettered options, graded on accuracy."""
@@ -52,17 +55,17 @@ def chosen_option(reply: str, options: Mapping[str, str]) -> str | None:
     if goes_through_options and leading[-1]:
         return None
     if leading[0] and not goes_through_options:
-        return _only(_named(lines[0], options))
+        repeats_option = lines[0].casefold().endswith(_bare(options[leading[0]]).casefold())
+        return _only(_named(lines[0], options) | (set() if repeats_option else _named(lines[-1], options)))
     conclusion = re.split(r"(?<=[a-z)][.!?])\s+(?=[A-Z(])", lines[-1])[-1]
     return _only(_named(conclusion, options) or _named(lines[-1], options))
 
 
 def chosen_word(reply: str, words: Sequence[str]) -> str | None:
     """Which of a few words, such as yes and no, the reply gives as its answer."""
-    # "No" is a verdict only where a clause ends with it: "no reason to doubt it" is none.
-    pattern = "|".join(rf"{word}(?!\s+(?!or\b|and\b|because\b)\w)" if word.lower() == "no" else word for word in words)
+    pattern = "|".join(_NO if word.lower() == "no" else word for word in words)
     text = visible(reply)
-    lines = [_bare(line) for line in text.split("\n") if _bare(line)] or [""]
+    lines = [_bare(line).lstrip("- ") for line in text.split("\n") if _bare(line)] or [""]
     if len({line.lower() for line in lines} & {word.lower() for word in words}) > 1 and stated_answer(reply) is None:
         return None
     opening = re.match(rf"(?:{pattern})\b[^.!\n]*", lines[0], re.IGNORECASE)

@@ -10,7 +10,8 @@ from evomagentic.core.errors import EvomagenticError
 from evomagentic.evals.benchmarks.extra import require
 
 _SECONDS = 120
-_PROSE = re.compile(r"(?<!\\)\$|\\\(|(?<![\\\w{])[A-Za-z]{2,} ")
+_DELIMITED = re.compile(r"(?<!\\)\$.+\$|\\\(.+\\\)")
+_ONE_NUMBER_IN_WORDS = re.compile(r"(?=.*[A-Za-z]{3})(?:[A-Za-z',]+ )*\$?(-?[\d,./]*\d)%?(?: (?!pi\b)[A-Za-z']{2,})*")
 
 
 def equivalent(answer: str, key: str) -> bool:
@@ -36,13 +37,17 @@ def equivalent(answer: str, key: str) -> bool:
 
 def _verify(answer: str, key: str) -> bool:
     math_verify = require("math_verify", "Grading MATH")
-    given = math_verify.parse(answer) if _PROSE.search(answer) else []
+    given = math_verify.parse(answer) if _DELIMITED.search(answer) else []
     given = given or math_verify.parse(rf"$\boxed{{{_as_latex(answer)}}}$")
     return bool(math_verify.verify(math_verify.parse(rf"$\boxed{{{key}}}$"), given))
 
 
 def _as_latex(answer: str) -> str:
-    """Programs and plain text write `2*sqrt(3)` and `x**2`."""
+    """Plain text writes "the side is 2*sqrt(3)". Left as prose, math-verify would take any one number from it."""
+    answer = re.sub(r"^[A-Za-z].*\b(?:is|are|equals|get)\s+", "", answer)
+    if number := _ONE_NUMBER_IN_WORDS.fullmatch(answer):
+        return number[1]
+    answer = re.sub(r",?\s+(?:or|and)\s+|\n", ", ", answer) if "\\" not in answer else answer
     answer = re.sub(r"(?<![\\A-Za-z])sqrt\(([^()]*)\)", r"\\sqrt{\1}", answer)
     answer = re.sub(r"\N{SQUARE ROOT}(\d+)", r"\\sqrt{\1}", answer)
     return re.sub(r"(?<![\\A-Za-z])pi\b|\N{GREEK SMALL LETTER PI}", r"\\pi ", answer).replace("**", "^")

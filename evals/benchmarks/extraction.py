@@ -42,7 +42,9 @@ def stated_answer(reply: str) -> str | None:
         if _unwrap(line) and not line.rstrip("* ").endswith(":"):
             return _unwrap(line)
         if below.strip():
-            return _closing(re.split(r"\n\s*\n", below.strip())[0])
+            first = re.split(r"\n\s*\n", below.strip())[0]
+            # Some replies put all their working under the heading "Answer".
+            return _closing(below.strip() if re.search("=|:$", first) else first)
     box = boxed(text)
     return None if box is None else _unwrap(box)
 
@@ -77,7 +79,7 @@ def readings(answer: str) -> list[list[str]]:
     """The ways to read an answer as a list: whole, and split. A comma may be part of an item or lie between two."""
     if listed := re.fullmatch(r"\[(.*)\]", answer, re.DOTALL):
         answer = listed[1]
-    separators = (r"[\n;|]", r"[\n;|]|,\s", r"[\n;|]|,?\s+and\s|,\s")
+    separators = (r"[\n;]", r"[\n;|]|,\s", r"[\n;|]|,?\s+and\s|,\s")
     splits = ([_unwrap(item) for item in re.split(separator, answer) if _unwrap(item)] for separator in separators)
     return [[answer], *filter(None, splits)]
 

@@ -13,7 +13,7 @@ def draw(examples: Sequence[Example], shares: Mapping[str, float], count: int, r
     While no stratum runs out, every beginning of the order keeps to the shares, and a larger draw extends a smaller.
     """
     strata: dict[str, list[Example]] = defaultdict(list)
-    others = []
+    others: list[Example] = []
     for example in random.sample(examples, len(examples)):
         (strata[example.stratum] if example.stratum in shares else others).append(example)
 

@@ -39,7 +39,8 @@ class SweBench(Dataset):
             "Edit the source files, then answer with a sentence on what you changed."
         )
         instance = Instance(repository, commit, row["patch"], row["test_patch"], tests)
-        details = {"instance": instance, "clones": path.parent / "repos"}
+        beside_data = [folder / "repos" for folder in (path.parent, self.data) if folder]
+        details = {"instance": instance, "clones": next(filter(Path.is_dir, beside_data), None)}
         return Example(self.name, row["instance_id"], text, f"A patch that passes {len(tests)} tests", details=details)
 
     def prepare(self, example: Example, folder: Path) -> Task:

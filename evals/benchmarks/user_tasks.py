@@ -32,8 +32,6 @@ class UserTasks(Benchmark):
                 )
             details = {"task": row.task, "has_key": row.expected is not None}
             examples.append(Example(self.path.stem, row.id, row.task.text, row.expected or "", details=details))
-        if not examples:
-            raise InputError(f"{self.path} holds no tasks. Add at least one.")
         return examples
 
     def prepare(self, example: Example, folder: Path) -> Task:
@@ -62,11 +60,7 @@ class UserTasks(Benchmark):
             paths = (Path(parent, name) for name in names)
             return [path.name for path in paths if path.resolve() in (self.path, folder) or _is_evaluation(path)]
 
-        if source.exists():
-            shutil.copytree(source, target, symlinks=True, ignore=left_out)
-        else:
-            target.mkdir(parents=True)
-        return target
+        return shutil.copytree(source, target, symlinks=True, ignore=left_out)
 
 
 def _is_evaluation(path: Path) -> bool:

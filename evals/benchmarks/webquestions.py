@@ -27,10 +27,10 @@ class WebQuestions(Dataset):
         else:
             question, keys = row.get("question") or row["qText"], row["answers"]
         text = f"{question.strip()}\n\nAnswer with just the name or value, with semicolons between several."
-        return Example(self.name, row.get("qId") or str(number), text, "; ".join(keys), details={"keys": keys})
+        return Example(self.name, row.get("qId") or str(number), text, "; ".join(keys))
 
     def grade(self, example: Example, answer: str, task: Task, sandbox: Sandbox) -> Grade:
-        keys = _names(example.details["keys"])
+        keys = _names(example.expected.split(";"))
         answers = [_names(items) for items in readings(final_answer(answer))]
         f1 = max(2 * len(given & keys) / (len(given) + len(keys) or 1) for given in answers)
         return Grade(f1 == 1, f1)
