@@ -53,6 +53,8 @@ def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     values = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if "json" in values:
+        values["json_output"] = values.pop("json")
     for key in values.keys() - set(known):
         close = difflib.get_close_matches(key, known, n=1)
         raise InputError(f"{path} has the unknown key {key!r}." + (f" Did you mean {close[0]!r}?" if close else ""))

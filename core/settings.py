@@ -71,6 +71,10 @@ class Settings(BaseSettings):
     """The subject (an app's customer) of runs whose context names none."""
     learn: Literal["none"] = "none"
     """Which learners are on. `none` is the frozen team."""
+    frozen: bool = False
+    """Change nothing that was learned. The team with no learner on is always frozen."""
+    json_output: bool = False
+    """The command prints JSON. Its flag, variable and key are named `json`."""
 
     max_rounds: int = Field(10, gt=0)
     """The most turns that agents may take in a run."""

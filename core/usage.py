@@ -1,6 +1,7 @@
 """What model calls cost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -18,6 +19,18 @@ class Usage(BaseModel, frozen=True):
     """Time spent waiting for the model."""
     cost_usd: float | None = None
     """None unless every call had a known price."""
+
+    @classmethod
+    def of(cls, tokens: Mapping[str, Any], seconds: float, cost_usd: float | None) -> "Usage":
+        """One call, from LangChain's `usage_metadata`."""
+        return cls(
+            calls=1,
+            input_tokens=tokens["input_tokens"],
+            cached_tokens=tokens.get("input_token_details", {}).get("cache_read") or 0,
+            output_tokens=tokens["output_tokens"],
+            seconds=round(seconds, 3),
+            cost_usd=cost_usd,
+        )
 
     @property
     def tokens(self) -> int:

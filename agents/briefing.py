@@ -1,0 +1,48 @@
+"""The opening that every role's prompt shares. It only grows during a plan, so prefix caches hit."""
+
+import json
+
+from evomagentic.agents.run import Run
+from evomagentic.backends.models.prompt import Part, Prompt
+from evomagentic.core.clipping import clip
+from evomagentic.core.ledgers import Turn
+from evomagentic.core.state import current_turns
+from evomagentic.core.templates import render
+
+_MESSAGES_RECALLED = 20
+_LONGEST_MESSAGE = 4000
+
+
+def brief(run: Run, template: str, /, **values: object) -> Prompt:
+    """The conversation, the task, the ledger and the turns so far, and then what this role is asked."""
+    state, shape = run.state, run.services.response_format
+    ledger = state["task_ledger"]
+    schema = json.dumps(shape.model_json_schema()) if shape else ""
+    parts = [
+        *_conversation(run),
+        Part(say("task", task=run.task, schema=schema), keep=True),
+        Part(state["surroundings"]),
+        Part(say("ledger", ledger=ledger) if ledger else ""),
+        *(part for turn in current_turns(state) for part in _turn(turn)),
+    ]
+    rules = [message.text for message in state["messages"] if message.type == "system"]
+    outside = bool(state["surroundings"]) or run.services.reaches_out
+    return Prompt(say("system", rules=rules, outside=outside), tuple(parts)).asking(say(template, **values))
+
+
+def say(template: str, /, **values: object) -> str:
+    return render(f"agents/prompts/{template}", **values)
+
+
+def _conversation(run: Run) -> list[Part]:
+    messages = [message for message in run.state["messages"] if message.type != "system" and message.text.strip()]
+    asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=-1)
+    others = [message for n, message in enumerate(messages) if n != asked][-_MESSAGES_RECALLED:]
+    speakers = {"human": "User", "ai": "Assistant"}
+    lines = [f"{speakers.get(m.type, 'Tool')}: {clip(m.text, _LONGEST_MESSAGE)}" for m in others]
+    return [Part("Conversation so far:"), *map(Part, lines)] if lines else []
+
+
+def _turn(turn: Turn) -> list[Part]:
+    rejected = turn.verdict and not turn.verdict.passed
+    return [Part(say("turn", turn=turn)), Part(say("rejection", verdict=turn.verdict) if rejected else "")]

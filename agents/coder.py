@@ -1,0 +1,61 @@
+"""The coder writes a program, sees it run and repairs it; in a workspace it also edits files and runs commands."""
+
+from langchain_core.tools import BaseTool
+
+from evomagentic.agents import toolbox
+from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.conversation import Conversation
+from evomagentic.agents.member import NO_REPLY, Report
+from evomagentic.agents.programs import fenced, program_in
+from evomagentic.agents.run import Run
+
+MOST_REPAIRS = 2
+
+
+class Coder:
+    name = "coder"
+
+    def offer(self, run: Run) -> str:
+        return say("offers", agent=self.name, files=run.has_files, tools=run.services.tools)
+
+    def act(self, run: Run, instruction: str) -> Report:
+        """A program's output ends the turn as it stands, with no call spent on retelling it."""
+        tools = self._tools(run)
+        prompt = brief(run, "coder", instruction=instruction, sandbox=run.sandbox.describe(), tools=bool(tools))
+        conversation = Conversation(run, self.name, prompt, tools, free_text=True)
+        report, tried = NO_REPLY, set()
+        for _ in range(1 + MOST_REPAIRS):
+            if (text := conversation.reply()) is None:
+                break
+            # After work with tools, code in the reply is a quotation in its report, not a program.
+            worked = not tried and any(call["name"] in toolbox.WORKING for call, _ in conversation.steps)
+            if worked or (code := program_in(text)) is None:
+                report = report if tried else Report(text)
+                break
+            if code in tried:
+                break
+            tried.add(code)
+            report = self._run(run, code)
+            if report.ok:
+                break
+            conversation.tell(say("repair", output=report.result))
+        return Report(report.result, f"{conversation.work}\n{report.work}".strip(), report.ok)
+
+    def _tools(self, run: Run) -> list[BaseTool]:
+        """Tools cost tokens in every call, so they come only with something to use them on."""
+        native = run.services.models.for_role(self.name).model.native_tools
+        if run.task.workspace or run.task.check or (native and run.has_files):
+            return [*toolbox.reading(run), *toolbox.writing(run), *toolbox.running(run), *run.services.tools]
+        return list(run.services.tools)
+
+    def _run(self, run: Run, code: str) -> Report:
+        def execute() -> dict[str, object]:
+            execution = run.sandbox.run_python(code, run.workspace, run.limits())
+            silent = execution.ok and not execution.output.strip()
+            return {"ok": execution.ok, "output": "" if silent else run.shortened(toolbox.described(execution))}
+
+        run.announce("tool", self.name, f"running a program of {len(code.splitlines())} lines")
+        outcome = run.once(code, execute)
+        if not outcome["output"]:
+            return Report(fenced(code), say("silent_program"))
+        return Report(outcome["output"], f"{fenced(code)}\nOutput:", outcome["ok"])

@@ -1,0 +1,145 @@
+"""The JSON that the manager and the critic reply with: its schemas, and a lenient reading of it."""
+
+import difflib
+import json
+import re
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator
+
+from evomagentic.backends.models.prompt import Schema
+from evomagentic.core.clipping import storable
+from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger
+
+_FACTS = ("given", "to_look_up", "to_derive", "guesses")
+_TEXT: Schema = {"type": "string"}
+_FLAG: Schema = {"type": "boolean"}
+
+
+def _unwrapped(value: Any) -> Any:
+    """Models used to other managers' ledgers give `{"reason": ..., "answer": ...}` for a field."""
+    if isinstance(value, dict) and value.keys() <= {"answer", "value", "reason"}:
+        return value.get("answer", value.get("value", value))
+    return value
+
+
+def _flag(value: Any) -> Any:
+    value = _unwrapped(value)
+    word = re.match(r"\W*(\w+)", value) if isinstance(value, str) else None
+    return False if word and word[1].lower() == "not" else word[1] if word else value
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return storable(value or "").strip()
+    return storable(json.dumps(value, ensure_ascii=False))
+
+
+def _texts(value: Any) -> list[str]:
+    return [text for item in (value if isinstance(value, list) else [value]) if (text := _text(item))]
+
+
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Text = Annotated[str, BeforeValidator(lambda value: _text(_unwrapped(value)))]
+
+
+class _Step(BaseModel):
+    agent: Text
+    instruction: Text
+
+
+class _Plan(BaseModel):
+    steps: list[_Step]
+
+
+class _Done(BaseModel):
+    done: Flag
+
+
+class _Answer(BaseModel):
+    answer: Annotated[str, BeforeValidator(_text)]
+
+
+class _Going(BaseModel):
+    progressing: Flag
+    in_loop: Flag
+    next_agent: Text
+    instruction: Text
+
+
+class Review(BaseModel):
+    review: Text = ""
+    passed: Flag
+
+
+def _object(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _one_of(names: Collection[str]) -> Schema:
+    return {"type": "string", "enum": list(names)}
+
+
+REVIEW = _object(review=_TEXT, passed=_FLAG)
+
+
+def plan_schema(agents: Collection[str], replan: bool) -> Schema:
+    steps = {"type": "array", "items": _object(agent=_one_of(agents), instruction=_TEXT), "minItems": 1}
+    facts = {name: {"type": "array", "items": _TEXT} for name in _FACTS}
+    return _object(**({"setback": _TEXT} if replan else {}), **facts, steps=steps)
+
+
+def progress_schema(agents: Collection[str]) -> Schema:
+    going = {"progressing": _FLAG, "in_loop": _FLAG, "next_agent": _one_of(agents), "instruction": _TEXT}
+    return {"anyOf": [_object(done={"const": True}, answer=_TEXT), _object(done={"const": False}, **going)]}
+
+
+def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLedger:
+    steps = [_step(step.agent, step.instruction, agents) for step in _Plan.model_validate(value).steps]
+    if not steps and not may_be_empty:
+        raise ValueError("steps is empty")
+    facts = {name: _texts(value.get(name)) for name in _FACTS}
+    return TaskLedger.model_validate({**facts, "steps": _joined(steps), "setback": _text(value.get("setback"))})
+
+
+def _joined(steps: list[Step]) -> list[Step]:
+    """Steps in a row for one agent are one turn's work, which saves the calls between them."""
+    joined: list[Step] = []
+    for step in steps:
+        if joined and joined[-1].agent == step.agent:
+            step = Step(agent=step.agent, instruction=f"{joined.pop().instruction}\n{step.instruction}")
+        joined.append(step)
+    return joined
+
+
+def read_progress(value: Any, agents: Collection[str]) -> ProgressLedger:
+    if _Done.model_validate(value).done:
+        return ProgressLedger(done=True, in_loop=False, progressing=True, answer=_Answer.model_validate(value).answer)
+    going = _Going.model_validate(value)
+    step = _step(going.next_agent, going.instruction, agents)
+    return ProgressLedger(done=False, in_loop=going.in_loop, progressing=going.progressing, next_step=step)
+
+
+def _step(agent: str, instruction: str, agents: Collection[str]) -> Step:
+    if (name := match_agent(agent, agents)) is None:
+        raise ValueError(f"{agent!r} is not on the team; choose from {', '.join(agents)}")
+    if not instruction:
+        raise ValueError("instruction is empty")
+    return Step(agent=name, instruction=instruction)
+
+
+def match_agent(given: str, agents: Collection[str]) -> str | None:
+    """The agent that `File Manager`, `the coder agent` or `reseacher` means."""
+    if given in agents:
+        return given
+    names = {_letters(name): name for name in agents}
+    wanted = _letters(given)
+    if close := difflib.get_close_matches(wanted, names, n=1, cutoff=0.85):
+        return names[close[0]]
+    within = [name for letters, name in names.items() if letters in wanted]
+    return within[0] if len(within) == 1 else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()

@@ -1,0 +1,30 @@
+"""What the manager needs of an agent."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from evomagentic.agents.run import Run
+
+
+@dataclass(frozen=True)
+class Report:
+    """What came of a turn. The fields are those of `Turn`."""
+
+    result: str
+    work: str = ""
+    ok: bool = True
+    advice: bool = False
+
+
+NO_REPLY = Report("The model gave no usable reply.", ok=False)
+
+
+class Member(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def offer(self, run: "Run") -> str | None:
+        """Its description for the manager, or None while it has nothing to work on."""
+
+    def act(self, run: "Run", instruction: str) -> Report: ...

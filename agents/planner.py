@@ -1,0 +1,21 @@
+"""The planner breaks down a step that has proved hard."""
+
+from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.conversation import Conversation
+from evomagentic.agents.member import Report
+from evomagentic.agents.run import Run
+
+
+class Planner:
+    name = "planner"
+
+    def offer(self, run: Run) -> str | None:
+        """Until something has gone wrong, the manager's own plan is all the planning that is needed."""
+        state = run.state
+        hard = state["stalls"] or state["replans"] or any(not turn.ok for turn in state["turns"])
+        return say("offers", agent=self.name) if hard else None
+
+    def act(self, run: Run, instruction: str) -> Report:
+        roster = {name: offer for name, offer in run.roster().items() if name != self.name}
+        report = Conversation(run, self.name, brief(run, "planner", instruction=instruction, roster=roster)).report()
+        return Report(report.result, ok=report.ok, advice=True)

@@ -1,0 +1,18 @@
+"""The researcher reasons over what is given and known."""
+
+from evomagentic.agents import toolbox
+from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.conversation import Conversation
+from evomagentic.agents.member import Report
+from evomagentic.agents.run import Run
+
+
+class Researcher:
+    name = "researcher"
+
+    def offer(self, run: Run) -> str:
+        return say("offers", agent=self.name, files=run.has_files, tools=run.services.tools)
+
+    def act(self, run: Run, instruction: str) -> Report:
+        tools = [*(toolbox.reading(run) if run.has_files else []), *run.services.tools]
+        return Conversation(run, self.name, brief(run, "researcher", instruction=instruction), tools).report()

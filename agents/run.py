@@ -1,0 +1,91 @@
+"""A run as one node sees it: its state, its models, its files and its journal."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from langgraph.types import StreamWriter
+
+from evomagentic.agents.services import Services
+from evomagentic.backends.files.desk import Desk
+from evomagentic.backends.models.caller import Caller, Meter
+from evomagentic.backends.models.prompt import digest
+from evomagentic.backends.run_files import OUTPUTS, RunFiles
+from evomagentic.backends.sandbox.protocol import Limits, Sandbox
+from evomagentic.core.clipping import clip, storable
+from evomagentic.core.events import Event, Kind
+from evomagentic.core.settings import Settings
+from evomagentic.core.state import RunState
+from evomagentic.core.workspace import Workspace
+
+LONGEST_OUTPUT = 8000
+
+
+class Run:
+    def __init__(self, services: Services, settings: Settings, state: RunState, node: str, write: StreamWriter) -> None:
+        self.services = services
+        self.settings = settings
+        self.state = state
+        self.task = state["task"]
+        self.files = RunFiles(services.home, settings, state["run_id"], state["folder_id"])
+        self.journal = services.home.journal(state["run_id"])
+        self.meter = Meter(settings, state["usage"], state["elapsed"])
+        self._scope = f"{node}/{len(state['turns'])}/{state['replans']}"
+        self.models = Caller(services.models, self.meter, self.journal, self._scope, self.announce)
+        self._write = write
+        self._actions = 0
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return self.services.sandbox
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return self.files.workspace(self.task.workspace, self.state["attachments"])
+
+    @cached_property
+    def desk(self) -> Desk:
+        return Desk(self.workspace)
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.task.workspace or self.state["attachments"]) or not self.desk.is_empty()
+
+    def roster(self) -> dict[str, str]:
+        """The agents that have something to work on, with their descriptions."""
+        return {name: offer for name, member in self.services.team.items() if (offer := member.offer(self))}
+
+    def limits(self, seconds: float | None = None) -> Limits:
+        return Limits(self.meter.seconds(seconds or self.settings.program_seconds), self.settings.program_memory_mb)
+
+    def place(self, identity: Any) -> str:
+        """The journal's key for the node's next action."""
+        self._actions += 1
+        return f"action/{self._scope}/{self._actions}/{digest(identity)}"
+
+    def once(self, identity: Any, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Do something, unless this node did it before it was cut short."""
+        key = self.place(identity)
+        if (done := self.journal.get(key)) is None:
+            self.journal.put(key, done := action())
+        return done
+
+    def shortened(self, text: str, limit: int = LONGEST_OUTPUT) -> str:
+        """The text, or its head and tail and the file that has it all."""
+        text = storable(text)
+        return text if len(text) <= limit else clip(text, limit, f"{OUTPUTS}/{self.files.keep(text)}")
+
+    def announce(self, kind: Kind, role: str, text: str) -> None:
+        spent = self.meter.spent
+        event = Event(
+            kind=kind,
+            run_id=self.state["run_id"],
+            role=role,
+            text=text,
+            calls=spent.calls,
+            tokens=spent.tokens,
+            cost_usd=spent.cost_usd,
+        )
+        self._write(event)
+        if self.services.listener:
+            self.services.listener(event)

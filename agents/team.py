@@ -1,0 +1,93 @@
+"""Put the team together from the built-in agents and the user's own agents and tools."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from langchain_core.tools import BaseTool, tool
+
+from evomagentic.agents import toolbox
+from evomagentic.agents.coder import Coder
+from evomagentic.agents.critic import Critic
+from evomagentic.agents.file_manager import FileManager
+from evomagentic.agents.member import Member
+from evomagentic.agents.own import OwnAgent
+from evomagentic.agents.planner import Planner
+from evomagentic.agents.researcher import Researcher
+from evomagentic.agents.tester import Tester
+from evomagentic.core.agent import Agent
+from evomagentic.core.errors import InputError
+
+BUILT_IN: tuple[Member, ...] = (Researcher(), Coder(), FileManager(), Tester(), Critic(), Planner())
+
+
+def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool) -> dict[str, Member]:
+    team = {member.name: member for member in BUILT_IN}
+    if unknown := [name for name in dropped if name not in team]:
+        raise InputError(f"Cannot drop {unknown[0]!r}: the built-in agents are {', '.join(team)}.")
+    team = {name: member for name, member in team.items() if name not in dropped}
+    for agent in agents:
+        if not isinstance(agent, Agent):
+            raise InputError(f"An agent is Agent(name, description, run), not a {type(agent).__name__}.")
+        if isinstance(team.get(agent.name), OwnAgent):
+            raise InputError(f"Two agents are named {agent.name}. Rename one.")
+        team[agent.name] = OwnAgent(agent, as_tools(agent.tools))
+    generalists = any(isinstance(member, Coder | Researcher) for member in team.values())
+    if not generalists and not agents:
+        raise InputError("Without the coder and the researcher nobody could start a task. Keep one, or add an agent.")
+    if has_tools and not generalists:
+        raise InputError("`tools` go to the built-in coder and researcher, and both are gone. Use Agent(tools=...).")
+    return team
+
+
+def as_tools(given: Iterable[Any]) -> list[BaseTool]:
+    tools: dict[str, BaseTool] = {}
+    for item in given:
+        if not isinstance(item, BaseTool) and not (callable(item) and item.__doc__):
+            raise InputError(f"A tool is a LangChain tool or a function with a docstring, and {item!r} is neither.")
+        made = item if isinstance(item, BaseTool) else tool(item)
+        if made.name in tools:
+            raise InputError(f"Two tools are named {made.name}. Rename one.")
+        tools[made.name] = made
+    return list(tools.values())
+
+
+def shared_tools(given: Iterable[Any]) -> list[BaseTool]:
+    """Tools for the coder and the researcher, who have the built-in ones too."""
+    tools = as_tools(given)
+    if taken := [made.name for made in tools if made.name in toolbox.NAMES]:
+        raise InputError(f"A built-in tool is named {taken[0]}. Rename yours, or give it to an Agent of your own.")
+    return tools
+
+
+def imported(paths: Iterable[str]) -> list[Any]:
+    """What `module:name` or `file.py:name` paths name. A list stands for its items."""
+    found = [import_path(path) for path in paths]
+    return [item for value in found for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def import_path(path: str) -> Any:
+    source, _, name = path.rpartition(":")
+    if not source or not name:
+        raise InputError(f"Write module:name or file.py:name, not {path!r}.")
+    try:
+        return getattr(_file(Path(source)) if source.endswith(".py") else importlib.import_module(source), name)
+    except Exception as error:
+        raise InputError(f"Cannot import {path}: {type(error).__name__}: {error}") from error
+
+
+def _file(path: Path) -> Any:
+    name = f"evomagentic_user_{abs(hash(path.resolve()))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path.expanduser())
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

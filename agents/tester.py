@@ -1,0 +1,69 @@
+"""The tester runs the task's check. Without one, it writes a check of the files that the team changed."""
+
+import tempfile
+from pathlib import Path
+
+from evomagentic.agents import toolbox
+from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.conversation import Conversation
+from evomagentic.agents.member import NO_REPLY, Report
+from evomagentic.agents.programs import fenced, program_in
+from evomagentic.agents.run import Run
+from evomagentic.backends.checks import run_check, workspace_digest
+from evomagentic.backends.run_files import copy_tree
+from evomagentic.core.ledgers import Verdict
+
+_SHOWN = 4000
+
+
+class Tester:
+    name = "tester"
+
+    def offer(self, run: Run) -> str | None:
+        wanted = run.task.check or run.task.workspace or changed(run)
+        return say("offers", agent=self.name, check=run.task.check) if wanted else None
+
+    def act(self, run: Run, instruction: str) -> Report:
+        verdict = self.check(run, run.task.check) if run.task.check else self.test(run, instruction)
+        if verdict is None:
+            return NO_REPLY
+        return Report(f"{'Passed' if verdict.passed else 'Failed'}.\n{verdict.reason}", advice=True)
+
+    def check(self, run: Run, command: str) -> Verdict:
+        run.announce("tool", self.name, command)
+        limits = run.limits(run.settings.check_seconds)
+        execution = run_check(command, run.workspace, run.files.originals, run.sandbox, limits)
+        if not execution.ok:
+            run.meter.seconds(1)  # A check that the run's own deadline cut short has not failed.
+        output = run.shortened(toolbox.described(execution), _SHOWN)
+        return Verdict(passed=execution.ok, by="check", reason=f"$ {command}\n{output}")
+
+    def test(self, run: Run, instruction: str) -> Verdict | None:
+        """None if the tester wrote no check. A check that fails is run once more, after the tester has looked at it."""
+        prompt = brief(run, "tester", instruction=instruction, sandbox=run.sandbox.describe(), files=run.desk.list())
+        conversation = Conversation(run, self.name, prompt, toolbox.reading(run), free_text=True)
+        verdict = None
+        for _ in range(2):
+            if (code := program_in(conversation.reply() or "")) is None:
+                break
+            run.announce("tool", self.name, f"running a check of {len(code.splitlines())} lines")
+            outcome = run.once(code, lambda: _try_on_a_copy(run, code))  # noqa: B023 - called at once
+            verdict = Verdict(passed=outcome["ok"], by="tester", reason=f"{fenced(code)}\n{outcome['output']}")
+            # A failed assertion is the work's fault. Any other error may be the check's own.
+            if outcome["ok"] or "AssertionError" in outcome["output"]:
+                break
+            conversation.tell(say("recheck", output=outcome["output"]))
+        return verdict
+
+
+def changed(run: Run) -> bool:
+    return workspace_digest(run.workspace) != run.state["workspace_digest"]
+
+
+def _try_on_a_copy(run: Run, code: str) -> dict[str, object]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        root = Path(folder, "workspace")
+        copy_tree(run.workspace.root, root)
+        copy = run.workspace.model_copy(update={"root": root, "read_only": ()})
+        execution = run.sandbox.run_python(code, copy, run.limits())
+    return {"ok": execution.ok, "output": run.shortened(toolbox.described(execution), _SHOWN)}

@@ -1,0 +1,59 @@
+"""The built-in tools. They touch only the workspace, through the desk or the sandbox."""
+
+from collections.abc import Callable
+
+from langchain_core.tools import BaseTool, StructuredTool
+
+from evomagentic.agents.run import Run
+from evomagentic.backends.sandbox.protocol import Execution
+from evomagentic.core.errors import InputError
+
+BUILT_IN = "evomagentic_built_in"
+WORKING = frozenset({"write_file", "edit_file", "move_file", "delete_file", "run_python", "run_shell"})
+NAMES = WORKING | {"list_files", "read_file", "search_files", "find_files"}
+
+
+def _tool(name: str, function: Callable[..., str], description: str) -> BaseTool:
+    return StructuredTool.from_function(function, name=name, description=description, metadata={BUILT_IN: True})
+
+
+def reading(run: Run) -> list[BaseTool]:
+    return [
+        _tool("list_files", run.desk.list, "List the files under a folder."),
+        _tool("read_file", run.desk.read, "Read lines of a file, counted from 1."),
+        _tool("search_files", run.desk.search, "Find the lines that hold a text or match a regular expression."),
+    ]
+
+
+def writing(run: Run) -> list[BaseTool]:
+    return [
+        _tool("write_file", run.desk.write, "Create or replace a file."),
+        _tool("edit_file", run.desk.edit, "Replace the one exact occurrence of `old` in a file."),
+    ]
+
+
+def organising(run: Run) -> list[BaseTool]:
+    return [
+        _tool("find_files", run.desk.find, "Find files by name, as in *.csv."),
+        _tool("move_file", run.desk.move, "Move or rename a file or folder."),
+        _tool("delete_file", run.desk.delete, "Delete a file or folder."),
+    ]
+
+
+def running(run: Run) -> list[BaseTool]:
+    def run_python(code: str) -> str:
+        return described(run.sandbox.run_python(code, run.workspace, run.limits()))
+
+    def run_shell(command: str) -> str:
+        if not command.strip():
+            raise InputError("The command is empty.")
+        return described(run.sandbox.run_shell(command, run.workspace, run.limits()))
+
+    tools = [_tool("run_python", run_python, "Run a Python program in the workspace, and see what it prints.")]
+    shell = _tool("run_shell", run_shell, "Run a shell command in the workspace, without a network.")
+    return [*tools, shell] if run.sandbox.has_shell else tools
+
+
+def described(execution: Execution) -> str:
+    output = execution.output.rstrip()
+    return (output or "(no output)") if execution.ok else f"{output}\n(exit code {execution.exit_code})".lstrip()

@@ -1,0 +1,123 @@
+"""A run's access to its models: within its budgets, counted by role, and never paying twice for one call."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from langchain_core.messages import AIMessage, HumanMessage
+from pydantic import ValidationError
+
+from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.prompt import Prompt, Request, Schema
+from evomagentic.backends.models.replies import Reply, json_values
+from evomagentic.backends.storage.journal import Journal
+from evomagentic.core.clipping import clip
+from evomagentic.core.errors import LimitReachedError, OutOfTimeError, faults_of
+from evomagentic.core.events import Announce
+from evomagentic.core.settings import Settings
+from evomagentic.core.templates import render
+from evomagentic.core.usage import Usage, total
+
+T = TypeVar("T")
+
+_ASKS = 3
+
+
+class Meter:
+    """What a run has spent, and whether it may spend more."""
+
+    def __init__(self, settings: Settings, usage: dict[str, Usage], elapsed: float) -> None:
+        self.settings = settings
+        self.usage = dict(usage)
+        self._zero = time.monotonic() - elapsed
+        self.deadline = self._zero + settings.timeout if settings.timeout else None
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._zero
+
+    @property
+    def spent(self) -> Usage:
+        return total(self.usage.values())
+
+    def add(self, role: str, usage: Usage) -> None:
+        self.usage[role] = self.usage.get(role, Usage()) + usage
+
+    def seconds(self, wanted: float) -> float:
+        """As much of `wanted` as the run has left."""
+        left = wanted if self.deadline is None else self.deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTimeError
+        return min(wanted, left)
+
+    def check(self) -> None:
+        self.seconds(1)
+        tokens, dollars = self.settings.max_tokens, self.settings.max_cost
+        if tokens is not None and self.spent.tokens >= tokens:
+            raise LimitReachedError(f"The run reached its limit of {tokens:,} tokens (--max-tokens).")
+        if dollars is not None and sum(usage.cost_usd or 0 for usage in self.usage.values()) >= dollars:
+            raise LimitReachedError(f"The run reached its cost limit of ${dollars:g} (--max-cost).")
+
+
+class Caller:
+    """Serves one node. `scope` names the node's place in the run, which is the same when the node is run again."""
+
+    def __init__(self, pool: Pool, meter: Meter, journal: Journal, scope: str, announce: Announce) -> None:
+        self._pool = pool
+        self._meter = meter
+        self._journal = journal
+        self._scope = scope
+        self._announce = announce
+        self._calls = 0
+
+    def call(self, role: str, request: Request) -> Reply:
+        self._calls += 1
+        key = f"model/{self._scope}/{self._calls}/{request.digest()}"
+        if stored := self._journal.get(key):
+            reply = Reply.load(stored)
+        else:
+            self._meter.check()
+            client = self._pool.for_role(role)
+            reply = client.complete(request, role, self._meter.deadline, lambda t: self._announce("notice", role, t))
+            self._journal.put(key, reply.dump())
+        self._meter.add(role, reply.usage)
+        self._announce("usage", role, "")
+        return reply
+
+    def ask(self, role: str, request: Request) -> Reply | None:
+        """A reply with something in it. One that is empty or cut off is asked for once more."""
+        reply = self.call(role, request)
+        if not reply.usable:
+            again = render("backends/models/again", cut_off=reply.cut_off, fault="", as_json=False)
+            reply = self.call(role, replace(request, prompt=request.prompt.asking(again)))
+        return reply if reply.usable else None
+
+    def ask_for(self, role: str, prompt: Prompt, schema: Schema, read: Callable[[Any], T]) -> T | None:
+        """A JSON reply that `read` accepts. Its ValueError is told to the model, which is asked twice more at most."""
+        unusable = 0
+        for _ in range(_ASKS):
+            reply = self.call(role, Request(prompt, schema))
+            fault = ""
+            if reply.usable:
+                try:
+                    return _best(json_values(reply.text), read)
+                except ValueError as error:
+                    fault = faults_of(error) if isinstance(error, ValidationError) else str(error)
+            elif (unusable := unusable + 1) == 2:
+                break
+            again = render("backends/models/again", cut_off=reply.cut_off, fault=fault, as_json=True)
+            prompt = prompt.then(AIMessage(clip(reply.text, 2000)), HumanMessage(again)) if fault else prompt.asking(again)
+        return None
+
+
+def _best(values: list[Any], read: Callable[[Any], T]) -> T:
+    """The last object that fits, since models put drafts and examples first. One may be wrapped in another."""
+    inner = [only for value in values if isinstance(value, dict) and len(value) == 1 for only in value.values()]
+    faults = []
+    for value in [*reversed(values), *(value for value in inner if isinstance(value, dict))]:
+        try:
+            return read(value)
+        except ValueError as error:
+            faults.append(error)
+    raise faults[0] if faults else ValueError("it has no JSON object")

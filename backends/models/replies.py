@@ -1,0 +1,94 @@
+"""Read a model's reply: its text without reasoning, its tool calls, and the JSON in it."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import json_repair
+from langchain_core.messages import AIMessage, message_to_dict, messages_from_dict
+
+from evomagentic.core.usage import Usage
+
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"}
+_REASONING = re.compile(r"<(think|thinking)>.*?</\1>", re.DOTALL)
+_LONGEST_REPAIR = 200_000
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's answer to one request."""
+
+    message: AIMessage
+    """As it goes back into the exchange, reasoning included, since some models need that to go on."""
+    text: str
+    usage: Usage
+    cut_off: bool = False
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.text or self.message.tool_calls) and not self.cut_off
+
+    def dump(self) -> dict[str, Any]:
+        message, usage = message_to_dict(self.message), self.usage.model_dump()
+        return {"message": message, "text": self.text, "usage": usage, "cut_off": self.cut_off}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> "Reply":
+        (message,) = messages_from_dict([stored["message"]])
+        assert isinstance(message, AIMessage)
+        return cls(message, stored["text"], Usage(**stored["usage"]), stored["cut_off"])
+
+
+def was_cut_off(message: AIMessage) -> bool:
+    keys = ("finish_reason", "stop_reason", "done_reason", "stopReason", "status")
+    return any(str(message.response_metadata.get(key)).lower() in _CUT_OFF for key in keys)
+
+
+def without_reasoning(text: str) -> str:
+    """Drop `<think>` blocks, also when the opening tag is missing or the closing one never came."""
+    text = _REASONING.sub("", text)
+    text = re.split(r"</think(?:ing)?>", text)[-1]
+    return "" if re.match(r"\s*<think(?:ing)?>", text) else text.strip()
+
+
+def json_values(text: str) -> list[Any]:
+    """Every outermost JSON object in a text, in order. Damaged ones are repaired."""
+    return list(_objects(text))
+
+
+def _objects(text: str) -> Iterator[Any]:
+    decoder, position = json.JSONDecoder(strict=False), 0
+    while match := re.compile(r"""\{\s*(?:["'}]|\w+\s*:)""").search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, match.start())
+        except (ValueError, RecursionError):
+            position = _closing(text, match.start())
+            value = repaired(text[match.start() : position])
+        if isinstance(value, dict):
+            yield value
+    # The opening brace itself may be the one that was dropped.
+    if (bare := text.strip().removeprefix("```json").strip("`\n ")).startswith('"') and bare.endswith("}"):
+        yield repaired("{" + bare)
+
+
+def _closing(text: str, start: int) -> int:
+    """Where a damaged object ends: at its matching brace, else at a fence or the end of the text."""
+    depth = 0
+    for token in re.finditer(r'"(?:[^"\\]|\\.)*"|[{}]|```', text[start:], re.DOTALL):
+        if token[0] == "```":
+            return start + token.start()
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0:
+            return start + token.end()
+    return len(text)
+
+
+def repaired(text: str) -> Any:
+    """The value that damaged JSON most likely meant, or None."""
+    try:
+        value = json_repair.loads(text) if len(text) < _LONGEST_REPAIR else None
+    except (ValueError, RecursionError):
+        return None
+    return value[0] if isinstance(value, list) and value else value

@@ -1,0 +1,92 @@
+"""Tool calls as text, for models that have no native ones and for those that leak them into their text."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+
+from evomagentic.backends.models.prompt import Prompt, Schema
+from evomagentic.backends.models.replies import json_values, repaired
+from evomagentic.core.templates import render
+
+_TAGGED = re.compile(r"<((?:\w+:)?tool_call|function_calls)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_INVOKE = re.compile(r"<invoke name=\"?([\w.-]+)\"?>(.*?)(?:</invoke>|\Z)", re.DOTALL)
+_PARAMETER = re.compile(r"<parameter name=\"?([\w.-]+)\"?>(.*?)</parameter>", re.DOTALL)
+
+
+def as_text(prompt: Prompt, tools: Sequence[Schema], constrained: bool) -> Prompt:
+    """Describe the tools in the prompt, and turn calls and results into ordinary messages."""
+    exchange: list[BaseMessage] = []
+    for message in prompt.exchange:
+        if isinstance(message, ToolMessage):
+            earlier = f"{exchange.pop().text}\n\n" if isinstance(exchange[-1], HumanMessage) else ""
+            exchange.append(HumanMessage(f"{earlier}Result of {message.name}:\n{message.text}"))
+        elif isinstance(message, AIMessage) and message.tool_calls:
+            calls = [json.dumps({"name": call["name"], "arguments": call["args"]}) for call in message.tool_calls]
+            lines = calls if constrained else [message.text, *(f"<tool_call>{call}</tool_call>" for call in calls)]
+            exchange.append(AIMessage("\n".join(lines).strip()))
+        else:
+            exchange.append(message)
+    described = [{**tool, "signature": _signature(tool["parameters"])} for tool in tools]
+    manual = render("backends/models/tools", tools=described, constrained=constrained)
+    return replace(prompt.asking(manual), exchange=tuple(exchange))
+
+
+def _signature(parameters: Schema) -> str:
+    described = []
+    for name, schema in parameters.get("properties", {}).items():
+        plain = schema.keys() <= {"type", "default", "title"} and "type" in schema
+        optional = "" if name in parameters.get("required", []) else "?"
+        described.append(f"{name}{optional}: {schema['type'] if plain else json.dumps(schema)}")
+    return ", ".join(described)
+
+
+def call_or_report(tools: Sequence[Schema]) -> Schema:
+    """The constrained form: one call, or the final report."""
+    forms = [{"name": {"const": tool["name"]}, "arguments": tool["parameters"]} for tool in tools]
+    forms.append({"report": {"type": "string"}})
+    closed = {"type": "object", "additionalProperties": False}
+    return {"anyOf": [{**closed, "properties": form, "required": list(form)} for form in forms]}
+
+
+def read_calls(text: str, tools: Sequence[Schema]) -> tuple[str, list[ToolCall]]:
+    """The text that remains, and the calls that were written in it."""
+    parameters = {tool["name"]: tool["parameters"].get("properties", {}) for tool in tools}
+    found: list[tuple[str, Any]] = []
+    for _, body in _TAGGED.findall(text):
+        for name, inner in _INVOKE.findall(body):
+            schemas = parameters.get(name, {})
+            found.append((name, {key: _typed(value, schemas.get(key)) for key, value in _PARAMETER.findall(inner)}))
+        if not _INVOKE.search(body):
+            found += [_call(value) for value in json_values(body) if isinstance(value, dict)]
+    rest = without_calls(text)
+    if not found and rest.removeprefix("```json").lstrip().startswith("{"):
+        values = [value for value in json_values(rest) if isinstance(value, dict)]
+        if values and values[0].keys() == {"report"}:
+            return str(values[0]["report"]).strip(), []
+        if found := [(name, arguments) for name, arguments in map(_call, values) if name in parameters]:
+            rest = ""
+    return rest, [ToolCall(name=name, args=arguments, id=None) for name, arguments in found]
+
+
+def without_calls(text: str) -> str:
+    return _TAGGED.sub("", text).strip()
+
+
+def _call(value: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    arguments = value.get("arguments", value.get("parameters", {}))
+    arguments = repaired(arguments) if isinstance(arguments, str) else arguments
+    return str(value.get("name", "")), arguments if isinstance(arguments, dict) else {}
+
+
+def _typed(value: str, schema: Schema | None) -> Any:
+    """XML has only text, so the tool's schema says which values are JSON."""
+    if schema is None or any(option.get("type") == "string" for option in schema.get("anyOf", [schema])):
+        return value.removeprefix("\n").removesuffix("\n")
+    try:
+        return json.loads(value)
+    except ValueError:
+        return value.strip()

@@ -1,0 +1,116 @@
+"""A run's files in the home: copies of its attachments, its scratch workspace, and outputs too long for a prompt."""
+
+import hashlib
+import itertools
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
+from evomagentic.core.workspace import Workspace
+
+OUTPUTS = "/outputs"
+ATTACHMENTS = "/attachments"
+
+# What runs on the host later, and what no task should need to change.
+_PROTECTED = (".git", ".hg", ".venv", "venv", "node_modules")
+_CLIPPED = re.compile(rf"\n\[[\d,]+ characters left out; all of it is in {OUTPUTS}/([0-9a-f]+\.txt)\]\n")
+
+
+class RunFiles:
+    def __init__(self, home: Home, settings: Settings, run_id: str, folder_id: str) -> None:
+        self._home = home
+        self._allowed = settings.allowed_folders
+        self._shared = home.folder(folder_id)
+        self.originals = home.folder(run_id) / "originals"
+        """Where the tests are kept as they were when the run began."""
+
+    def permitted(self, path: Path) -> Path:
+        """The real path of a file or folder that a caller named, if the operator allows it."""
+        try:
+            real = path.expanduser().resolve()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"{str(path)!r} is not a path: {error}") from error
+        folders = self._allowed
+        if folders is not None and not any(real.is_relative_to(folder.expanduser().resolve()) for folder in folders):
+            raise InputError(f"{path} is outside the allowed folders. The operator sets EVOMAGENTIC_ALLOWED_FOLDERS.")
+        return real
+
+    def attach(self, paths: Iterable[Path], scratch: bool) -> list[str]:
+        """Copy files in, so that the originals cannot change. One of an earlier run's name is replaced."""
+        folder = self._shared / ("workspace" if scratch else "attachments")
+        sources = {self._source(path): path.expanduser().absolute().name for path in paths}
+        names: list[str] = []
+        for source, given in sources.items():
+            given = source.name if given in ("", "..") else given
+            numbered = (f"{Path(given).stem}-{n}{Path(given).suffix}" for n in itertools.count(2))
+            names.append(next(name for name in itertools.chain([given], numbered) if name not in names))
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                _replace(source, folder / names[-1])
+            except OSError as error:
+                raise InputError(f"Cannot attach {source}: {error.strerror or error}") from error
+        return names
+
+    def _source(self, path: Path) -> Path:
+        real = self.permitted(path)
+        if not real.is_file() and not real.is_dir():
+            raise InputError(f"There is no file {path} to attach.")
+        if self._home.path.resolve().is_relative_to(real):
+            raise InputError(f"{path} holds the home, so it cannot be attached. Attach less, or use --workspace.")
+        return real
+
+    def workspace(self, given: Path | None, attachments: list[str]) -> Workspace:
+        """Checked at every use, since a server's callers can edit a thread's state."""
+        mounts = {OUTPUTS: self._shared / "outputs"}
+        mounts[OUTPUTS].mkdir(parents=True, exist_ok=True)
+        if (self._shared / "attachments").is_dir():
+            mounts[ATTACHMENTS] = self._shared / "attachments"
+        if given is None:
+            root = self._shared / "workspace"
+            root.mkdir(exist_ok=True)
+            present = {path.name for path in root.iterdir()}
+            return Workspace(root=root, read_only=tuple(name for name in attachments if name in present), mounts=mounts)
+        root, home = self.permitted(given), self._home.path.resolve()
+        if not root.is_dir():
+            raise InputError(f"The workspace {given} is not a folder.")
+        if home.is_relative_to(root):
+            raise InputError(f"The workspace {given} holds the home, {home}. Name a --home outside it.")
+        return Workspace(root=root, read_only=tuple(n for n in _PROTECTED if (root / n).exists()), mounts=mounts)
+
+    def keep(self, text: str) -> str:
+        """Save an output, and give its file's name."""
+        name = f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.txt"
+        (self._shared / "outputs").mkdir(parents=True, exist_ok=True)
+        (self._shared / "outputs" / name).write_bytes(text.encode())
+        return name
+
+    def whole(self, text: str) -> str:
+        """All of a text that was shortened."""
+        match = _CLIPPED.search(text)
+        if match and (path := self._shared / "outputs" / match[1]).is_file():
+            kept = path.read_bytes().decode()
+            if kept.startswith(text[: match.start()]) and kept.endswith(text[match.end() :]):
+                return kept
+        return text
+
+
+def _replace(source: Path, target: Path) -> None:
+    # A program may have left a link under this name, and a copy would write through it.
+    if target.is_dir() and not target.is_symlink():
+        shutil.rmtree(target)
+    target.unlink(missing_ok=True)
+    copy_tree(source, target) if source.is_dir() else shutil.copyfile(source, target)
+
+
+def copy_tree(source: Path, target: Path) -> None:
+    """Links stay links, and repositories' histories, environments, pipes and sockets are left out."""
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        paths = (Path(folder, name) for name in names)
+        return [p.name for p in paths if p.name in _PROTECTED or not (p.is_symlink() or p.is_file() or p.is_dir())]
+
+    shutil.copytree(source, target, symlinks=True, ignore=left_out)

@@ -1,0 +1,27 @@
+"""What a run has already done, so that doing it again costs nothing and changes nothing."""
+
+from typing import Any
+
+from sqlalchemy import Engine, delete, insert, select
+
+from evomagentic.backends.storage.tables import journal
+
+
+class Journal:
+    """One run's entries. Each is on disk when `put` returns."""
+
+    def __init__(self, engine: Engine, run_id: str) -> None:
+        self._engine = engine
+        self._run_id = run_id
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        with self._engine.connect() as connection:
+            value = connection.scalar(select(journal.c.value).filter_by(run_id=self._run_id, key=key))
+        return None if value is None else dict(value)
+
+    def put(self, key: str, value: dict[str, Any] | None) -> None:
+        """None removes the entry."""
+        with self._engine.begin() as connection:
+            connection.execute(delete(journal).filter_by(run_id=self._run_id, key=key))
+            if value is not None:
+                connection.execute(insert(journal).values(run_id=self._run_id, key=key, value=value))

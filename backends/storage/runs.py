@@ -1,0 +1,79 @@
+"""The record of every run in a home."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Engine, Select, insert, select, update
+
+from evomagentic.backends.storage.tables import runs
+from evomagentic.core.errors import InputError
+from evomagentic.core.ledgers import Transcript
+from evomagentic.core.result import Result
+from evomagentic.core.task import Task
+
+RUNNING = "running"
+
+
+class StoredRun(BaseModel):
+    id: str
+    namespace: str
+    subject: str | None
+    thread_id: str | None
+    started: float
+    status: str
+    """A result's status, or `running` until there is one."""
+    task: Task
+    result: Result
+    """While it runs, the result if it stopped now."""
+    options: dict[str, Any] = {}
+    """The command's flags, for `resume`."""
+    transcript: Transcript = Transcript()
+
+
+class Runs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def add(self, run: StoredRun) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(insert(runs).values(run.model_dump(mode="json")))
+
+    def save(self, status: str, result: Result, transcript: Transcript) -> None:
+        stored = result.model_dump(mode="json", fallback=str)
+        self._update(result.run_id, status=status, result=stored, transcript=transcript.model_dump(mode="json"))
+
+    def save_result(self, result: Result) -> None:
+        self._update(result.run_id, result=result.model_dump(mode="json", fallback=str))
+
+    def save_options(self, run_id: str, options: dict[str, Any]) -> None:
+        self._update(run_id, options=options)
+
+    def _update(self, run_id: str, **values: Any) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(update(runs).filter_by(id=run_id).values(values))
+
+    def find(self, prefix: str, namespace: str | None = None) -> StoredRun:
+        """The run whose id starts so."""
+        query = select(runs).where(runs.c.id.startswith(prefix, autoescape=True))
+        found = self._read(query.filter_by(namespace=namespace) if namespace else query, 2) if prefix else []
+        if not found:
+            where = f" in the namespace {namespace}" if namespace else ""
+            raise InputError(f"There is no run {prefix!r}{where}. See `evomagentic runs list`, and check --home.")
+        if len(found) > 1:
+            raise InputError(f"Several runs start with {prefix}. Give more of the id.")
+        return found[0]
+
+    def latest(self, namespace: str, subject: str | None, limit: int) -> list[StoredRun]:
+        query = select(runs).filter_by(namespace=namespace)
+        return self._read(query.filter_by(subject=subject) if subject else query, limit)
+
+    def latest_labelled(self, label: str) -> StoredRun | None:
+        """The last run on a thread named `label/...`."""
+        # "0" follows "/", and a range uses the index where LIKE does not.
+        found = self._read(select(runs).where(runs.c.thread_id.between(f"{label}/", f"{label}0")), 1)
+        return found[0] if found else None
+
+    def _read(self, query: Select[Any], limit: int) -> list[StoredRun]:
+        with self._engine.connect() as connection:
+            rows = connection.execute(query.order_by(runs.c.started.desc()).limit(limit)).mappings()
+            return [StoredRun.model_validate(dict(row)) for row in rows]

@@ -1,0 +1,130 @@
+"""The command's surface. Each command imports its work when it runs, which keeps `--help` quick."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evomagentic.cli.options import ALL, STORE, Flags, with_flags
+from evomagentic.core.errors import EvomagenticError, OutageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+runs_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at earlier runs.")
+app.add_typer(runs_app, name="runs")
+
+RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"evomagentic {version('evomagentic')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """A team of agents under a Magentic manager.
+
+    Exit codes: 0 done, 1 incomplete or paused, 2 bad usage or input, 3 failed.
+    """
+
+
+@app.command()
+@with_flags(ALL)
+def run(
+    flags: Flags,
+    task: Annotated[str, typer.Argument(help="The task, or - to read it from stdin.")],
+    file: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Attach a file. It is never changed.")] = None,
+    workspace: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder that the team may change.")] = None,
+    check: Annotated[str | None, typer.Option(metavar="CMD", help="A command that must exit 0.")] = None,
+    expect: Annotated[str | None, typer.Option(metavar="ANSWER", help="An answer key, applied after the run.")] = None,
+    task_type: Annotated[str | None, typer.Option("--type", metavar="NAME", help="The kind of task.")] = None,
+) -> int:
+    """Give the team one task."""
+    from evomagentic.cli.run import run_task
+
+    return run_task(flags, task, file or [], workspace, check, expect, task_type)
+
+
+@app.command()
+@with_flags(ALL)
+def batch(
+    flags: Flags,
+    tasks: Annotated[Path, typer.Argument(help="JSON Lines, JSON, CSV, TSV or xlsx, with a task column.")],
+    out: Annotated[Path, typer.Option(metavar="RESULTS.jsonl", help="Where the results go, one a line.")],
+) -> int:
+    """Run a file of tasks. Run again, it skips what is finished."""
+    from evomagentic.cli.batch import run_batch
+
+    return run_batch(flags, tasks, out)
+
+
+@app.command()
+@with_flags(ALL)
+def resume(
+    flags: Flags,
+    run_id: RunId,
+    answer: Annotated[str | None, typer.Option(metavar="TEXT", help="Your answer to a paused run's question.")] = None,
+) -> int:
+    """Go on with a run that was cut short, paused or out of budget.
+
+    Its flags apply again, unless you give others.
+    """
+    from evomagentic.cli.run import resume_run
+
+    return resume_run(flags, run_id, answer)
+
+
+@runs_app.command("list")
+@with_flags(STORE)
+def list_runs(flags: Flags, limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many.")] = 50) -> int:
+    """List runs, the latest first."""
+    from evomagentic.cli.runs import list_latest
+
+    return list_latest(flags, limit)
+
+
+@runs_app.command()
+@with_flags(STORE)
+def show(flags: Flags, run_id: RunId) -> int:
+    """Show a run's ledgers, turns and cost."""
+    from evomagentic.cli.runs import show_run
+
+    return show_run(flags, run_id)
+
+
+@app.command()
+@with_flags(ALL)
+def demo(flags: Flags) -> int:
+    """Watch the team work on two small tasks."""
+    from evomagentic.cli.demo import run_demo
+
+    return run_demo(flags)
+
+
+@app.command()
+@with_flags(ALL)
+def doctor(flags: Flags) -> int:
+    """Check the settings, the home, the sandbox and the models."""
+    from evomagentic.cli.doctor import examine
+
+    return examine(flags)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="evomagentic")
+    except (EvomagenticError, OSError) as error:
+        from evomagentic.cli.terminal import note
+
+        note(f"Error: {error}", "red")
+        sys.exit(3 if isinstance(error, OutageError | OSError) else 2)

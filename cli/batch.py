@@ -1,0 +1,169 @@
+"""`batch`: a file of tasks, each a durable run."""
+
+import hashlib
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
+from evomagentic.cli.options import Flags, settings_from, worth_keeping
+from evomagentic.cli.progress import Bar
+from evomagentic.cli.results_file import Line, ResultsFile
+from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, open_runner
+from evomagentic.cli.terminal import cost, count, note, spending, write_json
+from evomagentic.core.clipping import one_line
+from evomagentic.core.errors import InputError
+from evomagentic.core.grading import matches
+from evomagentic.core.result import Result
+from evomagentic.core.task import Task
+from evomagentic.core.usage import Usage, total
+
+if TYPE_CHECKING:
+    from evomagentic.graph.durable import Runner
+
+_FINISHED = ("done", "incomplete")
+_OUTAGES_IN_A_ROW = 3
+
+
+def run_batch(flags: Flags, tasks: Path, out: Path) -> int:
+    rows = read_tasks(tasks)
+    if out.exists() and out.samefile(tasks):
+        raise InputError("--out names the task file. Name another file for the results.")
+    batch = _Batch(flags, ResultsFile(out.resolve()))
+    try:
+        batch.run(rows)
+    except KeyboardInterrupt:
+        note("Interrupted. Run the same command again to go on.", "yellow")
+        return INTERRUPTED
+    finally:
+        batch.results.tidy(row.id for row in rows)
+    return batch.conclude(len(rows))
+
+
+class _Batch:
+    def __init__(self, flags: Flags, results: ResultsFile) -> None:
+        self.flags = flags
+        self.settings = settings_from(flags)
+        self.results = results
+        self.bar = Bar()
+        self.lines: list[Line] = []
+        self.skipped = 0
+        self.bad = 0
+
+    @cached_property
+    def runner(self) -> "Runner":
+        return open_runner(self.settings, self.bar)
+
+    def run(self, rows: list[TaskRow | BadRow]) -> None:
+        waiting = []
+        for row in rows:
+            if isinstance(row, BadRow):
+                self._refuse(row, row.problem)
+                continue
+            try:
+                inputs = _digest(row.task)
+            except OSError as error:
+                self._refuse(row, f"Cannot read {error.filename}: {error.strerror}.")
+                continue
+            earlier = self.results.lines.get(row.id, {})
+            if earlier.get("status") in _FINISHED and earlier.get("inputs") == inputs:
+                self.skipped += 1
+                self._add(_regraded(earlier, row))
+            else:
+                waiting.append((row, inputs))
+        if waiting:
+            self._work(self.runner, waiting)
+
+    def _work(self, runner: "Runner", waiting: list[tuple[TaskRow, str]]) -> None:
+        outages = 0
+        with self.bar.showing(len(waiting)):
+            for number, (row, inputs) in enumerate(waiting, 1):
+                self.bar.begin(row.id)
+                result = self._attempt(runner, row, inputs)
+                self.bar.advance()
+                if result is None:
+                    continue
+                self._add({"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs})
+                note(f"[{number}/{len(waiting)}] {row.id}: {_outcome(result)}")
+                outages = outages + 1 if result.status == "failed" else 0
+                if outages == _OUTAGES_IN_A_ROW and number < len(waiting):
+                    note(f"Stopping after {outages} outages in a row. Run the same command again to go on.", "red")
+                    break
+
+    def _attempt(self, runner: "Runner", row: TaskRow, inputs: str) -> Result | None:
+        label = hashlib.sha256(repr((self.results.path, self.settings.namespace, row.id, inputs)).encode()).hexdigest()
+        options = {"flags": worth_keeping(self.flags), "expect": row.expected}
+        try:
+            # A paused or failed row may have been seen through with `resume` since.
+            if run_id := self._resumed(row, inputs):
+                run = runner.home.runs.latest_labelled(label[:24])
+                if run and run.id == run_id and run.status in _FINISHED:
+                    return runner.graded(run.result, row.expected)
+            return runner.graded(runner.start_or_resume(row.task, options, label[:24]), row.expected)
+        except InputError as error:
+            self._refuse(row, str(error))
+        except Exception as error:  # noqa: BLE001 - one task's crash is reported, and must not cost the others
+            self._refuse(row, f"The run crashed: {type(error).__name__}: {error}", bad=False)
+        return None
+
+    def _resumed(self, row: TaskRow, inputs: str) -> str | None:
+        earlier = self.results.lines.get(row.id, {})
+        return earlier.get("run_id") if earlier.get("inputs") == inputs else None
+
+    def _refuse(self, row: TaskRow | BadRow, problem: str, bad: bool = True) -> None:
+        reason = f"Line {row.line}: {problem}"
+        note(f"{row.id}: {reason}", "red")
+        self.bad += bad
+        line = {"id": row.id, **Result(run_id="", status="failed", answer="", reason=reason).model_dump(mode="json")}
+        if self.results.lines.get(row.id, {}).get("status") in _FINISHED:
+            self.lines.append(line)  # A slip in the task file does not cost a finished result.
+        else:
+            self._add(line | {"run_id": None})
+
+    def _add(self, line: Line) -> None:
+        self.results.add(line)
+        self.lines.append(line)
+
+    def conclude(self, rows: int) -> int:
+        statuses = Counter(line["status"] for line in self.lines) - Counter(failed=self.bad)
+        graded = [line["correct"] for line in self.lines if line.get("correct") is not None]
+        usage = total(Usage(**line.get("usage", {})) for line in self.lines)
+        tally = {**statuses, "bad": self.bad, "not run": rows - len(self.lines)}
+        parts = ", ".join(f"{number} {name}" for name, number in tally.items() if number)
+        note(f"{count(rows, 'task')}: {parts}" + (f" ({self.skipped} finished earlier)" if self.skipped else ""), "bold")
+        if graded:
+            note(f"Correct: {sum(graded)} of {len(graded)}")
+        note(f"In all: {cost(usage)}. Results: {self.results.path}")
+        if self.settings.json_output:
+            counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}
+            write_json({**counts, "graded": len(graded), "correct": sum(graded), "usage": usage.model_dump()})
+        return max([2 if self.bad else 0, *(EXIT_CODES[status] for status in statuses)])
+
+
+def _outcome(result: Result) -> str:
+    graded = {None: "", True: ", correct", False: ", not correct"}[result.correct]
+    spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
+    shown = one_line(result.answer, 60) if result.status in _FINISHED else result.reason
+    return f"{result.status}{graded} ({spent}): {shown}"
+
+
+def _regraded(line: Line, row: TaskRow) -> Line:
+    """A changed answer key needs no new run."""
+    if line.get("expected") == row.expected:
+        return line
+    checked = line["status"] == "done" if row.task.check else None
+    correct = checked if row.expected is None else checked is not False and matches(line["answer"], row.expected)
+    return line | {"expected": row.expected, "correct": correct}
+
+
+def _digest(task: Task) -> str:
+    """Files count by name and content. A workspace counts by its path, since the run itself changes what is in it."""
+    digest = hashlib.sha256(repr((task.text, task.check, task.type, task.workspace and str(task.workspace.resolve()))).encode())
+    for given in task.files:
+        for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
+            if path.is_file():
+                with path.open("rb") as file:
+                    digest.update(ascii(path.relative_to(given.parent).as_posix()).encode())
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:24]

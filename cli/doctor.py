@@ -1,0 +1,92 @@
+"""`doctor`: try each thing that a run needs, and say how to mend what fails."""
+
+import platform
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from evomagentic.backends.models.client import Client
+from evomagentic.backends.models.local.weights import SMALL_MODEL_NOTICE, DEFAULT, is_ready
+from evomagentic.backends.models.prompt import Part, Prompt, Request
+from evomagentic.backends.sandbox.choose import choose_sandbox, why_no_bubblewrap
+from evomagentic.backends.sandbox.protocol import Limits
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import FORMAT
+from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.terminal import note, out, plain, write_json
+from evomagentic.core.errors import EvomagenticError, OutageError
+from evomagentic.core.settings import Settings
+from evomagentic.core.workspace import Workspace
+from evomagentic.graph.builder import provide
+
+Finding = tuple[str, bool, str]
+
+
+def examine(flags: Flags) -> int:
+    settings = settings_from(flags).model_copy(update={"retries": 0, "request_timeout": 60})
+    findings = []
+    for name, ok, text in _findings(settings):
+        findings.append({"name": name, "ok": ok, "detail": text})
+        if not settings.json_output:
+            mark = plain("ok    ", "green") if ok else plain("FAULT ", "bold red")
+            out.print(mark, plain(f"{name}: {text}"), soft_wrap=True)
+    if settings.json_output:
+        write_json(findings)
+    return 0 if all(finding["ok"] for finding in findings) else 1
+
+
+def _findings(settings: Settings) -> Iterator[Finding]:
+    yield "version", True, f"evomagentic {version('evomagentic')} on Python {platform.python_version()}"
+    yield _tried("home", partial(_home, settings))
+    yield _tried("sandbox", partial(_sandbox, settings))
+    try:
+        services = provide(None, settings)
+    except EvomagenticError as error:
+        yield "team", False, str(error)
+        return
+    yield "team", True, ", ".join(services.team)
+    for client in services.models.clients:
+        yield _tried("model", partial(_model, client))
+
+
+def _tried(name: str, trial: Callable[[], str]) -> Finding:
+    try:
+        return name, True, trial()
+    except (EvomagenticError, OSError) as error:
+        return name, False, str(error)
+
+
+def _home(settings: Settings) -> str:
+    home = Home(settings.home)
+    with home.engine.connect() as connection:
+        verdicts = [connection.exec_driver_sql("PRAGMA quick_check").scalar()]
+    verdicts += home.checkpointer.conn.execute("PRAGMA quick_check").fetchone()
+    if damage := [verdict for verdict in verdicts if verdict != "ok"]:
+        raise OutageError(f"{home.path} is damaged ({damage[0]}). Restore it, or use another --home.")
+    tempfile.TemporaryFile(dir=home.path).close()
+    return f"{home.path}, format {FORMAT}"
+
+
+def _sandbox(settings: Settings) -> str:
+    sandbox = choose_sandbox(settings.sandbox)
+    with tempfile.TemporaryDirectory() as folder:
+        execution = sandbox.run_python("print(6 * 7)", Workspace(root=Path(folder)), Limits())
+    if execution.output.strip() != "42":
+        raise OutageError(f"{sandbox.name} cannot run a program: {execution.output}")
+    if sandbox.name == "none":
+        return "none. The model's code runs unprotected."
+    why = why_no_bubblewrap() if sandbox.name == "monty" else None
+    return f"{sandbox.name}. {sandbox.describe()}" + (f" --check needs bubblewrap: {why}" if why else "")
+
+
+def _model(client: Client) -> str:
+    """One request of a few tokens, unless that would start a download."""
+    model = client.model
+    notice = f" {SMALL_MODEL_NOTICE}" if model.name == DEFAULT else ""
+    if model.provider == "local" and not is_ready(model.name):
+        return f"{model.spec} is downloaded and converted on first use.{notice}"
+    client.prepare()
+    reply = client.complete(Request(Prompt(parts=(Part("Reply with the word ok.", keep=True),))), "doctor", None, note)
+    return f"{model.spec} answered in {reply.usage.seconds:.1f} s.{notice}"

@@ -1,0 +1,101 @@
+"""The flags that stand for settings. Several commands share them, so each is declared once, here."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from evomagentic.core.errors import InputError, faults_of
+
+if TYPE_CHECKING:
+    from evomagentic.core.settings import Settings
+
+Flags = dict[str, Any]
+"""The settings that were given on the command line."""
+Command = Callable[..., int]
+
+_MANY = list[str]
+
+# A setting's name: its flag, type, placeholder and help.
+_STORE = {
+    "home": ("--home", Path, "DIR", "The folder that holds runs. Default: your user data folder."),
+    "namespace": ("--namespace", str, "NAME", "Keeps runs apart from those of other namespaces."),
+    "subject": ("--subject", str, "NAME", "Whom the runs are for, such as a customer."),
+}
+_TEAM = {
+    "model": ("--model", str, "SPEC", "local (default), local:<repository or .gguf>, or provider:model."),
+    "base_url": ("--base-url", str, "URL", "The model's server, such as any OpenAI-compatible one."),
+    "role_models": ("--role-model", _MANY, "ROLE=SPEC", "Another model for the manager or an agent."),
+    "temperature": ("--temperature", float, "T", "Default: 0 for local and Ollama, else the provider's."),
+    "reply_tokens": ("--reply-tokens", int, "N", "The longest reply."),
+    "context_size": ("--context-size", int, "N", "The context window for local and Ollama."),
+    "tool_calls": ("--tool-calls", str, "auto|text", "With text, native tool calls are never used."),
+    "prices": ("--prices", str, "IN,OUT", "Dollars for a million tokens, where none are published."),
+    "retries": ("--retries", int, "N", "Tries after a passing fault of the server. Default: 5."),
+    "learn": ("--learn", str, "none", "Which learners are on."),
+    "frozen": ("--frozen", bool, None, "Change nothing that was learned."),
+    "max_rounds": ("--max-rounds", int, "N", "The most turns that agents may take. Default: 10."),
+    "max_replans": ("--max-replans", int, "N", "The most new plans. Default: 2."),
+    "max_tokens": ("--max-tokens", int, "N", "A run's budget of tokens."),
+    "max_cost": ("--max-cost", float, "USD", "A run's budget of dollars."),
+    "timeout": ("--timeout", float, "SECONDS", "A run's budget of time."),
+    "sandbox": ("--sandbox", str, "KIND", "auto (default), bubblewrap, monty, or none to run code unprotected."),
+    "agents": ("--agent", _MANY, "FILE.py:NAME", "Add an Agent of your own. Also module:name."),
+    "tools": ("--tool", _MANY, "FILE.py:NAME", "Add a LangChain tool. Also module:name."),
+    "drop_agents": ("--drop-agent", _MANY, "NAME", "Do not offer the manager this built-in agent."),
+}
+_OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
+
+STORE = _STORE | _OUTPUT
+ALL = _TEAM | _STORE | _OUTPUT
+OUTPUT = _OUTPUT
+
+
+def with_flags(table: dict[str, Any]) -> Callable[[Command], Callable[..., None]]:
+    """Add a table's flags to a command, which gets them as `flags` and returns its exit code."""
+
+    def decorate(command: Command) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapper(**values: Any) -> None:
+            given = {name: values.pop(name) for name in table}
+            flags = {name: value for name, value in given.items() if value not in (None, [], ())}
+            raise typer.Exit(command(flags=flags, **values))
+
+        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "flags"]
+        parameters = [*own, *(_parameter(name, *row) for name, row in table.items())]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
+
+
+def _parameter(name: str, flag: str, kind: Any, metavar: str | None, text: str) -> inspect.Parameter:
+    option = typer.Option(flag, metavar=metavar, help=text, envvar="EVOMAGENTIC_JSON" if flag == "--json" else None)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+
+
+def settings_from(flags: Flags) -> "Settings":
+    from pydantic import ValidationError
+
+    from evomagentic.core.settings import Settings
+
+    try:
+        return Settings(**flags)
+    except ValidationError as error:
+        raise InputError(
+            f"A setting is not valid: {faults_of(error)}. Check its flag, EVOMAGENTIC_* variable and evomagentic.toml."
+        ) from error
+
+
+def worth_keeping(flags: Flags) -> Flags:
+    """The flags that `resume` applies again. An address with a password or a query in it may hold a secret."""
+    kept = {name: value for name, value in flags.items() if name not in ("home", "json_output")}
+    if any(mark in kept.get("base_url", "") for mark in "@?"):
+        del kept["base_url"]
+    for name in {"agents", "tools"} & kept.keys():
+        kept[name] = [str(Path(path).absolute()) if ".py:" in path else path for path in kept[name]]
+    return kept

@@ -1,0 +1,60 @@
+"""A batch's results: JSON Lines, one line for each id."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from evomagentic.backends.files.text import decode
+from evomagentic.core.errors import InputError
+
+Line = dict[str, Any]
+
+
+class ResultsFile:
+    """Lines are appended as they come, so a crash loses none. `tidy` then drops those that later ones replaced."""
+
+    def __init__(self, path: Path) -> None:
+        if path.suffix.lower() in (".csv", ".tsv", ".xlsx") or (path.exists() and not path.is_file()):
+            raise InputError(f"Results are written as JSON Lines, to a file. Name one such as {path.stem}.jsonl.")
+        self.path = path
+        self.lines: dict[str, Line] = {}
+        texts = decode(path.read_bytes()).split("\n") if path.exists() else []
+        for number, text in enumerate(texts, 1):
+            if line := _parsed(text):
+                self.lines[line["id"]] = line
+            elif text.strip() and not (number == len(texts) and text.startswith('{"id"') and not text.endswith("}")):
+                raise InputError(f"Line {number} of {path} is not a result, and would be lost. Name another --out.")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.tidy(())
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}. Name another --out.") from error
+
+    def add(self, line: Line) -> None:
+        if self.lines.get(line["id"]) != line:
+            self.lines[line["id"]] = line
+            _write(self.path, "a", [line])
+
+    def tidy(self, order: Iterable[str]) -> None:
+        """Results of tasks that are no longer in the task file are kept, at the end."""
+        ids = dict.fromkeys([*(name for name in order if name in self.lines), *self.lines])
+        partial = self.path.with_name(f"{self.path.name}.part")
+        _write(partial, "w", (self.lines[name] for name in ids))
+        partial.replace(self.path)
+
+
+def _parsed(text: str) -> Line | None:
+    try:
+        line = json.loads(text)
+    except ValueError:
+        return None
+    return line if isinstance(line, dict) and isinstance(line.get("id"), str) and "status" in line else None
+
+
+def _write(path: Path, mode: str, lines: Iterable[Line]) -> None:
+    with path.open(mode, encoding="utf-8") as file:
+        file.writelines(json.dumps(line) + "\n" for line in lines)
+        file.flush()
+        os.fsync(file.fileno())

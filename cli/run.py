@@ -1,0 +1,120 @@
+"""`run` and `resume`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evomagentic.cli.live import View
+from evomagentic.cli.options import Flags, settings_from, worth_keeping
+from evomagentic.cli.terminal import cost, count, note, write, write_json
+from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
+from evomagentic.core.errors import InputError
+from evomagentic.core.events import Listener
+from evomagentic.core.result import Result
+from evomagentic.core.settings import Settings
+from evomagentic.core.task import Task
+
+if TYPE_CHECKING:
+    from evomagentic.graph.durable import Runner
+
+EXIT_CODES = {"done": 0, "incomplete": 1, "paused": 1, "failed": 3}
+INTERRUPTED = 130
+
+
+def open_runner(settings: Settings, listener: Listener) -> "Runner":
+    """Says something first, since the imports take seconds and a first download minutes."""
+    note(f"Starting the team on {settings.model}", "dim")
+    from evomagentic.graph.builder import provide
+    from evomagentic.graph.durable import Runner
+
+    services = provide(None, settings)
+    services.listener = listener
+    if settings.max_cost is not None:
+        services.models.require_prices()
+    if services.sandbox.name == "none":
+        note("The sandbox is off: the model's code runs with your rights.", "yellow")
+    runner = Runner(services)
+    services.models.prepare()
+    return runner
+
+
+def run_task(
+    flags: Flags,
+    text: str,
+    files: list[Path],
+    workspace: Path | None,
+    check: str | None,
+    expect: str | None,
+    task_type: str | None,
+) -> int:
+    settings = settings_from(flags)
+    text = _piped() if text == "-" else text
+    # Checked here as well as in the graph, so that a slip does not wait for a model to download.
+    if not text.strip():
+        raise InputError("The task is empty.")
+    if missing := [path for path in files if not path.expanduser().exists()]:
+        raise InputError(f"There is no file {missing[0]} to attach.")
+    if workspace and not workspace.expanduser().is_dir():
+        raise InputError(f"The workspace {workspace} is not a folder.")
+    task = Task(text=text, files=tuple(files), workspace=workspace, check=check, type=task_type)
+    options = {"flags": worth_keeping(flags), "expect": expect}
+    return _watch(settings, flags, expect, lambda runner: runner.start(task, options))
+
+
+def _piped() -> str:
+    from evomagentic.backends.files.text import decode
+
+    return decode(sys.stdin.buffer.read())
+
+
+def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
+    from evomagentic.backends.storage.home import Home
+
+    settings = settings_from(flags)
+    run = Home(settings.home).runs.find(run_id, flags.get("namespace"))
+    if run.status == "done":
+        return present(run.result, settings, flags)
+    earlier = run.options.get("flags", {})
+    if "model" in flags and flags["model"].partition(":")[0] != earlier.get("model", "").partition(":")[0]:
+        earlier.pop("base_url", None)
+    named = "home" in flags or os.environ.get("EVOMAGENTIC_HOME")
+    if not named and "home" in working_folder_config(Settings.model_fields):
+        # That home came with the working folder, so its runs are trusted no more than its config file.
+        earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY}
+    merged = {**earlier, **flags}
+    options = {**run.options, "flags": worth_keeping(merged)}
+    return _watch(settings_from(merged), flags, options.get("expect"), lambda r: r.resume(run, options, answer))
+
+
+def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[["Runner"], Result]) -> int:
+    view = View()
+    runner = open_runner(settings, view)
+    try:
+        with view.showing():
+            result = work(runner)
+    except KeyboardInterrupt:
+        note("Interrupted." + (f" Go on with: {_resuming(runner.run_id, flags)}" if runner.run_id else ""), "yellow")
+        return INTERRUPTED
+    return present(runner.graded(result, expect), settings, flags)
+
+
+def present(result: Result, settings: Settings, flags: Flags) -> int:
+    graded = {None: "", True: ", correct", False: ", not correct"}[result.correct]
+    style = {"done": "green", "failed": "red"}.get(result.status, "yellow")
+    note(f"{result.status.capitalize()}{graded}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}")
+    if result.status != "done":
+        note(result.reason, style)
+        more = {"paused": " --answer TEXT", "incomplete": " (and a higher limit)"}.get(result.status, "")
+        note(f"Go on with: {_resuming(result.run_id, flags)}{more}", "dim")
+    if settings.json_output:
+        write_json(result.model_dump(mode="json"))
+    elif result.answer:
+        write(result.answer)
+    return EXIT_CODES[result.status]
+
+
+def _resuming(run_id: str, flags: Flags) -> str:
+    return f"evomagentic resume {run_id}" + (f" --home {shlex.quote(str(flags['home']))}" if "home" in flags else "")

@@ -1,0 +1,82 @@
+"""`runs list` and `runs show`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.padding import Padding
+from rich.table import Table
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.runs import RUNNING, StoredRun
+from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.terminal import note, out, plain, write_json
+from evomagentic.core.clipping import one_line
+from evomagentic.core.usage import Usage
+
+
+def list_latest(flags: Flags, limit: int) -> int:
+    settings = settings_from(flags)
+    home = Home(settings.home)
+    runs = [_summary(run, home) for run in home.runs.latest(settings.namespace, settings.subject, limit)]
+    if settings.json_output:
+        write_json(runs)
+    elif not runs:
+        note(f"There are no runs in the namespace {settings.namespace} of {settings.home}.")
+    else:
+        room = max(out.width - 55, 20) if out.is_terminal else 100
+        out.print(f"{'Run':12}  {'Started':16}  {'Status':11}  {'Tokens':>7}  Task", style="bold", soft_wrap=True)
+        for run in runs:
+            started = f"{datetime.fromisoformat(run['started']).astimezone():%Y-%m-%d %H:%M}"
+            row = f"{run['run_id']:12}  {started}  {run['status']:11}  {Usage(**run['usage']).tokens:>7,}"
+            out.print(plain(f"{row}  {one_line(run['task'], room)}"), soft_wrap=True)
+    return 0
+
+
+def _summary(run: StoredRun, home: Home) -> dict[str, Any]:
+    """A run that the command started and nobody is working on was interrupted."""
+    ours = run.status == RUNNING and "flags" in run.options
+    return {
+        **run.result.model_dump(mode="json"),
+        "status": "interrupted" if ours and not home.is_held(run.thread_id or "") else run.status,
+        "task": run.task.text,
+        "started": datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
+        "namespace": run.namespace,
+        "subject": run.subject,
+    }
+
+
+def show_run(flags: Flags, run_id: str) -> int:
+    settings = settings_from(flags)
+    home = Home(settings.home)
+    run = home.runs.find(run_id, flags.get("namespace"))
+    summary = _summary(run, home)
+    folder = run.task.workspace or home.folder(run.id) / "workspace"
+    inputs = {"files": list(map(str, run.task.files)), "check": run.task.check, "workspace": str(folder)}
+    if settings.json_output:
+        write_json(summary | inputs | run.transcript.model_dump(mode="json"))
+        return 0
+    about = [run.task.text, *(f"File: {path}" for path in run.task.files)]
+    about += [f"Check: {run.task.check}"] if run.task.check else []
+    about += [f"Workspace: {folder}"] if folder.is_dir() and any(folder.iterdir()) else []
+    sections = [
+        (f"Run {run.id}: {summary['status']}", run.result.reason),
+        ("Task", "\n".join(about)),
+        *run.transcript.sections(),
+        ("Answer" + {None: "", True: " (correct)", False: " (not correct)"}[run.result.correct], run.result.answer),
+    ]
+    for title, text in sections:
+        out.print(plain(title, "bold cyan"))
+        out.print(Padding(plain(text or "(none)"), (0, 0, 1, 2), expand=False))
+    out.print(_costs({**run.result.usage_by_role, "total": run.result.usage}))
+    return 0
+
+
+def _costs(usages: dict[str, Usage]) -> Table:
+    table = Table("Role", box=None, pad_edge=False)
+    for column in ("Calls", "Input", "Cached", "Output", "Seconds", "Dollars"):
+        table.add_column(column, justify="right")
+    for role, usage in usages.items():
+        numbers = (f"{n:,}" for n in (usage.calls, usage.input_tokens, usage.cached_tokens, usage.output_tokens))
+        dollars = "-" if usage.cost_usd is None else f"{usage.cost_usd:.4f}"
+        table.add_row(plain(role), *numbers, f"{usage.seconds:.1f}", dollars)
+    return table

@@ -1,0 +1,47 @@
+"""Print users' and models' text as text: never as Rich markup, and never as a terminal's control codes."""
+
+import json
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from evomagentic.core.usage import Usage
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+out = Console(highlight=False, markup=False, emoji=False)
+err = Console(stderr=True, highlight=False, markup=False, emoji=False)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(_CONTROLS.sub("", text), style)
+
+
+def note(text: str | Text, style: str = "") -> None:
+    """Progress and errors go to stderr, so that stdout holds only the result."""
+    err.print(plain(text, style) if isinstance(text, str) else text, soft_wrap=True)
+
+
+def write(text: str) -> None:
+    """A program that reads the output gets it unchanged."""
+    print(_CONTROLS.sub("", text) if sys.stdout.isatty() else text, flush=True)
+
+
+def write_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spending(calls: int, tokens: int, cost_usd: float | None) -> str:
+    return f"{count(calls, 'call')}, {count(tokens, 'token')}" + ("" if cost_usd is None else f", ${cost_usd:.4f}")
+
+
+def cost(usage: "Usage") -> str:
+    return f"{spending(usage.calls, usage.tokens, usage.cost_usd)}, {usage.seconds:.1f} s in the model"

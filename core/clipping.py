@@ -1,0 +1,20 @@
+"""Shorten text for a model or a person."""
+
+
+def clip(text: str, limit: int, rest: str = "") -> str:
+    """Keep the head and the tail of a long text. `rest` names the file that has all of it."""
+    if len(text) <= limit:
+        return text
+    head, tail = text[: limit // 2], text[len(text) - limit // 2 :]
+    where = f"; all of it is in {rest}" if rest else ""
+    return f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out{where}]\n{tail}"
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def storable(text: str) -> str:
+    """Replace what UTF-8 and databases cannot hold: lone surrogates and NUL."""
+    return text.encode("utf-8", "replace").decode().replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -1,0 +1,23 @@
+"""What a run reports while it works, on LangGraph's `custom` stream and to the command's live view."""
+
+from collections.abc import Callable
+from typing import Literal, TypedDict
+
+Kind = Literal["started", "working", "plan", "step", "tool", "turn", "verdict", "usage", "notice"]
+
+
+class Event(TypedDict):
+    """`text` is ready to show. `tokens`, `calls` and `cost_usd` are the run's totals so far."""
+
+    kind: Kind
+    run_id: str
+    role: str
+    text: str
+    calls: int
+    tokens: int
+    cost_usd: float | None
+
+
+Listener = Callable[[Event], None]
+Announce = Callable[[Kind, str, str], None]
+"""Report an event by kind, role and text."""

@@ -1,0 +1,99 @@
+"""The manager's two ledgers, and the turns and verdicts that they are judged by.
+
+Checkpoints name these classes by module and name, so neither may change.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Step(BaseModel, frozen=True):
+    """Who is to act, and on what instruction."""
+
+    agent: str
+    instruction: str
+
+
+class TaskLedger(BaseModel, frozen=True):
+    """What is known about the task, and the plan."""
+
+    given: list[str] = []
+    to_look_up: list[str] = []
+    to_derive: list[str] = []
+    guesses: list[str] = []
+    steps: list[Step]
+    setback: str = ""
+    """Why the previous plan was given up."""
+
+
+class ProgressLedger(BaseModel, frozen=True):
+    """Where the run stands after a turn."""
+
+    done: bool
+    in_loop: bool
+    progressing: bool
+    next_step: Step | None = None
+    """None when done."""
+    answer: str = ""
+
+
+class Verdict(BaseModel, frozen=True):
+    """Whether an answer stands."""
+
+    passed: bool
+    by: Literal["check", "tester", "critic", "format"]
+    reason: str = ""
+    answer: str = ""
+    """The answer that was judged."""
+
+
+class Turn(BaseModel, frozen=True):
+    """One agent acting on one instruction."""
+
+    number: int
+    plan: int
+    """How many replans came before it. Agents see only the turns of the current plan."""
+    agent: str
+    instruction: str
+    work: str = ""
+    """How the result came about: the program, or the tools called."""
+    result: str
+    ok: bool = True
+    advice: bool = False
+    """Advice, such as a review, is never itself an answer."""
+    verdict: Verdict | None = None
+    """The verdict on the answer that the manager gave after this turn."""
+
+
+class Transcript(BaseModel, frozen=True):
+    """The ledgers as they last stood, and every turn."""
+
+    task_ledger: TaskLedger | None = None
+    progress_ledger: ProgressLedger | None = None
+    turns: list[Turn] = []
+
+    def sections(self) -> list[tuple[str, str]]:
+        """Titles and texts, for a person to read."""
+        sections = [("Task ledger", _lines(self.task_ledger))] if self.task_ledger else []
+        for turn in self.turns:
+            title = f"Turn {turn.number}: {turn.agent}" + ("" if turn.ok else " (failed)")
+            sections.append((title, "\n\n".join(filter(None, [f"Asked: {turn.instruction}", turn.work, turn.result]))))
+            if verdict := turn.verdict:
+                title = f"{'Passed' if verdict.passed else 'Rejected'} by the {verdict.by}"
+                sections.append((title, f"Answer: {verdict.answer}\n{verdict.reason}".strip()))
+        return sections + ([("Progress ledger", _lines(self.progress_ledger))] if self.progress_ledger else [])
+
+
+def _lines(ledger: BaseModel) -> str:
+    lines = []
+    for name, value in ledger:
+        items = [f"{v.agent}: {v.instruction}" if isinstance(v, Step) else str(v) for v in _listed(value)]
+        if items:
+            label = name.replace("_", " ").capitalize()
+            lines.append(f"{label}: {items[0]}" if len(items) == 1 else "\n- ".join([f"{label}:", *items]))
+    return "\n".join(lines)
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [] if value in ("", None) else [value]

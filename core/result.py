@@ -1,0 +1,39 @@
+"""What a run gives back."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from evomagentic.core.usage import Usage
+
+Status = Literal["done", "incomplete", "paused", "failed"]
+
+
+class Used(BaseModel, frozen=True):
+    """What was learned earlier and used in this run."""
+
+    memories: list[str] = []
+    skill: str | None = None
+    overrides: int = 0
+
+
+class Result(BaseModel, frozen=True, use_attribute_docstrings=True):
+    """The answer of a run, how far it can be trusted, and what it cost."""
+
+    run_id: str
+    status: Status
+    """`done` is verified, `incomplete` a best effort, `paused` waits for a person and `failed` is an outage."""
+    answer: str
+    """The bare answer, or the best one so far."""
+    reason: str
+    """What passed the answer, or what stopped the run."""
+    correct: bool | None = None
+    """None without a check or an answer key."""
+    rounds: int = 0
+    replans: int = 0
+    usage: Usage = Usage()
+    usage_by_role: dict[str, Usage] = {}
+    learning_usage: Usage = Usage()
+    used: Used = Used()
+    data: Any = None
+    """The answer as an instance of `response_format`, when one was given."""

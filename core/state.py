@@ -1,0 +1,86 @@
+"""The graph's state, and the narrower views of it that callers give and get."""
+
+from typing import Any, NotRequired
+
+from langgraph.graph import MessagesState
+from pydantic import BaseModel
+
+from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger, Turn, Verdict
+from evomagentic.core.result import Result, Status, Used
+from evomagentic.core.task import Task
+from evomagentic.core.usage import Usage
+
+Update = dict[str, Any]
+
+
+class Stop(BaseModel, frozen=True):
+    """Why a run cannot go on."""
+
+    status: Status
+    reason: str
+    key: str = ""
+    """When paused: where in the journal the person's answer belongs."""
+
+
+class RunInput(MessagesState):
+    """The last user message is the task."""
+
+    files: NotRequired[list[str] | None]
+    workspace: NotRequired[str | None]
+    check: NotRequired[str | None]
+    task_type: NotRequired[str | None]
+
+
+class RunOutput(MessagesState):
+    """The last message is the answer."""
+
+    result: Result
+
+
+class RunState(RunInput):
+    """No channel but `messages` has a reducer, so a follow-up starts clean and a parent graph gets no duplicates."""
+
+    run_id: str
+    task: Task
+    folder_id: str
+    """The run whose folder holds the attachments and the scratch workspace. Follow-ups keep it."""
+    attachments: list[str]
+    surroundings: str
+    """What prompts say about the files. Fixed at intake, so that their prefix stays stable."""
+    workspace_digest: str
+    task_ledger: TaskLedger | None
+    progress_ledger: ProgressLedger | None
+    step: Step | None
+    turns: list[Turn]
+    stalls: int
+    replans: int
+    usage: dict[str, Usage]
+    elapsed: float
+    stop: Stop | None
+    result: Result | None
+
+
+STORED_TYPES = (ProgressLedger, Result, Step, Stop, Task, TaskLedger, Turn, Usage, Used, Verdict)
+"""The classes that a checkpoint may hold."""
+
+
+def task_ledger(state: RunState) -> TaskLedger:
+    """The ledger, in the nodes that come after `plan`."""
+    assert state["task_ledger"] is not None
+    return state["task_ledger"]
+
+
+def current_turns(state: RunState) -> list[Turn]:
+    """The turns since the last replan."""
+    return [turn for turn in state["turns"] if turn.plan == state["replans"]]
+
+
+def results(turns: list[Turn]) -> list[Turn]:
+    """The turns that could stand as an answer."""
+    return [turn for turn in turns if turn.ok and not turn.advice]
+
+
+def latest_verdict(state: RunState) -> Verdict | None:
+    """The verdict that followed the last turn of the current plan, if one did."""
+    turns = current_turns(state)
+    return turns[-1].verdict if turns else None

@@ -1,0 +1,67 @@
+"""The models of an evaluation: every call is tallied, and an identical request is answered from disk."""
+
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evomagentic.backends.models.client import Client
+from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.prompt import Request, digest
+from evomagentic.backends.models.replies import Reply
+from evomagentic.core.usage import Usage
+
+_DECODING = {"base_url", "temperature", "reply_tokens", "context_size", "tool_calls"}
+
+
+@dataclass
+class Tally:
+    """The calls since it was last taken. Those from the cache count in `usage` like any other."""
+
+    usage: Usage = field(default_factory=Usage)
+    replayed: int = 0
+
+    def take(self) -> "Tally":
+        taken = Tally(self.usage, self.replayed)
+        self.usage, self.replayed = Usage(), 0
+        return taken
+
+
+class CachedClient(Client):
+    def __init__(self, client: Client, folder: Path | None, repeat: int, tally: Tally) -> None:
+        super().__init__(client.model, client.settings)
+        self._folder = folder
+        self._tally = tally
+        self._key = [client.model.spec, client.settings.model_dump(include=_DECODING), repeat]
+
+    def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
+        path = self._folder / f"{digest([self._key, request.digest()])}.json" if self._folder else None
+        if path and (reply := _read(path)):
+            self._tally.replayed += 1
+        else:
+            reply = super().complete(request, role, deadline, notify)
+            if path:
+                _write(path, reply)
+        self._tally.usage += reply.usage
+        return reply
+
+
+def through_cache(pool: Pool, folder: Path | None, repeat: int, tally: Tally) -> Pool:
+    """With no folder, calls are only tallied."""
+    return pool.wrapped(lambda client: CachedClient(client, folder, repeat, tally))
+
+
+def _read(path: Path) -> Reply | None:
+    """A missing or damaged entry is a miss."""
+    try:
+        return Reply.load(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _write(path: Path, reply: Reply) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{secrets.token_hex(4)}.part")
+    partial.write_text(json.dumps(reply.dump(), default=str), encoding="utf-8")
+    partial.replace(path)

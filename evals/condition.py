@@ -1,0 +1,50 @@
+"""What an evaluation needs of a way of solving tasks, and what it gives one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Literal
+
+from evomagentic.agents.services import Services
+from evomagentic.core.task import Task
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A condition's try at a task. Its calls, tokens and time are measured by the evaluation."""
+
+    answer: str
+    status: str = "done"
+    reason: str = ""
+    steps: int = 1
+    failure: Literal["format"] | None = None
+    """`format` when it gave up because a reply could not be parsed."""
+    interventions: dict[str, int] = field(default_factory=dict)
+    """How often each of its learners changed the run."""
+    transcript: list[tuple[str, str]] = field(default_factory=list)
+    """Titles and texts."""
+    run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """A task's grade, given after the attempt."""
+
+    correct: bool
+    score: float
+    expected: str
+
+
+class Condition(ABC):
+    """One is made for each repeat, and again when an evaluation resumes: what it learns belongs in its home."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.home = services.settings.home
+        """A folder of its own, empty at the start."""
+
+    @abstractmethod
+    def attempt(self, task: Task) -> Attempt:
+        """An OutageError pauses the evaluation. Any other error is a crash, and counts as wrong."""
+
+    def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:  # noqa: B027
+        """Called after each task but the held-out ones. `feedback` is None when the grade is withheld."""

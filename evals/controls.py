@@ -1,0 +1,68 @@
+"""The conditions that learn nothing: `bare`, `program` and the team itself, `c0`."""
+
+from evomagentic.agents.programs import program_in
+from evomagentic.agents.services import Services
+from evomagentic.agents.toolbox import described
+from evomagentic.backends.models.prompt import Part, Prompt, Request
+from evomagentic.core.clipping import clip, storable
+from evomagentic.core.errors import OutageError
+from evomagentic.core.task import Task
+from evomagentic.core.templates import render
+from evomagentic.evals.condition import Attempt, Condition
+from evomagentic.evals.sitting import Sitting
+from evomagentic.graph.durable import Runner
+
+_LONGEST_OUTPUT = 100_000
+
+
+class Bare(Condition):
+    """One call to the model. It has no tools, so the attachments' text comes with the task."""
+
+    def attempt(self, task: Task) -> Attempt:
+        sitting = Sitting(self.services, task)
+        desk = sitting.desk
+        files = [f"{path}:\n{_contents(sitting, path)}" for path in sitting.attachments]
+        parts = [*map(Part, files), Part(desk.list() if task.workspace else ""), Part(task.text, keep=True)]
+        reply = sitting.call("bare", Request(Prompt(parts=tuple(parts))))
+        status, reason = ("incomplete", "The reply was cut off.") if reply.cut_off else ("done", "")
+        return Attempt(reply.text, status, reason, transcript=[("Reply", reply.text)])
+
+
+def _contents(sitting: Sitting, path: str) -> str:
+    on_host = sitting.task.files[sitting.attachments.index(path)]
+    return sitting.desk.list(path) if on_host.is_dir() else sitting.desk.read(path, lines=10_000)
+
+
+class Program(Condition):
+    """One call for a program, which is run once. What it prints is the answer, or else the program itself."""
+
+    def attempt(self, task: Task) -> Attempt:
+        sitting = Sitting(self.services, task)
+        ask = render("evals/prompts/program", sandbox=sitting.sandbox.describe())
+        prompt = Prompt(parts=(Part(task.text, keep=True), Part(sitting.surroundings))).asking(ask)
+        reply = sitting.call("program", Request(prompt))
+        transcript = [("Reply", reply.text)]
+        if (code := program_in(reply.text)) is None:
+            return Attempt("", "incomplete", "The reply has no program.", failure="format", transcript=transcript)
+        execution = sitting.sandbox.run_python(code, sitting.workspace, sitting.limits)
+        transcript.append(("Output", clip(storable(described(execution)), 8000)))
+        if not execution.ok:
+            return Attempt("", "incomplete", "The program failed.", transcript=transcript)
+        return Attempt(clip(storable(execution.output), _LONGEST_OUTPUT).strip() or reply.text, transcript=transcript)
+
+
+class Team(Condition):
+    """The frozen team. Its runs are in its home, for `runs show`."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._runner = Runner(services)
+
+    def attempt(self, task: Task) -> Attempt:
+        result = self._runner.start(task, {})
+        if result.status == "failed":
+            raise OutageError(result.reason)
+        transcript = self.services.home.runs.find(result.run_id).transcript.sections()
+        return Attempt(
+            result.answer, result.status, result.reason, result.rounds, transcript=transcript, run_id=result.run_id
+        )

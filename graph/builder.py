@@ -1,0 +1,85 @@
+"""Build the team's graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Checkpointer
+from pydantic import BaseModel
+
+from evomagentic.agents import team
+from evomagentic.agents.manager import MANAGER
+from evomagentic.agents.services import Services
+from evomagentic.backends.models.pool import ModelSpec, Pool
+from evomagentic.backends.storage.home import Home
+from evomagentic.core.agent import Agent
+from evomagentic.core.context import Context
+from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
+from evomagentic.core.state import RunInput, RunOutput, RunState
+from evomagentic.graph.wiring import STEPS, wire
+
+Graph = CompiledStateGraph[RunState, Context, RunInput, RunOutput]
+
+# The learners' nodes are among them, so that no agent's name stops working when one is added.
+_RESERVED = {*STEPS, MANAGER, "intake", "ask_user", "recall_memory", "try_skill", "rl_override", "learn"}
+
+
+def build_graph(
+    model: str | BaseChatModel | Mapping[str, str | BaseChatModel] | None = None,
+    *,
+    settings: Settings | None = None,
+    agents: Sequence[Agent] = (),
+    tools: Sequence[BaseTool | Callable[..., Any]] = (),
+    checkpointer: Checkpointer = None,
+    response_format: type[BaseModel] | None = None,
+) -> Graph:
+    """The team as a compiled LangGraph graph.
+
+    Args:
+        model: `local`, `provider:model` or a LangChain chat model. For a model a role, a mapping from `default`,
+            `manager` and agents' names. By default, the one in the settings.
+        settings: The operator's settings. By default, those of the environment and `evomagentic.toml`.
+        agents: Your own agents, which join the built-in ones.
+        tools: Your own tools, for the coder and the researcher. One is taken to have side effects unless its
+            `metadata` has `"read_only": True`.
+        checkpointer: Needed for follow-up turns, and to go on after a pause or a crash. A subgraph uses its parent's.
+        response_format: A pydantic model. The answer is validated against it and given as `result.data`.
+    """
+    return compile_graph(provide(model, settings or Settings(), agents, tools, response_format), checkpointer)
+
+
+def provide(
+    model: ModelSpec | Mapping[str, ModelSpec] | None,
+    settings: Settings,
+    agents: Sequence[Agent] = (),
+    tools: Sequence[BaseTool | Callable[..., Any]] = (),
+    response_format: type[BaseModel] | None = None,
+) -> Services:
+    """Check and gather all that a graph's runs share."""
+    if response_format is not None and not (isinstance(response_format, type) and issubclass(response_format, BaseModel)):
+        raise InputError(f"response_format is a pydantic model's class, not {response_format!r}.")
+    own = [*team.imported(settings.agents), *agents]
+    shared = team.shared_tools([*team.imported(settings.tools), *tools])
+    members = team.assemble(own, settings.drop_agents, bool(shared))
+    if taken := _RESERVED & members.keys():
+        raise InputError(f"An agent cannot be named {taken.pop()}, which is a part of the graph. Rename it.")
+    roles: dict[str, ModelSpec] = {**settings.role_models, **{agent.name: agent.model for agent in own if agent.model}}
+    roles |= model if isinstance(model, Mapping) else {} if model is None else {"default": model}
+    main = roles.pop("default", settings.model)
+    if isinstance(main, str):
+        settings = settings.model_copy(update={"model": main})
+    known = dict.fromkeys([MANAGER, *(member.name for member in team.BUILT_IN), *members])
+    if unknown := roles.keys() - known:
+        raise InputError(f"There is no role {unknown.pop()!r} to give a model. The roles are {', '.join(known)}.")
+    models = Pool(main, roles, settings)
+    return Services(settings, models, Home(settings.home), members, shared, bool(own or shared), response_format)
+
+
+def compile_graph(services: Services, checkpointer: Checkpointer) -> Graph:
+    graph = wire(services).compile(checkpointer, name="evomagentic")
+    # Budgets end a run, not LangGraph's count of steps, whose default was once 25.
+    steps = 5 * services.settings.max_rounds + 100
+    return graph.with_config(recursion_limit=steps)

@@ -1,0 +1,77 @@
+"""The graph's nodes and edges."""
+
+from typing import Any, Literal
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END, START, StateGraph
+from langgraph.runtime import Runtime
+
+from evomagentic.agents.services import Services
+from evomagentic.core.context import Context
+from evomagentic.core.state import RunInput, RunOutput, RunState, Update, latest_verdict
+from evomagentic.nodes.act import act
+from evomagentic.nodes.ask_user import ask_user
+from evomagentic.nodes.check_progress import check_progress
+from evomagentic.nodes.finish import finish
+from evomagentic.nodes.frame import framed
+from evomagentic.nodes.intake import intake
+from evomagentic.nodes.plan import plan
+from evomagentic.nodes.replan import replan
+from evomagentic.nodes.route import route
+from evomagentic.nodes.verify import verify
+
+STEPS = {step.__name__: step for step in (plan, route, check_progress, replan, verify, finish)}
+
+
+def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutput]:
+    def start(state: RunState, config: RunnableConfig, runtime: Runtime[Any]) -> Update:
+        return intake(state, config, runtime, services)
+
+    def stalled(state: RunState) -> bool:
+        return state["stalls"] > services.settings.max_stalls
+
+    def after_progress(state: RunState) -> Literal["route", "replan", "verify", "finish"]:
+        if state["stop"]:
+            return "finish"
+        if state["progress_ledger"] and state["progress_ledger"].done:
+            return "verify"
+        return "replan" if stalled(state) else "route"
+
+    def after_verify(state: RunState) -> Literal["route", "replan", "finish"]:
+        if state["stop"] or ((verdict := latest_verdict(state)) and verdict.passed):
+            return "finish"
+        return "replan" if stalled(state) else "route"
+
+    graph = StateGraph(RunState, Context, input_schema=RunInput, output_schema=RunOutput)
+    graph.add_node("intake", start)
+    graph.add_node("ask_user", lambda state: ask_user(state, services))
+    for name, node in (STEPS | dict.fromkeys(services.team, act)).items():
+        graph.add_node(name, framed(name, node, services))
+
+    graph.add_edge(START, "intake")
+    graph.add_edge("intake", "plan")
+    graph.add_conditional_edges("plan", after_plan)
+    graph.add_conditional_edges("route", to_agent, list(services.team))
+    for agent in services.team:
+        graph.add_conditional_edges(agent, after_turn)
+    graph.add_edge("ask_user", "route")
+    graph.add_conditional_edges("check_progress", after_progress)
+    graph.add_conditional_edges("replan", after_plan)
+    graph.add_conditional_edges("verify", after_verify)
+    graph.add_edge("finish", END)
+    return graph
+
+
+def after_plan(state: RunState) -> Literal["route", "finish"]:
+    return "finish" if state["stop"] else "route"
+
+
+def to_agent(state: RunState) -> str:
+    assert state["step"] is not None
+    return state["step"].agent
+
+
+def after_turn(state: RunState) -> Literal["check_progress", "ask_user", "finish"]:
+    if stop := state["stop"]:
+        return "ask_user" if stop.status == "paused" else "finish"
+    return "check_progress"

@@ -1,0 +1,27 @@
+"""An agent's turn. The graph has this node once for each agent, under the agent's name."""
+
+from evomagentic.agents.run import Run
+from evomagentic.core.ledgers import Turn
+from evomagentic.core.state import RunState, Update
+
+_LONGEST_WORK = 6000
+
+
+def act(state: RunState, run: Run) -> Update:
+    """Let the agent act on the step, and add its turn to those that all can see."""
+    step = state["step"]
+    assert step is not None
+    run.announce("step", step.agent, step.instruction)
+    report = run.services.team[step.agent].act(run, step.instruction)
+    turn = Turn(
+        number=len(state["turns"]) + 1,
+        plan=state["replans"],
+        agent=step.agent,
+        instruction=step.instruction,
+        work=run.shortened(report.work, _LONGEST_WORK),
+        result=run.shortened(run.files.whole(report.result)),
+        ok=report.ok,
+        advice=report.advice,
+    )
+    run.announce("turn", step.agent, turn.result)
+    return {"turns": [*state["turns"], turn], "progress_ledger": None}

@@ -1,0 +1,17 @@
+"""The progress ledger, after every turn."""
+
+from evomagentic.agents.manager import MANAGER, assess
+from evomagentic.agents.run import Run
+from evomagentic.core.state import RunState, Update, current_turns, task_ledger
+from evomagentic.nodes.stalls import going_on, repeats
+
+
+def check_progress(state: RunState, run: Run) -> Update:
+    """Ask the manager where the run stands, and count a stall when it is going nowhere."""
+    run.announce("working", MANAGER, "checking progress")
+    ledger = assess(run, task_ledger(state))
+    if ledger.done:
+        return {"progress_ledger": ledger}
+    stalled = ledger.in_loop or not ledger.progressing or repeats(current_turns(state))
+    stalls = state["stalls"] + 1 if stalled else max(state["stalls"] - 1, 0)
+    return {"progress_ledger": ledger, **going_on(state, run.settings, stalls)}

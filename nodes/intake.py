@@ -1,0 +1,117 @@
+"""Start a run: read the task from the messages, take in its files, and clear what an earlier run left in the state."""
+
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import Runtime
+
+from evomagentic.agents.briefing import say
+from evomagentic.agents.run import Run
+from evomagentic.agents.services import Services
+from evomagentic.backends.checks import keep_originals, workspace_digest
+from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
+from evomagentic.backends.storage.runs import RUNNING, StoredRun
+from evomagentic.core.clipping import clip, storable
+from evomagentic.core.context import narrow
+from evomagentic.core.errors import InputError
+from evomagentic.core.state import RunState, Update
+from evomagentic.core.task import Task
+from evomagentic.nodes.outcome import result_of
+
+_MOST_PREVIEWS = 20
+_LONGEST_LISTING = 3000
+
+
+def intake(state: RunState, config: RunnableConfig, runtime: Runtime[Any], services: Services) -> Update:
+    settings, task = narrow(services.settings, runtime.context), _task(state)
+    if settings.max_cost is not None:
+        services.models.require_prices()
+    if task.check and not services.sandbox.has_shell:
+        raise InputError(
+            "A check is a shell command, which the Monty sandbox cannot run. Install bubblewrap (Linux, or WSL on "
+            "Windows), or use --sandbox none to run it and the model's code unprotected."
+        )
+    runs, run_id = services.home.runs, secrets.token_hex(6)
+    folder_id = state.get("folder_id") or run_id
+    files = RunFiles(services.home, settings, run_id, folder_id)
+    task = task.model_copy(update={"workspace": task.workspace and files.permitted(task.workspace)})
+    attached = files.attach(task.files, scratch=task.workspace is None)
+    update = _fresh(run_id, folder_id, task, list(dict.fromkeys([*state.get("attachments", []), *attached])))
+    run = Run(services, settings, cast(RunState, {**state, **update}), "intake", runtime.stream_writer)
+    if task.check:
+        keep_originals(task.check, run.workspace, files.originals)
+    update |= {"surroundings": _surroundings(run), "workspace_digest": workspace_digest(run.workspace)}
+    thread = config.get("configurable", {}).get("thread_id")
+    runs.add(
+        StoredRun(
+            id=run_id,
+            namespace=settings.namespace,
+            subject=settings.subject,
+            thread_id=None if thread is None else str(thread),
+            started=time.time(),
+            status=RUNNING,
+            task=task,
+            result=result_of(run.state, run),
+        )
+    )
+    run.announce("started", "manager", task.text)
+    return update
+
+
+def _task(state: RunState) -> Task:
+    asked = [message for message in state.get("messages", []) if message.type == "human"]
+    if not asked or not asked[-1].text.strip():
+        raise InputError('The task is empty. Give it as the text of the last user message: [("user", "...")].')
+    given = state.get("files") or []
+    files = [given] if isinstance(given, str | os.PathLike) else given
+    workspace, check, kind = (state.get(key) or None for key in ("workspace", "check", "task_type"))
+    if not isinstance(files, list | tuple) or not all(isinstance(p, str | os.PathLike) for p in [*files, workspace or ""]):
+        raise InputError("`files` is a list of paths, and `workspace` is one path.")
+    if not isinstance(check, str | None) or not isinstance(kind, str | None):
+        raise InputError("`check` and `task_type` are strings.")
+    if not all(files):
+        raise InputError("One of the files has an empty name.")
+    return Task(
+        text=storable(asked[-1].text).strip(),
+        files=tuple(Path(path).absolute() if not str(path).startswith("~") else Path(path) for path in files),
+        workspace=Path(cast(str, workspace)) if workspace else None,
+        check=(check or "").strip() or None,
+        type=kind,
+    )
+
+
+def _fresh(run_id: str, folder_id: str, task: Task, attachments: list[str]) -> Update:
+    """The workspace and the attachments stay for follow-ups. The check and the type were this task's alone."""
+    return {
+        **dict.fromkeys(("files", "check", "task_type", "task_ledger", "progress_ledger", "step", "stop", "result")),
+        "workspace": task.workspace and str(task.workspace),
+        "run_id": run_id,
+        "folder_id": folder_id,
+        "task": task,
+        "attachments": attachments,
+        "turns": [],
+        "stalls": 0,
+        "replans": 0,
+        "usage": {},
+        "elapsed": 0.0,
+    }
+
+
+def _surroundings(run: Run) -> str:
+    workspace = run.workspace
+    mounted = workspace.mounts.get(ATTACHMENTS)
+    paths = [f"{ATTACHMENTS}/{path.name}" for path in sorted(mounted.iterdir())] if mounted else []
+    paths += [] if run.task.workspace else list(workspace.read_only)
+    previews = [run.desk.preview(path) for path in paths[:_MOST_PREVIEWS]] + paths[_MOST_PREVIEWS:]
+    others = run.task.workspace or any(path.name not in workspace.read_only for path in workspace.root.iterdir())
+    located = run.sandbox.locate(workspace, ATTACHMENTS) if mounted else ATTACHMENTS
+    return say(
+        "surroundings",
+        listing=clip(run.desk.list(), _LONGEST_LISTING) if others else "",
+        previews=previews,
+        moved=(ATTACHMENTS, located) if located != ATTACHMENTS else None,
+    )

@@ -1,0 +1,18 @@
+"""The first task ledger."""
+
+from evomagentic.agents.manager import MANAGER, make_plan
+from evomagentic.agents.run import Run
+from evomagentic.core.ledgers import TaskLedger
+from evomagentic.core.state import RunState, Update
+
+
+def plan(state: RunState, run: Run) -> Update:
+    """Ask the manager for the facts and the steps."""
+    run.announce("working", MANAGER, "planning")
+    return {"task_ledger": announced(make_plan(run), run)}
+
+
+def announced(ledger: TaskLedger, run: Run) -> TaskLedger:
+    steps = (f"{n}. {step.agent}: {' '.join(step.instruction.split())}" for n, step in enumerate(ledger.steps, 1))
+    run.announce("plan", MANAGER, "\n".join(steps))
+    return ledger

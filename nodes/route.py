@@ -1,0 +1,31 @@
+"""Who acts next."""
+
+from evomagentic.agents.briefing import say
+from evomagentic.agents.manager import next_in_plan
+from evomagentic.agents.run import Run
+from evomagentic.agents.team import BUILT_IN
+from evomagentic.core.errors import InputError
+from evomagentic.core.ledgers import Step, Turn, Verdict
+from evomagentic.core.state import RunState, Update, current_turns, latest_verdict, task_ledger
+
+
+def route(state: RunState, run: Run) -> Update:
+    """Propose the next step: the mending of a rejected answer, the manager's choice, or the plan's next."""
+    turns, progress = current_turns(state), state["progress_ledger"]
+    if verdict := latest_verdict(state):
+        step = Step(agent=_mender(verdict, turns, run), instruction=say("put_right"))
+    elif progress and progress.next_step:
+        step = progress.next_step
+    else:
+        step = next_in_plan(task_ledger(state), turns)
+    if step.agent not in run.services.team:
+        raise InputError(f"This run needs the agent {step.agent}, which is no longer on the team. Add it again.")
+    return {"step": step}
+
+
+def _mender(verdict: Verdict, turns: list[Turn], run: Run) -> str:
+    """Whoever last did the work. Failing tests go to the coder, unless that was an agent of the user's."""
+    author = next((turn.agent for turn in reversed(turns) if not turn.advice), turns[-1].agent)
+    team = run.services.team
+    tests_failed = verdict.by in ("check", "tester")
+    return "coder" if tests_failed and "coder" in team and team.get(author) in BUILT_IN else author

@@ -1,0 +1,40 @@
+"""Nothing is done until the tester and the critic pass it. A check, where there is one, decides alone."""
+
+from evomagentic.agents.critic import Critic
+from evomagentic.agents.run import Run
+from evomagentic.agents.shaping import shape
+from evomagentic.agents.tester import Tester, changed
+from evomagentic.core.ledgers import Verdict
+from evomagentic.core.state import RunState, Update
+from evomagentic.nodes.stalls import going_on
+
+
+def verify(state: RunState, run: Run) -> Update:
+    """Judge the manager's answer. A rejection counts as a stall."""
+    assert state["progress_ledger"] is not None
+    verdict = _judge(run, state["progress_ledger"].answer)
+    run.announce("verdict", verdict.by, f"{'passed' if verdict.passed else 'rejected'}: {verdict.reason}")
+    *earlier, last = state["turns"]
+    update = {"turns": [*earlier, last.model_copy(update={"verdict": verdict})]}
+    return update if verdict.passed else update | going_on(state, run.settings, state["stalls"] + 1)
+
+
+def _judge(run: Run, answer: str) -> Verdict:
+    tested = _test(run)
+    if tested and not tested.passed:
+        return tested.model_copy(update={"answer": answer})
+    if form := run.services.response_format:
+        if (shaped := shape(run, answer, form)) is None:
+            return Verdict(passed=False, by="format", reason="It does not fill the schema.", answer=answer)
+        answer = run.shortened(shaped)
+    if tested and tested.by == "check":
+        return tested.model_copy(update={"answer": answer})
+    run.announce("working", Critic.name, "judging the answer")
+    return Critic().judge(run, answer, tested).model_copy(update={"answer": answer})
+
+
+def _test(run: Run) -> Verdict | None:
+    if not run.task.check and not changed(run):
+        return None
+    run.announce("working", Tester.name, "testing")
+    return Tester().check(run, run.task.check) if run.task.check else Tester().test(run, "")
