@@ -1,0 +1,1 @@
+"""Other Magentic teams as conditions. Each needs the `peers` extra."""

@@ -1,0 +1,95 @@
+"""Microsoft Agent Framework's Magentic workflow as a condition."""
+
+from agent_framework import Agent, Message, WorkflowConvergenceException
+from agent_framework.observability import disable_instrumentation
+from agent_framework_orchestrations import (
+    MagenticBuilder,
+    MagenticContext,
+    MagenticProgressLedger,
+    StandardMagenticManager,
+)
+
+from evomagentic.agents.manager import MANAGER
+from evomagentic.agents.services import Services
+from evomagentic.core.task import Task
+from evomagentic.core.templates import render
+from evomagentic.evals.condition import Attempt, Condition
+from evomagentic.evals.peers.agent_framework_client import InterpreterClient, ModelClient
+from evomagentic.evals.peers.ledger import ledger_schema
+from evomagentic.evals.peers.run import CODER, RESEARCHER, RESEARCHER_OFFER, PeerRun, quieten
+from evomagentic.evals.sitting import Sitting
+
+
+class AgentFramework(Condition):
+    """A fresh workflow for each task."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        disable_instrumentation()
+        quieten("agent_framework", "agent_framework_orchestrations")
+
+    def attempt(self, task: Task) -> Attempt:
+        return PeerRun(Sitting(self.services, task)).attempt(_play)
+
+
+async def _play(run: PeerRun) -> Attempt:
+    researcher = Agent(
+        ModelClient(run, RESEARCHER), render("evals/peers/researcher"), name=RESEARCHER, description=RESEARCHER_OFFER
+    )
+    coder = Agent(
+        InterpreterClient(run, CODER),
+        render("evals/peers/coder", sandbox=run.sitting.sandbox),
+        name=CODER,
+        description="Writes and runs Python programs.",
+    )
+    manager = _Manager(run)
+    try:
+        await MagenticBuilder(participants=[researcher, coder], manager=manager).build().run(run.task)
+    except WorkflowConvergenceException as error:
+        return run.unfinished(f"The workflow reached its own limit of steps: {error}")
+    if manager.answer is not None:
+        return run.answered(manager.answer)
+    if manager.fault is not None:
+        return run.unparsed(manager.fault)
+    replans = run.settings.max_replans
+    return run.unfinished(f"The team stalled, and the run had reached its limit of replans, {replans} (--max-replans).")
+
+
+class _Manager(StandardMagenticManager):
+    """The standard manager, with its ledger held to a schema and its ending noted."""
+
+    def __init__(self, run: PeerRun) -> None:
+        self._run = run
+        self._client = ModelClient(run, MANAGER)
+        self.answer: str | None = None
+        self.fault: str | None = None
+        """Why the latest progress ledger could not be read."""
+        settings = run.settings
+        super().__init__(
+            Agent(self._client, name="Manager"),
+            max_stall_count=settings.max_stalls,
+            # The workflow ends on reaching this count, without trying the last plan.
+            max_reset_count=settings.max_replans + 1,
+            # It counts ledgers: one before each turn and each replan, and one to finish.
+            max_round_count=settings.max_rounds + settings.max_replans + 1,
+        )
+
+    async def create_progress_ledger(self, magentic_context: MagenticContext) -> MagenticProgressLedger:
+        self._client.schema, self.fault = ledger_schema(magentic_context.participant_descriptions), None
+        try:
+            ledger = await super().create_progress_ledger(magentic_context)
+        except RuntimeError as error:
+            self.fault = str(error)
+            raise
+        finally:
+            self._client.schema = None
+        if self._run.out_of_rounds and not ledger.is_request_satisfied.answer:
+            # At its own limit the workflow would stop with no answer, where the team gives its best.
+            self._run.reach_round_limit()
+            ledger.is_request_satisfied.answer = True
+        return ledger
+
+    async def prepare_final_answer(self, magentic_context: MagenticContext) -> Message:
+        message = await super().prepare_final_answer(magentic_context)
+        self.answer = message.text
+        return message

@@ -1,0 +1,118 @@
+"""A peer's run on one task: its calls, programs and turns, and how it ended."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from evomagentic.agents.manager import MANAGER
+from evomagentic.agents.run import LONGEST_OUTPUT
+from evomagentic.backends.models.prompt import Prompt, Request, Schema
+from evomagentic.backends.models.replies import Reply
+from evomagentic.backends.sandbox.protocol import Execution
+from evomagentic.core.clipping import clip, storable
+from evomagentic.core.errors import LimitReachedError
+from evomagentic.core.templates import render
+from evomagentic.evals.condition import Attempt
+from evomagentic.evals.sitting import Sitting
+
+CODER = "Coder"
+RESEARCHER = "Researcher"
+RESEARCHER_OFFER = "Reasons step by step from what is given and known."
+PROGRESS = "Progress ledger"
+
+
+class HaltedError(Exception):
+    """Unwinds a framework, in place of an error that it would wrap, log or swallow."""
+
+
+class PeerRun:
+    def __init__(self, sitting: Sitting) -> None:
+        self.sitting = sitting
+        self.settings = sitting.services.settings
+        self.task = render("evals/peers/task", task=sitting.task, surroundings=sitting.surroundings)
+        self.transcript: list[tuple[str, str]] = []
+        self._turns: list[str] = []
+        self._rounds = 0
+        self._limit = ""
+        self._fault: BaseException | None = None
+
+    def attempt(self, play: Callable[["PeerRun"], Coroutine[Any, Any, Attempt]]) -> Attempt:
+        """Whatever the model or the sandbox raised decides the ending, whatever the framework made of it."""
+        try:
+            with asyncio.Runner() as runner:
+                # Runner.run would hold Ctrl-C back until the model call that blocks the loop had returned.
+                attempt = runner.get_loop().run_until_complete(play(self))
+        except Exception:
+            if self._fault is None:
+                raise
+        if isinstance(self._fault, LimitReachedError):
+            return self.unfinished(str(self._fault))
+        if self._fault is not None:
+            raise self._fault
+        return attempt
+
+    def ask(self, role: str, system: str, messages: Sequence[BaseMessage], schema: Schema | None = None) -> Reply:
+        """The manager's replies go into the transcript here, and the agents' as turns."""
+        with self._guarded():
+            reply = self.sitting.call(role.lower(), Request(Prompt(system, exchange=tuple(messages)), schema))
+        if role == MANAGER:
+            self.transcript.append((PROGRESS if schema else "Task ledger", reply.text))
+        return reply
+
+    def execute(self, language: str, code: str) -> Execution:
+        """Run `python` or `sh` in the sandbox. The output is cut to the length that the team sees."""
+        sitting = self.sitting
+        if language != "python" and not sitting.sandbox.has_shell:
+            return Execution(1, "There is no shell here. Write Python instead.")
+        run = sitting.sandbox.run_python if language == "python" else sitting.sandbox.run_shell
+        with self._guarded():
+            execution = run(code, sitting.workspace, sitting.limits)
+        return Execution(execution.exit_code, clip(storable(execution.output), LONGEST_OUTPUT))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        if self._fault is not None:
+            raise HaltedError
+        try:
+            yield
+        except BaseException as error:
+            self._fault = error
+            raise HaltedError from error
+
+    def turn(self, agent: str, text: str, takes_round: bool = True) -> None:
+        self._turns.append(text)
+        self._rounds += takes_round
+        self.transcript.append((f"Turn {len(self._turns)}: {agent}", text))
+
+    @property
+    def out_of_rounds(self) -> bool:
+        return self._rounds >= self.settings.max_rounds
+
+    def reach_round_limit(self) -> None:
+        self._limit = f"The run reached its limit of rounds, {self.settings.max_rounds} (--max-rounds)."
+
+    def answered(self, answer: str) -> Attempt:
+        """The manager's last reply was its final answer."""
+        self.transcript[-1] = ("Final answer", answer)
+        status = "incomplete" if self._limit else "done"
+        return Attempt(answer, status, self._limit, len(self._turns), transcript=self.transcript)
+
+    def unfinished(self, reason: str) -> Attempt:
+        """With no final answer, the last turn is the best there is."""
+        answer = next((text for text in reversed(self._turns) if text), "")
+        return Attempt(answer, "incomplete", reason, len(self._turns), transcript=self.transcript)
+
+    def unparsed(self, fault: str) -> Attempt:
+        reason = f"The manager's progress ledger could not be read: {fault}"
+        return Attempt("", "incomplete", reason, len(self._turns), failure="format", transcript=self.transcript)
+
+
+def quieten(*loggers: str) -> None:
+    """Keep a framework's warnings off stderr. They still reach any handler that the user has set up."""
+    for logger in map(logging.getLogger, loggers):
+        if not logger.handlers:
+            logger.addHandler(logging.NullHandler())
