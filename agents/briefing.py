@@ -22,7 +22,7 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
         *_conversation(run),
         Part(say("task", task=run.task, schema=schema), keep=True),
         Part(state["surroundings"]),
-        Part(say("ledger", ledger=ledger) if ledger else ""),
+        Part(say("ledger", ledger=ledger, replanned=state["replans"] > 0) if ledger else ""),
         *(part for turn in current_turns(state) for part in _turn(turn)),
     ]
     rules = [message.text for message in state["messages"] if message.type == "system"]

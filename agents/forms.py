@@ -12,6 +12,8 @@ from evomagentic.backends.models.prompt import Schema
 from evomagentic.core.clipping import storable
 from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger
 
+WHOLE_TASK = "Do the whole task."
+
 _FACTS = ("given", "to_look_up", "to_derive", "guesses")
 _TEXT: Schema = {"type": "string"}
 _FLAG: Schema = {"type": "boolean"}
@@ -87,15 +89,23 @@ REVIEW = _object(review=_TEXT, passed=_FLAG)
 def plan_schema(agents: Collection[str], replan: bool) -> Schema:
     steps = {"type": "array", "items": _object(agent=_one_of(agents), instruction=_TEXT), "minItems": 1}
     facts = {name: {"type": "array", "items": _TEXT} for name in _FACTS}
-    return _object(**({"setback": _TEXT} if replan else {}), **facts, steps=steps)
+    if replan:
+        return _object(setback=_TEXT, **facts, steps=steps)
+    # Asked for steps that a task does not need, a small model tries to solve it in them, and misleads the agent.
+    alone = _object(one_agent={"const": True}, agent=_one_of(agents))
+    return {"anyOf": [alone, _object(one_agent={"const": False}, **facts, steps=steps)]}
 
 
 def progress_schema(agents: Collection[str]) -> Schema:
     going = {"progressing": _FLAG, "in_loop": _FLAG, "next_agent": _one_of(agents), "instruction": _TEXT}
-    return {"anyOf": [_object(done={"const": True}, answer=_TEXT), _object(done={"const": False}, **going)]}
+    # A model that means to write a number and is made to open a string writes nonsense in it.
+    answer = {"type": ["string", "number"]}
+    return {"anyOf": [_object(done={"const": True}, answer=answer), _object(done={"const": False}, **going)]}
 
 
 def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLedger:
+    if isinstance(value, dict) and "agent" in value and not value.get("steps"):
+        value = {**value, "steps": [{"instruction": WHOLE_TASK, **value}]}
     steps = [_step(step.agent, step.instruction, agents) for step in _Plan.model_validate(value).steps]
     if not steps and not may_be_empty:
         raise ValueError("steps is empty")

@@ -3,7 +3,7 @@
 import re
 
 from evomagentic.agents import forms
-from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.briefing import brief
 from evomagentic.agents.run import Run
 from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger, Turn
 from evomagentic.core.state import current_turns, results
@@ -16,7 +16,7 @@ _WORTH_A_REFERENCE = 1500
 def make_plan(run: Run) -> TaskLedger:
     roster = run.roster()
     ledger = _plan(run, roster, replan=False)
-    return ledger or TaskLedger(steps=[Step(agent=_generalist(run, roster), instruction=say("whole_task"))])
+    return ledger or TaskLedger(steps=[Step(agent=next(iter(roster)), instruction=forms.WHOLE_TASK)])
 
 
 def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
@@ -26,14 +26,10 @@ def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
 
 
 def _plan(run: Run, roster: dict[str, str], replan: bool) -> TaskLedger | None:
-    prompt = brief(run, "plan", roster=roster, replan=replan)
+    old = run.state["task_ledger"]
+    prompt = brief(run, "plan", roster=roster, replan=replan, steps_left=_left(run, old) if old else [])
     schema = forms.plan_schema(roster, replan)
     return run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_plan(value, roster, replan))
-
-
-def _generalist(run: Run, roster: dict[str, str]) -> str:
-    liked = ("coder", "researcher") if run.has_files else ("researcher", "coder")
-    return next((name for name in liked if name in roster), next(iter(roster)))
 
 
 def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
@@ -41,7 +37,8 @@ def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
     roster, turns = run.roster(), current_turns(run.state)
     usable = results(turns)
     long = [turn.number for turn in usable if len(turn.result) > _WORTH_A_REFERENCE]
-    prompt = brief(run, "progress", roster=roster, long_turn=long[-1] if long else None)
+    left = _left(run, ledger)
+    prompt = brief(run, "progress", roster=roster, ledger=ledger, steps_left=left, long_turn=long[-1] if long else None)
     progress = run.models.ask_for(
         MANAGER, prompt, forms.progress_schema(roster), lambda value: forms.read_progress(value, roster)
     )
@@ -64,7 +61,16 @@ def _answer(run: Run, given: str) -> str:
 
 def next_in_plan(ledger: TaskLedger, turns: list[Turn]) -> Step:
     """The first step that no successful turn has taken, or else the last."""
+    return ledger.steps[min(_taken(ledger, turns), len(ledger.steps) - 1)]
+
+
+def _left(run: Run, ledger: TaskLedger) -> list[Step]:
+    """Only the manager is shown the plan, and only what the turns do not show already."""
+    return ledger.steps[_taken(ledger, current_turns(run.state)) :] if len(ledger.steps) > 1 else []
+
+
+def _taken(ledger: TaskLedger, turns: list[Turn]) -> int:
     taken = 0
     for turn in turns:
         taken += taken < len(ledger.steps) and turn.ok and turn.agent == ledger.steps[taken].agent
-    return ledger.steps[min(taken, len(ledger.steps) - 1)]
+    return taken

@@ -52,8 +52,9 @@ class Run:
         return bool(self.task.workspace or self.state["attachments"]) or not self.desk.is_empty()
 
     def roster(self) -> dict[str, str]:
-        """The agents that have something to work on, with their descriptions."""
-        return {name: offer for name, member in self.services.team.items() if (offer := member.offer(self))}
+        """The agents that have something to work on, with their descriptions. The likeliest comes first."""
+        offers = {name: offer for name, member in self.services.team.items() if (offer := member.offer(self))}
+        return {"coder": offers["coder"], **offers} if "coder" in offers and self.has_files else offers
 
     def limits(self, seconds: float | None = None) -> Limits:
         return Limits(self.meter.seconds(seconds or self.settings.program_seconds), self.settings.program_memory_mb)

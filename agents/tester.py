@@ -47,7 +47,7 @@ class Tester:
             if (code := program_in(conversation.reply() or "")) is None:
                 break
             run.announce("tool", self.name, f"running a check of {len(code.splitlines())} lines")
-            outcome = run.once(code, lambda: _try_on_a_copy(run, code))  # noqa: B023 - called at once
+            outcome = run.once(code, lambda: _try_on_a_copy(run, code))
             verdict = Verdict(passed=outcome["ok"], by="tester", reason=f"{fenced(code)}\n{outcome['output']}")
             # A failed assertion is the work's fault. Any other error may be the check's own.
             if outcome["ok"] or "AssertionError" in outcome["output"]:

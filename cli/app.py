@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evomagentic.cli.options import ALL, STORE, Flags, with_flags
+from evomagentic.cli.options import ALL, OUTPUT, STORE, Flags, with_flags
 from evomagentic.core.errors import EvomagenticError, OutageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -27,7 +27,9 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """A team of agents under a Magentic manager.
 
@@ -97,6 +99,52 @@ def show(flags: Flags, run_id: RunId) -> int:
     from evomagentic.cli.runs import show_run
 
     return show_run(flags, run_id)
+
+
+@app.command("eval")
+@with_flags(ALL)
+def evaluate(
+    flags: Flags,
+    benchmark: Annotated[
+        str, typer.Argument(help="A benchmark, a mix such as gsm8k,bbh:word_sorting, or a task file.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the records, the homes and the report go.")],
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help="The benchmark's files. Default: the hub.")] = None,
+    conditions: Annotated[
+        str, typer.Option(metavar="LIST", help="Of bare, program, c0, autogen, agent-framework and file.py:Class.")
+    ] = "bare,c0",
+    n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="Chooses the tasks and their order.")] = 0,
+    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Repeat with the seeds that follow.")] = 1,
+    held_out: Annotated[int, typer.Option(min=0, metavar="N", help="Tasks that follow, with learning frozen.")] = 0,
+    feedback_rate: Annotated[
+        float, typer.Option(min=0, max=1, metavar="SHARE", help="The share of grades that learners get.")
+    ] = 1.0,
+    cache: Annotated[Path | None, typer.Option(metavar="DIR", help="The response cache. Default: in --out.")] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Send every request.")] = False,
+    langsmith: Annotated[bool, typer.Option("--langsmith", help="Run it as experiments on LangSmith.")] = False,
+) -> int:
+    """Compare conditions on a stream of tasks. Run again, it goes on."""
+    from evomagentic.cli.evaluate import Design, run_evaluation
+
+    replies = None if no_cache else cache or out / "cache"
+    design = Design(benchmark, out, data, conditions, n, seed, repeats, held_out, feedback_rate, replies, langsmith)
+    return run_evaluation(flags, design)
+
+
+@app.command()
+@with_flags(OUTPUT)
+def report(
+    flags: Flags,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder given to eval --out.")],
+    grades: Annotated[Path | None, typer.Option(metavar="PATH", help="Take over SWE-bench's harness's grades.")] = None,
+    condition: Annotated[str | None, typer.Option(metavar="NAME", help="The condition that they grade.")] = None,
+    repeat: Annotated[int, typer.Option(min=0, metavar="N", help="The repeat that they grade, from 0.")] = 0,
+) -> int:
+    """Show what differed in an evaluation, and write its page."""
+    from evomagentic.cli.evaluate import show_report
+
+    return show_report(flags, folder, grades, condition, repeat)
 
 
 @app.command()

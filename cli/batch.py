@@ -131,7 +131,9 @@ class _Batch:
         usage = total(Usage(**line.get("usage", {})) for line in self.lines)
         tally = {**statuses, "bad": self.bad, "not run": rows - len(self.lines)}
         parts = ", ".join(f"{number} {name}" for name, number in tally.items() if number)
-        note(f"{count(rows, 'task')}: {parts}" + (f" ({self.skipped} finished earlier)" if self.skipped else ""), "bold")
+        note(
+            f"{count(rows, 'task')}: {parts}" + (f" ({self.skipped} finished earlier)" if self.skipped else ""), "bold"
+        )
         if graded:
             note(f"Correct: {sum(graded)} of {len(graded)}")
         note(f"In all: {cost(usage)}. Results: {self.results.path}")
@@ -159,7 +161,9 @@ def _regraded(line: Line, row: TaskRow) -> Line:
 
 def _digest(task: Task) -> str:
     """Files count by name and content. A workspace counts by its path, since the run itself changes what is in it."""
-    digest = hashlib.sha256(repr((task.text, task.check, task.type, task.workspace and str(task.workspace.resolve()))).encode())
+    digest = hashlib.sha256(
+        repr((task.text, task.check, task.type, task.workspace and str(task.workspace.resolve()))).encode()
+    )
     for given in task.files:
         for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
             if path.is_file():

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from evomagentic.backends.models.client import Client
-from evomagentic.backends.models.local.weights import SMALL_MODEL_NOTICE, DEFAULT, is_ready
+from evomagentic.backends.models.local.weights import DEFAULT, SMALL_MODEL_NOTICE, is_ready
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.choose import choose_sandbox, why_no_bubblewrap
 from evomagentic.backends.sandbox.protocol import Limits

@@ -31,12 +31,16 @@ class View:
         if not err.is_terminal:
             yield
             return
-        with Live(console=err, get_renderable=self._status, transient=True, redirect_stdout=False, refresh_per_second=4):
+        with Live(
+            console=err, get_renderable=self._status, transient=True, redirect_stdout=False, refresh_per_second=4
+        ):
             yield
 
     def _status(self) -> RenderableType:
         seconds = time.monotonic() - self._started
-        self._spinner.update(text=plain(self._doing, "bold") + plain(f"  {self._spent}, {seconds:.0f} s", "not bold dim"))
+        self._spinner.update(
+            text=plain(self._doing, "bold") + plain(f"  {self._spent}, {seconds:.0f} s", "not bold dim")
+        )
         return self._spinner
 
     def __call__(self, event: Event) -> None:

@@ -75,7 +75,9 @@ def with_flags(table: dict[str, Any]) -> Callable[[Command], Callable[..., None]
 
 def _parameter(name: str, flag: str, kind: Any, metavar: str | None, text: str) -> inspect.Parameter:
     option = typer.Option(flag, metavar=metavar, help=text, envvar="EVOMAGENTIC_JSON" if flag == "--json" else None)
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
 
 
 def settings_from(flags: Flags) -> "Settings":

@@ -14,7 +14,12 @@ class Bar:
     def __init__(self) -> None:
         columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
         self._progress = Progress(
-            *columns, console=err, transient=True, redirect_stdout=False, refresh_per_second=2, disable=not err.is_terminal
+            *columns,
+            console=err,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not err.is_terminal,
         )
         self._bar = self._progress.add_task("")
         self._name = ""

@@ -104,7 +104,9 @@ def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[
 def present(result: Result, settings: Settings, flags: Flags) -> int:
     graded = {None: "", True: ", correct", False: ", not correct"}[result.correct]
     style = {"done": "green", "failed": "red"}.get(result.status, "yellow")
-    note(f"{result.status.capitalize()}{graded}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}")
+    note(
+        f"{result.status.capitalize()}{graded}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}"
+    )
     if result.status != "done":
         note(result.reason, style)
         more = {"paused": " --answer TEXT", "incomplete": " (and a higher limit)"}.get(result.status, "")

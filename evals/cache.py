@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evomagentic.backends.models.client import Client
-from evomagentic.backends.models.pool import Pool
 from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply
 from evomagentic.core.usage import Usage
@@ -29,27 +28,27 @@ class Tally:
 
 
 class CachedClient(Client):
-    def __init__(self, client: Client, folder: Path | None, repeat: int, tally: Tally) -> None:
+    """With no folder, calls are only tallied. Waits for the provider are told to the evaluation's `notify`."""
+
+    def __init__(
+        self, client: Client, folder: Path | None, seed: int, tally: Tally, notify: Callable[[str], None]
+    ) -> None:
         super().__init__(client.model, client.settings)
+        self._notify = notify
         self._folder = folder
         self._tally = tally
-        self._key = [client.model.spec, client.settings.model_dump(include=_DECODING), repeat]
+        self._key = [client.model.spec, client.settings.model_dump(include=_DECODING), seed]
 
     def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
         path = self._folder / f"{digest([self._key, request.digest()])}.json" if self._folder else None
         if path and (reply := _read(path)):
             self._tally.replayed += 1
         else:
-            reply = super().complete(request, role, deadline, notify)
+            reply = super().complete(request, role, deadline, self._notify)
             if path:
                 _write(path, reply)
         self._tally.usage += reply.usage
         return reply
-
-
-def through_cache(pool: Pool, folder: Path | None, repeat: int, tally: Tally) -> Pool:
-    """With no folder, calls are only tallied."""
-    return pool.wrapped(lambda client: CachedClient(client, folder, repeat, tally))
 
 
 def _read(path: Path) -> Reply | None:

@@ -57,6 +57,8 @@ class Record(BaseModel):
     interventions: dict[str, int] = {}
     """How often each learner changed this run."""
     feedback_given: bool = False
+    learned: bool = False
+    """Whether the condition has learned from it. The record is stored first, so that no task is tried with its key known."""
     run_id: str | None = None
     transcript: list[Section] = []
 

@@ -59,7 +59,9 @@ def provide(
     response_format: type[BaseModel] | None = None,
 ) -> Services:
     """Check and gather all that a graph's runs share."""
-    if response_format is not None and not (isinstance(response_format, type) and issubclass(response_format, BaseModel)):
+    if response_format is not None and not (
+        isinstance(response_format, type) and issubclass(response_format, BaseModel)
+    ):
         raise InputError(f"response_format is a pydantic model's class, not {response_format!r}.")
     own = [*team.imported(settings.agents), *agents]
     shared = team.shared_tools([*team.imported(settings.tools), *tools])

@@ -35,7 +35,9 @@ class Runner:
         if self._listener:
             self._listener(event)
 
-    def start(self, task: Task, options: dict[str, Any], label: str = "run", config: RunnableConfig | None = None) -> Result:
+    def start(
+        self, task: Task, options: dict[str, Any], label: str = "run", config: RunnableConfig | None = None
+    ) -> Result:
         """`options` are stored for whoever resumes the run. The graph never sees them."""
         self.run_id, self._options = None, options
         thread = f"{label}/{secrets.token_hex(8)}"

@@ -69,7 +69,9 @@ def _task(state: RunState) -> Task:
     given = state.get("files") or []
     files = [given] if isinstance(given, str | os.PathLike) else given
     workspace, check, kind = (state.get(key) or None for key in ("workspace", "check", "task_type"))
-    if not isinstance(files, list | tuple) or not all(isinstance(p, str | os.PathLike) for p in [*files, workspace or ""]):
+    if not isinstance(files, list | tuple) or not all(
+        isinstance(p, str | os.PathLike) for p in [*files, workspace or ""]
+    ):
         raise InputError("`files` is a list of paths, and `workspace` is one path.")
     if not isinstance(check, str | None) or not isinstance(kind, str | None):
         raise InputError("`check` and `task_type` are strings.")

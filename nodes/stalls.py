@@ -26,7 +26,9 @@ def going_on(state: RunState, settings: Settings, stalls: int) -> Update:
     if len(state["turns"]) >= settings.max_rounds:
         reason = f"The run reached its limit of rounds, {settings.max_rounds} (--max-rounds)."
     elif stalls > settings.max_stalls and state["replans"] >= settings.max_replans:
-        reason = f"The team stalled, and the run had reached its limit of replans, {settings.max_replans} (--max-replans)."
+        reason = (
+            f"The team stalled, and the run had reached its limit of replans, {settings.max_replans} (--max-replans)."
+        )
     else:
         return {"stalls": stalls}
     return {"stalls": stalls, "stop": Stop(status="incomplete", reason=reason)}

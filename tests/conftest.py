@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from support.server import ModelServer
+
 PRIVATE_PREFIXES = ("EVOMAGENTIC_", "OPENAI_", "ANTHROPIC_", "MINIMAX_", "OLLAMA_", "LANGSMITH_", "LANGCHAIN_")
 
 
@@ -20,3 +22,23 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A model's server on loopback. Waits between retries are cut short."""
+    monkeypatch.setattr("evomagentic.backends.models.client.FIRST_WAIT", 0.001)
+    with ModelServer() as running:
+        yield running
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """A small project with one bug, and a test that shows it."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    (folder / "stats.py").write_text("def mean(values):\n    return sum(values) // len(values)\n")
+    (folder / "test_stats.py").write_text(
+        "from stats import mean\n\n\ndef test_mean():\n    assert mean([1, 2]) == 1.5\n"
+    )
+    return folder

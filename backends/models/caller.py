@@ -107,7 +107,9 @@ class Caller:
             elif (unusable := unusable + 1) == 2:
                 break
             again = render("backends/models/again", cut_off=reply.cut_off, fault=fault, as_json=True)
-            prompt = prompt.then(AIMessage(clip(reply.text, 2000)), HumanMessage(again)) if fault else prompt.asking(again)
+            prompt = (
+                prompt.then(AIMessage(clip(reply.text, 2000)), HumanMessage(again)) if fault else prompt.asking(again)
+            )
         return None
 
 

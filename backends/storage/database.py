@@ -28,7 +28,9 @@ def open_database(path: Path) -> Engine:
         with FileLock(path.with_suffix(".lock")), engine.connect() as connection:
             found = _format(connection)
             if found is not None and (not found.isdigit() or int(found) > int(FORMAT)):
-                raise InputError(f"{path} has format {found}, from a newer evomagentic. Upgrade, or use another --home.")
+                raise InputError(
+                    f"{path} has format {found}, from a newer evomagentic. Upgrade, or use another --home."
+                )
             if found != FORMAT:
                 _migrate(connection)
     except DatabaseError as error:

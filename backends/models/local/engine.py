@@ -117,7 +117,11 @@ def _stuck(tokens: list[int]) -> bool:
     """Whether the reply has ended in the same words four times over and for 120 tokens, as small models' loops do."""
     for period in range(1, len(tokens) // 4 + 1):
         span = max(4 * period, 120)
-        if len(tokens) >= span and tokens[-1] == tokens[-1 - period] and tokens[period - span :] == tokens[-span:-period]:
+        if (
+            len(tokens) >= span
+            and tokens[-1] == tokens[-1 - period]
+            and tokens[period - span :] == tokens[-span:-period]
+        ):
             return True
     return False
 

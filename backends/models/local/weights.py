@@ -96,7 +96,9 @@ def _download(repository: str, patterns: list[str], folder: Path | None = None) 
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns, local_dir=folder))
     except RepositoryNotFoundError as error:
-        raise InputError(f"The hub has no model {repository}, or it is gated: check the name, or set HF_TOKEN.") from error
+        raise InputError(
+            f"The hub has no model {repository}, or it is gated: check the name, or set HF_TOKEN."
+        ) from error
     except Exception as error:
         raise OutageError(
             f"Could not download {repository}: {error}. Check the connection, or use local:<file>.gguf."

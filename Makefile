@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo install test lint studio lock
+
+demo: install  ## Watch the team work, on the local model
+	$(BIN)/evomagentic demo
+
+install: .venv/.local  ## The command, with the local model
+
+test: .venv/.dev  ## Every test. No model is downloaded, and no key is needed
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+studio: .venv/.dev  ## Serve the graph to LangGraph Studio
+	$(BIN)/langgraph dev
+
+lock: $(BIN)/pip  ## Pin the dependencies again, after a change to pyproject.toml
+	$(BIN)/pip install -q uv
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements.lock
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.local: pyproject.toml requirements.lock | $(BIN)/pip
+	@echo "Installing. The first time, llama.cpp is compiled for this machine, which takes some minutes."
+	$(BIN)/pip install -q -c requirements.lock -e ".[local]"
+	@touch $@
+
+.venv/.dev: .venv/.local
+	$(BIN)/pip install -q --no-deps -r requirements.lock
+	@touch $@

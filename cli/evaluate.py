@@ -1,0 +1,157 @@
+"""`eval` and `report`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.progress import Bar
+from evomagentic.cli.run import INTERRUPTED
+from evomagentic.cli.terminal import note, out, spending, write_json
+from evomagentic.core.errors import InputError, OutageError, missing_extra
+from evomagentic.core.settings import Settings
+from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
+
+if TYPE_CHECKING:
+    from evomagentic.evals.evaluation import Evaluation
+
+
+@dataclass(frozen=True)
+class Design:
+    """The options of `eval`."""
+
+    benchmark: str
+    folder: Path
+    data: Path | None
+    conditions: str
+    n: int | None
+    seed: int
+    repeats: int
+    held_out: int
+    feedback_rate: float
+    cache: Path | None
+    langsmith: bool
+
+
+def run_evaluation(flags: Flags, design: Design) -> int:
+    settings = settings_from(flags)
+    _require_extra()
+    note(f"Preparing {design.benchmark} for {settings.model}", "dim")
+    with _opened(design, settings) as (evaluation, manifest):
+        try:
+            _run(evaluation, manifest, design.langsmith)
+        except KeyboardInterrupt:
+            note("Interrupted. Run the same command again to go on.", "yellow")
+            return INTERRUPTED
+        except OutageError as error:
+            note(f"Paused: {error}\nRun the same command again to go on.", "red")
+            return 3
+    return _report(design.folder, settings)
+
+
+def _require_extra() -> None:
+    if find_spec("scipy") is None:
+        raise missing_extra("An evaluation", "eval")
+
+
+@contextmanager
+def _opened(design: Design, settings: Settings) -> Iterator[tuple["Evaluation", Manifest]]:
+    """All that can be wrong with the options is found before the folder is touched."""
+    from evomagentic.evals import experiments, manifest
+    from evomagentic.evals.benchmarks.stream import load_stream
+    from evomagentic.evals.conditions import find_condition
+    from evomagentic.evals.evaluation import Evaluation
+    from evomagentic.graph.builder import provide
+
+    if design.langsmith:
+        experiments.require_key()
+    conditions = {name.strip(): find_condition(name.strip()) for name in design.conditions.split(",") if name.strip()}
+    if not conditions:
+        raise InputError("--conditions is empty. Name some, as in bare,program,c0.")
+    seeds = range(design.seed, design.seed + design.repeats)
+    streams = {seed: load_stream(design.benchmark, design.data, design.n, seed, design.held_out) for seed in seeds}
+    services = provide(None, settings)
+    if settings.max_cost is not None:
+        services.models.require_prices()
+    sandbox = services.sandbox.name
+    wanted = manifest.describe(design.benchmark, list(conditions), streams, settings, sandbox, design.feedback_rate)
+    folder = design.folder.resolve()
+    with _holding(folder):
+        begun = manifest.begin(folder, wanted)
+        services.models.prepare()
+        # Its first description imports the libraries that it names, which no condition's time should pay for.
+        services.sandbox.describe()
+        yield Evaluation(folder, services, conditions, streams, design.feedback_rate, design.cache), begun
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another process is working in {folder}. Let it finish, or name a new --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} for the results: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool) -> None:
+    from evomagentic.evals.experiments import run_experiments
+
+    bar, trials = Bar(), list(evaluation.trials())
+    waiting = sum(trial.key not in evaluation.records for trial in trials)
+    if waiting < len(trials):
+        note(f"Going on: {len(trials) - waiting} of {len(trials)} are done.")
+
+    def finished(record: Record) -> None:
+        bar.advance()
+        grade = record.failure or {None: "ungraded", True: "right", False: "wrong"}[record.correct]
+        spent = spending(record.usage.calls, record.usage.tokens, record.usage.cost_usd)
+        remark = record.reason if record.failure else record.note if "crashed" in record.note else ""
+        note(f"{record.condition} {record.benchmark}/{record.id}: {grade} ({spent}) {remark}".rstrip())
+
+    evaluation.starting = lambda trial: bar.begin(f"{trial.condition} {trial.example.id}")
+    evaluation.finished = finished
+    evaluation.notify = lambda text: note(text, "yellow")
+    os.environ.setdefault("TQDM_DISABLE", "1")  # LangSmith would draw a second bar.
+    with bar.showing(waiting):
+        run_experiments(evaluation, manifest) if langsmith else evaluation.run()
+
+
+def show_report(flags: Flags, folder: Path, grades: Path | None, condition: str | None, repeat: int) -> int:
+    settings = settings_from(flags)
+    _require_extra()
+    read_manifest(folder)
+    if grades:
+        from evomagentic.evals.harness_grades import import_grades
+
+        with _holding(folder):
+            note(f"Took over {import_grades(folder, grades, condition, repeat)} grades from {grades}.")
+    return _report(folder, settings)
+
+
+def _report(folder: Path, settings: Settings) -> int:
+    from evomagentic.evals.report.page import write_page
+    from evomagentic.evals.report.summary import summarize
+    from evomagentic.evals.report.terminal import render
+
+    manifest, records = read_manifest(folder), read_records(folder)
+    summary = summarize(manifest, records)
+    if settings.json_output:
+        write_json(summary.model_dump(mode="json"))
+    else:
+        out.print(render(summary))
+    write_page(folder / "report.html", manifest, records, summary)
+    note(f"Report: {folder / 'report.html'}")
+    return 0

@@ -1,0 +1,39 @@
+"""The conditions by name."""
+
+import hashlib
+import importlib
+import re
+
+from evomagentic.agents.team import import_path
+from evomagentic.core.errors import InputError, missing_extra
+from evomagentic.evals.condition import Condition
+from evomagentic.evals.controls import Bare, Program, Team
+
+_BUILT_IN: dict[str, type[Condition]] = {"bare": Bare, "program": Program, "c0": Team}
+_PEERS = {"autogen": ("autogen", "AutoGen"), "agent-framework": ("agent_framework", "AgentFramework")}
+
+
+def find_condition(name: str) -> type[Condition]:
+    """A built-in condition, a peer, or a user's own by `module:Class` or `file.py:Class`."""
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    if name in _PEERS:
+        module, attribute = _PEERS[name]
+        try:
+            found = getattr(importlib.import_module(f"evomagentic.evals.peers.{module}"), attribute)
+        except ImportError as error:
+            raise missing_extra(f"The condition {name}", "peers") from error
+    elif ":" in name:
+        found = import_path(name)
+    else:
+        known = ", ".join([*_BUILT_IN, *_PEERS])
+        raise InputError(f"There is no condition {name!r}. Choose from {known}, or name your own as file.py:Class.")
+    if not (isinstance(found, type) and issubclass(found, Condition)):
+        raise InputError(f"{name} is not a subclass of evomagentic.evals.condition.Condition.")
+    return found
+
+
+def folder_name(name: str) -> str:
+    if re.fullmatch(r"[a-z0-9-]+", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9]', '', name.rpartition(':')[2])}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

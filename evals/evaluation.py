@@ -1,0 +1,219 @@
+"""Run an ordered stream of tasks under several conditions: attempt, grade, record, and only then learn."""
+
+import shutil
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig, RunnableLambda
+
+from evomagentic.agents.services import Services
+from evomagentic.backends.checks import keep_originals, run_check
+from evomagentic.backends.sandbox.protocol import Limits
+from evomagentic.backends.storage.home import Home
+from evomagentic.core.clipping import one_line, storable
+from evomagentic.core.errors import InputError, LimitReachedError, OutageError
+from evomagentic.core.task import Task
+from evomagentic.core.workspace import Workspace
+from evomagentic.evals.benchmarks.protocol import Example, Grade
+from evomagentic.evals.benchmarks.stream import Stream
+from evomagentic.evals.cache import CachedClient, Tally
+from evomagentic.evals.condition import Attempt, Condition, Feedback
+from evomagentic.evals.conditions import folder_name
+from evomagentic.evals.records import Phase, Record, Section, append_record, read_records
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One task under one condition."""
+
+    condition: str
+    repeat: int
+    phase: Phase
+    position: int
+    example: Example = field(compare=False)
+
+    @property
+    def key(self) -> tuple[str, int, Phase, int]:
+        return self.condition, self.repeat, self.phase, self.position
+
+
+class Evaluation:
+    """`streams` maps each repeat's seed to its tasks."""
+
+    def __init__(
+        self,
+        folder: Path,
+        services: Services,
+        conditions: dict[str, type[Condition]],
+        streams: dict[int, Stream],
+        feedback_rate: float,
+        cache: Path | None,
+    ) -> None:
+        self.folder = folder
+        self.conditions = conditions
+        self.seeds = list(streams)
+        self.streams = list(streams.values())
+        self.records = {record.key: record for record in read_records(folder)}
+        self.starting: Callable[[Trial], None] = lambda trial: None
+        self.finished: Callable[[Record], None] = lambda record: None
+        self.notify: Callable[[str], None] = lambda text: None
+        self._services = services
+        self._feedback_rate = feedback_rate
+        self._cache = cache
+        self._tally = Tally()
+        self._made: dict[tuple[str, int], Condition] = {}
+
+    def trials(self) -> Iterator[Trial]:
+        """The conditions take each task in turn, so a stopped evaluation is paired and a slow hour slows all alike."""
+        for repeat, stream in enumerate(self.streams):
+            phases: dict[Phase, list[Example]] = {"stream": stream.examples, "held_out": stream.held_out}
+            for phase, examples in phases.items():
+                for position, example in enumerate(examples):
+                    yield from (Trial(name, repeat, phase, position, example) for name in self.conditions)
+
+    def run(self) -> None:
+        for trial in self.trials():
+            self.settle(trial)
+
+    def settle(self, trial: Trial) -> Record:
+        """The trial's record, doing whatever of it is not done yet."""
+        record = self.records.get(trial.key)
+        if record and (record.learned or trial.phase == "held_out"):
+            return record
+        condition, task, fresh = self._condition(trial), self._prepare(trial), record is None
+        if record is None:
+            self.starting(trial)
+            record = self._attempt(trial, condition, task)
+            record.learned = trial.phase == "stream" and type(condition).learn is Condition.learn
+            self._store(record)
+        if trial.phase == "stream" and not record.learned:
+            self._store(record := self._learn(trial, condition, task, record))
+        shutil.rmtree(self._place(trial) / "task", ignore_errors=True)
+        if fresh:
+            self.finished(record)
+        return record
+
+    def _store(self, record: Record) -> None:
+        append_record(self.folder, record)
+        self.records[record.key] = record
+
+    def _place(self, trial: Trial) -> Path:
+        return self.folder / "conditions" / folder_name(trial.condition) / str(trial.repeat)
+
+    def _condition(self, trial: Trial) -> Condition:
+        if (key := (trial.condition, trial.repeat)) not in self._made:
+            home = self._place(trial) / "home"
+            home.mkdir(parents=True, exist_ok=True)
+            # The files are the evaluation's own copies, so the operator's limits on paths do not concern them.
+            settings = self._services.settings.model_copy(update={"home": home, "allowed_folders": None})
+            seed = self.seeds[trial.repeat]
+            models = self._services.models.wrapped(
+                lambda c: CachedClient(c, self._cache, seed, self._tally, self.notify)
+            )
+            services = replace(self._services, settings=settings, home=Home(home), models=models)
+            self._made[key] = self.conditions[trial.condition](services)
+        return self._made[key]
+
+    def _prepare(self, trial: Trial) -> Task:
+        folder = self._place(trial) / "task"
+        shutil.rmtree(folder, ignore_errors=True)
+        task = self.streams[trial.repeat].prepare(trial.example, folder / "given")
+        if task.check:
+            if not self._services.sandbox.has_shell:
+                raise InputError(f"Task {trial.example.id} has a check, which needs bubblewrap or --sandbox none.")
+            workspace = task.workspace or folder / "workspace"
+            workspace.mkdir(exist_ok=True)
+            keep_originals(task.check, Workspace(root=workspace), folder / "originals")
+            task = task.model_copy(update={"workspace": workspace})
+        return task
+
+    def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
+        self._tally.take()
+        started, crashed = time.monotonic(), False
+        try:
+            attempt = _traced(trial, "attempt", condition.attempt, task)
+        except OutageError:
+            raise
+        except LimitReachedError as error:
+            attempt = Attempt("", "incomplete", str(error))
+        except Exception as error:  # noqa: BLE001 - a crash counts as wrong, and is listed with its traceback
+            reason, crashed = f"{type(error).__name__}: {one_line(str(error), 300)}", True
+            attempt = Attempt("", "failed", reason, steps=0, transcript=[("Traceback", traceback.format_exc())])
+        seconds, tally = time.monotonic() - started, self._tally.take()
+        answer, example = storable(str(attempt.answer)), trial.example
+        grade = Grade.of(False) if crashed or attempt.failure else self._grade(trial, answer, task)
+        self.streams[trial.repeat].save(example, task, answer, self._place(trial), self._services.settings.model)
+        return Record(
+            condition=trial.condition,
+            repeat=trial.repeat,
+            phase=trial.phase,
+            position=trial.position,
+            benchmark=example.benchmark,
+            id=example.id,
+            task=storable(task.text),
+            answer=answer,
+            expected=storable(example.expected),
+            correct=grade.correct,
+            score=grade.score,
+            note=storable(grade.note),
+            status=attempt.status,
+            reason=storable(attempt.reason),
+            failure="crash" if crashed else attempt.failure,
+            steps=attempt.steps,
+            usage=tally.usage,
+            seconds=round(seconds, 3),
+            replayed_calls=tally.replayed,
+            interventions=attempt.interventions,
+            run_id=attempt.run_id,
+            transcript=[Section(title=title, text=storable(text)) for title, text in attempt.transcript],
+        )
+
+    def _grade(self, trial: Trial, answer: str, task: Task) -> Grade:
+        """A task's check is run here, the same for every condition, whatever the condition made of it."""
+        sandbox, settings = self._services.sandbox, self._services.settings
+        grade = self.streams[trial.repeat].grade(trial.example, answer, task, sandbox)
+        if task.check and task.workspace and grade.correct is not False:
+            originals, limits = (
+                self._place(trial) / "task/originals",
+                Limits(settings.check_seconds, settings.program_memory_mb),
+            )
+            passed = run_check(task.check, Workspace(root=task.workspace), originals, sandbox, limits).ok
+            return Grade.of(passed, "" if passed else "The check failed.")
+        return grade
+
+    def _learn(self, trial: Trial, condition: Condition, task: Task, record: Record) -> Record:
+        """The same tasks' grades are withheld from every condition. A fault in learning does not cost the answer."""
+        given = Random(f"feedback/{self.seeds[trial.repeat]}/{trial.position}").random() < self._feedback_rate
+        feedback = None
+        if given and record.correct is not None:
+            feedback = Feedback(record.correct, record.score or 0.0, record.expected)
+        transcript, note = record.transcript, record.note
+        self._tally.take()
+        try:
+            _traced(trial, "learn", lambda task: condition.learn(task, record.answer, feedback), task)
+        except OutageError:
+            raise
+        except Exception as error:  # noqa: BLE001 - kept in the record, and shown as the task finishes
+            note = f"{note} Learning crashed: {type(error).__name__}: {one_line(str(error), 200)}".strip()
+            transcript = [*transcript, Section(title="Learning crashed", text=storable(traceback.format_exc()))]
+        tally = self._tally.take()
+        learning = {"learning_usage": tally.usage, "replayed_calls": record.replayed_calls + tally.replayed}
+        update = {
+            "learned": True,
+            "feedback_given": feedback is not None,
+            "transcript": transcript,
+            "note": storable(note),
+        }
+        return record.model_copy(update=learning | update)
+
+
+def _traced(trial: Trial, name: str, work: Callable[[Task], Any], task: Task) -> Any:
+    """Whatever is traced within carries the condition and the benchmark."""
+    about = {"condition": trial.condition, "benchmark": trial.example.benchmark}
+    config = RunnableConfig(tags=[f"{key}:{value}" for key, value in about.items()], metadata=about, run_name=name)
+    return RunnableLambda(lambda given: work(given)).invoke(task, config)

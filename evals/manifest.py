@@ -1,0 +1,91 @@
+"""Write down what an evaluation is, and refuse to go on with a different one in its folder."""
+
+import os
+import platform
+import re
+from datetime import UTC, datetime
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from evomagentic.backends.models.prompt import digest
+from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
+from evomagentic.evals.benchmarks.stream import Stream
+from evomagentic.evals.records import MANIFEST, Manifest, Sample, read_manifest, write_manifest
+
+_PACKAGES = (
+    "evomagentic",
+    "langgraph",
+    "langchain-core",
+    "llama-cpp-python",
+    "math-verify",
+    "autogen-agentchat",
+    "agent-framework-core",
+)
+# These cannot change a result, so they may differ when an evaluation resumes.
+_INCIDENTAL = {"api_key", "home", "json_output", "retries", "request_timeout", "allowed_folders", "base_url"}
+
+
+def describe(
+    benchmark: str,
+    conditions: list[str],
+    streams: dict[int, Stream],
+    settings: Settings,
+    sandbox: str,
+    feedback_rate: float,
+) -> Manifest:
+    server = re.sub(r"(?<=//)[^/]*@|\?.*", "", settings.base_url) if settings.base_url else None
+    return Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        benchmark=benchmark,
+        conditions=conditions,
+        model=settings.model,
+        feedback_rate=feedback_rate,
+        samples=[_sample(seed, stream) for seed, stream in streams.items()],
+        settings=settings.model_dump(mode="json", exclude=_INCIDENTAL) | {"base_url": server, "sandbox": sandbox},
+        versions={"python": platform.python_version(), **_versions()},
+        machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+    )
+
+
+def _sample(seed: int, stream: Stream) -> Sample:
+    names = [[f"{example.benchmark}/{example.id}" for example in part] for part in (stream.examples, stream.held_out)]
+    texts = [(example.text, example.expected) for example in [*stream.examples, *stream.held_out]]
+    return Sample(seed=seed, stream=names[0], held_out=names[1], digest=digest(texts))
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:
+            continue
+    return versions
+
+
+def begin(folder: Path, wanted: Manifest) -> Manifest:
+    """Start an evaluation or resume one. Conditions and repeats may be added to it; nothing else may change."""
+    if (folder / MANIFEST).exists():
+        earlier = read_manifest(folder)
+        if changes := _changes(earlier, wanted):
+            raise InputError(
+                f"{folder} holds an evaluation with other {changes}. Repeat its options, or name a new --out."
+            )
+        conditions = list(dict.fromkeys([*earlier.conditions, *wanted.conditions]))
+        samples = max(earlier.samples, wanted.samples, key=len)
+        # The versions that it began with stand, and any that it went on with are added.
+        versions = dict(earlier.versions)
+        for package, number in wanted.versions.items():
+            versions[package] = ", ".join(dict.fromkeys([*versions.get(package, number).split(", "), number]))
+        wanted = earlier.model_copy(update={"conditions": conditions, "samples": samples, "versions": versions})
+    write_manifest(folder, wanted)
+    return wanted
+
+
+def _changes(earlier: Manifest, wanted: Manifest) -> str:
+    if any(old != new for old, new in zip(earlier.samples, wanted.samples, strict=False)):
+        return "tasks (the benchmark, its data, -n, --held-out or --seed differ)"
+    old, new = ({**manifest.settings, "feedback_rate": manifest.feedback_rate} for manifest in (earlier, wanted))
+    names = [name for name in old if name in new and old[name] != new[name] and name not in _INCIDENTAL]
+    return "settings: " + ", ".join(f"{name} was {old[name]!r}" for name in names) if names else ""
