@@ -25,6 +25,8 @@ def last_number(text: str) -> float | None:
 
 def _same(given: float, wanted: float) -> bool:
     """Allow for floating-point error, and no more."""
+    if given.is_integer() and wanted.is_integer():
+        return given == wanted
     return math.isclose(given, wanted, rel_tol=1e-12, abs_tol=1e-9)
 
 

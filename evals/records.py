@@ -58,7 +58,7 @@ class Record(BaseModel):
     """How often each learner changed this run."""
     feedback_given: bool = False
     learned: bool = False
-    """Whether the condition has learned from it. The record is stored first, so that no task is tried with its key known."""
+    """Whether the condition has learned from it. The record is stored first, so no task is tried with its key known."""
     run_id: str | None = None
     transcript: list[Section] = []
 

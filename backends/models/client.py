@@ -57,7 +57,7 @@ class Client:
                 return self._attempt(request, role, deadline)
             except EvomagenticError:
                 raise
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - each provider has its own errors, and `classify` sorts them
                 fault = classify(error, model.provider)
                 fault = replace(fault, detail=model.redact(fault.detail))
                 if fault.kind == "overflow":

@@ -49,7 +49,7 @@ def classify(error: Exception, provider: str) -> Fault:
 
 
 def _kind(error: Exception, status: int | None, provider: str) -> Kind:
-    text = str(error)
+    text = f"{error} {getattr(error, 'body', '')}"  # An error's code is often only in its body.
     if provider == "minimax" and (code := re.search(r"(?:\(|status_code\W+)(\d{4})\b", text)) and code[1] in _MINIMAX:
         return _MINIMAX[code[1]]
     if status == 402 or _QUOTA.search(text):

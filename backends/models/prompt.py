@@ -47,7 +47,7 @@ class Prompt:
         return replace(self, exchange=(*self.exchange, *messages))
 
     def shrunk(self) -> "Prompt | None":
-        """About half as much of what may be cut, the longest first. No message is dropped. None when nothing is left."""
+        """About half as much of what may be cut, the longest first and no message dropped. None if nothing is left."""
         lengths = list(self._lengths())
         limit = max(lengths, default=0)
         while limit > _SHORTEST and sum(min(length, limit) for length in lengths) > sum(lengths) / 2:

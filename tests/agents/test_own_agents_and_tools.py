@@ -1,5 +1,7 @@
 """Users' agents and tools, and the journal of their side effects."""
 
+from typing import Any
+
 import pytest
 from langchain.tools import ToolRuntime
 from langchain_core.tools import ToolException, tool
@@ -155,7 +157,7 @@ def test_a_tool_gets_the_context_and_the_model_does_not():
     seen = []
 
     @tool
-    async def balance(runtime: ToolRuntime) -> str:
+    async def balance(runtime: ToolRuntime[Any]) -> str:
         """The customer's balance."""
         seen.append((runtime.context.subject, runtime.context.token))
         return "12"
