@@ -23,7 +23,8 @@ class Coder:
         tools = self._tools(run)
         prompt = brief(run, "coder", instruction=instruction, sandbox=run.sandbox.describe(), tools=bool(tools))
         conversation = Conversation(run, self.name, prompt, tools, free_text=True)
-        report, tried = NO_REPLY, set()
+        report = NO_REPLY
+        tried: set[str] = set()
         for _ in range(1 + MOST_REPAIRS):
             if (text := conversation.reply()) is None:
                 break

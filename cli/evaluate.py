@@ -85,8 +85,6 @@ def _opened(design: Design, settings: Settings) -> Iterator[tuple["Evaluation", 
     with _holding(folder):
         begun = manifest.begin(folder, wanted)
         services.models.prepare()
-        # Its first description imports the libraries that it names, which no condition's time should pay for.
-        services.sandbox.describe()
         yield Evaluation(folder, services, conditions, streams, design.feedback_rate, design.cache), begun
 
 

@@ -32,9 +32,9 @@ class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
 
 def narrow(settings: Settings, context: Any) -> Settings:
     """The settings of one run. Inside another graph, `context` is the parent's and may be of any type."""
-    read = context.get if isinstance(context, Mapping) else lambda name: getattr(context, name, None)
+    given = context if isinstance(context, Mapping) else {n: getattr(context, n, None) for n in Context.model_fields}
     try:
-        chosen = Context.model_validate({name: read(name) for name in Context.model_fields})
+        chosen = Context.model_validate({name: given.get(name) for name in Context.model_fields})
     except ValidationError as error:
         raise InputError(f"The run's context is not valid: {faults_of(error)}.") from error
     update = chosen.model_dump(exclude_none=True)

@@ -43,7 +43,7 @@ def run_experiments(evaluation: Evaluation, manifest: Manifest) -> None:
             f"LangSmith failed: {one_line(str(error), 300)} Check LANGSMITH_API_KEY and LANGSMITH_ENDPOINT."
         ) from error
     finally:
-        client.flush()
+        client.flush(timeout=60)
 
 
 def _dataset(client: Client, manifest: Manifest, trials: list[Trial]) -> list[Example]:
@@ -100,7 +100,7 @@ def _experiment(
     results = evaluate(
         task,
         data=examples,
-        evaluators=[scores],  # type: ignore[list-item]
+        evaluators=[scores],
         experiment_prefix=first.condition,
         metadata={**about, "seed": evaluation.seeds[first.repeat]},
         max_concurrency=0,

@@ -74,7 +74,7 @@ class Runner:
                 )
             self.home.runs.save_options(run.id, options)
             if state.interrupts:
-                return self._invoke(Command(resume=answer), thread) if answer else state.values["result"]  # type: ignore[no-any-return]
+                return self._invoke(Command(resume=answer), thread) if answer else state.values["result"]
             if answer:
                 raise InputError(f"Run {run.id} has asked no question. Resume it without --answer.")
             stop = state.values.get("stop")

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
@@ -24,8 +23,8 @@ STEPS = {step.__name__: step for step in (plan, route, check_progress, replan, v
 
 
 def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutput]:
-    def start(state: RunState, config: RunnableConfig, runtime: Runtime[Any]) -> Update:
-        return intake(state, config, runtime, services)
+    def start(state: RunState, runtime: Runtime[Any]) -> Update:
+        return intake(state, runtime, services)
 
     def stalled(state: RunState) -> bool:
         return state["stalls"] > services.settings.max_stalls

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any, cast
 
-from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
 from evomagentic.agents.briefing import say
@@ -26,7 +26,7 @@ _MOST_PREVIEWS = 20
 _LONGEST_LISTING = 3000
 
 
-def intake(state: RunState, config: RunnableConfig, runtime: Runtime[Any], services: Services) -> Update:
+def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update:
     settings, task = narrow(services.settings, runtime.context), _task(state)
     if settings.max_cost is not None:
         services.models.require_prices()
@@ -45,7 +45,7 @@ def intake(state: RunState, config: RunnableConfig, runtime: Runtime[Any], servi
     if task.check:
         keep_originals(task.check, run.workspace, files.originals)
     update |= {"surroundings": _surroundings(run), "workspace_digest": workspace_digest(run.workspace)}
-    thread = config.get("configurable", {}).get("thread_id")
+    thread = get_config().get("configurable", {}).get("thread_id")
     runs.add(
         StoredRun(
             id=run_id,

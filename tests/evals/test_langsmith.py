@@ -27,7 +27,7 @@ class LangSmith(Loopback):
         self.paths.append(path)
         match method, url.path.strip("/").split("/"):
             case "GET", ["info"]:
-                return Raw(200, {"version": "0.16.0", "batch_ingest_config": {"use_multipart_endpoint": True}})
+                return Raw(200, {"version": "0.16.0"})
             case "GET", ["datasets"]:
                 return Raw(200, [dataset for dataset in self.datasets if dataset["name"] == query["name"]])
             case "POST", ["datasets"]:
@@ -74,7 +74,7 @@ def evomagentic(langsmith, *arguments, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "LANGSMITH_TRACING"}
     environment |= {"LANGSMITH_ENDPOINT": langsmith.url, "LANGSMITH_API_KEY": "test", **variables}
     process = spawn(*arguments, env=environment)
-    out, err = process.communicate(timeout=240)
+    out, err = process.communicate(timeout=90)
     return process.returncode, out, err
 
 

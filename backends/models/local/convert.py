@@ -130,5 +130,5 @@ def _quantize(source: Path, target: Path) -> None:
     logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     parameters = llama_cpp.llama_model_quantize_default_params()
     parameters.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0
-    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(parameters)):  # type: ignore[arg-type]
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(parameters)):
         raise OutageError(f"llama.cpp could not write {target}. Check that the disk has room, and try again.")

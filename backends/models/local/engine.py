@@ -13,6 +13,7 @@ from typing import Any
 import llama_cpp
 from langchain_core.exceptions import ContextOverflowError
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+from llama_cpp.llama_grammar import LlamaGrammar
 
 from evomagentic.core.errors import InputError, OutOfTimeError
 
@@ -46,8 +47,8 @@ class Engine:
         if not (template := self.llama.metadata.get("tokenizer.chat_template")):
             raise InputError(f"{path} has no chat template. Name an instruction-tuned model.")
         self.vocabulary = llama_cpp.llama_model_get_vocab(self.llama.model)
-        ends = (self._piece(token) if token >= 0 else "" for token in (self.llama.token_eos(), self.llama.token_bos()))
-        self.format = Jinja2ChatFormatter(template, *ends)
+        eos, bos = (self._piece(t) if t >= 0 else "" for t in (self.llama.token_eos(), self.llama.token_bos()))
+        self.format = Jinja2ChatFormatter(template, eos, bos)
         self.controls = self._controls()
         self.lock = threading.Lock()
 
@@ -70,7 +71,7 @@ class Engine:
         room = self.llama.n_ctx() - len(prompt)
         if room < min(max_tokens, _LEAST_ROOM):
             raise ContextOverflowError(f"{len(prompt):,} tokens, for a context of {self.llama.n_ctx():,}")
-        grammar = llama_cpp.LlamaGrammar.from_json_schema(json.dumps(schema)) if schema else None
+        grammar = LlamaGrammar.from_json_schema(json.dumps(schema)) if schema else None
         written: list[int] = []
         cut_off = False
         with self.lock:
@@ -97,7 +98,7 @@ class Engine:
     def _read(self, prompt: list[int], deadline: float | None) -> int:
         """Evaluate all of a prompt but its last token, and say how much of it was already there."""
         held = self.llama.input_ids[: self.llama.n_tokens].tolist()
-        self.llama.n_tokens = cached = self.llama.longest_token_prefix(held, prompt[:-1])
+        self.llama.n_tokens = cached = int(self.llama.longest_token_prefix(held, prompt[:-1]))
         if not llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self.llama.ctx), -1, cached, -1):
             # Recurrent models cannot step back.
             llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self.llama.ctx), True)
