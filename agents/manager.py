@@ -27,7 +27,7 @@ def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
 
 def _plan(run: Run, roster: dict[str, str], replan: bool) -> TaskLedger | None:
     old = run.state["task_ledger"]
-    prompt = brief(run, "plan", roster=roster, replan=replan, steps_left=_left(run, old) if old else [])
+    prompt = brief(run, "plan", roster=roster, replan=replan, old=old, steps_left=_left(run, old) if old else [])
     schema = forms.plan_schema(roster, replan)
     return run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_plan(value, roster, replan))
 
@@ -38,7 +38,7 @@ def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
     usable = results(turns)
     long = [turn.number for turn in usable if len(turn.result) > _WORTH_A_REFERENCE]
     left = _left(run, ledger)
-    prompt = brief(run, "progress", roster=roster, ledger=ledger, steps_left=left, long_turn=long[-1] if long else None)
+    prompt = brief(run, "progress", roster=roster, steps_left=left, long_turn=long[-1] if long else None)
     progress = run.models.ask_for(
         MANAGER, prompt, forms.progress_schema(roster), lambda value: forms.read_progress(value, roster)
     )
