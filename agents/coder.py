@@ -26,12 +26,14 @@ class Coder:
         report = NO_REPLY
         tried: set[str] = set()
         for _ in range(1 + MOST_REPAIRS):
+            earlier = len(conversation.steps)
             if (text := conversation.reply()) is None:
                 break
-            # After work with tools, code in the reply is a quotation in its report, not a program.
-            worked = not tried and any(call["name"] in toolbox.WORKING for call, _ in conversation.steps)
-            if worked or (code := program_in(text)) is None:
-                report = report if tried else Report(text)
+            # After work with tools, code among prose is a quotation in its report, not a program.
+            worked = any(call["name"] in toolbox.WORKING for call, _ in conversation.steps[earlier:])
+            code = None if worked and not (text.startswith("```") and text.endswith("```")) else program_in(text)
+            if code is None:
+                report = Report(text) if worked or not tried else report
                 break
             if code in tried:
                 break
@@ -51,7 +53,7 @@ class Coder:
 
     def _run(self, run: Run, code: str) -> Report:
         def execute() -> dict[str, object]:
-            execution = run.sandbox.run_python(code, run.workspace, run.limits())
+            execution = run.in_time(run.sandbox.run_python(code, run.workspace, run.limits()))
             silent = execution.ok and not execution.output.strip()
             return {"ok": execution.ok, "output": "" if silent else run.shortened(toolbox.described(execution))}
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator
 
 from evomagentic.backends.models.prompt import Schema
+from evomagentic.backends.models.replies import Written
 from evomagentic.core.clipping import storable
 from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger
 
@@ -33,6 +34,8 @@ def _flag(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, Written):
+        return value.text
     if value is None or isinstance(value, str):
         return storable(value or "").strip()
     return storable(json.dumps(value, ensure_ascii=False))

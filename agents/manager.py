@@ -36,7 +36,7 @@ def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
     """Where the run stands. It is not done, whatever the manager says, until some agent has a result."""
     roster, turns = run.roster(), current_turns(run.state)
     usable = results(turns)
-    long = [turn.number for turn in usable if len(turn.result) > _WORTH_A_REFERENCE]
+    long = [turn.number for turn in usable if len(turn.result) > _WORTH_A_REFERENCE or "```" in turn.result]
     left = _left(run, ledger)
     prompt = brief(run, "progress", roster=roster, steps_left=left, long_turn=long[-1] if long else None)
     progress = run.models.ask_for(

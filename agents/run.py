@@ -11,7 +11,7 @@ from evomagentic.backends.files.desk import Desk
 from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.run_files import OUTPUTS, RunFiles
-from evomagentic.backends.sandbox.protocol import Limits, Sandbox
+from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.events import Event, Kind
 from evomagentic.core.settings import Settings
@@ -49,7 +49,8 @@ class Run:
 
     @property
     def has_files(self) -> bool:
-        return bool(self.task.workspace or self.state["attachments"]) or not self.desk.is_empty()
+        """As of the start of the turn, so that a turn that is resumed gets the same prompts."""
+        return bool(self.task.workspace or self.state["attachments"] or self.state["made_files"])
 
     def roster(self) -> dict[str, str]:
         """The agents that have something to work on, with their descriptions. The likeliest comes first."""
@@ -58,6 +59,12 @@ class Run:
 
     def limits(self, seconds: float | None = None) -> Limits:
         return Limits(self.meter.seconds(seconds or self.settings.program_seconds), self.settings.program_memory_mb)
+
+    def in_time(self, execution: Execution) -> Execution:
+        """A program that the run's own deadline cut short has not failed, and runs again on a resume."""
+        if not execution.ok:
+            self.meter.seconds(1)
+        return execution
 
     def place(self, identity: Any) -> str:
         """The journal's key for the node's next action."""

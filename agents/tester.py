@@ -1,16 +1,12 @@
 """The tester runs the task's check. Without one, it writes a check of the files that the team changed."""
 
-import tempfile
-from pathlib import Path
-
 from evomagentic.agents import toolbox
 from evomagentic.agents.briefing import brief, say
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import NO_REPLY, Report
 from evomagentic.agents.programs import fenced, program_in
 from evomagentic.agents.run import Run
-from evomagentic.backends.checks import run_check, workspace_digest
-from evomagentic.backends.run_files import copy_tree
+from evomagentic.backends.checks import run_check, run_on_a_copy, workspace_digest
 from evomagentic.core.ledgers import Verdict
 
 _SHOWN = 4000
@@ -32,9 +28,7 @@ class Tester:
     def check(self, run: Run, command: str) -> Verdict:
         run.announce("tool", self.name, command)
         limits = run.limits(run.settings.check_seconds)
-        execution = run_check(command, run.workspace, run.files.originals, run.sandbox, limits)
-        if not execution.ok:
-            run.meter.seconds(1)  # A check that the run's own deadline cut short has not failed.
+        execution = run.in_time(run_check(command, run.workspace, run.files.originals, run.sandbox, limits))
         output = run.shortened(toolbox.described(execution), _SHOWN)
         return Verdict(passed=execution.ok, by="check", reason=f"$ {command}\n{output}")
 
@@ -61,9 +55,5 @@ def changed(run: Run) -> bool:
 
 
 def _try_on_a_copy(run: Run, code: str) -> dict[str, object]:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        root = Path(folder, "workspace")
-        copy_tree(run.workspace.root, root)
-        copy = run.workspace.model_copy(update={"root": root, "read_only": ()})
-        execution = run.sandbox.run_python(code, copy, run.limits())
+    execution = run.in_time(run_on_a_copy(code, run.workspace, run.sandbox, run.limits()))
     return {"ok": execution.ok, "output": run.shortened(toolbox.described(execution), _SHOWN)}

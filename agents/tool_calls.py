@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import ToolInvocationError
 from pydantic import ValidationError
 
 from evomagentic.agents.effects import NotDoneError, at_most_once
@@ -66,12 +67,15 @@ def _users(run: Run, tool: BaseTool, call: ToolCall) -> str:
 
 
 def _arguments(tool: BaseTool, call: ToolCall) -> Any:
-    """With types and defaults settled, so that `"5"` and `5` are the same call."""
+    """With types and defaults settled, so that `"5"` and `5` are the same call.
+
+    They are checked here, since a ValidationError from within the call may have come after its effect.
+    """
     schema = tool.tool_call_schema
     try:
         return call["args"] if isinstance(schema, dict) else dict(schema(**call["args"]))
-    except ValueError:
-        return call["args"]
+    except ValidationError as error:
+        raise NotDoneError(faults_of(error)) from error
 
 
 def _invoke(run: Run, tool: BaseTool, call: ToolCall) -> str:
@@ -80,6 +84,8 @@ def _invoke(run: Run, tool: BaseTool, call: ToolCall) -> str:
     try:
         only_async = isinstance(tool, StructuredTool) and tool.func is None
         output = wait_for(node.ainvoke(state)) if only_async else node.invoke(state)
+    except ToolInvocationError as error:
+        raise error.source from None
     except ToolException as error:
         raise NotDoneError(str(error)) from error
     updates = [getattr(item, "update", item) if not isinstance(item, dict) else item for item in _listed(output)]

@@ -42,12 +42,12 @@ def organising(run: Run) -> list[BaseTool]:
 
 def running(run: Run) -> list[BaseTool]:
     def run_python(code: str) -> str:
-        return described(run.sandbox.run_python(code, run.workspace, run.limits()))
+        return described(run.in_time(run.sandbox.run_python(code, run.workspace, run.limits())))
 
     def run_shell(command: str) -> str:
         if not command.strip():
             raise InputError("The command is empty.")
-        return described(run.sandbox.run_shell(command, run.workspace, run.limits()))
+        return described(run.in_time(run.sandbox.run_shell(command, run.workspace, run.limits())))
 
     tools = [_tool("run_python", run_python, "Run a Python program in the workspace, and see what it prints.")]
     shell = _tool("run_shell", run_shell, "Run a shell command in the workspace, without a network.")

@@ -58,6 +58,19 @@ def keep_originals(command: str, workspace: Workspace, store: Path) -> None:
 
 def run_check(command: str, workspace: Workspace, store: Path, sandbox: Sandbox, limits: Limits) -> Execution:
     """Run the command in a throwaway copy of the workspace that has the original tests and no new test hooks."""
+    return _in_a_copy(command, workspace, store, sandbox, lambda copy: sandbox.run_shell(command, copy, limits))
+
+
+def run_on_a_copy(code: str, workspace: Workspace, sandbox: Sandbox, limits: Limits) -> Execution:
+    """Run a program in a throwaway copy of the workspace as it is now."""
+    with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
+        keep_originals("", workspace, store := Path(folder, "originals"))
+        return _in_a_copy("", workspace, store, sandbox, lambda copy: sandbox.run_python(code, copy, limits))
+
+
+def _in_a_copy(
+    command: str, workspace: Workspace, store: Path, sandbox: Sandbox, run: Callable[[Workspace], Execution]
+) -> Execution:
     root = checked_root(workspace)
     if not (store / "originals.json").exists():
         raise InputError(f"No original tests are saved in {store}. Call keep_originals first, or start a new run.")
@@ -73,7 +86,7 @@ def run_check(command: str, workspace: Workspace, store: Path, sandbox: Sandbox,
                 f"The workspace could not be copied for the check: {error}. Make room in {Path(folder).parent}, "
                 "or set TMPDIR."
             ) from error
-        result = sandbox.run_shell(command, prepared, limits)
+        result = run(prepared)
     note = copy.note()
     return Execution(result.exit_code, with_last_line(result.output, note)) if note else result
 

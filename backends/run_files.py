@@ -41,27 +41,17 @@ class RunFiles:
 
     def attach(self, paths: Iterable[Path], scratch: bool) -> list[str]:
         """Copy files in, so that the originals cannot change. One of an earlier run's name is replaced."""
-        folder = self._shared / ("workspace" if scratch else "attachments")
-        sources = {self._source(path): path.expanduser().absolute().name for path in paths}
-        names: list[str] = []
-        for source, given in sources.items():
-            given = source.name if given in ("", "..") else given
-            numbered = (f"{Path(given).stem}-{n}{Path(given).suffix}" for n in itertools.count(2))
-            names.append(next(name for name in itertools.chain([given], numbered) if name not in names))
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                _replace(source, folder / names[-1])
-            except OSError as error:
-                raise InputError(f"Cannot attach {source}: {error.strerror or error}") from error
-        return names
+        paths = list(paths)
+        for path in paths:
+            self._admit(path)
+        return copy_in(paths, self._shared / ("workspace" if scratch else "attachments"))
 
-    def _source(self, path: Path) -> Path:
+    def _admit(self, path: Path) -> None:
         real = self.permitted(path)
         if not real.is_file() and not real.is_dir():
             raise InputError(f"There is no file {path} to attach.")
         if self._home.path.resolve().is_relative_to(real):
             raise InputError(f"{path} holds the home, so it cannot be attached. Attach less, or use --workspace.")
-        return real
 
     def workspace(self, given: Path | None, attachments: list[str]) -> Workspace:
         """Checked at every use, since a server's callers can edit a thread's state."""
@@ -98,15 +88,31 @@ class RunFiles:
         return text
 
 
+def copy_in(paths: Iterable[Path], folder: Path) -> list[str]:
+    """Copy files and folders under their own names, numbered where two are the same."""
+    sources = {path.expanduser().resolve(): path.expanduser().absolute().name for path in paths}
+    names: list[str] = []
+    for source, given in sources.items():
+        given = source.name if given in ("", "..") else given
+        numbered = (f"{Path(given).stem}-{n}{Path(given).suffix}" for n in itertools.count(2))
+        names.append(next(name for name in itertools.chain([given], numbered) if name not in names))
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            _replace(source, folder / names[-1])
+        except OSError as error:
+            raise InputError(f"Cannot attach {source}: {error.strerror or error}") from error
+    return names
+
+
 def _replace(source: Path, target: Path) -> None:
     # A program may have left a link under this name, and a copy would write through it.
     if target.is_dir() and not target.is_symlink():
         shutil.rmtree(target)
     target.unlink(missing_ok=True)
-    copy_tree(source, target) if source.is_dir() else shutil.copyfile(source, target)
+    _copy_tree(source, target) if source.is_dir() else shutil.copyfile(source, target)
 
 
-def copy_tree(source: Path, target: Path) -> None:
+def _copy_tree(source: Path, target: Path) -> None:
     """Links stay links, and repositories' histories, environments, pipes and sockets are left out."""
 
     def left_out(folder: str, names: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
-from evomagentic.cli.options import Flags, settings_from, worth_keeping
+from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.progress import Bar
 from evomagentic.cli.results_file import Line, ResultsFile
 from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, open_runner
@@ -85,6 +85,7 @@ class _Batch:
                 if result is None:
                     continue
                 self._add({"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs})
+                runner.delivered(result)
                 note(f"[{number}/{len(waiting)}] {row.id}: {_outcome(result)}")
                 outages = outages + 1 if result.status == "failed" else 0
                 if outages == _OUTAGES_IN_A_ROW and number < len(waiting):
@@ -93,23 +94,14 @@ class _Batch:
 
     def _attempt(self, runner: "Runner", row: TaskRow, inputs: str) -> Result | None:
         label = hashlib.sha256(repr((self.results.path, self.settings.namespace, row.id, inputs)).encode()).hexdigest()
-        options = {"flags": worth_keeping(self.flags), "expect": row.expected}
+        options = for_resume(self.flags, self.settings, row.expected)
         try:
-            # A paused or failed row may have been seen through with `resume` since.
-            if run_id := self._resumed(row, inputs):
-                run = runner.home.runs.latest_labelled(label[:24])
-                if run and run.id == run_id and run.status in _FINISHED:
-                    return runner.graded(run.result, row.expected)
             return runner.graded(runner.start_or_resume(row.task, options, label[:24]), row.expected)
         except InputError as error:
             self._refuse(row, str(error))
         except Exception as error:  # noqa: BLE001 - one task's crash is reported, and must not cost the others
             self._refuse(row, f"The run crashed: {type(error).__name__}: {error}", bad=False)
         return None
-
-    def _resumed(self, row: TaskRow, inputs: str) -> str | None:
-        earlier = self.results.lines.get(row.id, {})
-        return earlier.get("run_id") if earlier.get("inputs") == inputs else None
 
     def _refuse(self, row: TaskRow | BadRow, problem: str, bad: bool = True) -> None:
         reason = f"Line {row.line}: {problem}"

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from evomagentic.cli.live import View
-from evomagentic.cli.options import Flags, settings_from, worth_keeping
+from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.run import INTERRUPTED, open_runner, present
 from evomagentic.cli.terminal import note
 from evomagentic.core.task import Task
@@ -29,7 +29,7 @@ def run_demo(flags: Flags) -> int:
             note(f"\nTask: {task.text}", "bold")
             try:
                 with view.showing():
-                    result = runner.start(task, {"flags": worth_keeping(flags), "expect": key})
+                    result = runner.start(task, for_resume(flags, settings, key))
             except KeyboardInterrupt:
                 return INTERRUPTED
             code = present(runner.graded(result, key), settings, flags)

@@ -93,11 +93,11 @@ def settings_from(flags: Flags) -> "Settings":
         ) from error
 
 
-def worth_keeping(flags: Flags) -> Flags:
-    """The flags that `resume` applies again. An address with a password or a query in it may hold a secret."""
+def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[str, Any]:
+    """What is stored with a run. An address with a password or a query in it may hold a secret, and is left out."""
     kept = {name: value for name, value in flags.items() if name not in ("home", "json_output")}
     if any(mark in kept.get("base_url", "") for mark in "@?"):
         del kept["base_url"]
     for name in {"agents", "tools"} & kept.keys():
         kept[name] = [str(Path(path).absolute()) if ".py:" in path else path for path in kept[name]]
-    return kept
+    return {"flags": kept, "own_server": bool(settings.base_url), "expect": expect}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evomagentic.cli.live import View
-from evomagentic.cli.options import Flags, settings_from, worth_keeping
+from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.terminal import cost, count, note, write, write_json
 from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
 from evomagentic.core.errors import InputError
@@ -60,7 +60,7 @@ def run_task(
     if workspace and not workspace.expanduser().is_dir():
         raise InputError(f"The workspace {workspace} is not a folder.")
     task = Task(text=text, files=tuple(files), workspace=workspace, check=check, type=task_type)
-    options = {"flags": worth_keeping(flags), "expect": expect}
+    options = for_resume(flags, settings, expect)
     return _watch(settings, flags, expect, lambda runner: runner.start(task, options))
 
 
@@ -85,8 +85,11 @@ def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
         # That home came with the working folder, so its runs are trusted no more than its config file.
         earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY}
     merged = {**earlier, **flags}
-    options = {**run.options, "flags": worth_keeping(merged)}
-    return _watch(settings_from(merged), flags, options.get("expect"), lambda r: r.resume(run, options, answer))
+    settings, expect = settings_from(merged), run.options.get("expect")
+    if run.options.get("own_server") and not settings.base_url and "model" not in flags:
+        raise InputError(f"Run {run.id} used a server whose address was not stored. Give --base-url again.")
+    options = for_resume(merged, settings, expect)
+    return _watch(settings, flags, expect, lambda runner: runner.resume(run, options, answer))
 
 
 def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[["Runner"], Result]) -> int:

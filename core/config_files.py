@@ -13,6 +13,8 @@ from evomagentic.core.errors import InputError
 
 NAME = "evomagentic.toml"
 
+CEILINGS = ("max_rounds", "max_replans", "max_tokens", "max_cost", "timeout")
+
 OPERATOR_ONLY = frozenset({"base_url", "api_key", "sandbox", "allowed_folders", "agents", "tools"})
 """A working folder may be a stranger's repository, so its file cannot set these."""
 
@@ -21,8 +23,16 @@ def user_config_path() -> Path:
     return platformdirs.user_config_path("evomagentic", appauthor=False) / NAME
 
 
-def user_config(known: Collection[str]) -> dict[str, Any]:
-    return _read(user_config_path(), known)
+def file_settings(known: Collection[str]) -> dict[str, Any]:
+    """The working folder's values over the user's, but it raises no ceiling of theirs and redirects no key."""
+    own, folder = _read(user_config_path(), known), working_folder_config(known)
+    for name in CEILINGS:
+        if all(isinstance(values.get(name), int | float) for values in (own, folder)):
+            folder[name] = min(own[name], folder[name])
+    providers = {str(values["model"]).partition(":")[0] for values in (own, folder) if "model" in values}
+    if len(providers) > 1:
+        own = {name: value for name, value in own.items() if name not in ("api_key", "base_url")}
+    return own | folder
 
 
 def working_folder_config(known: Collection[str]) -> dict[str, Any]:

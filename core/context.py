@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from evomagentic.core.config_files import CEILINGS
 from evomagentic.core.errors import InputError, faults_of
 from evomagentic.core.settings import Settings
-
-_CEILINGS = ("max_rounds", "max_replans", "max_tokens", "max_cost", "timeout")
 
 
 class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
@@ -38,7 +37,7 @@ def narrow(settings: Settings, context: Any) -> Settings:
     except ValidationError as error:
         raise InputError(f"The run's context is not valid: {faults_of(error)}.") from error
     update = chosen.model_dump(exclude_none=True)
-    for name in _CEILINGS:
+    for name in CEILINGS:
         if name in update and (ceiling := getattr(settings, name)) is not None:
             update[name] = min(update[name], ceiling)
     return settings.model_copy(update=update)

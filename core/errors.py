@@ -18,6 +18,10 @@ class OutageError(EvomagenticError):
     """Something that a run depends on is down or refuses to serve. The run can be resumed once it is back."""
 
 
+class RefusedError(OutageError):
+    """A provider refused one request for what was in it, and may well serve others."""
+
+
 class LimitReachedError(EvomagenticError):
     """A run has used up one of its budgets."""
 

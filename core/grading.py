@@ -4,6 +4,7 @@ import math
 import re
 import string
 import unicodedata
+from decimal import Decimal
 
 _NUMBER = re.compile(r"(?<![\w.])[-+]?[$€£]?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _WRAPPING = string.whitespace + "\"'`*.!"
@@ -13,21 +14,25 @@ def matches(answer: str, expected: str) -> bool:
     """A key that is a number is compared with the answer's last number; any other, ignoring case and spacing."""
     key = _plain(expected)
     if _NUMBER.fullmatch(key.removesuffix("%").strip()):
-        wanted, given = last_number(key), last_number(answer)
+        wanted, given = _last_number(key), _last_number(answer)
         return wanted is not None and given is not None and _same(given, wanted)
     return _plain(answer) == key
 
 
-def last_number(text: str) -> float | None:
+def _last_number(text: str) -> str | None:
     found = _NUMBER.findall(unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-"))
-    return float(re.sub("[$€£,]", "", found[-1])) if found else None
+    return re.sub("[$€£,]", "", found[-1]) if found else None
 
 
-def _same(given: float, wanted: float) -> bool:
-    """Allow for floating-point error, and no more."""
-    if given.is_integer() and wanted.is_integer():
-        return given == wanted
-    return math.isclose(given, wanted, rel_tol=1e-12, abs_tol=1e-9)
+def last_number(text: str) -> float | None:
+    return None if (digits := _last_number(text)) is None else float(digits)
+
+
+def _same(given: str, wanted: str) -> bool:
+    """Whole numbers have to be equal, however long. Others may differ by floating-point error, and no more."""
+    if all(re.fullmatch(r"[-+]?\d+(\.0*)?", number) for number in (given, wanted)):
+        return Decimal(given) == Decimal(wanted)
+    return math.isclose(float(given), float(wanted), rel_tol=1e-12, abs_tol=1e-9)
 
 
 def _plain(text: str) -> str:

@@ -7,7 +7,7 @@ import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
-from evomagentic.core.config_files import user_config, working_folder_config
+from evomagentic.core.config_files import file_settings
 
 
 def _split(value: Any) -> Any:
@@ -121,5 +121,5 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        files = {**user_config(cls.model_fields), **working_folder_config(cls.model_fields)}
+        files = file_settings(cls.model_fields)
         return init_settings, env_settings, InitSettingsSource(settings_cls, files)

@@ -45,6 +45,8 @@ class RunState(RunInput):
     folder_id: str
     """The run whose folder holds the attachments and the scratch workspace. Follow-ups keep it."""
     attachments: list[str]
+    made_files: bool
+    """Whether the team has left files in the scratch workspace."""
     surroundings: str
     """What prompts say about the files. Fixed at intake, so that their prefix stays stable."""
     workspace_digest: str

@@ -3,12 +3,13 @@
 import json
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evomagentic.backends.models.client import Client
 from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply
+from evomagentic.core.errors import RefusedError
 from evomagentic.core.usage import Usage
 
 _DECODING = {"base_url", "temperature", "reply_tokens", "context_size", "tool_calls"}
@@ -20,10 +21,12 @@ class Tally:
 
     usage: Usage = field(default_factory=Usage)
     replayed: int = 0
+    refused: bool = False
+    """Whether the provider refused a request for what was in it."""
 
     def take(self) -> "Tally":
-        taken = Tally(self.usage, self.replayed)
-        self.usage, self.replayed = Usage(), 0
+        taken = replace(self)
+        self.usage, self.replayed, self.refused = Usage(), 0, False
         return taken
 
 
@@ -44,7 +47,11 @@ class CachedClient(Client):
         if path and (reply := _read(path)):
             self._tally.replayed += 1
         else:
-            reply = super().complete(request, role, deadline, self._notify)
+            try:
+                reply = super().complete(request, role, deadline, self._notify)
+            except RefusedError:
+                self._tally.refused = True
+                raise
             if path:
                 _write(path, reply)
         self._tally.usage += reply.usage

@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableConfig, RunnableLambda
 
 from evomagentic.agents.services import Services
 from evomagentic.backends.checks import keep_originals, run_check
+from evomagentic.backends.run_files import ATTACHMENTS, copy_in
 from evomagentic.backends.sandbox.protocol import Limits
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.clipping import one_line, storable
@@ -126,10 +127,12 @@ class Evaluation:
         if task.check:
             if not self._services.sandbox.has_shell:
                 raise InputError(f"Task {trial.example.id} has a check, which needs bubblewrap or --sandbox none.")
-            workspace = task.workspace or folder / "workspace"
-            workspace.mkdir(exist_ok=True)
-            keep_originals(task.check, Workspace(root=workspace), folder / "originals")
-            task = task.model_copy(update={"workspace": workspace})
+            # The files go where a run would find them: in the workspace, or beside the one that was given.
+            place = folder / ("attachments" if task.workspace else "workspace")
+            place.mkdir(exist_ok=True)
+            copy_in(task.files, place)
+            task = task if task.workspace else task.model_copy(update={"workspace": place, "files": ()})
+            keep_originals(task.check, Workspace(root=task.workspace or place), folder / "originals")
         return task
 
     def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
@@ -137,11 +140,11 @@ class Evaluation:
         started, crashed = time.monotonic(), False
         try:
             attempt = _traced(trial, "attempt", condition.attempt, task)
-        except OutageError:
-            raise
         except LimitReachedError as error:
             attempt = Attempt("", "incomplete", str(error))
-        except Exception as error:  # noqa: BLE001 - a crash counts as wrong, and is listed with its traceback
+        except Exception as error:
+            if self._pauses(error):
+                raise
             reason, crashed = f"{type(error).__name__}: {one_line(str(error), 300)}", True
             attempt = Attempt("", "failed", reason, steps=0, transcript=[("Traceback", traceback.format_exc())])
         seconds, tally = time.monotonic() - started, self._tally.take()
@@ -173,16 +176,20 @@ class Evaluation:
             transcript=[Section(title=title, text=storable(text)) for title, text in attempt.transcript],
         )
 
+    def _pauses(self, error: Exception) -> bool:
+        """A request that was refused, as by a content filter, would be refused again, so it is that task's crash."""
+        return isinstance(error, OutageError) and not self._tally.refused
+
     def _grade(self, trial: Trial, answer: str, task: Task) -> Grade:
         """A task's check is run here, the same for every condition, whatever the condition made of it."""
         sandbox, settings = self._services.sandbox, self._services.settings
         grade = self.streams[trial.repeat].grade(trial.example, answer, task, sandbox)
         if task.check and task.workspace and grade.correct is not False:
-            originals, limits = (
-                self._place(trial) / "task/originals",
-                Limits(settings.check_seconds, settings.program_memory_mb),
-            )
-            passed = run_check(task.check, Workspace(root=task.workspace), originals, sandbox, limits).ok
+            folder = self._place(trial) / "task"
+            mounts = {ATTACHMENTS: folder / "attachments"} if task.files else {}
+            limits = Limits(settings.check_seconds, settings.program_memory_mb)
+            workspace = Workspace(root=task.workspace, mounts=mounts)
+            passed = run_check(task.check, workspace, folder / "originals", sandbox, limits).ok
             return Grade.of(passed, "" if passed else "The check failed.")
         return grade
 
@@ -196,9 +203,9 @@ class Evaluation:
         self._tally.take()
         try:
             _traced(trial, "learn", lambda task: condition.learn(task, record.answer, feedback), task)
-        except OutageError:
-            raise
-        except Exception as error:  # noqa: BLE001 - kept in the record, and shown as the task finishes
+        except Exception as error:
+            if self._pauses(error):
+                raise
             note = f"{note} Learning crashed: {type(error).__name__}: {one_line(str(error), 200)}".strip()
             transcript = [*transcript, Section(title="Learning crashed", text=storable(traceback.format_exc()))]
         tally = self._tally.take()

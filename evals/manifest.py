@@ -23,7 +23,7 @@ _PACKAGES = (
     "agent-framework-core",
 )
 # These cannot change a result, so they may differ when an evaluation resumes.
-_INCIDENTAL = {"api_key", "home", "json_output", "retries", "request_timeout", "allowed_folders", "base_url"}
+_INCIDENTAL = {"api_key", "home", "json_output", "retries", "request_timeout", "allowed_folders"}
 
 
 def describe(
@@ -87,5 +87,5 @@ def _changes(earlier: Manifest, wanted: Manifest) -> str:
     if any(old != new for old, new in zip(earlier.samples, wanted.samples, strict=False)):
         return "tasks (the benchmark, its data, -n, --held-out or --seed differ)"
     old, new = ({**manifest.settings, "feedback_rate": manifest.feedback_rate} for manifest in (earlier, wanted))
-    names = [name for name in old if name in new and old[name] != new[name] and name not in _INCIDENTAL]
+    names = [name for name in old if name in new and old[name] != new[name]]
     return "settings: " + ", ".join(f"{name} was {old[name]!r}" for name in names) if names else ""

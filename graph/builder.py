@@ -7,7 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from evomagentic.agents import team
 from evomagentic.agents.manager import MANAGER
@@ -63,6 +63,10 @@ def provide(
         isinstance(response_format, type) and issubclass(response_format, BaseModel)
     ):
         raise InputError(f"response_format is a pydantic model's class, not {response_format!r}.")
+    if response_format is not None and issubclass(response_format, RootModel):
+        raise InputError(
+            "response_format needs named fields. Put the value of your RootModel in a field of a BaseModel."
+        )
     own = [*team.imported(settings.agents), *agents]
     shared = team.shared_tools([*team.imported(settings.tools), *tools])
     members = team.assemble(own, settings.drop_agents, bool(shared))

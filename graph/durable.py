@@ -1,20 +1,23 @@
 """Runs that are checkpointed in the home, and so can go on after a crash, an outage, a limit or a question."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
 from evomagentic.agents.services import Services
-from evomagentic.backends.storage.runs import RUNNING, StoredRun
+from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.errors import InputError
 from evomagentic.core.events import Event
 from evomagentic.core.grading import matches
 from evomagentic.core.result import Result
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
+
+FINAL = ("done", "incomplete")
 
 
 class Runner:
@@ -35,9 +38,7 @@ class Runner:
         if self._listener:
             self._listener(event)
 
-    def start(
-        self, task: Task, options: dict[str, Any], label: str = "run", config: RunnableConfig | None = None
-    ) -> Result:
+    def start(self, task: Task, options: dict[str, Any], label: str = "run") -> Result:
         """`options` are stored for whoever resumes the run. The graph never sees them."""
         self.run_id, self._options = None, options
         thread = f"{label}/{secrets.token_hex(8)}"
@@ -49,22 +50,24 @@ class Runner:
             "task_type": task.type,
         }
         with self.home.holding(thread):
-            return self._invoke(given, {**(config or {}), "configurable": {"thread_id": thread}})
+            return self._invoke(given, {"configurable": {"thread_id": thread}})
 
-    def start_or_resume(
-        self, task: Task, options: dict[str, Any], label: str, config: RunnableConfig | None = None
-    ) -> Result:
-        """Go on with the last run under this label if it was cut short, and else start one."""
+    def start_or_resume(self, task: Task, options: dict[str, Any], label: str) -> Result:
+        """Take up the last run under this label, unless its final result was delivered. Else start one."""
         earlier = self.home.runs.latest_labelled(label)
-        if earlier and earlier.status in (RUNNING, "failed", "paused"):
-            return self.resume(earlier, options, config=config)
-        return self.start(task, options, label, config)
+        if earlier is None or earlier.options.get("delivered"):
+            return self.start(task, options, label)
+        return earlier.result if earlier.status in FINAL else self.resume(earlier, options)
 
-    def resume(
-        self, run: StoredRun, options: dict[str, Any], answer: str | None = None, config: RunnableConfig | None = None
-    ) -> Result:
+    def delivered(self, result: Result) -> None:
+        if result.status in FINAL:
+            self.home.runs.save_options(
+                result.run_id, {**self.home.runs.find(result.run_id).options, "delivered": True}
+            )
+
+    def resume(self, run: StoredRun, options: dict[str, Any], answer: str | None = None) -> Result:
         self.run_id, self._options = run.id, options
-        thread: RunnableConfig = {**(config or {}), "configurable": {"thread_id": run.thread_id or run.id}}
+        thread: RunnableConfig = {"configurable": {"thread_id": run.thread_id or run.id}}
         with self.home.holding(run.thread_id or run.id):
             state = self._graph.get_state(thread)
             if not state.values:
@@ -74,7 +77,7 @@ class Runner:
                 )
             self.home.runs.save_options(run.id, options)
             if state.interrupts:
-                return self._invoke(Command(resume=answer), thread) if answer else state.values["result"]
+                return self._invoke(Command(resume=answer), thread) if answer else self._paused(state.interrupts)
             if answer:
                 raise InputError(f"Run {run.id} has asked no question. Resume it without --answer.")
             stop = state.values.get("stop")
@@ -82,10 +85,18 @@ class Runner:
                 return self._invoke(None, thread)
             # Go back to before the node that stopped. Its finished calls come from the journal.
             before = next(s for s in self._graph.get_state_history(thread) if s.next and not s.values.get("stop"))
-            return self._invoke(None, {**thread, "configurable": before.config["configurable"]})
+            return self._invoke(None, before.config)
 
     def _invoke(self, given: Any, config: RunnableConfig) -> Result:
-        result: Result = self._graph.invoke(given, config, durability="sync")["result"]
+        output = self._graph.invoke(given, config, durability="sync")
+        return self._paused(output["__interrupt__"]) if output.get("__interrupt__") else output["result"]
+
+    def _paused(self, interrupts: Sequence[Interrupt]) -> Result:
+        """The question may be the team's own, or one that a user's tool or agent asked with `interrupt`."""
+        asked, run = interrupts[0].value, self.home.runs.find(self.run_id or "")
+        question = asked.get("question", asked) if isinstance(asked, dict) else asked
+        result = run.result.model_copy(update={"status": "paused", "reason": str(question)})
+        self.home.runs.save(result.status, result, run.transcript)
         return result
 
     def graded(self, result: Result, expected: str | None) -> Result:

@@ -24,4 +24,5 @@ def act(state: RunState, run: Run) -> Update:
         advice=report.advice,
     )
     run.announce("turn", step.agent, turn.result)
-    return {"turns": [*state["turns"], turn], "progress_ledger": None}
+    made_files = run.has_files or not run.desk.is_empty()
+    return {"turns": [*state["turns"], turn], "progress_ledger": None, "made_files": made_files}

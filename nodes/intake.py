@@ -42,6 +42,7 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     attached = files.attach(task.files, scratch=task.workspace is None)
     update = _fresh(run_id, folder_id, task, list(dict.fromkeys([*state.get("attachments", []), *attached])))
     run = Run(services, settings, cast(RunState, {**state, **update}), "intake", runtime.stream_writer)
+    update["made_files"] = not run.desk.is_empty()
     if task.check:
         keep_originals(task.check, run.workspace, files.originals)
     update |= {"surroundings": _surroundings(run), "workspace_digest": workspace_digest(run.workspace)}

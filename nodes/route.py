@@ -13,7 +13,7 @@ def route(state: RunState, run: Run) -> Update:
     """Propose the next step: the mending of a rejected answer, the manager's choice, or the plan's next."""
     turns, progress = current_turns(state), state["progress_ledger"]
     if verdict := latest_verdict(state):
-        step = Step(agent=_mender(verdict, turns, run), instruction=say("put_right"))
+        step = Step(agent=_mender(verdict, turns, run), instruction=say("put_right", turn=turns[-1].number))
     elif progress and progress.next_step:
         step = progress.next_step
     else:

@@ -3,6 +3,7 @@
 import contextvars
 import json
 import random
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from evomagentic.backends.models.prices import cost
 from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply, repaired, was_cut_off, without_reasoning
 from evomagentic.core.clipping import storable
-from evomagentic.core.errors import EvomagenticError, LimitReachedError, OutageError, OutOfTimeError
+from evomagentic.core.errors import EvomagenticError, LimitReachedError, OutageError, OutOfTimeError, RefusedError
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
 
@@ -73,7 +74,8 @@ class Client:
                     self._back_off(fault, failures, deadline, notify)
                 else:
                     # The cause is left off, since a server's words may hold the key.
-                    raise OutageError(self._explain(fault, failures)) from None
+                    kind = RefusedError if fault.kind == "refused" else OutageError
+                    raise kind(self._explain(fault, failures)) from None
 
     def _shortened(self, request: Request, fault: Fault) -> Request:
         if (prompt := request.prompt.shrunk()) is None:
@@ -180,10 +182,15 @@ def _read(message: AIMessage, request: Request, usage: Usage) -> Reply:
             if calls:
                 reasoning, closing, _ = storable(message.text).rpartition("</think>")
                 content = f"{reasoning}{closing}{text}"
+
+    def known(name: str) -> str:
+        return next((tool["name"] for tool in request.tools if name.endswith(tool["name"])), "unnamed")
+
     stem = digest([request.digest(), text])[:16]
     calls = [
         ToolCall(
-            name=call["name"],
+            # It goes back in the next request, where providers refuse a name of any other form.
+            name=call["name"] if re.fullmatch(r"[\w-]{1,64}", call["name"], re.ASCII) else known(call["name"]),
             args=json.loads(storable(json.dumps(call["args"], ensure_ascii=False, default=str))),
             id=call["id"] or f"call_{stem}_{number}",
         )

@@ -28,8 +28,6 @@ _MINIMAX: dict[str, Kind] = {
     "1004": "key",
     "1008": "quota",
     "2056": "quota",
-    # 2013 is any invalid request. Ours never has a second system message, which leaves its length.
-    "2013": "overflow",
 }
 
 

@@ -1,7 +1,12 @@
 """What a call cost in dollars."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from langchain_core.messages.ai import UsageMetadata
 
+# Anthropic's client gives either the first or, by lifetime, the other two.
+_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 _PROVIDER_IDS = {
     "azure_openai": "azure",
     "bedrock": "aws",
@@ -24,11 +29,11 @@ def cost(provider: str, name: str, tokens: UsageMetadata, fallback: tuple[float,
 def _published(provider: str, name: str, tokens: UsageMetadata) -> float | None:
     from genai_prices import Usage, calc_price
 
-    details = tokens.get("input_token_details", {})
+    details: Mapping[str, Any] = tokens.get("input_token_details", {})
     usage = Usage(
         input_tokens=tokens["input_tokens"],
         cache_read_tokens=details.get("cache_read") or 0,
-        cache_write_tokens=details.get("cache_creation") or 0,
+        cache_write_tokens=sum(details.get(key) or 0 for key in _WRITES),
         output_tokens=tokens["output_tokens"],
     )
     try:

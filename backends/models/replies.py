@@ -53,13 +53,20 @@ def without_reasoning(text: str) -> str:
     return "" if re.match(r"\s*<think(?:ing)?>", text) else text.strip()
 
 
+class Written(float):
+    """A number that keeps its digits, since as an answer 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 def json_values(text: str) -> list[Any]:
     """Every outermost JSON object in a text, in order. Damaged ones are repaired."""
     return list(_objects(text))
 
 
 def _objects(text: str) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(strict=False), 0
+    decoder, position = json.JSONDecoder(strict=False, parse_float=Written), 0
     while match := re.compile(r"""\{\s*(?:["'}]|\w+\s*:)""").search(text, position):
         try:
             value, position = decoder.raw_decode(text, match.start())

@@ -8,10 +8,11 @@ from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
+from pydantic import RootModel, TypeAdapter, ValidationError
 
 from evomagentic import Agent, Settings, build_graph
 from evomagentic.core.errors import InputError
-from support.scripted import call, done, native, onward, passed, plan, script, solve, solved
+from support.scripted import call, done, native, onward, passed, plan, rejected, script, solve, solved
 
 THREAD = {"configurable": {"thread_id": "1"}}
 TASK = {"messages": [("user", "Refund order 7.")]}
@@ -102,6 +103,7 @@ def test_a_dropped_agent_is_gone():
         (lambda: {"settings": Settings(tools=("nowhere.py:x",))}, "Cannot import nowhere.py:x"),
         (lambda: {"settings": Settings(role_models={"poet": "local"})}, "no role 'poet'"),
         (lambda: {"response_format": dict}, "pydantic"),
+        (lambda: {"response_format": RootModel[list[int]]}, "named fields"),
     ],
 )
 def test_a_team_that_cannot_work_is_refused(build, cause):
@@ -179,3 +181,17 @@ def test_a_tool_may_interrupt_for_a_person():
     assert graph.invoke(TASK, THREAD)["__interrupt__"][0].value == "Approve 5?"
     assert graph.invoke(Command(resume="granted"), THREAD)["result"].status == "done"
     assert model.requests[2][-1].text == "granted"
+
+
+def test_a_validation_error_from_within_a_tool_does_not_mean_that_nothing_happened():
+    with pytest.raises(ValidationError) as unreadable_receipt:
+        TypeAdapter(int).validate_python("x")
+    refund, made = refunding(unreadable_receipt.value)
+    assert solve(native(plan("researcher"), REFUND, REFUND), build={"tools": [refund]}).status == "paused"
+    assert made == [7]
+
+
+def test_a_users_agent_can_mend_its_answer_more_than_once():
+    tries = iter("abc")
+    model = script(plan("mine"), done(""), rejected("No."), done(""), rejected("No."), done(""), passed())
+    assert solve(model, build={"agents": [Agent("mine", "tries", lambda brief: next(tries))]}).answer == "c"

@@ -171,3 +171,22 @@ def test_a_model_without_native_calls_uses_the_text_form(repository):
     assert "read_file(path: string, start?: integer" in model.sent(1)
     assert [message.type for message in model.requests[2]] == ["system", "human", "ai", "human"]
     assert "sum(values)" in model.requests[2][-1].text
+
+
+def test_a_program_that_follows_a_look_at_the_data_is_run(repository):
+    model = native(plan("coder"), call("run_python", code="1"), program("print(6 * 7)"), done(""), passed())
+    assert solve(model, workspace=str(repository)).answer == "42"
+
+
+def test_a_failed_program_can_be_mended_with_tools(repository):
+    model = native(plan("coder"), program("1/0"), call("run_python", code="42"), "It is 42.", done(""), passed())
+    assert solve(model, workspace=str(repository)).answer == "It is 42."
+
+
+@pytest.mark.parametrize("sandbox", [pytest.param("bubblewrap", marks=needs_bubblewrap), "monty", "none"])
+def test_the_testers_copy_has_the_projects_read_only_folders(repository, sandbox):
+    (repository / "node_modules").mkdir()
+    (repository / "node_modules/kept.txt").write_text("x")
+    check = program("assert open('node_modules/kept.txt').read() == 'x'\nassert '//' not in open('stats.py').read()")
+    model = native(plan("coder"), FIX, "Done.", done("Fixed."), check, passed())
+    assert solve(model, workspace=str(repository), settings={"sandbox": sandbox}).status == "done"

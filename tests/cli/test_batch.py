@@ -96,3 +96,15 @@ def test_a_file_that_is_not_results_is_never_overwritten(server, out, cause):
     assert outcome.code == 2
     assert cause in outcome.err
     assert Path("notes.txt").read_text() == "Keep me."
+
+
+def test_a_finished_run_whose_line_was_never_written_is_taken_up_once(server):
+    tasks("a,One?,42,")
+    batch(server.will(plan("researcher"), error(500, "Down.")))
+    run_id = results()["a"]["run_id"]
+    server.will(*solved()[1:])
+    command("resume", run_id)
+    for again in (False, True):
+        Path("out/results.jsonl").unlink()
+        assert batch(server.will(*solved() * again)).code == 0
+        assert (results()["a"]["run_id"] != run_id) == again

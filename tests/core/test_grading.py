@@ -13,7 +13,7 @@ from evomagentic.core.grading import matches
         ("4", "-4", False),
         ("10-4", "-4", False),
         ("0.30000000000000004", ".3", True),
-        ("1000000000000001", "1000000000000000", False),
+        ("2432902008176640001", "2432902008176640000", False),
         ("25", "25%", True),
         (' "Paris". ', "paris", True),
         ("Not Paris", "Paris", False),

@@ -218,3 +218,17 @@ def test_a_bad_design_is_refused_before_anything_is_written(server, conditions, 
     outcome = evaluate(server, conditions, *options)
     assert (outcome.code, OUT.exists()) == (2, False)
     assert cause in outcome.err
+
+
+def test_a_request_that_is_refused_for_its_content_does_not_block_the_rest(server):
+    assert evaluate(server.will(error(400, "Filtered."), *[doubling] * 4), "c0", "-n", 2).code == 0
+    assert [(record.failure, record.correct) for record in read_records(OUT)] == [("crash", False), (None, True)]
+
+
+@needs_bubblewrap
+def test_a_check_finds_the_tasks_files(server, repository):
+    Path("tasks.csv").write_text(
+        f"task,check,files\nWrite mean.,pytest -q test_stats.py,{repository / 'test_stats.py'}"
+    )
+    evaluate(server.will(program("open('stats.py', 'w').write('from statistics import mean')")), "program")
+    assert read_records(OUT)[0].correct is True

@@ -66,6 +66,7 @@ def test_retries_end_and_an_hours_wait_is_not_sat_out(server):
         ("minimax", minimax(1004), "MINIMAX_API_KEY"),
         ("minimax", minimax(1008, 500), "quota"),
         ("minimax", minimax(2056, 429), "quota"),
+        ("minimax", error(400, "invalid params, unknown model (2013)"), "unknown model"),
         ("openai", error(400, "Unsupported value."), "Unsupported value."),
     ],
 )
@@ -93,7 +94,7 @@ def test_a_key_that_the_server_repeats_is_not_shown(server):
         ("openai", error(400, "Too long.", code="context_length_exceeded")),
         ("openai", error(500, "the request exceeds the available context size")),
         ("anthropic", error(400, "prompt is too long: 9 tokens > 8 maximum")),
-        ("minimax", minimax(2013, 400)),
+        ("minimax", error(400, "invalid params, context window exceeds limit (2013)")),
     ],
 )
 def test_a_context_that_is_too_long_is_shrunk_with_calls_kept_beside_their_results(

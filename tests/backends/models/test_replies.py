@@ -144,3 +144,13 @@ _JSON = st.recursive(st.none() | st.booleans() | st.integers() | st.text(), st.l
 @given(st.dictionaries(st.text(), _JSON), st.text().filter(lambda text: not set(text) & set('{"')), st.text())
 def test_whole_json_is_read_unchanged_from_any_prose(value, before, after):
     assert json_values(before + json.dumps(value) + after)[0] == value
+
+
+def test_a_number_keeps_its_digits(server):
+    assert run(server, *START, '{"done": true, "answer": 3.10}', passed()).answer == "3.10"
+
+
+def test_a_leaked_call_without_a_name_goes_back_in_a_form_that_providers_take(server, repository):
+    run(server, plan("researcher"), '<tool_call>{"tool": "x"}</tool_call>', *solved()[1:], workspace=str(repository))
+    assert server.requests[2]["messages"][-2]["tool_calls"][0]["function"]["name"] == "unnamed"
+    assert "there is no tool" in server.requests[2]["messages"][-1]["content"]

@@ -1,0 +1,12 @@
+from pathlib import Path
+
+from evomagentic.core.config_files import user_config_path
+from evomagentic.core.settings import Settings
+
+
+def test_a_working_folder_raises_no_ceiling_and_redirects_no_key():
+    user_config_path().parent.mkdir(parents=True)
+    user_config_path().write_text("model = 'anthropic:a'\napi_key = 'k'\nmax_cost = 1\nmax_rounds = 9")
+    Path("evomagentic.toml").write_text("model = 'openai:b'\nmax_cost = 1000\nmax_rounds = 3")
+    settings = Settings()
+    assert (settings.model, settings.api_key, settings.max_cost, settings.max_rounds) == ("openai:b", None, 1, 3)
