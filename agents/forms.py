@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
@@ -15,6 +15,7 @@ from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger
 
 WHOLE_TASK = "Do the whole task."
 
+_TO_THE_END = "Go on until the whole task is done."
 _FACTS = ("given", "to_look_up", "to_derive", "guesses")
 _TEXT: Schema = {"type": "string"}
 _FLAG: Schema = {"type": "boolean"}
@@ -66,6 +67,10 @@ class _Answer(BaseModel):
     answer: Annotated[str, BeforeValidator(_text)]
 
 
+class _Reference(BaseModel):
+    turn: int
+
+
 class _Going(BaseModel):
     progressing: Flag
     in_loop: Flag
@@ -99,11 +104,12 @@ def plan_schema(agents: Collection[str], replan: bool) -> Schema:
     return {"anyOf": [alone, _object(one_agent={"const": False}, **facts, steps=steps)]}
 
 
-def progress_schema(agents: Collection[str]) -> Schema:
+def progress_schema(agents: Collection[str], long_turns: list[int]) -> Schema:
     going = {"progressing": _FLAG, "in_loop": _FLAG, "next_agent": _one_of(agents), "instruction": _TEXT}
     # A model that means to write a number and is made to open a string writes nonsense in it.
     answer = {"type": ["string", "number"]}
-    return {"anyOf": [_object(done={"const": True}, answer=answer), _object(done={"const": False}, **going)]}
+    forms = [_object(done={"const": True}, answer=answer), _object(done={"const": False}, **going)]
+    return {"anyOf": [*forms, _object(done={"const": True}, turn={"enum": long_turns})] if long_turns else forms}
 
 
 def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLedger:
@@ -112,8 +118,12 @@ def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLe
     steps = [_step(step.agent, step.instruction, agents) for step in _Plan.model_validate(value).steps]
     if not steps and not may_be_empty:
         raise ValueError("steps is empty")
+    steps = _joined(steps)
+    if len(steps) == 1 and steps[0].instruction != WHOLE_TASK:
+        # A lone step often names only the first thing to do, and its result would then be taken for the answer.
+        steps = [Step(agent=steps[0].agent, instruction=f"{steps[0].instruction}\n{_TO_THE_END}")]
     facts = {name: _texts(value.get(name)) for name in _FACTS}
-    return TaskLedger.model_validate({**facts, "steps": _joined(steps), "setback": _text(value.get("setback"))})
+    return TaskLedger.model_validate({**facts, "steps": steps, "setback": _text(value.get("setback"))})
 
 
 def _joined(steps: list[Step]) -> list[Step]:
@@ -126,9 +136,16 @@ def _joined(steps: list[Step]) -> list[Step]:
     return joined
 
 
-def read_progress(value: Any, agents: Collection[str]) -> ProgressLedger:
+def read_progress(value: Any, agents: Collection[str], results: Mapping[int, str]) -> ProgressLedger:
+    """`results` are by turn. Naming a turn spares the manager copying its result, and getting the copy wrong."""
     if _Done.model_validate(value).done:
-        return ProgressLedger(done=True, in_loop=False, progressing=True, answer=_Answer.model_validate(value).answer)
+        if "turn" in value and not value.get("answer"):
+            if (number := _Reference.model_validate(value).turn) not in results:
+                raise ValueError(f"turn {number} has no result")
+            answer = results[number]
+        else:
+            answer = _Answer.model_validate(value).answer
+        return ProgressLedger(done=True, in_loop=False, progressing=True, answer=answer)
     going = _Going.model_validate(value)
     step = _step(going.next_agent, going.instruction, agents)
     return ProgressLedger(done=False, in_loop=going.in_loop, progressing=going.progressing, next_step=step)

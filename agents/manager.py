@@ -1,7 +1,5 @@
 """The manager's three calls: plan, assess, replan. Each has a way on when the model's reply cannot be used."""
 
-import re
-
 from evomagentic.agents import forms
 from evomagentic.agents.briefing import brief
 from evomagentic.agents.run import Run
@@ -35,28 +33,19 @@ def _plan(run: Run, roster: dict[str, str], replan: bool) -> TaskLedger | None:
 def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
     """Where the run stands. It is not done, whatever the manager says, until some agent has a result."""
     roster, turns = run.roster(), current_turns(run.state)
-    usable = results(turns)
-    long = [turn.number for turn in usable if len(turn.result) > _WORTH_A_REFERENCE or "```" in turn.result]
-    left = _left(run, ledger)
-    prompt = brief(run, "progress", roster=roster, steps_left=left, long_turn=long[-1] if long else None)
-    progress = run.models.ask_for(
-        MANAGER, prompt, forms.progress_schema(roster), lambda value: forms.read_progress(value, roster)
-    )
-    if progress is None or (progress.done and not results(run.state["turns"])):
+    usable = {turn.number: turn.result for turn in results(run.state["turns"])}
+    long = [turn.number for turn in results(turns) if len(turn.result) > _WORTH_A_REFERENCE or "```" in turn.result]
+    prompt = brief(run, "progress", roster=roster, steps_left=_left(run, ledger), long_turns=long)
+    schema = forms.progress_schema(roster, long)
+    progress = run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_progress(value, roster, usable))
+    if progress is None or (progress.done and not usable):
         step = next_in_plan(ledger, turns)
         onward = turns[-1].ok and step.instruction != turns[-1].instruction
         return ProgressLedger(done=False, in_loop=False, progressing=onward, next_step=step)
     if not progress.done:
         return progress
-    return progress.model_copy(update={"answer": _answer(run, progress.answer)})
-
-
-def _answer(run: Run, given: str) -> str:
-    """`@3` stands for the result of turn 3, which spares the manager copying it. No answer means the last result."""
-    usable = results(run.state["turns"])
-    if reference := re.fullmatch(r"@(\d{1,6})", given):
-        return next((turn.result for turn in usable if turn.number == int(reference[1])), usable[-1].result)
-    return run.shortened(given) or usable[-1].result
+    answer = run.shortened(run.files.whole(progress.answer)) or usable[max(usable)]
+    return progress.model_copy(update={"answer": answer})
 
 
 def next_in_plan(ledger: TaskLedger, turns: list[Turn]) -> Step:

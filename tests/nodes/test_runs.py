@@ -89,16 +89,18 @@ def test_a_critic_without_a_verdict_passes_nothing():
     assert (result.status, result.answer) == ("incomplete", "42")
 
 
-@pytest.mark.parametrize("answer", ["", "@1"])
-def test_the_answer_carries_the_result_itself(answer):
+@pytest.mark.parametrize("ledger", [done(""), '{"done": true, "turn": 1}'])
+def test_the_answer_carries_the_result_itself(ledger):
     report = "\n".join(f"Line {n} of the report." for n in range(1000))
-    assert solve(script(plan("researcher"), report, done(answer), passed())).answer == report
+    assert solve(script(plan("researcher"), report, ledger, passed())).answer == report
 
 
 def test_code_sees_a_loop_that_the_manager_calls_progress():
     again = [reply for n in range(4) for reply in (f"Try {n}.", onward("researcher", "Look it up!"))]
     new_plan = plan("coder: Compute it.", setback="Looking fails.", given=["Try 3 gave 6 and 7"])
-    model = script(plan("researcher: look it up"), *again, new_plan, program("print(42)"), done("42"), passed())
+    model = script(
+        plan("researcher: look it up", "coder"), *again, new_plan, program("print(42)"), done("42"), passed()
+    )
     result = solve(model)
     assert (result.status, result.rounds, result.replans) == ("done", 5, 1)
     assert "Try 0." in model.sent(9)
