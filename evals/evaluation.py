@@ -131,8 +131,8 @@ class Evaluation:
             place = folder / ("attachments" if task.workspace else "workspace")
             place.mkdir(exist_ok=True)
             copy_in(task.files, place)
-            task = task if task.workspace else task.model_copy(update={"workspace": place, "files": ()})
             keep_originals(task.check, Workspace(root=task.workspace or place), folder / "originals")
+            task = task if task.workspace else task.model_copy(update={"workspace": place, "files": ()})
         return task
 
     def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
