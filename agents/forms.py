@@ -96,7 +96,8 @@ REVIEW = _object(review=_TEXT, passed=_FLAG)
 
 def plan_schema(agents: Collection[str], replan: bool) -> Schema:
     steps = {"type": "array", "items": _object(agent=_one_of(agents), instruction=_TEXT), "minItems": 1}
-    facts = {name: {"type": "array", "items": _TEXT} for name in _FACTS}
+    # Without a bound, a small model goes on listing until it is cut off. A replan's facts carry results, so get more.
+    facts = {name: {"type": "array", "items": _TEXT, "maxItems": 20 if replan else 4} for name in _FACTS}
     if replan:
         return _object(setback=_TEXT, **facts, steps=steps)
     # Asked for steps that a task does not need, a small model tries to solve it in them, and misleads the agent.
@@ -108,8 +109,12 @@ def progress_schema(agents: Collection[str], long_turns: list[int]) -> Schema:
     going = {"progressing": _FLAG, "in_loop": _FLAG, "next_agent": _one_of(agents), "instruction": _TEXT}
     # A model that means to write a number and is made to open a string writes nonsense in it.
     answer = {"type": ["string", "number"]}
-    forms = [_object(done={"const": True}, answer=answer), _object(done={"const": False}, **going)]
-    return {"anyOf": [*forms, _object(done={"const": True}, turn={"enum": long_turns})] if long_turns else forms}
+    yes, unfinished = {"const": True}, _object(done={"const": False}, **going)
+    if not long_turns:
+        return {"anyOf": [_object(done=yes, answer=answer), unfinished]}
+    # Unless it first says what is asked for, a small model answers a request for code with some value from it.
+    whole = _object(done=yes, task_asks_for=_one_of(["code", "document"]), turn={"enum": long_turns})
+    return {"anyOf": [_object(done=yes, task_asks_for={"const": "value"}, answer=answer), unfinished, whole]}
 
 
 def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLedger:
@@ -118,6 +123,9 @@ def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLe
     steps = [_step(step.agent, step.instruction, agents) for step in _Plan.model_validate(value).steps]
     if not steps and not may_be_empty:
         raise ValueError("steps is empty")
+    if len(steps) == 1 and value.get("one_agent") is False:
+        # One step needs one agent after all. A manager that muddled has mostly misread the task in its step too.
+        steps = [Step(agent=steps[0].agent, instruction=WHOLE_TASK)]
     steps = _joined(steps)
     if len(steps) == 1 and steps[0].instruction != WHOLE_TASK:
         # A lone step often names only the first thing to do, and its result would then be taken for the answer.

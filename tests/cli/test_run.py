@@ -115,7 +115,7 @@ def test_a_question_is_answered_from_a_new_process(server):
         "import os\n\n\ndef pay(amount: int) -> str:\n    'Pay.'\n"
         "    print(amount, file=open('paid.txt', 'a'), flush=True)\n    os._exit(9)\n"
     )
-    server.will(plan("researcher: Pay five.", guesses=["it is owed"]), Says(calls=[("pay", {"amount": 5})]))
+    server.will(plan("researcher: Pay five.", "coder", guesses=["it is owed"]), Says(calls=[("pay", {"amount": 5})]))
     assert spawn("run", "Pay.", "--tool", "mine.py:pay", *server.flags).wait(120) == 9
     run_id = command("runs", "list", "--json").json[0]["run_id"]
     for _ in range(2):

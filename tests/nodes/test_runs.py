@@ -53,6 +53,15 @@ def test_steps_in_a_row_for_one_agent_are_one_turn():
     assert "Add.\nHalve." in model.sent(1)
 
 
+@pytest.mark.parametrize("claim", [{}, {"one_agent": False}])
+def test_a_lone_step_covers_the_whole_task_and_comes_without_guesses(claim):
+    model = script(plan("researcher: Find the 6.", guesses=["it is 13"], **claim), *solved()[1:])
+    solve(model)
+    assert "whole task" in model.sent(1)
+    assert ("Find the 6." in model.sent(1)) == (not claim)
+    assert "it is 13" not in model.sent(1)
+
+
 def test_agents_with_nothing_to_work_on_are_not_offered(tmp_path):
     bare, attached = script(*solved()), script(*solved())
     (tmp_path / "a.txt").write_text("text")
