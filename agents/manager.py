@@ -13,18 +13,18 @@ _WORTH_A_REFERENCE = 1500
 
 def make_plan(run: Run) -> TaskLedger:
     roster = run.roster()
-    ledger = _plan(run, roster, replan=False)
+    ledger = _plan(run, roster, old=None)
     return ledger or TaskLedger(steps=[Step(agent=next(iter(roster)), instruction=forms.WHOLE_TASK)])
 
 
 def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
     """A new ledger. If it has no steps, the old plan stands."""
-    new = _plan(run, run.roster(), replan=True) or old
+    new = _plan(run, run.roster(), old) or old
     return new if new.steps else new.model_copy(update={"steps": old.steps})
 
 
-def _plan(run: Run, roster: dict[str, str], replan: bool) -> TaskLedger | None:
-    old = run.state["task_ledger"]
+def _plan(run: Run, roster: dict[str, str], old: TaskLedger | None) -> TaskLedger | None:
+    replan = old is not None
     prompt = brief(run, "plan", roster=roster, replan=replan, old=old, steps_left=_left(run, old) if old else [])
     schema = forms.plan_schema(roster, replan)
     return run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_plan(value, roster, replan))

@@ -66,14 +66,10 @@ class Run:
             self.meter.seconds(1)
         return execution
 
-    def place(self, identity: Any) -> str:
-        """The journal's key for the node's next action."""
-        self._actions += 1
-        return f"action/{self._scope}/{self._actions}/{digest(identity)}"
-
     def once(self, identity: Any, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Do something, unless this node did it before it was cut short."""
-        key = self.place(identity)
+        self._actions += 1
+        key = f"action/{self._scope}/{self._actions}/{digest(identity)}"
         if (done := self.journal.get(key)) is None:
             self.journal.put(key, done := action())
         return done

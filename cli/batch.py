@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import Counter
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,18 +10,17 @@ from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.progress import Bar
 from evomagentic.cli.results_file import Line, ResultsFile
 from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, open_runner
-from evomagentic.cli.terminal import cost, count, note, spending, write_json
+from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError
 from evomagentic.core.grading import matches
-from evomagentic.core.result import Result
+from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.core.usage import Usage, total
 
 if TYPE_CHECKING:
     from evomagentic.graph.durable import Runner
 
-_FINISHED = ("done", "incomplete")
 _OUTAGES_IN_A_ROW = 3
 
 
@@ -51,10 +49,6 @@ class _Batch:
         self.skipped = 0
         self.bad = 0
 
-    @cached_property
-    def runner(self) -> "Runner":
-        return open_runner(self.settings, self.bar)
-
     def run(self, rows: list[TaskRow | BadRow]) -> None:
         waiting = []
         for row in rows:
@@ -67,13 +61,13 @@ class _Batch:
                 self._refuse(row, f"Cannot read {error.filename}: {error.strerror}.")
                 continue
             earlier = self.results.lines.get(row.id, {})
-            if earlier.get("status") in _FINISHED and earlier.get("inputs") == inputs:
+            if earlier.get("status") in FINAL and earlier.get("inputs") == inputs:
                 self.skipped += 1
                 self._add(_regraded(earlier, row))
             else:
                 waiting.append((row, inputs))
         if waiting:
-            self._work(self.runner, waiting)
+            self._work(open_runner(self.settings, self.bar), waiting)
 
     def _work(self, runner: "Runner", waiting: list[tuple[TaskRow, str]]) -> None:
         outages = 0
@@ -108,7 +102,7 @@ class _Batch:
         note(f"{row.id}: {reason}", "red")
         self.bad += bad
         line = {"id": row.id, **Result(run_id="", status="failed", answer="", reason=reason).model_dump(mode="json")}
-        if self.results.lines.get(row.id, {}).get("status") in _FINISHED:
+        if self.results.lines.get(row.id, {}).get("status") in FINAL:
             self.lines.append(line)  # A slip in the task file does not cost a finished result.
         else:
             self._add(line | {"run_id": None})
@@ -136,10 +130,9 @@ class _Batch:
 
 
 def _outcome(result: Result) -> str:
-    graded = {None: "", True: ", correct", False: ", not correct"}[result.correct]
     spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
-    shown = one_line(result.answer, 60) if result.status in _FINISHED else result.reason
-    return f"{result.status}{graded} ({spent}): {shown}"
+    shown = one_line(result.answer, 60) if result.status in FINAL else result.reason
+    return f"{result.status}{correctness(result.correct)} ({spent}): {shown}"
 
 
 def _regraded(line: Line, row: TaskRow) -> Line:

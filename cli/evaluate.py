@@ -77,8 +77,7 @@ def _opened(design: Design, settings: Settings) -> Iterator[tuple["Evaluation", 
     seeds = range(design.seed, design.seed + design.repeats)
     streams = {seed: load_stream(design.benchmark, design.data, design.n, seed, design.held_out) for seed in seeds}
     services = provide(None, settings)
-    if settings.max_cost is not None:
-        services.models.require_prices()
+    services.models.require_prices(settings.max_cost)
     sandbox = services.sandbox.name
     wanted = manifest.describe(design.benchmark, list(conditions), streams, settings, sandbox, design.feedback_rate)
     folder = design.folder.resolve()

@@ -47,11 +47,10 @@ _TEAM = {
     "tools": ("--tool", _MANY, "FILE.py:NAME", "Add a LangChain tool. Also module:name."),
     "drop_agents": ("--drop-agent", _MANY, "NAME", "Do not offer the manager this built-in agent."),
 }
-_OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
+OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
 
-STORE = _STORE | _OUTPUT
-ALL = _TEAM | _STORE | _OUTPUT
-OUTPUT = _OUTPUT
+STORE = _STORE | OUTPUT
+ALL = _TEAM | _STORE | OUTPUT
 
 
 def with_flags(table: dict[str, Any]) -> Callable[[Command], Callable[..., None]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from evomagentic.cli.live import View
 from evomagentic.cli.options import Flags, for_resume, settings_from
-from evomagentic.cli.terminal import cost, count, note, write, write_json
+from evomagentic.cli.terminal import correctness, cost, count, note, write, write_json
 from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
 from evomagentic.core.errors import InputError
 from evomagentic.core.events import Listener
@@ -32,8 +32,7 @@ def open_runner(settings: Settings, listener: Listener) -> "Runner":
 
     services = provide(None, settings)
     services.listener = listener
-    if settings.max_cost is not None:
-        services.models.require_prices()
+    services.models.require_prices(settings.max_cost)
     if services.sandbox.name == "none":
         note("The sandbox is off: the model's code runs with your rights.", "yellow")
     runner = Runner(services)
@@ -105,11 +104,9 @@ def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[
 
 
 def present(result: Result, settings: Settings, flags: Flags) -> int:
-    graded = {None: "", True: ", correct", False: ", not correct"}[result.correct]
     style = {"done": "green", "failed": "red"}.get(result.status, "yellow")
-    note(
-        f"{result.status.capitalize()}{graded}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}"
-    )
+    outcome = f"{result.status.capitalize()}{correctness(result.correct)}"
+    note(f"{outcome}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}")
     if result.status != "done":
         note(result.reason, style)
         more = {"paused": " --answer TEXT", "incomplete": " (and a higher limit)"}.get(result.status, "")

@@ -39,6 +39,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def correctness(correct: bool | None) -> str:
+    return {None: "", True: ", correct", False: ", not correct"}[correct]
+
+
 def spending(calls: int, tokens: int, cost_usd: float | None) -> str:
     return f"{count(calls, 'call')}, {count(tokens, 'token')}" + ("" if cost_usd is None else f", ${cost_usd:.4f}")
 

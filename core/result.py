@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from evomagentic.core.usage import Usage
 
 Status = Literal["done", "incomplete", "paused", "failed"]
+FINAL = ("done", "incomplete")
+"""The statuses of a run that has given its answer, and waits for neither a person nor a provider."""
 
 
 class Used(BaseModel, frozen=True):

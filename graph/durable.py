@@ -13,11 +13,9 @@ from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.errors import InputError
 from evomagentic.core.events import Event
 from evomagentic.core.grading import matches
-from evomagentic.core.result import Result
+from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
-
-FINAL = ("done", "incomplete")
 
 
 class Runner:
@@ -101,7 +99,7 @@ class Runner:
 
     def graded(self, result: Result, expected: str | None) -> Result:
         """Apply an answer key to a run that has ended. With a check as well, both have to hold."""
-        if expected is None or result.status in ("failed", "paused"):
+        if expected is None or result.status not in FINAL:
             return result
         result = result.model_copy(update={"correct": result.correct is not False and matches(result.answer, expected)})
         self.home.runs.save_result(result)

@@ -28,8 +28,7 @@ _LONGEST_LISTING = 3000
 
 def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update:
     settings, task = narrow(services.settings, runtime.context), _task(state)
-    if settings.max_cost is not None:
-        services.models.require_prices()
+    services.models.require_prices(settings.max_cost)
     if task.check and not services.sandbox.has_shell:
         raise InputError(
             "A check is a shell command, which the Monty sandbox cannot run. Install bubblewrap (Linux, or WSL on "

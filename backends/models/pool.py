@@ -45,7 +45,9 @@ class Pool:
         for client in self.clients:
             client.prepare()
 
-    def require_prices(self) -> None:
+    def require_prices(self, max_cost: float | None) -> None:
+        if max_cost is None:
+            return
         if unpriced := [client.model.spec for client in self.clients if not client.priced]:
             raise InputError(
                 f"--max-cost cannot be kept, since the price of {unpriced[0]} is not known. "

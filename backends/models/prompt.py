@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,14 +48,14 @@ class Prompt:
 
     def shrunk(self) -> "Prompt | None":
         """About half as much of what may be cut, the longest first and no message dropped. None if nothing is left."""
-        lengths = list(self._lengths())
+        lengths = self._lengths()
         limit = max(lengths, default=0)
         while limit > _SHORTEST and sum(min(length, limit) for length in lengths) > sum(lengths) / 2:
             limit = max(limit * 3 // 4, _SHORTEST)
         shorter = self._mapped(lambda text: min(text, clip(text, limit), key=len))
         return shorter if sum(shorter._lengths()) < 0.95 * sum(lengths) else None
 
-    def _lengths(self) -> Iterator[int]:
+    def _lengths(self) -> list[int]:
         lengths = []
 
         def measure(text: str) -> str:
@@ -63,7 +63,7 @@ class Prompt:
             return text
 
         self._mapped(measure)
-        return iter(lengths)
+        return lengths
 
     def _mapped(self, change: Callable[[str], str]) -> "Prompt":
         parts = tuple(part if part.keep else Part(change(part.text)) for part in self.parts)
