@@ -8,7 +8,7 @@ demo: install  ## Watch the team work, on the local model
 
 install: .venv/.local  ## The command, with the local model
 
-test: .venv/.dev  ## Every test. No model is downloaded, and no key is needed
+test: .venv/.dev .venv/.embeddings  ## Every test. No chat model is downloaded, and no key is needed
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/.dev
@@ -34,6 +34,14 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -c requirements.lock -e ".[local]"
 	@touch $@
 
+# torch is installed by now, with the CUDA libraries if its build needs them.
 .venv/.dev: .venv/.local
-	$(BIN)/pip install -q --no-deps -r requirements.lock
+	grep -vE '^(nvidia-|cuda-|triton)' requirements.lock > .venv/requirements.txt
+	$(BIN)/pip install -q --no-deps -r .venv/requirements.txt
+	@touch $@
+
+# Fetched here, so that the tests themselves talk to loopback only.
+.venv/.embeddings: | .venv/.dev
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'from evomagentic import Settings; \
+		from evomagentic.backends.embeddings import SentenceEmbedder; SentenceEmbedder(Settings().embeddings).embed([""])'
 	@touch $@

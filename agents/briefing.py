@@ -19,7 +19,10 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     ledger = state["task_ledger"]
     schema = json.dumps(shape.model_json_schema()) if shape else ""
     parts = [
+        *map(Part, run.advice_for(None)),
         *_conversation(run),
+        # An example has to come before the task. After it, a small model solves the example.
+        *map(Part, run.advice_for(run.node)),
         Part(say("task", task=run.task, schema=schema), keep=True),
         Part(state["surroundings"]),
         Part(say("ledger", ledger=ledger, replanned=state["replans"] > 0) if ledger else ""),
@@ -27,7 +30,8 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     ]
     rules = [message.text for message in state["messages"] if message.type == "system"]
     outside = bool(state["surroundings"]) or run.services.reaches_out
-    return Prompt(say("system", rules=rules, outside=outside), tuple(parts)).asking(say(template, **values))
+    system = say("system", rules=rules, outside=outside, records=bool(run.used.memories))
+    return Prompt(system, tuple(parts)).asking(say(template, **values))
 
 
 def say(template: str, /, **values: object) -> str:

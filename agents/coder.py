@@ -6,8 +6,8 @@ from evomagentic.agents import toolbox
 from evomagentic.agents.briefing import brief, say
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import NO_REPLY, Report
-from evomagentic.agents.programs import fenced, program_in
 from evomagentic.agents.run import Run
+from evomagentic.core.programs import fenced, program_in
 
 MOST_REPAIRS = 2
 

@@ -11,9 +11,7 @@ from pydantic import BaseModel, BeforeValidator
 from evomagentic.backends.models.prompt import Schema
 from evomagentic.backends.models.replies import Written
 from evomagentic.core.clipping import storable
-from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger
-
-WHOLE_TASK = "Do the whole task."
+from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger
 
 _TO_THE_END = "Go on until the whole task is done."
 _FACTS = ("given", "to_look_up", "to_derive", "guesses")

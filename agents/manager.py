@@ -3,7 +3,7 @@
 from evomagentic.agents import forms
 from evomagentic.agents.briefing import brief
 from evomagentic.agents.run import Run
-from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger, Turn
+from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger, Turn
 from evomagentic.core.state import current_turns, results
 
 MANAGER = "manager"
@@ -14,7 +14,7 @@ _WORTH_A_REFERENCE = 1500
 def make_plan(run: Run) -> TaskLedger:
     roster = run.roster()
     ledger = _plan(run, roster, old=None)
-    return ledger or TaskLedger(steps=[Step(agent=next(iter(roster)), instruction=forms.WHOLE_TASK)])
+    return ledger or TaskLedger(steps=[Step(agent=next(iter(roster)), instruction=WHOLE_TASK)])
 
 
 def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
@@ -25,7 +25,8 @@ def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
 
 def _plan(run: Run, roster: dict[str, str], old: TaskLedger | None) -> TaskLedger | None:
     replan = old is not None
-    prompt = brief(run, "plan", roster=roster, replan=replan, old=old, steps_left=_left(run, old) if old else [])
+    left, advice = (_left(run, old), []) if old else ([], run.advice_for(MANAGER))
+    prompt = brief(run, "plan", roster=roster, replan=replan, old=old, steps_left=left, advice=advice)
     schema = forms.plan_schema(roster, replan)
     return run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_plan(value, roster, replan))
 

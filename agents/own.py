@@ -59,6 +59,7 @@ class OwnAgent:
             raise
         except Exception as error:  # noqa: BLE001 - a user's agent may raise anything, and the manager is told
             result, ok = run.shortened(f"{type(error).__name__}: {error}"), False
+        run.note_outside(broken=not ok)
         return {"result": result, "ok": ok, "usage": counter.usage.model_dump()}
 
     def _invoke(self, text: str, config: RunnableConfig) -> Any:

@@ -4,6 +4,7 @@ from evomagentic.agents.briefing import brief, say
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import Report
 from evomagentic.agents.run import Run
+from evomagentic.core.state import current_turns
 
 
 class Planner:
@@ -12,7 +13,7 @@ class Planner:
     def offer(self, run: Run) -> str | None:
         """Until something has gone wrong, the manager's own plan is all the planning that is needed."""
         state = run.state
-        hard = state["stalls"] or state["replans"] or any(not turn.ok for turn in state["turns"])
+        hard = state["stalls"] or state["replans"] or any(not turn.ok for turn in current_turns(state))
         return say("offers", agent=self.name) if hard else None
 
     def act(self, run: Run, instruction: str) -> Report:

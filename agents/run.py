@@ -12,8 +12,11 @@ from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.run_files import OUTPUTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
+from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.events import Event, Kind
+from evomagentic.core.learner import Advice
+from evomagentic.core.result import Used
 from evomagentic.core.settings import Settings
 from evomagentic.core.state import RunState
 from evomagentic.core.workspace import Workspace
@@ -26,7 +29,9 @@ class Run:
         self.services = services
         self.settings = settings
         self.state = state
+        self.node = node
         self.task = state["task"]
+        self.used = state.get("used") or Used()
         self.files = RunFiles(services.home, settings, state["run_id"], state["folder_id"])
         self.journal = services.home.journal(state["run_id"])
         self.meter = Meter(settings, state["usage"], state["elapsed"])
@@ -56,6 +61,20 @@ class Run:
         """The agents that have something to work on, with their descriptions. The likeliest comes first."""
         offers = {name: offer for name, member in self.services.team.items() if (offer := member.offer(self))}
         return {"coder": offers["coder"], **offers} if "coder" in offers and self.has_files else offers
+
+    def advice_for(self, role: str | None) -> list[str]:
+        """What the learners gave for one role, or with None for all."""
+        return [advice.text for advice in self._advice if advice.role == role]
+
+    @cached_property
+    def _advice(self) -> list[Advice]:
+        stored = self.journal.get(ADVICE) if self.used.memories else None
+        return [Advice(**advice) for advice in stored["advice"]] if stored else []
+
+    def note_outside(self, broken: bool = False) -> None:
+        """Mark the run as one that called a tool or an agent of the user's, or saw one break down."""
+        if not self.journal.has(key := "outside/broken" if broken else "outside/called"):
+            self.journal.put(key, {})
 
     def limits(self, seconds: float | None = None) -> Limits:
         return Limits(self.meter.seconds(seconds or self.settings.program_seconds), self.settings.program_memory_mb)

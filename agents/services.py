@@ -1,12 +1,13 @@
 """What all runs of one graph share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
+from evomagentic.agents.learning import Learning
 from evomagentic.agents.member import Member
 from evomagentic.backends.models.pool import Pool
 from evomagentic.backends.sandbox.choose import choose_sandbox
@@ -28,6 +29,9 @@ class Services:
     """Whether the user's tools or agents can bring in text from outside."""
     response_format: type[BaseModel] | None = None
     listener: Listener | None = None
+    learning: Learning = field(default_factory=Learning)
+    studies_by_itself: bool = True
+    """Whether slow learning follows each run in the background. The command does it in its own time instead."""
 
     @cached_property
     def sandbox(self) -> Sandbox:

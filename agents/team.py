@@ -16,12 +16,13 @@ from evomagentic.agents.file_manager import FileManager
 from evomagentic.agents.member import Member
 from evomagentic.agents.own import OwnAgent
 from evomagentic.agents.planner import Planner
+from evomagentic.agents.recaller import Recaller
 from evomagentic.agents.researcher import Researcher
 from evomagentic.agents.tester import Tester
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
 
-BUILT_IN: tuple[Member, ...] = (Researcher(), Coder(), FileManager(), Tester(), Critic(), Planner())
+BUILT_IN: tuple[Member, ...] = (Researcher(), Coder(), FileManager(), Tester(), Critic(), Planner(), Recaller())
 
 
 def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool) -> dict[str, Member]:

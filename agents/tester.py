@@ -4,10 +4,10 @@ from evomagentic.agents import toolbox
 from evomagentic.agents.briefing import brief, say
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import NO_REPLY, Report
-from evomagentic.agents.programs import fenced, program_in
 from evomagentic.agents.run import Run
 from evomagentic.backends.checks import run_check, run_on_a_copy, workspace_digest
 from evomagentic.core.ledgers import Verdict
+from evomagentic.core.programs import fenced, program_in
 
 _SHOWN = 4000
 

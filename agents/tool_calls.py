@@ -52,6 +52,7 @@ def _built_in(run: Run, tool: BaseTool, call: ToolCall) -> str:
 
 def _users(run: Run, tool: BaseTool, call: ToolCall) -> str:
     metadata = tool.metadata or {}
+    run.note_outside()
     try:
         if metadata.get("read_only") or metadata.get("readOnlyHint"):
             return _invoke(run, tool, call)
@@ -60,8 +61,10 @@ def _users(run: Run, tool: BaseTool, call: ToolCall) -> str:
     except STOPS:
         raise
     except NotDoneError as error:
+        run.note_outside(broken=not isinstance(error.__cause__, ValidationError))
         return run.shortened(f"Error: {error}")
     except Exception as error:  # noqa: BLE001 - a user's tool may raise anything, and the model is told
+        run.note_outside(broken=True)
         return run.shortened(f"Error: {type(error).__name__}: {error}")
     return f"This call was made earlier in the run, and was not made again. It gave:\n{result}" if earlier else result
 

@@ -13,8 +13,11 @@ from evomagentic.core.errors import EvomagenticError, OutageError
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 runs_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at earlier runs.")
 app.add_typer(runs_app, name="runs")
+memory_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and change what the team remembers.")
+app.add_typer(memory_app, name="memory")
 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
+Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
 
 
 def _version(asked: bool) -> None:
@@ -85,7 +88,7 @@ def resume(
 
 @runs_app.command("list")
 @with_flags(STORE)
-def list_runs(flags: Flags, limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many.")] = 50) -> int:
+def list_runs(flags: Flags, limit: Limit = 50) -> int:
     """List runs, the latest first."""
     from evomagentic.cli.runs import list_latest
 
@@ -101,6 +104,76 @@ def show(flags: Flags, run_id: RunId) -> int:
     return show_run(flags, run_id)
 
 
+@app.command()
+@with_flags(STORE)
+def feedback(
+    flags: Flags,
+    run_id: RunId,
+    good: Annotated[bool, typer.Option("--good", help="Its answer was right.")] = False,
+    bad: Annotated[bool, typer.Option("--bad", help="Its answer was wrong.")] = False,
+    answer: Annotated[str | None, typer.Option(metavar="TEXT", help="The right answer.")] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="What the team should know for related tasks.")] = "",
+) -> int:
+    """Confirm or overturn a run, and what was learned from it."""
+    from evomagentic.cli.memory import give_feedback
+
+    return give_feedback(flags, run_id, good, bad, answer, note)
+
+
+@memory_app.command("list")
+@with_flags(STORE)
+def memory_list(flags: Flags, limit: Limit = 50) -> int:
+    """List experiences, corrections and facts, the latest first."""
+    from evomagentic.cli.memory import list_memories
+
+    return list_memories(flags, limit)
+
+
+@memory_app.command("show")
+@with_flags(STORE)
+def memory_show(flags: Flags, memory_id: Annotated[str, typer.Argument(metavar="ID", help="Or its start.")]) -> int:
+    """Show a memory, and the runs that it came from."""
+    from evomagentic.cli.memory import show_memory
+
+    return show_memory(flags, memory_id)
+
+
+@memory_app.command("search")
+@with_flags(STORE)
+def memory_search(flags: Flags, query: Annotated[str, typer.Argument(help="Any words.")], limit: Limit = 10) -> int:
+    """Search by meaning, as the memory agent does."""
+    from evomagentic.cli.memory import search_memories
+
+    return search_memories(flags, query, limit)
+
+
+@memory_app.command("add")
+@with_flags(STORE)
+def memory_add(
+    flags: Flags,
+    fact: Annotated[str, typer.Argument(help="Without --subject, it holds for the whole namespace.")],
+    expires: Annotated[str | None, typer.Option(metavar="WHEN", help="A date, or a span such as 30d or 12h.")] = None,
+) -> int:
+    """State a fact for related tasks to use."""
+    from evomagentic.cli.memory import add_memory
+
+    return add_memory(flags, fact, expires)
+
+
+@memory_app.command("forget")
+@with_flags(STORE)
+def memory_forget(
+    flags: Flags, name: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory's or a run's.")] = None
+) -> int:
+    """Erase a memory, a run or, with only --subject, a whole subject.
+
+    An experience takes the runs that it came from with it, their files too. This cannot be undone.
+    """
+    from evomagentic.cli.memory import forget
+
+    return forget(flags, name)
+
+
 @app.command("eval")
 @with_flags(ALL)
 def evaluate(
@@ -111,7 +184,7 @@ def evaluate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the records, the homes and the report go.")],
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="The benchmark's files. Default: the hub.")] = None,
     conditions: Annotated[
-        str, typer.Option(metavar="LIST", help="Of bare, program, c0, autogen, agent-framework and file.py:Class.")
+        str, typer.Option(metavar="LIST", help="Such as bare, program, c0, s1, autogen or file.py:Class.")
     ] = "bare,c0",
     n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Chooses the tasks and their order.")] = 0,

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from evomagentic.cli.results_file import Line, ResultsFile
 from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, open_runner
 from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
 from evomagentic.core.clipping import one_line
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
@@ -63,11 +64,25 @@ class _Batch:
             earlier = self.results.lines.get(row.id, {})
             if earlier.get("status") in FINAL and earlier.get("inputs") == inputs:
                 self.skipped += 1
-                self._add(_regraded(earlier, row))
+                self._add(self._regraded(earlier, row))
             else:
                 waiting.append((row, inputs))
         if waiting:
             self._work(open_runner(self.settings, self.bar), waiting)
+
+    def _regraded(self, line: Line, row: TaskRow) -> Line:
+        """A changed answer key needs no new run, and overturns what was learned under the old one."""
+        if line.get("expected") == row.expected:
+            return line
+        from evomagentic.backends.storage.home import Home
+        from evomagentic.graph.outcomes import apply_key
+
+        checked = line["status"] == "done" if row.task.check else None
+        correct = checked if row.expected is None else checked is not False and matches(line["answer"], row.expected)
+        if row.expected is not None:
+            with suppress(NoSuchRunError):  # The results may have come from another home.
+                apply_key(Home(self.settings.home), line["run_id"], row.expected)
+        return line | {"expected": row.expected, "correct": correct}
 
     def _work(self, runner: "Runner", waiting: list[tuple[TaskRow, str]]) -> None:
         outages = 0
@@ -78,9 +93,12 @@ class _Batch:
                 self.bar.advance()
                 if result is None:
                     continue
-                self._add({"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs})
+                line = {"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs}
+                self.results.add(line)
                 runner.delivered(result)
                 note(f"[{number}/{len(waiting)}] {row.id}: {_outcome(result)}")
+                learned = runner.study(result, lambda text: note(text, "yellow")).learning_usage
+                self._add(line | {"learning_usage": learned.model_dump()})
                 outages = outages + 1 if result.status == "failed" else 0
                 if outages == _OUTAGES_IN_A_ROW and number < len(waiting):
                     note(f"Stopping after {outages} outages in a row. Run the same command again to go on.", "red")
@@ -122,10 +140,14 @@ class _Batch:
         )
         if graded:
             note(f"Correct: {sum(graded)} of {len(graded)}")
+        learning = total(Usage(**line.get("learning_usage", {})) for line in self.lines)
+        if learning.calls:
+            note(f"Learning, apart: {cost(learning)}")
         note(f"In all: {cost(usage)}. Results: {self.results.path}")
         if self.settings.json_output:
             counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}
-            write_json({**counts, "graded": len(graded), "correct": sum(graded), "usage": usage.model_dump()})
+            spent = {"usage": usage.model_dump(), "learning_usage": learning.model_dump()}
+            write_json({**counts, "graded": len(graded), "correct": sum(graded), **spent})
         return max([2 if self.bad else 0, *(EXIT_CODES[status] for status in statuses)])
 
 
@@ -133,15 +155,6 @@ def _outcome(result: Result) -> str:
     spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
     shown = one_line(result.answer, 60) if result.status in FINAL else result.reason
     return f"{result.status}{correctness(result.correct)} ({spent}): {shown}"
-
-
-def _regraded(line: Line, row: TaskRow) -> Line:
-    """A changed answer key needs no new run."""
-    if line.get("expected") == row.expected:
-        return line
-    checked = line["status"] == "done" if row.task.check else None
-    correct = checked if row.expected is None else checked is not False and matches(line["answer"], row.expected)
-    return line | {"expected": row.expected, "correct": correct}
 
 
 def _digest(task: Task) -> str:

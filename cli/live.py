@@ -50,6 +50,8 @@ class View:
             self._doing = f"{role}: {text}" if kind == "working" else f"{role}: working"
         if kind == "started":
             note(f"Run {event['run_id']}", "dim")
+        elif kind == "recalled":
+            note(_said(role, f"recalled {text}", "bold magenta"))
         elif kind == "plan":
             note(plain("Plan\n", "bold") + plain(_indented(text, None)))
         elif kind == "step":

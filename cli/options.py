@@ -35,8 +35,8 @@ _TEAM = {
     "tool_calls": ("--tool-calls", str, "auto|text", "With text, native tool calls are never used."),
     "prices": ("--prices", str, "IN,OUT", "Dollars for a million tokens, where none are published."),
     "retries": ("--retries", int, "N", "Tries after a passing fault of the server. Default: 5."),
-    "learn": ("--learn", str, "none", "Which learners are on."),
-    "frozen": ("--frozen", bool, None, "Change nothing that was learned."),
+    "learn": ("--learn", str, "LIST", "none (default), auto, all, or a list of learners: memory."),
+    "frozen": ("--frozen", bool, None, "Use what was learned, and change none of it."),
     "max_rounds": ("--max-rounds", int, "N", "The most turns that agents may take. Default: 10."),
     "max_replans": ("--max-replans", int, "N", "The most new plans. Default: 2."),
     "max_tokens": ("--max-tokens", int, "N", "A run's budget of tokens."),
@@ -45,6 +45,7 @@ _TEAM = {
     "sandbox": ("--sandbox", str, "KIND", "auto (default), bubblewrap, monty, or none to run code unprotected."),
     "agents": ("--agent", _MANY, "FILE.py:NAME", "Add an Agent of your own. Also module:name."),
     "tools": ("--tool", _MANY, "FILE.py:NAME", "Add a LangChain tool. Also module:name."),
+    "learners": ("--learner", _MANY, "FILE.py:NAME", "Add a Learner of your own. Also module:name."),
     "drop_agents": ("--drop-agent", _MANY, "NAME", "Do not offer the manager this built-in agent."),
 }
 OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
@@ -97,6 +98,6 @@ def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[s
     kept = {name: value for name, value in flags.items() if name not in ("home", "json_output")}
     if any(mark in kept.get("base_url", "") for mark in "@?"):
         del kept["base_url"]
-    for name in {"agents", "tools"} & kept.keys():
+    for name in {"agents", "tools", "learners"} & kept.keys():
         kept[name] = [str(Path(path).absolute()) if ".py:" in path else path for path in kept[name]]
     return {"flags": kept, "own_server": bool(settings.base_url), "expect": expect}

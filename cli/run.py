@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -100,7 +101,22 @@ def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[
     except KeyboardInterrupt:
         note("Interrupted." + (f" Go on with: {_resuming(runner.run_id, flags)}" if runner.run_id else ""), "yellow")
         return INTERRUPTED
-    return present(runner.graded(result, expect), settings, flags)
+    result = runner.graded(result, expect)
+    if settings.json_output:
+        # The one object that is printed has learning's cost in it.
+        return present(_studied(runner, result), settings, flags)
+    code = present(result, settings, flags)
+    _studied(runner, result)
+    return code
+
+
+def _studied(runner: "Runner", result: Result) -> Result:
+    """What Ctrl-C cuts short stays queued for the next run."""
+    with suppress(KeyboardInterrupt):
+        result = runner.study(result, lambda text: note(text, "yellow"))
+    if result.learning_usage.calls:
+        note(f"Learning: {cost(result.learning_usage)}", "dim")
+    return result
 
 
 def present(result: Result, settings: Settings, flags: Flags) -> int:

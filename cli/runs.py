@@ -7,10 +7,12 @@ from rich.padding import Padding
 from rich.table import Table
 
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import note, out, plain, write_json
 from evomagentic.core.clipping import one_line
+from evomagentic.core.episode import Outcome
 from evomagentic.core.usage import Usage
 
 
@@ -51,24 +53,43 @@ def show_run(flags: Flags, run_id: str) -> int:
     run = home.runs.find(run_id, flags.get("namespace"))
     summary = _summary(run, home)
     folder = run.task.workspace or home.folder(run.id) / "workspace"
-    inputs = {"files": list(map(str, run.task.files)), "check": run.task.check, "workspace": str(folder)}
+    inputs: dict[str, Any] = {
+        "files": list(map(str, run.task.files)),
+        "check": run.task.check,
+        "workspace": str(folder),
+    }
+    event = Log(home.engine, run.namespace).standing(run.id)
+    outcome, episode = (event.outcome, event.episode) if event else (None, None)
+    task_type = episode.typing.id if episode else run.task.type
+    inputs |= {"type": task_type, "outcome": outcome and outcome.model_dump()}
     if settings.json_output:
         write_json(summary | inputs | run.transcript.model_dump(mode="json"))
         return 0
     about = [run.task.text, *(f"File: {path}" for path in run.task.files)]
     about += [f"Check: {run.task.check}"] if run.task.check else []
     about += [f"Workspace: {folder}"] if folder.is_dir() and any(folder.iterdir()) else []
+    about += [f"Type: {task_type}"] if task_type else []
+    about += [f"Recalled: {', '.join(run.result.used.memories)}"] if run.result.used.memories else []
     sections = [
         (f"Run {run.id}: {summary['status']}", run.result.reason),
         ("Task", "\n".join(about)),
         *run.transcript.sections(),
         ("Answer" + {None: "", True: " (correct)", False: " (not correct)"}[run.result.correct], run.result.answer),
     ]
+    sections += [("Outcome", _described(outcome))] if outcome else []
     for title, text in sections:
         out.print(plain(title, "bold cyan"))
         out.print(Padding(plain(text or "(none)"), (0, 0, 1, 2), expand=False))
-    out.print(_costs({**run.result.usage_by_role, "total": run.result.usage}))
+    learning = {"learning, apart": run.result.learning_usage} if run.result.learning_usage.calls else {}
+    out.print(_costs({**run.result.usage_by_role, "total": run.result.usage, **learning}))
     return 0
+
+
+def _described(outcome: Outcome) -> str:
+    trust = "confirmed" if outcome.confirmed else "unconfirmed"
+    lines = [f"{'Good' if outcome.good else 'Bad'}, {trust} (source: {outcome.source})"]
+    lines += [f"Right answer: {outcome.answer}"] if outcome.answer and not outcome.good else []
+    return "\n".join(lines + ([f"Note: {outcome.note}"] if outcome.note else []))
 
 
 def _costs(usages: dict[str, Usage]) -> Table:

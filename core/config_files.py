@@ -15,7 +15,7 @@ NAME = "evomagentic.toml"
 
 CEILINGS = ("max_rounds", "max_replans", "max_tokens", "max_cost", "timeout")
 
-OPERATOR_ONLY = frozenset({"base_url", "api_key", "sandbox", "allowed_folders", "agents", "tools"})
+OPERATOR_ONLY = frozenset({"base_url", "api_key", "sandbox", "allowed_folders", "agents", "tools", "learners"})
 """A working folder may be a stranger's repository, so its file cannot set these."""
 
 

@@ -14,6 +14,10 @@ class InputError(EvomagenticError, ValueError):
     """A task, file or setting cannot be used as given."""
 
 
+class NoSuchRunError(InputError):
+    """A home has no run of that id."""
+
+
 class OutageError(EvomagenticError):
     """Something that a run depends on is down or refuses to serve. The run can be resumed once it is back."""
 

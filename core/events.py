@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, TypedDict
 
-Kind = Literal["started", "working", "plan", "step", "tool", "turn", "verdict", "usage", "notice"]
+Kind = Literal["started", "recalled", "working", "plan", "step", "tool", "turn", "verdict", "usage", "notice"]
 
 
 class Event(TypedDict):

@@ -7,6 +7,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+WHOLE_TASK = "Do the whole task."
+RECALLER = "memory"
+"""The agent whose turns repeat what was learned earlier."""
+OUTRIGHT = "skill"
+"""Stands for the agent in a turn that a learner answered."""
+
 
 class Step(BaseModel, frozen=True):
     """Who is to act, and on what instruction."""
@@ -53,7 +59,10 @@ class Turn(BaseModel, frozen=True):
 
     number: int
     plan: int
-    """How many replans came before it. Agents see only the turns of the current plan."""
+    """How many replans came before it. Agents see only the turns of the current plan.
+
+    A learner's answer that was rejected has -1, and belongs to no plan.
+    """
     agent: str
     instruction: str
     work: str = ""
@@ -72,6 +81,11 @@ class Transcript(BaseModel, frozen=True):
     task_ledger: TaskLedger | None = None
     progress_ledger: ProgressLedger | None = None
     turns: list[Turn] = []
+
+    def without_recollections(self) -> "Transcript":
+        blank = {"result": "(What was recalled is not kept.)"}
+        turns = [t.model_copy(update=blank) if t.agent == RECALLER and t.advice else t for t in self.turns]
+        return self.model_copy(update={"turns": turns})
 
     def sections(self) -> list[tuple[str, str]]:
         """Titles and texts, for a person to read."""

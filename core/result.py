@@ -30,7 +30,7 @@ class Result(BaseModel, frozen=True, use_attribute_docstrings=True):
     reason: str
     """What passed the answer, or what stopped the run."""
     correct: bool | None = None
-    """None without a check or an answer key."""
+    """None without a confirmed outcome: a check, an answer key or feedback."""
     rounds: int = 0
     replans: int = 0
     usage: Usage = Usage()

@@ -27,6 +27,8 @@ def _pairs(value: Any) -> Any:
 
 Listed = BeforeValidator(_split)
 
+LEARNERS = ("memory",)
+
 
 class Settings(BaseSettings):
     """Endpoints, keys, the sandbox, the home and ceilings. A run's context can only choose within them."""
@@ -69,10 +71,16 @@ class Settings(BaseSettings):
     """The namespace of runs whose context names none."""
     subject: str | None = None
     """The subject (an app's customer) of runs whose context names none."""
-    learn: Literal["none"] = "none"
-    """Which learners are on. `none` is the frozen team."""
+    learn: str = "none"
+    """Which built-in learners are on: `none`, `auto`, `all`, or a list of their names."""
     frozen: bool = False
-    """Change nothing that was learned. The team with no learner on is always frozen."""
+    """Use what was learned, and change none of it."""
+    embeddings: str = Field("sentence-transformers/all-MiniLM-L6-v2", min_length=1)
+    """The sentence-transformers model that learners search with: its name on the hub, or its folder."""
+    recall_count: int = Field(3, gt=0)
+    """The most experiences that a run recalls."""
+    recall_tokens: int = Field(1500, gt=0)
+    """About the most tokens that a run recalls, facts first."""
     json_output: bool = False
     """The command prints JSON. Its flag, variable and key are named `json`."""
 
@@ -104,8 +112,26 @@ class Settings(BaseSettings):
     """Your own agents, as `module:name` or `file.py:name`."""
     tools: Annotated[tuple[str, ...], NoDecode, Listed] = ()
     """Your own LangChain tools, named likewise."""
+    learners: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """Your own learners, named likewise. They are on whatever `learn` says."""
     drop_agents: Annotated[tuple[str, ...], NoDecode, Listed] = ()
     """Built-in agents that the manager is not offered. The tester and the critic still verify."""
+
+    @property
+    def learning(self) -> tuple[str, ...]:
+        """The built-in learners that are on."""
+        return LEARNERS if self.learn in ("auto", "all") else tuple(n for n in LEARNERS if n in self.learn.split(","))
+
+    @field_validator("learn", mode="before")
+    @classmethod
+    def _learners(cls, value: Any) -> str:
+        given = _split(value)
+        names = [str(name).lower() for name in given] if isinstance(given, list | tuple) else [value]
+        if names in ([], ["none"], ["auto"], ["all"]):
+            return names[0] if names else "none"
+        if unknown := [name for name in names if name not in LEARNERS]:
+            raise ValueError(f"write none, auto, all or a list of {', '.join(LEARNERS)}, not {unknown[0]!r}")
+        return ",".join(name for name in LEARNERS if name in names)
 
     @field_validator("home")
     @classmethod

@@ -5,6 +5,7 @@ from typing import Any, NotRequired
 from langgraph.graph import MessagesState
 from pydantic import BaseModel
 
+from evomagentic.core.episode import Typing
 from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger, Turn, Verdict
 from evomagentic.core.result import Result, Status, Used
 from evomagentic.core.task import Task
@@ -42,6 +43,8 @@ class RunState(RunInput):
 
     run_id: str
     task: Task
+    typing: Typing
+    used: Used
     folder_id: str
     """The run whose folder holds the attachments and the scratch workspace. Follow-ups keep it."""
     attachments: list[str]
@@ -62,7 +65,7 @@ class RunState(RunInput):
     result: Result | None
 
 
-STORED_TYPES = (ProgressLedger, Result, Step, Stop, Task, TaskLedger, Turn, Usage, Used, Verdict)
+STORED_TYPES = (ProgressLedger, Result, Step, Stop, Task, TaskLedger, Turn, Typing, Usage, Used, Verdict)
 """The classes that a checkpoint may hold."""
 
 

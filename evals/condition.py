@@ -48,3 +48,6 @@ class Condition(ABC):
 
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:  # noqa: B027
         """Called after each task but the held-out ones. `feedback` is None when the grade is withheld."""
+
+    def freeze(self) -> None:  # noqa: B027
+        """Called before each held-out task, for a condition that also learns within `attempt`."""

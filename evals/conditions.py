@@ -6,15 +6,26 @@ import re
 
 from evomagentic.agents.team import import_path
 from evomagentic.core.errors import InputError, missing_extra
+from evomagentic.core.learner import Learner
+from evomagentic.evals.ablations import RandomMemories, RawLogs, UngatedMemories
 from evomagentic.evals.condition import Condition
 from evomagentic.evals.controls import Bare, Program, Team
+from evomagentic.evals.learning import WithMemory, with_learner
 
-_BUILT_IN: dict[str, type[Condition]] = {"bare": Bare, "program": Program, "c0": Team}
+_BUILT_IN: dict[str, type[Condition]] = {
+    "bare": Bare,
+    "program": Program,
+    "c0": Team,
+    "s1": WithMemory,
+    "s1-random": RandomMemories,
+    "s1-raw": RawLogs,
+    "s1-ungated": UngatedMemories,
+}
 _PEERS = {"autogen": ("autogen", "AutoGen"), "agent-framework": ("agent_framework", "AgentFramework")}
 
 
 def find_condition(name: str) -> type[Condition]:
-    """A built-in condition, a peer, or a user's own by `module:Class` or `file.py:Class`."""
+    """A built-in condition, a peer, or a user's own condition or learner by `module:Class` or `file.py:Class`."""
     if name in _BUILT_IN:
         return _BUILT_IN[name]
     if name in _PEERS:
@@ -28,8 +39,10 @@ def find_condition(name: str) -> type[Condition]:
     else:
         known = ", ".join([*_BUILT_IN, *_PEERS])
         raise InputError(f"There is no condition {name!r}. Choose from {known}, or name your own as file.py:Class.")
+    if isinstance(found, type) and issubclass(found, Learner):
+        return with_learner(found)
     if not (isinstance(found, type) and issubclass(found, Condition)):
-        raise InputError(f"{name} is not a subclass of evomagentic.evals.condition.Condition.")
+        raise InputError(f"{name} is not a subclass of evomagentic.Learner or evomagentic.evals.condition.Condition.")
     return found
 
 

@@ -1,11 +1,15 @@
 """The conditions that learn nothing: `bare`, `program` and the team itself, `c0`."""
 
-from evomagentic.agents.programs import program_in
+from dataclasses import replace
+
+from evomagentic.agents.learning import Learning
 from evomagentic.agents.services import Services
 from evomagentic.agents.toolbox import described
 from evomagentic.backends.models.prompt import Part, Prompt, Request
+from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.errors import OutageError
+from evomagentic.core.programs import program_in
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
 from evomagentic.evals.condition import Attempt, Condition
@@ -56,13 +60,23 @@ class Team(Condition):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._runner = Runner(services)
+        self.services = replace(services, learning=Learning())
+        self._runner = Runner(self.services)
 
     def attempt(self, task: Task) -> Attempt:
         result = self._runner.start(task, {})
         if result.status == "failed":
             raise OutageError(result.reason)
         transcript = self.services.home.runs.find(result.run_id).transcript.sections()
+        advice = self.services.home.journal(result.run_id).get(ADVICE) or {"advice": []}
+        recalled = [(f"Recalled for {one['role'] or 'all'}", one["text"]) for one in advice["advice"]]
+        used = {"memory": bool(result.used.memories), "skill": bool(result.used.skill), "policy": result.used.overrides}
         return Attempt(
-            result.answer, result.status, result.reason, result.rounds, transcript=transcript, run_id=result.run_id
+            result.answer,
+            result.status,
+            result.reason,
+            result.rounds,
+            interventions={name: int(times) for name, times in used.items() if times},
+            transcript=recalled + transcript,
+            run_id=result.run_id,
         )

@@ -89,6 +89,8 @@ class Evaluation:
         condition, task, fresh = self._condition(trial), self._prepare(trial), record is None
         if record is None:
             self.starting(trial)
+            if trial.phase == "held_out":
+                condition.freeze()
             record = self._attempt(trial, condition, task)
             record.learned = trial.phase == "stream" and type(condition).learn is Condition.learn
             self._store(record)

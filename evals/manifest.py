@@ -18,6 +18,7 @@ _PACKAGES = (
     "langgraph",
     "langchain-core",
     "llama-cpp-python",
+    "sentence-transformers",
     "math-verify",
     "autogen-agentchat",
     "agent-framework-core",

@@ -17,14 +17,17 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.core.agent import Agent
 from evomagentic.core.context import Context
 from evomagentic.core.errors import InputError
+from evomagentic.core.learner import Learner
+from evomagentic.core.ledgers import OUTRIGHT
 from evomagentic.core.settings import Settings
 from evomagentic.core.state import RunInput, RunOutput, RunState
+from evomagentic.graph.learners import learning_of
+from evomagentic.graph.outcomes import homes_in_use
 from evomagentic.graph.wiring import STEPS, wire
 
 Graph = CompiledStateGraph[RunState, Context, RunInput, RunOutput]
 
-# The learners' nodes are among them, so that no agent's name stops working when one is added.
-_RESERVED = {*STEPS, MANAGER, "intake", "ask_user", "recall_memory", "try_skill", "rl_override", "learn"}
+_RESERVED = {*STEPS, MANAGER, OUTRIGHT, "intake", "ask_user"}
 
 
 def build_graph(
@@ -33,6 +36,7 @@ def build_graph(
     settings: Settings | None = None,
     agents: Sequence[Agent] = (),
     tools: Sequence[BaseTool | Callable[..., Any]] = (),
+    learners: Sequence[Learner] = (),
     checkpointer: Checkpointer = None,
     response_format: type[BaseModel] | None = None,
 ) -> Graph:
@@ -45,10 +49,14 @@ def build_graph(
         agents: Your own agents, which join the built-in ones.
         tools: Your own tools, for the coder and the researcher. One is taken to have side effects unless its
             `metadata` has `"read_only": True`.
+        learners: Your own learners, which are asked after the built-in ones that `settings.learn` turns on.
         checkpointer: Needed for follow-up turns, and to go on after a pause or a crash. A subgraph uses its parent's.
         response_format: A pydantic model. The answer is validated against it and given as `result.data`.
     """
-    return compile_graph(provide(model, settings or Settings(), agents, tools, response_format), checkpointer)
+    services = provide(model, settings or Settings(), agents, tools, response_format, learners)
+    homes_in_use.pop(services.home.path, None)
+    homes_in_use[services.home.path] = None
+    return compile_graph(services, checkpointer)
 
 
 def provide(
@@ -57,6 +65,7 @@ def provide(
     agents: Sequence[Agent] = (),
     tools: Sequence[BaseTool | Callable[..., Any]] = (),
     response_format: type[BaseModel] | None = None,
+    learners: Sequence[Learner] = (),
 ) -> Services:
     """Check and gather all that a graph's runs share."""
     if response_format is not None and not (
@@ -80,12 +89,13 @@ def provide(
     known = dict.fromkeys([MANAGER, *(member.name for member in team.BUILT_IN), *members])
     if unknown := roles.keys() - known:
         raise InputError(f"There is no role {unknown.pop()!r} to give a model. The roles are {', '.join(known)}.")
-    models = Pool(main, roles, settings)
-    return Services(settings, models, Home(settings.home), members, shared, bool(own or shared), response_format)
+    models, home = Pool(main, roles, settings), Home(settings.home)
+    learning = learning_of(home, settings, [*team.imported(settings.learners), *learners])
+    return Services(settings, models, home, members, shared, bool(own or shared), response_format, learning=learning)
 
 
 def compile_graph(services: Services, checkpointer: Checkpointer) -> Graph:
     graph = wire(services).compile(checkpointer, name="evomagentic")
     # Budgets end a run, not LangGraph's count of steps, whose default was once 25.
-    steps = 5 * services.settings.max_rounds + 100
+    steps = 6 * services.settings.max_rounds + 100
     return graph.with_config(recursion_limit=steps)

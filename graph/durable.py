@@ -8,14 +8,16 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
+from evomagentic.agents.learning import Notify
 from evomagentic.agents.services import Services
+from evomagentic.agents.studying import study
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.errors import InputError
 from evomagentic.core.events import Event
-from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
+from evomagentic.graph.outcomes import apply_key
 
 
 class Runner:
@@ -27,7 +29,8 @@ class Runner:
         """The run at work, once it has an id."""
         self._listener = services.listener
         self._options: dict[str, Any] = {}
-        self._graph = compile_graph(replace(services, listener=self._heard), self.home.checkpointer)
+        self._services = replace(services, listener=self._heard, studies_by_itself=False)
+        self._graph = compile_graph(self._services, self.home.checkpointer)
 
     def _heard(self, event: Event) -> None:
         self.run_id = event["run_id"]
@@ -98,9 +101,14 @@ class Runner:
         return result
 
     def graded(self, result: Result, expected: str | None) -> Result:
-        """Apply an answer key to a run that has ended. With a check as well, both have to hold."""
+        """Apply an answer key to a run that has ended."""
         if expected is None or result.status not in FINAL:
             return result
-        result = result.model_copy(update={"correct": result.correct is not False and matches(result.answer, expected)})
-        self.home.runs.save_result(result)
-        return result
+        return result.model_copy(update={"correct": apply_key(self.home, result.run_id, expected)})
+
+    def study(self, result: Result, notify: Notify) -> Result:
+        """Do the slow learning that waits after a run. The result that comes back has its cost."""
+        if result.status not in FINAL:
+            return result
+        spent = study(self._services, self._services.settings, result.run_id, notify)
+        return result.model_copy(update={"learning_usage": result.learning_usage + spent})

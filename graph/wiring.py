@@ -14,12 +14,19 @@ from evomagentic.nodes.check_progress import check_progress
 from evomagentic.nodes.finish import finish
 from evomagentic.nodes.frame import framed
 from evomagentic.nodes.intake import intake
+from evomagentic.nodes.learn import learn
 from evomagentic.nodes.plan import plan
+from evomagentic.nodes.recall_memory import recall_memory
 from evomagentic.nodes.replan import replan
+from evomagentic.nodes.rl_override import rl_override
 from evomagentic.nodes.route import route
+from evomagentic.nodes.try_skill import try_skill
 from evomagentic.nodes.verify import verify
 
-STEPS = {step.__name__: step for step in (plan, route, check_progress, replan, verify, finish)}
+STEPS = {
+    step.__name__: step
+    for step in (recall_memory, try_skill, plan, route, rl_override, check_progress, replan, verify, finish, learn)
+}
 
 
 def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutput]:
@@ -36,9 +43,11 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
             return "verify"
         return "replan" if stalled(state) else "route"
 
-    def after_verify(state: RunState) -> Literal["route", "replan", "finish"]:
+    def after_verify(state: RunState) -> Literal["route", "plan", "replan", "finish"]:
         if state["stop"] or ((verdict := latest_verdict(state)) and verdict.passed):
             return "finish"
+        if state["task_ledger"] is None:
+            return "plan"
         return "replan" if stalled(state) else "route"
 
     graph = StateGraph(RunState, Context, input_schema=RunInput, output_schema=RunOutput)
@@ -48,17 +57,25 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
         graph.add_node(name, framed(name, node, services))
 
     graph.add_edge(START, "intake")
-    graph.add_edge("intake", "plan")
+    graph.add_edge("intake", "recall_memory")
+    graph.add_edge("recall_memory", "try_skill")
+    graph.add_conditional_edges("try_skill", after_skill)
     graph.add_conditional_edges("plan", after_plan)
-    graph.add_conditional_edges("route", to_agent, list(services.team))
+    graph.add_edge("route", "rl_override")
+    graph.add_conditional_edges("rl_override", to_agent, list(services.team))
     for agent in services.team:
         graph.add_conditional_edges(agent, after_turn)
     graph.add_edge("ask_user", "route")
     graph.add_conditional_edges("check_progress", after_progress)
     graph.add_conditional_edges("replan", after_plan)
     graph.add_conditional_edges("verify", after_verify)
-    graph.add_edge("finish", END)
+    graph.add_edge("finish", "learn")
+    graph.add_edge("learn", END)
     return graph
+
+
+def after_skill(state: RunState) -> Literal["verify", "plan"]:
+    return "verify" if state["progress_ledger"] else "plan"
 
 
 def after_plan(state: RunState) -> Literal["route", "finish"]:

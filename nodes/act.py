@@ -25,4 +25,4 @@ def act(state: RunState, run: Run) -> Update:
     )
     run.announce("turn", step.agent, turn.result)
     made_files = run.has_files or not run.desk.is_empty()
-    return {"turns": [*state["turns"], turn], "progress_ledger": None, "made_files": made_files}
+    return {"turns": [*state["turns"], turn], "progress_ledger": None, "made_files": made_files, "used": run.used}

@@ -34,6 +34,8 @@ def framed(name: str, node: Node, services: Services) -> Any:
 
 
 def _recorded(run: Run, update: Update) -> Update:
+    if not update and run.meter.usage == run.state["usage"]:
+        return {}
     spent = {"usage": run.meter.usage, "elapsed": run.meter.elapsed}
     after = cast(RunState, {**run.state, **update, **spent})
     result = update.get("result") or result_of(after, run)

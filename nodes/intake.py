@@ -3,21 +3,26 @@
 import os
 import secrets
 import time
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, cast
 
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
 from evomagentic.agents.briefing import say
+from evomagentic.agents.consulting import notifier
 from evomagentic.agents.run import Run
 from evomagentic.agents.services import Services
 from evomagentic.backends.checks import keep_originals, workspace_digest
 from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
+from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.context import narrow
+from evomagentic.core.episode import Typing
 from evomagentic.core.errors import InputError
+from evomagentic.core.redaction import redact
+from evomagentic.core.result import Used
 from evomagentic.core.state import RunState, Update
 from evomagentic.core.task import Task
 from evomagentic.nodes.outcome import result_of
@@ -59,7 +64,42 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
         )
     )
     run.announce("started", "manager", task.text)
-    return update
+    return update | {"typing": _typing(run)}
+
+
+def _typing(run: Run) -> Typing:
+    """Learners first hear of what other processes and late feedback have logged since."""
+    services, settings = run.services, run.settings
+    typing = Typing(id=run.task.type, named=bool(run.task.type), inputs=_inputs(run))
+    if (find := services.learning.find_type) is None:
+        return typing
+    if not settings.frozen:
+        services.learning.catch_up(services.home, settings.namespace, notifier(run))
+    with (
+        services.learning.guard("task types", "type the task", notifier(run)),
+        services.home.engine.connect() as connection,
+    ):
+        return find(LearnerStore(connection, "", settings.namespace, settings.subject), run.task.text, typing)
+    return typing
+
+
+def _inputs(run: Run) -> tuple[str, ...]:
+    """Each attachment's name and first line, and the names in the workspace."""
+    attached = [
+        f"{PurePosixPath(path).name}: {_first_line(run.desk.preview(path))}" for path in _attached(run)[:_MOST_PREVIEWS]
+    ]
+    present = sorted(path.name for path in run.workspace.root.iterdir()) if run.task.workspace else []
+    return tuple(redact(storable(line)) for line in attached + present[:_MOST_PREVIEWS])
+
+
+def _first_line(preview: str) -> str:
+    return "".join(preview.split("\n")[1:2])
+
+
+def _attached(run: Run) -> list[str]:
+    mounted = run.workspace.mounts.get(ATTACHMENTS)
+    paths = [f"{ATTACHMENTS}/{path.name}" for path in sorted(mounted.iterdir())] if mounted else []
+    return paths + ([] if run.task.workspace else list(run.workspace.read_only))
 
 
 def _task(state: RunState) -> Task:
@@ -82,7 +122,7 @@ def _task(state: RunState) -> Task:
         files=tuple(Path(path).absolute() if not str(path).startswith("~") else Path(path) for path in files),
         workspace=Path(cast(str, workspace)) if workspace else None,
         check=(check or "").strip() or None,
-        type=kind,
+        type=storable(kind or "").strip() or None,
     )
 
 
@@ -95,6 +135,7 @@ def _fresh(run_id: str, folder_id: str, task: Task, attachments: list[str]) -> U
         "folder_id": folder_id,
         "task": task,
         "attachments": attachments,
+        "used": Used(),
         "turns": [],
         "stalls": 0,
         "replans": 0,
@@ -104,10 +145,8 @@ def _fresh(run_id: str, folder_id: str, task: Task, attachments: list[str]) -> U
 
 
 def _surroundings(run: Run) -> str:
-    workspace = run.workspace
+    workspace, paths = run.workspace, _attached(run)
     mounted = workspace.mounts.get(ATTACHMENTS)
-    paths = [f"{ATTACHMENTS}/{path.name}" for path in sorted(mounted.iterdir())] if mounted else []
-    paths += [] if run.task.workspace else list(workspace.read_only)
     previews = [run.desk.preview(path) for path in paths[:_MOST_PREVIEWS]] + paths[_MOST_PREVIEWS:]
     others = run.task.workspace or any(path.name not in workspace.read_only for path in workspace.root.iterdir())
     located = run.sandbox.locate(workspace, ATTACHMENTS) if mounted else ATTACHMENTS

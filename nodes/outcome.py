@@ -2,7 +2,7 @@
 
 from evomagentic.agents.run import Run
 from evomagentic.core.ledgers import Transcript, Verdict
-from evomagentic.core.result import Result
+from evomagentic.core.result import Result, Used
 from evomagentic.core.state import RunState, Stop, results
 from evomagentic.core.usage import total
 
@@ -24,6 +24,7 @@ def result_of(state: RunState, run: Run) -> Result:
         replans=state["replans"],
         usage=total(state["usage"].values()),
         usage_by_role=state["usage"],
+        used=state.get("used") or Used(),
         data=form.model_validate_json(answer) if form and passed else None,
     )
 

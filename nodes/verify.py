@@ -4,7 +4,7 @@ from evomagentic.agents.critic import Critic
 from evomagentic.agents.run import Run
 from evomagentic.agents.shaping import shape
 from evomagentic.agents.tester import Tester, changed
-from evomagentic.core.ledgers import Verdict
+from evomagentic.core.ledgers import OUTRIGHT, Verdict
 from evomagentic.core.state import RunState, Update
 from evomagentic.nodes.stalls import going_on
 
@@ -15,6 +15,10 @@ def verify(state: RunState, run: Run) -> Update:
     verdict = _judge(run, state["progress_ledger"].answer)
     run.announce("verdict", verdict.by, f"{'passed' if verdict.passed else 'rejected'}: {verdict.reason}")
     *earlier, last = state["turns"]
+    if last.agent == OUTRIGHT and not verdict.passed:
+        # The team starts afresh, and is not shown an answer that could mislead it.
+        failed = last.model_copy(update={"verdict": verdict, "ok": False, "plan": -1})
+        return {"turns": [failed], "progress_ledger": None, "used": run.used.model_copy(update={"skill": None})}
     update = {"turns": [*earlier, last.model_copy(update={"verdict": verdict})]}
     return update if verdict.passed else update | going_on(state, run.settings, state["stalls"] + 1)
 

@@ -1,10 +1,15 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from support.server import ModelServer
 
 PRIVATE_PREFIXES = ("EVOMAGENTIC_", "OPENAI_", "ANTHROPIC_", "MINIMAX_", "OLLAMA_", "LANGSMITH_", "LANGCHAIN_")
+
+# The embedding model is read from the developer's cache, which the tests' own XDG_CACHE_HOME would hide.
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+_HUB = os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME") or _CACHE / "huggingface") / "hub"
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +22,7 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(folder / "home"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(_HUB))
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("LANGGRAPH_NO_VERSION_CHECK", "true")
     monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")

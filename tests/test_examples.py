@@ -18,6 +18,10 @@ ORDERING = [
 ]
 RUNS = {
     "quickstart": (solved(), "done 42\n4 calls, 440 tokens\n"),
+    "learning_from_feedback": (
+        [*solved("January"), *solved("October")[:2], lambda r: done("October" * ("April" in str(r))), passed()],
+        "October, after recalling 2 memories\n",
+    ),
     "streaming": (solved(), "[verdict] critic: passed: It holds.\nAnswer: 42\n"),
     "subgraph": ([*solved(), *solved("84")], "done 42\ndone 84\n"),
     "structured_answer": (solved('{"full_boxes": 7, "left_over": 3}'), "Packing(full_boxes=7, left_over=3)\n"),
@@ -25,8 +29,10 @@ RUNS = {
 }
 
 
-# own_condition.py is no script. The tests of evaluations run it.
-@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"own_condition"}))
+# Two are no scripts. The tests of evaluations run them.
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"own_condition", "own_learner"})
+)
 def test_an_example_runs(name, server, monkeypatch, capsys):
     replies, printed = RUNS[name]
     for setting, value in server.will(*replies).settings().items():

@@ -63,7 +63,7 @@ class Meter:
 class Caller:
     """Serves one node. `scope` names the node's place in the run, which is the same when the node is run again."""
 
-    def __init__(self, pool: Pool, meter: Meter, journal: Journal, scope: str, announce: Announce) -> None:
+    def __init__(self, pool: Pool, meter: Meter, journal: Journal | None, scope: str, announce: Announce) -> None:
         self._pool = pool
         self._meter = meter
         self._journal = journal
@@ -74,13 +74,14 @@ class Caller:
     def call(self, role: str, request: Request) -> Reply:
         self._calls += 1
         key = f"model/{self._scope}/{self._calls}/{request.digest()}"
-        if stored := self._journal.get(key):
+        if self._journal and (stored := self._journal.get(key)):
             reply = Reply.load(stored)
         else:
             self._meter.check()
             client = self._pool.for_role(role)
             reply = client.complete(request, role, self._meter.deadline, lambda t: self._announce("notice", role, t))
-            self._journal.put(key, reply.dump())
+            if self._journal:
+                self._journal.put(key, reply.dump())
         self._meter.add(role, reply.usage)
         self._announce("usage", role, "")
         return reply

@@ -4,7 +4,7 @@ import hashlib
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +34,10 @@ class Home:
             return open_database(self.path / "evomagentic.db")
         except OSError as error:
             raise InputError(f"Cannot use {self.path} as the home: {error.strerror}. Name another --home.") from error
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "evomagentic.db").is_file()
 
     @property
     def runs(self) -> Runs:
@@ -70,22 +74,22 @@ class Home:
     @contextmanager
     def holding(self, thread_id: str) -> Iterator[None]:
         """Keep other processes off a thread. The system lets go when the process dies."""
-        lock = self._lock(thread_id)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError("Another process is working on this run. Stop it first, or let it finish.") from None
-        try:
+        with self.if_free(thread_id) as free:
+            if not free:
+                raise InputError("Another process is working on this run. Stop it first, or let it finish.")
             yield
-        finally:
-            lock.release()
 
     def is_held(self, thread_id: str) -> bool:
-        try:
-            with self._lock(thread_id).acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
+        with self.if_free(thread_id) as free:
+            return not free
 
-    def _lock(self, thread_id: str) -> FileLock:
-        return FileLock(self.path / "locks" / hashlib.sha256(thread_id.encode()).hexdigest()[:24])
+    @contextmanager
+    def if_free(self, name: str) -> Iterator[bool]:
+        """Hold a lock if nobody else does, and say which."""
+        lock = FileLock(self.path / "locks" / hashlib.sha256(name.encode()).hexdigest()[:24])
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()

@@ -6,6 +6,9 @@ from sqlalchemy import Engine, delete, insert, select
 
 from evomagentic.backends.storage.tables import journal
 
+ADVICE = "advice"
+"""The key of what the learners gave the run."""
+
 
 class Journal:
     """One run's entries. Each is on disk when `put` returns."""
@@ -18,6 +21,11 @@ class Journal:
         with self._engine.connect() as connection:
             value = connection.scalar(select(journal.c.value).filter_by(run_id=self._run_id, key=key))
         return None if value is None else dict(value)
+
+    def has(self, prefix: str) -> bool:
+        query = select(journal.c.key).filter_by(run_id=self._run_id).where(journal.c.key.startswith(prefix))
+        with self._engine.connect() as connection:
+            return connection.scalar(query.limit(1)) is not None
 
     def put(self, key: str, value: dict[str, Any] | None) -> None:
         """None removes the entry."""

@@ -1,12 +1,13 @@
 """The record of every run in a home."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
 from sqlalchemy import Engine, Select, insert, select, update
 
 from evomagentic.backends.storage.tables import runs
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.ledgers import Transcript
 from evomagentic.core.result import Result
 from evomagentic.core.task import Task
@@ -42,8 +43,14 @@ class Runs:
         stored = result.model_dump(mode="json", fallback=str)
         self._update(result.run_id, status=status, result=stored, transcript=transcript.model_dump(mode="json"))
 
-    def save_result(self, result: Result) -> None:
-        self._update(result.run_id, result=result.model_dump(mode="json", fallback=str))
+    def amend(self, run_id: str, changes: Callable[[Result], dict[str, Any]]) -> None:
+        """Change some fields of a result, without undoing another process's change to others."""
+        held = update(runs).filter_by(id=run_id).values(id=run_id).returning(runs.c.result)
+        with self._engine.begin() as connection:
+            if stored := connection.scalar(held):
+                result = Result(**stored)
+                changed = result.model_copy(update=changes(result)).model_dump(mode="json")
+                connection.execute(update(runs).filter_by(id=run_id).values(result=changed))
 
     def save_options(self, run_id: str, options: dict[str, Any]) -> None:
         self._update(run_id, options=options)
@@ -58,7 +65,7 @@ class Runs:
         found = self._read(query.filter_by(namespace=namespace) if namespace else query, 2) if prefix else []
         if not found:
             where = f" in the namespace {namespace}" if namespace else ""
-            raise InputError(f"There is no run {prefix!r}{where}. See `evomagentic runs list`, and check --home.")
+            raise NoSuchRunError(f"There is no run {prefix!r}{where}. See `evomagentic runs list`, and check --home.")
         if len(found) > 1:
             raise InputError(f"Several runs start with {prefix}. Give more of the id.")
         return found[0]
@@ -66,6 +73,10 @@ class Runs:
     def latest(self, namespace: str, subject: str | None, limit: int) -> list[StoredRun]:
         query = select(runs).filter_by(namespace=namespace)
         return self._read(query.filter_by(subject=subject) if subject else query, limit)
+
+    def of_subject(self, namespace: str, subject: str) -> list[str]:
+        with self._engine.connect() as connection:
+            return list(connection.scalars(select(runs.c.id).filter_by(namespace=namespace, subject=subject)))
 
     def latest_labelled(self, label: str) -> StoredRun | None:
         """The last run on a thread named `label/...`."""

@@ -1,8 +1,8 @@
 """The database as the latest migration leaves it."""
 
-from sqlalchemy import JSON, Column, Float, MetaData, String, Table
+from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, String, Table
 
-FORMAT = "1"
+FORMAT = "2"
 
 metadata = MetaData()
 
@@ -27,4 +27,118 @@ journal = Table(
     Column("run_id", String, primary_key=True),
     Column("key", String, primary_key=True),
     Column("value", JSON, nullable=False),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("key", String, nullable=False, unique=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("about", String, index=True),
+    Column("kind", String, nullable=False),
+    Column("time", Float, nullable=False),
+    Column("body", JSON, nullable=False),
+    Index("ix_events_namespace", "namespace", "number"),
+    sqlite_autoincrement=True,
+)
+
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("learner", String, primary_key=True),
+    Column("namespace", String, primary_key=True),
+    Column("number", Integer, nullable=False),
+)
+
+learner_values = Table(
+    "learner_values",
+    metadata,
+    Column("learner", String, primary_key=True),
+    Column("namespace", String, primary_key=True),
+    Column("subject", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("value", JSON, nullable=False),
+)
+
+passages = Table(
+    "passages",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("shelf", String, nullable=False),
+    Column("key", String, nullable=False, index=True),
+    Column("text", String, nullable=False),
+    Column("model", String),
+    Column("vector", LargeBinary),
+    Index("ix_passages_shelf", "shelf", "number"),
+    sqlite_autoincrement=True,
+)
+
+task_types = Table(
+    "task_types",
+    metadata,
+    Column("namespace", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("stands_for", String, nullable=False, index=True),
+    Column("named", Boolean, nullable=False),
+    Column("event", Integer, nullable=False),
+)
+
+type_examples = Table(
+    "type_examples",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("type", String, nullable=False, index=True),
+    Column("signature", JSON, nullable=False),
+)
+
+experiences = Table(
+    "experiences",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("type", String, nullable=False),
+    Column("good", Boolean, nullable=False),
+    Column("worked", String, nullable=False),
+    Column("failed", String, nullable=False),
+    Column("runs", Integer, nullable=False),
+    Column("confirmed", Integer, nullable=False),
+    Column("helped", Integer, nullable=False),
+    Column("hurt", Integer, nullable=False),
+    Column("reflected", Boolean, nullable=False),
+    Column("time", Float, nullable=False),
+    Column("account", JSON, nullable=False),
+    Index("ix_experiences_record", "namespace", "subject", "type", "good", "worked", "failed", "runs", "confirmed"),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("experience", String, nullable=False),
+    Column("confirmed", Boolean, nullable=False),
+    Column("merit", Integer, nullable=False),
+    Column("event", Integer, nullable=False),
+    Column("account", JSON, nullable=False),
+    Index("ix_accounts_experience", "experience", "confirmed", "merit", "event"),
+)
+
+facts = Table(
+    "facts",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("namespace", String, nullable=False, index=True),
+    Column("subject", String),
+    Column("run_id", String, index=True),
+    Column("text", String, nullable=False),
+    Column("confirmed", Boolean, nullable=False),
+    Column("type", String),
+    Column("signature", JSON),
+    Column("expires", Float),
+    Column("event", Integer, nullable=False),
+    Column("time", Float, nullable=False),
 )

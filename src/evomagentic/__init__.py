@@ -5,18 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evomagentic.core.agent import Agent
+    from evomagentic.core.learner import Learner
     from evomagentic.core.result import Result
     from evomagentic.core.settings import Settings
     from evomagentic.graph.builder import build_graph
+    from evomagentic.graph.outcomes import feedback
 
-__all__ = ["Agent", "Result", "Settings", "build_graph"]
+__all__ = ["Agent", "Learner", "Result", "Settings", "build_graph", "feedback"]
 
 # Names load on first use, so that the command can print its help without importing LangGraph.
 _MODULES = {
     "Agent": "core.agent",
+    "Learner": "core.learner",
     "Result": "core.result",
     "Settings": "core.settings",
     "build_graph": "graph.builder",
+    "feedback": "graph.outcomes",
 }
 
 

@@ -4,8 +4,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from evomagentic import Settings, build_graph
-from evomagentic.agents.programs import program_in
 from evomagentic.core.errors import InputError
+from evomagentic.core.programs import program_in
 from support.command import needs_bubblewrap
 from support.scripted import call, done, native, onward, passed, plan, program, script, solve, solved
 

@@ -30,10 +30,11 @@ def test_the_output_is_the_messages_and_the_result():
 def test_the_drawn_graph_shows_the_team():
     drawn = build_graph(script()).get_graph()
     edges = {(edge.source, edge.target) for edge in drawn.edges}
-    for agent in ("planner", "coder", "tester", "critic", "researcher", "file_manager"):
-        assert {("route", agent), (agent, "check_progress")} <= edges
+    for agent in ("planner", "coder", "tester", "critic", "researcher", "file_manager", "memory"):
+        assert {("rl_override", agent), (agent, "check_progress")} <= edges
     assert {
-        ("intake", "plan"),
+        ("try_skill", "plan"),
+        ("finish", "learn"),
         ("check_progress", "replan"),
         ("check_progress", "verify"),
         ("verify", "finish"),
@@ -60,7 +61,10 @@ def test_streams_show_progress_before_the_first_call_and_only_the_answer_as_a_me
     assert (events[0]["kind"], events[0]["calls"], events[-1]["tokens"]) == ("started", 0, 440)
     assert [chunk[0].content for mode, chunk in chunks if mode == "messages"] == ["42"]
     nodes = [next(iter(chunk)) for mode, chunk in chunks if mode == "updates"]
-    assert nodes == ["intake", "plan", "route", "researcher", "check_progress", "verify", "finish"]
+    assert nodes == [
+        *("intake", "recall_memory", "try_skill", "plan", "route", "rl_override"),
+        *("researcher", "check_progress", "verify", "finish", "learn"),
+    ]
 
 
 def test_a_follow_up_sees_the_conversation_and_the_files_but_starts_afresh(tmp_path):

@@ -1,0 +1,66 @@
+"""Remove runs from a home, and what later runs were shown of them, leaving no copy in the databases' free space."""
+
+import shutil
+import sqlite3
+from collections.abc import Collection
+from contextlib import closing
+
+from sqlalchemy import String, cast, delete, select, update
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.journal import ADVICE
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.backends.storage.tables import journal, runs
+from evomagentic.core.errors import OutageError
+from evomagentic.core.ledgers import RECALLER
+
+
+def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
+    """Their records go last, so that an erasure that is cut short can be asked for again."""
+    for run_id in run_ids:
+        with home.engine.begin() as connection:
+            if row := connection.execute(select(runs.c.thread_id).filter_by(id=run_id, namespace=namespace)).first():
+                _erase_checkpoints(home, row.thread_id)
+                if home.folder(run_id).exists():
+                    shutil.rmtree(home.folder(run_id))
+                connection.execute(delete(journal).filter_by(run_id=run_id))
+                connection.execute(delete(runs).filter_by(id=run_id))
+
+
+def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str]) -> list[str]:
+    """Take memories out of the runs that were shown them, and give those runs' ids."""
+    wanted = set(memory_ids)
+    with home.engine.begin() as connection:
+        recalled = ~cast(runs.c.result, String).contains('"memories": []')
+        results = connection.execute(select(runs.c.id, runs.c.result).filter_by(namespace=namespace).where(recalled))
+        shown = [row.id for row in results if wanted.intersection(row.result["used"]["memories"])]
+        for run_id in shown:
+            connection.execute(delete(journal).filter_by(run_id=run_id, key=ADVICE))
+            run = StoredRun(**connection.execute(select(runs).filter_by(id=run_id)).mappings().one())
+            if any(turn.agent == RECALLER for turn in run.transcript.turns):
+                _erase_checkpoints(home, run.thread_id)
+                transcript = run.transcript.without_recollections().model_dump(mode="json")
+                connection.execute(update(runs).filter_by(id=run_id).values(transcript=transcript))
+    return shown
+
+
+def _erase_checkpoints(home: Home, thread_id: str | None) -> None:
+    if thread_id and (home.path / "checkpoints.db").exists():
+        home.checkpointer.delete_thread(thread_id)
+
+
+def scrub(home: Home) -> None:
+    """SQLite leaves deleted text in free pages and in its write-ahead log until both are rewritten."""
+    for path in (home.path / "evomagentic.db", home.path / "checkpoints.db"):
+        if not path.exists():
+            continue
+        try:
+            with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
+                connection.execute("VACUUM")
+                if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise sqlite3.OperationalError("another process is reading it")
+        except sqlite3.Error as error:
+            raise OutageError(
+                f"It is forgotten, but a copy may be left in the free space of {path} ({error}). "
+                "The next `memory forget` clears it, as does SQLite's VACUUM."
+            ) from error

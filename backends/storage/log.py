@@ -1,0 +1,142 @@
+"""The numbered log of episodes, outcomes and facts, which is the truth that every learner follows."""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection, Engine, RowMapping, delete, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.tables import cursors, events, learner_values
+from evomagentic.core.episode import Episode, Fact, LogEvent, Outcome
+from evomagentic.core.learner import Learner
+from evomagentic.core.redaction import redacted
+
+_EVENTS_A_TRANSACTION = 200
+
+
+class Log:
+    """One namespace's events. Secrets are redacted on the way in, and an event is on disk when its method returns."""
+
+    def __init__(self, engine: Engine, namespace: str) -> None:
+        self._engine = engine
+        self.namespace = namespace
+
+    def add_episode(self, subject: str | None, episode: Episode, outcome: Outcome | None) -> None:
+        """A run that ends in the same way again, as after a crash, adds nothing."""
+        key = f"{episode.run_id}/{len(episode.transcript.turns)}/{episode.usage.calls}/{episode.status}"
+        body = {"episode": redacted(episode).model_dump(mode="json"), "outcome": outcome and outcome.model_dump()}
+        with suppress(IntegrityError), self._engine.begin() as connection:
+            self._append(connection, "episode", subject, episode.run_id, body, key)
+
+    def add_outcome(self, subject: str | None, run_id: str, outcome: Outcome) -> None:
+        with self._engine.begin() as connection:
+            self._append(connection, "outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()})
+
+    def add_fact(self, subject: str | None, fact: Fact) -> None:
+        with self._engine.begin() as connection:
+            self._append(connection, "fact", subject, fact.id, {"fact": redacted(fact).model_dump()})
+
+    def _append(
+        self, connection: Connection, kind: str, subject: str | None, about: str | None, body: Any, key: str = ""
+    ) -> None:
+        row = {"namespace": self.namespace, "subject": subject, "about": about, "kind": kind, "body": body}
+        connection.execute(insert(events).values(key=key or secrets.token_hex(16), time=time.time(), **row))
+
+    def standing(self, run_id: str) -> LogEvent | None:
+        """A run's episode and outcome as they now stand. None if it has not finished."""
+        with self._engine.connect() as connection:
+            return next(reversed(list(_unfolded(self._about(connection, run_id)))), None)
+
+    def of_subject(self, subject: str) -> list[str]:
+        """The ids of a subject's runs and facts."""
+        query = select(events.c.about).filter_by(namespace=self.namespace, subject=subject).distinct()
+        with self._engine.connect() as connection:
+            return [about for about in connection.scalars(query) if about]
+
+    def _about(self, connection: Connection, about: str) -> Sequence[RowMapping]:
+        query = select(events).filter_by(about=about).order_by(events.c.number)
+        return [row for row in connection.execute(query).mappings() if row["namespace"] == self.namespace]
+
+    def erase(self, ids: Sequence[str], corrections: Sequence[tuple[str, str]] = ()) -> None:
+        """Delete the events of runs and facts, and the notes of corrections, given as their ids with their runs'.
+
+        Nothing says which of a learner's own values came from them, so it loses them all and reads the log again.
+        """
+        with self._engine.begin() as connection:
+            self._append(connection, "forget", None, None, {"forgotten": [*ids, *(name for name, _ in corrections)]})
+            for about in ids:
+                connection.execute(delete(events).filter_by(namespace=self.namespace, about=about))
+            for _, run_id in corrections:
+                for row in self._about(connection, run_id):
+                    if row["kind"] == "outcome":
+                        body = {**row["body"], "outcome": {**row["body"]["outcome"], "note": ""}, "noted": True}
+                        connection.execute(update(events).filter_by(number=row["number"]).values(body=body))
+            keepers = select(learner_values.c.learner).filter_by(namespace=self.namespace)
+            connection.execute(
+                delete(cursors).filter_by(namespace=self.namespace).where(cursors.c.learner.in_(keepers))
+            )
+            connection.execute(delete(learner_values).filter_by(namespace=self.namespace))
+
+    def teach(self, learner: Learner, batch: int = 1) -> None:
+        """Give a learner the events that it has not had, each exactly once however many processes try.
+
+        `batch` events share a transaction, which suits only a learner whose state is all in the database.
+        """
+        mine = {"learner": learner.name, "namespace": self.namespace}
+        while True:
+            with self._engine.connect() as connection:
+                number = connection.scalar(select(cursors.c.number).filter_by(**mine))
+                if not self._after(connection, number or 0, 1):
+                    return
+            if number is None:
+                with suppress(IntegrityError), self._engine.begin() as connection:
+                    connection.execute(insert(cursors).values(number=0, **mine))
+            with self._engine.begin() as connection:
+                # Writing the cursor first keeps every other process out until this one commits.
+                held = update(cursors).filter_by(**mine).values(number=cursors.c.number).returning(cursors.c.number)
+                if (number := connection.scalar(held)) is None:
+                    continue
+                for row in self._after(connection, number, min(batch, _EVENTS_A_TRANSACTION)):
+                    if event := self._event(connection, row, learner.name):
+                        learner.learn(event, LearnerStore(connection, learner.name, self.namespace, event.subject))
+                    number = row["number"]
+                connection.execute(update(cursors).filter_by(**mine).values(number=number))
+
+    def _after(self, connection: Connection, number: int, limit: int) -> Sequence[RowMapping]:
+        query = select(events).filter_by(namespace=self.namespace).where(events.c.number > number)
+        return connection.execute(query.order_by(events.c.number).limit(limit)).mappings().all()
+
+    def _event(self, connection: Connection, row: RowMapping, learner: str) -> LogEvent | None:
+        if row["kind"] in ("fact", "forget"):
+            return _read(row, **row["body"])
+        history = _unfolded(self._about(connection, row["about"]), learner)
+        return next((event for event in history if event.number == row["number"]), None)
+
+
+def _unfolded(rows: Sequence[RowMapping], learner: str | None = None) -> Iterator[LogEvent]:
+    """A run's events that changed something, and that the learner is to hear of.
+
+    It hears of runs that it was on for, and of any run from the time that the operator wrote a note on it.
+    """
+    episode, outcome, previous, hears = None, None, None, learner is None
+    for row in rows:
+        given = row["body"].get("outcome") and Outcome(**row["body"]["outcome"])
+        if row["kind"] == "episode":
+            episode, outcome = Episode(**row["body"]["episode"]), given
+            hears = hears or learner in episode.learners
+        elif given and episode and (standing := given.over(outcome)) and standing != outcome:
+            outcome = standing
+            hears = hears or (given.confirmed and bool(given.note or row["body"].get("noted")))
+        else:
+            continue
+        if hears:
+            yield _read(row, episode=episode, outcome=outcome, previous=previous)
+            previous = outcome
+
+
+def _read(row: RowMapping, **content: Any) -> LogEvent:
+    return LogEvent(**{name: row[name] for name in ("number", "kind", "namespace", "subject", "time")}, **content)

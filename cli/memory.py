@@ -1,0 +1,166 @@
+"""`feedback`, and the `memory` commands."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, timedelta
+
+from rich.padding import Padding
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.terminal import count, note, out, plain, write, write_json
+from evomagentic.core.clipping import one_line
+from evomagentic.core.episode import Fact
+from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
+from evomagentic.graph.forgetting import Forgetting
+from evomagentic.graph.learners import catch_up, index_of
+from evomagentic.graph.outcomes import feedback, stated
+from evomagentic.memory.catalogue import Catalogue, Entry
+
+
+@contextmanager
+def _catalogue(settings: Settings) -> Iterator[Catalogue]:
+    home = Home(settings.home)
+    catch_up(home, settings, settings.namespace)
+    with home.engine.connect() as connection:
+        yield Catalogue(connection, index_of(home, settings), settings.namespace, settings.subject)
+
+
+def give_feedback(flags: Flags, run_id: str, good: bool, bad: bool, answer: str | None, text: str) -> int:
+    if good == bad:
+        raise InputError("Give either --good or --bad.")
+    settings = settings_from(flags)
+    run = Home(settings.home).runs.find(run_id, flags.get("namespace"))
+    feedback(run.id, good, answer=answer, note=text, settings=settings)
+    with _catalogue(settings.model_copy(update={"namespace": run.namespace, "subject": None})) as catalogue:
+        memories = catalogue.from_run(run.id)
+    if settings.json_output:
+        write_json({"run_id": run.id, "correct": good, "memories": memories})
+    held = f" It is in the memories {', '.join(memories)}." if memories else " No memory is made from it."
+    note(f"Run {run.id} now counts as {'right' if good else 'wrong'}.{held}")
+    _say_if_off(settings, bool(memories))
+    return 0
+
+
+def _say_if_off(settings: Settings, kept: bool) -> None:
+    if kept and "memory" not in settings.learning:
+        note("Runs recall memories with --learn memory.", "dim")
+
+
+def list_memories(flags: Flags, limit: int) -> int:
+    settings = settings_from(flags)
+    with _catalogue(settings) as catalogue:
+        entries = catalogue.latest(limit)
+    return _table(entries, settings, f"There are no memories in the namespace {settings.namespace} of {settings.home}.")
+
+
+def search_memories(flags: Flags, query: str, limit: int) -> int:
+    settings = settings_from(flags)
+    if not (query := stated(query, "query")):
+        raise InputError("The query is empty.")
+    with _catalogue(settings) as catalogue:
+        entries = catalogue.search(query, limit)
+    return _table(entries, settings, "No memory is close to that.")
+
+
+def _table(entries: list[Entry], settings: Settings, if_empty: str) -> int:
+    if settings.json_output:
+        write_json([entry.model_dump(mode="json") for entry in entries])
+    elif not entries:
+        note(if_empty)
+    else:
+        room = max(out.width - 54, 20) if out.is_terminal else 100
+        out.print(f"{'Memory':12}  {'Kind':10}  {'Status':11}  Runs  Helped  Text", style="bold", soft_wrap=True)
+        for entry in entries:
+            kind = {None: entry.kind, True: "success", False: "failure"}[entry.good]
+            status = "unconfirmed" if entry.status == "active" and not entry.confirmed else entry.status
+            helped = f"{entry.helped}/{entry.helped + entry.hurt}" if entry.helped or entry.hurt else "-"
+            row = f"{entry.id:12}  {kind:10}  {status:11}  {len(entry.runs):>4}  {helped:>6}"
+            out.print(plain(f"{row}  {one_line(entry.text.removeprefix('Earlier task: '), room)}"), soft_wrap=True)
+    return 0
+
+
+def show_memory(flags: Flags, memory_id: str) -> int:
+    settings = settings_from(flags)
+    with _catalogue(settings) as catalogue:
+        entry = catalogue.find(memory_id)
+    if entry is None:
+        raise InputError(
+            f"There is no memory {memory_id!r} in the namespace {settings.namespace}. See `evomagentic memory list`."
+        )
+    if settings.json_output:
+        write_json(entry.model_dump(mode="json"))
+        return 0
+    out.print(plain(f"{entry.kind.capitalize()} {entry.id}: {entry.status}", "bold cyan"))
+    out.print(Padding(plain(entry.text), (0, 0, 1, 2), expand=False))
+    about = {
+        "Trust": "confirmed" if entry.confirmed else "unconfirmed",
+        "Subject": entry.subject,
+        "Task type": entry.type,
+        "From runs": ", ".join(entry.runs),
+        "Runs that recalled it": (entry.helped or entry.hurt) and f"{entry.helped} right, {entry.hurt} wrong",
+        "Superseded by": entry.superseded_by,
+        "Expires": entry.expires and f"{entry.expires.astimezone():%Y-%m-%d %H:%M}",
+        "Updated": f"{entry.updated.astimezone():%Y-%m-%d %H:%M}",
+    }
+    out.print(plain("\n".join(f"{name}: {value}" for name, value in about.items() if value)))
+    return 0
+
+
+def add_memory(flags: Flags, text: str, expires: str | None) -> int:
+    settings = settings_from(flags)
+    if not (text := stated(text, "fact")):
+        raise InputError("The fact is empty.")
+    fact = Fact(id=f"f{secrets.token_hex(6)[1:]}", text=text, expires=None if expires is None else _moment(expires))
+    Log(Home(settings.home).engine, settings.namespace).add_fact(settings.subject, fact)
+    with _catalogue(settings) as catalogue:
+        entry, replaced = catalogue.find(fact.id), catalogue.superseded_by(fact.id)
+    assert entry is not None
+    write_json(entry.model_dump(mode="json")) if settings.json_output else write(fact.id)
+    if entry.text != text:
+        note(f"A secret was taken out. It is kept as: {entry.text}", "yellow")
+    for older in replaced:
+        note(f"It supersedes {older.id}: {one_line(older.text, 200)}")
+    _say_if_off(settings, True)
+    return 0
+
+
+def _moment(text: str) -> float:
+    """A date means the end of that day, in local time."""
+    try:
+        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+            moment = time.time() + float(span[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[span[2]]
+        elif re.fullmatch(r"[\d-]{8,10}", text.strip()):
+            moment = datetime.combine(date.fromisoformat(text.strip()) + timedelta(1), datetime.min.time()).timestamp()
+        else:
+            moment = datetime.fromisoformat(text.strip()).timestamp()
+        datetime.fromtimestamp(moment)
+    except (ValueError, OverflowError, OSError):
+        raise InputError(
+            f"--expires is a date such as 2030-01-31, or a span such as 30d or 12h, not {text!r}."
+        ) from None
+    if moment <= time.time():
+        raise InputError(f"--expires {text} is in the past.")
+    return moment
+
+
+def forget(flags: Flags, name: str | None) -> int:
+    settings = settings_from(flags)
+    # Only the flag names a subject to erase. One from a variable or a config file would go by a slip.
+    if name is None and not flags.get("subject"):
+        raise InputError("Name a memory or a run by its id, or a whole subject with --subject.")
+    forgetting = Forgetting(settings)
+    gone = forgetting.subject(flags["subject"]) if name is None else forgetting.named(name)
+    if settings.json_output:
+        write_json(gone.model_dump())
+    note(
+        f"Forgotten: {count(len(gone.runs), 'run')}" + (f", and {', '.join(gone.memories)}." if gone.memories else ".")
+    )
+    if gone.shown_to:
+        note(f"These runs recalled it, and what their models wrote may repeat it: {', '.join(gone.shown_to)}", "yellow")
+    return 0

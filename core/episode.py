@@ -1,0 +1,101 @@
+"""What the log holds: finished runs, their outcomes, and facts that users state."""
+
+import re
+from typing import Literal
+
+from pydantic import BaseModel
+
+from evomagentic.core.ledgers import Transcript
+from evomagentic.core.result import Status, Used
+from evomagentic.core.usage import Usage
+
+Source = Literal["check", "expected", "feedback", "rating", "critic"]
+
+FACT_ID = re.compile("f[0-9a-f]{11}")
+
+_STANDING: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
+
+
+class Outcome(BaseModel, frozen=True):
+    """Whether a run's answer was good, and who says so."""
+
+    good: bool
+    source: Source
+    answer: str | None = None
+    """The right answer, where it is known."""
+    note: str = ""
+
+    @property
+    def confirmed(self) -> bool:
+        """The model's own verdict and an end user's thumb confirm nothing."""
+        return self.source not in ("critic", "rating")
+
+    def over(self, earlier: "Outcome | None") -> "Outcome | None":
+        """What stands after this, or None if the earlier one outranks it. A repeated verdict keeps its note."""
+        if earlier is None:
+            return self
+        if _STANDING[self.source] < _STANDING[earlier.source]:
+            return None
+        if self.good != earlier.good or self.confirmed != earlier.confirmed:
+            return self
+        return self.model_copy(update={"answer": self.answer or earlier.answer, "note": self.note or earlier.note})
+
+
+class Typing(BaseModel, frozen=True):
+    """A task's type, as found at the start of its run."""
+
+    id: str | None = None
+    """None when no type was given and no learner was on."""
+    named: bool = False
+    akin: tuple[str, ...] = ()
+    """Other types that the task fits so well that they are the same kind."""
+    inputs: tuple[str, ...] = ()
+    """The name and the first line of each file."""
+
+
+class Episode(BaseModel, frozen=True):
+    """A finished run, with its secrets redacted."""
+
+    run_id: str
+    task: str
+    typing: Typing = Typing()
+    status: Status = "done"
+    answer: str
+    transcript: Transcript = Transcript()
+    usage: Usage = Usage()
+    used: Used = Used()
+    learners: tuple[str, ...] = ()
+    """Those that were on, and learn from it. A frozen run has none."""
+    self_contained: bool = True
+    """The task's text was all that it had: no files, tools or conversation, any of which could change its answer."""
+    disturbed: bool = False
+    """A tool or an agent of the user's broke down, so its failures say nothing about the approach."""
+    side_effects: bool = False
+
+
+class Fact(BaseModel, frozen=True):
+    """Something that the operator stated outright."""
+
+    id: str
+    text: str
+    expires: float | None = None
+    """In seconds since the epoch."""
+
+
+class LogEvent(BaseModel, frozen=True):
+    """One numbered event, as a learner gets it."""
+
+    number: int
+    kind: Literal["episode", "outcome", "fact", "forget"]
+    namespace: str
+    subject: str | None
+    time: float
+    episode: Episode | None = None
+    """With `episode` and `outcome`. A run that is resumed after a limit has a second one, which replaces the first."""
+    outcome: Outcome | None = None
+    """The run's outcome as it now stands."""
+    previous: Outcome | None = None
+    """The outcome that this learner was last given for the run, and should undo."""
+    fact: Fact | None = None
+    forgotten: tuple[str, ...] = ()
+    """With `forget`: the ids of the runs and facts whose text has to go."""

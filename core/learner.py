@@ -1,0 +1,119 @@
+"""The seam for learning: what a learner is shown, what it may give back, and what it is lent."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pydantic import BaseModel
+
+from evomagentic.core.episode import LogEvent
+from evomagentic.core.ledgers import Step, Turn
+from evomagentic.core.task import Task
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+
+class Store(Protocol):
+    """A learner's own JSON values, for one namespace and subject."""
+
+    @property
+    def namespace(self) -> str: ...
+
+    @property
+    def subject(self) -> str | None: ...
+
+    @property
+    def connection(self) -> "Connection":
+        """The home's database, for a learner with tables of its own."""
+
+    def get(self, key: str, default: Any = None) -> Any: ...
+
+    def put(self, key: str, value: Any) -> None:
+        """None removes the key."""
+
+
+class Workshop(Protocol):
+    """What a learner may ask of the team's models. The calls are counted and budgeted."""
+
+    def ask(self, role: str, text: str) -> str | None:
+        """The reply of a role's model, or None if it gives none."""
+
+    def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
+        """A JSON object with the schema's required keys. The text has to describe it too."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A run as it stands."""
+
+    run_id: str
+    task: Task
+    task_type: str
+    inputs: tuple[str, ...]
+    """The name and the first line of each file."""
+    agents: Mapping[str, str]
+    """Those on offer, with their descriptions."""
+    turns: Sequence[Turn]
+    frozen: bool
+    store: Store
+    workshop: Workshop
+    query: str | None = None
+    """What the `memory` agent is searching for, when it is the one that asks."""
+
+
+class Advice(BaseModel, frozen=True):
+    """Text for the prompts of one run."""
+
+    text: str
+    role: str | None = None
+    """An agent's name, or `manager` for the first plan. None is everyone."""
+    sources: tuple[str, ...] = ()
+    """Ids for `result.used.memories`. By default, the learner's name."""
+
+
+class Answer(BaseModel, frozen=True):
+    """An answer that spares the team its work. It is verified like theirs."""
+
+    text: str
+    work: str = ""
+    """How it came about, for the critic."""
+    source: str = ""
+    """For `result.used.skill`. By default, the learner's name."""
+
+
+class Learner:
+    """Subclass it, and override the hooks that you need. One object serves all runs and threads of a graph.
+
+    An error in a hook is reported, and the run goes on as if the hook had given nothing.
+    """
+
+    @property
+    def name(self) -> str:
+        """Its values and its place in the log are kept under this."""
+        return type(self).__name__
+
+    def recall(self, situation: Situation) -> Sequence[Advice]:
+        """Add context, before the plan."""
+        return ()
+
+    def answer(self, situation: Situation) -> Answer | None:
+        """Answer outright. If the answer is rejected, the team takes the task."""
+        return None
+
+    def reroute(self, situation: Situation, proposal: Step) -> Step | None:
+        """Give a step to another of `situation.agents`."""
+        return None
+
+    def learn(self, event: LogEvent, store: Store) -> None:
+        """Apply one event, quickly and with no model call.
+
+        What is written to `store` is committed together with the event's number, so it happens exactly once. After an
+        error the event comes again, and later ones wait.
+        """
+
+    def study(self, store: Store, workshop: Workshop) -> None:
+        """Do the slow part of learning, after the answer has been given. Each `put` is committed at once."""
+
+    def overrides(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(Learner, hook)

@@ -1,0 +1,70 @@
+"""The conditions in which the team learns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from evomagentic.agents.services import Services
+from evomagentic.core.episode import Outcome
+from evomagentic.core.errors import OutageError
+from evomagentic.core.task import Task
+from evomagentic.evals.condition import Attempt, Feedback
+from evomagentic.evals.controls import Team
+from evomagentic.graph.durable import Runner
+from evomagentic.graph.learners import learning_of
+from evomagentic.graph.outcomes import conclude
+
+
+class LearningTeam(Team):
+    """The team with some learners on. Without the grade they learn from the critic's verdict, as for most users."""
+
+    built_in: ClassVar[str] = "none"
+    """As for `--learn`."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        settings = services.settings.model_copy(update={"learn": self.built_in, "frozen": False})
+        self.services = replace(services, settings=settings)
+        self.services.learning = learning_of(services.home, settings, self.own())
+        self._runner = Runner(self.services)
+
+    def own(self) -> Sequence[Any]:
+        return ()
+
+    def attempt(self, task: Task) -> Attempt:
+        """A user's run goes on without a learner that is down. A measurement that did so would be of something else."""
+        attempt, faults = super().attempt(task), self.services.learning.faults
+        if outage := next((fault for fault in faults if isinstance(fault, OutageError)), None):
+            faults.clear()
+            raise outage
+        return attempt
+
+    def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
+        home, settings = self.services.home, self.services.settings
+        for run in home.runs.latest(settings.namespace, None, 1):
+            if run.task.text != task.text.strip() or run.result.answer != answer:
+                return  # The attempt crashed.
+            if feedback:
+                conclude(home, run, Outcome(good=feedback.correct, source="expected", answer=feedback.expected or None))
+            self._runner.study(run.result, lambda text: None)
+        if faults := self.services.learning.faults:
+            fault = faults[0]
+            faults.clear()
+            raise fault
+
+    def freeze(self) -> None:
+        if not self.services.settings.frozen:
+            self.services = replace(self.services, settings=self.services.settings.model_copy(update={"frozen": True}))
+            self._runner = Runner(self.services)
+
+
+class WithMemory(LearningTeam):
+    built_in = "memory"
+
+
+def with_learner(learner: type[Any]) -> type[LearningTeam]:
+    class WithLearner(LearningTeam):
+        def own(self) -> Sequence[Any]:
+            return [learner]
+
+    return WithLearner

@@ -1,0 +1,1 @@
+"""Task types, experiences and facts: what is kept of earlier runs, and how it is recalled."""

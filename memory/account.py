@@ -1,0 +1,152 @@
+"""Compile an episode into a short account of how it went. It keeps the method and leaves out the results."""
+
+import ast
+import re
+
+from pydantic import BaseModel
+
+from evomagentic.core.clipping import clip, one_line
+from evomagentic.core.episode import FACT_ID, Episode, Outcome
+from evomagentic.core.ledgers import WHOLE_TASK, Step, Turn
+from evomagentic.core.programs import program_in
+from evomagentic.memory.likeness import Signature
+
+_LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
+_MOST_STEPS, _MOST_PITFALLS = 6, 2
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*")
+_READS = re.compile(r"\b(open|read_\w+|load\w*|glob|rglob|iterdir|listdir|scandir|walk|connect|ExcelFile|ZipFile)\(")
+
+
+class Pitfall(BaseModel, frozen=True):
+    agent: str
+    source: str
+    """Whose words they are. They may quote a file, so they are always shown as a quotation."""
+    text: str
+
+
+class Account(BaseModel, frozen=True):
+    """What one run has to teach."""
+
+    run_id: str
+    task: str
+    signature: Signature
+    good: bool
+    confirmed: bool
+    worked: tuple[str, ...] = ()
+    """The agents whose work gave a good answer, in order."""
+    failed: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    tools: tuple[str, ...] = ()
+    program: str = ""
+    reasoning: str = ""
+    author: str = ""
+    """The agent whose program, tools or reasoning it is."""
+    pitfalls: tuple[Pitfall, ...] = ()
+    relied_on: tuple[str, ...] = ()
+    """The facts that the run was shown, and may have worked into its method."""
+
+    @property
+    def merit(self) -> int:
+        """Of several accounts of one experience, the one with most to show stands for them."""
+        shown = self.program or self.reasoning or any(pitfall.source == REVIEW for pitfall in self.pitfalls)
+        return 2 * bool(shown) + bool(self.pitfalls if not self.good else not self.pitfalls)
+
+    def bare(self) -> "Account":
+        """Who did well and who did not, and nothing that a model wrote."""
+        return self.model_copy(update={"steps": (), "program": "", "reasoning": "", "pitfalls": ()})
+
+
+REVIEW = "a later review"
+
+
+def account_of(episode: Episode, outcome: Outcome | None) -> Account | None:
+    """None if the run has nothing to teach: no outcome, no agent's work, or a failure that an outage may explain."""
+    turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
+    if outcome is None or not turns or episode.used.skill or (episode.disturbed and not outcome.good):
+        return None
+    last = turns[-1]
+    sound = [t for t in turns if t.ok and t.plan == last.plan and (t is last or not t.verdict or t.verdict.passed)]
+    if outcome.good and not sound:
+        return None
+    sound = sound if outcome.good else []
+    unsound = [] if episode.disturbed else [turn for turn in turns if turn not in sound]
+    worked = tuple(dict.fromkeys(turn.agent for turn in sound))
+    account = Account(
+        run_id=episode.run_id,
+        task=clip(episode.task, _LONGEST_TASK),
+        signature=Signature.of(episode.task, episode.typing.inputs),
+        good=outcome.good,
+        confirmed=outcome.confirmed,
+        worked=worked,
+        failed=tuple(dict.fromkeys(turn.agent for turn in unsound if turn.agent not in worked)),
+        steps=tuple(_step(turn, episode) for turn in sound[:_MOST_STEPS]) if len(worked) > 1 else (),
+        pitfalls=tuple(dict.fromkeys(filter(None, (_pitfall(turn, episode) for turn in unsound))))[-_MOST_PITFALLS:],
+        relied_on=tuple(name for name in episode.used.memories if FACT_ID.fullmatch(name)),
+    )
+    return account.model_copy(update=_method(sound, episode, outcome)) if sound else account
+
+
+def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, object]:
+    """The decisive program, or else the tools that were called, or else the reasoning."""
+    for turn in reversed(sound):
+        # A turn's own program ends its work. Fences further up are in what its tools gave.
+        if ran := re.search(r"^(`{3,})python\n(?:(?!^\1).)*^\1\nOutput:\Z", turn.work, re.DOTALL | re.MULTILINE):
+            return {"author": turn.agent, "program": _reusable(program_in(ran[0]) or "", episode)}
+    turn = sound[-1]
+    if tools := tuple(dict.fromkeys(re.findall(r"^> ([\w-]+)\(", turn.work, re.MULTILINE))):
+        return {"author": turn.agent, "tools": tools[:_MOST_STEPS]}
+    # Reasoning holds its results, which stay true only if the text is the whole task.
+    fit = episode.self_contained and outcome.confirmed and len(turn.result) <= _LONGEST_REASONING
+    return {"author": turn.agent, "reasoning": turn.result if fit and len(episode.task) <= _LONGEST_TASK else ""}
+
+
+def _reusable(program: str, episode: Episode) -> str:
+    """Nothing, if the program has the old inputs or the old answer written into it."""
+    try:
+        tree = ast.parse(program)
+    except (SyntaxError, ValueError, RecursionError):
+        return ""
+    if not episode.self_contained:
+        program = ast.unparse(tree)  # Comments often quote results.
+        literals = " ".join(str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        if (episode.typing.inputs and not _READS.search(program)) or gives_away(literals, episode.answer, episode.task):
+            return ""
+    return program if len(program) <= _LONGEST_PROGRAM else ""
+
+
+def gives_away(text: str, answer: str | None, task: str) -> bool:
+    """Whether a text holds an answer, or a number of it, that the task does not. Every program has a 0, 1 or 2."""
+    answer = (answer or "").strip()
+    parts = {answer, *(number.replace(",", "") for number in _NUMBER.findall(answer))} - {"", "0", "1", "2"}
+    patterns = [re.compile(rf"(?<![\w.]){re.escape(part)}(?!\w|\.\d*[1-9])", re.IGNORECASE) for part in parts]
+    return any(pattern.search(text) and not pattern.search(task) for pattern in patterns)
+
+
+def without_results(text: str, episode: Episode) -> str:
+    """One line, without the answer or any number that the task did not give."""
+    if (answer := episode.answer.strip()) and answer not in episode.task:
+        text = re.sub(rf"(?<!\w){re.escape(answer)}(?!\w)", "…", text)
+    given = set(_NUMBER.findall(episode.task))
+    return one_line(_NUMBER.sub(lambda match: match[0] if match[0] in given else "…", text), _LONGEST_LINE)
+
+
+def _step(turn: Turn, episode: Episode) -> Step:
+    return Step(agent=turn.agent, instruction=without_results(turn.instruction, episode) or WHOLE_TASK)
+
+
+def _pitfall(turn: Turn, episode: Episode) -> Pitfall | None:
+    if turn.verdict and not turn.verdict.passed:
+        source, text = f"the {turn.verdict.by}", turn.verdict.reason
+    elif not turn.ok:
+        source, text = "its error", turn.result
+    else:
+        return None
+    lines = [line for line in text.splitlines() if line.strip()]
+    if source != "the critic":
+        lines = [line for line in lines if re.search(r"\w(Error|Exception)\b", line)][-1:] or lines[-1:]
+    return Pitfall(agent=turn.agent, source=source, text=without_results(" ".join(lines), episode)) if lines else None
+
+
+def shape(program: str) -> str:
+    """The same for programs that differ only in their constants, names and layout."""
+    return " ".join(type(node).__name__ + getattr(node, "attr", "") for node in ast.walk(ast.parse(program)))

@@ -1,0 +1,101 @@
+"""Turn what was recalled into text for the roles that can use it, within a budget."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from evomagentic.core.clipping import one_line
+from evomagentic.core.learner import Advice
+from evomagentic.core.programs import fenced
+from evomagentic.core.templates import render
+from evomagentic.memory.experiences import Experience, Record
+from evomagentic.memory.facts import KnownFact
+
+_CHARACTERS_A_TOKEN = 3.5
+_GENERALISTS = ("coder", "researcher")
+"""Only these are suggested untried. A user's own agent may have side effects."""
+_UNCONFIRMED = 0.1
+"""What an unconfirmed outcome counts for. All of an agent's together count for no more than half a confirmed one."""
+
+
+class Budget:
+    def __init__(self, tokens: int) -> None:
+        self._left = tokens * _CHARACTERS_A_TOKEN
+
+    def fits(self, text: str) -> bool:
+        """And if it does, it is paid for."""
+        if len(text) > self._left:
+            return False
+        self._left -= len(text)
+        return True
+
+
+def on_facts(facts: Sequence[KnownFact], budget: Budget) -> list[Advice]:
+    kept = sorted((fact for fact in facts if budget.fits(fact.text)), key=lambda f: (f.shared, -f.event))
+    return [Advice(text=_say("facts", facts=kept), sources=tuple(fact.id for fact in kept))] if kept else []
+
+
+def on_experiences(
+    ranked: Sequence[Experience], record: Record, agents: Collection[str], count: int, budget: Budget
+) -> list[Advice]:
+    """The manager hears of each way that was tried. An agent gets one example, since more tend to do worse."""
+    ways: dict[object, Experience] = {}
+    for experience in ranked:
+        account = experience.account
+        if set(account.worked or account.failed) <= set(agents):
+            ways.setdefault((account.good, account.worked or account.failed), experience)
+    top = [e for e in sorted(ways.values(), key=lambda e: not e.account.good)[:count] if budget.fits(summary(e))]
+    if not top:
+        return []
+    alone = not top[0].account.good or len(top[0].account.worked) == 1
+    tallies = {name: tally for name, tally in record.agents.items() if name in agents}
+    text = _say(
+        "plan", lines=[summary(e) for e in top], tallies=tallies, choice=_choice(tallies, agents) if alone else None
+    )
+    advice = [Advice(text=text, role="manager", sources=tuple(experience.id for experience in top))]
+    for agent in agents:
+        example = next((e for e in top if e.account.author == agent and method(e)), None)
+        pitfalls = [pitfall for e in top for pitfall in e.account.pitfalls if pitfall.agent == agent]
+        for shown in (example, None):
+            if shown or pitfalls:
+                text = _say("agent", example=shown, method=shown and method(shown), pitfalls=pitfalls)
+                if budget.fits(text):
+                    advice.append(Advice(text=text, role=agent, sources=advice[0].sources))
+                    break
+    return advice
+
+
+def on_search(found: Sequence[Experience], budget: Budget) -> list[Advice]:
+    texts = {experience.id: described(experience) for experience in found}
+    return [Advice(text=text, sources=(name,)) for name, text in texts.items() if budget.fits(text)]
+
+
+def summary(experience: Experience) -> str:
+    return one_line(_say("summary", experience=experience, account=experience.account), 1000)
+
+
+def described(experience: Experience) -> str:
+    return _say("experience", account=experience.account, summary=summary(experience), method=method(experience))
+
+
+def method(experience: Experience) -> str:
+    account = experience.account
+    if account.program:
+        return fenced(account.program)
+    return f"It called {', '.join(account.tools)}." if account.tools else account.reasoning
+
+
+def _choice(tallies: dict[str, Counter[tuple[bool, bool]]], agents: Collection[str]) -> str | None:
+    """The agent most likely to be right. One that is untried stands at evens, so it is tried when the others fail."""
+
+    def promise(name: str) -> tuple[float, float]:
+        tally = tallies.get(name, Counter())
+        weight = min(_UNCONFIRMED, 0.5 / max(tally[True, False] + tally[False, False], 1))
+        right, wrong = (tally[good, True] + weight * tally[good, False] for good in (True, False))
+        return (right + 1) / (right + wrong + 2), right
+
+    return max((name for name in agents if name in tallies or name in _GENERALISTS), key=promise, default=None)
+
+
+def _say(template: str, **values: object) -> str:
+    return render(f"memory/prompts/{template}", quoted=lambda text: json.dumps(text, ensure_ascii=False), **values)

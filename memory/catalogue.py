@@ -1,0 +1,122 @@
+"""A namespace's memories as the operator sees them."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from evomagentic.backends.index.search import Index
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.tables import experiences, facts
+from evomagentic.core.errors import InputError
+from evomagentic.memory.advice import described
+from evomagentic.memory.experiences import Experience, Experiences, Record
+from evomagentic.memory.facts import Facts, KnownFact
+from evomagentic.memory.learner import Memory
+from evomagentic.memory.recall import Query, Recall
+from evomagentic.memory.supersession import successor
+from evomagentic.memory.task_types import current
+
+
+class Entry(BaseModel, frozen=True):
+    id: str
+    kind: Literal["experience", "correction", "fact"]
+    status: Literal["active", "retired", "superseded", "expired"]
+    text: str
+    subject: str | None
+    type: str | None
+    confirmed: bool
+    updated: datetime
+    runs: list[str]
+    """The runs that it came from."""
+    count: int = 1
+    good: bool | None = None
+    helped: int = 0
+    hurt: int = 0
+    expires: datetime | None = None
+    superseded_by: str | None = None
+
+
+class Catalogue:
+    """Without a subject it lists all subjects' memories, but searches as a run without one does."""
+
+    def __init__(self, connection: Connection, index: Index, namespace: str, subject: str | None) -> None:
+        self._store = LearnerStore(connection, Memory.name, namespace, subject)
+        self._index = index
+        self._experiences = Experiences(connection, namespace)
+        self._facts = Facts(connection, namespace)
+        self._records: dict[tuple[str | None, str], Record] = {}
+        self._known: dict[str | None, list[KnownFact]] = {}
+
+    def latest(self, limit: int) -> list[Entry]:
+        subject = self._store.subject
+        stated = self._facts.known_to(subject) if subject else self._facts.where()
+        learned = self._experiences.where(*([experiences.c.subject == subject] if subject else []), limit=limit)
+        found: list[KnownFact | Experience] = [*stated, *learned]
+        return [self._entry(memory) for memory in sorted(found, key=lambda memory: -memory.time)[:limit]]
+
+    def find(self, prefix: str) -> Entry | None:
+        found = [
+            *self._facts.where(facts.c.id.startswith(prefix, autoescape=True)),
+            *self._experiences.where(experiences.c.id.startswith(prefix, autoescape=True), limit=2),
+        ]
+        entries = [self._entry(memory) for memory in found[:2] if prefix]  # type: ignore[arg-type]
+        if len(entries) > 1:
+            raise InputError(f"Several memories start with {prefix}. Give more of the id.")
+        return next((entry for entry in entries if self._store.subject in (None, entry.subject)), None)
+
+    def search(self, text: str, limit: int) -> list[Entry]:
+        recall = Recall(self._index, self._store, Query(text, loose=True))
+        found: list[KnownFact | Experience] = [*recall.facts(), *recall.experiences()]
+        return [self._entry(memory) for memory in found[:limit]]
+
+    def superseded_by(self, fact_id: str) -> list[Entry]:
+        entries = (self._entry(fact) for fact in self._facts.known_to(self._store.subject))
+        return [entry for entry in entries if entry.superseded_by == fact_id]
+
+    def from_run(self, run_id: str) -> list[str]:
+        """The ids of the memories that a run has a part in."""
+        experience = self._experiences.of_run(run_id)
+        return [fact.id for fact in self._facts.where(facts.c.run_id == run_id)] + (
+            [experience.id] if experience else []
+        )
+
+    def _entry(self, memory: KnownFact | Experience) -> Entry:
+        about = {
+            "id": memory.id,
+            "subject": memory.subject,
+            "type": memory.type and current(self._store.connection, memory.namespace, memory.type),
+            "confirmed": bool(memory.confirmed),
+            "updated": datetime.fromtimestamp(int(memory.time), UTC),
+        }
+        return Entry.model_validate(
+            about | (self._fact(memory) if isinstance(memory, KnownFact) else self._experience(memory))
+        )
+
+    def _experience(self, experience: Experience) -> dict[str, object]:
+        if (key := (experience.subject, experience.type)) not in self._records:
+            self._records[key] = self._experiences.record(*key)
+        return {
+            "kind": "experience",
+            "status": "retired" if self._records[key].retires(experience) else "active",
+            "text": described(experience),
+            "runs": self._experiences.run_ids(experience.id),
+            "count": experience.runs,
+            "good": experience.account.good,
+            "helped": experience.helped,
+            "hurt": experience.hurt,
+        }
+
+    def _fact(self, fact: KnownFact) -> dict[str, object]:
+        if fact.subject not in self._known:
+            self._known[fact.subject] = self._facts.known_to(fact.subject)
+        newer = successor(fact, self._known[fact.subject], self._index.embedder)
+        return {
+            "kind": "correction" if fact.run_id else "fact",
+            "status": "superseded" if newer else "expired" if fact.expired else "active",
+            "text": fact.text,
+            "runs": [fact.run_id] if fact.run_id else [],
+            "expires": fact.expires and datetime.fromtimestamp(fact.expires, UTC),
+            "superseded_by": newer and newer.id,
+        }

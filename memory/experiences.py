@@ -1,0 +1,185 @@
+"""Experiences in SQL. One stands for all the runs that went the same way, and counts how later runs went after it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Connection, String, cast, delete, func, insert, select, update
+
+from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
+from evomagentic.backends.storage.tables import accounts, experiences
+from evomagentic.core.episode import LogEvent, Outcome
+from evomagentic.memory.account import Account, shape
+from evomagentic.memory.likeness import wording
+from evomagentic.memory.task_types import aliases
+
+_NEAR_DUPLICATE = 0.8
+_MOST_COMPARED = 50
+_HURTS = 5
+
+
+class Experience(BaseModel, frozen=True):
+    id: str
+    namespace: str
+    subject: str | None
+    type: str
+    runs: int
+    confirmed: int
+    """How many of its runs have a confirmed outcome."""
+    helped: int
+    """Confirmed successes among the runs that recalled it."""
+    hurt: int
+    time: float
+    account: Account
+
+
+@dataclass
+class Record:
+    """How the runs of one task type have gone, in all and by agent. Keys hold `good` and then `confirmed`."""
+
+    runs: Counter[tuple[bool, bool]] = field(default_factory=Counter)
+    agents: dict[str, Counter[tuple[bool, bool]]] = field(default_factory=dict)
+
+    def retires(self, experience: Experience) -> bool:
+        """Whether runs keep failing after it, and more often than without it. A hard type is not a memory's fault."""
+        recalled = experience.helped + experience.hurt
+        if experience.hurt < _HURTS or experience.helped >= experience.hurt:
+            return False
+        others = self.runs[True, True] + self.runs[False, True] - recalled
+        return others <= 0 or experience.helped / recalled < (self.runs[True, True] - experience.helped) / others
+
+
+def shelf(namespace: str, subject: str | None) -> str:
+    return shelf_of("experiences", namespace, subject)
+
+
+class Experiences:
+    def __init__(self, connection: Connection, namespace: str) -> None:
+        self._connection = connection
+        self._namespace = namespace
+
+    def where(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Experience]:
+        """The latest first."""
+        query = select(experiences).where(*conditions).order_by(experiences.c.time.desc()).limit(limit)
+        query = query.where(experiences.c.namespace + "" == self._namespace)  # As an expression, it gets no index.
+        return [Experience(**row) for row in self._connection.execute(query).mappings()]
+
+    def named(self, ids: Collection[str]) -> list[Experience]:
+        return self.where(experiences.c.id.in_(ids))
+
+    def of_run(self, run_id: str) -> Experience | None:
+        name = self._connection.scalar(select(accounts.c.experience).filter_by(run_id=run_id))
+        return next(iter(self.named([name])), None) if name else None
+
+    def run_ids(self, experience_id: str) -> list[str]:
+        query = select(accounts.c.run_id).filter_by(experience=experience_id).order_by(accounts.c.event)
+        return list(self._connection.scalars(query))
+
+    def record(self, subject: str | None, task_type: str) -> Record:
+        c, record = experiences.c, Record()
+        query = select(c.good, c.worked, c.failed, func.sum(c.runs), func.sum(c.confirmed))
+        query = query.where(*self._of_type(subject, task_type)).group_by(c.type, c.good, c.worked, c.failed)
+        for good, worked, failed, runs, confirmed in self._connection.execute(query):
+            tallies = [(record.runs, good)]
+            for names, right in ((worked, True), (failed, False)):
+                tallies += [(record.agents.setdefault(name, Counter()), right) for name in names.split()]
+            for tally, right in tallies:
+                tally.update({(right, True): confirmed, (right, False): runs - confirmed})
+        return record
+
+    def best_of(self, subject: str | None, task_type: str) -> list[Experience]:
+        """A type's best-attested success, and its best-attested failure."""
+        c = experiences.c
+        query = select(c.id).where(*self._of_type(subject, task_type)).order_by(c.confirmed.desc(), c.runs.desc())
+        names = (self._connection.scalar(query.filter_by(good=good).limit(1)) for good in (True, False))
+        return self.named([name for name in names if name])
+
+    def _of_type(self, subject: str | None, task_type: str) -> list[ColumnElement[bool]]:
+        names, c = aliases(self._connection, self._namespace, task_type), experiences.c
+        return [c.namespace == self._namespace, c.subject == subject, c.type.in_(names)]
+
+    def put(self, account: Account, task_type: str, event: LogEvent) -> None:
+        """Add a run's account, or replace the one that it had."""
+        earlier = self.of_run(account.run_id)
+        if earlier and _way(earlier.account) == _way(account):
+            return self.revise(account)
+        self.remove(account.run_id)
+        name = self._duplicate(account, task_type, event.subject) or self._create(account, task_type, event)
+        row = {"run_id": account.run_id, "experience": name, "event": event.number}
+        self._connection.execute(insert(accounts).values(**row, **_columns(account)))
+        self._connection.execute(update(experiences).filter_by(id=name).values(time=event.time))
+        return self._refresh(name)
+
+    def revise(self, account: Account) -> None:
+        statement = update(accounts).filter_by(run_id=account.run_id).values(_columns(account))
+        if name := self._connection.scalar(statement.returning(accounts.c.experience)):
+            self._refresh(name)
+
+    def remove(self, run_id: str) -> None:
+        if self.of_run(run_id):
+            statement = delete(accounts).filter_by(run_id=run_id).returning(accounts.c.experience)
+            self._refresh(self._connection.execute(statement).scalar_one())
+
+    def strip_those_shown(self, memory_id: str) -> None:
+        """What a model wrote after reading a fact may repeat it."""
+        query = select(accounts.c.account).where(cast(accounts.c.account, String).contains(f'"{memory_id}"'))
+        for account in [Account(**stored) for stored in self._connection.scalars(query)]:
+            if memory_id in account.relied_on:
+                self.revise(account.bare())
+
+    def credit(self, ids: Collection[str], outcome: Outcome | None, change: int) -> None:
+        if ids and outcome and outcome.confirmed:
+            column = experiences.c.helped if outcome.good else experiences.c.hurt
+            statement = update(experiences).where(experiences.c.id.in_(ids), column + change >= 0)
+            self._connection.execute(statement.values({column: column + change}))
+
+    def mark_reflected(self, experience_id: str) -> bool:
+        """False if it was marked already, as by another process."""
+        statement = update(experiences).filter_by(id=experience_id, reflected=False).values(reflected=True)
+        return bool(self._connection.execute(statement).rowcount)
+
+    def _duplicate(self, account: Account, task_type: str, subject: str | None) -> str | None:
+        query = select(experiences.c.id, experiences.c.account).where(*self._of_type(subject, task_type))
+        query = query.filter_by(**_way(account)).order_by(experiences.c.runs.desc()).limit(_MOST_COMPARED)
+        for name, stored in self._connection.execute(query).all():
+            other = Account(**stored)
+            same_program = account.program and other.program and shape(account.program) == shape(other.program)
+            same_task = wording(account.signature, other.signature) >= _NEAR_DUPLICATE
+            if account.signature.layout == other.signature.layout and (same_program or same_task):
+                return str(name)
+        return None
+
+    def _create(self, account: Account, task_type: str, event: LogEvent) -> str:
+        name = f"e{hashlib.sha256(f'{account.run_id}/{event.number}'.encode()).hexdigest()[:11]}"
+        scope = {"id": name, "namespace": self._namespace, "subject": event.subject, "type": task_type}
+        counts = {"runs": 0, "confirmed": 0, "helped": 0, "hurt": 0, "reflected": False, "time": event.time}
+        self._connection.execute(insert(experiences).values(**scope, **counts, **_way(account), account={}))
+        return name
+
+    def _refresh(self, name: str) -> None:
+        """Count an experience's runs again, and choose the account that stands for it. With none left, it goes."""
+        connection, c = self._connection, accounts.c
+        row = connection.execute(select(experiences).filter_by(id=name)).one()
+        place = shelf(row.namespace, row.subject)
+        order = (c.confirmed.desc(), c.merit.desc(), c.event)
+        best = connection.scalar(select(c.account).filter_by(experience=name).order_by(*order).limit(1))
+        if best is None:
+            connection.execute(delete(experiences).filter_by(id=name))
+            return unshelve(connection, place, name)
+        counts = select(func.count(), func.count().filter(c.confirmed)).select_from(accounts).filter_by(experience=name)
+        runs, confirmed = connection.execute(counts).one()
+        connection.execute(update(experiences).filter_by(id=name).values(runs=runs, confirmed=confirmed, account=best))
+        if best["signature"]["text"] != row.account.get("signature", {}).get("text"):
+            shelve(connection, place, name, best["signature"]["text"])
+        return None
+
+
+def _way(account: Account) -> dict[str, Any]:
+    return {"good": account.good, "worked": " ".join(account.worked), "failed": " ".join(account.failed)}
+
+
+def _columns(account: Account) -> dict[str, Any]:
+    return {"confirmed": account.confirmed, "merit": account.merit, "account": account.model_dump(mode="json")}

@@ -1,0 +1,40 @@
+"""Write a finished run into the log."""
+
+from evomagentic.agents.consulting import notifier
+from evomagentic.agents.run import Run
+from evomagentic.backends.storage.log import Log
+from evomagentic.core.clipping import clip
+from evomagentic.core.episode import Episode, Outcome, Typing
+from evomagentic.core.result import Result
+from evomagentic.core.state import RunState
+from evomagentic.nodes.outcome import transcript_of
+
+_LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
+
+
+def log_episode(state: RunState, run: Run, result: Result) -> None:
+    settings, services = run.settings, run.services
+    with services.learning.guard("log", "record the run", notifier(run)):
+        reached_out = run.journal.has("outside")
+        episode = Episode(
+            run_id=result.run_id,
+            task=clip(run.task.text, _LONGEST_TASK),
+            typing=state.get("typing") or Typing(),
+            status=result.status,
+            answer=clip(result.answer, _LONGEST_ANSWER),
+            transcript=transcript_of(state).without_recollections(),
+            usage=result.usage,
+            used=result.used,
+            learners=() if settings.frozen else tuple(learner.name for learner in services.learning.learners),
+            self_contained=not (state["surroundings"] or reached_out or len(state["messages"]) > 1),
+            disturbed=run.journal.has("outside/broken"),
+            side_effects=run.journal.has("effect/"),
+        )
+        Log(services.home.engine, settings.namespace).add_episode(settings.subject, episode, _outcome(state))
+
+
+def _outcome(state: RunState) -> Outcome | None:
+    """The verdict on the last answer. A run that a limit stopped before one has no outcome yet."""
+    if not state["turns"] or (verdict := state["turns"][-1].verdict) is None:
+        return None
+    return Outcome(good=verdict.passed, source="check" if verdict.by == "check" else "critic")
