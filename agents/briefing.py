@@ -19,10 +19,10 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     ledger = state["task_ledger"]
     schema = json.dumps(shape.model_json_schema()) if shape else ""
     parts = [
-        *map(Part, run.advice_for(None)),
+        *(Part(advice.text) for advice in run.advice_for(None)),
         *_conversation(run),
         # An example has to come before the task. After it, a small model solves the example.
-        *map(Part, run.advice_for(run.node)),
+        *(Part(advice.text) for advice in run.advice_for(run.node)),
         Part(say("task", task=run.task, schema=schema), keep=True),
         Part(state["surroundings"]),
         Part(say("ledger", ledger=ledger, replanned=state["replans"] > 0) if ledger else ""),

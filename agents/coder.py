@@ -4,6 +4,7 @@ from langchain_core.tools import BaseTool
 
 from evomagentic.agents import toolbox
 from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.consulting import with_learned_tools
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import NO_REPLY, Report
 from evomagentic.agents.run import Run
@@ -15,12 +16,12 @@ MOST_REPAIRS = 2
 class Coder:
     name = "coder"
 
-    def offer(self, run: Run) -> str:
+    def offer(self, run: Run) -> str | None:
         return say("offers", agent=self.name, files=run.has_files, tools=run.services.tools)
 
     def act(self, run: Run, instruction: str) -> Report:
         """A program's output ends the turn as it stands, with no call spent on retelling it."""
-        tools = self._tools(run)
+        tools = with_learned_tools(run, instruction, self._tools(run))
         prompt = brief(run, "coder", instruction=instruction, sandbox=run.sandbox.describe(), tools=bool(tools))
         conversation = Conversation(run, self.name, prompt, tools, free_text=True)
         report = NO_REPLY

@@ -1,35 +1,18 @@
-"""Ask a run's learners, and lend them the team's models."""
+"""Ask a run's learners."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
+
+from langchain_core.tools import BaseTool
 
 from evomagentic.agents.learning import Notify
 from evomagentic.agents.run import Run
-from evomagentic.backends.models.caller import Caller
-from evomagentic.backends.models.prompt import Part, Prompt, Request
+from evomagentic.agents.workshop import LentTeam
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.core.learner import Advice, Learner, Situation
 
 T = TypeVar("T")
-
-
-class LentModels:
-    """The `Workshop` that learners get."""
-
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
-
-    def ask(self, role: str, text: str) -> str | None:
-        reply = self._caller.ask(role, Request(Prompt(parts=(Part(text),))))
-        return reply.text if reply else None
-
-    def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
-        def read(value: Any) -> dict[str, Any]:
-            if missing := [key for key in schema.get("required", []) if key not in value]:
-                raise ValueError(f"{missing[0]} is missing")
-            return dict(value)
-
-        return self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read)
 
 
 def notifier(run: Run) -> Notify | None:
@@ -52,11 +35,14 @@ def consult(
                 task=run.task,
                 task_type=typing.id or "",
                 inputs=typing.inputs,
+                files=run.attachments,
+                standalone=run.standalone,
+                recalled=tuple(run.used.memories),
                 agents=run.roster(),
                 turns=tuple(run.state["turns"]),
                 frozen=settings.frozen,
                 store=LearnerStore(connection, learner.name, settings.namespace, settings.subject, commits=True),
-                workshop=LentModels(run.models),
+                workshop=LentTeam(run.services, run.meter, partial(run.announce, "notice", learner.name), run.models),
                 query=query,
             )
             given = ask(learner, situation)
@@ -75,3 +61,13 @@ def recall(run: Run, query: str | None = None) -> list[Advice]:
     memories = dict.fromkeys([*run.used.memories, *(name for one in advice for name in one.sources)])
     run.used = run.used.model_copy(update={"memories": list(memories)})
     return advice
+
+
+def with_learned_tools(run: Run, instruction: str, tools: list[BaseTool]) -> list[BaseTool]:
+    """A tool whose name is taken is left out."""
+    taken = {tool.name: tool for tool in tools}
+    for given in consult(
+        run, "tools", lambda learner, situation: [t for t in learner.tools(situation) if t.name], instruction
+    ):
+        taken |= {tool.name: tool for tool in given if tool.name not in taken}
+    return list(taken.values())

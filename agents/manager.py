@@ -1,5 +1,7 @@
 """The manager's three calls: plan, assess, replan. Each has a way on when the model's reply cannot be used."""
 
+import re
+
 from evomagentic.agents import forms
 from evomagentic.agents.briefing import brief
 from evomagentic.agents.run import Run
@@ -9,6 +11,11 @@ from evomagentic.core.state import current_turns, results
 MANAGER = "manager"
 
 _WORTH_A_REFERENCE = 1500
+# Asked whether the task is complete, a small model sometimes gives its reply to that as the answer.
+_ONLY_SAYS_DONE = re.compile(
+    r"(?:yes\W+)?(?:the )?(?:whole |entire )?task (?:is|was|has been) (?:now |fully )?(?:completed?|done|finished)\W*",
+    re.IGNORECASE,
+)
 
 
 def make_plan(run: Run) -> TaskLedger:
@@ -26,7 +33,11 @@ def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
 def _plan(run: Run, roster: dict[str, str], old: TaskLedger | None) -> TaskLedger | None:
     replan = old is not None
     left, advice = (_left(run, old), []) if old else ([], run.advice_for(MANAGER))
-    prompt = brief(run, "plan", roster=roster, replan=replan, old=old, steps_left=left, advice=advice)
+    suggested = next((one.agent for one in advice if one.agent in roster), None)
+    roster = {suggested: roster[suggested], **roster} if suggested else roster
+    prompt = brief(
+        run, "plan", roster=roster, replan=replan, old=old, steps_left=left, advice=advice, suggested=suggested
+    )
     schema = forms.plan_schema(roster, replan)
     return run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_plan(value, roster, replan))
 
@@ -45,7 +56,8 @@ def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
         return ProgressLedger(done=False, in_loop=False, progressing=onward, next_step=step)
     if not progress.done:
         return progress
-    answer = run.shortened(run.files.whole(progress.answer)) or usable[max(usable)]
+    given = "" if _ONLY_SAYS_DONE.fullmatch(progress.answer) else progress.answer
+    answer = run.shortened(run.files.whole(given)) or usable[max(usable)]
     return progress.model_copy(update={"answer": answer})
 
 

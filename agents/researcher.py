@@ -2,6 +2,7 @@
 
 from evomagentic.agents import toolbox
 from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.consulting import with_learned_tools
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import Report
 from evomagentic.agents.run import Run
@@ -15,4 +16,5 @@ class Researcher:
 
     def act(self, run: Run, instruction: str) -> Report:
         tools = [*(toolbox.reading(run) if run.has_files else []), *run.services.tools]
+        tools = with_learned_tools(run, instruction, tools)
         return Conversation(run, self.name, brief(run, "researcher", instruction=instruction), tools).report()

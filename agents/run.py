@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from langgraph.types import StreamWriter
@@ -10,7 +11,7 @@ from evomagentic.agents.services import Services
 from evomagentic.backends.files.desk import Desk
 from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import digest
-from evomagentic.backends.run_files import OUTPUTS, RunFiles
+from evomagentic.backends.run_files import ATTACHMENTS, OUTPUTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
 from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.core.clipping import clip, storable
@@ -57,14 +58,24 @@ class Run:
         """As of the start of the turn, so that a turn that is resumed gets the same prompts."""
         return bool(self.task.workspace or self.state["attachments"] or self.state["made_files"])
 
+    @property
+    def standalone(self) -> bool:
+        """Whether the task's text and attachments are all that it comes with."""
+        return not (self.task.workspace or self.task.check or len(self.state["messages"]) > 1)
+
+    @property
+    def attachments(self) -> dict[str, Path]:
+        folder = self.workspace.mounts.get(ATTACHMENTS) if self.task.workspace else self.workspace.root
+        return {name: folder / name for name in self.state["attachments"]} if folder else {}
+
     def roster(self) -> dict[str, str]:
         """The agents that have something to work on, with their descriptions. The likeliest comes first."""
         offers = {name: offer for name, member in self.services.team.items() if (offer := member.offer(self))}
         return {"coder": offers["coder"], **offers} if "coder" in offers and self.has_files else offers
 
-    def advice_for(self, role: str | None) -> list[str]:
+    def advice_for(self, role: str | None) -> list[Advice]:
         """What the learners gave for one role, or with None for all."""
-        return [advice.text for advice in self._advice if advice.role == role]
+        return [advice for advice in self._advice if advice.role == role]
 
     @cached_property
     def _advice(self) -> list[Advice]:

@@ -1,6 +1,6 @@
 """What all runs of one graph share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,7 +14,9 @@ from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.events import Listener
+from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
+from evomagentic.core.task import Task
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Services:
     response_format: type[BaseModel] | None = None
     listener: Listener | None = None
     learning: Learning = field(default_factory=Learning)
+    practise: Callable[["Services", Settings, Task], Result] | None = None
+    """Runs the graph on a task, for learners."""
     studies_by_itself: bool = True
     """Whether slow learning follows each run in the background. The command does it in its own time instead."""
 

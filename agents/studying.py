@@ -1,11 +1,12 @@
 """The slow part of learning, which follows an answer and is counted apart from it."""
 
+import logging
 import threading
 
-from evomagentic.agents.consulting import LentModels
 from evomagentic.agents.learning import Notify
 from evomagentic.agents.services import Services
-from evomagentic.backends.models.caller import Caller, Meter
+from evomagentic.agents.workshop import LentTeam
+from evomagentic.backends.models.caller import Meter
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
@@ -17,7 +18,7 @@ def study(services: Services, settings: Settings, run_id: str, notify: Notify | 
     if settings.frozen:
         return meter.spent
     services.learning.catch_up(home, settings.namespace, notify)
-    models = LentModels(Caller(services.models, meter, None, "study", lambda kind, role, text: None))
+    workshop = LentTeam(services, meter, notify or logging.getLogger("evomagentic").info)
     for learner in services.learning.having("study"):
         name = f"study/{learner.name}/{settings.namespace}/{settings.subject}"
         with (
@@ -27,7 +28,7 @@ def study(services: Services, settings: Settings, run_id: str, notify: Notify | 
         ):
             if free:
                 store = LearnerStore(connection, learner.name, settings.namespace, settings.subject, commits=True)
-                learner.study(store, models)
+                learner.study(store, workshop)
     if meter.spent.calls:
         home.runs.amend(run_id, lambda result: {"learning_usage": result.learning_usage + meter.spent})
     return meter.spent

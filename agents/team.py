@@ -18,11 +18,21 @@ from evomagentic.agents.own import OwnAgent
 from evomagentic.agents.planner import Planner
 from evomagentic.agents.recaller import Recaller
 from evomagentic.agents.researcher import Researcher
+from evomagentic.agents.skill_writer import SkillWriter
 from evomagentic.agents.tester import Tester
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
 
-BUILT_IN: tuple[Member, ...] = (Researcher(), Coder(), FileManager(), Tester(), Critic(), Planner(), Recaller())
+BUILT_IN: tuple[Member, ...] = (
+    Researcher(),
+    Coder(),
+    FileManager(),
+    Tester(),
+    Critic(),
+    Planner(),
+    Recaller(),
+    SkillWriter(),
+)
 
 
 def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool) -> dict[str, Member]:
@@ -36,7 +46,7 @@ def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool) -
         if isinstance(team.get(agent.name), OwnAgent):
             raise InputError(f"Two agents are named {agent.name}. Rename one.")
         team[agent.name] = OwnAgent(agent, as_tools(agent.tools))
-    generalists = any(isinstance(member, Coder | Researcher) for member in team.values())
+    generalists = any(type(member) in (Coder, Researcher) for member in team.values())
     if not generalists and not agents:
         raise InputError("Without the coder and the researcher nobody could start a task. Keep one, or add an agent.")
     if has_tools and not generalists:

@@ -80,7 +80,7 @@ def measure(size):
             with home.engine.connect() as connection:
                 store = LearnerStore(connection, "memory", "default", None)
                 kind = task_types.TaskTypes(index).find(store, text, Typing()).id
-                situation = Situation("", Task(text=text), kind, (), {"coder": ""}, (), True, store, None)
+                situation = Situation("", Task(text=text), kind, (), {}, True, (), {"coder": ""}, (), True, store, None)
                 advice = Memory(index, settings).recall(situation)
             seconds.append(time.perf_counter() - started)
             recalled += bool(advice) and len(seconds) > 1

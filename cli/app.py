@@ -15,8 +15,11 @@ runs_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look a
 app.add_typer(runs_app, name="runs")
 memory_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and change what the team remembers.")
 app.add_typer(memory_app, name="memory")
+skills_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and change the skill library.")
+app.add_typer(skills_app, name="skills")
 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
+SkillName = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
 
 
@@ -174,6 +177,73 @@ def memory_forget(
     return forget(flags, name)
 
 
+@skills_app.command("list")
+@with_flags(STORE)
+def skills_list(flags: Flags) -> int:
+    """List skills, with their standing."""
+    from evomagentic.cli.skills import list_skills
+
+    return list_skills(flags)
+
+
+@skills_app.command("show")
+@with_flags(STORE)
+def skills_show(flags: Flags, name: SkillName) -> int:
+    """Show a skill's code, versions and latest uses."""
+    from evomagentic.cli.skills import show_skill
+
+    return show_skill(flags, name)
+
+
+@skills_app.command("export")
+@with_flags(STORE)
+def skills_export(
+    flags: Flags,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A folder, or a .zip file.")],
+    names: Annotated[list[str] | None, typer.Argument(help="Default: all that are not deprecated.")] = None,
+) -> int:
+    """Write skills out, a folder each."""
+    from evomagentic.cli.skills import export_skills
+
+    return export_skills(flags, names or [], out)
+
+
+@skills_app.command("import")
+@with_flags(ALL)
+def skills_import(
+    flags: Flags, path: Annotated[Path, typer.Argument(help="A skill's folder, a folder of them, or an archive.")]
+) -> int:
+    """Take in skills. Code has to pass the gate, which asks the critic."""
+    from evomagentic.cli.skills import import_skills
+
+    return import_skills(flags, path)
+
+
+@skills_app.command("pin")
+@with_flags(STORE)
+def skills_pin(
+    flags: Flags,
+    name: SkillName,
+    version: Annotated[int | None, typer.Option(min=1, metavar="N", help="Restore this version.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Let it change again.")] = False,
+) -> int:
+    """Keep anything automatic from changing a skill."""
+    from evomagentic.cli.skills import pin_skill
+
+    return pin_skill(flags, name, version, undo)
+
+
+@skills_app.command("deprecate")
+@with_flags(STORE)
+def skills_deprecate(
+    flags: Flags, name: SkillName, undo: Annotated[bool, typer.Option("--undo", help="Use it again.")] = False
+) -> int:
+    """Stop using a skill."""
+    from evomagentic.cli.skills import deprecate_skill
+
+    return deprecate_skill(flags, name, undo)
+
+
 @app.command("eval")
 @with_flags(ALL)
 def evaluate(
@@ -184,7 +254,7 @@ def evaluate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the records, the homes and the report go.")],
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="The benchmark's files. Default: the hub.")] = None,
     conditions: Annotated[
-        str, typer.Option(metavar="LIST", help="Such as bare, program, c0, s1, autogen or file.py:Class.")
+        str, typer.Option(metavar="LIST", help="Such as bare, program, c0, s1, s2, autogen or file.py:Class.")
     ] = "bare,c0",
     n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Chooses the tasks and their order.")] = 0,

@@ -5,15 +5,18 @@ from typing import Any
 
 from rich.padding import Padding
 from rich.table import Table
+from sqlalchemy import select
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
+from evomagentic.backends.storage.tables import skill_uses, skills
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import note, out, plain, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Outcome
 from evomagentic.core.usage import Usage
+from evomagentic.skills.uses import Uses
 
 
 def list_latest(flags: Flags, limit: int) -> int:
@@ -61,6 +64,10 @@ def show_run(flags: Flags, run_id: str) -> int:
     event = Log(home.engine, run.namespace).standing(run.id)
     outcome, episode = (event.outcome, event.episode) if event else (None, None)
     task_type = episode.typing.id if episode else run.task.type
+    with home.engine.connect() as connection:
+        uses = Uses(connection).where(skill_uses.c.run_id == run.id)
+        names = {use.skill: connection.scalar(select(skills.c.name).filter_by(id=use.skill)) for use in uses}
+    inputs["skills"] = [{"name": names[u.skill], **u.model_dump(include={"version", "kind", "text"})} for u in uses]
     inputs |= {"type": task_type, "outcome": outcome and outcome.model_dump()}
     if settings.json_output:
         write_json(summary | inputs | run.transcript.model_dump(mode="json"))
@@ -70,6 +77,7 @@ def show_run(flags: Flags, run_id: str) -> int:
     about += [f"Workspace: {folder}"] if folder.is_dir() and any(folder.iterdir()) else []
     about += [f"Type: {task_type}"] if task_type else []
     about += [f"Recalled: {', '.join(run.result.used.memories)}"] if run.result.used.memories else []
+    about += [f"Skill {names[use.skill]} {use.kind}: {one_line(use.text, 300)}" for use in uses]
     sections = [
         (f"Run {run.id}: {summary['status']}", run.result.reason),
         ("Task", "\n".join(about)),

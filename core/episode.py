@@ -71,6 +71,17 @@ class Episode(BaseModel, frozen=True):
     disturbed: bool = False
     """A tool or an agent of the user's broke down, so its failures say nothing about the approach."""
     side_effects: bool = False
+    standalone: bool = False
+    """It answered from its text and attachments alone, and changed nothing: a function could do the same."""
+    folder: str = ""
+    """The run whose folder in the home holds its attachments."""
+    attachments: tuple[str, ...] = ()
+
+    def excuses(self, outcome: Outcome | None) -> bool:
+        """Whether a failure says nothing of the approach: something broke down, or a budget ran out midway."""
+        turns = self.transcript.turns
+        cut_short = self.status == "incomplete" and not (turns and turns[-1].verdict) and all(t.ok for t in turns)
+        return outcome is not None and not outcome.good and (self.disturbed or cut_short)
 
 
 class Fact(BaseModel, frozen=True):

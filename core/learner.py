@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import BaseModel
@@ -11,7 +12,11 @@ from evomagentic.core.ledgers import Step, Turn
 from evomagentic.core.task import Task
 
 if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
     from sqlalchemy import Connection
+
+TEACHER = "teacher"
+"""The role whose model writes what is learned: `--teacher`, or else the coder's."""
 
 
 class Store(Protocol):
@@ -34,13 +39,26 @@ class Store(Protocol):
 
 
 class Workshop(Protocol):
-    """What a learner may ask of the team's models. The calls are counted and budgeted."""
+    """What a learner is lent of the team. Model calls are counted and budgeted."""
+
+    def say(self, text: str) -> None:
+        """Tell the user."""
 
     def ask(self, role: str, text: str) -> str | None:
         """The reply of a role's model, or None if it gives none."""
 
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
         """A JSON object with the schema's required keys. The text has to describe it too."""
+
+    @property
+    def sandbox(self) -> str:
+        """A sentence that tells a model what its programs can use."""
+
+    def run_python(self, code: str, files: Mapping[str, bytes], seconds: float | None = None) -> tuple[bool, str]:
+        """Run a program in the sandbox, in a throwaway folder with these files. Gives its success and its output."""
+
+    def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
+        """The built-in team's verified answer, with no learner and none of the user's tools. No run is recorded."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +70,12 @@ class Situation:
     task_type: str
     inputs: tuple[str, ...]
     """The name and the first line of each file."""
+    files: Mapping[str, Path]
+    """The run's own copies of the attachments, by name."""
+    standalone: bool
+    """Its text and attachments are all that the task has: no workspace, check or conversation."""
+    recalled: Sequence[str]
+    """The sources of the advice so far."""
     agents: Mapping[str, str]
     """Those on offer, with their descriptions."""
     turns: Sequence[Turn]
@@ -59,7 +83,7 @@ class Situation:
     store: Store
     workshop: Workshop
     query: str | None = None
-    """What the `memory` agent is searching for, when it is the one that asks."""
+    """The instruction of the agent that is searching or wants tools."""
 
 
 class Advice(BaseModel, frozen=True):
@@ -68,6 +92,8 @@ class Advice(BaseModel, frozen=True):
     text: str
     role: str | None = None
     """An agent's name, or `manager` for the first plan. None is everyone."""
+    agent: str | None = None
+    """For the manager: the agent to suggest."""
     sources: tuple[str, ...] = ()
     """Ids for `result.used.memories`. By default, the learner's name."""
 
@@ -80,6 +106,8 @@ class Answer(BaseModel, frozen=True):
     """How it came about, for the critic."""
     source: str = ""
     """For `result.used.skill`. By default, the learner's name."""
+    trusted: bool = False
+    """It skips the critic."""
 
 
 class Learner:
@@ -100,6 +128,10 @@ class Learner:
     def answer(self, situation: Situation) -> Answer | None:
         """Answer outright. If the answer is rejected, the team takes the task."""
         return None
+
+    def tools(self, situation: Situation) -> Sequence["BaseTool"]:
+        """Lend the coder or the researcher tools for one turn. They are treated as the user's are."""
+        return ()
 
     def reroute(self, situation: Situation, proposal: Step) -> Step | None:
         """Give a step to another of `situation.agents`."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 WHOLE_TASK = "Do the whole task."
 RECALLER = "memory"
 """The agent whose turns repeat what was learned earlier."""
+SKILL_WRITER = "skill_writer"
 OUTRIGHT = "skill"
 """Stands for the agent in a turn that a learner answered."""
 
@@ -48,7 +49,7 @@ class Verdict(BaseModel, frozen=True):
     """Whether an answer stands."""
 
     passed: bool
-    by: Literal["check", "tester", "critic", "format"]
+    by: Literal["check", "tester", "critic", "format", "skill"]
     reason: str = ""
     answer: str = ""
     """The answer that was judged."""

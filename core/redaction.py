@@ -1,6 +1,7 @@
 """Take secrets out of text that is to be kept. Only what has a known shape, or is labelled as a secret, is found."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -11,8 +12,8 @@ REDACTED = "[redacted]"
 
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)"
-    r"|(?<![\w-])(?:"
-    r"[spr]k[-_](?=[\w-]{0,200}[\dA-Z])[\w-]{16,}"  # OpenAI, Anthropic, Stripe
+    r"|(?<![A-Za-z0-9_-])(?:"
+    r"(?:sk-|[spr]k_(?:live|test)_)(?=[\w-]{0,200}[\dA-Z])[\w-]{16,}"  # OpenAI, Anthropic, Stripe
     r"|(?:gh[pousr]|github_pat|hf|npm|lsv2|gsk)_(?=\w{0,200}[\dA-Z])\w{20,}"
     r"|(?:glpat|pypi|xapp|xox[a-z])-[\w-]{16,}"
     r"|(?:AKIA|ASIA)[A-Z\d]{16}"
@@ -20,7 +21,7 @@ _SHAPES = re.compile(
     r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"  # JSON Web Tokens
     r")"
     r"|(?<=hooks\.slack\.com/services/)[\w/]+",
-    re.DOTALL,
+    re.DOTALL | re.ASCII,
 )
 _IN_AN_ADDRESS = re.compile(r"(://[^\s/:@]{0,100}:)[^\s/]{1,200}(?=@)")
 _IN_A_HEADER = re.compile(r"\b((?:Bearer|(?i:authorization):\s{0,3}\w{1,10}) )(?=[\w.~+/=-]{0,200}[\d=])[\w.~+/=-]{8,}")
@@ -39,11 +40,22 @@ def redact(text: str) -> str:
     for pattern in (_IN_AN_ADDRESS, _IN_A_HEADER):
         text = pattern.sub(rf"\1{REDACTED}", text)
     text = _CARD.sub(lambda match: REDACTED if _luhn(match[0]) else match[0], text)
-    return _LABELLED.sub(_labelled, text)
+    for start, end in reversed(list(_labelled(text))):
+        text = f"{text[:start]}{REDACTED}{text[end:]}"
+    return text
 
 
-def _labelled(match: re.Match[str]) -> str:
-    """`token = words[0]` and `the password is wrong` hold no secret."""
+def _labelled(text: str) -> Iterator[tuple[int, int]]:
+    """In `secret key: ...` the first label's value is the second label, so a harmless value is searched too."""
+    position = 0
+    while match := _LABELLED.search(text, position):
+        if span := _secret_in(match):
+            yield span
+        position = span[1] if span else match.start("value")
+
+
+def _secret_in(match: re.Match[str]) -> tuple[int, int] | None:
+    """`token = words[0]` and `the password is wrong` hold none."""
     written = match["value"]
     quote = written[0] if written[0] in "\"'" else ""
     value = written[1:-1] if quote else written.rstrip(".!?)")
@@ -54,9 +66,8 @@ def _labelled(match: re.Match[str]) -> str:
         secret = len(value) >= 4 and bool(assigned or quote or mixed)
     else:
         secret = len(value) >= 8 and bool(mixed or (assigned and len(value) >= 16)) and " " not in value
-    if code or not secret:
-        return match[0]
-    return f"{match['label']}{match['sign']}{quote}{REDACTED}{quote or written[len(value) :]}"
+    start = match.start("value") + len(quote)
+    return (start, start + len(value)) if secret and not code else None
 
 
 def _luhn(number: str) -> bool:
@@ -74,7 +85,7 @@ def redacted(value: Model) -> Model:
 
 def _secrets(text: str) -> list[str]:
     """Labelled values, which a program or a reply may repeat without the label."""
-    labelled = [m["value"].strip("\"'").rstrip(".!?)") for m in _LABELLED.finditer(text) if _labelled(m) != m[0]]
+    labelled = [text[start:end] for start, end in _labelled(text)]
     within = [m[0][len(m[1]) :] for pattern in (_IN_AN_ADDRESS, _IN_A_HEADER) for m in pattern.finditer(text)]
     # A plain word or a short number would take innocent text with it.
     return [value for value in labelled + within if len(value) >= 6 and not (value.isalpha() and len(value) < 12)]

@@ -27,7 +27,7 @@ def _pairs(value: Any) -> Any:
 
 Listed = BeforeValidator(_split)
 
-LEARNERS = ("memory",)
+LEARNERS = ("memory", "skills")
 
 
 class Settings(BaseSettings):
@@ -75,6 +75,8 @@ class Settings(BaseSettings):
     """Which built-in learners are on: `none`, `auto`, `all`, or a list of their names."""
     frozen: bool = False
     """Use what was learned, and change none of it."""
+    teacher: str | None = None
+    """A stronger model to write skills with. By default the coder's model does."""
     embeddings: str = Field("sentence-transformers/all-MiniLM-L6-v2", min_length=1)
     """The sentence-transformers model that learners search with: its name on the hub, or its folder."""
     recall_count: int = Field(3, gt=0)

@@ -45,6 +45,8 @@ class RunState(RunInput):
     task: Task
     typing: Typing
     used: Used
+    trusted: bool
+    """A learner's answer that is about to be verified may skip the critic."""
     folder_id: str
     """The run whose folder holds the attachments and the scratch workspace. Follow-ups keep it."""
     attachments: list[str]

@@ -1,6 +1,7 @@
 """What an evaluation needs of a way of solving tasks, and what it gives one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -41,6 +42,8 @@ class Condition(ABC):
         self.services = services
         self.home = services.settings.home
         """A folder of its own, empty at the start."""
+        self.notify: Callable[[str], None] = lambda text: None
+        """Tells whoever is watching the evaluation."""
 
     @abstractmethod
     def attempt(self, task: Task) -> Attempt:

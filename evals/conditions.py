@@ -10,13 +10,14 @@ from evomagentic.core.learner import Learner
 from evomagentic.evals.ablations import RandomMemories, RawLogs, UngatedMemories
 from evomagentic.evals.condition import Condition
 from evomagentic.evals.controls import Bare, Program, Team
-from evomagentic.evals.learning import WithMemory, with_learner
+from evomagentic.evals.learning import WithMemory, WithSkills, with_learner
 
 _BUILT_IN: dict[str, type[Condition]] = {
     "bare": Bare,
     "program": Program,
     "c0": Team,
     "s1": WithMemory,
+    "s2": WithSkills,
     "s1-random": RandomMemories,
     "s1-raw": RawLogs,
     "s1-ungated": UngatedMemories,

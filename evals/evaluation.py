@@ -120,6 +120,7 @@ class Evaluation:
             )
             services = replace(self._services, settings=settings, home=Home(home), models=models)
             self._made[key] = self.conditions[trial.condition](services)
+            self._made[key].notify = lambda text: self.notify(f"{trial.condition}: {text}")
         return self._made[key]
 
     def _prepare(self, trial: Trial) -> Task:

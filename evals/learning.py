@@ -46,7 +46,7 @@ class LearningTeam(Team):
                 return  # The attempt crashed.
             if feedback:
                 conclude(home, run, Outcome(good=feedback.correct, source="expected", answer=feedback.expected or None))
-            self._runner.study(run.result, lambda text: None)
+            self._runner.study(run.result, self.notify)
         if faults := self.services.learning.faults:
             fault = faults[0]
             faults.clear()
@@ -60,6 +60,10 @@ class LearningTeam(Team):
 
 class WithMemory(LearningTeam):
     built_in = "memory"
+
+
+class WithSkills(LearningTeam):
+    built_in = "skills"
 
 
 def with_learner(learner: type[Any]) -> type[LearningTeam]:

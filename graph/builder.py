@@ -1,7 +1,10 @@
 """Build the team's graph."""
 
+import contextvars
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
@@ -17,10 +20,12 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.core.agent import Agent
 from evomagentic.core.context import Context
 from evomagentic.core.errors import InputError
-from evomagentic.core.learner import Learner
-from evomagentic.core.ledgers import OUTRIGHT
+from evomagentic.core.learner import TEACHER, Learner
+from evomagentic.core.ledgers import OUTRIGHT, SKILL_WRITER
+from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.state import RunInput, RunOutput, RunState
+from evomagentic.core.task import Task
 from evomagentic.graph.learners import learning_of
 from evomagentic.graph.outcomes import homes_in_use
 from evomagentic.graph.wiring import STEPS, wire
@@ -89,9 +94,36 @@ def provide(
     known = dict.fromkeys([MANAGER, *(member.name for member in team.BUILT_IN), *members])
     if unknown := roles.keys() - known:
         raise InputError(f"There is no role {unknown.pop()!r} to give a model. The roles are {', '.join(known)}.")
+    if (teacher := settings.teacher or roles.get("coder")) is not None:
+        roles[TEACHER] = teacher
+    if "coder" in roles:
+        roles.setdefault(SKILL_WRITER, roles["coder"])
     models, home = Pool(main, roles, settings), Home(settings.home)
     learning = learning_of(home, settings, [*team.imported(settings.learners), *learners])
-    return Services(settings, models, home, members, shared, bool(own or shared), response_format, learning=learning)
+    return Services(
+        settings,
+        models,
+        home,
+        members,
+        shared,
+        bool(own or shared),
+        response_format,
+        learning=learning,
+        practise=_practise,
+    )
+
+
+def _practise(services: Services, settings: Settings, task: Task) -> Result:
+    """In a throwaway home, and with nothing that could have a side effect."""
+    with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
+        settings = settings.model_copy(update={"home": Path(folder), "allowed_folders": None})
+        alone = Services(settings, services.models, Home(settings.home), team.assemble((), (), False))
+        given: Any = {"messages": [("user", task.text)], "files": [str(path) for path in task.files]}
+        try:
+            # A context of its own keeps it out of the checkpoints and streams of a run that it is called from.
+            return cast(Result, contextvars.Context().run(compile_graph(alone, None).invoke, given)["result"])
+        finally:
+            alone.home.engine.dispose()
 
 
 def compile_graph(services: Services, checkpointer: Checkpointer) -> Graph:

@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 
 from pydantic import BaseModel
+from sqlalchemy import select
 
+from evomagentic.backends.storage.derivations import derived
 from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, scrub
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.log import Log, Note
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.backends.storage.tables import skills
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.settings import Settings
-from evomagentic.graph.learners import catch_up, index_of
+from evomagentic.graph.learners import catch_up, index_of, skills_of
 from evomagentic.memory import experiences, facts, task_types
 from evomagentic.memory.catalogue import Catalogue
+from evomagentic.skills import library
 
 
 class Forgotten(BaseModel, frozen=True):
@@ -35,32 +41,32 @@ class Forgetting:
         """An experience's text is that of its runs, so they go with it. A correction's run stays, without the note."""
         with self._home.engine.connect() as connection:
             entry = Catalogue(connection, self._index, self._namespace, self._settings.subject).find(prefix)
-        try:
-            run = self._home.runs.find(prefix, self._namespace)
-        except NoSuchRunError:
-            run = None
+        run = self._run(prefix) or self._log.standing(prefix)
         if run and self._settings.subject not in (None, run.subject):
             run = None
         if run and entry:
             raise InputError(f"A run and a memory both start with {prefix}. Give more of the id.")
         if run:
-            return self._erase(run.subject, runs=[run.id])
+            return self._erase(run.subject, runs=[run.id if isinstance(run, StoredRun) else prefix])
         if entry is None:
-            raise InputError(
+            raise self._nothing(
                 f"There is no memory or run {prefix!r} in the namespace {self._namespace}. "
                 "See `evomagentic memory list`, and check --home and --subject."
             )
         if entry.kind == "experience":
             return self._erase(entry.subject, runs=entry.runs)
         if entry.kind == "correction":
-            return self._erase(entry.subject, corrections=[(entry.id, entry.runs[0])])
+            return self._erase(entry.subject, corrections=[Note(entry.id, entry.runs[0], entry.text)])
         return self._erase(entry.subject, stated=[entry.id])
 
     def subject(self, subject: str) -> Forgotten:
-        runs = self._home.runs.of_subject(self._namespace, subject)
-        stated = sorted(set(self._log.of_subject(subject)) - set(runs))
+        logged = self._log.of_subject(subject)
+        stated = [name for name in logged if not self._log.standing(name)]
+        runs = sorted({*self._home.runs.of_subject(self._namespace, subject), *logged} - set(stated))
+        with self._home.engine.connect() as connection:
+            stated += connection.scalars(select(skills.c.id).filter_by(namespace=self._namespace, subject=subject))
         if not runs and not stated:
-            raise InputError(f"The namespace {self._namespace} holds nothing of the subject {subject!r}.")
+            raise self._nothing(f"The namespace {self._namespace} holds nothing of the subject {subject!r}.")
         return self._erase(subject, runs, stated)
 
     def _erase(
@@ -68,21 +74,41 @@ class Forgetting:
         subject: str | None,
         runs: Sequence[str] = (),
         stated: Sequence[str] = (),
-        corrections: Sequence[tuple[str, str]] = (),
+        corrections: Sequence[Note] = (),
     ) -> Forgotten:
+        """The log's events go late, so that whatever is cut short before can be asked for again by the same id."""
         home, namespace = self._home, self._namespace
-        for run in (home.runs.find(run_id) for run_id in runs):
+        for run in filter(None, map(self._run, runs)):
             if run.thread_id and home.is_held(run.thread_id):
                 raise InputError(f"Another process is working on run {run.id}. Stop it first, or let it finish.")
         with home.engine.connect() as connection:
-            catalogue = Catalogue(connection, self._index, namespace, None)
-            derived = [name for run_id in runs for name in catalogue.from_run(run_id)]
-        memories = list(dict.fromkeys([*derived, *stated, *(name for name, _ in corrections)]))
+            memories = list(dict.fromkeys([*derived(connection, runs), *stated, *(note.id for note in corrections)]))
+            store = LearnerStore(connection, "skills", namespace, subject)
+            learner = skills_of(home, self._settings)
+            made = learner.library(store).where(skills.c.id.in_(memories))
+            for entry in made:
+                learner.checkouts(store).remove(entry)
         shown_to = [run_id for run_id in erase_recollections(home, namespace, memories) if run_id not in runs]
+        erase_runs(home, namespace, runs)
         self._log.erase([*runs, *stated], corrections)
         catch_up(home, self._settings, namespace)
         of_runs = [task_types.shelf(namespace), experiences.shelf(namespace, subject)] if runs else []
-        self._index.discard([*of_runs, *facts.shelves(namespace, subject)])
-        erase_runs(home, namespace, runs)
+        self._index.discard([*of_runs, *facts.shelves(namespace, subject), *library.shelves(namespace, subject)])
+        with home.engine.connect() as connection:
+            # The folders of other skills list the runs that tried them.
+            store = LearnerStore(connection, "skills", namespace, subject)
+            for entry in learner.library(store).open_to(subject):
+                learner.checkouts(store).write(entry.id)
         scrub(home)
         return Forgotten(runs=list(runs), memories=memories, shown_to=shown_to)
+
+    def _run(self, prefix: str) -> StoredRun | None:
+        try:
+            return self._home.runs.find(prefix, self._namespace)
+        except NoSuchRunError:
+            return None
+
+    def _nothing(self, message: str) -> InputError:
+        """It may be a second try at one that was cut short."""
+        scrub(self._home)
+        return InputError(message)

@@ -8,12 +8,13 @@ from pydantic import BaseModel
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import FACT_ID, Episode, Outcome
 from evomagentic.core.ledgers import WHOLE_TASK, Step, Turn
-from evomagentic.core.programs import program_in
+from evomagentic.core.programs import program_run
+from evomagentic.core.redaction import REDACTED
 from evomagentic.memory.likeness import Signature
 
 _LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
 _MOST_STEPS, _MOST_PITFALLS = 6, 2
-_NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*")
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*", re.ASCII)
 _READS = re.compile(r"\b(open|read_\w+|load\w*|glob|rglob|iterdir|listdir|scandir|walk|connect|ExcelFile|ZipFile)\(")
 
 
@@ -60,9 +61,9 @@ REVIEW = "a later review"
 
 
 def account_of(episode: Episode, outcome: Outcome | None) -> Account | None:
-    """None if the run has nothing to teach: no outcome, no agent's work, or a failure that an outage may explain."""
+    """None if the run has nothing to teach: no outcome, no agent's work, or a failure that was not its fault."""
     turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
-    if outcome is None or not turns or episode.used.skill or (episode.disturbed and not outcome.good):
+    if outcome is None or not turns or episode.used.skill or episode.excuses(outcome):
         return None
     last = turns[-1]
     sound = [t for t in turns if t.ok and t.plan == last.plan and (t is last or not t.verdict or t.verdict.passed)]
@@ -89,9 +90,8 @@ def account_of(episode: Episode, outcome: Outcome | None) -> Account | None:
 def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, object]:
     """The decisive program, or else the tools that were called, or else the reasoning."""
     for turn in reversed(sound):
-        # A turn's own program ends its work. Fences further up are in what its tools gave.
-        if ran := re.search(r"^(`{3,})python\n(?:(?!^\1).)*^\1\nOutput:\Z", turn.work, re.DOTALL | re.MULTILINE):
-            return {"author": turn.agent, "program": _reusable(program_in(ran[0]) or "", episode)}
+        if program := program_run(turn.work):
+            return {"author": turn.agent, "program": _reusable(program, episode)}
     turn = sound[-1]
     if tools := tuple(dict.fromkeys(re.findall(r"^> ([\w-]+)\(", turn.work, re.MULTILINE))):
         return {"author": turn.agent, "tools": tools[:_MOST_STEPS]}
@@ -104,28 +104,32 @@ def _reusable(program: str, episode: Episode) -> str:
     """Nothing, if the program has the old inputs or the old answer written into it."""
     try:
         tree = ast.parse(program)
-    except (SyntaxError, ValueError, RecursionError):
+        literals = " ".join(str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        without_comments = ast.unparse(tree)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ""
     if not episode.self_contained:
-        program = ast.unparse(tree)  # Comments often quote results.
-        literals = " ".join(str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant))
-        if (episode.typing.inputs and not _READS.search(program)) or gives_away(literals, episode.answer, episode.task):
+        program = without_comments  # They often quote results.
+        copied = not _READS.search(program) and (
+            episode.typing.inputs or gives_away(literals, " ".join(_NUMBER.findall(literals)), episode.task)
+        )
+        if copied or gives_away(literals, episode.answer, episode.task):
             return ""
-    return program if len(program) <= _LONGEST_PROGRAM else ""
+    return program if len(program) <= _LONGEST_PROGRAM and REDACTED not in program else ""
 
 
 def gives_away(text: str, answer: str | None, task: str) -> bool:
     """Whether a text holds an answer, or a number of it, that the task does not. Every program has a 0, 1 or 2."""
     answer = (answer or "").strip()
     parts = {answer, *(number.replace(",", "") for number in _NUMBER.findall(answer))} - {"", "0", "1", "2"}
-    patterns = [re.compile(rf"(?<![\w.]){re.escape(part)}(?!\w|\.\d*[1-9])", re.IGNORECASE) for part in parts]
+    patterns = [re.compile(rf"(?ai)(?<![\w.]){re.escape(part)}(?!\w|\.\d*[1-9])") for part in parts]
     return any(pattern.search(text) and not pattern.search(task) for pattern in patterns)
 
 
 def without_results(text: str, episode: Episode) -> str:
     """One line, without the answer or any number that the task did not give."""
     if (answer := episode.answer.strip()) and answer not in episode.task:
-        text = re.sub(rf"(?<!\w){re.escape(answer)}(?!\w)", "…", text)
+        text = re.sub(rf"(?a)(?<!\w){re.escape(answer)}(?!\w)", "…", text)
     given = set(_NUMBER.findall(episode.task))
     return one_line(_NUMBER.sub(lambda match: match[0] if match[0] in given else "…", text), _LONGEST_LINE)
 
@@ -136,6 +140,8 @@ def _step(turn: Turn, episode: Episode) -> Step:
 
 def _pitfall(turn: Turn, episode: Episode) -> Pitfall | None:
     if turn.verdict and not turn.verdict.passed:
+        if turn.verdict.by == "critic" and not episode.self_contained:
+            return None  # It tends to name what it took for the right result.
         source, text = f"the {turn.verdict.by}", turn.verdict.reason
     elif not turn.ok:
         source, text = "its error", turn.result

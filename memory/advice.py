@@ -49,10 +49,9 @@ def on_experiences(
         return []
     alone = not top[0].account.good or len(top[0].account.worked) == 1
     tallies = {name: tally for name, tally in record.agents.items() if name in agents}
-    text = _say(
-        "plan", lines=[summary(e) for e in top], tallies=tallies, choice=_choice(tallies, agents) if alone else None
-    )
-    advice = [Advice(text=text, role="manager", sources=tuple(experience.id for experience in top))]
+    text = _say("plan", lines=[summary(experience) for experience in top], tallies=tallies)
+    sources = tuple(experience.id for experience in top)
+    advice = [Advice(text=text, role="manager", agent=_choice(tallies, agents) if alone else None, sources=sources)]
     for agent in agents:
         example = next((e for e in top if e.account.author == agent and method(e)), None)
         pitfalls = [pitfall for e in top for pitfall in e.account.pitfalls if pitfall.agent == agent]
@@ -60,7 +59,7 @@ def on_experiences(
             if shown or pitfalls:
                 text = _say("agent", example=shown, method=shown and method(shown), pitfalls=pitfalls)
                 if budget.fits(text):
-                    advice.append(Advice(text=text, role=agent, sources=advice[0].sources))
+                    advice.append(Advice(text=text, role=agent, sources=sources))
                     break
     return advice
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, String, cast, delete, func, insert, select, update
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
+from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import accounts, experiences
 from evomagentic.core.episode import LogEvent, Outcome
 from evomagentic.memory.account import Account, shape
@@ -110,6 +111,7 @@ class Experiences:
         name = self._duplicate(account, task_type, event.subject) or self._create(account, task_type, event)
         row = {"run_id": account.run_id, "experience": name, "event": event.number}
         self._connection.execute(insert(accounts).values(**row, **_columns(account)))
+        derive(self._connection, account.run_id, name)
         self._connection.execute(update(experiences).filter_by(id=name).values(time=event.time))
         return self._refresh(name)
 

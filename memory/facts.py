@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
+from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import facts
 from evomagentic.core.episode import LogEvent
 from evomagentic.memory.likeness import Signature
@@ -70,20 +71,19 @@ class Facts:
         stamp = {"namespace": event.namespace, "subject": event.subject, "event": event.number, "time": event.time}
         if event.fact:
             self._add(KnownFact(**event.fact.model_dump(), **stamp))
-        if episode := event.episode:
-            outcome = event.outcome
-            # An end user's word counts for that user alone, and without a subject nothing says who that is.
-            note = outcome.note if outcome and (outcome.confirmed or event.subject) else ""
+        if event.kind == "outcome" and (episode := event.episode) and (outcome := event.outcome):
             earlier = self.where(facts.c.run_id == episode.run_id)
-            if outcome and earlier and (earlier[0].text, earlier[0].confirmed) == (note, outcome.confirmed):
-                return []
-            self._remove(earlier)
-            if outcome and note:
+            if event.previous and event.previous.note and event.previous.good != outcome.good:
+                self._remove(earlier)
+                earlier = []
+            # An end user's word counts for that user alone, and without a subject nothing says who that is.
+            heard = outcome.note and (outcome.confirmed or event.subject)
+            if heard and (outcome.note, outcome.confirmed) not in [(fact.text, fact.confirmed) for fact in earlier[:1]]:
                 name = f"f{hashlib.sha256(f'{episode.run_id}/{event.number}'.encode()).hexdigest()[:11]}"
+                said = {"id": name, "text": outcome.note, "confirmed": outcome.confirmed, "run_id": episode.run_id}
                 source = {"type": type_of(episode), "signature": Signature.of(episode.task, episode.typing.inputs)}
-                self._add(
-                    KnownFact(id=name, text=note, confirmed=outcome.confirmed, run_id=episode.run_id, **source, **stamp)
-                )
+                self._add(KnownFact.model_validate(said | source | stamp))
+                derive(self._connection, episode.run_id, name)
         gone = [
             fact for name in event.forgotten for fact in self.where((facts.c.id == name) | (facts.c.run_id == name))
         ]

@@ -53,9 +53,9 @@ class Memory(Learner):
             experiences.strip_those_shown(name)
         if (episode := event.episode) is None:
             return
-        if not episode.disturbed:
-            experiences.credit(episode.used.memories, event.previous, -1)
-            experiences.credit(episode.used.memories, event.outcome, +1)
+        for outcome, change in ((event.previous, -1), (event.outcome, +1)):
+            if not episode.excuses(outcome):
+                experiences.credit(episode.used.memories, outcome, change)
         if account := account_of(episode, event.outcome):
             experiences.put(account if facts.holds(account.relied_on) else account.bare(), type_of(episode), event)
         else:

@@ -11,11 +11,11 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-SAME_KIND = 0.5
+SAME_KIND = 0.47
 """The relevance gate. It and the weights below suit all-MiniLM-L6-v2; `benchmarks/retrieval.py` measures them."""
 
-_MEANING, _WORDING, _OPENING, _FILES = 0.55, 0.35, 0.1, 0.3
-_OPENING_WORDS = 8
+_MEANING, _WORDING, _OPENING, _FILES = 0.55, 0.35, 0.2, 0.3
+_OPENING_WORDS = 14
 _HEAD, _TAIL = 1600, 800
 
 # Scripts without spaces go by characters.

@@ -6,14 +6,14 @@ doubt both are kept: a prompt gives the newer first, and says that it holds wher
 """
 
 import re
-from calendar import day_name, month_name
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from evomagentic.backends.embeddings import Embedder
 from evomagentic.memory.facts import KnownFact
 
-_SAME_WORD = 0.65
+_SAME_WORD, _SAME_KIND = 0.65, 0.5
 
 _LINKS = frozenset(["is", "are", "in", "as", "on", "at", "to"])
 _FILLERS = _LINKS | frozenset(
@@ -22,8 +22,17 @@ _FILLERS = _LINKS | frozenset(
     please s should so sorry t than that the their them then there these they this those update us use was we were what
     when where which who will with would you your don doesn isn aren forward anymore""".split()  # noqa: SIM905
 )
-_DATES = frozenset(name.casefold() for name in [*month_name[1:], *day_name])
+_MONTH = re.compile(r"\b(january|february|march|april|may|june|july|august|september|october|november|december)\b")
+_WEEKDAY = re.compile(r"(mon|tues|wednes|thurs|fri|satur|sun)day")
+_NUMBER = re.compile(r"^\d")
 _NEGATION = re.compile(r"\b(?:not|never|no longer)\b|n['\u2019]t\b", re.IGNORECASE)
+
+
+class _Statement(NamedTuple):
+    topic: dict[str, str]
+    """Stems, with their words."""
+    link: str
+    value: list[str]
 
 
 def successor(fact: KnownFact, others: Sequence[KnownFact], embedder: Embedder) -> KnownFact | None:
@@ -49,18 +58,37 @@ def clash(older: str, newer: str, embedder: Embedder) -> bool:
 def _clash(older: str, newer: str, embedder: Embedder) -> bool:
     if key_words(older) == key_words(newer):
         return True  # It is said again, or denied.
-    a, b = _topic(older), _topic(newer)
+    a, b = _statement(older), _statement(newer)
     if not a or not b or _NEGATION.search(older):
         return False
-    only_a, only_b = a.keys() - b.keys(), b.keys() - a.keys()
+    return _same_topic(a.topic, b.topic, embedder) and _same_kind(a, b, embedder)
+
+
+def _same_topic(a: dict[str, str], b: dict[str, str], embedder: Embedder) -> bool:
+    only_a, only_b = [a[stem] for stem in a.keys() - b.keys()], [b[stem] for stem in b.keys() - a.keys()]
     if len(only_a) == len(only_b) == 1 and len(a) > 2:
-        words = a[only_a.pop()], b[only_b.pop()]
         # "Starts" and "begins" are one word. "North" and "South" are as close, but are names.
-        if all(word.isalpha() and word.islower() for word in words):
-            vectors = embedder.embed(words)
-            return float(vectors[0] @ vectors[1]) >= _SAME_WORD
-        return False
+        common = all(word.isalpha() and word.islower() for word in only_a + only_b)
+        return common and _closeness(only_a[0], only_b[0], embedder) >= _SAME_WORD
     return not only_a and not only_b
+
+
+def _same_kind(a: _Statement, b: _Statement, embedder: Embedder) -> bool:
+    """Amounts can be in euros and in thousands at once, and a shop can be shut on two days."""
+    values = [" ".join(statement.value).casefold() for statement in (a, b)]
+    if any(_WEEKDAY.search(value) for value in values):
+        return False
+    for kind in (_MONTH, _NUMBER):
+        if any(found := [kind.search(value) for value in values]):
+            return all(found)
+    if any(statement.value[-1][0].isupper() for statement in (a, b)):
+        return a.link == b.link == "is" and all(statement.value[-1][0].isupper() for statement in (a, b))
+    return _closeness(values[0], values[1], embedder) >= _SAME_KIND
+
+
+def _closeness(a: str, b: str, embedder: Embedder) -> float:
+    vectors = embedder.embed([a, b])
+    return float(vectors[0] @ vectors[1])
 
 
 def _sentences(text: str) -> list[str]:
@@ -70,27 +98,21 @@ def _sentences(text: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def key_words(text: str) -> frozenset[str]:
     """The stems of the words that carry its meaning."""
-    return frozenset(_stem(word) for word in _words(text) if word.casefold() not in _FILLERS)
+    return frozenset(map(_stem, _meant(_words(text))))
 
 
 @lru_cache(maxsize=4096)
-def _topic(sentence: str) -> dict[str, str]:
-    """What a sentence gives a value to, as stems with their words. Empty if it gives none."""
-    words = _words(
-        re.sub(r",? (?:and )?(?:not|instead of|rather than) [^,;.]*\W*$", "", sentence)
-        if "," in sentence or "instead" in sentence
-        else sentence
-    )
-    links = [place for place, word in enumerate(words) if word.casefold() in _LINKS]
-    values = [place for place, word in enumerate(words) if word[0].isdigit() or word.casefold() in _DATES]
-    if values:
-        # In "the 2024 budget is 5 million", the year is part of the topic.
-        first = links[0] if links and links[0] < values[-1] else 0
-        words = [word for place, word in enumerate(words) if place < first or place not in values]
-    else:
-        words = words[: links[-1]] if links else []
-    kept = {_stem(word): word for word in words if word.casefold() not in _FILLERS}
-    return kept if len(kept) > 1 or {"is", "are"} & set(_words(sentence)) else {}
+def _statement(sentence: str) -> _Statement | None:
+    """Split at the last word that links a topic to a value. A closing "not April" is left out."""
+    words = _words(re.split(r", (?:and )?not | instead of | rather than ", sentence)[0])
+    link = max((place for place, word in enumerate(words) if word in _LINKS), default=0)
+    topic, value = _meant(words[:link]), _meant(words[link:])
+    return _Statement({_stem(word): word for word in topic}, words[link], value) if topic and value else None
+
+
+def _meant(words: list[str]) -> list[str]:
+    """`US` and `IT` are names."""
+    return [word for word in words if word.casefold() not in _FILLERS or (word.isupper() and len(word) > 1)]
 
 
 def _words(text: str) -> list[str]:

@@ -2,9 +2,12 @@
 
 from evomagentic.agents.consulting import notifier
 from evomagentic.agents.run import Run
+from evomagentic.agents.tester import changed
+from evomagentic.backends.storage.erasure import erase_runs
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import Episode, Outcome, Typing
+from evomagentic.core.errors import NoSuchRunError
 from evomagentic.core.result import Result
 from evomagentic.core.state import RunState
 from evomagentic.nodes.outcome import transcript_of
@@ -15,6 +18,12 @@ _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 def log_episode(state: RunState, run: Run, result: Result) -> None:
     settings, services = run.settings, run.services
     with services.learning.guard("log", "record the run", notifier(run)):
+        try:
+            services.home.runs.find(result.run_id)
+        except NoSuchRunError:
+            # It was forgotten while it ran, and what it has written since goes too.
+            erase_runs(services.home, settings.namespace, [result.run_id])
+            return
         reached_out = run.journal.has("outside")
         episode = Episode(
             run_id=result.run_id,
@@ -29,12 +38,15 @@ def log_episode(state: RunState, run: Run, result: Result) -> None:
             self_contained=not (state["surroundings"] or reached_out or len(state["messages"]) > 1),
             disturbed=run.journal.has("outside/broken"),
             side_effects=run.journal.has("effect/"),
+            standalone=run.standalone and not reached_out and not changed(run),
+            folder=state["folder_id"],
+            attachments=tuple(state["attachments"]),
         )
         Log(services.home.engine, settings.namespace).add_episode(settings.subject, episode, _outcome(state))
 
 
 def _outcome(state: RunState) -> Outcome | None:
-    """The verdict on the last answer. A run that a limit stopped before one has no outcome yet."""
-    if not state["turns"] or (verdict := state["turns"][-1].verdict) is None:
+    """The verdict on the last answer. There is none if a limit came first, or if a trusted skill gave the answer."""
+    if not state["turns"] or (verdict := state["turns"][-1].verdict) is None or verdict.by == "skill":
         return None
     return Outcome(good=verdict.passed, source="check" if verdict.by == "check" else "critic")

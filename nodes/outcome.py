@@ -32,6 +32,8 @@ def result_of(state: RunState, run: Run) -> Result:
 def _why(verdict: Verdict, state: RunState) -> str:
     if verdict.by == "check":
         return f"The check passed: {state['task'].check}"
+    if verdict.by == "skill":
+        return f"The skill {verdict.reason}"
     return f"The critic passed it. {verdict.reason}".strip()
 
 

@@ -18,6 +18,7 @@ def try_skill(state: RunState, run: Run) -> Update:
     return {
         "turns": [turn],
         "progress_ledger": ProgressLedger(done=True, in_loop=False, progressing=True, answer=text),
+        "trusted": answer.trusted,
         "used": run.used.model_copy(update={"skill": answer.source}),
     }
 

@@ -33,6 +33,8 @@ def _judge(run: Run, answer: str) -> Verdict:
         answer = run.shortened(shaped)
     if tested and tested.by == "check":
         return tested.model_copy(update={"answer": answer})
+    if run.state["turns"][-1].agent == OUTRIGHT and run.state["trusted"]:
+        return Verdict(passed=True, by="skill", reason=f"{run.used.skill} is trusted.", answer=answer)
     run.announce("working", Critic.name, "judging the answer")
     return Critic().judge(run, answer, tested).model_copy(update={"answer": answer})
 

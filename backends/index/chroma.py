@@ -127,7 +127,7 @@ def _connect(folder: Path, writer: str) -> _Open:
     from langchain_chroma import Chroma
 
     # By default Chroma reads a .env in the working folder, which may be a stranger's.
-    settings = Settings(anonymized_telemetry=False, _env_file=None)  # type: ignore[call-arg]
+    settings = Settings(anonymized_telemetry=False, _env_file=None)
     client = chromadb.PersistentClient(str(folder), settings)
     return _Open(client, Chroma(_NAME, client=client, collection_configuration={"hnsw": {"space": "cosine"}}), writer)
 

@@ -20,6 +20,8 @@ _migrating = threading.Lock()
 def open_database(path: Path) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
+        # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
+        max_overflow=-1,
         connect_args={"timeout": 60},
         json_serializer=partial(json.dumps, default=str),
     )

@@ -9,6 +9,7 @@ from sqlalchemy import String, cast, delete, select, update
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import ADVICE
+from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.tables import journal, runs
 from evomagentic.core.errors import OutageError
@@ -16,15 +17,17 @@ from evomagentic.core.ledgers import RECALLER
 
 
 def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
-    """Their records go last, so that an erasure that is cut short can be asked for again."""
+    """A follow-up keeps its files in the folder of its thread's first run, so that folder goes too."""
+    log = Log(home.engine, namespace)
     for run_id in run_ids:
+        event = log.standing(run_id)
+        for folder in map(home.folder, {run_id, (event and event.episode and event.episode.folder) or run_id}):
+            if folder.exists():
+                shutil.rmtree(folder)
         with home.engine.begin() as connection:
-            if row := connection.execute(select(runs.c.thread_id).filter_by(id=run_id, namespace=namespace)).first():
-                _erase_checkpoints(home, row.thread_id)
-                if home.folder(run_id).exists():
-                    shutil.rmtree(home.folder(run_id))
-                connection.execute(delete(journal).filter_by(run_id=run_id))
-                connection.execute(delete(runs).filter_by(id=run_id))
+            _erase_checkpoints(home, connection.scalar(select(runs.c.thread_id).filter_by(id=run_id)))
+            connection.execute(delete(journal).filter_by(run_id=run_id))
+            connection.execute(delete(runs).filter_by(id=run_id))
 
 
 def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str]) -> list[str]:

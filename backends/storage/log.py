@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, RowMapping, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
@@ -16,6 +16,12 @@ from evomagentic.core.learner import Learner
 from evomagentic.core.redaction import redacted
 
 _EVENTS_A_TRANSACTION = 200
+
+
+class Note(NamedTuple):
+    id: str
+    run_id: str
+    text: str
 
 
 class Log:
@@ -61,18 +67,18 @@ class Log:
         query = select(events).filter_by(about=about).order_by(events.c.number)
         return [row for row in connection.execute(query).mappings() if row["namespace"] == self.namespace]
 
-    def erase(self, ids: Sequence[str], corrections: Sequence[tuple[str, str]] = ()) -> None:
-        """Delete the events of runs and facts, and the notes of corrections, given as their ids with their runs'.
+    def erase(self, ids: Sequence[str], corrections: Sequence[Note] = ()) -> None:
+        """Delete the events of runs and facts, and the notes that corrections were made from.
 
         Nothing says which of a learner's own values came from them, so it loses them all and reads the log again.
         """
         with self._engine.begin() as connection:
-            self._append(connection, "forget", None, None, {"forgotten": [*ids, *(name for name, _ in corrections)]})
+            self._append(connection, "forget", None, None, {"forgotten": [*ids, *(note.id for note in corrections)]})
             for about in ids:
                 connection.execute(delete(events).filter_by(namespace=self.namespace, about=about))
-            for _, run_id in corrections:
-                for row in self._about(connection, run_id):
-                    if row["kind"] == "outcome":
+            for note in corrections:
+                for row in self._about(connection, note.run_id):
+                    if row["kind"] == "outcome" and row["body"]["outcome"]["note"] == note.text:
                         body = {**row["body"], "outcome": {**row["body"]["outcome"], "note": ""}, "noted": True}
                         connection.execute(update(events).filter_by(number=row["number"]).values(body=body))
             keepers = select(learner_values.c.learner).filter_by(namespace=self.namespace)
@@ -123,7 +129,7 @@ def _unfolded(rows: Sequence[RowMapping], learner: str | None = None) -> Iterato
     It hears of runs that it was on for, and of any run from the time that the operator wrote a note on it.
     """
     episode, outcome, previous, hears = None, None, None, learner is None
-    for row in rows:
+    for row in (row for row in rows if row["kind"] != "fact"):
         given = row["body"].get("outcome") and Outcome(**row["body"]["outcome"])
         if row["kind"] == "episode":
             episode, outcome = Episode(**row["body"]["episode"]), given

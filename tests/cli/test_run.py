@@ -3,6 +3,7 @@
 import io
 import os
 import pty
+import re
 import signal
 import sqlite3
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from support.apprentice import apprentice
 from support.command import command, needs_bubblewrap, spawn
 from support.scripted import done, onward, passed, plan, program, solved
 from support.server import Says, error
@@ -191,11 +193,15 @@ def test_a_home_of_a_newer_format_is_refused_untouched():
 
 
 @needs_bubblewrap
-def test_the_demo_runs_real_tasks_and_grades_them(server):
-    adding = program("import csv\nprint(sum(int(row['units']) for row in csv.DictReader(open('orders.csv'))))")
-    outcome = command("demo", *server.will(*solved("7"), plan("coder"), adding, done(""), passed()).flags)
-    assert (outcome.code, outcome.out) == (0, "7\n1000\n")
-    assert outcome.err.count("Done, not correct") == outcome.err.count("Done, correct") == 1
+def test_the_demo_learns_a_skill_from_real_runs_and_its_table_shows_the_cost_falling(server):
+    model = apprentice(
+        coder=lambda text: program(f"print(*sorted({text.split('them: ')[-1].splitlines()[0].split()}))")
+    )
+    server.will(*[lambda request: model.invoke([m["content"] for m in request["messages"]]).text] * 20)
+    outcome = command("demo", *server.flags)
+    rows = re.findall(r"^\d+ +the (\w+) +right +(\d)", outcome.err, re.MULTILINE)
+    assert (outcome.code, rows) == (0, [("team", "4")] * 3 + [("skill", "1")] * 3 + [("skill", "0")] * 3)
+    assert "def solve" in command(*outcome.err.split("learned: evomagentic ")[1].split()).out
 
 
 def test_doctor_tries_each_part(server):

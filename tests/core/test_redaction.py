@@ -20,6 +20,9 @@ from evomagentic.core.redaction import redact
         ("my password is {}.", "hunter2"),
         ("password = '{}'", "correct horse battery"),
         ("aws_secret_access_key = {}", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY"),
+        ("secret key: {}", "Zx81Qm47Lp02Vb93"),
+        ("My secret password: {}", "hunter22"),
+        ("我的密钥是{}", "sk-ant-" + "Ab3d" * 10),
         ("card {}", "4111 1111 1111 1111"),
         ("-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY----- thanks", "MIIEowIBAAKCAQEA"),
     ],
@@ -39,6 +42,7 @@ def test_a_secret_goes(text, secret):
         "Use sk-learn, or task-management-software-for-teams.",
         "Multiply 4111111111111111 by 4111 1111 1111 1112.",
         "See https://example.org:8080/a@b",
+        "select pk_customer_orders_2024 from t",
         "The Bearer certificate was lost.",
     ],
 )

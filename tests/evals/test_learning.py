@@ -19,7 +19,7 @@ def simulated(request):
     text = request["messages"][-1]["content"]
     task = re.findall(r"^Task: .*?([^:\n]*)$", text, re.MULTILINE)[-1].strip()
     if "Choose the agent" in text:
-        return plan("coder" if 'to choose is "coder"' in text else "researcher")
+        return plan("coder" if '"agent": "coder"}' in text else "researcher")
     if "You are the coder" in text:
         return program(f"print(*sorted({task!r}.split()))")
     if "Is the whole task complete" in text:

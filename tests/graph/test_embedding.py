@@ -30,7 +30,7 @@ def test_the_output_is_the_messages_and_the_result():
 def test_the_drawn_graph_shows_the_team():
     drawn = build_graph(script()).get_graph()
     edges = {(edge.source, edge.target) for edge in drawn.edges}
-    for agent in ("planner", "coder", "tester", "critic", "researcher", "file_manager", "memory"):
+    for agent in ("planner", "coder", "tester", "critic", "researcher", "file_manager", "memory", "skill_writer"):
         assert {("rl_override", agent), (agent, "check_progress")} <= edges
     assert {
         ("try_skill", "plan"),

@@ -1,9 +1,10 @@
 import logging
+import threading
 
 import pytest
 from langchain_core.tools import tool
 
-from evomagentic import Agent, Settings, feedback
+from evomagentic import Agent, Learner, Settings, build_graph, feedback
 from support.command import command
 from support.remembering import (
     SORT,
@@ -15,7 +16,7 @@ from support.remembering import (
     sorted_by_heart,
     sorted_by_program,
 )
-from support.scripted import call, done, native, onward, passed, plan, program, rejected, solve, solved
+from support.scripted import call, done, native, onward, passed, plan, program, rejected, script, solve, solved
 
 NEW = SORT.format("zinc tin lead")
 
@@ -25,7 +26,7 @@ def test_a_success_reaches_the_manager_and_its_program_reaches_the_coder_alone()
     result, model = sorted_by_program("zinc tin lead", good=None)
     assert result.used.memories == [memories()[0]["id"]]
     assert "coder: right, with a program" in model.sent(0)
-    assert 'the agent to choose is "coder"' in model.sent(0)
+    assert '"agent": "coder"}' in model.sent(0)
     assert model.sent(1).index("sorted('pear fig apple'") < model.sent(1).index(NEW)
     assert not any("pear fig" in model.sent(number) for number in (0, 2, 3))
 
@@ -35,7 +36,7 @@ def test_after_a_failure_the_other_generalist_is_suggested_but_never_an_untried_
     sorted_by_heart("pear fig apple", build=build)
     sent = everything_sent(NEW, build=build)
     assert "researcher: wrong" in sent
-    assert 'the agent to choose is "coder"' in sent
+    assert '"agent": "coder"}' in sent
 
 
 @pytest.mark.parametrize("stored", [False, True])
@@ -205,6 +206,37 @@ def test_a_tool_that_was_down_leaves_no_lesson():
     result = solve(model, "What is a euro worth?", settings={"learn": "memory"}, build={"tools": [rates]})
     feedback(result.run_id, False)
     assert memories() == []
+
+
+def test_a_run_that_a_budget_cut_short_is_no_failure_of_its_agent():
+    result, _ = run(solved(), NEW, settings={"max_tokens": 200})
+    feedback(result.run_id, False)
+    assert memories() == []
+
+
+def test_a_program_too_deep_to_read_does_not_block_learning(tmp_path):
+    (attached := tmp_path / "n.txt").write_text("17")
+    run(coded(f"print({' + '.join(['17'] * 600)})", "10200"), "Add up the numbers.", files=[attached])
+    assert [memory["good"] for memory in memories()] == [True]
+
+
+def test_many_runs_at_once_all_recall():
+    sorted_by_program("pear fig apple")
+    together = threading.Barrier(20, timeout=100)
+
+    class Waiting(Learner):
+        def recall(self, situation):
+            together.wait()
+
+    graph = build_graph(script(*[reply_to] * 80), settings=Settings(learn="memory"), learners=[Waiting()])
+    outputs = graph.batch([{"messages": [("user", NEW)]}] * 20, {"max_concurrency": 20})
+    assert not together.broken
+    assert all(output["result"].used.memories for output in outputs)
+
+
+def reply_to(messages):
+    asked = ("Choose the agent", "You are the researcher", "Is the whole task", "You are the critic")
+    return next(reply for text, reply in zip(asked, solved(), strict=True) if text in messages[-1].text)
 
 
 def test_a_provider_that_was_down_leaves_no_episode():

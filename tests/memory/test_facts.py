@@ -53,6 +53,13 @@ def test_a_newer_correction_supersedes_an_older_even_where_only_the_older_is_rel
         ("Our fiscal year starts in April.", "Our fiscal year ends in March.", False),
         ("Our fiscal year starts in April.", "The German subsidiary's fiscal year starts in January.", False),
         ("The VAT rate for books is 7%.", "The VAT rate for food is 9%.", False),
+        ("The VAT rate in 2023 is 19%", "The VAT rate in 2024 is 21%", False),
+        ("Exclude account 4010 from revenue", "Exclude account 4020 from revenue", False),
+        ("Amounts are in euros", "Amounts are in thousands", False),
+        ("The office is closed on Monday", "The office is closed on Friday", False),
+        ("The owner is a manager", "The owner is allergic", False),
+        ("Shipping to the US is 5 dollars", "Shipping is 9 dollars", False),
+        ("We have an office in Paris.", "We have an office in Rome.", False),
         ("North includes Scotland.", "South includes Wales.", False),
         ("The manager of the North region is on leave.", "The manager of the South region is on leave.", False),
         ("Revenue excludes VAT.", "Revenue excludes refunds.", False),
@@ -81,6 +88,16 @@ def test_overturning_the_feedback_withdraws_its_note_and_repeating_it_does_not()
     assert "April" in everything_sent(RELATED)
     feedback(result.run_id, True)
     assert "April" not in everything_sent(RELATED)
+
+
+def test_two_notes_on_one_run_both_hold_and_are_forgotten_one_by_one():
+    result = corrected("Our fiscal year starts in April.")
+    feedback(result.run_id, False, note="Sales exclude refunds.")
+    assert all(text in everything_sent(RELATED) for text in ("April", "refunds"))
+    command("memory", "forget", next(memory["id"] for memory in memories() if "refunds" in memory["text"]))
+    assert [memory["text"] for memory in memories() if memory["kind"] == "correction"] == [
+        "Our fiscal year starts in April."
+    ]
 
 
 def test_a_note_is_learned_even_from_a_run_made_with_learning_off():

@@ -98,6 +98,25 @@ def test_forgetting_a_fact_takes_it_out_of_the_experiences_that_repeated_it():
     assert "wombat" not in str(memories())
 
 
+def test_forgetting_a_run_reaches_what_was_recalled_of_it_before_it_was_overturned():
+    first, _ = sorted_by_program("pear quokka")
+    second, _ = run(solved(), SORT.format("zinc tin"))
+    feedback(first.run_id, False)
+    assert command("memory", "forget", first.run_id, "--json").json["shown_to"] == [second.run_id]
+    assert files_holding("quokka") == []
+
+
+def test_a_run_that_is_forgotten_while_it_works_leaves_nothing_learned():
+    def forgetting(messages):
+        assert command("memory", "forget", "--subject", "ann").code == 0
+        return "quokka"
+
+    result, _ = run(
+        [plan("researcher"), forgetting, done("quokka"), passed()], "Name an animal.", context={"subject": "ann"}
+    )
+    assert (result.answer, memories(), command("runs", "list", "--json").json) == ("quokka", [], [])
+
+
 def test_forgetting_one_run_of_an_experience_leaves_the_others():
     first, _ = sorted_by_program("pear quokka")
     second, _ = sorted_by_program("zinc tin")

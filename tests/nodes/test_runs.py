@@ -217,3 +217,8 @@ def test_whatever_the_model_says_a_run_ends_within_its_limits(replies):
     assert 1 <= result.rounds <= 3
     assert result.usage.calls == len(model.requests)
     assert result.status != "done" or (result.answer and "critic" in result.usage_by_role)
+
+
+def test_an_answer_that_only_says_the_task_is_complete_gives_way_to_the_result():
+    model = script(plan("researcher"), "apple fig pear", done("The whole task is complete."), passed())
+    assert solve(model, "Sort pear, fig and apple.").answer == "apple fig pear"

@@ -1,0 +1,15 @@
+"""The skill writer adapts a skill's code to a task that is nearly of its kind."""
+
+from evomagentic.agents.briefing import say
+from evomagentic.agents.coder import Coder
+from evomagentic.agents.run import Run
+from evomagentic.core.ledgers import SKILL_WRITER
+
+
+class SkillWriter(Coder):
+    """It works as the coder does, with that code before it. The librarian may make a skill of what it writes."""
+
+    name = SKILL_WRITER
+
+    def offer(self, run: Run) -> str | None:
+        return say("offers", agent=self.name) if run.advice_for(self.name) else None

@@ -1,0 +1,185 @@
+"""The `skills` commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rich.padding import Padding
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.terminal import cost, count, note, out, plain, write_json
+from evomagentic.core.clipping import one_line
+from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
+from evomagentic.graph.learners import catch_up, skills_of
+from evomagentic.skills.archives import read_skills, write_skills
+from evomagentic.skills.folders import digest_of
+from evomagentic.skills.gate import RejectedError
+from evomagentic.skills.library import Entry
+
+
+class _Desk:
+    """One namespace's and subject's skills."""
+
+    def __init__(self, settings: Settings, home: Home, store: LearnerStore) -> None:
+        self.settings, self.store, self.learner = settings, store, skills_of(home, settings)
+        self.library, self.checkouts = self.learner.library(store), self.learner.checkouts(store)
+
+    def find(self, name: str) -> Entry:
+        for entry in self.library.own(self.settings.subject):
+            if name in (entry.skill.name, entry.id):
+                return entry
+        raise InputError(
+            f"There is no skill {name!r}. See `evomagentic skills list`, and check --namespace and --subject."
+        )
+
+    def summary(self, entry: Entry) -> dict[str, Any]:
+        self.checkouts.write(entry.id)
+        edit = self.checkouts.edit(entry := self.library.get(entry.id) or entry)
+        return {
+            **entry.model_dump(include={"id", "subject", "version", "pinned", "by_person"}),
+            **entry.skill.model_dump(mode="json", include={"name", "description", "types", "tags"}),
+            "kind": "code" if entry.skill.code else "guidance",
+            **self.library.standing(entry).model_dump(),
+            **self.library.uses.counts(entry.id),
+            "folder": str(self.checkouts.folder(entry)),
+            "edit": None if edit is None else "rejected" if digest_of(edit) == entry.refused else "waiting",
+        }
+
+    def report(self, entry: Entry, text: str) -> int:
+        self.store.connection.commit()
+        summary = self.summary(entry)
+        if self.settings.json_output:
+            write_json(summary)
+        note(text)
+        return 0
+
+
+@contextmanager
+def _opened(flags: Flags) -> Iterator[_Desk]:
+    settings = settings_from(flags)
+    home = Home(settings.home)
+    catch_up(home, settings, settings.namespace)
+    with home.engine.connect() as connection:
+        yield _Desk(settings, home, LearnerStore(connection, "skills", settings.namespace, settings.subject))
+
+
+def _state(summary: dict[str, Any]) -> str:
+    trust = "guidance" if summary["kind"] == "guidance" else "trusted" if summary["trusted"] else "probation"
+    marks = [trust if summary["status"] == "active" else summary["status"], *["pinned"] * summary["pinned"]]
+    return ", ".join(marks + ([f"edit {summary['edit']}"] if summary["edit"] else []))
+
+
+def list_skills(flags: Flags) -> int:
+    with _opened(flags) as desk:
+        subject = desk.settings.subject
+        found = [desk.summary(e) for e in (desk.library.open_to(subject) if subject else desk.library.where())]
+    if desk.settings.json_output:
+        write_json(found)
+    elif not found:
+        note(f"There are no skills in the namespace {desk.settings.namespace} of {desk.settings.home}.")
+    else:
+        names = [
+            s["name"] + (f" ({one_line(s['subject'], 30)})" if s["subject"] and not subject else "") for s in found
+        ]
+        width = max(5, *map(len, names))
+        out.print(f"{'Skill':{width}}  Version  Answered  Right  Wrong  Status", style="bold", soft_wrap=True)
+        for name, s in zip(names, found, strict=True):
+            numbers = f"{s['version']:>7}  {s['answered']:>8}  {s['right']:>5}  {s['wrong']:>5}"
+            out.print(plain(f"{name:{width}}  {numbers}  {_state(s)}"), soft_wrap=True)
+    return 0
+
+
+def show_skill(flags: Flags, name: str) -> int:
+    with _opened(flags) as desk:
+        entry = desk.find(name)
+        summary, versions, skill = desk.summary(entry), desk.library.versions(entry), entry.skill
+        runs = [case.run_id for case in desk.library.cases(entry) if case.run_id]
+        uses = desk.library.uses.where(skill_uses.c.skill == entry.id, limit=10)
+    if desk.settings.json_output:
+        more = skill.model_dump(mode="json", include={"parameters", "code", "preconditions"})
+        write_json(summary | more | {"runs": runs, "versions": versions, "uses": [use.model_dump() for use in uses]})
+        return 0
+    marks = {None: "", True: ", right", False: ", wrong"}
+    sections = {
+        f"Skill {skill.name}, version {entry.version}: {_state(summary)}": f"{skill.description}\n{summary['folder']}",
+        "Wordings": "\n".join(one_line(wording.template, 400) for wording in skill.preconditions.wordings),
+        "Code" if skill.code else "Guidance": (skill.code or skill.document).strip(),
+        "Tested on the runs": ", ".join(runs),
+        "Versions": "\n".join(
+            f"{v['version']}: {datetime.fromtimestamp(v['time'], UTC).astimezone():%Y-%m-%d %H:%M}, "
+            f"{'by a person' if v['by_person'] else 'learned'}; {v['review']}"
+            for v in versions
+        ),
+        "Latest uses": "\n".join(f"{u.run_id} {u.kind}{marks[u.good]}: {one_line(u.text, 160)}" for u in uses),
+    }
+    for title, text in sections.items():
+        if text:
+            out.print(plain(title, "bold cyan"))
+            out.print(Padding(plain(text), (0, 0, 1, 2), expand=False))
+    return 0
+
+
+def export_skills(flags: Flags, names: list[str], target: Path) -> int:
+    with _opened(flags) as desk:
+        own = desk.library.own(desk.settings.subject)
+        entries = [*map(desk.find, names)] or [e for e in own if desk.library.standing(e).status != "deprecated"]
+        if not entries:
+            raise InputError(f"There are no skills to export in the namespace {desk.settings.namespace}.")
+        write_skills({entry.skill.name: desk.checkouts.files(entry) for entry in entries}, target.expanduser())
+    if desk.settings.json_output:
+        write_json([entry.skill.name for entry in entries])
+    note(f"Exported {count(len(entries), 'skill')} to {target}. Tests hold the tasks and files that they came from.")
+    return 0
+
+
+def import_skills(flags: Flags, path: Path) -> int:
+    """Each skill is judged by itself. The exit code is 1 if the gate rejected any, and 2 if any could not be read."""
+    from evomagentic.agents.workshop import LentTeam
+    from evomagentic.backends.models.caller import Meter
+    from evomagentic.graph.builder import provide
+
+    found, results, code = read_skills(path.expanduser()), [], 0
+    with _opened(flags) as desk:
+        meter = Meter(desk.settings, {}, 0)
+        importer = desk.learner.importer(desk.store, LentTeam(provide(None, desk.settings), meter, note))
+        for where, files in found.items():
+            try:
+                entry = importer.take(files, where)
+            except (InputError, RejectedError) as error:
+                note(f"The gate rejected {where}: {error}" if isinstance(error, RejectedError) else str(error), "red")
+                results.append({"source": where, "imported": False, "reason": str(error)})
+                code = max(code, 1 if isinstance(error, RejectedError) else 2)
+            else:
+                note(f"Imported {entry.skill.name} as version {entry.version}: {entry.review}")
+                results.append({"source": where, "imported": True, "reason": entry.review, **desk.summary(entry)})
+    if meter.spent.calls:
+        note(f"The gate: {cost(meter.spent)}", "dim")
+    if desk.settings.json_output:
+        write_json(results)
+    return code
+
+
+def pin_skill(flags: Flags, name: str, version: int | None, undo: bool) -> int:
+    with _opened(flags) as desk:
+        entry = desk.find(name)
+        if version not in (None, *(known := [row["version"] for row in desk.library.versions(entry)])):
+            raise InputError(f"{name} has no version {version}. It has {', '.join(map(str, known))}.")
+        if version not in (None, entry.version) or (entry.deprecated and not undo):
+            entry = desk.library.use_version(entry.id, version or entry.version)
+        desk.library.set(entry.id, pinned=not undo)
+        return desk.report(entry, f"{name} is {'no longer pinned, ' if undo else 'pinned '}at version {entry.version}.")
+
+
+def deprecate_skill(flags: Flags, name: str, undo: bool) -> int:
+    with _opened(flags) as desk:
+        entry = desk.find(name)
+        if undo:
+            return desk.report(desk.library.use_version(entry.id, entry.version), f"{name} is active, on probation.")
+        desk.library.set(entry.id, deprecated=True)
+        return desk.report(entry, f"{name} is deprecated. It answers nothing, and is not learned again.")

@@ -1,0 +1,1 @@
+"""The skill library: tested functions that answer a whole kind of task."""

@@ -1,0 +1,96 @@
+"""Read skills from a folder or an archive, and write them to one.
+
+An archive is never unpacked: only the files that a skill has are read, into memory, so no name in it is ever a path.
+"""
+
+import secrets
+import tarfile
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from evomagentic.core.errors import InputError
+from evomagentic.skills.folders import EDITABLE
+
+_LARGEST = 200_000_000
+_MOST_MEMBERS = 20_000
+
+Member = tuple[str, Callable[[], IO[bytes] | None]]
+
+
+def read_folder(folder: Path) -> dict[str, bytes]:
+    """A link is not followed, since it could name any file of the user's."""
+    paths = (folder / name for name in EDITABLE)
+    return {path.name: path.read_bytes() for path in paths if path.is_file() and not path.is_symlink()}
+
+
+def read_skills(path: Path) -> dict[str, dict[str, bytes]]:
+    """Each skill's files, by where it was found."""
+    if not path.exists():
+        raise InputError(f"There is no {path} to import.")
+    if path.is_dir() or path.name in EDITABLE:
+        top = path if path.is_dir() else path.parent
+        folders = [top] if (top / "SKILL.md").exists() else sorted(found.parent for found in top.rglob("SKILL.md"))
+        found = {str(folder): read_folder(folder) for folder in folders}
+    else:
+        found = _unpacked(path)
+    if not found:
+        raise InputError(f"{path} holds no skill: it has no SKILL.md.")
+    return found
+
+
+def _unpacked(path: Path) -> dict[str, dict[str, bytes]]:
+    found: dict[str, dict[str, bytes]] = defaultdict(dict)
+    room = _LARGEST
+    try:
+        for number, (name, opened) in enumerate(_members(path)):
+            inner = PurePosixPath(name.replace("\\", "/"))
+            if inner.is_absolute() or ".." in inner.parts:
+                raise InputError(f"{path} has an entry that points outside it, {name!r}. Nothing was imported.")
+            if inner.name in EDITABLE and (file := opened()):
+                found[f"{path}/{inner.parent}"][inner.name] = content = file.read(room + 1)
+                room -= len(content)
+            if room < 0 or number > _MOST_MEMBERS:
+                raise InputError(f"{path} holds over {_LARGEST // 10**6} MB or {_MOST_MEMBERS:,} files. Split it up.")
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{path} is not a readable zip or tar archive.") from error
+    return {where: files for where, files in found.items() if "SKILL.md" in files}
+
+
+def _members(path: Path) -> Iterator[Member]:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            yield from ((member.filename, partial(zipped.open, member)) for member in zipped.infolist())
+    else:
+        with tarfile.open(path) as tar:
+            yield from ((member.name, partial(tar.extractfile, member)) for member in tar if member.isfile())
+
+
+def write_skills(skills: Mapping[str, Mapping[str, str]], target: Path) -> None:
+    """To a zip file, or as folders within a folder. Nothing that is there is replaced."""
+    zipped = target.suffix.lower() == ".zip"
+    if taken := [path for path in ([target] if zipped else [target / name for name in skills]) if path.exists()]:
+        raise InputError(f"{taken[0]} exists already. Remove it, or name another --out.")
+    (target.parent if zipped else target).mkdir(parents=True, exist_ok=True)
+    if not zipped:
+        for name, files in skills.items():
+            drafted(target, files).rename(target / name)
+        return
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    with zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED) as archive:
+        for name, file, text in ((name, *item) for name, files in skills.items() for item in files.items()):
+            archive.writestr(f"{name}/{file}", text)
+    draft.replace(target)
+
+
+def drafted(parent: Path, files: Mapping[str, str]) -> Path:
+    """A hidden folder with these files, to be renamed into place."""
+    folder = parent / f".{secrets.token_hex(8)}.tmp"
+    folder.mkdir(parents=True)
+    for name, text in files.items():
+        (folder / name).write_bytes(text.encode())
+    return folder

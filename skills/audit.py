@@ -1,0 +1,31 @@
+"""Have the team solve a few of a trusted skill's tasks again, since nothing else looks at its answers."""
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.core.learner import Store, Workshop
+from evomagentic.skills.library import Library
+from evomagentic.skills.skill import same_answer
+
+ONE_IN = 20
+
+
+def audit(library: Library, home: Home, store: Store, workshop: Workshop) -> None:
+    """One task at most. An answer that was confirmed in the meantime needs no second opinion."""
+    for use in library.uses.where(skill_uses.c.audit == "due"):
+        event, entry = Log(home.engine, store.namespace).standing(use.run_id), library.get(use.skill)
+        if not (entry and event and event.episode) or event.subject != store.subject:
+            continue
+        # Marked first, so that a task that the team cannot finish is not tried after every run.
+        library.uses.audited(use, None if use.good is not None else "undecided")
+        library.connection.commit()
+        paths = [home.folder(event.episode.folder) / "workspace" / name for name in event.episode.attachments]
+        if use.good is not None or not all(path.is_file() for path in paths):
+            continue
+        if (answer := workshop.solve(event.episode.task, paths)) is not None:
+            agrees = same_answer(use.text, answer)
+            library.uses.audited(use, "agreed" if agrees else "disagreed")
+            library.connection.commit()
+            if not agrees:
+                workshop.say(f"The team disagrees with {entry.skill.name} on run {use.run_id}, so it is on probation.")
+        return

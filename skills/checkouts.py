@@ -1,0 +1,105 @@
+"""The library's folders in the home. SQL is the truth, and an edit to a folder comes back through the gate."""
+
+import hashlib
+import json
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.skills.archives import drafted, read_folder
+from evomagentic.skills.folders import EDITABLE, as_json, digest_of, files_of
+from evomagentic.skills.library import Entry, Library
+
+_USES_LISTED, _LATELY = 200, 3
+
+
+class Checkouts:
+    def __init__(self, home: Home, library: Library) -> None:
+        self._home = home
+        self._library = library
+
+    def folder(self, entry: Entry) -> Path:
+        namespace = self._home.path / "skills" / _safe(entry.namespace)
+        return (namespace / f"@{_safe(entry.subject)}" if entry.subject else namespace) / entry.skill.name
+
+    def files(self, entry: Entry) -> dict[str, str]:
+        return files_of(entry.skill, self._library.cases(entry), entry.version) | self._records(entry)
+
+    def _records(self, entry: Entry) -> dict[str, str]:
+        library = self._library
+        stats = {**library.standing(entry).model_dump(), "pinned": entry.pinned, **library.uses.counts(entry.id)}
+        uses = reversed(library.uses.where(skill_uses.c.skill == entry.id, limit=_USES_LISTED))
+        lines = (json.dumps(use.model_dump(exclude={"number", "skill"}), ensure_ascii=False) + "\n" for use in uses)
+        return {"stats.json": as_json(stats), "experience.jsonl": "".join(lines)}
+
+    def edit(self, entry: Entry) -> dict[str, bytes] | None:
+        """The folder's files, if a person has changed them."""
+        files = read_folder(self.folder(entry))
+        if not files or digest_of(files) == entry.checked_out:
+            return None
+        current = {name: text.encode() for name, text in self.files(entry).items()}
+        return None if digest_of(files) == digest_of(current) else files
+
+    def stale(self, subject: str | None) -> list[Entry]:
+        """The skills whose folders may be behind: those last tried, and those that are new or have changed."""
+        uses = self._library.uses
+        lately = {use.skill for use in uses.where(limit=_LATELY)}
+        found = self._library.open_to(subject)
+        return [e for e in found if e.id in lately or not e.checked_out or e.since_use >= uses.last_number()]
+
+    def write(self, skill_id: str, over_edits: bool = False) -> None:
+        """Bring a folder up to date. It is swapped whole, and keeps any other files that a person put in it."""
+        with self._locked():
+            if (entry := self._library.get(skill_id)) is None:
+                return
+            folder, files = self.folder(entry), self.files(entry)
+            wanted = digest_of({name: text.encode() for name, text in files.items()})
+            if folder.is_dir() and (digest_of(read_folder(folder)) == wanted or (not over_edits and self.edit(entry))):
+                for name in files.keys() - set(EDITABLE):
+                    (draft := folder / f".{name}.tmp").write_bytes(files[name].encode())
+                    draft.replace(folder / name)
+                if digest_of(read_folder(folder)) != wanted:
+                    return
+            else:
+                _swap(folder, files)
+            self._library.set(skill_id, checked_out=wanted, refused="")
+            self._library.connection.commit()
+
+    def remove(self, entry: Entry) -> None:
+        with self._locked():
+            folder = self.folder(entry)
+            for path in [folder, *folder.parent.glob(".*.tmp")]:
+                if path.exists():
+                    shutil.rmtree(path)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with FileLock(self._home.path / "locks" / "skills"):
+            yield
+
+
+def _swap(folder: Path, files: dict[str, str]) -> None:
+    draft, old = drafted(folder.parent, files), folder.with_name(f".{secrets.token_hex(8)}.tmp")
+    if folder.is_dir():
+        shutil.copytree(
+            folder, draft, symlinks=True, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*files, *EDITABLE)
+        )
+        folder.rename(old)
+    draft.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def _safe(name: str) -> str:
+    """A namespace or a subject may be called anything, and file systems may not tell capitals apart."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+        return name
+    return f"{re.sub(r'[^a-z0-9]+', '-', name.lower())[:40]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}".lstrip(
+        ".-"
+    )

@@ -1,0 +1,92 @@
+"""A skill as files that people can read, edit and keep in git."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from evomagentic.backends.files.text import decode
+from evomagentic.core.clipping import one_line
+from evomagentic.core.errors import InputError, faults_of
+from evomagentic.core.programs import fenced
+from evomagentic.core.templates import render
+from evomagentic.skills.running import call_of
+from evomagentic.skills.skill import Case, Parameter, Skill
+
+EDITABLE = ("SKILL.md", "manifest.json", "skill.py", "tests.json")
+FORMAT = 1
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)(.*)", re.DOTALL)
+
+
+class _Manifest(BaseModel):
+    """What is read of it. The preconditions in it are a record, and are worked out again from the tests."""
+
+    format: int = FORMAT
+    tags: tuple[str, ...] = ()
+    parameters: tuple[Parameter, ...] = ()
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+
+
+def files_of(skill: Skill, cases: Sequence[Case], version: int) -> dict[str, str]:
+    about = skill.model_dump(
+        mode="json", include={"name", "description", "tags", "types", "parameters", "preconditions"}
+    )
+    files = {"SKILL.md": skill.document or _document(skill, cases)}
+    files["manifest.json"] = as_json({"format": FORMAT, "version": version, **about})
+    if skill.code:
+        files["skill.py"] = skill.code
+        files["tests.json"] = as_json([case.model_dump(mode="json", exclude_defaults=True) for case in cases])
+    return files
+
+
+def _document(skill: Skill, cases: Sequence[Case]) -> str:
+    # Some readers take any "---" for the end of the front matter.
+    front = {"name": skill.name, "description": re.sub("-{3,}", "-", skill.description)}
+    examples = [(case, call_of(skill.code, case.arguments, case.files)) for case in cases[:2]]
+    body = render("skills/SKILL.md", skill=skill, examples=examples, block=lambda text: fenced(text, "text"))
+    return f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=10_000)}---\n\n{body}\n"
+
+
+def guidance_in(skill: Skill) -> str:
+    match = _FRONT_MATTER.fullmatch(skill.document)
+    return match[2].strip() if match else ""
+
+
+def digest_of(files: Mapping[str, bytes]) -> str:
+    """Of what a person can change. An editor's own line endings and byte order mark are no change."""
+    texts = [files.get(name, b"").removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") for name in EDITABLE]
+    return hashlib.sha256(b"\0".join(texts)).hexdigest()
+
+
+def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case]]:
+    """The name and the description are those of SKILL.md."""
+    name = "SKILL.md"
+    try:
+        document = decode(files[name])
+        match = _FRONT_MATTER.fullmatch(document)
+        front = yaml.safe_load(match[1]) if match else None
+        if not isinstance(front, dict):
+            raise ValueError("it has to start with front matter between two --- lines, with a name and a description")
+        skill = Skill.model_validate({key: front[key] for key in ("name", "description") if key in front})
+        if "skill.py" not in files:
+            return skill.model_copy(update={"document": document}), []
+        manifest = _Manifest.model_validate(json.loads(decode(files.get(name := "manifest.json", b"{}"))))
+        if manifest.format > FORMAT:
+            raise ValueError(f"it has format {manifest.format}, from a newer evomagentic")
+        cases = TypeAdapter(list[Case]).validate_python(json.loads(decode(files[name := "tests.json"])))
+        code = decode(files[name := "skill.py"])
+    except KeyError:
+        raise InputError(f"{where} has no {name}.") from None
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        fault = faults_of(error) if isinstance(error, ValidationError) else one_line(str(error), 300)
+        raise InputError(f"{name} in {where} cannot be used: {fault.rstrip('.')}.") from error
+    about = {"document": document, "code": code, "tags": manifest.tags, "parameters": manifest.parameters}
+    return skill.model_copy(update=about), cases

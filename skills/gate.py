@@ -1,0 +1,124 @@
+"""What a skill has to pass before it may run. The checks that cost nothing come first, and the critic last."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from evomagentic.core.clipping import one_line
+from evomagentic.core.learner import Workshop
+from evomagentic.core.programs import fenced
+from evomagentic.core.templates import render
+from evomagentic.skills.inspection import fault_in, has_its_answers
+from evomagentic.skills.preconditions import admit, with_preconditions
+from evomagentic.skills.running import failure
+from evomagentic.skills.skill import Case, Skill
+from evomagentic.skills.wording import DeclinedError
+
+PASS_MARK = 0.8
+
+_ADDED = ("excluding the last one", "but only the first half")
+_REVIEW = {
+    "type": "object",
+    "properties": {"review": {"type": "string"}, "score": {"type": "number"}},
+    "required": ["review", "score"],
+    "additionalProperties": False,
+}
+
+
+class RejectedError(Exception):
+    """The message says which check failed, and how."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the home knows that the skill's author did not."""
+
+    held_out: int = 0
+    """How many of its tests have to be ones that the author was not shown."""
+    verified: Sequence[Case] = ()
+    """It may decline these, but must not get one wrong."""
+    foreign: Sequence[Case] = ()
+    """Tasks of other types. It has to decline them, unless it gets them right."""
+    inherited: Sequence[Case] = ()
+    """The tests of the version that it replaces."""
+    rivals: Sequence[Skill] = ()
+
+
+def gate(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> tuple[Skill, str]:
+    """The skill with its preconditions, and the critic's review. Or RejectedError."""
+    if fault := fault_in(skill):
+        raise RejectedError(f"its code is refused: {fault}")
+    cases = [_typed(skill, case) for case in cases]
+    if len({case.answer for case in cases}) < 2:
+        raise RejectedError("it needs two tests with different answers, or it could be one hard-coded answer")
+    unseen = sum(case.held_out for case in cases)
+    if unseen < evidence.held_out:
+        raise RejectedError(f"it needs {evidence.held_out} tests that its author was not shown")
+    if has_its_answers(skill, cases):
+        raise RejectedError("its tests' answers are hard-coded in it")
+    try:
+        skill = with_preconditions(skill, cases)
+    except DeclinedError as error:
+        raise RejectedError(f"a test's file is not usable: {error}") from error
+    if fault := next(_faults(skill, cases, evidence, workshop), None):
+        raise RejectedError(fault)
+    prompt = render("skills/prompts/review", skill=skill, code=fenced(skill.code), cases=cases, unseen=unseen)
+    reply = workshop.ask_for("critic", prompt, _REVIEW) or {"review": "It gave no usable verdict.", "score": 0}
+    score = re.match(r"\d+(\.\d+)?", str(reply["score"]))
+    review = f"the critic scored it {reply['score']}: {one_line(str(reply['review']), 400)}"
+    if not score or not PASS_MARK <= float(score[0]) <= 1:
+        raise RejectedError(review)
+    return skill, review
+
+
+def _typed(skill: Skill, case: Case) -> Case:
+    if case.arguments.keys() != {parameter.name for parameter in skill.parameters}:
+        raise RejectedError(f'the test "{one_line(case.task, 60)}" does not have one argument for each parameter')
+    try:
+        return case.model_copy(update={"arguments": {p.name: p.read(case.arguments[p.name]) for p in skill.parameters}})
+    except ValueError as error:
+        raise RejectedError(f'in the test "{one_line(case.task, 60)}", {error}') from error
+
+
+def _faults(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> Iterator[str]:
+    for case in cases:
+        if fault := failure(skill.code, case, workshop):
+            yield f"it fails {'a test that its author was not shown' if case.held_out else 'a test'}: {fault}"
+    admitted = [case for case in cases if taken(skill, case)]
+    if not admitted:
+        yield "no test shows where its arguments stand in the task. Add one whose values each appear once"
+    for case in (case for case in evidence.inherited if case not in admitted):
+        if not answers(skill, case, workshop):
+            yield f'it does not pass a test that the last version did: "{one_line(case.task, 80)}"'
+    for kind, others in (("a verified answer", evidence.verified), ("a task of another type", evidence.foreign)):
+        for case in filter(None, (taken(skill, case) for case in others)):
+            if fault := failure(skill.code, case, workshop):
+                yield f"it gets {kind} wrong: {fault}"
+    for miss in (miss for case in admitted[:3] for miss in _near_misses(case)):
+        if taken(skill, miss):
+            yield f'it does not decline the near miss "{one_line(miss.task, 120)}"'
+    for rival in evidence.rivals:
+        if rival.code and all(answers(rival, case, workshop) for case in cases):
+            yield f"it is a duplicate of {rival.name}, which passes all of its tests"
+
+
+def taken(skill: Skill, case: Case) -> Case | None:
+    """The case with the arguments that the skill would read from it, if it would take it with no call."""
+    try:
+        return case.model_copy(update={"arguments": admit(skill, case.task, case.files)})
+    except DeclinedError:
+        return None
+
+
+def answers(skill: Skill, case: Case, workshop: Workshop) -> bool:
+    return (bound := taken(skill, case)) is not None and not failure(skill.code, bound, workshop)
+
+
+def _near_misses(case: Case) -> Iterator[Case]:
+    """A condition added after each value and at the end, and a table with a column more."""
+    spelt = [text for value in case.arguments.values() if (text := str(value)) in case.task]
+    for added in _ADDED:
+        texts = [f"{case.task} {added}", *(case.task.replace(text, f"{text} {added}", 1) for text in spelt)]
+        yield from (case.model_copy(update={"task": text}) for text in texts)
+    for name in (name for name in case.files if name.lower().endswith(".csv")):
+        yield case.model_copy(update={"files": case.files | {name: b"other," + case.files[name]}})

@@ -1,0 +1,82 @@
+"""Read a skill's code without running it. This refuses what no skill needs; the sandbox is what confines it."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from evomagentic.skills.skill import FILES, Case, Skill
+
+MODULES = frozenset(
+    """__future__ array base64 bisect calendar cmath collections copy csv dataclasses datetime decimal difflib enum
+    fnmatch fractions functools glob hashlib heapq html io itertools json math numbers numpy openpyxl operator os pandas
+    pathlib re scipy sqlite3 statistics string struct sympy textwrap typing unicodedata xml zipfile
+    zoneinfo""".split()  # noqa: SIM905
+)
+_OF_OS = frozenset({"path", "listdir", "scandir", "walk", "sep"})
+_BUILTINS = frozenset(
+    {"eval", "exec", "compile", "__import__", "__builtins__", "globals", "getattr", "input", "breakpoint"}
+)
+_UNSTEADY = frozenset({"now", "today", "utcnow", "random"})
+_OUTSIDE = frozenset({"home", "expanduser", "expandvars"})
+_ADDRESS = re.compile(r"(?:https?|ftp|s3|file)://\w|/\w+/|/(?:etc|home|root|proc|tmp|var)$|~/|\.\./|[A-Za-z]:\\\w")
+_LONGEST = 20_000
+
+
+def fault_in(skill: Skill) -> str | None:
+    if len(skill.code) > _LONGEST:
+        return f"it is over {_LONGEST:,} characters long"
+    try:
+        tree = ast.parse(skill.code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return f"it is not Python: {error}"
+    wanted = sorted(parameter.name for parameter in skill.parameters)
+    if (taken := parameters_of(skill.code)) is None or sorted(set(taken) - {FILES}) != wanted:
+        return f"it has to define solve({', '.join(parameter.name for parameter in skill.parameters)})"
+    return next(
+        (f"line {getattr(node, 'lineno', 1)} {fault}" for node in ast.walk(tree) for fault in _faults(node)), None
+    )
+
+
+@lru_cache(maxsize=256)
+def parameters_of(code: str) -> tuple[str, ...] | None:
+    functions = [node for node in ast.parse(code).body if isinstance(node, ast.FunctionDef) and node.name == "solve"]
+    return tuple(arg.arg for arg in functions[-1].args.args + functions[-1].args.kwonlyargs) if functions else None
+
+
+def _faults(node: ast.AST) -> Iterator[str]:
+    match node:
+        case ast.Import(names=names):
+            yield from (f"imports {a.name}" for a in names if a.name.partition(".")[0] not in MODULES)
+            yield from ("renames os" for alias in names if alias.name == "os" and alias.asname)
+        case ast.ImportFrom(module=module, names=names):
+            if (module or "").partition(".")[0] not in MODULES:
+                yield f"imports {module}"
+            yield from (f"uses os.{alias.name}" for alias in names if module == "os" and alias.name not in _OF_OS)
+        case ast.Name(id=name, ctx=ast.Load()) if name in _BUILTINS:
+            yield f"uses {name}"
+        case ast.Attribute(value=ast.Name(id="os"), attr=name) if name not in _OF_OS:
+            yield f"uses os.{name}"
+        case ast.Attribute(attr=name) if name in _UNSTEADY:
+            yield f"uses {name}, so its answer would not follow from the task"
+        case ast.Attribute(attr=name) if name in _OUTSIDE or (name.startswith("__") and name != "__init__"):
+            yield f"uses {name}"
+        case ast.Constant(value=str(text)) if _ADDRESS.match(text):
+            yield f"reaches outside the task's files, for {text[:60]}"
+        case ast.While(test=ast.Constant(value=value)) if value:
+            if not any(isinstance(inner, ast.Break | ast.Return | ast.Raise | ast.Yield) for inner in ast.walk(node)):
+                yield "starts an endless loop"
+
+
+@lru_cache(maxsize=256)
+def literals(code: str) -> frozenset[str]:
+    return frozenset(str(node.value).casefold() for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant))
+
+
+def has_its_answers(skill: Skill, cases: Sequence[Case]) -> bool:
+    """Whether it is a table of its tests. A skill that chooses among a few words has those in it, and no numbers."""
+    found = literals(skill.code)
+    if not all(case.answer.casefold().removeprefix("-") in found for case in cases):
+        return False
+    numbers = any(re.fullmatch(r"-?\d{2,}[\d.]*", case.answer) for case in cases)
+    return numbers or all(any(str(value).casefold() in found for value in case.arguments.values()) for case in cases)

@@ -1,0 +1,165 @@
+"""The skill library as a learner."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from langchain_core.tools import BaseTool
+
+from evomagentic.backends.index.search import Index
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.core.clipping import clip
+from evomagentic.core.episode import FACT_ID, LogEvent
+from evomagentic.core.learner import Advice, Answer, Learner, Situation, Store, Workshop
+from evomagentic.core.ledgers import SKILL_WRITER
+from evomagentic.core.programs import fenced
+from evomagentic.core.redaction import redact
+from evomagentic.core.settings import Settings
+from evomagentic.core.templates import render
+from evomagentic.skills import audit, wording
+from evomagentic.skills.checkouts import Checkouts
+from evomagentic.skills.examples import Examples
+from evomagentic.skills.folders import guidance_in
+from evomagentic.skills.importing import Importer
+from evomagentic.skills.librarian import Librarian
+from evomagentic.skills.library import Aliases, Entry, Library
+from evomagentic.skills.preconditions import admit, speaks_to
+from evomagentic.skills.retrieval import USABLE, Match, matches
+from evomagentic.skills.running import call, call_of
+from evomagentic.skills.tools import as_tool
+from evomagentic.skills.wording import DeclinedError
+
+_MOST_TRIED, _MOST_TOOLS = 3, 3
+_GUIDES, _HELPS = 0.4, 0.6
+"""How close in meaning a skill has to be, to be shown as guidance and to be offered as a tool."""
+_LARGEST_FILES = 100_000_000
+_LONGEST_GUIDANCE = 12_000
+
+
+class Skills(Learner):
+    name = "skills"
+
+    def __init__(self, home: Home, index: Index, settings: Settings, aliases: Aliases) -> None:
+        self._home = home
+        self._index = index
+        self._settings = settings
+        self._aliases = aliases
+
+    def library(self, store: Store) -> Library:
+        return Library(store.connection, store.namespace, self._aliases)
+
+    def checkouts(self, store: Store) -> Checkouts:
+        return Checkouts(self._home, self.library(store))
+
+    def importer(self, store: Store, workshop: Workshop) -> Importer:
+        return Importer(
+            store.subject, self.library(store), Examples(store, self._home), self.checkouts(store), workshop
+        )
+
+    def _matches(self, situation: Situation, text: str) -> list[Match]:
+        found = matches(self.library(situation.store), self._index, situation, text)
+        return [match for match in found if match.standing.status == "active"]
+
+    def recall(self, situation: Situation) -> Sequence[Advice]:
+        """A skill without code is guidance. One that is near but declines is a start for the skill writer."""
+        text = situation.query or situation.task.text
+        found, advice = self._matches(situation, text), []
+        guides = [match for match in found if not match.entry.skill.code and match.closeness >= _GUIDES]
+        if guides:
+            entry = max(guides, key=lambda match: match.closeness).entry
+            said = render(
+                "skills/prompts/guidance", skill=entry.skill, text=clip(guidance_in(entry.skill), _LONGEST_GUIDANCE)
+            )
+            roles = [None] if situation.query else situation.agents
+            advice += [Advice(text=said, role=role, sources=(entry.id,)) for role in roles]
+        near = [match.entry for match in found if match.entry.skill.code and match.score >= USABLE]
+        if near and not situation.query and not any(speaks_to(entry.skill, text) for entry in near):
+            skill = near[0].skill
+            reason = wording.unfamiliar(text, skill.preconditions)
+            said = render("skills/prompts/adapt", skill=skill, code=fenced(skill.code), reason=reason)
+            advice.append(Advice(text=said, role=SKILL_WRITER, sources=(near[0].id,)))
+        return advice
+
+    def answer(self, situation: Situation) -> Answer | None:
+        if not situation.standalone:
+            return None
+        library = self.library(situation.store)
+        found = matches(library, self._index, situation, situation.task.text)
+        for match in [m for m in found if m.entry.skill.code and m.score >= USABLE][:_MOST_TRIED]:
+            entry = match.entry
+            if not situation.frozen and entry.subject == situation.store.subject:
+                entry = self.importer(situation.store, situation.workshop).take_edit(entry)
+            if answer := self._tried(entry, library, situation):
+                return answer
+        return None
+
+    def _tried(self, entry: Entry, library: Library, situation: Situation) -> Answer | None:
+        skill, standing, workshop = entry.skill, library.standing(entry), situation.workshop
+        same_facts = sorted(filter(FACT_ID.fullmatch, situation.recalled)) == sorted(skill.facts)
+
+        def note(kind: str, text: str, due: bool = False) -> None:
+            if not situation.frozen:
+                library.uses.note(entry.id, entry.version, situation.run_id, kind, redact(text), due)
+                library.connection.commit()
+
+        try:
+            if standing.status != "active":
+                raise DeclinedError("a user's correction has suspended it")
+            if not same_facts and not entry.protected:
+                raise DeclinedError("it was not tested under what the user has told the team")
+            files = _attachments(situation)
+            arguments = admit(skill, situation.task.text, files, workshop)
+        except DeclinedError as error:
+            note("declined", str(error))
+            workshop.say(f"The skill {skill.name} does not take this task, since {error}.")
+            return None
+        answer, fault = call(skill.code, arguments, files, workshop)
+        if answer is None:
+            note("failed", fault)
+            workshop.say(f"The skill {skill.name} failed, so the team takes the task: {fault}")
+            return None
+        trusted = standing.trusted and same_facts
+        note(
+            "answered", answer, trusted and library.uses.counts(entry.id)["answered"] % audit.ONE_IN == audit.ONE_IN - 1
+        )
+        work = f"A tested function was called: {call_of(skill.code, arguments, files)}\nOutput:"
+        return Answer(text=answer, work=work, source=skill.name, trusted=trusted)
+
+    def tools(self, situation: Situation) -> Sequence[BaseTool]:
+        """One that has declined the whole task is offered only for a step of its kind, and one that failed is not."""
+        uses = self.library(situation.store).uses.where(skill_uses.c.run_id == situation.run_id)
+        tried, failed = {use.skill for use in uses}, {use.skill for use in uses if use.kind != "declined"}
+        skills = {
+            match.entry.skill.name: match.entry.skill
+            for text, barred in ((situation.query, failed), (situation.task.text, tried))
+            for match in (self._matches(situation, text) if text else [])
+            if match.entry.skill.code and match.entry.id not in barred and match.closeness >= _HELPS
+        }
+        files = partial(_attachments, situation)
+        return [as_tool(skill, files, situation.workshop) for skill in list(skills.values())[:_MOST_TOOLS]]
+
+    def learn(self, event: LogEvent, store: Store) -> None:
+        library = self.library(store)
+        Examples(store, self._home).apply(event)
+        library.uses.apply(event)
+        library.forget(event.forgotten)
+
+    def study(self, store: Store, workshop: Workshop) -> None:
+        library, checkouts = self.library(store), self.checkouts(store)
+        try:
+            for entry in library.own(store.subject):
+                self.importer(store, workshop).take_edit(entry)
+            audit.audit(library, self._home, store, workshop)
+            Librarian(store, library, Examples(store, self._home), workshop, bool(self._settings.teacher)).review()
+        finally:
+            store.connection.rollback()
+            for entry in checkouts.stale(store.subject):
+                checkouts.write(entry.id)
+
+
+def _attachments(situation: Situation) -> dict[str, bytes]:
+    if folders := [name for name, path in situation.files.items() if not path.is_file() or path.is_symlink()]:
+        raise DeclinedError(f"{folders[0]} is not a plain file")
+    if sum(path.stat().st_size for path in situation.files.values()) > _LARGEST_FILES:
+        raise DeclinedError(f"its files are over {_LARGEST_FILES // 10**6} MB")
+    return {name: path.read_bytes() for name, path in situation.files.items()}

@@ -1,0 +1,203 @@
+"""Turn a program for one task into a function for its whole kind, with no model call.
+
+The literals that came from the task become parameters, and what it printed is returned. This proposes; tests decide.
+"""
+
+import ast
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+
+from evomagentic.core.templates import render
+from evomagentic.skills.skill import FILES, Case, Value
+
+_NEARLY = 0.7
+"""A model that copies a long list into its program often drops an item."""
+
+
+def lift(program: str, case: Case, others: Sequence[Case]) -> Iterator[str]:
+    """Candidates for a skill's code, the likeliest first."""
+    if len(set(map(str, case.arguments.values()))) < len(case.arguments):
+        return  # There is no telling which of two equal values a literal stands for.
+    try:
+        tree = ast.parse(program)
+        renamed = len(case.files) == 1 and any(other.files.keys() != case.files.keys() for other in others)
+        lifter = _Lifter(case, next(iter(case.files)) if renamed else None)
+        body = [lifter.visit(node) for node in _unwrapped(_Renamer(case).visit(tree).body)]
+        if case.arguments and not lifter.used and not case.files:
+            return
+        parameters = [*case.arguments, *([FILES] if FILES in lifter.used else [])]
+        for ending in _endings(body, [case, *others]):
+            yield _function(ending, parameters, "arithmetic" in lifter.used)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return
+
+
+def _expression(source: str) -> ast.expr:
+    return ast.parse(source, mode="eval").body
+
+
+def _unwrapped(body: list[ast.stmt]) -> list[ast.stmt]:
+    main = "__name__ == '__main__'"
+    return [
+        s
+        for node in body
+        for s in (node.body if isinstance(node, ast.If) and ast.unparse(node.test) == main else [node])
+    ]
+
+
+class _Renamer(ast.NodeTransformer):
+    """The program's own variables make way for the parameters."""
+
+    def __init__(self, case: Case) -> None:
+        self._taken = {*case.arguments, FILES, "solve", "printed", "arithmetic"}
+
+    def _free(self, name: str) -> str:
+        return f"{name}_" if name in self._taken else name
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Name(self._free(node.id), node.ctx)
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return ast.arg(self._free(node.arg))
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.name = self._free(node.name)
+        return self.generic_visit(node)
+
+
+class _Lifter(ast.NodeTransformer):
+    def __init__(self, case: Case, file: str | None) -> None:
+        self._arguments = case.arguments
+        self._file = file
+        self.used: set[str] = set()
+
+    def visit(self, node: ast.AST) -> ast.stmt:
+        if isinstance(node, ast.Constant) and self._file and node.value == self._file not in self._arguments.values():
+            self.used.add(FILES)
+            return _expression(f"{FILES}[0]")  # type: ignore[return-value]
+        for name, value in self._arguments.items() if isinstance(node, ast.expr) else ():
+            if source := _standing_for(node, name, value):
+                self.used |= {name, source.partition("(")[0]}
+                return _expression(source)  # type: ignore[return-value]
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return self._within(node.value) or node  # type: ignore[return-value]
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "eval":
+            node.func, node.args, node.keywords = ast.Name("arithmetic", ast.Load()), node.args[:1], []
+            self.used.add("arithmetic")
+        if isinstance(node, ast.JoinedStr):
+            node.values = [self.visit(v) if isinstance(v, ast.FormattedValue) else v for v in node.values]  # type: ignore[misc]
+            return node  # type: ignore[return-value]
+        return self.generic_visit(node)  # type: ignore[return-value]
+
+    def _within(self, text: str) -> ast.expr | None:
+        """A value that is part of a longer string, as a year is of a file's name."""
+        forms = {
+            str(value).lower(): f"{name}.lower()" for name, value in self._arguments.items() if isinstance(value, str)
+        }
+        forms |= {str(value): name for name, value in self._arguments.items()}
+        either = "|".join(re.escape(form) for form in sorted(forms, key=len, reverse=True) if len(form) > 1)
+        pieces = re.split(rf"(?<![^\W_])({either})(?![^\W_])", text) if either else [text]
+        if len(pieces) == 1:
+            return None
+        self.used |= {forms[piece].partition(".")[0] for piece in pieces[1::2]}
+        parts = [
+            ast.FormattedValue(_expression(forms[p]), -1) if n % 2 else ast.Constant(p)
+            for n, p in enumerate(pieces)
+            if p
+        ]
+        return ast.JoinedStr(list(parts))
+
+
+def _standing_for(node: ast.AST, name: str, value: Value) -> str | None:
+    """The source that computes a node from a parameter, if the node is that parameter's value in some form."""
+    if not isinstance(node, ast.Constant | ast.UnaryOp | ast.BinOp | ast.List | ast.Tuple):
+        return None
+    if isinstance(value, str) and isinstance(node, ast.BinOp):
+        return f"arithmetic({name})" if ast.dump(node) == _formula(value) else None
+    try:
+        literal = ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return None
+    if not isinstance(value, str):
+        return name if literal == value and not isinstance(literal, bool) else None
+    if isinstance(literal, str):
+        return name if literal == value or (len(value.split()) > 3 and _alike(literal.split(), value.split())) else None
+    if not isinstance(literal, list | tuple) or len(literal) < 2:
+        return None
+    split = f"{name}.split(',')" if "," in value else f"{name}.split()"
+    items = [item.strip() for item in (value.split(",") if "," in value else value.split())]
+    if not _alike([str(item) for item in literal], items):
+        return None
+    if all(isinstance(item, str) for item in literal):
+        return f"[item.strip() for item in {split}]" if "," in value else split
+    return f"[float(item) if '.' in item else int(item) for item in {split}]"
+
+
+def _formula(value: str) -> str | None:
+    try:
+        return ast.dump(_expression(value))
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _alike(a: list[str], b: list[str]) -> bool:
+    return SequenceMatcher(None, sorted(a), sorted(b), autojunk=False).ratio() >= _NEARLY
+
+
+def _is_print(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and ast.unparse(node.value.func) == "print"
+
+
+def _shown(node: ast.Expr) -> list[ast.expr]:
+    """The values that a statement shows, without the words round them."""
+    given = node.value.args if _is_print(node) and isinstance(node.value, ast.Call) else [node.value]
+    parts = [part for value in given for part in (value.values if isinstance(value, ast.JoinedStr) else [value])]
+    values = [part.value if isinstance(part, ast.FormattedValue | ast.Starred) else part for part in parts]
+    return [value for value in values if not isinstance(value, ast.Constant)]
+
+
+class _Printing(ast.NodeTransformer):
+    def __init__(self, collect: bool) -> None:
+        self._collect = collect
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        if not _is_print(node):
+            return node
+        shown = _shown(node) if self._collect else []
+        return ast.parse(f"printed.append({ast.unparse(shown[-1])})").body[0] if shown else ast.Pass()
+
+
+def _endings(body: list[ast.stmt], cases: Sequence[Case]) -> Iterator[list[ast.stmt]]:
+    """The body, returning its result in each form that the verified answers might have."""
+    decimals = {len(match[1]) if (match := re.fullmatch(r"-?\d+\.(\d+)", case.answer)) else 0 for case in cases}
+    forms = ["{}", "' '.join(map(str, {}))", "', '.join(map(str, {}))"]
+    if places := max(decimals):
+        forms.insert(
+            len(decimals) > 1, f"format({{}}, '.{places}f')" if len(decimals) == 1 else f"round({{}}, {places})"
+        )
+    last = body[-1] if body else None
+    if isinstance(last, ast.Expr) and (values := _shown(last)):
+        quiet = [_Printing(False).visit(copy.deepcopy(node)) for node in body[:-1]]
+        for value in reversed(values[-2:]):
+            yield from ([*quiet, ast.Return(_expression(form.format(ast.unparse(value))))] for form in forms)
+    collecting = [*ast.parse("printed = []").body, *(_Printing(True).visit(copy.deepcopy(node)) for node in body)]
+    for result in (
+        *(form.format("printed[-1]") for form in forms[:2]),
+        *(form.format("printed") for form in forms[-2:]),
+    ):
+        yield [*collecting, ast.Return(_expression(result))]
+
+
+def _function(body: list[ast.stmt], parameters: list[str], computes: bool) -> str:
+    """Imports go on top, but for those that are not used."""
+    used = {node.id for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name)}
+    imports = [copy.deepcopy(node) for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
+    for node in imports:
+        node.names = [a for a in node.names if (a.asname or a.name).partition(".")[0] in {*used, "*"}]
+    function = ast.parse(f"def solve({', '.join(parameters)}): pass").body[0]
+    function.body = [node for node in body if not isinstance(node, ast.Import | ast.ImportFrom | ast.Pass)]  # type: ignore[attr-defined]
+    heading = "\n".join(ast.unparse(node) for node in imports if node.names)
+    parts = [heading, render("skills/arithmetic.py") * computes, ast.unparse(ast.fix_missing_locations(function))]
+    return "\n\n\n".join(filter(None, parts)) + "\n"

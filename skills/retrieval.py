@@ -1,0 +1,54 @@
+"""Score the skills that a task might use, out of 100."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from evomagentic.backends.index.search import Index
+from evomagentic.core.learner import Situation
+from evomagentic.core.redaction import redact
+from evomagentic.skills.library import Entry, Library, Standing, shelves
+from evomagentic.skills.preconditions import speaks_to
+
+USABLE = 60
+_TYPE, _MEANING, _TAGS, _CONTEXT = 45, 25, 15, 15
+_CANDIDATES = 16
+
+
+@dataclass(frozen=True)
+class Match:
+    entry: Entry
+    standing: Standing
+    score: int
+    closeness: float
+
+
+def matches(library: Library, index: Index, situation: Situation, text: str) -> list[Match]:
+    """The best first. Deprecated skills are left out."""
+    subject = situation.store.subject
+    closeness: dict[str, float] = {}
+    for shelf in shelves(library.namespace, subject):
+        for hit in index.nearest(shelf, redact(text[:4000]), _CANDIDATES):
+            closeness.setdefault(hit.key, hit.closeness)
+    types, found = library.types([situation.task_type]), []
+    for entry in library.open_to(subject) if closeness else []:
+        typed = bool(types.intersection(entry.skill.types))
+        if (typed or entry.id in closeness) and (standing := library.standing(entry)).status != "deprecated":
+            near = max(closeness.get(entry.id, 0), 0)
+            # An imported skill has no type in this home, and its own wording is as good a sign.
+            score = _TYPE * (typed or speaks_to(entry.skill, text)) + _MEANING * near
+            score += _TAGS * _tagged(entry, text) + _CONTEXT * _in_context(entry, situation.files)
+            found.append(Match(entry, standing, round(score), near))
+    return sorted(found, key=lambda match: (-match.score, match.entry.skill.name))
+
+
+def _tagged(entry: Entry, text: str) -> float:
+    words, tags = set(re.findall(r"\w+", text.casefold())), entry.skill.tags
+    return sum(words.issuperset(tag.casefold().split()) for tag in tags) / len(tags) if tags else 1
+
+
+def _in_context(entry: Entry, files: Mapping[str, object]) -> float:
+    """The context keys are the files that it always had, and whether it had any."""
+    known = entry.skill.preconditions
+    keys = [name in files for name in known.file_names] + [any(bool(group) == bool(files) for group in known.layouts)]
+    return sum(keys) / len(keys)

@@ -1,0 +1,145 @@
+"""What a skill is: a function, its parameters, its tests, and what has to hold before it runs."""
+
+import base64
+import keyword
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
+
+from evomagentic.core.grading import matches
+
+FILES = "files"
+"""A parameter of this name gets the attachments' names, sorted. It is not declared."""
+LARGEST_FILES = 5_000_000
+"""Of one test, in bytes."""
+
+Value = str | int | float
+Arguments = dict[str, Value]
+Letters = Literal["none", "lower", "capital", "any"]
+
+
+def _skill_name(name: str) -> str:
+    if len(name) > 64 or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+        raise ValueError("a skill's name is up to 64 lower-case letters, digits and single inner hyphens")
+    return name
+
+
+def _parameter_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or keyword.iskeyword(name) or name == FILES:
+        raise ValueError(f"{name!r} cannot be a parameter's name")
+    return name
+
+
+def _file_name(name: str) -> str:
+    if name in ("", ".", "..") or re.search(r"[/\\\0]|^[A-Za-z]:", name):
+        raise ValueError(f"{name!r} is not a plain file name")
+    return name
+
+
+def _content(value: Any) -> Any:
+    return base64.b64decode(str(value.get("base64")), validate=True) if isinstance(value, dict) else value
+
+
+def _readable(content: bytes) -> str | dict[str, str]:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(content).decode()}
+
+
+Name = Annotated[str, AfterValidator(_skill_name)]
+Content = Annotated[bytes, BeforeValidator(_content), PlainSerializer(_readable, when_used="json")]
+
+
+class Parameter(BaseModel, frozen=True, extra="forbid"):
+    name: Annotated[str, AfterValidator(_parameter_name)]
+    type: Literal["string", "integer", "number"] = "string"
+    description: str = ""
+
+    def read(self, value: object) -> Value:
+        """Raises ValueError if it is not of this type."""
+        if self.type == "string":
+            return str(value)
+        text = str(value).replace(",", "").replace("\N{MINUS SIGN}", "-")
+        if not re.fullmatch(r"[-+]?\d{1,300}(\.0*)?" if self.type == "integer" else r"[-+]?\d{1,300}(\.\d+)?", text):
+            raise ValueError(f"{self.name} is not {'a whole' if self.type == 'integer' else 'a'} number")
+        return int(text.partition(".")[0]) if self.type == "integer" else float(text)
+
+
+class Case(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """A task with its verified answer: a skill's test."""
+
+    task: str = Field(min_length=1)
+    arguments: Arguments = {}
+    files: dict[Annotated[str, AfterValidator(_file_name)], Content] = {}
+    answer: str = Field(min_length=1)
+    run_id: str | None = None
+    held_out: bool = False
+    """The skill's author was not shown it."""
+
+
+class Slot(BaseModel, frozen=True):
+    """What a parameter's values have been like. One that is unlike them may be a change to the question."""
+
+    symbols: str = ""
+    letters: Letters = "any"
+    digits: bool = True
+    most_words: int | None = None
+    qualifiers: tuple[str, ...] = ()
+    only: tuple[str, ...] | None = None
+    in_files: bool = False
+
+
+class Wording(BaseModel, frozen=True):
+    template: str
+    """The task with `{name}` for each argument that it spells out."""
+    fixed: Arguments = {}
+    """The arguments that it implies without spelling them out."""
+
+
+class Table(BaseModel, frozen=True):
+    sheet: str = ""
+    columns: dict[str, str]
+    """Each one's type. A `?` follows if it has empty cells."""
+    oddities: tuple[str, ...] = ()
+
+
+class Layout(BaseModel, frozen=True):
+    """A file without its data."""
+
+    format: str
+    tables: tuple[Table, ...] = ()
+
+
+class Preconditions(BaseModel, frozen=True):
+    """Worked out from a skill's tests, so it runs only on what is like something that it was seen to get right."""
+
+    wordings: tuple[Wording, ...] = ()
+    neutral: tuple[str, ...] = ()
+    """Sentences that were seen to make no difference."""
+    slots: dict[str, Slot] = {}
+    file_names: tuple[str, ...] = ()
+    layouts: tuple[tuple[Layout, ...], ...] = ()
+    categories: dict[str, tuple[str, ...]] = {}
+    """The values seen in columns whose values the code mentions."""
+
+
+class Skill(BaseModel, frozen=True):
+    name: Name
+    description: str = Field(min_length=1, max_length=1024)
+    tags: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()
+    parameters: tuple[Parameter, ...] = ()
+    code: str = ""
+    """Defines `solve`. Without it, the skill is guidance for the agents."""
+    document: str = ""
+    """The SKILL.md that a person wrote. A learned skill's is made from the rest."""
+    facts: tuple[str, ...] = ()
+    """The ids of the users' facts that its tests' answers were given under."""
+    preconditions: Preconditions = Preconditions()
+
+
+def same_answer(given: str, verified: str) -> bool:
+    """A verified answer may be a sentence round the number that a function gives."""
+    return matches(given, verified) or (bool(re.fullmatch(r"-?[\d.]+", given)) and matches(verified, given))

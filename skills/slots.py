@@ -1,0 +1,75 @@
+"""What a parameter's values have been like, so that words added to a question are not swallowed as a value."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+
+from evomagentic.core.clipping import one_line
+from evomagentic.skills.inspection import literals
+from evomagentic.skills.skill import Case, Letters, Parameter, Slot
+from evomagentic.skills.wording import QUALIFIERS, TOKEN, DeclinedError
+
+_FEW_WORDS = 3
+
+
+def slot_of(parameter: Parameter, cases: Sequence[Case], code: str) -> Slot:
+    values = [str(case.arguments[parameter.name]) for case in cases]
+    used = any(isinstance(node, ast.Name) and node.id == parameter.name for node in ast.walk(ast.parse(code)))
+    if parameter.type != "string":
+        return Slot(most_words=2, only=None if used else tuple(sorted(set(values))))
+    lengths = [len(TOKEN.findall(value)) for value in values]
+    # What the code ignores, or tells apart by name, says nothing about a value that was not tested.
+    named = not used or any(value.casefold() in literals(code) for value in values)
+    return Slot(
+        symbols="".join(sorted({symbol for value in values for symbol in _symbols(value)})),
+        letters=_letters(values),
+        digits=any(re.search(r"\d", value) for value in values),
+        most_words=max(lengths) if max(lengths) <= _FEW_WORDS else None,
+        qualifiers=tuple(sorted({word for value in values for word in _qualifiers(value)})),
+        only=tuple(sorted({value.casefold() for value in values})) if named else None,
+        in_files=all(_in_files(value, case.files) for value, case in zip(values, cases, strict=True)),
+    )
+
+
+def check_value(name: str, value: object, slot: Slot, files: Mapping[str, bytes]) -> None:
+    if fault := _fault(value, slot, files):
+        raise DeclinedError(f'its {name}, "{one_line(str(value), 80)}", {fault}')
+
+
+def _fault(value: object, slot: Slot, files: Mapping[str, bytes]) -> str | None:
+    if slot.only is not None and str(value).casefold() not in slot.only:
+        return "is not among the values that were tested"
+    if not isinstance(value, str):
+        return None
+    if new := sorted(_qualifiers(value) - set(slot.qualifiers)):
+        return f'has "{new[0]}", which may change the question'
+    if new := sorted(_symbols(value) - set(slot.symbols)):
+        return f"has {new[0]!r}, which no tested value had"
+    if slot.most_words and len(TOKEN.findall(value)) > slot.most_words:
+        return "has more words than any tested value"
+    if slot.letters not in ("any", _letters([value])) or (re.search(r"\d", value) and not slot.digits):
+        return "is not written like the tested values"
+    return "is not in the files" if slot.in_files and not _in_files(value, files) else None
+
+
+def _symbols(value: str) -> set[str]:
+    """An apostrophe, hyphen or ampersand within a word is part of the word."""
+    return set(re.findall(r"[^\w ]", re.sub(r"(?<=[^\W\d])['&.-](?=[^\W\d])", "", value)))
+
+
+def _qualifiers(value: str) -> frozenset[str]:
+    return QUALIFIERS.intersection(re.findall(r"\w+", value.casefold()))
+
+
+def _letters(values: Sequence[str]) -> Letters:
+    if not any(character.isalpha() for value in values for character in value):
+        return "none"
+    if all(value == value.lower() for value in values):
+        return "lower"
+    return "capital" if all(word[0].isupper() for value in values for word in value.split()) else "any"
+
+
+def _in_files(value: str, files: Mapping[str, bytes]) -> bool:
+    named = any(value.casefold() in name.casefold() for name in files)
+    pattern = re.compile(rb"(?<!\w)" + re.escape(value.encode()) + rb"(?!\w)")
+    return named or any(pattern.search(content) for content in files.values())

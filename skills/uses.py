@@ -1,0 +1,95 @@
+"""Each time that a skill was tried, and how far that lets it be trusted. An overturned outcome changes it back."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.core.episode import LogEvent
+from evomagentic.skills.skill import same_answer
+
+TRUSTED_AFTER = 3
+_RECENT, _TOO_MANY = 10, 3
+_c = skill_uses.c
+
+
+class Use(BaseModel, frozen=True):
+    number: int
+    skill: str
+    version: int
+    run_id: str
+    kind: Literal["answered", "declined", "failed"]
+    text: str
+    """Its answer, or why it gave none."""
+    rejected: bool
+    """The critic sent the task on to the team."""
+    good: bool | None
+    """None unless it was confirmed."""
+    audit: Literal["due", "agreed", "disagreed", "undecided"] | None
+    time: float
+
+    @property
+    def setback(self) -> bool:
+        return self.good is False or (self.good is None and (self.rejected or self.audit == "disagreed"))
+
+
+def trusted(uses: Sequence[Use]) -> bool:
+    """`uses` are the latest first."""
+    return sum(bool(use.good) for use in itertools.takewhile(lambda use: not use.setback, uses)) >= TRUSTED_AFTER
+
+
+def turned_bad(uses: Sequence[Use]) -> bool:
+    confirmed = [use.good for use in uses if use.good is not None][:_RECENT]
+    return confirmed[:2] == [False, False] or confirmed.count(False) >= _TOO_MANY
+
+
+class Uses:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def where(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Use]:
+        query = select(skill_uses).where(*conditions).order_by(_c.number.desc()).limit(limit)
+        return [Use(**row) for row in self._connection.execute(query).mappings()]
+
+    def telling(self, skill: str, since: int) -> list[Use]:
+        """The latest that bear on trust."""
+        judged = _c.good.is_not(None) | _c.rejected | (_c.audit == "disagreed")
+        return self.where(_c.skill == skill, _c.number > since, judged, limit=5 * _RECENT)
+
+    def last_number(self) -> int:
+        return self._connection.scalar(select(func.max(_c.number))) or 0
+
+    def counts(self, skill: str) -> dict[str, int]:
+        tests = {kind: _c.kind == kind for kind in ("answered", "declined", "failed")}
+        tests |= {"right": _c.good.is_(True), "wrong": _c.good.is_(False), "disagreed": _c.audit == "disagreed"}
+        query = select(*(func.count().filter(test) for test in tests.values())).where(_c.skill == skill)
+        return dict(zip(tests, self._connection.execute(query).one(), strict=True))
+
+    def note(self, skill: str, version: int, run_id: str, kind: str, text: str, audit: bool = False) -> None:
+        """A run that is resumed notes it once."""
+        self._connection.execute(delete(skill_uses).filter_by(run_id=run_id, skill=skill))
+        row = {"skill": skill, "version": version, "run_id": run_id, "kind": kind, "text": text, "rejected": False}
+        self._connection.execute(insert(skill_uses).values(**row, audit="due" if audit else None, time=time.time()))
+
+    def audited(self, use: Use, finding: str | None) -> None:
+        self._connection.execute(update(skill_uses).filter_by(number=use.number).values(audit=finding))
+
+    def apply(self, event: LogEvent) -> None:
+        for run_id in event.forgotten:
+            self._connection.execute(delete(skill_uses).filter_by(run_id=run_id))
+        if (episode := event.episode) is None:
+            return
+        outcome = event.outcome if event.outcome and event.outcome.confirmed else None
+        for use in self.where(_c.run_id == episode.run_id, _c.kind == "answered"):
+            rejected, good = not episode.used.skill, outcome and outcome.good
+            if rejected and outcome:
+                # The outcome is of the team's answer, but may show that the skill had it right all along.
+                right = outcome.answer or (episode.answer if outcome.good else None)
+                good = None if right is None else same_answer(use.text, right)
+            self._connection.execute(
+                update(skill_uses).filter_by(number=use.number).values(rejected=rejected, good=good)
+            )

@@ -1,0 +1,205 @@
+"""Write a skill from solved tasks: by lifting a program where that will do, and with a model where it will not."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from evomagentic.backends.files.text import detect
+from evomagentic.core.clipping import clip, one_line
+from evomagentic.core.learner import TEACHER, Workshop
+from evomagentic.core.programs import fenced, program_in
+from evomagentic.core.templates import render
+from evomagentic.skills.alignment import align
+from evomagentic.skills.examples import Example
+from evomagentic.skills.inspection import MODULES, fault_in
+from evomagentic.skills.lifting import lift
+from evomagentic.skills.preconditions import fill
+from evomagentic.skills.running import call_of, failure
+from evomagentic.skills.skill import Case, Parameter, Skill, same_answer
+from evomagentic.skills.wording import wordings_of
+
+HELD_OUT = 2
+FEWEST = HELD_OUT + 1
+_MOST_SHOWN, _MOST_LIFTED, _PRACTICES, _REPAIRS = 3, 4, 2, 2
+_IDLE = frozenset(
+    """and answer are for from give how just please that the their them these this those was what which
+    with""".split()  # noqa: SIM905
+)
+_TEXT = {"type": "string"}
+_PARAMETER = {"name": _TEXT, "type": {"type": "string", "enum": ["string", "integer", "number"]}, "description": _TEXT}
+
+
+def _object(properties: dict[str, object]) -> dict[str, object]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+_DECLARATION = _object(
+    {
+        "name": _TEXT,
+        "description": _TEXT,
+        "parameters": {"type": "array", "items": _object({**_PARAMETER}), "maxItems": 8},
+    }
+)
+
+
+@dataclass(frozen=True)
+class Draft:
+    skill: Skill
+    cases: tuple[Case, ...]
+
+
+class Writer:
+    """`examples` are the latest first, and the skill is for the kind of the first."""
+
+    def __init__(self, examples: Sequence[Example], workshop: Workshop, has_teacher: bool) -> None:
+        self._examples = examples
+        self._workshop = workshop
+        self._has_teacher = has_teacher
+        self._programs = {example.case.run_id: example.program for example in examples if example.program}
+        self._proven = {example.case.run_id: example.program for example in examples if example.proven}
+        self._lined_up = _lined_up([example.case for example in examples])
+
+    @property
+    def ready(self) -> bool:
+        """Whether there is enough to try with. Unless tasks line up, only a program that worked shows code will do."""
+        cases = self._lined_up.cases if self._lined_up else [example.case for example in self._examples]
+        promising = self._lined_up or self._proven or self._has_teacher
+        return bool(promising) and len(cases) >= FEWEST and len({case.answer for case in cases}) > 1
+
+    def drafts(self) -> Iterator[Draft]:
+        """Drafts that pass their own tests, the cheapest first."""
+        if outline := self._lined_up:
+            for case in [case for case in outline.cases if case.run_id in self._programs][:_MOST_LIFTED]:
+                yield from self._lifted(outline, self._programs[case.run_id], case)
+            for case in (
+                () if self._has_teacher else sorted(outline.cases, key=lambda case: len(case.task))[:_PRACTICES]
+            ):
+                yield from self._lifted(outline, self._practise(case), case)
+        if (self._proven or self._has_teacher) and (outline := outline or self._declared()):
+            yield from self._written(outline)
+
+    def _lifted(self, outline: Draft, program: str, source: Case) -> Iterator[Draft]:
+        others = [case for case in outline.cases if case is not source]
+        for code in lift(program, source, others):
+            skill = outline.skill.model_copy(update={"code": code})
+            if not fault_in(skill) and not any(failure(code, case, self._workshop) for case in [source, *others]):
+                yield Draft(skill, (source, *(case.model_copy(update={"held_out": True}) for case in others)))
+                return
+
+    def _practise(self, case: Case) -> str:
+        """A program for one task, which even a small model can write. It is not told the answer."""
+        prompt = render("skills/prompts/practise", case=case, files=_previews(case), sandbox=self._workshop.sandbox)
+        program = program_in(self._workshop.ask(TEACHER, prompt) or "") or ""
+        ok, output = self._workshop.run_python(program, case.files) if program else (False, "")
+        if ok and same_answer(output.strip(), case.answer):
+            self._proven[case.run_id] = program
+        return program
+
+    def _shown(self, cases: Sequence[Case]) -> list[Case]:
+        """Those with a program that worked come first."""
+        ordered = sorted(cases, key=lambda case: case.run_id not in self._proven)
+        return ordered[: min(_MOST_SHOWN, len(cases) - HELD_OUT)]
+
+    def _declared(self) -> Draft | None:
+        """Where the wordings differ, the writer names the parameters, and one call a task finds their values."""
+        cases = [example.case for example in self._examples][: _MOST_SHOWN + HELD_OUT]
+        reply = self._workshop.ask_for(
+            TEACHER, render("skills/prompts/declare", cases=self._shown(cases)), _DECLARATION
+        )
+        try:
+            parameters = TypeAdapter(tuple[Parameter, ...]).validate_python(reply and reply["parameters"])
+            assert reply is not None
+            skill = _described(str(reply["name"]), one_line(str(reply["description"]), 1024), parameters)
+        except ValueError:
+            return None
+        filled = []
+        for case in cases:
+            if (arguments := fill(skill, case.task, self._workshop)) is None:
+                return None
+            filled.append(case.model_copy(update={"arguments": arguments}))
+        return Draft(skill, tuple(filled))
+
+    def _written(self, outline: Draft) -> Iterator[Draft]:
+        """The writer repairs it against the tests that it was shown, and never sees the others."""
+        shown, previous, fault = self._shown(outline.cases), "", None
+        files = "files" if any(case.files for case in outline.cases) else ""
+        signature = (
+            f"solve({', '.join([*(parameter.name for parameter in outline.skill.parameters), *[files] * bool(files)])})"
+        )
+        examples = [
+            (case, call_of(f"def {signature}: pass", case.arguments, case.files), _previews(case)) for case in shown
+        ]
+        program = next((fenced(self._proven[case.run_id]) for case in shown if case.run_id in self._proven), "")
+        values = {
+            "skill": outline.skill,
+            "signature": signature,
+            "examples": examples,
+            "program": program,
+            "files": files,
+        }
+        for _ in range(1 + _REPAIRS):
+            about = {
+                "previous": fenced(previous),
+                "fault": fault,
+                "sandbox": self._workshop.sandbox,
+                "modules": MODULES,
+            }
+            code = _definitions(
+                program_in(self._workshop.ask(TEACHER, render("skills/prompts/write", **values, **about)) or "")
+            )
+            if not code or code == previous:
+                return
+            skill, previous = outline.skill.model_copy(update={"code": code}), code
+            failures = (failure(code, case, self._workshop) for case in shown)
+            if not (fault := fault_in(skill) or next(filter(None, failures), None)):
+                unseen = [case.model_copy(update={"held_out": True}) for case in outline.cases if case not in shown]
+                yield Draft(skill, (*shown, *unseen))
+                return
+
+
+def _lined_up(cases: Sequence[Case]) -> Draft | None:
+    """The tasks that have the first one's wording, with their arguments, if there are enough."""
+    group = [cases[0]]
+    for case in cases[1:]:
+        new = (case.task, case.files) not in [(other.task, other.files) for other in group]
+        if new and bool(case.files) == bool(group[0].files) and align([other.task for other in [*group, case]]):
+            group.append(case)
+    if len(group) < FEWEST or not (found := align([case.task for case in group])):
+        return None
+    filled = tuple(case.model_copy(update={"arguments": a}) for case, a in zip(group, found[1], strict=True))
+    if not (wordings := wordings_of(filled)):
+        return None
+    template = one_line(wordings[0].template, 900)
+    words = re.sub(r"(?<=.)\{\w+\}", " ", template).replace("_", " ")
+    return Draft(_described(words, f"Answers tasks of the form: {template}", found[0]), filled)
+
+
+def _described(words: str, description: str, parameters: tuple[Parameter, ...]) -> Skill:
+    tags = tuple(dict.fromkeys(word for word in re.findall("[a-z]{3,15}", words.lower()) if word not in _IDLE))
+    return Skill(
+        name="-".join(tags[:4])[:56].strip("-") or "skill",
+        description=description,
+        tags=tags[:8],
+        parameters=parameters,
+    )
+
+
+def _previews(case: Case) -> dict[str, str]:
+    texts = {name: detect(content) for name, content in case.files.items()}
+    return {
+        name: clip("\n".join(text.text.split("\n")[:4]), 500) if text else "(not text)" for name, text in texts.items()
+    }
+
+
+def _definitions(code: str | None) -> str:
+    """Without the calls that models add to show it working."""
+    try:
+        body = ast.parse(code or "").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return code or ""
+    ends = [node.end_lineno for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    shows = [node.lineno for node in body if ends and node.lineno > (ends[-1] or 0) and "solve(" in ast.unparse(node)]
+    return "\n".join((code or "").split("\n")[: shows[0] - 1 if shows else None]).rstrip() + "\n" if body else ""

@@ -1,0 +1,188 @@
+"""When a skill answers, when it declines, and how it gains and loses trust."""
+
+from pathlib import Path
+
+import pytest
+
+from evomagentic import Settings, feedback
+from evomagentic.backends.storage.home import Home
+from evomagentic.graph.outcomes import apply_key
+from evomagentic.skills import audit
+from support.apprentice import (
+    LISTS,
+    NOTICES,
+    SALES,
+    SORT,
+    apprentice,
+    ask,
+    learned_sorting,
+    learned_totals,
+    sales,
+    skills,
+    sort,
+    total,
+)
+from support.command import command
+from support.scripted import call, done, native, passed, plan, program, rejected, script
+
+ANY = {"plan": plan("researcher"), "researcher": '{"reply": "The team\'s."}', "progress": done("team")}
+FROZEN = {"frozen": True}
+
+
+def test_a_changed_question_or_export_goes_to_the_team_and_says_why():
+    learned_totals()
+    file, _ = sales(9)
+    clean = file.read_text()
+    question = SALES.format("North")
+    changes = [
+        (SALES.format("North").replace("?", ", excluding returns?"), clean, "excluding returns"),
+        (SALES.format("North excluding returns"), clean, '"excluding"'),
+        (f"{question} Give it in thousands.", clean, "thousands"),
+        (question.replace("total", "average"), clean, 'lacks "total"'),
+        (SALES.format("Atlantis"), clean, "is not in the files"),
+        (question, clean + "Total,8712,paid\n", "a row of totals"),
+        (question, clean + "North,8712,paid\n", "a row of totals"),
+        (question, clean + "North,5,returned\n", 'the new value "returned"'),
+        (question, clean + "North,,paid\n", "empty cells in the column amount"),
+        (question, clean + 'North,"1,200",paid\n', "in the column amount"),
+        (question, clean + "North ,5,paid\n", "stray spaces"),
+        (question, clean.replace("amount", "net"), "has the columns region, net, status"),
+        (question, clean.replace(",", ";"), "separated by ';'"),
+        (question, "Sales report\n" + clean, "has the columns Sales report"),
+        (question, "\ufeff" + clean, "byte order mark"),
+    ]
+    for text, content, reason in changes:
+        file.write_text(content)
+        result = ask(apprentice(**ANY), text, files=[file], settings=FROZEN)
+        assert (result.used.skill, result.answer) == (None, "team"), reason
+        assert reason in NOTICES[0]
+    file.write_bytes(clean.replace("\n", "\r\n").encode())
+    assert ask(apprentice(), question.lower().replace("north", "North"), files=[file], settings=FROZEN).used.skill
+    Path("returns.csv").write_text("region,amount\nNorth,3\n")
+    result = ask(apprentice(**ANY), question, files=[file, Path("returns.csv")])
+    assert "declined: it has 2 files, not 1" in command("runs", "show", result.run_id).out
+
+
+def test_a_rearranged_wording_costs_one_call_for_its_values():
+    model = learned_totals(fill='{"sales": "South"}')
+    result = total(model, 7, "South", "Please tell me the total amount of sales in {} region")
+    assert (bool(result.used.skill), result.correct, len(model.asked("fill"))) == (True, True, 1)
+    model.says["fill"] = '{"sales": "North"}'
+    assert (
+        total(model, 8, "South", "Please tell me the total amount of sales in {} region", settings=FROZEN).used.skill
+        is None
+    )
+
+
+def test_a_task_with_a_workspace_is_left_to_the_team(tmp_path):
+    learned_sorting()
+    assert ask(apprentice(**ANY), SORT.format(LISTS[3]), workspace=tmp_path).used.skill is None
+
+
+def test_a_skill_that_crashes_or_is_rejected_falls_back_and_is_noted():
+    def dividing(text):
+        return program(f"print(720 // {text.split('Share 720 among ')[-1].split()[0]})")
+
+    model = apprentice(coder=dividing)
+    for people in (3, 4, 5):
+        ask(model, f"Share 720 among {people} people.", str(720 // people))
+    assert ask(apprentice(**ANY), "Share 720 among 0 people.").answer == "team"
+    assert "ZeroDivisionError" in NOTICES[0]
+    assert ask(apprentice(**ANY, verdict=[rejected("No."), passed()]), "Share 720 among 6 people.").answer == "team"
+    uses = command("skills", "show", skills()[0]["name"], "--json").json["uses"]
+    assert [(use["kind"], use["rejected"]) for use in uses] == [("answered", True), ("failed", False)]
+
+
+def test_confirmed_failures_restore_probation_and_then_deprecate_and_overturning_them_undoes_it():
+    model, standings = learned_sorting(trusted=True), []
+    runs = [sort(model, words, confirmed=False).run_id for words in ("q w e r", "a s d f")]
+    for run_id in runs:
+        apply_key(Home(Settings().home), run_id, "something else")
+        standings.append((skills()[0]["status"], skills()[0]["trusted"]))
+    assert standings == [("active", False), ("deprecated", False)]
+    assert not sort(model, LISTS[3], settings=FROZEN).used.skill
+    for run_id in runs:
+        feedback(run_id, True)
+    assert (skills()[0]["status"], skills()[0]["trusted"]) == ("active", True)
+
+
+@pytest.mark.parametrize(("team", "trusted"), [({}, True), (ANY | {"researcher": "Mine."}, False)])
+def test_the_team_solves_a_sample_of_hits_again_and_disagreement_restores_probation(monkeypatch, team, trusted):
+    learned_sorting(trusted=True)
+    monkeypatch.setattr(audit, "ONE_IN", 2)
+    result = sort(apprentice(**team), "q w e r", confirmed=False)
+    assert (result.answer, result.usage.calls, result.learning_usage.calls) == ("e q r w", 0, 4)
+    assert skills()[0]["trusted"] is trusted
+    assert len(command("runs", "list", "--json").json) == 7
+
+
+def test_a_correction_suspends_the_types_skill_until_it_passes_the_gate_again():
+    model = learned_sorting(trusted=True)
+    feedback(sort(model, "q w e r", confirmed=False).run_id, False, note="Mind the capitals.")
+    assert skills()[0]["status"] == "suspended"
+    assert sort(model, "z x c v").used.skill is None
+    assert "suspended" in NOTICES[0]
+    assert sort(model, "m n b v").used.skill is None
+    assert sort(model, "p o i u").used.skill
+    assert [(skill["status"], skill["trusted"], skill["version"]) for skill in skills()] == [("active", False, 2)]
+
+
+def test_after_a_correction_that_changes_the_answers_the_skill_is_written_anew():
+    model = learned_sorting(trusted=True)
+    feedback(sort(model, "q w e r", confirmed=False).run_id, False, answer="w r q e", note="We sort from z to a.")
+    old = model.says["coder"]
+    model.says["coder"] = lambda text: old(text).replace("sorted(words)", "sorted(words)[::-1]")
+    results = [
+        ask(model, SORT.format(w), " ".join(sorted(w.split())[::-1])) for w in ("z x c v k", "m n b l", "p o i u")
+    ]
+    assert [(bool(result.used.skill), result.correct) for result in results] == [
+        (False, True),
+        (False, True),
+        (True, True),
+    ]
+    assert len(skills()) == 1
+
+
+def test_a_fact_that_the_skill_was_not_tested_under_sends_the_task_to_the_team():
+    model = learned_sorting(trusted=True)
+    command("memory", "add", "When you sort words alphabetically, short words come first.")
+    assert sort(model, LISTS[3], settings={"learn": "all"}).used.skill is None
+    assert "what the user has told the team" in NOTICES[0]
+
+
+def test_nothing_automatic_changes_a_pinned_skill():
+    model = learned_sorting(trusted=True)
+    name = skills()[0]["name"]
+    command("skills", "pin", name)
+    for words in ("q w e r", "a s d f", "z x c v"):
+        feedback(sort(model, words, confirmed=False).run_id, False, answer="no", note="Never.")
+    assert sort(model, LISTS[3]).usage.calls == 1
+    assert [(skill["status"], skill["version"], skill["trusted"]) for skill in skills()] == [("active", 1, False)]
+
+
+def test_a_skill_that_a_person_deprecated_is_neither_used_nor_learned_again():
+    model = learned_sorting()
+    command("skills", "deprecate", name := skills()[0]["name"])
+    assert not any(sort(model, words).used.skill for words in LISTS)
+    assert [skill["status"] for skill in skills()] == ["deprecated"]
+    command("skills", "deprecate", name, "--undo")
+    assert sort(model, LISTS[3]).used.skill
+
+
+def test_an_agent_calls_a_skill_as_a_tool_within_a_larger_task():
+    learned_sorting()
+    tool = "skill_sort_words_alphabetically"
+    calls = [call(tool, alphabetically="b a, c"), call(tool, alphabetically="pear fig lime kiwi")]
+    model = native(plan("researcher: Sort these words alphabetically."), *calls, "fig", done("fig"), passed())
+    result = ask(model, "Which of pear, fig, lime and kiwi comes first in a dictionary, and how long is it?")
+    assert (result.answer, [spec["name"] for spec in model.offered[0]]) == ("fig", [tool])
+    assert "does not take this" in model.sent(2)
+    assert "fig kiwi lime pear" in model.sent(3)
+
+
+def test_the_skill_writer_is_offered_a_near_skills_code_to_adapt():
+    learned_sorting()
+    model = script(plan("skill_writer"), program("print('c b a')"), done("c b a"), passed())
+    assert ask(model, "Sort these words in reverse, alphabetically: a b c d").answer == "c b a"
+    assert "- skill_writer: adapts" in model.sent(0)
+    assert "def solve(alphabetically)" in model.sent(1)
