@@ -172,7 +172,7 @@ def pin_skill(flags: Flags, name: str, version: int | None, undo: bool) -> int:
             raise InputError(f"{name} has no version {version}. It has {', '.join(map(str, known))}.")
         if version not in (None, entry.version) or (entry.deprecated and not undo):
             entry = desk.library.use_version(entry.id, version or entry.version)
-        desk.library.set(entry.id, pinned=not undo)
+        desk.library.set(entry.id, pinned=not undo, deprecated=entry.deprecated and undo)
         return desk.report(entry, f"{name} is {'no longer pinned, ' if undo else 'pinned '}at version {entry.version}.")
 
 
@@ -180,6 +180,7 @@ def deprecate_skill(flags: Flags, name: str, undo: bool) -> int:
     with _opened(flags) as desk:
         entry = desk.find(name)
         if undo:
+            desk.library.set(entry.id, deprecated=False)
             return desk.report(desk.library.use_version(entry.id, entry.version), f"{name} is active, on probation.")
         desk.library.set(entry.id, deprecated=True)
         return desk.report(entry, f"{name} is deprecated. It answers nothing, and is not learned again.")

@@ -26,8 +26,8 @@ _SHAPES = re.compile(
 _IN_AN_ADDRESS = re.compile(r"(://[^\s/:@]{0,100}:)[^\s/]{1,200}(?=@)")
 _IN_A_HEADER = re.compile(r"\b((?:Bearer|(?i:authorization):\s{0,3}\w{1,10}) )(?=[\w.~+/=-]{0,200}[\d=])[\w.~+/=-]{8,}")
 _LABELLED = re.compile(
-    r"""(?P<label>(?P<password>pass(?:word|wd|phrase|code)|\bpwd)|secret|token|credentials?
-            |(?:api|access|private|secret|account|licen[cs]e)[ _-]?key)
+    r"""(?P<label>(?:api|access|private|secret|account|licen[cs]e)[ _-]?key
+            |(?P<password>pass(?:word|wd|phrase|code)|\bpwd)|secret|token|credentials?)
         (?P<sign>["']?[ \t]{0,3}[:=][ \t]{0,3}|[ ](?:is:?[ ])?)
         (?P<value>"[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s"',;]{1,400})""",
     re.IGNORECASE | re.VERBOSE,
@@ -46,7 +46,7 @@ def redact(text: str) -> str:
 
 
 def _labelled(text: str) -> Iterator[tuple[int, int]]:
-    """In `secret key: ...` the first label's value is the second label, so a harmless value is searched too."""
+    """In `secret token: ...` the first label's value is the second label, so a harmless value is searched too."""
     position = 0
     while match := _LABELLED.search(text, position):
         if span := _secret_in(match):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pydantic import BaseModel
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from evomagentic.backends.storage.derivations import derived
 from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, scrub
@@ -11,7 +11,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log, Note
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.backends.storage.tables import skills
+from evomagentic.backends.storage.tables import skill_attempts, skills
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.settings import Settings
 from evomagentic.graph.learners import catch_up, index_of, skills_of
@@ -67,6 +67,8 @@ class Forgetting:
             stated += connection.scalars(select(skills.c.id).filter_by(namespace=self._namespace, subject=subject))
         if not runs and not stated:
             raise self._nothing(f"The namespace {self._namespace} holds nothing of the subject {subject!r}.")
+        with self._home.engine.begin() as connection:
+            connection.execute(delete(skill_attempts).filter_by(namespace=self._namespace, subject=subject))
         return self._erase(subject, runs, stated)
 
     def _erase(
@@ -86,6 +88,11 @@ class Forgetting:
             store = LearnerStore(connection, "skills", namespace, subject)
             learner = skills_of(home, self._settings)
             made = learner.library(store).where(skills.c.id.in_(memories))
+            if kept := [e.skill.name for e in made if e.protected and not e.deprecated and e.id not in stated]:
+                raise InputError(
+                    f"The skill {kept[0]} was tested on it and would go too, but is pinned or edited. "
+                    f"Copy what you want to keep, run `evomagentic skills deprecate {kept[0]}`, and try again."
+                )
             for entry in made:
                 learner.checkouts(store).remove(entry)
         shown_to = [run_id for run_id in erase_recollections(home, namespace, memories) if run_id not in runs]

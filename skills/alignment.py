@@ -3,7 +3,7 @@
 import builtins
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 
 from evomagentic.skills.skill import FILES, Arguments, Parameter
@@ -14,16 +14,22 @@ _PROSE = frozenset("are by do for from how in is many much of on please that the
 _OF_A_FORMULA = re.compile(r"[\d.]+|[-+*/()\[\]]")
 
 Span = tuple[int, int]
+Aligned = tuple[tuple[Parameter, ...], list[Arguments]]
 
 
-def align(texts: Sequence[str]) -> tuple[tuple[Parameter, ...], list[Arguments]] | None:
+def align(texts: Sequence[str]) -> Aligned | None:
     """The parameters, and each text's arguments. None unless the texts are one wording with different values."""
     if any(len(text) > _LONGEST for text in texts):
         return None
+    # Lists share some of their items by chance, and those are then taken for wording.
+    return _aligned(texts, _places) or _aligned(texts, _ends)
+
+
+def _aligned(texts: Sequence[str], locate: Callable[[list[str], list[str]], dict[int, int]]) -> Aligned | None:
     tokens = [list(TOKEN.finditer(text)) for text in texts]
     words = [[token[0] for token in found] for found in tokens]
     # For each text, where the first one's tokens stand in it. Two more anchors stand before and after it.
-    places = [_places(words[0], other) for other in words]
+    places = [{-1: -1, len(words[0]): len(other)} | locate(words[0], other) for other in words]
     anchors = sorted(set.intersection(*(set(found) for found in places)))
     slots = _widened(_joined(_gaps(anchors, places), words[0]), anchors, places, words)
     if len(slots) > _MOST_SLOTS:
@@ -48,7 +54,18 @@ def align(texts: Sequence[str]) -> tuple[tuple[Parameter, ...], list[Arguments]]
 
 def _places(first: list[str], other: list[str]) -> dict[int, int]:
     blocks = SequenceMatcher(None, first, other, autojunk=False).get_matching_blocks()
-    return {-1: -1, len(first): len(other)} | {a + n: b + n for a, b, size in blocks for n in range(size)}
+    return {a + n: b + n for a, b, size in blocks for n in range(size)}
+
+
+def _ends(first: list[str], other: list[str]) -> dict[int, int]:
+    """Only what the two open and close with."""
+    head = _shared(first, other)
+    tail = _shared(first[head:][::-1], other[head:][::-1])
+    return {n: n for n in range(head)} | {len(first) - n: len(other) - n for n in range(1, tail + 1)}
+
+
+def _shared(a: list[str], b: list[str]) -> int:
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _gaps(anchors: list[int], places: list[dict[int, int]]) -> list[Span]:
@@ -90,6 +107,8 @@ def _parameter(before: list[str], values: list[str], earlier: list[Parameter]) -
         word.lower() for word in before[-3:] if re.fullmatch("[A-Za-z]{3,30}", word) and word.lower() not in _PROSE
     ]
     name = "expression" if formula else nouns[-1] if nouns else "value"
+    if not formula and max(len(value.split()) for value in values) > 3:
+        name = "words" if any(re.search(r"[^\W\d]", value) for value in values) else "numbers"
     if keyword.iskeyword(name) or hasattr(builtins, name) or name in (FILES, "solve", "arithmetic", "printed"):
         name = f"given_{name}"
     count = sum(re.fullmatch(rf"{name}(_\d)?", other.name) is not None for other in earlier)

@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -36,7 +36,9 @@ class Checkouts:
         library = self._library
         stats = {**library.standing(entry).model_dump(), "pinned": entry.pinned, **library.uses.counts(entry.id)}
         uses = reversed(library.uses.where(skill_uses.c.skill == entry.id, limit=_USES_LISTED))
-        lines = (json.dumps(use.model_dump(exclude={"number", "skill"}), ensure_ascii=False) + "\n" for use in uses)
+        # A shared skill is used by many subjects, and its folder may be exported.
+        hidden = {"number", "skill", *(("text", "run_id") if entry.shared else ())}
+        lines = (json.dumps(use.model_dump(exclude=hidden), ensure_ascii=False) + "\n" for use in uses)
         return {"stats.json": as_json(stats), "experience.jsonl": "".join(lines)}
 
     def edit(self, entry: Entry) -> dict[str, bytes] | None:
@@ -54,18 +56,22 @@ class Checkouts:
         found = self._library.open_to(subject)
         return [e for e in found if e.id in lately or not e.checked_out or e.since_use >= uses.last_number()]
 
-    def write(self, skill_id: str, over_edits: bool = False) -> None:
-        """Bring a folder up to date. It is swapped whole, and keeps any other files that a person put in it."""
+    def write(self, skill_id: str, accepted: str = "") -> None:
+        """Bring a folder up to date. It is swapped whole, and keeps any other files that a person put in it.
+
+        Edits are left alone, but for the one with the digest `accepted`.
+        """
         with self._locked():
             if (entry := self._library.get(skill_id)) is None:
                 return
             folder, files = self.folder(entry), self.files(entry)
             wanted = digest_of({name: text.encode() for name, text in files.items()})
-            if folder.is_dir() and (digest_of(read_folder(folder)) == wanted or (not over_edits and self.edit(entry))):
+            present = digest_of(read_folder(folder))
+            if folder.is_dir() and (present == wanted or (present != accepted and self.edit(entry))):
                 for name in files.keys() - set(EDITABLE):
                     (draft := folder / f".{name}.tmp").write_bytes(files[name].encode())
                     draft.replace(folder / name)
-                if digest_of(read_folder(folder)) != wanted:
+                if present != wanted:
                     return
             else:
                 _swap(folder, files)
@@ -78,6 +84,8 @@ class Checkouts:
             for path in [folder, *folder.parent.glob(".*.tmp")]:
                 if path.exists():
                     shutil.rmtree(path)
+            with suppress(OSError):
+                folder.parent.rmdir()  # It may be named for a subject.
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -1,14 +1,15 @@
 """Solved tasks that skills are made from and tested on, and the users' corrections that put them in doubt."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, delete, func, insert, select, update
 
+from evomagentic.backends.storage.derivations import derived
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import runs, skill_examples
-from evomagentic.core.episode import FACT_ID, Episode, LogEvent
+from evomagentic.core.episode import FACT_ID, Episode, LogEvent, Outcome
 from evomagentic.core.learner import Store
 from evomagentic.core.programs import program_run
 from evomagentic.core.redaction import REDACTED, redact
@@ -27,7 +28,6 @@ class Example:
     program: str
     proven: bool
     """The program gave the verified answer. One that did not may still have had the right method."""
-    reviewed: bool
 
 
 class Examples:
@@ -44,15 +44,19 @@ class Examples:
             self._connection.execute(delete(skill_examples).filter_by(run_id=run_id))
         if not (episode and outcome and episode.typing.id):
             return
-        corrects = outcome.source == "feedback" and not outcome.good and bool(outcome.note or episode.used.skill)
-        body = _body(
-            episode, outcome.answer or (episode.answer if outcome.good else ""), outcome.good, outcome.confirmed
+        # The answer was a skill's, or has become one's test.
+        vouched = episode.used.skill or any(
+            made.startswith("s") for made in derived(self._connection, [episode.run_id])
         )
+        refuted = episode.answer if vouched and outcome.confirmed and not outcome.good else None
+        corrects = outcome.source == "feedback" and not outcome.good and bool(outcome.note or refuted)
+        answer = outcome.answer or (episode.answer if outcome.good else "")
+        body = _body(episode, answer, outcome) if answer or refuted else {}
         if body or corrects:
             hit = bool(episode.used.skill) and outcome.good
             flags = {"hit": hit, "reviewed": hit, "corrects": corrects, "restates": corrects and bool(outcome.note)}
-            row = {"run_id": episode.run_id, "type": episode.typing.id, "event": event.number, "body": body}
-            self._connection.execute(insert(skill_examples).values(**self._scope, **row, **flags))
+            row = {"run_id": episode.run_id, "type": episode.typing.id, "event": event.number, "refuted": refuted}
+            self._connection.execute(insert(skill_examples).values(**self._scope, **row, **flags, body=body))
 
     def waiting(self, limit: int) -> list[str]:
         """The types with examples that the librarian has not seen, the latest first."""
@@ -85,13 +89,21 @@ class Examples:
         """With a confirmed answer."""
         return [example for example in self._read(limit, _c.type.not_in(types)) if example.confirmed]
 
-    def _read(self, limit: int, *conditions: ColumnElement[bool]) -> list[Example]:
-        query = select(skill_examples).filter_by(**self._scope).where(*conditions).order_by(_c.event.desc())
-        return [example for row in self._connection.execute(query.limit(limit)).all() if (example := self._loaded(row))]
+    def refuted(self, types: Collection[str], limit: int) -> list[Case]:
+        """Tasks with the wrong answer that a skill gave to them."""
+        rows = self._rows(limit, _c.type.in_(types), _c.refuted.is_not(None))
+        return [example.case for row in rows if (example := self._loaded(row, row.refuted))]
 
-    def _loaded(self, row: Row[Any]) -> Example | None:
+    def _rows(self, limit: int, *conditions: ColumnElement[bool]) -> Sequence[Row[Any]]:
+        query = select(skill_examples).filter_by(**self._scope).where(*conditions).order_by(_c.event.desc())
+        return self._connection.execute(query.limit(limit)).all()
+
+    def _read(self, limit: int, *conditions: ColumnElement[bool]) -> list[Example]:
+        return [found for row in self._rows(limit, *conditions) if (found := self._loaded(row, row.body.get("answer")))]
+
+    def _loaded(self, row: Row[Any], answer: str | None) -> Example | None:
         """None if its files are gone, are too large for a test, or hold a secret."""
-        if not (body := row.body):
+        if not (body := row.body) or not answer:
             return None
         paths = [self._home.folder(body["folder"]) / "workspace" / name for name in body["attachments"]]
         if not all(path.is_file() and not path.is_symlink() for path in paths):
@@ -102,23 +114,21 @@ class Examples:
         if any(redact(text) != text for text in (content.decode(errors="replace") for content in files.values())):
             return None
         try:
-            case = Case(task=body["task"], files=files, answer=body["answer"], run_id=row.run_id)
+            case = Case(task=body["task"], files=files, answer=answer, run_id=row.run_id)
         except ValueError:
             return None
         about = (body["confirmed"], tuple(body["facts"]), body["program"], body["proven"])
-        return Example(case, row.event, *about, row.reviewed)
+        return Example(case, row.event, *about)
 
 
-def _body(episode: Episode, answer: str, good: bool, confirmed: bool) -> dict[str, Any]:
+def _body(episode: Episode, answer: str, outcome: Outcome) -> dict[str, Any]:
     """Empty unless a function could have given the answer, and there is reason to believe the answer."""
+    good, confirmed = outcome.good, outcome.confirmed
     programs = [program for turn in episode.transcript.turns if turn.ok and (program := program_run(turn.work))]
     program = programs[-1] if programs and REDACTED not in programs[-1] else ""
     # The critic's word counts only for what a program computed.
     believed = confirmed or (good and program and not episode.used.skill)
-    if (
-        not (episode.standalone and believed and 0 < len(answer) <= _LONGEST_ANSWER)
-        or REDACTED in episode.task + answer
-    ):
+    if not (episode.standalone and believed and len(answer) <= _LONGEST_ANSWER) or REDACTED in episode.task + answer:
         return {}
     return {
         **episode.model_dump(include={"task", "folder", "attachments"}),

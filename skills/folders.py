@@ -36,9 +36,7 @@ def as_json(value: Any) -> str:
 
 
 def files_of(skill: Skill, cases: Sequence[Case], version: int) -> dict[str, str]:
-    about = skill.model_dump(
-        mode="json", include={"name", "description", "tags", "types", "parameters", "preconditions"}
-    )
+    about = skill.model_dump(mode="json", include={"name", "tags", "types", "parameters", "preconditions"})
     files = {"SKILL.md": skill.document or _document(skill, cases)}
     files["manifest.json"] = as_json({"format": FORMAT, "version": version, **about})
     if skill.code:

@@ -37,6 +37,8 @@ class Evidence:
     """How many of its tests have to be ones that the author was not shown."""
     verified: Sequence[Case] = ()
     """It may decline these, but must not get one wrong."""
+    refuted: Sequence[Case] = ()
+    """Tasks with an answer that was confirmed as wrong, and that it must not give again."""
     foreign: Sequence[Case] = ()
     """Tasks of other types. It has to decline them, unless it gets them right."""
     inherited: Sequence[Case] = ()
@@ -85,6 +87,9 @@ def _faults(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: W
         if fault := failure(skill.code, case, workshop):
             yield f"it fails {'a test that its author was not shown' if case.held_out else 'a test'}: {fault}"
     admitted = [case for case in cases if taken(skill, case)]
+    for case in admitted:
+        if (read := taken(skill, case)) and read.arguments != case.arguments and failure(skill.code, read, workshop):
+            yield f'it reads the wrong arguments from the test "{one_line(case.task, 80)}"'
     if not admitted:
         yield "no test shows where its arguments stand in the task. Add one whose values each appear once"
     for case in (case for case in evidence.inherited if case not in admitted):
@@ -94,6 +99,9 @@ def _faults(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: W
         for case in filter(None, (taken(skill, case) for case in others)):
             if fault := failure(skill.code, case, workshop):
                 yield f"it gets {kind} wrong: {fault}"
+    for case in filter(None, (taken(skill, case) for case in evidence.refuted)):
+        if not failure(skill.code, case, workshop):
+            yield f"it repeats an answer that was marked as wrong, in run {case.run_id}"
     for miss in (miss for case in admitted[:3] for miss in _near_misses(case)):
         if taken(skill, miss):
             yield f'it does not decline the near miss "{one_line(miss.task, 120)}"'
@@ -117,6 +125,7 @@ def answers(skill: Skill, case: Case, workshop: Workshop) -> bool:
 def _near_misses(case: Case) -> Iterator[Case]:
     """A condition added after each value and at the end, and a table with a column more."""
     spelt = [text for value in case.arguments.values() if (text := str(value)) in case.task]
+    yield case.model_copy(update={"task": f"{case.task} and write it in upper case"})
     for added in _ADDED:
         texts = [f"{case.task} {added}", *(case.task.replace(text, f"{text} {added}", 1) for text in spelt)]
         yield from (case.model_copy(update={"task": text}) for text in texts)

@@ -49,7 +49,7 @@ class Importer:
             else library.add(self._subject, skill, cases, review, True)
         )
         library.connection.commit()
-        self._checkouts.write(entry.id, over_edits=True)
+        self._checkouts.write(entry.id, accepted=digest_of(files))
         return entry
 
     def _evidence(self, old: Entry | None, tested: set[str]) -> Evidence:

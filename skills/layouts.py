@@ -55,7 +55,12 @@ def _read(name: str, content: bytes) -> tuple[str, dict[str, Rows]]:
         }
     if suffix == ".json":
         value = json.loads(saved.text)
-        return f"{form}, {type(value).__name__}", _records(value)
+        if not isinstance(value, dict) or not any(isinstance(inner, dict | list) for inner in value.values()):
+            return f"{form}, {type(value).__name__}", _records(value)
+        keys = sorted({re.sub(r"\d+", "0", key) for key in value})
+        return f"{form}, with the keys {', '.join(keys)}", {
+            key: rows for key in value for rows in _records(value[key]).values()
+        }
     if suffix == ".jsonl":
         return form, _records([json.loads(line) for line in saved.text.split("\n") if line.strip()])
     return form, {}
@@ -94,7 +99,15 @@ def _type(cells: Sequence[str]) -> str:
         kind = "text" if all(cell == cell.strip() for cell in filled) else "text with stray spaces"
     else:
         kind = "digits with " + "".join(sorted({mark for cell in filled for mark in re.findall(r"\D", cell)}))
+        kind += "".join(sorted({f", {order}" for cell in filled if (order := date_order(cell))}))
     return kind + "?" * any(not cell.strip() for cell in cells)
+
+
+def date_order(text: str) -> str:
+    """Day and month cannot be told apart by one value, but the year can."""
+    if re.match(r"\d{4}([-/.])\d\d?\1\d", text):
+        return "year first"
+    return "year last" if re.match(r"\d\d?([-/.])\d\d?\1\d{4}", text) else ""
 
 
 def _ends_in_its_sum(cells: Sequence[str]) -> bool:
@@ -113,6 +126,8 @@ def difference(name: str, given: Layout, known: Layout) -> str | None:
             return f"{name} has the columns {', '.join(table.columns)}, not {', '.join(tested.columns)}"
         if new := [oddity for oddity in table.oddities if oddity not in tested.oddities]:
             return f"{name} has {new[0]}"
+        if gone := [oddity for oddity in tested.oddities if oddity not in table.oddities]:
+            return f"{name} does not have {gone[0]}, as the tested files did"
         for column, kind in table.columns.items():
             if tested.columns[column] not in (kind, f"{kind}?"):
                 found = "empty cells" if kind == f"{tested.columns[column]}?" else kind.rstrip("?")

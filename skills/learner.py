@@ -95,7 +95,7 @@ class Skills(Learner):
 
     def _tried(self, entry: Entry, library: Library, situation: Situation) -> Answer | None:
         skill, standing, workshop = entry.skill, library.standing(entry), situation.workshop
-        same_facts = sorted(filter(FACT_ID.fullmatch, situation.recalled)) == sorted(skill.facts)
+        same_facts = _same_facts(entry, situation)
 
         def note(kind: str, text: str, due: bool = False) -> None:
             if not situation.frozen:
@@ -118,7 +118,10 @@ class Skills(Learner):
             note("failed", fault)
             workshop.say(f"The skill {skill.name} failed, so the team takes the task: {fault}")
             return None
-        trusted = standing.trusted and same_facts
+        # A value that the task only implies is a model's reading of it, unless a test had the same wording.
+        read = wording.bound(situation.task.text, skill.parameters, skill.preconditions) is not None
+        spelt = all(str(value).removesuffix(".0") in situation.task.text for value in arguments.values())
+        trusted = standing.trusted and same_facts and (read or spelt)
         note(
             "answered", answer, trusted and library.uses.counts(entry.id)["answered"] % audit.ONE_IN == audit.ONE_IN - 1
         )
@@ -134,6 +137,7 @@ class Skills(Learner):
             for text, barred in ((situation.query, failed), (situation.task.text, tried))
             for match in (self._matches(situation, text) if text else [])
             if match.entry.skill.code and match.entry.id not in barred and match.closeness >= _HELPS
+            if _same_facts(match.entry, situation)
         }
         files = partial(_attachments, situation)
         return [as_tool(skill, files, situation.workshop) for skill in list(skills.values())[:_MOST_TOOLS]]
@@ -155,6 +159,10 @@ class Skills(Learner):
             store.connection.rollback()
             for entry in checkouts.stale(store.subject):
                 checkouts.write(entry.id)
+
+
+def _same_facts(entry: Entry, situation: Situation) -> bool:
+    return sorted(filter(FACT_ID.fullmatch, situation.recalled)) == sorted(entry.skill.facts)
 
 
 def _attachments(situation: Situation) -> dict[str, bytes]:

@@ -1,6 +1,7 @@
 """After a run, decide for its type: nothing, a refinement or a new skill."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from sqlalchemy import delete, insert, select
 
@@ -13,9 +14,10 @@ from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.preconditions import fill, speaks_to
 from evomagentic.skills.running import failure
 from evomagentic.skills.skill import Case, Skill
+from evomagentic.skills.widening import new_tests
 from evomagentic.skills.writer import HELD_OUT, Draft, Writer
 
-_MOST_TYPES, _MOST_EXAMPLES, _MOST_CASES, _MOST_ABSORBED = 5, 12, 40, 6
+_MOST_TYPES, _MOST_EXAMPLES, _MOST_CASES = 5, 12, 40
 _DECIDED = {"version", "pinned", "deprecated"}
 
 
@@ -33,88 +35,75 @@ class Librarian:
         """Look at the types that have new examples, until one skill has been made or changed."""
         for name in self._examples.waiting(_MOST_TYPES):
             types = self._library.types([name])
-            seen = self._examples.last_event(types)
-            changed = self._review(name, types)
-            self._examples.mark_reviewed(types, seen)
+            # Marked first, so that work that a budget or a fault cuts short is not begun again after every run.
+            self._examples.mark_reviewed(types, self._examples.last_event(types))
             self._library.connection.commit()
-            if changed:
+            if self._review(name, types):
                 return
 
     def _review(self, name: str, types: set[str]) -> bool:
         examples = self._examples.of(types, _MOST_EXAMPLES)
         # An answer that was given under other facts may not be right under these.
         examples = [example for example in examples if example.facts == examples[0].facts]
-        if not examples:
-            return False
-        known = [entry for entry in self._library.open_to(self._subject) if entry.skill.code]
-        related = [e for e in known if types & set(e.skill.types) or speaks_to(e.skill, examples[0].case.task)]
-        status = {entry.id: self._library.standing(entry).status for entry in related}
-        latest = examples[0].case
-        for entry in related:
-            if (entry.protected or entry.deprecated) and taken(entry.skill, latest):
-                return False  # A person has said how this kind of task is to be done, or that it is not.
-        for entry in (entry for entry in related if not entry.protected and status[entry.id] != "deprecated"):
-            if status[entry.id] == "suspended" or entry.skill.facts != examples[0].facts:
-                if self._reinstate(entry, examples, types):
-                    return True
-            elif answers(entry.skill, latest, self._workshop):
-                return False
-            elif self._widen(entry, [example for example in examples if not example.reviewed], types):
-                return True
-        return self._create(name, types, examples, known)
-
-    def _reinstate(self, entry: Entry, examples: Sequence[Example], types: set[str]) -> bool:
-        """A suspended skill passes again when it gives the answers that were verified since the correction."""
-        since = self._examples.last_event(types, corrects=True)
-        later = [case for e in examples if e.event >= since and e.confirmed and (case := taken(entry.skill, e.case))]
-        if len(later) < HELD_OUT:
-            return False
-        cases = [*self._library.cases(entry), *(case.model_copy(update={"held_out": True}) for case in later)]
-        skill = entry.skill.model_copy(update={"facts": examples[0].facts})
-        return self._submit(Draft(skill, tuple(cases[-_MOST_CASES:])), entry, types, inherits=False)
-
-    def _widen(self, entry: Entry, examples: Sequence[Example], types: set[str]) -> bool:
-        """The code may be right for a task that its preconditions declined. Then that task becomes a test."""
-        cases = self._library.cases(entry)
-        added = self._absorbed(entry.skill, cases, examples) if len(cases) < _MOST_CASES else []
-        return bool(added) and self._submit(Draft(entry.skill, (*cases, *added)), entry, types, inherits=True)
-
-    def _absorbed(self, skill: Skill, cases: Sequence[Case], examples: Sequence[Example]) -> list[Case]:
-        tested = {word for case in cases for word in wording.TOKEN.findall(case.task.casefold())}
-        added = []
-        for example in [e for e in examples if e.case.run_id not in {case.run_id for case in cases}][:_MOST_ABSORBED]:
-            case = example.case
-            # A condition that happened to change nothing this time, or an answer that is easily hit, proves nothing.
-            if (
-                not example.confirmed
-                or wording.QUALIFIERS.intersection(wording.TOKEN.findall(case.task.casefold())) - tested
-            ):
-                continue
-            arguments = wording.bound(case.task, skill.parameters, skill.preconditions)
-            if arguments is None and case.answer.casefold() not in ("0", "1", "yes", "no", "true", "false", "none"):
-                arguments = fill(skill, case.task, self._workshop)
-            if arguments is not None:
-                case = case.model_copy(update={"arguments": arguments, "held_out": True})
-                added += [] if failure(skill.code, case, self._workshop) else [case]
-        return added
-
-    def _create(self, name: str, types: set[str], examples: Sequence[Example], known: Sequence[Entry]) -> bool:
-        writer, count = Writer(examples, self._workshop, self._has_teacher), self._examples.count(types)
         failures, tried_at = self._attempts(types)
-        if not writer.ready or (failures and count < tried_at + 2**failures):
+        if not examples or (failures and tried_at <= self._examples.count(types) < tried_at + 2**failures):
             return False
-        # Counted first, so that an attempt that a budget or a crash cuts short backs off too.
-        self._note_attempt(name, types, failures + 1, count)
-        for draft in writer.drafts():
-            skill = draft.skill.model_copy(update={"types": (name,), "facts": examples[0].facts})
-            old = next((e for e in known if not e.protected and any(taken(e.skill, c) for c in draft.cases)), None)
-            restated = old and self._examples.last_event(types, restates=True) > old.since_event
-            inherits = bool(old and not restated and old.skill.facts == skill.facts)
-            if self._submit(Draft(skill, draft.cases), old, types, inherits):
-                self._note_attempt(name, types, 0, count)
-                return True
+        known, latest = [entry for entry in self._library.open_to(self._subject) if entry.skill.code], examples[0].case
+        related = [entry for entry in known if types & set(entry.skill.types) or speaks_to(entry.skill, latest.task)]
+        if any((entry.protected or entry.deprecated) and taken(entry.skill, latest) for entry in related):
+            return False  # A person has said how this kind of task is to be done, or that it is not.
+        drafts: list[tuple[Draft, Entry, bool]] = []
+        for entry in (entry for entry in related if not entry.protected):
+            status = self._library.standing(entry).status
+            if status == "suspended" or (status == "active" and entry.skill.facts != examples[0].facts):
+                drafts += [(draft, entry, False) for draft in self._reinstated(entry, examples, types)]
+            elif status == "active" and answers(entry.skill, latest, self._workshop):
+                return False
+            elif status == "active":
+                drafts += [(draft, entry, True) for draft in self._widened(entry, examples)]
+        writer = Writer(examples, self._open(examples, known), self._workshop, self._has_teacher)
+        if not drafts and not writer.ready:
+            return False
+        self._note_attempt(name, types, failures + 1)
+        made = self._written(writer, name, types, examples[0].facts, known) if writer.ready else ()
+        if any(self._submit(draft, old, types, inherits) for draft, old, inherits in chain(drafts, made)):
+            self._note_attempt(name, types, 0)
+            return True
         self._workshop.say(f"No skill could be written for the type {name} yet.")
         return False
+
+    def _open(self, examples: Sequence[Example], known: Sequence[Entry]) -> list[Case]:
+        active = [entry.skill for entry in known if self._library.standing(entry).status == "active"]
+        latest, *earlier = (example.case for example in examples)
+        return [latest, *(case for case in earlier if not any(taken(skill, case) for skill in active))]
+
+    def _reinstated(self, entry: Entry, examples: Sequence[Example], types: set[str]) -> Iterator[Draft]:
+        """A suspended skill may pass again, with the answers that were confirmed since the correction as tests."""
+        since = self._examples.last_event(types, corrects=True)
+        later = [case for e in examples if e.event >= since and e.confirmed and (case := taken(entry.skill, e.case))]
+        if len(later) >= HELD_OUT and not any(failure(entry.skill.code, case, self._workshop) for case in later):
+            cases = [*self._library.cases(entry), *(case.model_copy(update={"held_out": True}) for case in later)]
+            yield Draft(entry.skill.model_copy(update={"facts": examples[0].facts}), tuple(cases[-_MOST_CASES:]))
+
+    def _widened(self, entry: Entry, examples: Sequence[Example]) -> Iterator[Draft]:
+        cases = self._library.cases(entry)
+        confirmed = [example.case for example in examples if example.confirmed]
+        if examples[0].confirmed and len(cases) < _MOST_CASES:
+            added = new_tests(entry.skill, cases, confirmed, self._workshop)
+            yield from [Draft(entry.skill, (*cases, *added))] if added else []
+
+    def _written(
+        self, writer: Writer, name: str, types: set[str], facts: tuple[str, ...], known: Sequence[Entry]
+    ) -> Iterator[tuple[Draft, Entry | None, bool]]:
+        """Each new draft, the skill that it would replace, and whether that one's tests still hold."""
+        for draft in writer.drafts():
+            overlapping = [entry for entry in known if any(taken(entry.skill, case) for case in draft.cases)]
+            if any(entry.deprecated for entry in overlapping):
+                return
+            old = next((entry for entry in overlapping if not entry.protected), None)
+            restated = old and self._examples.last_event(types, restates=True) > old.since_event
+            skill = draft.skill.model_copy(update={"types": (name,), "facts": facts})
+            yield Draft(skill, draft.cases), old, bool(old and not restated and old.skill.facts == facts)
 
     def _submit(self, draft: Draft, old: Entry | None, types: set[str], inherits: bool) -> bool:
         """The same skill under a new name is a new version of the old one."""
@@ -130,6 +119,7 @@ class Librarian:
         evidence = Evidence(
             held_out=HELD_OUT,
             verified=[example.case for example in verified if example.confirmed and example.facts == skill.facts],
+            refuted=self._examples.refuted(types, _MOST_CASES),
             foreign=[example.case for example in self._examples.foreign(types, _MOST_EXAMPLES)],
             inherited=inherited,
             rivals=[entry.skill for entry in others if library.standing(entry).status == "active"],
@@ -174,8 +164,8 @@ class Librarian:
         row = self._library.connection.execute(query.order_by(c.examples.desc())).first()
         return (row.failures, row.examples) if row else (0, 0)
 
-    def _note_attempt(self, name: str, types: set[str], failures: int, examples: int) -> None:
-        connection = self._library.connection
+    def _note_attempt(self, name: str, types: set[str], failures: int) -> None:
+        connection, examples = self._library.connection, self._examples.count(types)
         connection.execute(delete(skill_attempts).filter_by(**self._scope).where(skill_attempts.c.type.in_(types)))
         connection.execute(
             insert(skill_attempts).values(**self._scope, type=name, failures=failures, examples=examples)

@@ -140,7 +140,7 @@ class Library:
     def use_version(self, skill_id: str, version: int) -> Entry:
         """It starts on probation."""
         event = self.connection.scalar(select(func.max(events.c.number))) or 0
-        self.set(skill_id, version=version, deprecated=False, since_use=self.uses.last_number(), since_event=event)
+        self.set(skill_id, version=version, since_use=self.uses.last_number(), since_event=event)
         entry = self.get(skill_id)
         assert entry is not None
         own, shared = shelves(self.namespace, entry.subject)

@@ -59,6 +59,10 @@ class _Renamer(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return ast.Name(self._free(node.id), node.ctx)
 
+    def visit_alias(self, node: ast.alias) -> ast.AST:
+        name = node.asname or node.name
+        return node if self._free(name) == name else ast.alias(node.name, self._free(name))
+
     def visit_arg(self, node: ast.arg) -> ast.AST:
         return ast.arg(self._free(node.arg))
 
@@ -174,9 +178,10 @@ def _endings(body: list[ast.stmt], cases: Sequence[Case]) -> Iterator[list[ast.s
     decimals = {len(match[1]) if (match := re.fullmatch(r"-?\d+\.(\d+)", case.answer)) else 0 for case in cases}
     forms = ["{}", "' '.join(map(str, {}))", "', '.join(map(str, {}))"]
     if places := max(decimals):
-        forms.insert(
-            len(decimals) > 1, f"format({{}}, '.{places}f')" if len(decimals) == 1 else f"round({{}}, {places})"
-        )
+        # Rounding is assumed only where trailing zeros show it, and is otherwise tried after the exact value.
+        padded = len(decimals) == 1 and any(case.answer.endswith("0") for case in cases)
+        rounded = f"format({{}}, '.{places}f')" if len(decimals) == 1 else f"round({{}}, {places})"
+        forms = [rounded, "{}", *forms[1:]] if padded else ["round({}, 10)", rounded, *forms]
     last = body[-1] if body else None
     if isinstance(last, ast.Expr) and (values := _shown(last)):
         quiet = [_Printing(False).visit(copy.deepcopy(node)) for node in body[:-1]]

@@ -7,7 +7,7 @@ from evomagentic.core.learner import Workshop
 from evomagentic.core.templates import render
 from evomagentic.skills import wording
 from evomagentic.skills.inspection import literals
-from evomagentic.skills.layouts import difference, survey
+from evomagentic.skills.layouts import Survey, difference, survey
 from evomagentic.skills.skill import Arguments, Case, Layout, Preconditions, Skill
 from evomagentic.skills.slots import check_value, slot_of
 from evomagentic.skills.wording import DeclinedError
@@ -25,7 +25,7 @@ def with_preconditions(skill: Skill, cases: Sequence[Case]) -> Skill:
     known = Preconditions(
         wordings=wordings,
         neutral=wording.neutral_sentences(wordings),
-        slots={parameter.name: slot_of(parameter, cases, skill.code) for parameter in skill.parameters},
+        slots={parameter.name: slot_of(parameter, cases, surveys, skill.code) for parameter in skill.parameters},
         file_names=tuple(sorted(set.intersection(*(set(case.files) for case in cases)))),
         layouts=tuple(layouts.values()) + (((),) if not all(case.files for case in cases) else ()),
         categories={
@@ -49,21 +49,21 @@ def admit(skill: Skill, text: str, files: Mapping[str, bytes], workshop: Worksho
     arguments = wording.bound(text, skill.parameters, known)
     if arguments is None and not wording.may_fit(text, known):
         raise wording.unfamiliar(text, known)
-    check_files(known, files)
+    found = check_files(known, files)
     if arguments is None:
         arguments = {} if not skill.parameters else fill(skill, text, workshop) if workshop else None
         if arguments is None or not wording.fits(text, arguments, known):
             raise wording.unfamiliar(text, known)
-    check_arguments(known, arguments, files)
+    check_arguments(known, arguments, files, found)
     return arguments
 
 
-def check_arguments(known: Preconditions, arguments: Arguments, files: Mapping[str, bytes]) -> None:
+def check_arguments(known: Preconditions, arguments: Arguments, files: Mapping[str, bytes], found: Survey) -> None:
     for name, value in arguments.items():
-        check_value(name, value, known.slots[name], files)
+        check_value(name, value, known.slots[name], files, found)
 
 
-def check_files(known: Preconditions, files: Mapping[str, bytes]) -> None:
+def check_files(known: Preconditions, files: Mapping[str, bytes]) -> Survey:
     if missing := [name for name in known.file_names if name not in files]:
         raise DeclinedError(f"it has no file {missing[0]}")
     alike = [group for group in known.layouts if len(group) == len(files)]
@@ -75,6 +75,7 @@ def check_files(known: Preconditions, files: Mapping[str, bytes]) -> None:
     for column, tested in known.categories.items():
         if new := sorted(found.values.get(column, set()) - set(tested)):
             raise DeclinedError(f'the column {column} has the new value "{one_line(new[0], 60)}"')
+    return found
 
 
 def _unmatched(given: Mapping[str, Layout], known: Sequence[Layout]) -> str | None:

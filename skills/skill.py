@@ -89,6 +89,11 @@ class Slot(BaseModel, frozen=True):
     qualifiers: tuple[str, ...] = ()
     only: tuple[str, ...] | None = None
     in_files: bool = False
+    columns: tuple[str, ...] = ()
+    """Those in which every tested value was a whole cell."""
+    separators: str = ""
+    """Those that every tested list had."""
+    date_order: str = ""
 
 
 class Wording(BaseModel, frozen=True):
@@ -141,5 +146,8 @@ class Skill(BaseModel, frozen=True):
 
 
 def same_answer(given: str, verified: str) -> bool:
-    """A verified answer may be a sentence round the number that a function gives."""
-    return matches(given, verified) or (bool(re.fullmatch(r"-?[\d.]+", given)) and matches(verified, given))
+    """A verified answer may be a sentence round the one number that a function gives."""
+    return matches(given, verified) or (
+        bool(re.fullmatch(r"-?[\d.]+", given) and len(re.findall(r"\d[\d,.]*", verified)) == 1)
+        and matches(verified, given)
+    )

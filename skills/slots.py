@@ -6,13 +6,18 @@ from collections.abc import Mapping, Sequence
 
 from evomagentic.core.clipping import one_line
 from evomagentic.skills.inspection import literals
+from evomagentic.skills.layouts import Survey, date_order
 from evomagentic.skills.skill import Case, Letters, Parameter, Slot
 from evomagentic.skills.wording import QUALIFIERS, TOKEN, DeclinedError
 
+_JOINING = frozenset(
+    ["and", "as", "at", "by", "each", "for", "from", "in", "into", "it", "of", "the", "them", "to", "using", "with"]
+)
+"""An instruction that follows a list nearly always has one of these."""
 _FEW_WORDS = 3
 
 
-def slot_of(parameter: Parameter, cases: Sequence[Case], code: str) -> Slot:
+def slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Survey], code: str) -> Slot:
     values = [str(case.arguments[parameter.name]) for case in cases]
     used = any(isinstance(node, ast.Name) and node.id == parameter.name for node in ast.walk(ast.parse(code)))
     if parameter.type != "string":
@@ -20,7 +25,14 @@ def slot_of(parameter: Parameter, cases: Sequence[Case], code: str) -> Slot:
     lengths = [len(TOKEN.findall(value)) for value in values]
     # What the code ignores, or tells apart by name, says nothing about a value that was not tested.
     named = not used or any(value.casefold() in literals(code) for value in values)
+    holding = [
+        {c for c, cells in found.values.items() if value in cells} for value, found in zip(values, surveys, strict=True)
+    ]
+    orders = {date_order(value) for value in values}
     return Slot(
+        columns=tuple(sorted(set.intersection(*holding))),
+        separators="".join(mark for mark in ",;|" if all(mark in value for value in values)),
+        date_order=orders.pop() if len(orders) == 1 else "",
         symbols="".join(sorted({symbol for value in values for symbol in _symbols(value)})),
         letters=_letters(values),
         digits=any(re.search(r"\d", value) for value in values),
@@ -31,12 +43,12 @@ def slot_of(parameter: Parameter, cases: Sequence[Case], code: str) -> Slot:
     )
 
 
-def check_value(name: str, value: object, slot: Slot, files: Mapping[str, bytes]) -> None:
-    if fault := _fault(value, slot, files):
+def check_value(name: str, value: object, slot: Slot, files: Mapping[str, bytes], found: Survey) -> None:
+    if fault := _fault(value, slot, files, found):
         raise DeclinedError(f'its {name}, "{one_line(str(value), 80)}", {fault}')
 
 
-def _fault(value: object, slot: Slot, files: Mapping[str, bytes]) -> str | None:
+def _fault(value: object, slot: Slot, files: Mapping[str, bytes], found: Survey) -> str | None:
     if slot.only is not None and str(value).casefold() not in slot.only:
         return "is not among the values that were tested"
     if not isinstance(value, str):
@@ -49,6 +61,10 @@ def _fault(value: object, slot: Slot, files: Mapping[str, bytes]) -> str | None:
         return "has more words than any tested value"
     if slot.letters not in ("any", _letters([value])) or (re.search(r"\d", value) and not slot.digits):
         return "is not written like the tested values"
+    if not set(slot.separators) <= set(value) or slot.date_order not in ("", date_order(value)):
+        return "is not laid out like the tested values"
+    if slot.columns and not any(value in found.values.get(column, ()) for column in slot.columns):
+        return f"is not in the column {slot.columns[0]}"
     return "is not in the files" if slot.in_files and not _in_files(value, files) else None
 
 
@@ -58,7 +74,7 @@ def _symbols(value: str) -> set[str]:
 
 
 def _qualifiers(value: str) -> frozenset[str]:
-    return QUALIFIERS.intersection(re.findall(r"\w+", value.casefold()))
+    return (QUALIFIERS | _JOINING).intersection(re.findall(r"\w+", value.casefold()))
 
 
 def _letters(values: Sequence[str]) -> Letters:

@@ -20,8 +20,7 @@ def as_tool(skill: Skill, attachments: Callable[[], Mapping[str, bytes]], worksh
         try:
             files = attachments() if any(known.layouts) else {}
             arguments = {parameter.name: parameter.read(given[parameter.name]) for parameter in skill.parameters}
-            check_files(known, files)
-            check_arguments(known, arguments, files)
+            check_arguments(known, arguments, files, check_files(known, files))
         except KeyError as error:
             return f"Error: {error} is missing."
         except (DeclinedError, ValueError) as error:

@@ -71,7 +71,10 @@ def _places(text: str, value: Value) -> list[tuple[int, int]]:
 def neutral_sentences(wordings: Sequence[Wording]) -> tuple[str, ...]:
     """Those without a slot that one wording has and another lacks, where the two are otherwise the same."""
     neutral: set[str] = set()
-    for a, b in itertools.combinations([_SENTENCE_END.split(wording.template) for wording in wordings], 2):
+    for first, second in itertools.combinations(wordings, 2):
+        if first.fixed != second.fixed:
+            continue
+        a, b = _SENTENCE_END.split(first.template), _SENTENCE_END.split(second.template)
         differing = set(a) ^ set(b)
         if max(a, key=len) == max(b, key=len) and not any(re.search("[{}]", sentence) for sentence in differing):
             neutral |= differing
@@ -109,17 +112,17 @@ def _pattern(template: str, parameters: Mapping[str, Parameter]) -> str:
     return "".join(pieces)
 
 
-def _gist(text: str) -> list[str]:
+def gist(text: str) -> list[str]:
     return [word for word in TOKEN.findall(text.casefold()) if word not in _IDLE]
 
 
 def _rest(wording: Wording, neutral: Sequence[str]) -> list[str]:
-    return _gist(" ".join(literal for literal, *_ in Formatter().parse(_without(neutral, wording.template))))
+    return gist(" ".join(literal for literal, *_ in Formatter().parse(_without(neutral, wording.template))))
 
 
 def may_fit(text: str, known: Preconditions) -> bool:
     """Whether a text could be a known wording with its values moved or its idle words changed. It costs no call."""
-    words = Counter(_gist(_without(known.neutral, text)))
+    words = Counter(gist(_without(known.neutral, text)))
     room = sum(slot.most_words or len(words) for slot in known.slots.values())
     turning = QUALIFIERS.difference(*(slot.qualifiers for slot in known.slots.values()))
     for wording in known.wordings:
@@ -131,7 +134,7 @@ def may_fit(text: str, known: Preconditions) -> bool:
 
 
 def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
-    """Whether all that a text says beside these arguments is a known wording's, in order.
+    """Whether all that a text says beside these arguments is a known wording's, with words and slots in order.
 
     An argument that is only implied, as a month's number is by its name, may change one word if it changes too.
     """
@@ -139,7 +142,7 @@ def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
     words = _rest(given, known.neutral)
     for wording in known.wordings:
         rest = _rest(wording, known.neutral)
-        if len(rest) == len(words) and wording.fixed.keys() == given.fixed.keys():
+        if len(rest) == len(words) and _names(wording.template) == _names(given.template):
             changed = sum(wording.fixed[name] != value for name, value in given.fixed.items())
             if sum(a != b for a, b in zip(rest, words, strict=True)) == changed:
                 return True
@@ -148,7 +151,7 @@ def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
 
 def unfamiliar(text: str, known: Preconditions) -> DeclinedError:
     """Name what the text adds to the nearest known wording, or lacks of it."""
-    words = _gist(_without(known.neutral, text))
+    words = gist(_without(known.neutral, text))
     rests = (_rest(wording, known.neutral) for wording in known.wordings)
     rest = min(rests, key=lambda rest: len(set(rest) ^ set(words)), default=[])
     if lacks := [word for word in rest if word not in words]:

@@ -52,10 +52,15 @@ class Draft:
 
 
 class Writer:
-    """`examples` are the latest first, and the skill is for the kind of the first."""
+    """`examples` are the latest first, and the skill is for the kind of the first.
 
-    def __init__(self, examples: Sequence[Example], workshop: Workshop, has_teacher: bool) -> None:
-        self._examples = examples
+    `open_cases` are those that no skill answers yet. The others count only if they line up with the first.
+    """
+
+    def __init__(
+        self, examples: Sequence[Example], open_cases: Sequence[Case], workshop: Workshop, has_teacher: bool
+    ) -> None:
+        self._open = open_cases
         self._workshop = workshop
         self._has_teacher = has_teacher
         self._programs = {example.case.run_id: example.program for example in examples if example.program}
@@ -65,8 +70,8 @@ class Writer:
     @property
     def ready(self) -> bool:
         """Whether there is enough to try with. Unless tasks line up, only a program that worked shows code will do."""
-        cases = self._lined_up.cases if self._lined_up else [example.case for example in self._examples]
-        promising = self._lined_up or self._proven or self._has_teacher
+        cases = self._lined_up.cases if self._lined_up else self._open
+        promising = self._lined_up or self._has_teacher or any(case.run_id in self._proven for case in cases)
         return bool(promising) and len(cases) >= FEWEST and len({case.answer for case in cases}) > 1
 
     def drafts(self) -> Iterator[Draft]:
@@ -74,9 +79,7 @@ class Writer:
         if outline := self._lined_up:
             for case in [case for case in outline.cases if case.run_id in self._programs][:_MOST_LIFTED]:
                 yield from self._lifted(outline, self._programs[case.run_id], case)
-            for case in (
-                () if self._has_teacher else sorted(outline.cases, key=lambda case: len(case.task))[:_PRACTICES]
-            ):
+            for case in () if self._has_teacher else outline.cases[:_PRACTICES]:
                 yield from self._lifted(outline, self._practise(case), case)
         if (self._proven or self._has_teacher) and (outline := outline or self._declared()):
             yield from self._written(outline)
@@ -105,7 +108,7 @@ class Writer:
 
     def _declared(self) -> Draft | None:
         """Where the wordings differ, the writer names the parameters, and one call a task finds their values."""
-        cases = [example.case for example in self._examples][: _MOST_SHOWN + HELD_OUT]
+        cases = self._open[: _MOST_SHOWN + HELD_OUT]
         reply = self._workshop.ask_for(
             TEACHER, render("skills/prompts/declare", cases=self._shown(cases)), _DECLARATION
         )

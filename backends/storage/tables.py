@@ -207,6 +207,7 @@ skill_examples = Table(
     Column("reviewed", Boolean, nullable=False),
     Column("corrects", Boolean, nullable=False),
     Column("restates", Boolean, nullable=False),
+    Column("refuted", String),
     Column("body", JSON, nullable=False),
     Index("ix_skill_examples_type", "namespace", "subject", "type", "event"),
     Index("ix_skill_examples_waiting", "namespace", "subject", "reviewed"),

@@ -79,11 +79,11 @@ def test_the_librarian_backs_off_after_failed_attempts():
     assert skills() == []
 
 
-GENERAL = "def solve(alphabetically):\n    return ' '.join(sorted(alphabetically.split()))\n\nprint(solve('b a'))"
+GENERAL = "def solve(words):\n    return ' '.join(sorted(words.split()))\n\nprint(solve('b a'))"
 
 
 def test_a_teacher_writes_the_skill_repairs_it_and_never_sees_the_held_out_tasks(server):
-    server.will(program("def solve(alphabetically):\n    return alphabetically"), program(GENERAL))
+    server.will(program("def solve(words):\n    return words"), program(GENERAL))
     settings = {"teacher": "openai:wise", "base_url": server.url, "api_key": "none", "model": "openai:unused"}
     model = learned_sorting(apprentice(**BY_HEART), settings=settings)
     first, second = (json.dumps(request) for request in server.requests)
@@ -99,7 +99,7 @@ def test_a_function_that_hard_codes_the_answer_it_was_shown_is_rejected():
         return program(f"print(*{'/'.join(words)!r}.split('/'))")
 
     def copying(text):
-        return program(f"def solve(alphabetically):\n    return {text.split('has to return: ')[1].splitlines()[0]!r}")
+        return program(f"def solve(words):\n    return {text.split('has to return: ')[1].splitlines()[0]!r}")
 
     model = apprentice(coder=spelling_it_out, write=copying)
     learned_sorting(model)
@@ -123,20 +123,23 @@ def test_a_skill_over_files_gives_the_new_files_answer_under_any_name():
     assert results[-1].correct
 
 
-def test_a_new_wording_is_learned_from_one_confirmed_task_with_no_new_code():
-    model = learned_totals(fill=lambda text: json.dumps({"sales": text.split("Task: ")[1].split()[-2]}))
+def test_a_new_wording_is_learned_from_two_confirmed_tasks_with_no_new_code():
+    model = learned_totals(fill=lambda text: json.dumps({"sales": text.split(" region.")[0].split()[-1]}))
     other = "Add up the total amount of sales for the {} region."
-    assert total(model, 4, "South", other).used.skill is None
-    assert "to version 2" in NOTICES[-1]
-    result = total(model, 5, "East", other)
-    assert (bool(result.used.skill), result.correct, len(skills())) == (True, True, 1)
+    first, second, third = (
+        total(model, seed, region, other) for seed, region in enumerate(("South", "North", "East"), 4)
+    )
+    assert (first.used.skill, first.learning_usage.calls, second.used.skill) == (None, 0, None)
+    assert (bool(third.used.skill), third.correct) == (True, True)
+    assert [skill["version"] for skill in skills()] == [2]
 
 
 def test_a_condition_that_happened_to_change_nothing_is_not_learned_as_a_wording():
     model = learned_totals(fill='{"sales": "North"}')
     narrowed = SALES.replace("?", ", excluding returns?")
     assert total(model, 4, "North", narrowed).correct
-    assert total(model, 5, "North", narrowed).used.skill is None
+    assert total(model, 5, "North", narrowed).correct
+    assert total(model, 6, "North", narrowed).used.skill is None
 
 
 def test_the_same_skill_proposed_again_refines_the_old_one_which_can_be_restored():
@@ -169,6 +172,9 @@ def test_a_learned_skill_stays_with_its_namespace_and_subject_and_goes_when_a_ru
     for other in ({}, {"subject": "bob"}, {"namespace": "other", **ann}):
         assert not sort(model, LISTS[3], context=other).used.skill
     assert any(path.name == "tests.json" for path in files_holding("quokka"))
+    command("skills", "pin", name := skills()[0]["name"], "--subject", ann["subject"])
+    assert "is pinned or edited" in command("memory", "forget", first.run_id).err
+    command("skills", "deprecate", name, "--subject", ann["subject"])
     command("memory", "forget", first.run_id)
     assert (files_holding("quokka"), skills()) == ([], [])
     sort(model, "up down left right", context=ann)

@@ -74,6 +74,17 @@ def test_a_program_for_one_task_is_lifted_to_its_kind(template, values, answers,
         admit(skill, template.format(f"{values[0]} but not the first"), {})
 
 
+def test_lifting_does_not_round_where_the_tests_do_not_ask_for_it():
+    cases = [Case(task="x", arguments={"date": a, "b": 2}, answer=str(a / 2)) for a in (5, 7, 3)]
+    code = next(lift("from datetime import date\nprint(5 / 2 * date.min.year)", cases[0], cases[1:]))
+    assert attempt(code, {"date": 1, "b": 8}) == "0.125"
+
+
+def test_lists_that_share_items_by_chance_are_one_slot():
+    lists = ["rocket yellow engine jacket desert candle", "saddle engine jacket valley desert"]
+    assert align([f"Sort: {words}" for words in lists])[1] == [{"words": words} for words in lists]
+
+
 def test_different_questions_do_not_line_up():
     assert align(["What is the sum of 3 and 4?", "What is the capital of the state that is largest?"]) is None
     assert align(["alpha beta", "gamma delta"]) is None

@@ -39,7 +39,8 @@ def test_a_changed_question_or_export_goes_to_the_team_and_says_why():
         (SALES.format("North excluding returns"), clean, '"excluding"'),
         (f"{question} Give it in thousands.", clean, "thousands"),
         (question.replace("total", "average"), clean, 'lacks "total"'),
-        (SALES.format("Atlantis"), clean, "is not in the files"),
+        (SALES.format("Atlantis"), clean, "is not in the column region"),
+        (SALES.format("Paid"), clean, "is not in the column region"),
         (question, clean + "Total,8712,paid\n", "a row of totals"),
         (question, clean + "North,8712,paid\n", "a row of totals"),
         (question, clean + "North,5,returned\n", 'the new value "returned"'),
@@ -118,13 +119,39 @@ def test_the_team_solves_a_sample_of_hits_again_and_disagreement_restores_probat
 
 def test_a_correction_suspends_the_types_skill_until_it_passes_the_gate_again():
     model = learned_sorting(trusted=True)
-    feedback(sort(model, "q w e r", confirmed=False).run_id, False, note="Mind the capitals.")
+    feedback(
+        ask(apprentice(**ANY | {"researcher": "Mine."}), SORT.format("Q w e r")).run_id,
+        False,
+        note="Mind the capitals.",
+    )
     assert skills()[0]["status"] == "suspended"
     assert sort(model, "z x c v").used.skill is None
     assert "suspended" in NOTICES[0]
     assert sort(model, "m n b v").used.skill is None
     assert sort(model, "p o i u").used.skill
     assert [(skill["status"], skill["trusted"], skill["version"]) for skill in skills()] == [("active", False, 2)]
+
+
+def test_overturning_a_run_that_a_skill_was_tested_on_suspends_it():
+    model = apprentice()
+    first, *_ = (sort(model, words, confirmed=False) for words in LISTS[:3])
+    feedback(first.run_id, False)
+    assert skills()[0]["status"] == "suspended"
+
+
+def test_an_answer_that_was_marked_wrong_keeps_the_same_code_from_coming_back():
+    model = learned_sorting(trusted=True)
+    feedback(sort(model, "q w e r", confirmed=False).run_id, False)
+    assert not any(sort(model, words).used.skill for words in ("z x c v", "m n b v", "p o i u", "l k j h"))
+    assert [(skill["status"], skill["version"]) for skill in skills()] == [("suspended", 1)]
+
+
+@pytest.mark.parametrize(
+    "ending", ["in uppercase", "and drop duplicates", "from z to a", "descending", ", longest first"]
+)
+def test_an_instruction_after_a_list_is_not_taken_for_its_items(ending):
+    learned_sorting()
+    assert ask(apprentice(**ANY), SORT.format(f"cat dog ant bee {ending}"), settings=FROZEN).used.skill is None
 
 
 def test_after_a_correction_that_changes_the_answers_the_skill_is_written_anew():
@@ -163,7 +190,7 @@ def test_nothing_automatic_changes_a_pinned_skill():
 def test_a_skill_that_a_person_deprecated_is_neither_used_nor_learned_again():
     model = learned_sorting()
     command("skills", "deprecate", name := skills()[0]["name"])
-    assert not any(sort(model, words).used.skill for words in LISTS)
+    assert not any(sort(model, words).used.skill for words in [*LISTS, "Rome Oslo Bern Kyiv"])
     assert [skill["status"] for skill in skills()] == ["deprecated"]
     command("skills", "deprecate", name, "--undo")
     assert sort(model, LISTS[3]).used.skill
@@ -172,7 +199,7 @@ def test_a_skill_that_a_person_deprecated_is_neither_used_nor_learned_again():
 def test_an_agent_calls_a_skill_as_a_tool_within_a_larger_task():
     learned_sorting()
     tool = "skill_sort_words_alphabetically"
-    calls = [call(tool, alphabetically="b a, c"), call(tool, alphabetically="pear fig lime kiwi")]
+    calls = [call(tool, words="b a, c"), call(tool, words="pear fig lime kiwi")]
     model = native(plan("researcher: Sort these words alphabetically."), *calls, "fig", done("fig"), passed())
     result = ask(model, "Which of pear, fig, lime and kiwi comes first in a dictionary, and how long is it?")
     assert (result.answer, [spec["name"] for spec in model.offered[0]]) == ("fig", [tool])
@@ -185,4 +212,4 @@ def test_the_skill_writer_is_offered_a_near_skills_code_to_adapt():
     model = script(plan("skill_writer"), program("print('c b a')"), done("c b a"), passed())
     assert ask(model, "Sort these words in reverse, alphabetically: a b c d").answer == "c b a"
     assert "- skill_writer: adapts" in model.sent(0)
-    assert "def solve(alphabetically)" in model.sent(1)
+    assert "def solve(words)" in model.sent(1)

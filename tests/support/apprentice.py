@@ -23,7 +23,7 @@ _ROLES = {
     "Is the whole task complete": "progress",
     "Does the final answer state": "verdict",
     "Does the function really compute": "review",
-    "Reply with one short ```python block": "practise",
+    "Write a short Python program": "practise",
     "Write one Python function": "write",
     "Name the function, say what it does": "declare",
     "Do not solve the task": "fill",

@@ -161,6 +161,7 @@ def upgrade() -> None:
         sa.Column("reviewed", sa.Boolean, nullable=False),
         sa.Column("corrects", sa.Boolean, nullable=False),
         sa.Column("restates", sa.Boolean, nullable=False),
+        sa.Column("refuted", sa.String),
         sa.Column("body", sa.JSON, nullable=False),
         sa.Index("ix_skill_examples_type", "namespace", "subject", "type", "event"),
         sa.Index("ix_skill_examples_waiting", "namespace", "subject", "reviewed"),
