@@ -14,7 +14,7 @@ from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.preconditions import fill, speaks_to
 from evomagentic.skills.running import failure
 from evomagentic.skills.skill import Case, Skill
-from evomagentic.skills.widening import new_tests
+from evomagentic.skills.widening import lacks_only_wording, new_tests
 from evomagentic.skills.writer import HELD_OUT, Draft, Writer
 
 _MOST_TYPES, _MOST_EXAMPLES, _MOST_CASES = 5, 12, 40
@@ -62,10 +62,14 @@ class Librarian:
             elif status == "active":
                 drafts += [(draft, entry, True) for draft in self._widened(entry, examples)]
         writer = Writer(examples, self._open(examples, known), self._workshop, self._has_teacher)
-        if not drafts and not writer.ready:
+        active = (entry for entry in related if self._library.standing(entry).status == "active")
+        writing = writer.ready and not any(
+            lacks_only_wording(entry.skill, self._library.cases(entry), latest, self._workshop) for entry in active
+        )
+        if not drafts and not writing:
             return False
         self._note_attempt(name, types, failures + 1)
-        made = self._written(writer, name, types, examples[0].facts, known) if writer.ready else ()
+        made = self._written(writer, name, types, examples[0].facts, known) if writing else ()
         if any(self._submit(draft, old, types, inherits) for draft, old, inherits in chain(drafts, made)):
             self._note_attempt(name, types, 0)
             return True

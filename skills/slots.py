@@ -11,7 +11,8 @@ from evomagentic.skills.skill import Case, Letters, Parameter, Slot
 from evomagentic.skills.wording import QUALIFIERS, TOKEN, DeclinedError
 
 _JOINING = frozenset(
-    ["and", "as", "at", "by", "each", "for", "from", "in", "into", "it", "of", "the", "them", "to", "using", "with"]
+    """against and as at between by each for from if in into it of or other than the them then to using
+    with""".split()  # noqa: SIM905
 )
 """An instruction that follows a list nearly always has one of these."""
 _FEW_WORDS = 3

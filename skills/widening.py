@@ -9,26 +9,39 @@ from evomagentic.skills.preconditions import fill
 from evomagentic.skills.running import call
 from evomagentic.skills.skill import Case, Skill, same_answer
 
+_MOST_TRIED = 5
+
 
 def new_tests(skill: Skill, cases: Sequence[Case], confirmed: Sequence[Case], workshop: Workshop) -> list[Case]:
-    """For the first of the confirmed tasks.
+    """Of the confirmed tasks, if the first is among them.
 
-    A condition may happen to change nothing in one task. So words that are new to the skill have to be borne out by
-    a second task with another answer, and those that narrow or turn a question never are.
+    A condition may happen to change nothing in one task. So each word that is new to the skill has to be borne out by
+    a second task with another answer, and one that narrows or turns a question never is.
     """
-    latest, *earlier = confirmed
     tested = {word for case in cases for word in _words(case.task)}
-    if wording.QUALIFIERS.intersection(_words(latest.task)) - tested:
+    pool = [case for case in confirmed if case.run_id not in {known.run_id for known in cases}]
+    pool = [case for case in pool if not _turned(case, tested)]
+
+    def borne_out(case: Case, others: Sequence[Case]) -> bool:
+        seen = {word for other in others if other.answer != case.answer for word in _words(other.task)}
+        return _new_words(skill, case, tested) <= seen
+
+    if confirmed[0] not in pool or not borne_out(confirmed[0], pool):
         return []
-    new = _new_words(skill, latest, tested)
-    second = next((case for case in earlier if new <= _words(case.task) and case.answer != latest.answer), None)
-    if (new and second is None) or (test := _passed(skill, latest, workshop)) is None:
-        return []
-    if not new or second is None:
-        return [test]
-    if (other := _passed(skill, second, workshop)) is None:
-        return []
-    return [test, other] if _new_words(skill, second, tested) <= new else [test]
+    new = _new_words(skill, confirmed[0], tested)
+    witnesses = [case for case in pool if case is confirmed[0] or new & _words(case.task)][:_MOST_TRIED]
+    passing = [test for case in witnesses if (test := _passed(skill, case, workshop))]
+    return [case for case in passing if borne_out(case, passing)]
+
+
+def lacks_only_wording(skill: Skill, cases: Sequence[Case], case: Case, workshop: Workshop) -> bool:
+    """Whether more such tasks would widen the skill, so that a second one would be a duplicate."""
+    tested = {word for known in cases for word in _words(known.task)}
+    return not _turned(case, tested) and _passed(skill, case, workshop) is not None
+
+
+def _turned(case: Case, tested: set[str]) -> bool:
+    return bool(wording.QUALIFIERS.intersection(_words(case.task)) - tested)
 
 
 def _words(text: str) -> set[str]:
@@ -43,6 +56,7 @@ def _new_words(skill: Skill, case: Case, tested: set[str]) -> set[str]:
 
 
 def _passed(skill: Skill, case: Case, workshop: Workshop) -> Case | None:
+    """The case as a test, if the code gets it right, whatever the preconditions say."""
     arguments = wording.bound(case.task, skill.parameters, skill.preconditions)
     if arguments is None and (arguments := fill(skill, case.task, workshop)) is None:
         return None

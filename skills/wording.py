@@ -14,9 +14,9 @@ from evomagentic.skills.skill import Arguments, Case, Parameter, Preconditions, 
 TOKEN = re.compile(r"\w+(?:[.,:/'&-]\w+)*|[^\w\s]")
 
 QUALIFIERS = frozenset(
-    """after against apart backwards before besides between but descending distinct except exclude excluding if ignore
-    ignoring include including instead least less minus most neither never no nor not omit omitting only or other
-    reverse reversed skip skipping than then unique unless until versus without""".split()  # noqa: SIM905
+    """after apart backwards before besides but descending distinct except exclude excluding ignore ignoring include
+    including instead least less minus most neither never no nor not omit omitting only reverse reversed skip skipping
+    unique unless until versus without""".split()  # noqa: SIM905
 )
 """Words that narrow or turn a question."""
 
@@ -157,6 +157,4 @@ def unfamiliar(text: str, known: Preconditions) -> DeclinedError:
     if lacks := [word for word in rest if word not in words]:
         return DeclinedError(f'its wording lacks "{one_line(" ".join(lacks), 80)}"')
     adds = " ".join(word for word in words if word not in rest)
-    return DeclinedError(
-        f'its wording has more than values in "{one_line(adds, 120)}"' if adds else "its wording is new"
-    )
+    return DeclinedError(f'its wording is new in "{one_line(adds, 120)}"' if adds else "its wording is new")
