@@ -104,10 +104,17 @@ class Librarian:
             overlapping = [entry for entry in known if any(taken(entry.skill, case) for case in draft.cases)]
             if any(entry.deprecated for entry in overlapping):
                 return
-            old = next((entry for entry in overlapping if not entry.protected), None)
+            covered = (e for e in known if types & set(e.skill.types) and self._covers(draft.skill, e))
+            old = next((entry for entry in chain(overlapping, covered) if not entry.protected), None)
             restated = old and self._examples.last_event(types, restates=True) > old.since_event
             skill = draft.skill.model_copy(update={"types": (name,), "facts": facts})
             yield Draft(skill, draft.cases), old, bool(old and not restated and old.skill.facts == facts)
+
+    def _covers(self, skill: Skill, entry: Entry) -> bool:
+        """Whether new code passes all the tests of a skill that knows other wordings."""
+        if entry.deprecated or _signature(skill) != _signature(entry.skill):
+            return False
+        return not any(failure(skill.code, case, self._workshop) for case in self._library.cases(entry))
 
     def _submit(self, draft: Draft, old: Entry | None, types: set[str], inherits: bool) -> bool:
         """The same skill under a new name is a new version of the old one."""
@@ -155,6 +162,8 @@ class Librarian:
         carried = []
         for case in (case for case in inherited if case.run_id not in {own.run_id for own in cases}):
             arguments = wording.bound(case.task, skill.parameters, known)
+            if arguments is None and case.arguments.keys() == _signature(skill).keys():
+                arguments = case.arguments
             if arguments is None:
                 arguments = fill(skill, case.task, self._workshop)
             if arguments is not None:
@@ -179,6 +188,10 @@ class Librarian:
     @property
     def _scope(self) -> dict[str, str]:
         return {"namespace": self._library.namespace, "subject": self._subject or ""}
+
+
+def _signature(skill: Skill) -> dict[str, str]:
+    return {parameter.name: parameter.type for parameter in skill.parameters}
 
 
 def _unchanged(before: Entry, now: Entry | None) -> bool:

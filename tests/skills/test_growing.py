@@ -1,10 +1,13 @@
 """From solved tasks to a skill."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from evomagentic import feedback
+from evomagentic.evals.records import read_records
 from support.apprentice import (
     LISTS,
     NOTICES,
@@ -197,3 +200,41 @@ def test_a_frozen_run_uses_a_skill_and_notes_nothing():
     before = skills()
     assert ask(model, SORT.format(LISTS[3]), settings={"frozen": True}).used.skill
     assert skills() == before
+
+
+TOTALS = """import csv
+
+def solve(region, files):
+    return sum(int(r["amount"]) for r in csv.DictReader(open(files[0])) if (r["region"], r["status"]) == (region, "paid"))"""
+
+
+def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_again_is_one_skill():
+    declared = {"name": "Regional sales", "description": "Totals sales.", "parameters": [{"name": "region"}]}
+    model = apprentice(coder=summing, declare=json.dumps(declared), write=program(TOTALS))
+    model.says["fill"] = lambda text: json.dumps({"region": re.search("North|South|East", text)[0]})
+    wordings = [
+        SALES,
+        "For {}, what is the total amount of sales?",
+        "Tell me how much the total amount of sales is in {}.",
+    ]
+    for seed, (region, wording) in enumerate(zip(("North", "South", "East"), wordings, strict=True), 1):
+        total(model, seed, region, wording, type="sales")
+    assert [total(model, 4, "East", wording).used.skill for wording in wordings] == ["regional-sales"] * 3
+    narrowed = [wording.replace("total amount of", "total amount of not voided") for wording in wordings]
+    for seed, (region, wording) in enumerate(zip(("North", "South", "East"), narrowed, strict=True), 5):
+        assert not total(model, seed, region, wording, type="sales").used.skill
+    assert [(skill["name"], skill["version"]) for skill in skills()] == [("regional-sales", 2)]
+    assert all(total(model, 9, "South", wording).usage.calls == 1 for wording in (narrowed[0], wordings[0]))
+
+
+def test_s2_is_a_condition(server):
+    model = apprentice()
+    server.will(*[lambda request: model.invoke([m["content"] for m in request["messages"]]).text] * 14)
+    rows = ({"task": SORT.format(words), "expected": " ".join(sorted(words.split()))} for words in LISTS)
+    Path("tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert command("eval", "tasks.jsonl", "--conditions", "s2", "--out", "out", *server.flags).code == 0
+    records = read_records(Path("out"))
+    assert [(r.correct, r.interventions, r.learning_usage.calls) for r in records[2:]] == [
+        (True, {}, 1),
+        (True, {"skill": 1}, 0),
+    ]
