@@ -205,7 +205,8 @@ def test_a_frozen_run_uses_a_skill_and_notes_nothing():
 TOTALS = """import csv
 
 def solve(region, files):
-    return sum(int(r["amount"]) for r in csv.DictReader(open(files[0])) if (r["region"], r["status"]) == (region, "paid"))"""
+    rows = csv.DictReader(open(files[0]))
+    return sum(int(r["amount"]) for r in rows if (r["region"], r["status"]) == (region, "paid"))"""
 
 
 def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_again_is_one_skill():
