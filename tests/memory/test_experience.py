@@ -122,7 +122,9 @@ def test_a_memory_that_was_followed_by_failures_ranks_below_one_that_helped_befo
     for _ in range(3):
         sorted_by_heart("zinc tin gold")
         sorted_by_program("pear fig apple plum cherry lime")
-    assert "first" not in sorted_by_program("zinc tin gold", frozen=True)[1].sent(1)
+    sent = sorted_by_program("oak elm ash", frozen=True)[1].sent(1)
+    assert ("pear fig" in sent, "zinc tin" in sent) == (True, False)
+    assert {memory["status"] for memory in memories()} == {"active"}
 
 
 def test_a_hard_type_does_not_retire_the_warning_about_it():
