@@ -54,7 +54,8 @@ class Memory(Learner):
         if (episode := event.episode) is None:
             return
         for outcome, change in ((event.previous, -1), (event.outcome, +1)):
-            if not episode.excuses(outcome):
+            # When a skill answered, no agent read what was recalled.
+            if not episode.excuses(outcome) and not episode.used.skill:
                 experiences.credit(episode.used.memories, outcome, change)
         if account := account_of(episode, event.outcome):
             experiences.put(account if facts.holds(account.relied_on) else account.bare(), type_of(episode), event)

@@ -23,6 +23,7 @@ from support.apprentice import (
     total,
 )
 from support.command import command
+from support.remembering import memories
 from support.scripted import call, done, native, passed, plan, program, rejected, script
 
 ANY = {"plan": plan("researcher"), "researcher": '{"reply": "The team\'s."}', "progress": done("team")}
@@ -213,3 +214,11 @@ def test_the_skill_writer_is_offered_a_near_skills_code_to_adapt():
     assert ask(model, "Sort these words in reverse, alphabetically: a b c d").answer == "c b a"
     assert "- skill_writer: adapts" in model.sent(0)
     assert "def solve(words)" in model.sent(1)
+
+
+def test_a_skills_answer_is_no_credit_to_the_experiences_that_nobody_read():
+    both = {"learn": "all"}
+    model = learned_sorting(settings=both)
+    before = memories()
+    assert sort(model, LISTS[3], settings=both).used.skill
+    assert memories() == before
