@@ -44,6 +44,8 @@ def consult(
                 store=LearnerStore(connection, learner.name, settings.namespace, settings.subject, commits=True),
                 workshop=LentTeam(run.services, run.meter, partial(run.announce, "notice", learner.name), run.models),
                 query=query,
+                harmless=run.services.harmless,
+                mode=run.state.get("modes", {}).get(learner.name, "on"),
             )
             given = ask(learner, situation)
         if given is not None:

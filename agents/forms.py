@@ -8,15 +8,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
 
-from evomagentic.backends.models.prompt import Schema
 from evomagentic.backends.models.replies import Written
 from evomagentic.core.clipping import storable
 from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger
+from evomagentic.core.schemas import FLAG, TEXT, Schema, object_of
 
 _TO_THE_END = "Go on until the whole task is done."
 _FACTS = ("given", "to_look_up", "to_derive", "guesses")
-_TEXT: Schema = {"type": "string"}
-_FLAG: Schema = {"type": "boolean"}
 
 
 def _unwrapped(value: Any) -> Any:
@@ -81,38 +79,34 @@ class Review(BaseModel):
     passed: Flag
 
 
-def _object(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
 def _one_of(names: Collection[str]) -> Schema:
     return {"type": "string", "enum": list(names)}
 
 
-REVIEW = _object(review=_TEXT, passed=_FLAG)
+REVIEW = object_of(review=TEXT, passed=FLAG)
 
 
 def plan_schema(agents: Collection[str], replan: bool) -> Schema:
-    steps = {"type": "array", "items": _object(agent=_one_of(agents), instruction=_TEXT), "minItems": 1}
+    steps = {"type": "array", "items": object_of(agent=_one_of(agents), instruction=TEXT), "minItems": 1}
     # Without a bound, a small model goes on listing until it is cut off. A replan's facts carry results, so get more.
-    facts = {name: {"type": "array", "items": _TEXT, "maxItems": 20 if replan else 4} for name in _FACTS}
+    facts = {name: {"type": "array", "items": TEXT, "maxItems": 20 if replan else 4} for name in _FACTS}
     if replan:
-        return _object(setback=_TEXT, **facts, steps=steps)
+        return object_of(setback=TEXT, **facts, steps=steps)
     # Asked for steps that a task does not need, a small model tries to solve it in them, and misleads the agent.
-    alone = _object(one_agent={"const": True}, agent=_one_of(agents))
-    return {"anyOf": [alone, _object(one_agent={"const": False}, **facts, steps=steps)]}
+    alone = object_of(one_agent={"const": True}, agent=_one_of(agents))
+    return {"anyOf": [alone, object_of(one_agent={"const": False}, **facts, steps=steps)]}
 
 
 def progress_schema(agents: Collection[str], long_turns: list[int]) -> Schema:
-    going = {"progressing": _FLAG, "in_loop": _FLAG, "next_agent": _one_of(agents), "instruction": _TEXT}
+    going = {"progressing": FLAG, "in_loop": FLAG, "next_agent": _one_of(agents), "instruction": TEXT}
     # A model that means to write a number and is made to open a string writes nonsense in it.
     answer = {"type": ["string", "number"]}
-    yes, unfinished = {"const": True}, _object(done={"const": False}, **going)
+    yes, unfinished = {"const": True}, object_of(done={"const": False}, **going)
     if not long_turns:
-        return {"anyOf": [_object(done=yes, answer=answer), unfinished]}
+        return {"anyOf": [object_of(done=yes, answer=answer), unfinished]}
     # Unless it first says what is asked for, a small model answers a request for code with some value from it.
-    whole = _object(done=yes, task_asks_for=_one_of(["code", "document"]), turn={"enum": long_turns})
-    return {"anyOf": [_object(done=yes, task_asks_for={"const": "value"}, answer=answer), unfinished, whole]}
+    whole = object_of(done=yes, task_asks_for=_one_of(["code", "document"]), turn={"enum": long_turns})
+    return {"anyOf": [object_of(done=yes, task_asks_for={"const": "value"}, answer=answer), unfinished, whole]}
 
 
 def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLedger:

@@ -12,7 +12,8 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Typing
 from evomagentic.core.errors import EvomagenticError
-from evomagentic.core.learner import Learner, Store
+from evomagentic.core.learner import Learner, Selection, Store
+from evomagentic.core.settings import Settings
 
 Notify = Callable[[str], None]
 
@@ -23,11 +24,16 @@ class Typist(Protocol):
     def __call__(self, store: Store, text: str, typing: Typing) -> Typing: ...
 
 
+class Selector(Protocol):
+    def __call__(self, store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection: ...
+
+
 @dataclass(frozen=True)
 class Learning:
     learners: Sequence[Learner] = ()
     """In the order in which they are taught and asked."""
     find_type: Typist | None = None
+    select: Selector | None = None
     faults: deque[Exception] = field(default_factory=lambda: deque(maxlen=10))
     """The latest, for an evaluation, which must not measure a broken learner unawares."""
 

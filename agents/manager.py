@@ -74,5 +74,6 @@ def _left(run: Run, ledger: TaskLedger) -> list[Step]:
 def _taken(ledger: TaskLedger, turns: list[Turn]) -> int:
     taken = 0
     for turn in turns:
-        taken += taken < len(ledger.steps) and turn.ok and turn.agent == ledger.steps[taken].agent
+        agent = turn.instead_of if turn.instead_of and not turn.advice else turn.agent
+        taken += taken < len(ledger.steps) and turn.ok and agent == ledger.steps[taken].agent
     return taken

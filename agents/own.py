@@ -20,7 +20,7 @@ from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.effects import at_most_once
 from evomagentic.agents.member import Report
 from evomagentic.agents.run import Run
-from evomagentic.agents.tool_calls import STOPS, wait_for
+from evomagentic.agents.tool_calls import STOPS, is_read_only, wait_for
 from evomagentic.backends.models.prices import cost
 from evomagentic.backends.models.prompt import digest
 from evomagentic.core.agent import Agent
@@ -32,6 +32,7 @@ class OwnAgent:
         self.name = agent.name
         self._agent = agent
         self._tools = tools
+        self.harmless = agent.read_only if agent.run else all(map(is_read_only, tools))
 
     def offer(self, run: Run) -> str:
         return self._agent.description

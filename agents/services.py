@@ -1,6 +1,6 @@
 """What all runs of one graph share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -34,6 +34,8 @@ class Services:
     learning: Learning = field(default_factory=Learning)
     practise: Callable[["Services", Settings, Task], Result] | None = None
     """Runs the graph on a task, for learners."""
+    harmless: Collection[str] = ()
+    """The agents that can reach nothing of the user's with side effects."""
     studies_by_itself: bool = True
     """Whether slow learning follows each run in the background. The command does it in its own time instead."""
 

@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from evomagentic.agents.recaller import Recaller
 from evomagentic.agents.researcher import Researcher
 from evomagentic.agents.skill_writer import SkillWriter
 from evomagentic.agents.tester import Tester
+from evomagentic.agents.tool_calls import is_read_only
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
 
@@ -52,6 +53,16 @@ def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool) -
     if has_tools and not generalists:
         raise InputError("`tools` go to the built-in coder and researcher, and both are gone. Use Agent(tools=...).")
     return team
+
+
+def harmless(team: Mapping[str, Member], shared: Sequence[BaseTool]) -> set[str]:
+    """Those that can reach nothing of the user's with side effects."""
+    safe = all(map(is_read_only, shared))
+    return {
+        name
+        for name, member in team.items()
+        if (member.harmless if isinstance(member, OwnAgent) else safe or not isinstance(member, Coder | Researcher))
+    }
 
 
 def as_tools(given: Iterable[Any]) -> list[BaseTool]:

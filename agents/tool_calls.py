@@ -50,11 +50,15 @@ def _built_in(run: Run, tool: BaseTool, call: ToolCall) -> str:
         return f"Error: {error}"
 
 
-def _users(run: Run, tool: BaseTool, call: ToolCall) -> str:
+def is_read_only(tool: BaseTool) -> bool:
     metadata = tool.metadata or {}
+    return bool(metadata.get("read_only") or metadata.get("readOnlyHint"))
+
+
+def _users(run: Run, tool: BaseTool, call: ToolCall) -> str:
     run.note_outside()
     try:
-        if metadata.get("read_only") or metadata.get("readOnlyHint"):
+        if is_read_only(tool):
             return _invoke(run, tool, call)
         key = f"effect/{digest([tool.name, _arguments(tool, call)])}"
         result, earlier = at_most_once(run, key, f"The call {describe_call(call)}", lambda: _invoke(run, tool, call))

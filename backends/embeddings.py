@@ -1,6 +1,7 @@
 """The sentence-transformers model that turns text into vectors. It is loaded on first use, once in a process."""
 
 import threading
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
@@ -17,6 +18,10 @@ Vectors = NDArray[np.float32]
 
 # The tokenizer may not be shared between threads.
 _lock = threading.RLock()
+
+_RETRY_AFTER = 300
+_failed: dict[str, tuple[float, str]] = {}
+"""Offline, every learner of every run would otherwise wait for the hub."""
 
 
 class Embedder(Protocol):
@@ -43,7 +48,14 @@ def _one(name: str, text: str) -> Vectors:
 
 
 def _many(name: str, texts: Sequence[str]) -> Vectors:
-    return np.array(_load(name).embed_documents(list(texts)), dtype=np.float32)
+    if name in _failed and time.monotonic() < _failed[name][0]:
+        raise OutageError(_failed[name][1])
+    try:
+        model = _load(name)
+    except OutageError as error:
+        _failed[name] = time.monotonic() + _RETRY_AFTER, str(error)
+        raise
+    return np.array(model.embed_documents(list(texts)), dtype=np.float32)
 
 
 @lru_cache(maxsize=2)

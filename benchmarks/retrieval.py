@@ -17,13 +17,14 @@ from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.episode import Episode, Outcome, Typing
 from evomagentic.core.ledgers import Transcript, Turn
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.graph.learners import catch_up, index_of
 from evomagentic.memory.likeness import Signature, wording
 from evomagentic.memory.recall import Query, Recall
-from evomagentic.memory.task_types import TaskTypes, current
+from evomagentic.memory.task_types import TaskTypes
 
 # Of the BBH tasks that differ only in their number of objects, one is taken.
 BBH = """causal_judgement date_understanding disambiguation_qa formal_fallacies geometric_shapes

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evomagentic.cli.options import ALL, OUTPUT, STORE, Flags, with_flags
+from evomagentic.cli.options import ALL, OUTPUT, POLICY, STORE, Flags, with_flags
 from evomagentic.core.errors import EvomagenticError, OutageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -17,6 +17,8 @@ memory_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See 
 app.add_typer(memory_app, name="memory")
 skills_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and change the skill library.")
 app.add_typer(skills_app, name="skills")
+policy_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and reset the routing policy.")
+app.add_typer(policy_app, name="policy")
 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
 SkillName = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.")]
@@ -244,6 +246,24 @@ def skills_deprecate(
     return deprecate_skill(flags, name, undo)
 
 
+@policy_app.command("show")
+@with_flags(POLICY)
+def policy_show(flags: Flags) -> int:
+    """Show for each task type how often it overrides the manager, and how that went."""
+    from evomagentic.cli.policy import show_policy
+
+    return show_policy(flags)
+
+
+@policy_app.command("reset")
+@with_flags(STORE)
+def policy_reset(flags: Flags) -> int:
+    """Erase what the policy and auto have learned. This cannot be undone."""
+    from evomagentic.cli.policy import reset_policy
+
+    return reset_policy(flags)
+
+
 @app.command("eval")
 @with_flags(ALL)
 def evaluate(
@@ -254,7 +274,7 @@ def evaluate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the records, the homes and the report go.")],
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="The benchmark's files. Default: the hub.")] = None,
     conditions: Annotated[
-        str, typer.Option(metavar="LIST", help="Such as bare, program, c0, s1, s2, autogen or file.py:Class.")
+        str, typer.Option(metavar="LIST", help="Such as bare, program, c0, s1, s2, s3, auto, autogen or file.py:Class.")
     ] = "bare,c0",
     n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Chooses the tasks and their order.")] = 0,
@@ -293,7 +313,7 @@ def report(
 @app.command()
 @with_flags(ALL)
 def demo(flags: Flags) -> int:
-    """Watch the team work on two small tasks."""
+    """Watch the team learn a skill."""
     from evomagentic.cli.demo import run_demo
 
     return run_demo(flags)

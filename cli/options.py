@@ -25,6 +25,7 @@ _STORE = {
     "namespace": ("--namespace", str, "NAME", "Keeps runs apart from those of other namespaces."),
     "subject": ("--subject", str, "NAME", "Whom the runs are for, such as a customer."),
 }
+_RULE = {"policy_rule": ("--policy-rule", str, "guarded|plain", "How the policy learns. Default: guarded.")}
 _TEAM = {
     "model": ("--model", str, "SPEC", "local (default), local:<repository or .gguf>, or provider:model."),
     "base_url": ("--base-url", str, "URL", "The model's server, such as any OpenAI-compatible one."),
@@ -35,8 +36,10 @@ _TEAM = {
     "tool_calls": ("--tool-calls", str, "auto|text", "With text, native tool calls are never used."),
     "prices": ("--prices", str, "IN,OUT", "Dollars for a million tokens, where none are published."),
     "retries": ("--retries", int, "N", "Tries after a passing fault of the server. Default: 5."),
-    "learn": ("--learn", str, "LIST", "none (default), auto, all, or a list of learners: memory,skills."),
+    "learn": ("--learn", str, "LIST", "auto (default), none, all, or a list of memory,skills,policy."),
     "frozen": ("--frozen", bool, None, "Use what was learned, and change none of it."),
+    "explore": ("--explore", float, "SHARE", "The most choices that may be trials, from 0 to 1. Default: 0.3."),
+    **_RULE,
     "teacher": ("--teacher", str, "SPEC", "A stronger model to write skills with."),
     "max_rounds": ("--max-rounds", int, "N", "The most turns that agents may take. Default: 10."),
     "max_replans": ("--max-replans", int, "N", "The most new plans. Default: 2."),
@@ -52,6 +55,7 @@ _TEAM = {
 OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
 
 STORE = _STORE | OUTPUT
+POLICY = _RULE | STORE
 ALL = _TEAM | _STORE | OUTPUT
 
 

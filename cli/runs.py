@@ -7,7 +7,9 @@ from rich.padding import Padding
 from rich.table import Table
 from sqlalchemy import select
 
+from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.backends.storage.tables import skill_uses, skills
@@ -16,6 +18,8 @@ from evomagentic.cli.terminal import note, out, plain, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Outcome
 from evomagentic.core.usage import Usage
+from evomagentic.policy.decisions import POLICY
+from evomagentic.policy.view import FOLLOW
 from evomagentic.skills.uses import Uses
 
 
@@ -67,6 +71,11 @@ def show_run(flags: Flags, run_id: str) -> int:
     with home.engine.connect() as connection:
         uses = Uses(connection).where(skill_uses.c.run_id == run.id)
         names = {use.skill: connection.scalar(select(skills.c.name).filter_by(id=use.skill)) for use in uses}
+        routing = Choices(connection, run.namespace).of_run(run.id, POLICY)
+    selection = home.journal(run.id).get(SELECTION)
+    fields = {"turn", "arm", "probability", "trial", "reason"}
+    inputs["decisions"] = [choice.model_dump(include=fields) | {"turn": choice.turn + 1} for choice in routing]
+    inputs["auto"] = selection
     inputs["skills"] = [{"name": names[u.skill], **u.model_dump(include={"version", "kind", "text"})} for u in uses]
     inputs |= {"type": task_type, "outcome": outcome and outcome.model_dump()}
     if settings.json_output:
@@ -76,6 +85,8 @@ def show_run(flags: Flags, run_id: str) -> int:
     about += [f"Check: {run.task.check}"] if run.task.check else []
     about += [f"Workspace: {folder}"] if folder.is_dir() and any(folder.iterdir()) else []
     about += [f"Type: {task_type}"] if task_type else []
+    about += [f"Learners: {selection['learners']}. {selection['reason']}"] if selection else []
+    about += [f"Turn {c.turn + 1} went to the {c.arm}. {c.reason}" for c in routing if c.arm != FOLLOW]
     about += [f"Recalled: {', '.join(run.result.used.memories)}"] if run.result.used.memories else []
     about += [f"Skill {names[use.skill]} {use.kind}: {one_line(use.text, 300)}" for use in uses]
     sections = [

@@ -30,7 +30,7 @@ class Agent:
     model: str | BaseChatModel | None = None
     """Without `run`: its own model."""
     read_only: bool = False
-    """`run` changes nothing outside, so a call that a crash cut short may be made again without asking."""
+    """`run` changes nothing outside, so a call that a crash cut short is made again, and the policy may try it."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", self.name, re.ASCII):

@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from evomagentic.core.ledgers import Transcript
+from evomagentic.core.ledgers import OUTRIGHT, Transcript
 from evomagentic.core.result import Status, Used
 from evomagentic.core.usage import Usage
 
 Source = Literal["check", "expected", "feedback", "rating", "critic"]
 
-FACT_ID = re.compile("f[0-9a-f]{11}")
+FACT_ID, EXPERIENCE_ID, SKILL_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "fes")
 
 _STANDING: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
 
@@ -70,12 +70,22 @@ class Episode(BaseModel, frozen=True):
     """The task's text was all that it had: no files, tools or conversation, any of which could change its answer."""
     disturbed: bool = False
     """A tool or an agent of the user's broke down, so its failures say nothing about the approach."""
-    side_effects: bool = False
     standalone: bool = False
     """It answered from its text and attachments alone, and changed nothing: a function could do the same."""
     folder: str = ""
     """The run whose folder in the home holds its attachments."""
     attachments: tuple[str, ...] = ()
+
+    @property
+    def helpers(self) -> list[str]:
+        """The built-in learners that had a part in the run. What users stated is nobody's part: it is always given."""
+        used, turns = self.used, self.transcript.turns
+        parts = {
+            "memory": any(map(EXPERIENCE_ID.fullmatch, used.memories)),
+            "skills": any(map(SKILL_ID.fullmatch, used.memories)) or any(turn.agent == OUTRIGHT for turn in turns),
+            "policy": used.overrides,
+        }
+        return [name for name, part in parts.items() if part]
 
     def excuses(self, outcome: Outcome | None) -> bool:
         """Whether a failure says nothing of the approach: something broke down, or a budget ran out midway."""

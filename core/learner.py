@@ -1,9 +1,9 @@
 """The seam for learning: what a learner is shown, what it may give back, and what it is lent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pydantic import BaseModel
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 TEACHER = "teacher"
 """The role whose model writes what is learned: `--teacher`, or else the coder's."""
+
+Mode = Literal["on", "off", "trial"]
+"""What `auto` has made of a built-in learner for one run. Other learners are always on."""
 
 
 class Store(Protocol):
@@ -84,6 +87,17 @@ class Situation:
     workshop: Workshop
     query: str | None = None
     """The instruction of the agent that is searching or wants tools."""
+    harmless: Collection[str] = ()
+    """The agents that can reach nothing of the user's with side effects. Experiment with no others."""
+    mode: Mode = "on"
+
+
+class Selection(BaseModel, frozen=True):
+    """The learners that `auto` chose for a run."""
+
+    learners: str
+    reason: str
+    modes: dict[str, Mode]
 
 
 class Advice(BaseModel, frozen=True):

@@ -11,6 +11,7 @@ WHOLE_TASK = "Do the whole task."
 RECALLER = "memory"
 """The agent whose turns repeat what was learned earlier."""
 SKILL_WRITER = "skill_writer"
+BUILT_IN_AGENTS = ("researcher", "coder", "file_manager", "tester", "critic", "planner", RECALLER, SKILL_WRITER)
 OUTRIGHT = "skill"
 """Stands for the agent in a turn that a learner answered."""
 
@@ -65,6 +66,8 @@ class Turn(BaseModel, frozen=True):
     A learner's answer that was rejected has -1, and belongs to no plan.
     """
     agent: str
+    instead_of: str | None = None
+    """The agent that the manager proposed, if a learner gave the step to another."""
     instruction: str
     work: str = ""
     """How the result came about: the program, or the tools called."""
@@ -92,7 +95,8 @@ class Transcript(BaseModel, frozen=True):
         """Titles and texts, for a person to read."""
         sections = [("Task ledger", _lines(self.task_ledger))] if self.task_ledger else []
         for turn in self.turns:
-            title = f"Turn {turn.number}: {turn.agent}" + ("" if turn.ok else " (failed)")
+            instead = f", instead of the {turn.instead_of}" if turn.instead_of else ""
+            title = f"Turn {turn.number}: {turn.agent}{instead}" + ("" if turn.ok else " (failed)")
             sections.append((title, "\n\n".join(filter(None, [f"Asked: {turn.instruction}", turn.work, turn.result]))))
             if verdict := turn.verdict:
                 title = f"{'Passed' if verdict.passed else 'Rejected'} by the {verdict.by}"

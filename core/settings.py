@@ -27,7 +27,8 @@ def _pairs(value: Any) -> Any:
 
 Listed = BeforeValidator(_split)
 
-LEARNERS = ("memory", "skills")
+LEARNERS = ("memory", "skills", "policy")
+Rule = Literal["guarded", "plain"]
 
 
 class Settings(BaseSettings):
@@ -71,10 +72,16 @@ class Settings(BaseSettings):
     """The namespace of runs whose context names none."""
     subject: str | None = None
     """The subject (an app's customer) of runs whose context names none."""
-    learn: str = "none"
+    learn: str = "auto"
     """Which built-in learners are on: `none`, `auto`, `all`, or a list of their names."""
     frozen: bool = False
     """Use what was learned, and change none of it."""
+    explore: float = Field(0.3, ge=0, le=1)
+    """The most likely that a choice is a trial of something else. It nears this only where runs keep failing."""
+    policy_rule: Rule = "guarded"
+    """`plain` is textbook REINFORCE, for comparison: it samples every decision, and needs no evidence to override."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Of the policy's first weights, and of every draw that a learner makes."""
     teacher: str | None = None
     """A stronger model to write skills with. By default the coder's model does."""
     embeddings: str = Field("sentence-transformers/all-MiniLM-L6-v2", min_length=1)

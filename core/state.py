@@ -6,6 +6,7 @@ from langgraph.graph import MessagesState
 from pydantic import BaseModel
 
 from evomagentic.core.episode import Typing
+from evomagentic.core.learner import Mode
 from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger, Turn, Verdict
 from evomagentic.core.result import Result, Status, Used
 from evomagentic.core.task import Task
@@ -44,6 +45,7 @@ class RunState(RunInput):
     run_id: str
     task: Task
     typing: Typing
+    modes: dict[str, Mode]
     used: Used
     trusted: bool
     """A learner's answer that is about to be verified may skip the critic."""
@@ -58,6 +60,8 @@ class RunState(RunInput):
     task_ledger: TaskLedger | None
     progress_ledger: ProgressLedger | None
     step: Step | None
+    proposed: str | None
+    """The manager's agent for the step, if a learner has given it to another."""
     turns: list[Turn]
     stalls: int
     replans: int

@@ -10,7 +10,7 @@ from evomagentic.core.learner import Learner
 from evomagentic.evals.ablations import RandomMemories, RawLogs, UngatedMemories
 from evomagentic.evals.condition import Condition
 from evomagentic.evals.controls import Bare, Program, Team
-from evomagentic.evals.learning import WithMemory, WithSkills, with_learner
+from evomagentic.evals.learning import Auto, Combined, WithMemory, WithPlainPolicy, WithPolicy, WithSkills, with_learner
 
 _BUILT_IN: dict[str, type[Condition]] = {
     "bare": Bare,
@@ -18,6 +18,10 @@ _BUILT_IN: dict[str, type[Condition]] = {
     "c0": Team,
     "s1": WithMemory,
     "s2": WithSkills,
+    "s3": WithPolicy,
+    "combined": Combined,
+    "auto": Auto,
+    "s3-plain": WithPlainPolicy,
     "s1-random": RandomMemories,
     "s1-raw": RawLogs,
     "s1-ungated": UngatedMemories,

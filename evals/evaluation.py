@@ -113,8 +113,9 @@ class Evaluation:
             home = self._place(trial) / "home"
             home.mkdir(parents=True, exist_ok=True)
             # The files are the evaluation's own copies, so the operator's limits on paths do not concern them.
-            settings = self._services.settings.model_copy(update={"home": home, "allowed_folders": None})
             seed = self.seeds[trial.repeat]
+            own = {"home": home, "allowed_folders": None, "seed": seed % 2**63}
+            settings = self._services.settings.model_copy(update=own)
             models = self._services.models.wrapped(
                 lambda c: CachedClient(c, self._cache, seed, self._tally, self.notify)
             )

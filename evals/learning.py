@@ -1,6 +1,6 @@
 """The conditions in which the team learns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -20,10 +20,12 @@ class LearningTeam(Team):
 
     built_in: ClassVar[str] = "none"
     """As for `--learn`."""
+    overrides: ClassVar[Mapping[str, Any]] = {}
+    """Other settings."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        settings = services.settings.model_copy(update={"learn": self.built_in, "frozen": False})
+        settings = services.settings.model_copy(update={"learn": self.built_in, "frozen": False, **self.overrides})
         self.services = replace(services, settings=settings)
         self.services.learning = learning_of(services.home, settings, self.own())
         self._runner = Runner(self.services)
@@ -64,6 +66,22 @@ class WithMemory(LearningTeam):
 
 class WithSkills(LearningTeam):
     built_in = "skills"
+
+
+class WithPolicy(LearningTeam):
+    built_in = "policy"
+
+
+class WithPlainPolicy(WithPolicy):
+    overrides: ClassVar = {"policy_rule": "plain"}
+
+
+class Combined(LearningTeam):
+    built_in = "memory,skills,policy"
+
+
+class Auto(LearningTeam):
+    built_in = "auto"
 
 
 def with_learner(learner: type[Any]) -> type[LearningTeam]:

@@ -110,6 +110,7 @@ def provide(
         response_format,
         learning=learning,
         practise=_practise,
+        harmless=team.harmless(members, shared),
     )
 
 

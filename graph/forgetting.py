@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 from sqlalchemy import delete, select
 
+from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.derivations import derived
 from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, scrub
 from evomagentic.backends.storage.home import Home
@@ -14,9 +15,10 @@ from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.tables import skill_attempts, skills
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.settings import Settings
-from evomagentic.graph.learners import catch_up, index_of, skills_of
+from evomagentic.graph.learners import catch_up, index_of, policy_of, skills_of
 from evomagentic.memory import experiences, facts, task_types
 from evomagentic.memory.catalogue import Catalogue
+from evomagentic.policy.decisions import POLICY
 from evomagentic.skills import library
 
 
@@ -97,8 +99,14 @@ class Forgetting:
                 learner.checkouts(store).remove(entry)
         shown_to = [run_id for run_id in erase_recollections(home, namespace, memories) if run_id not in runs]
         erase_runs(home, namespace, runs)
+        with home.engine.connect() as connection:
+            routed = any(Choices(connection, namespace).of_run(run_id, POLICY) for run_id in runs)
         self._log.erase([*runs, *stated], corrections)
         catch_up(home, self._settings, namespace)
+        if routed:
+            # The weights have seen its text. They are trained again when they are next needed.
+            with (checkpoints := policy_of(home, self._settings).training.checkpoints(namespace)).held():
+                checkpoints.remove()
         of_runs = [task_types.shelf(namespace), experiences.shelf(namespace, subject)] if runs else []
         self._index.discard([*of_runs, *facts.shelves(namespace, subject), *library.shelves(namespace, subject)])
         with home.engine.connect() as connection:

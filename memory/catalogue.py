@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.tables import experiences, facts
+from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.errors import InputError
 from evomagentic.memory.advice import described
 from evomagentic.memory.experiences import Experience, Experiences, Record
@@ -16,7 +17,6 @@ from evomagentic.memory.facts import Facts, KnownFact
 from evomagentic.memory.learner import Memory
 from evomagentic.memory.recall import Query, Recall
 from evomagentic.memory.supersession import successor
-from evomagentic.memory.task_types import current
 
 
 class Entry(BaseModel, frozen=True):

@@ -12,10 +12,10 @@ from sqlalchemy import ColumnElement, Connection, String, cast, delete, func, in
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import accounts, experiences
+from evomagentic.backends.storage.type_ids import aliases
 from evomagentic.core.episode import LogEvent, Outcome
 from evomagentic.memory.account import Account, shape
 from evomagentic.memory.likeness import wording
-from evomagentic.memory.task_types import aliases
 
 _NEAR_DUPLICATE = 0.8
 _MOST_COMPARED = 50

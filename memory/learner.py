@@ -24,16 +24,17 @@ class Memory(Learner):
         self.settings = settings
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
-        """What users said comes first in the budget."""
+        """What users said comes first in the budget, and is given even while experiences are switched off."""
         budget = advice.Budget(self.settings.recall_tokens)
         if situation.query is not None:
             recall = Recall(self.index, situation.store, Query(redact(situation.query), loose=True))
             facts = advice.on_facts(recall.facts(), budget)
-            return facts + advice.on_search(recall.experiences()[: self.settings.recall_count], budget)
+            found = [] if situation.mode == "off" else recall.experiences()
+            return facts + advice.on_search(found[: self.settings.recall_count], budget)
         query = Query(redact(situation.task.text), situation.inputs, situation.task_type, bool(situation.task.type))
         recall = Recall(self.index, situation.store, query)
         facts = advice.on_facts(recall.facts(), budget)
-        ranked = self.relevant(recall, situation)
+        ranked = [] if situation.mode == "off" else self.relevant(recall, situation)
         return facts + (self.presented(ranked, recall, situation, budget) if ranked else [])
 
     def relevant(self, recall: Recall, situation: Situation) -> list[Experience]:

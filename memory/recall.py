@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from evomagentic.backends.index.search import Index
+from evomagentic.backends.storage.type_ids import aliases
 from evomagentic.core.learner import Store
 from evomagentic.memory import experiences, facts
 from evomagentic.memory.experiences import Experience, Experiences, Record
 from evomagentic.memory.facts import Facts, KnownFact
 from evomagentic.memory.likeness import SAME_KIND, Signature, likeness
 from evomagentic.memory.supersession import key_words, successor
-from evomagentic.memory.task_types import aliases
 
 _CANDIDATES = 32
 _OF_ITS_TYPE = 0.1

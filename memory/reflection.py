@@ -7,16 +7,12 @@ from evomagentic.backends.storage.tables import experiences
 from evomagentic.core.clipping import clip
 from evomagentic.core.learner import Store, Workshop
 from evomagentic.core.redaction import redact
+from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
 from evomagentic.memory.account import REVIEW, Pitfall, gives_away, without_results
 from evomagentic.memory.experiences import Experience, Experiences
 
-_SCHEMA = {
-    "type": "object",
-    "properties": {"lesson": {"type": "string"}},
-    "required": ["lesson"],
-    "additionalProperties": False,
-}
+_SCHEMA = object_of(lesson=TEXT)
 
 
 def reflect(store: Store, workshop: Workshop) -> None:

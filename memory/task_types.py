@@ -5,6 +5,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.tables import task_types, type_examples
+from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.episode import Episode, LogEvent, Typing
 from evomagentic.core.learner import Learner, Store
 from evomagentic.core.redaction import redact
@@ -61,17 +62,6 @@ def shelf(namespace: str) -> str:
 
 def type_of(episode: Episode) -> str:
     return episode.typing.id or Signature.of(episode.task, episode.typing.inputs).new_type
-
-
-def current(connection: Connection, namespace: str, name: str) -> str:
-    """An id never changes, but after a merger it stands for another."""
-    return connection.scalar(select(task_types.c.stands_for).filter_by(namespace=namespace, id=name)) or name
-
-
-def aliases(connection: Connection, namespace: str, name: str) -> list[str]:
-    """Every id of a type."""
-    query = select(task_types.c.id).filter_by(namespace=namespace, stands_for=current(connection, namespace, name))
-    return list(connection.scalars(query)) or [name]
 
 
 def _merge(connection: Connection, namespace: str, *names: str) -> None:

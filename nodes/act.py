@@ -17,6 +17,7 @@ def act(state: RunState, run: Run) -> Update:
         number=len(state["turns"]) + 1,
         plan=state["replans"],
         agent=step.agent,
+        instead_of=state.get("proposed"),
         instruction=step.instruction,
         work=run.shortened(report.work, _LONGEST_WORK),
         result=run.shortened(run.files.whole(report.result)),

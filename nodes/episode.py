@@ -37,7 +37,6 @@ def log_episode(state: RunState, run: Run, result: Result) -> None:
             learners=() if settings.frozen else tuple(learner.name for learner in services.learning.learners),
             self_contained=not (state["surroundings"] or reached_out or len(state["messages"]) > 1),
             disturbed=run.journal.has("outside/broken"),
-            side_effects=run.journal.has("effect/"),
             standalone=run.standalone and not reached_out and not changed(run),
             folder=state["folder_id"],
             attachments=tuple(state["attachments"]),

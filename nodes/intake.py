@@ -15,12 +15,14 @@ from evomagentic.agents.run import Run
 from evomagentic.agents.services import Services
 from evomagentic.backends.checks import keep_originals, workspace_digest
 from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
+from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.context import narrow
 from evomagentic.core.episode import Typing
 from evomagentic.core.errors import InputError
+from evomagentic.core.learner import Mode
 from evomagentic.core.redaction import redact
 from evomagentic.core.result import Used
 from evomagentic.core.state import RunState, Update
@@ -64,7 +66,8 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
         )
     )
     run.announce("started", "manager", task.text)
-    return update | {"typing": _typing(run)}
+    typing = _typing(run)
+    return update | {"typing": typing, "modes": _modes(run, typing)}
 
 
 def _typing(run: Run) -> Typing:
@@ -81,6 +84,22 @@ def _typing(run: Run) -> Typing:
     ):
         return find(LearnerStore(connection, "", settings.namespace, settings.subject), run.task.text, typing)
     return typing
+
+
+def _modes(run: Run, typing: Typing) -> dict[str, Mode]:
+    """Which learners have a say, under `auto`. If it cannot choose, the policy has none."""
+    services, settings = run.services, run.settings
+    if (select := services.learning.select) is None:
+        return {}
+    with (
+        services.learning.guard("auto", "choose learners", notifier(run)),
+        services.home.engine.connect() as connection,
+    ):
+        store = LearnerStore(connection, "", settings.namespace, settings.subject)
+        selection = select(store, settings, run.state["run_id"], run.task.text, typing.id or "")
+        run.journal.put(SELECTION, selection.model_dump(include={"learners", "reason"}))
+        return selection.modes
+    return {"policy": "off"}
 
 
 def _inputs(run: Run) -> tuple[str, ...]:

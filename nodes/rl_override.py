@@ -20,4 +20,8 @@ def rl_override(state: RunState, run: Run) -> Update:
 
     if (step := next(consult(run, "reroute", ask), None)) is None:
         return {}
-    return {"step": step, "used": run.used.model_copy(update={"overrides": run.used.overrides + 1})}
+    used = run.used.model_copy(update={"overrides": run.used.overrides + 1})
+    if step.agent == proposal.agent:
+        return {"step": step, "used": used}
+    run.announce("notice", "policy", f"The {step.agent} takes this step, instead of the {proposal.agent}.")
+    return {"step": step, "used": used, "proposed": proposal.agent}

@@ -20,7 +20,7 @@ def route(state: RunState, run: Run) -> Update:
         step = next_in_plan(task_ledger(state), turns)
     if step.agent not in run.services.team:
         raise InputError(f"This run needs the agent {step.agent}, which is no longer on the team. Add it again.")
-    return {"step": step}
+    return {"step": step, "proposed": None}
 
 
 def _mender(verdict: Verdict, turns: list[Turn], run: Run) -> str:

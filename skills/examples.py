@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, delete, func, insert, select, update
 from evomagentic.backends.storage.derivations import derived
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import runs, skill_examples
-from evomagentic.core.episode import FACT_ID, Episode, LogEvent, Outcome
+from evomagentic.core.episode import FACT_ID, SKILL_ID, Episode, LogEvent, Outcome
 from evomagentic.core.learner import Store
 from evomagentic.core.programs import program_run
 from evomagentic.core.redaction import REDACTED, redact
@@ -45,9 +45,7 @@ class Examples:
         if not (episode and outcome and episode.typing.id):
             return
         # The answer was a skill's, or has become one's test.
-        vouched = episode.used.skill or any(
-            made.startswith("s") for made in derived(self._connection, [episode.run_id])
-        )
+        vouched = episode.used.skill or any(map(SKILL_ID.fullmatch, derived(self._connection, [episode.run_id])))
         refuted = episode.answer if vouched and outcome.confirmed and not outcome.good else None
         corrects = outcome.source == "feedback" and not outcome.good and bool(outcome.note or refuted)
         answer = outcome.answer or (episode.answer if outcome.good else "")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Workshop
 from evomagentic.core.programs import fenced
+from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
 from evomagentic.skills.inspection import fault_in, has_its_answers
 from evomagentic.skills.preconditions import admit, with_preconditions
@@ -17,12 +18,7 @@ from evomagentic.skills.wording import DeclinedError
 PASS_MARK = 0.8
 
 _ADDED = ("excluding the last one", "but only the first half")
-_REVIEW = {
-    "type": "object",
-    "properties": {"review": {"type": "string"}, "score": {"type": "number"}},
-    "required": ["review", "score"],
-    "additionalProperties": False,
-}
+_REVIEW = object_of(review=TEXT, score={"type": "number"})
 
 
 class RejectedError(Exception):

@@ -22,7 +22,7 @@ from evomagentic.skills.examples import Examples
 from evomagentic.skills.folders import guidance_in
 from evomagentic.skills.importing import Importer
 from evomagentic.skills.librarian import Librarian
-from evomagentic.skills.library import Aliases, Entry, Library
+from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.preconditions import admit, speaks_to
 from evomagentic.skills.retrieval import USABLE, Match, matches
 from evomagentic.skills.running import call, call_of
@@ -39,14 +39,13 @@ _LONGEST_GUIDANCE = 12_000
 class Skills(Learner):
     name = "skills"
 
-    def __init__(self, home: Home, index: Index, settings: Settings, aliases: Aliases) -> None:
+    def __init__(self, home: Home, index: Index, settings: Settings) -> None:
         self._home = home
         self._index = index
         self._settings = settings
-        self._aliases = aliases
 
     def library(self, store: Store) -> Library:
-        return Library(store.connection, store.namespace, self._aliases)
+        return Library(store.connection, store.namespace)
 
     def checkouts(self, store: Store) -> Checkouts:
         return Checkouts(self._home, self.library(store))
@@ -57,7 +56,7 @@ class Skills(Learner):
         )
 
     def _matches(self, situation: Situation, text: str) -> list[Match]:
-        found = matches(self.library(situation.store), self._index, situation, text)
+        found = [] if situation.mode == "off" else matches(self.library(situation.store), self._index, situation, text)
         return [match for match in found if match.standing.status == "active"]
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
@@ -81,7 +80,7 @@ class Skills(Learner):
         return advice
 
     def answer(self, situation: Situation) -> Answer | None:
-        if not situation.standalone:
+        if not situation.standalone or situation.mode == "off":
             return None
         library = self.library(situation.store)
         found = matches(library, self._index, situation, situation.task.text)

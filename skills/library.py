@@ -3,7 +3,7 @@
 import itertools
 import secrets
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -12,11 +12,10 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.derivations import derive, derived
 from evomagentic.backends.storage.tables import events, skill_examples, skill_uses, skill_versions, skills
+from evomagentic.backends.storage.type_ids import aliases
+from evomagentic.core.episode import SKILL_ID
 from evomagentic.skills.skill import Case, Skill
 from evomagentic.skills.uses import Uses, trusted, turned_bad
-
-Aliases = Callable[[Connection, str, str], list[str]]
-"""Every id of a namespace's task type."""
 
 
 class Entry(BaseModel, frozen=True):
@@ -60,11 +59,10 @@ def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
 
 
 class Library:
-    def __init__(self, connection: Connection, namespace: str, aliases: Aliases) -> None:
+    def __init__(self, connection: Connection, namespace: str) -> None:
         self.connection = connection
         self.namespace = namespace
         self.uses = Uses(connection)
-        self._aliases = aliases
 
     def where(self, *conditions: ColumnElement[bool]) -> list[Entry]:
         v = skill_versions.c
@@ -84,7 +82,7 @@ class Library:
         return next(iter(self.where(skills.c.id == skill_id)), None)
 
     def types(self, names: Collection[str]) -> set[str]:
-        return {alias for name in names for alias in self._aliases(self.connection, self.namespace, name)}
+        return {alias for name in names for alias in aliases(self.connection, self.namespace, name)}
 
     def cases(self, entry: Entry) -> list[Case]:
         stored = self.connection.scalar(select(skill_versions.c.cases).filter_by(skill=entry.id, version=entry.version))
@@ -154,9 +152,7 @@ class Library:
 
     def forget(self, ids: Collection[str]) -> None:
         """A skill that was made from a run goes with it. The librarian makes it again from the runs that are left."""
-        for entry in self.where(
-            skills.c.id.in_([*derived(self.connection, ids), *(name for name in ids if name.startswith("s"))])
-        ):
+        for entry in self.where(skills.c.id.in_([*derived(self.connection, ids), *filter(SKILL_ID.fullmatch, ids)])):
             for shelf in shelves(self.namespace, entry.subject):
                 unshelve(self.connection, shelf, entry.id)
             for table in (skill_versions, skill_uses):

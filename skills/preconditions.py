@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Workshop
+from evomagentic.core.schemas import object_of
 from evomagentic.core.templates import render
 from evomagentic.skills import wording
 from evomagentic.skills.inspection import literals
@@ -100,8 +101,7 @@ def fill(skill: Skill, text: str, workshop: Workshop) -> Arguments | None:
     if not skill.parameters:
         return {}
     properties = {parameter.name: {"type": parameter.type} for parameter in skill.parameters}
-    schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-    reply = workshop.ask_for("coder", render("skills/prompts/fill", skill=skill, task=text), schema)
+    reply = workshop.ask_for("coder", render("skills/prompts/fill", skill=skill, task=text), object_of(properties))
     try:
         return (
             {parameter.name: parameter.read(reply[parameter.name]) for parameter in skill.parameters} if reply else None

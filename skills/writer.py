@@ -11,6 +11,7 @@ from evomagentic.backends.files.text import detect
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.programs import fenced, program_in
+from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
 from evomagentic.skills.alignment import align
 from evomagentic.skills.examples import Example
@@ -28,19 +29,14 @@ _IDLE = frozenset(
     """and answer are for from give how just please that the their them these this those was what which
     with""".split()  # noqa: SIM905
 )
-_TEXT = {"type": "string"}
-_PARAMETER = {"name": _TEXT, "type": {"type": "string", "enum": ["string", "integer", "number"]}, "description": _TEXT}
+_PARAMETER = {"name": TEXT, "type": {"type": "string", "enum": ["string", "integer", "number"]}, "description": TEXT}
 
 
-def _object(properties: dict[str, object]) -> dict[str, object]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-_DECLARATION = _object(
+_DECLARATION = object_of(
     {
-        "name": _TEXT,
-        "description": _TEXT,
-        "parameters": {"type": "array", "items": _object({**_PARAMETER}), "maxItems": 8},
+        "name": TEXT,
+        "description": TEXT,
+        "parameters": {"type": "array", "items": object_of({**_PARAMETER}), "maxItems": 8},
     }
 )
 

@@ -20,6 +20,8 @@ def isolated(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     folder = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(folder / "home"))
+    # Learning loads the embedding model, which takes seconds in every process. Its own tests turn it on.
+    monkeypatch.setenv("EVOMAGENTIC_LEARN", "none")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(_HUB))

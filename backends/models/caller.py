@@ -9,12 +9,13 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import ValidationError
 
 from evomagentic.backends.models.pool import Pool
-from evomagentic.backends.models.prompt import Prompt, Request, Schema
+from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply, json_values
 from evomagentic.backends.storage.journal import Journal
 from evomagentic.core.clipping import clip
 from evomagentic.core.errors import LimitReachedError, OutOfTimeError, faults_of
 from evomagentic.core.events import Announce
+from evomagentic.core.schemas import Schema
 from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
 from evomagentic.core.usage import Usage, total

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from evomagentic.backends.models.prompt import Schema
+from evomagentic.core.schemas import Schema
 
 
 @dataclass

@@ -9,8 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from evomagentic.core.clipping import clip
-
-Schema = dict[str, Any]
+from evomagentic.core.schemas import Schema
 
 _SHORTEST = 160
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from evomagentic.backends.models.prompt import Prompt, Schema
+from evomagentic.backends.models.prompt import Prompt
 from evomagentic.backends.models.replies import json_values, repaired
+from evomagentic.core.schemas import Schema
 from evomagentic.core.templates import render
 
 _TAGGED = re.compile(r"<((?:\w+:)?tool_call|function_calls)>(.*?)(?:</\1>|\Z)", re.DOTALL)

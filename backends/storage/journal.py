@@ -8,6 +8,8 @@ from evomagentic.backends.storage.tables import journal
 
 ADVICE = "advice"
 """The key of what the learners gave the run."""
+SELECTION = "selection"
+"""The key of the learners that `auto` chose for it."""
 
 
 class Journal:

@@ -10,9 +10,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from evomagentic.agents.coder import MOST_REPAIRS
 from evomagentic.agents.manager import MANAGER
 from evomagentic.agents.toolbox import described
-from evomagentic.backends.models.prompt import Schema
 from evomagentic.backends.sandbox.protocol import Execution
 from evomagentic.core.programs import program_in
+from evomagentic.core.schemas import Schema
 from evomagentic.evals.peers.run import PeerRun
 
 _SHELL = re.compile(r"```(?:sh|bash|shell)[ \t]*\n(.*?)```", re.DOTALL)

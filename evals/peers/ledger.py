@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from evomagentic.backends.models.prompt import Schema
+from evomagentic.core.schemas import Schema
 
 
 def ledger_schema(agents: Iterable[str]) -> Schema:

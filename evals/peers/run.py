@@ -10,11 +10,12 @@ from langchain_core.messages import BaseMessage
 
 from evomagentic.agents.manager import MANAGER
 from evomagentic.agents.run import LONGEST_OUTPUT
-from evomagentic.backends.models.prompt import Prompt, Request, Schema
+from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply
 from evomagentic.backends.sandbox.protocol import Execution
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.errors import LimitReachedError
+from evomagentic.core.schemas import Schema
 from evomagentic.core.templates import render
 from evomagentic.evals.condition import Attempt
 from evomagentic.evals.sitting import Sitting

@@ -1,10 +1,10 @@
 from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.type_ids import aliases, current
 from evomagentic.core.episode import Episode, Typing
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.graph.learners import catch_up
-from evomagentic.memory.task_types import aliases, current
 from support.command import command
 from support.remembering import SORT, UNRELATED, run, sorted_by_program
 from support.scripted import solved

@@ -1,0 +1,1 @@
+"""The routing policy, and the choice of learners for each type of task."""

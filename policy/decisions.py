@@ -1,0 +1,79 @@
+"""The policy's decisions in SQL, and the lessons that they make together with their rewards."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from evomagentic.backends.embeddings import Embedder, Vectors
+from evomagentic.backends.storage.choices import Choice, Choices
+from evomagentic.backends.storage.tables import choices, decisions, policies, rewards
+from evomagentic.policy.view import View
+
+if TYPE_CHECKING:
+    from evomagentic.policy.reinforce import Lesson
+
+POLICY = "policy"
+
+
+class Version(NamedTuple):
+    """Which rewards some weights have had: the first so many of a generation."""
+
+    generation: str = ""
+    updates: int = 0
+
+
+class Decisions:
+    def __init__(self, connection: Connection, namespace: str, embedder: Embedder) -> None:
+        self._connection = connection
+        self._namespace = namespace
+        self._embedder = embedder
+
+    def version(self) -> Version:
+        """That of weights which are up to date."""
+        query = select(policies.c.generation, policies.c.updates).filter_by(namespace=self._namespace)
+        return Version(*(self._connection.execute(query).first() or ()))
+
+    def note(self, choice: Choice, proposed: str, mask: Sequence[str], view: View, features: Vectors | None) -> None:
+        """Features that the decision did not need are worked out when its run is confirmed, if it ever is."""
+        key = {"run_id": choice.run_id, "turn": choice.turn}
+        row = {"namespace": self._namespace, "proposed": proposed, "mask": list(mask), "view": view.model_dump()}
+        known = {} if features is None else self._columns(features)
+        version = self.version().updates
+        Choices(self._connection, self._namespace).note(choice)
+        self._connection.execute(delete(decisions).filter_by(**key))
+        self._connection.execute(insert(decisions).values(**key, **row, **known, version=version))
+        self._connection.commit()
+
+    def latest_lessons(self, count: int) -> tuple[Version, list["Lesson"]]:
+        """In order, and with the version that they lead to: one statement reads both, so that they agree."""
+        from evomagentic.policy.reinforce import Decision, Lesson
+
+        query = select(rewards, policies.c.generation, policies.c.updates).filter_by(routed=True)
+        query = query.join(policies, policies.c.namespace == rewards.c.namespace)
+        query = query.where(rewards.c.namespace == self._namespace).order_by(rewards.c.number.desc()).limit(count)
+        runs = self._connection.execute(query).all()
+        d, c = decisions.c, choices.c
+        made = select(decisions, c.arm, c.probability).where(d.run_id.in_([run.run_id for run in runs]))
+        made = made.join(choices, (c.run_id == d.run_id) & (c.turn == d.turn) & (c.bandit + "" == POLICY))
+        taken: dict[str, list[Decision]] = {}
+        for row in self._connection.execute(made.order_by(d.turn)).all():
+            decision = Decision(self._features(row), tuple(row.mask), row.arm, row.probability)
+            taken.setdefault(row.run_id, []).append(decision)
+        if len(taken) < len(runs):
+            return self.latest_lessons(count)  # A run was forgotten in between.
+        lessons = [Lesson(run.type, run.reward, run.cost_weight, tuple(taken[run.run_id])) for run in reversed(runs)]
+        return (Version(runs[0].generation, runs[0].updates) if runs else self.version()), lessons
+
+    def _features(self, row: Row[Any]) -> Vectors:
+        if row.model == self._embedder.name:
+            return np.frombuffer(row.features, dtype="<f4").astype(np.float32)
+        features = View(**row.view).features(self._embedder)
+        statement = update(decisions).filter_by(run_id=row.run_id, turn=row.turn)
+        self._connection.execute(statement.values(self._columns(features)))
+        self._connection.commit()
+        return features
+
+    def _columns(self, features: Vectors) -> dict[str, Any]:
+        return {"model": self._embedder.name, "features": features.astype("<f4").tobytes()}

@@ -1,0 +1,78 @@
+"""Keep a namespace's network up to date with the rewards in SQL, each exactly once, from any number of processes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from evomagentic.backends.embeddings import Embedder
+from evomagentic.backends.storage.home import Home
+from evomagentic.core.settings import Settings
+from evomagentic.policy.checkpoints import Checkpoints
+from evomagentic.policy.decisions import Decisions, Version
+
+if TYPE_CHECKING:
+    from evomagentic.policy.reinforce import Reinforce
+
+RETRAINED = 2000
+"""How many of the latest confirmed runs weights are trained on, when they have to be made again."""
+
+_NAMESPACES_HELD = 8
+
+
+class Training:
+    def __init__(self, home: Home, embedder: Embedder, settings: Settings) -> None:
+        self._home = home
+        self._embedder = embedder
+        self._settings = settings
+        self._lock = threading.RLock()
+        self._held: OrderedDict[str, tuple[Version, Reinforce]] = OrderedDict()
+
+    def checkpoints(self, namespace: str) -> Checkpoints:
+        thread = f"{self._settings.policy_rule}/{self._embedder.name}"
+        return Checkpoints(self._home, namespace, thread)
+
+    @contextmanager
+    def network(self, namespace: str, save: bool = True) -> Iterator["Reinforce | None"]:
+        """None before the first confirmed run, so that torch is not loaded for nothing."""
+        with self._lock:
+            with self._home.engine.connect() as connection:
+                decisions = Decisions(connection, namespace, self._embedder)
+                version, network = self._held.pop(namespace, (Version(), None))
+                if version != (wanted := decisions.version()) and wanted.updates:
+                    with (checkpoints := self.checkpoints(namespace)).held():
+                        version, network = self._caught_up(decisions, checkpoints, version, network, save)
+            if network and wanted.updates:
+                self._held[namespace] = version, network
+                if len(self._held) > _NAMESPACES_HELD:
+                    self._held.popitem(last=False)
+            yield network if wanted.updates else None
+
+    def _caught_up(
+        self, decisions: Decisions, checkpoints: Checkpoints, version: Version, network: "Reinforce | None", save: bool
+    ) -> tuple[Version, "Reinforce | None"]:
+        from evomagentic.policy.reinforce import REPLAYED, Reinforce
+
+        rule, wanted = self._settings.policy_rule, decisions.version()
+        if network is None or version != Version(wanted.generation, wanted.updates - 1):
+            stored = checkpoints.load()
+            usable = stored and stored["generation"] == wanted.generation and stored["updates"] <= wanted.updates
+            network = Reinforce.restored(stored, rule) if stored and usable else None
+        behind = wanted.updates - network.updates if network else RETRAINED
+        needed = behind + (REPLAYED if network and not network.history else 0)
+        version, lessons = decisions.latest_lessons(max(needed, 1))
+        if version != wanted:
+            return self._caught_up(decisions, checkpoints, Version(), None, save)
+        if not lessons:
+            return version, None
+        if network is None:
+            network = Reinforce(len(lessons[0].decisions[0].features), rule, self._settings.seed)
+            network.updates, behind = version.updates - len(lessons), len(lessons)
+        known = len(lessons) - behind
+        network.history.extend(lessons[:known])
+        for lesson in lessons[known:]:
+            network.update(lesson)
+        if behind and save:
+            checkpoints.save({"generation": version.generation, **network.state()})
+        return version, network

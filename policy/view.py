@@ -1,0 +1,70 @@
+"""What the policy sees of a run, and what it may do about it."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from evomagentic.backends.embeddings import Embedder, Vectors
+from evomagentic.core.clipping import clip
+from evomagentic.core.learner import Situation
+from evomagentic.core.ledgers import Step, Turn
+from evomagentic.core.redaction import redact
+
+FOLLOW = "the manager's pick"
+"""The action that changes nothing. No agent can have this name."""
+COUNTERS = 2
+
+_LONGEST = 1000
+_LAST_RESULTS = 2
+
+
+class View(BaseModel, frozen=True):
+    goal: str
+    step: str
+    results: str
+    turns: int
+    failures: int
+    """Turns in a row that failed or were rejected."""
+
+    @classmethod
+    def of(cls, situation: Situation, proposal: Step) -> "View":
+        worked = [turn for turn in situation.turns if not turn.advice]
+        results = (
+            f"{turn.agent} {'failed' if _failed(turn) else 'gave'}: {clip(turn.result, _LONGEST // _LAST_RESULTS)}"
+            for turn in reversed(worked[-_LAST_RESULTS:])
+        )
+        return cls(
+            goal=clip(redact(situation.task.text), _LONGEST),
+            step=clip(redact(f"{proposal.agent}: {proposal.instruction}"), _LONGEST),
+            results=redact("\n".join(results)),
+            turns=len(situation.turns),
+            failures=len(_failures(situation.turns)),
+        )
+
+    def features(self, embedder: Embedder) -> Vectors:
+        """Three embeddings and two counters. One text at a time, so that the embedder's cache serves."""
+        parts = [embedder.embed([text])[0] for text in (self.goal, self.step, self.results)]
+        return np.concatenate([*parts, [math.log1p(self.turns), math.log1p(self.failures)]], dtype=np.float32)
+
+
+def mask_of(situation: Situation, proposal: Step) -> list[str]:
+    """Work that may have side effects is neither taken from its agent nor given to another."""
+    if proposal.agent not in situation.harmless:
+        return [FOLLOW]
+    barred = {proposal.agent, *(turn.agent for turn in _failures(situation.turns))}
+    # An adviser that has just spoken has nothing to add.
+    barred |= {turn.agent for turn in itertools.takewhile(lambda turn: turn.advice, reversed(situation.turns))}
+    return [FOLLOW, *(name for name in situation.agents if name in situation.harmless and name not in barred)]
+
+
+def _failed(turn: Turn) -> bool:
+    return not turn.ok or (turn.verdict is not None and not turn.verdict.passed)
+
+
+def _failures(turns: Sequence[Turn]) -> list[Turn]:
+    """Those on the present step, which is all since the last work that stood."""
+    telling = (turn for turn in reversed(turns) if turn.plan >= 0 and (_failed(turn) or not turn.advice))
+    return list(itertools.takewhile(_failed, telling))

@@ -1,0 +1,60 @@
+from evomagentic import Settings
+from evomagentic.policy.auto import credit
+from support.command import command
+from support.routing import PRODUCT, Office, Stubborn, shown
+
+
+class Misled(Stubborn):
+    """Right by itself, and wrong whenever it is shown an earlier task."""
+
+    good_at_products: str = "researcher"
+
+    def reply(self, text):
+        misled = "a record of an earlier task" in text and "You are the researcher" in text
+        return "0" if misled else super().reply(text)
+
+
+def chosen(run):
+    return command("runs", "show", run.run_id, "--json").json["auto"]
+
+
+def test_it_is_the_default(monkeypatch):
+    monkeypatch.delenv("EVOMAGENTIC_LEARN")
+    assert Settings().learn == "auto"
+
+
+def test_it_starts_from_memory_and_skills_and_says_so():
+    run = Office("auto").capital(1)
+    assert chosen(run)["learners"] == "memory,skills"
+    assert "Learners: memory,skills. It is the default" in command("runs", "show", run.run_id).out
+    assert shown()["updates"] == 1
+
+
+def test_a_learner_that_does_harm_on_a_type_is_switched_off_there_but_facts_still_reach_it(monkeypatch):
+    monkeypatch.setattr("support.routing.Stubborn", Misled)
+    monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
+    office = Office("auto", drop_agents=["coder"], explore=0.6)
+    runs = [office.product(n) for n in range(30)]
+    assert runs[1].used.memories and not runs[1].correct
+    assert sum(run.correct for run in runs[-8:]) >= 7
+    assert shown()["types"][0]["learners"] == "skills"
+
+    fact = command("memory", "add", "When you multiply two numbers, give the product in digits.", "--json").json
+    run = Office("auto", drop_agents=["coder"], frozen=True).do(PRODUCT.format(3, 4))
+    assert run.used.memories == [fact["id"]]
+    assert chosen(run)["learners"] == "skills" and "It has done better than memory,skills" in chosen(run)["reason"]
+    assert chosen(office.capital(1))["learners"].startswith("memory")
+
+
+def test_overrides_are_relied_on_once_they_have_beaten_the_manager(monkeypatch):
+    monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
+    office = Office("auto", explore=0.6)
+    runs = [office.product(n) for n in range(36)]
+    assert not any(run.used.overrides for run in runs[:2])
+    assert chosen(runs[-1])["learners"] == "memory,skills,policy" and runs[-1].correct
+
+
+def test_a_run_counts_for_every_set_that_would_have_come_to_the_same():
+    assert credit("memory,skills", []) == ["memory,skills", "skills", "memory", "none"]
+    assert credit("memory,skills,policy", ["memory"]) == ["memory,skills", "memory"]
+    assert credit("memory,skills,policy", ["memory", "policy"]) == ["memory,skills,policy"]

@@ -1,0 +1,97 @@
+import json
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from evomagentic import Settings, feedback
+from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
+from evomagentic.policy.view import FOLLOW
+from support.command import command
+from support.remembering import files_holding
+from support.routing import Office, shown
+
+
+def checkpoint_file():
+    return next((Settings().home / "policy").glob("*.db"))
+
+
+def test_a_policy_that_is_loaded_anew_for_every_run_ends_with_the_same_weights():
+    steady = Office(namespace="steady")
+    for n in range(8):
+        steady.product(n)
+        Office(namespace="restarted").product(n)
+    assert Office(namespace="restarted").weights() == steady.weights()
+
+
+def test_only_the_latest_checkpoint_is_kept_and_nothing_in_it_is_pickled():
+    office = Office()
+    for n in range(6):
+        office.product(n)
+    with sqlite3.connect(checkpoint_file()) as connection:
+        assert connection.execute("SELECT type FROM checkpoints").fetchall() == [("msgpack",)]
+    assert checkpoint_file().stat().st_size < 36e6
+
+
+def test_an_overturned_outcome_leaves_the_weights_as_if_it_had_been_right_from_the_start():
+    mistaken, careful = Office(namespace="mistaken", explore=0), Office(namespace="careful", explore=0)
+    runs = [mistaken.product(n, graded=False) for n in range(4)]
+    for n, run in enumerate(runs):
+        feedback(run.run_id, n == 1)
+        careful.product(n)
+    assert mistaken.weights() != careful.weights()
+    feedback(runs[1].run_id, False)
+    assert mistaken.weights() == careful.weights()
+
+
+def test_a_damaged_or_missing_checkpoint_is_trained_again():
+    office = Office()
+    for n in range(3):
+        office.product(n)
+    weights = office.weights()
+    checkpoint_file().write_bytes(b"not a database, but long enough to be read as one")
+    assert Office().weights() == weights
+    checkpoint_file().unlink()
+    assert Office().weights() == weights
+
+
+def test_forgetting_a_run_takes_its_text_and_its_update():
+    office = Office()
+    office.capital(1)
+    run = office.do("Name the capital of Zembla-4417.", "Lima")
+    assert command("memory", "forget", run.run_id).code == 0
+    assert (files_holding("Zembla-4417"), shown()["updates"]) == ([], 1)
+    alone = Office(namespace="alone")
+    alone.capital(1)
+    assert office.weights()["weights"] == alone.weights()["weights"]
+
+
+def test_two_processes_at_once_lose_no_update_and_a_third_goes_on_from_their_baseline():
+    code = "from support.routing import Office\noffice = Office()\nfor n in range(6):\n    office.capital(n)"
+    workers = [subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[1]) for _ in range(2)]
+    assert [worker.wait() for worker in workers] == [0, 0]
+    written = checkpoint_file().read_bytes()
+    policy = shown()
+    assert (policy["updates"], round(policy["baseline"], 6)) == (12, round(0.89 * (1 - 0.9**12), 6))
+    assert checkpoint_file().read_bytes() == written, json.dumps(policy)
+
+
+def test_a_new_agent_changes_nothing_of_what_is_known_about_the_others():
+    features = np.random.default_rng(0).normal(size=(1154,)).astype(np.float32) / 20
+    seed = torch.random.get_rng_state()
+    network = Reinforce(1154, "guarded", 0)
+    for action, reward in [(FOLLOW, 0), ("coder", 1)] * 5:
+        network.update(Lesson("t", reward, 0, (Decision(features, (FOLLOW, "coder"), action, 0.5),)))
+    before = network.preferences(features, [FOLLOW, "coder"])
+    wider = network.preferences(features, [FOLLOW, "coder", "analyst"])
+    assert before["coder"] > 0.5 and np.isclose(wider["coder"] / wider[FOLLOW], before["coder"] / before[FOLLOW])
+
+    network.history.clear()
+    row = network.head.weights["action/coder"].clone()
+    network.update(Lesson("t", 1, 0, (Decision(features, (FOLLOW, "analyst"), "analyst", 0.5),)))
+    assert torch.equal(network.head.weights["action/coder"], row)
+    assert Reinforce.restored(network.state(), "guarded").state() == network.state()
+    assert torch.equal(torch.random.get_rng_state(), seed)
