@@ -68,7 +68,7 @@ class System:
 
     def evidence(self, bandit: str, kind: str) -> Evidence:
         new = len(self.pulls[bandit, kind]) < NEW_UNTIL
-        return Evidence(self.pulls[bandit, "new" if new else kind][-WINDOW:], new, True, len(self.costs))
+        return Evidence(self.pulls[bandit, "new" if new else kind][-WINDOW:], new, True, (), len(self.costs))
 
     def run(self, kind: str, best: str, world: Random) -> Run:
         text = WORDINGS[kind].format(world.choice(TOPICS), world.choice(PLACES))

@@ -7,22 +7,17 @@ from typing import Annotated
 
 import typer
 
-from evomagentic.cli.options import ALL, OUTPUT, POLICY, STORE, Flags, with_flags
+from evomagentic.cli.groups import memory_app, policy_app, skills_app
+from evomagentic.cli.options import ALL, NAMESPACE, OUTPUT, STORE, Flags, Limit, with_flags
 from evomagentic.core.errors import EvomagenticError, OutageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 runs_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at earlier runs.")
 app.add_typer(runs_app, name="runs")
-memory_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and change what the team remembers.")
-app.add_typer(memory_app, name="memory")
-skills_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and change the skill library.")
-app.add_typer(skills_app, name="skills")
-policy_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and reset the routing policy.")
-app.add_typer(policy_app, name="policy")
+for name, group in (("memory", memory_app), ("skills", skills_app), ("policy", policy_app)):
+    app.add_typer(group, name=name)
 
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
-SkillName = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.")]
-Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
 
 
 def _version(asked: bool) -> None:
@@ -125,143 +120,44 @@ def feedback(
     return give_feedback(flags, run_id, good, bad, answer, note)
 
 
-@memory_app.command("list")
-@with_flags(STORE)
-def memory_list(flags: Flags, limit: Limit = 50) -> int:
-    """List experiences, corrections and facts, the latest first."""
-    from evomagentic.cli.memory import list_memories
-
-    return list_memories(flags, limit)
-
-
-@memory_app.command("show")
-@with_flags(STORE)
-def memory_show(flags: Flags, memory_id: Annotated[str, typer.Argument(metavar="ID", help="Or its start.")]) -> int:
-    """Show a memory, and the runs that it came from."""
-    from evomagentic.cli.memory import show_memory
-
-    return show_memory(flags, memory_id)
-
-
-@memory_app.command("search")
-@with_flags(STORE)
-def memory_search(flags: Flags, query: Annotated[str, typer.Argument(help="Any words.")], limit: Limit = 10) -> int:
-    """Search by meaning, as the memory agent does."""
-    from evomagentic.cli.memory import search_memories
-
-    return search_memories(flags, query, limit)
-
-
-@memory_app.command("add")
-@with_flags(STORE)
-def memory_add(
-    flags: Flags,
-    fact: Annotated[str, typer.Argument(help="Without --subject, it holds for the whole namespace.")],
-    expires: Annotated[str | None, typer.Option(metavar="WHEN", help="A date, or a span such as 30d or 12h.")] = None,
-) -> int:
-    """State a fact for related tasks to use."""
-    from evomagentic.cli.memory import add_memory
-
-    return add_memory(flags, fact, expires)
-
-
-@memory_app.command("forget")
-@with_flags(STORE)
-def memory_forget(
-    flags: Flags, name: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory's or a run's.")] = None
-) -> int:
-    """Erase a memory, a run or, with only --subject, a whole subject.
-
-    An experience takes the runs that it came from with it, their files too. This cannot be undone.
-    """
-    from evomagentic.cli.memory import forget
-
-    return forget(flags, name)
-
-
-@skills_app.command("list")
-@with_flags(STORE)
-def skills_list(flags: Flags) -> int:
-    """List skills, with their standing."""
-    from evomagentic.cli.skills import list_skills
-
-    return list_skills(flags)
-
-
-@skills_app.command("show")
-@with_flags(STORE)
-def skills_show(flags: Flags, name: SkillName) -> int:
-    """Show a skill's code, versions and latest uses."""
-    from evomagentic.cli.skills import show_skill
-
-    return show_skill(flags, name)
-
-
-@skills_app.command("export")
-@with_flags(STORE)
-def skills_export(
-    flags: Flags,
-    out: Annotated[Path, typer.Option(metavar="PATH", help="A folder, or a .zip file.")],
-    names: Annotated[list[str] | None, typer.Argument(help="Default: all that are not deprecated.")] = None,
-) -> int:
-    """Write skills out, a folder each."""
-    from evomagentic.cli.skills import export_skills
-
-    return export_skills(flags, names or [], out)
-
-
-@skills_app.command("import")
+@app.command()
 @with_flags(ALL)
-def skills_import(
-    flags: Flags, path: Annotated[Path, typer.Argument(help="A skill's folder, a folder of them, or an archive.")]
-) -> int:
-    """Take in skills. Code has to pass the gate, which asks the critic."""
-    from evomagentic.cli.skills import import_skills
-
-    return import_skills(flags, path)
-
-
-@skills_app.command("pin")
-@with_flags(STORE)
-def skills_pin(
+def evolve(
     flags: Flags,
-    name: SkillName,
-    version: Annotated[int | None, typer.Option(min=1, metavar="N", help="Restore this version.")] = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Let it change again.")] = False,
+    tasks: Annotated[str, typer.Argument(help="A task file with expected answers or checks, or a benchmark.")],
+    iterations: Annotated[int, typer.Option(min=1, metavar="N", help="The most iterations.")] = 5,
+    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Tasks to practise in each.")] = 15,
+    budget: Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="No practice starts past this.")] = None,
+    probe: Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks that check each. Default: 20%.")] = None,
+    held_out: Annotated[int | None, typer.Option(min=1, metavar="N", help="For the final score. Default: 20%.")] = None,
+    n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="S", help="Chooses which tasks go where.")] = 0,
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help="A benchmark's files. Default: the hub.")] = None,
+    cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the response cache here.")] = None,
 ) -> int:
-    """Keep anything automatic from changing a skill."""
-    from evomagentic.cli.skills import pin_skill
+    """Train on graded tasks, and keep what does no harm. Run again, it goes on."""
+    from evomagentic.cli.evolve import Syllabus, run_evolve
+    from evomagentic.evals.evolution.course import Limits
 
-    return pin_skill(flags, name, version, undo)
-
-
-@skills_app.command("deprecate")
-@with_flags(STORE)
-def skills_deprecate(
-    flags: Flags, name: SkillName, undo: Annotated[bool, typer.Option("--undo", help="Use it again.")] = False
-) -> int:
-    """Stop using a skill."""
-    from evomagentic.cli.skills import deprecate_skill
-
-    return deprecate_skill(flags, name, undo)
+    return run_evolve(flags, Syllabus(tasks, data, n, seed, probe, held_out), Limits(iterations, batch, budget), cache)
 
 
-@policy_app.command("show")
-@with_flags(POLICY)
-def policy_show(flags: Flags) -> int:
-    """Show for each task type how often it overrides the manager, and how that went."""
-    from evomagentic.cli.policy import show_policy
+@app.command()
+@with_flags(NAMESPACE)
+def export(flags: Flags, file: Annotated[Path, typer.Argument(help="Such as learned.zip.")]) -> int:
+    """Write all that a namespace has learned, for every subject, to one file."""
+    from evomagentic.cli.shipping import export_learned
 
-    return show_policy(flags)
+    return export_learned(flags, file)
 
 
-@policy_app.command("reset")
-@with_flags(STORE)
-def policy_reset(flags: Flags) -> int:
-    """Erase what the policy and auto have learned. This cannot be undone."""
-    from evomagentic.cli.policy import reset_policy
+@app.command("import")
+@with_flags(NAMESPACE)
+def import_(flags: Flags, file: Annotated[Path, typer.Argument(help="A file from `export`.")]) -> int:
+    """Take such a file into a namespace that has learned nothing yet."""
+    from evomagentic.cli.shipping import import_learned
 
-    return reset_policy(flags)
+    return import_learned(flags, file)
 
 
 @app.command("eval")

@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, timedelta
+from pathlib import Path
 
 from rich.padding import Padding
 
+from evomagentic.backends.files.writing import replacing
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.cli.options import Flags, settings_from
@@ -21,6 +23,8 @@ from evomagentic.graph.forgetting import Forgetting
 from evomagentic.graph.learners import catch_up, index_of
 from evomagentic.graph.outcomes import feedback, stated
 from evomagentic.memory.catalogue import Catalogue, Entry
+from evomagentic.memory.knowledge.audit import as_graphml, as_html
+from evomagentic.memory.knowledge.snapshot import snapshot
 
 
 @contextmanager
@@ -48,7 +52,7 @@ def give_feedback(flags: Flags, run_id: str, good: bool, bad: bool, answer: str 
 
 
 def _say_if_off(settings: Settings, kept: bool) -> None:
-    if kept and "memory" not in settings.learning:
+    if kept and not {"memory", "graph"} & set(settings.learning):
         note("Runs recall memories with --learn memory.", "dim")
 
 
@@ -147,6 +151,29 @@ def _moment(text: str) -> float:
     if moment <= time.time():
         raise InputError(f"--expires {text} is in the past.")
     return moment
+
+
+def write_graph(flags: Flags, page: Path) -> int:
+    settings = settings_from(flags)
+    catch_up(home := Home(settings.home), settings, settings.namespace)
+    with home.engine.connect() as connection:
+        graph = snapshot(connection, settings.namespace, settings.subject)
+    page = page.expanduser()
+    if page.is_dir():
+        raise InputError(f"{page} is a folder. Name the page, as in --out {page / 'graph.html'}.")
+    page = page.with_suffix(".html") if page.suffix == ".graphml" else page
+    files = {page: as_html(graph), page.with_suffix(".graphml"): as_graphml(graph)}
+    for path, text in files.items():
+        with replacing(path) as partial:
+            # The page's policy names its script by a hash, which a change of line endings would break.
+            partial.write_text(text, encoding="utf-8", newline="\n")
+    if settings.json_output:
+        write_json(graph.model_dump())
+    size = f"{count(len(graph.nodes), 'node')} and {count(len(graph.edges), 'edge')}"
+    note(f"Wrote {size} to {' and '.join(map(str, files))}.")
+    if not graph.nodes:
+        note("The graph grows from runs with --learn auto, all or graph.", "dim")
+    return 0
 
 
 def forget(flags: Flags, name: str | None) -> int:

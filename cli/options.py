@@ -17,6 +17,8 @@ Flags = dict[str, Any]
 """The settings that were given on the command line."""
 Command = Callable[..., int]
 
+Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
+
 _MANY = list[str]
 
 # A setting's name: its flag, type, placeholder and help.
@@ -36,11 +38,11 @@ _TEAM = {
     "tool_calls": ("--tool-calls", str, "auto|text", "With text, native tool calls are never used."),
     "prices": ("--prices", str, "IN,OUT", "Dollars for a million tokens, where none are published."),
     "retries": ("--retries", int, "N", "Tries after a passing fault of the server. Default: 5."),
-    "learn": ("--learn", str, "LIST", "auto (default), none, all, or a list of memory,skills,policy."),
+    "learn": ("--learn", str, "LIST", "auto (default), none, all, or a list of memory,skills,policy,graph."),
     "frozen": ("--frozen", bool, None, "Use what was learned, and change none of it."),
     "explore": ("--explore", float, "SHARE", "The most choices that may be trials, from 0 to 1. Default: 0.3."),
     **_RULE,
-    "teacher": ("--teacher", str, "SPEC", "A stronger model to write skills with."),
+    "teacher": ("--teacher", str, "SPEC", "A stronger model to write skills and corrections with."),
     "max_rounds": ("--max-rounds", int, "N", "The most turns that agents may take. Default: 10."),
     "max_replans": ("--max-replans", int, "N", "The most new plans. Default: 2."),
     "max_tokens": ("--max-tokens", int, "N", "A run's budget of tokens."),
@@ -55,7 +57,8 @@ _TEAM = {
 OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
 
 STORE = _STORE | OUTPUT
-POLICY = _RULE | STORE
+NAMESPACE = {name: row for name, row in STORE.items() if name != "subject"}
+POLICY = _RULE | NAMESPACE
 ALL = _TEAM | _STORE | OUTPUT
 
 

@@ -1,5 +1,7 @@
 """Shorten text for a model or a person."""
 
+import json
+
 
 def clip(text: str, limit: int, rest: str = "") -> str:
     """Keep the head and the tail of a long text. `rest` names the file that has all of it."""
@@ -13,6 +15,10 @@ def clip(text: str, limit: int, rest: str = "") -> str:
 def one_line(text: str, limit: int) -> str:
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def storable(text: str) -> str:

@@ -11,7 +11,9 @@ from evomagentic.core.usage import Usage
 
 Source = Literal["check", "expected", "feedback", "rating", "critic"]
 
-FACT_ID, EXPERIENCE_ID, SKILL_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "fes")
+FACT_ID, EXPERIENCE_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "fesg")
+SKILL_ANSWERED = "a skill's answer"
+"""Among a run's helpers, if that answer stood."""
 
 _STANDING: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
 
@@ -84,6 +86,8 @@ class Episode(BaseModel, frozen=True):
             "memory": any(map(EXPERIENCE_ID.fullmatch, used.memories)),
             "skills": any(map(SKILL_ID.fullmatch, used.memories)) or any(turn.agent == OUTRIGHT for turn in turns),
             "policy": used.overrides,
+            "graph": any(map(GRAPH_ID.fullmatch, used.memories)),
+            SKILL_ANSWERED: used.skill,
         }
         return [name for name, part in parts.items() if part]
 
@@ -114,7 +118,7 @@ class LogEvent(BaseModel, frozen=True):
     episode: Episode | None = None
     """With `episode` and `outcome`. A run that is resumed after a limit has a second one, which replaces the first."""
     outcome: Outcome | None = None
-    """The run's outcome as it now stands."""
+    """The run's outcome as it now stands. None after `evolve` has taken the run back."""
     previous: Outcome | None = None
     """The outcome that this learner was last given for the run, and should undo."""
     fact: Fact | None = None

@@ -27,7 +27,7 @@ def _pairs(value: Any) -> Any:
 
 Listed = BeforeValidator(_split)
 
-LEARNERS = ("memory", "skills", "policy")
+LEARNERS = ("memory", "skills", "policy", "graph")
 Rule = Literal["guarded", "plain"]
 
 
@@ -83,7 +83,7 @@ class Settings(BaseSettings):
     seed: int = Field(0, ge=0, lt=2**63)
     """Of the policy's first weights, and of every draw that a learner makes."""
     teacher: str | None = None
-    """A stronger model to write skills with. By default the coder's model does."""
+    """A stronger model to write skills, corrections and principles with. By default the coder's model does."""
     embeddings: str = Field("sentence-transformers/all-MiniLM-L6-v2", min_length=1)
     """The sentence-transformers model that learners search with: its name on the hub, or its folder."""
     recall_count: int = Field(3, gt=0)

@@ -1,16 +1,14 @@
-"""Memory with one part changed, to show what that part is worth. No memory is `c0`, and the summaries are `s1`."""
+"""Learning with one part changed, to show what that part is worth. No memory is `c0`, and the summaries are `s1`."""
 
-from collections.abc import Sequence
 from random import Random
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.tables import experiences
 from evomagentic.core.clipping import clip
 from evomagentic.core.learner import Advice, Situation
 from evomagentic.core.templates import render
-from evomagentic.evals.learning import LearningTeam
-from evomagentic.graph.learners import index_of
+from evomagentic.evals.learning import LearningTeam, WithMemory
 from evomagentic.memory.advice import Budget
 from evomagentic.memory.experiences import Experience, Experiences
 from evomagentic.memory.learner import Memory
@@ -42,26 +40,34 @@ class _Raw(Memory):
         return [one.model_copy(update={"role": role}) for role in roles for one in advice]
 
 
-class _Ablation(LearningTeam):
-    memory: ClassVar[type[Memory]]
-
-    def own(self) -> Sequence[Any]:
-        return [self.memory(index_of(self.services.home, self.services.settings), self.services.settings)]
-
-
-class RandomMemories(_Ablation):
+class RandomMemories(WithMemory):
     """Experiences drawn at random in place of the relevant ones."""
 
-    memory = _Random
+    variation: ClassVar = {"memory": _Random}
 
 
-class UngatedMemories(_Ablation):
+class UngatedMemories(WithMemory):
     """The nearest experiences, however far off they are."""
 
-    memory = _Ungated
+    variation: ClassVar = {"memory": _Ungated}
 
 
-class RawLogs(_Ablation):
+class RawLogs(WithMemory):
     """The relevant experiences' whole transcripts in place of their summaries, outside the budget."""
 
-    memory = _Raw
+    variation: ClassVar = {"memory": _Raw}
+
+
+class BothKinds(LearningTeam):
+    """The graph without skills, and with no bandit over its kinds of memory."""
+
+    built_in = "graph"
+    variation: ClassVar = {"searches": ["both"]}
+
+
+class TracesOnly(BothKinds):
+    variation: ClassVar = {"searches": ["traces"]}
+
+
+class CorrectionsOnly(BothKinds):
+    variation: ClassVar = {"searches": ["corrections"]}

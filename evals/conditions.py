@@ -7,10 +7,19 @@ import re
 from evomagentic.agents.team import import_path
 from evomagentic.core.errors import InputError, missing_extra
 from evomagentic.core.learner import Learner
-from evomagentic.evals.ablations import RandomMemories, RawLogs, UngatedMemories
+from evomagentic.evals.ablations import BothKinds, CorrectionsOnly, RandomMemories, RawLogs, TracesOnly, UngatedMemories
 from evomagentic.evals.condition import Condition
 from evomagentic.evals.controls import Bare, Program, Team
-from evomagentic.evals.learning import Auto, Combined, WithMemory, WithPlainPolicy, WithPolicy, WithSkills, with_learner
+from evomagentic.evals.learning import (
+    Auto,
+    Combined,
+    Mage,
+    WithMemory,
+    WithPlainPolicy,
+    WithPolicy,
+    WithSkills,
+    with_learner,
+)
 
 _BUILT_IN: dict[str, type[Condition]] = {
     "bare": Bare,
@@ -20,11 +29,15 @@ _BUILT_IN: dict[str, type[Condition]] = {
     "s2": WithSkills,
     "s3": WithPolicy,
     "combined": Combined,
+    "mage": Mage,
     "auto": Auto,
     "s3-plain": WithPlainPolicy,
     "s1-random": RandomMemories,
     "s1-raw": RawLogs,
     "s1-ungated": UngatedMemories,
+    "mage-traces": TracesOnly,
+    "mage-corrections": CorrectionsOnly,
+    "mage-both": BothKinds,
 }
 _PEERS = {"autogen": ("autogen", "AutoGen"), "agent-framework": ("agent_framework", "AgentFramework")}
 

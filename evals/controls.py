@@ -8,6 +8,7 @@ from evomagentic.agents.toolbox import described
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.core.clipping import clip, storable
+from evomagentic.core.episode import GRAPH_ID
 from evomagentic.core.errors import OutageError
 from evomagentic.core.programs import program_in
 from evomagentic.core.task import Task
@@ -70,7 +71,13 @@ class Team(Condition):
         transcript = self.services.home.runs.find(result.run_id).transcript.sections()
         advice = self.services.home.journal(result.run_id).get(ADVICE) or {"advice": []}
         recalled = [(f"Recalled for {one['role'] or 'all'}", one["text"]) for one in advice["advice"]]
-        used = {"memory": bool(result.used.memories), "skill": bool(result.used.skill), "policy": result.used.overrides}
+        taught = [name for name in result.used.memories if GRAPH_ID.fullmatch(name)]
+        used = {
+            "memory": len(result.used.memories) > len(taught),
+            "graph": bool(taught),
+            "skill": bool(result.used.skill),
+            "policy": result.used.overrides,
+        }
         return Attempt(
             result.answer,
             result.status,

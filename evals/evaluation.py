@@ -12,19 +12,16 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 
 from evomagentic.agents.services import Services
-from evomagentic.backends.checks import keep_originals, run_check
-from evomagentic.backends.run_files import ATTACHMENTS, copy_in
-from evomagentic.backends.sandbox.protocol import Limits
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.clipping import one_line, storable
-from evomagentic.core.errors import InputError, LimitReachedError, OutageError
+from evomagentic.core.errors import LimitReachedError, OutageError
 from evomagentic.core.task import Task
-from evomagentic.core.workspace import Workspace
 from evomagentic.evals.benchmarks.protocol import Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
 from evomagentic.evals.cache import CachedClient, Tally
 from evomagentic.evals.condition import Attempt, Condition, Feedback
 from evomagentic.evals.conditions import folder_name
+from evomagentic.evals.grading import graded, prepared
 from evomagentic.evals.records import Phase, Record, Section, append_record, read_records
 
 
@@ -125,19 +122,7 @@ class Evaluation:
         return self._made[key]
 
     def _prepare(self, trial: Trial) -> Task:
-        folder = self._place(trial) / "task"
-        shutil.rmtree(folder, ignore_errors=True)
-        task = self.streams[trial.repeat].prepare(trial.example, folder / "given")
-        if task.check:
-            if not self._services.sandbox.has_shell:
-                raise InputError(f"Task {trial.example.id} has a check, which needs bubblewrap or --sandbox none.")
-            # The files go where a run would find them: in the workspace, or beside the one that was given.
-            place = folder / ("attachments" if task.workspace else "workspace")
-            place.mkdir(exist_ok=True)
-            copy_in(task.files, place)
-            keep_originals(task.check, Workspace(root=task.workspace or place), folder / "originals")
-            task = task if task.workspace else task.model_copy(update={"workspace": place, "files": ()})
-        return task
+        return prepared(self.streams[trial.repeat], trial.example, self._place(trial) / "task", self._services)
 
     def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
         self._tally.take()
@@ -185,17 +170,8 @@ class Evaluation:
         return isinstance(error, OutageError) and not self._tally.refused
 
     def _grade(self, trial: Trial, answer: str, task: Task) -> Grade:
-        """A task's check is run here, the same for every condition, whatever the condition made of it."""
-        sandbox, settings = self._services.sandbox, self._services.settings
-        grade = self.streams[trial.repeat].grade(trial.example, answer, task, sandbox)
-        if task.check and task.workspace and grade.correct is not False:
-            folder = self._place(trial) / "task"
-            mounts = {ATTACHMENTS: folder / "attachments"} if task.files else {}
-            limits = Limits(settings.check_seconds, settings.program_memory_mb)
-            workspace = Workspace(root=task.workspace, mounts=mounts)
-            passed = run_check(task.check, workspace, folder / "originals", sandbox, limits).ok
-            return Grade.of(passed, "" if passed else "The check failed.")
-        return grade
+        stream, folder = self.streams[trial.repeat], self._place(trial) / "task"
+        return graded(stream, trial.example, task, answer, folder, self._services)
 
     def _learn(self, trial: Trial, condition: Condition, task: Task, record: Record) -> Record:
         """The same tasks' grades are withheld from every condition. A fault in learning does not cost the answer."""

@@ -22,12 +22,14 @@ class LearningTeam(Team):
     """As for `--learn`."""
     overrides: ClassVar[Mapping[str, Any]] = {}
     """Other settings."""
+    variation: ClassVar[Mapping[str, Any]] = {}
+    """Of the built-in learners."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         settings = services.settings.model_copy(update={"learn": self.built_in, "frozen": False, **self.overrides})
         self.services = replace(services, settings=settings)
-        self.services.learning = learning_of(services.home, settings, self.own())
+        self.services.learning = learning_of(services.home, settings, self.own(), **self.variation)
         self._runner = Runner(self.services)
 
     def own(self) -> Sequence[Any]:
@@ -82,6 +84,10 @@ class Combined(LearningTeam):
 
 class Auto(LearningTeam):
     built_in = "auto"
+
+
+class Mage(LearningTeam):
+    built_in = "skills,graph"
 
 
 def with_learner(learner: type[Any]) -> type[LearningTeam]:

@@ -18,6 +18,8 @@ from evomagentic.core.settings import Settings
 from evomagentic.graph.learners import catch_up, index_of, policy_of, skills_of
 from evomagentic.memory import experiences, facts, task_types
 from evomagentic.memory.catalogue import Catalogue
+from evomagentic.memory.knowledge.recording import quoting
+from evomagentic.memory.knowledge.store import Graph
 from evomagentic.policy.decisions import POLICY
 from evomagentic.skills import library
 
@@ -87,6 +89,7 @@ class Forgetting:
                 raise InputError(f"Another process is working on run {run.id}. Stop it first, or let it finish.")
         with home.engine.connect() as connection:
             memories = list(dict.fromkeys([*derived(connection, runs), *stated, *(note.id for note in corrections)]))
+            quoted = quoting(Graph(connection, namespace, subject), runs, memories)
             store = LearnerStore(connection, "skills", namespace, subject)
             learner = skills_of(home, self._settings)
             made = learner.library(store).where(skills.c.id.in_(memories))
@@ -97,7 +100,9 @@ class Forgetting:
                 )
             for entry in made:
                 learner.checkouts(store).remove(entry)
-        shown_to = [run_id for run_id in erase_recollections(home, namespace, memories) if run_id not in runs]
+        shown_to = [
+            run_id for run_id in erase_recollections(home, namespace, [*memories, *quoted]) if run_id not in runs
+        ]
         erase_runs(home, namespace, runs)
         with home.engine.connect() as connection:
             routed = any(Choices(connection, namespace).of_run(run_id, POLICY) for run_id in runs)

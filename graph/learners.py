@@ -11,12 +11,16 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Learner
 from evomagentic.core.settings import LEARNERS, Settings
+from evomagentic.memory.knowledge.bandits import SEARCHES
+from evomagentic.memory.knowledge.learner import Knowledge
 from evomagentic.memory.learner import Memory
 from evomagentic.memory.task_types import TaskTypes
 from evomagentic.policy import auto
 from evomagentic.policy.learner import Policy
 from evomagentic.policy.rewards import Rewards
 from evomagentic.skills.learner import Skills
+
+_NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}}
 
 
 def index_of(home: Home, settings: Settings) -> Index:
@@ -31,28 +35,44 @@ def policy_of(home: Home, settings: Settings) -> Policy:
     return Policy(home, SentenceEmbedder(settings.embeddings), settings)
 
 
-def learning_of(home: Home, settings: Settings, own: Sequence[Any] = ()) -> Learning:
-    """`own` are learners or their classes. With any learner on, tasks get types."""
+def _built_in(
+    home: Home,
+    settings: Settings,
+    memory: type[Memory] = Memory,
+    searches: Sequence[str] = tuple(SEARCHES),
+    exploring: bool = False,
+) -> list[Learner]:
+    """In the order in which they have to learn: the graph points to memory's experiences."""
     index = index_of(home, settings)
-    built_in = [Memory(index, settings), skills_of(home, settings), policy_of(home, settings)]
-    learners = [learner for learner in built_in if learner.name in settings.learning]
+    remembering = memory(index, settings)
+    graph = Knowledge(home, remembering, settings, searches, exploring)
+    skills = Skills(home, index, settings, graph.bandits.act if "graph" in settings.learning else None)
+    return [Rewards(), remembering, skills, graph, policy_of(home, settings)]
+
+
+def learning_of(home: Home, settings: Settings, own: Sequence[Any] = (), **variation: Any) -> Learning:
+    """`own` are learners or their classes. With any learner on, tasks get types.
+
+    `variation` changes the built-in ones, for an ablation or for `evolve`.
+    """
+    on = set(settings.learning)
+    learners = [one for one in _built_in(home, settings, **variation) if on & {one.name, *_NEEDED_BY.get(one.name, ())}]
     for given in own:
         learner = given() if isinstance(given, type) and issubclass(given, Learner) else given
         if not isinstance(learner, Learner):
             raise InputError(f"A learner is a subclass of evomagentic.Learner, and {given!r} is not.")
-        reserved = learner.name in (*LEARNERS, TaskTypes.name, Rewards.name) and not isinstance(learner, Memory)
-        if reserved or learner.name in (other.name for other in learners):
+        if learner.name in (*LEARNERS, TaskTypes.name, Rewards.name, *(other.name for other in learners)):
             raise InputError(f"There is a learner named {learner.name} already. Give yours another `name`.")
         learners.append(learner)
-    types = TaskTypes(index)
     if not learners:
         return Learning()
-    rewards = [Rewards()] if "policy" in settings.learning else []
-    return Learning([types, *rewards, *learners], types.find, auto.select if settings.learn == "auto" else None)
+    types = TaskTypes(index_of(home, settings))
+    return Learning([types, *learners], types.find, auto.select if settings.learn == "auto" else None)
 
 
 def catch_up(home: Home, settings: Settings, namespace: str) -> None:
     """Bring the built-in learners up to date with the log, whichever of them are on. Unlike a run, this may fail."""
-    index, log = index_of(home, settings), Log(home.engine, namespace)
-    for learner in (TaskTypes(index), Rewards(), Memory(index, settings), skills_of(home, settings)):
-        log.teach(learner, batch=200)
+    log = Log(home.engine, namespace)
+    for learner in (TaskTypes(index_of(home, settings)), *_built_in(home, settings)):
+        if learner.overrides("learn"):
+            log.teach(learner, batch=200)

@@ -91,7 +91,7 @@ def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, 
     """The decisive program, or else the tools that were called, or else the reasoning."""
     for turn in reversed(sound):
         if program := program_run(turn.work):
-            return {"author": turn.agent, "program": _reusable(program, episode)}
+            return {"author": turn.agent, "program": reusable(program, episode)}
     turn = sound[-1]
     if tools := tuple(dict.fromkeys(re.findall(r"^> ([\w-]+)\(", turn.work, re.MULTILINE))):
         return {"author": turn.agent, "tools": tools[:_MOST_STEPS]}
@@ -100,7 +100,7 @@ def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, 
     return {"author": turn.agent, "reasoning": turn.result if fit and len(episode.task) <= _LONGEST_TASK else ""}
 
 
-def _reusable(program: str, episode: Episode) -> str:
+def reusable(program: str, episode: Episode) -> str:
     """Nothing, if the program has the old inputs or the old answer written into it."""
     try:
         tree = ast.parse(program)

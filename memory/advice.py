@@ -1,10 +1,9 @@
 """Turn what was recalled into text for the roles that can use it, within a budget."""
 
-import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from evomagentic.core.clipping import one_line
+from evomagentic.core.clipping import one_line, quoted
 from evomagentic.core.learner import Advice
 from evomagentic.core.programs import fenced
 from evomagentic.core.templates import render
@@ -97,4 +96,4 @@ def _choice(tallies: dict[str, Counter[tuple[bool, bool]]], agents: Collection[s
 
 
 def _say(template: str, **values: object) -> str:
-    return render(f"memory/prompts/{template}", quoted=lambda text: json.dumps(text, ensure_ascii=False), **values)
+    return render(f"memory/prompts/{template}", quoted=quoted, **values)

@@ -4,25 +4,30 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, select
 
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.learner_store import LearnerStore
-from evomagentic.backends.storage.tables import experiences, facts
+from evomagentic.backends.storage.tables import experiences, facts, graph_nodes
 from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.errors import InputError
 from evomagentic.memory.advice import described
 from evomagentic.memory.experiences import Experience, Experiences, Record
 from evomagentic.memory.facts import Facts, KnownFact
+from evomagentic.memory.knowledge.items import WRITTEN, Node
+from evomagentic.memory.knowledge.snapshot import stories, text_of
+from evomagentic.memory.knowledge.store import nodes
 from evomagentic.memory.learner import Memory
 from evomagentic.memory.recall import Query, Recall
 from evomagentic.memory.supersession import successor
 
+Remembered = KnownFact | Experience | Node
+
 
 class Entry(BaseModel, frozen=True):
     id: str
-    kind: Literal["experience", "correction", "fact"]
-    status: Literal["active", "retired", "superseded", "expired"]
+    kind: Literal["experience", "correction", "fact", "lesson"]
+    status: Literal["active", "retired", "superseded", "expired", "withdrawn"]
     text: str
     subject: str | None
     type: str | None
@@ -53,22 +58,23 @@ class Catalogue:
         subject = self._store.subject
         stated = self._facts.known_to(subject) if subject else self._facts.where()
         learned = self._experiences.where(*([experiences.c.subject == subject] if subject else []), limit=limit)
-        found: list[KnownFact | Experience] = [*stated, *learned]
+        found: list[Remembered] = [*stated, *learned, *self._lessons(limit=limit)]
         return [self._entry(memory) for memory in sorted(found, key=lambda memory: -memory.time)[:limit]]
 
     def find(self, prefix: str) -> Entry | None:
-        found = [
+        found: list[Remembered] = [
+            *self._lessons(nodes.id.startswith(prefix, autoescape=True), limit=2),
             *self._facts.where(facts.c.id.startswith(prefix, autoescape=True)),
             *self._experiences.where(experiences.c.id.startswith(prefix, autoescape=True), limit=2),
         ]
-        entries = [self._entry(memory) for memory in found[:2] if prefix]  # type: ignore[arg-type]
+        entries = [self._entry(memory) for memory in found[:2] if prefix]
         if len(entries) > 1:
             raise InputError(f"Several memories start with {prefix}. Give more of the id.")
         return next((entry for entry in entries if self._store.subject in (None, entry.subject)), None)
 
     def search(self, text: str, limit: int) -> list[Entry]:
         recall = Recall(self._index, self._store, Query(text, loose=True))
-        found: list[KnownFact | Experience] = [*recall.facts(), *recall.experiences()]
+        found: list[Remembered] = [*recall.facts(), *recall.experiences()]
         return [self._entry(memory) for memory in found[:limit]]
 
     def superseded_by(self, fact_id: str) -> list[Entry]:
@@ -82,7 +88,31 @@ class Catalogue:
             [experience.id] if experience else []
         )
 
-    def _entry(self, memory: KnownFact | Experience) -> Entry:
+    def _lessons(self, *conditions: ColumnElement[bool], limit: int) -> list[Node]:
+        store = self._store
+        query = select(graph_nodes).filter_by(namespace=store.namespace).where(nodes.kind.in_(WRITTEN), *conditions)
+        query = query.filter_by(subject=store.subject) if store.subject else query
+        return [
+            Node(**row) for row in store.connection.execute(query.order_by(nodes.time.desc()).limit(limit)).mappings()
+        ]
+
+    def _lesson(self, node: Node) -> Entry:
+        store = self._store
+        story = stories(store.connection, [node.id])[node.id]
+        return Entry(
+            **story.model_dump(include={"status", "runs", "helped", "hurt"}),
+            id=node.id,
+            kind="lesson",
+            text=text_of(node),
+            subject=node.subject or None,
+            type=current(store.connection, store.namespace, node.type),
+            confirmed=True,
+            updated=datetime.fromtimestamp(int(node.time), UTC),
+        )
+
+    def _entry(self, memory: Remembered) -> Entry:
+        if isinstance(memory, Node):
+            return self._lesson(memory)
         about = {
             "id": memory.id,
             "subject": memory.subject,

@@ -45,12 +45,15 @@ class Record:
     agents: dict[str, Counter[tuple[bool, bool]]] = field(default_factory=dict)
 
     def retires(self, experience: Experience) -> bool:
-        """Whether runs keep failing after it, and more often than without it. A hard type is not a memory's fault."""
-        recalled = experience.helped + experience.hurt
-        if experience.hurt < _HURTS or experience.helped >= experience.hurt:
-            return False
-        others = self.runs[True, True] + self.runs[False, True] - recalled
-        return others <= 0 or experience.helped / recalled < (self.runs[True, True] - experience.helped) / others
+        return does_harm(experience.helped, experience.hurt, self.runs[True, True], self.runs[False, True])
+
+
+def does_harm(helped: int, hurt: int, right: int, wrong: int) -> bool:
+    """Whether runs keep failing after a memory, and more often than its type's others. A hard type is not its fault."""
+    if hurt < _HURTS or helped >= hurt:
+        return False
+    others = right + wrong - helped - hurt
+    return others <= 0 or helped / (helped + hurt) < (right - helped) / others
 
 
 def shelf(namespace: str, subject: str | None) -> str:

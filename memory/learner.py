@@ -22,20 +22,21 @@ class Memory(Learner):
     def __init__(self, index: Index, settings: Settings) -> None:
         self.index = index
         self.settings = settings
+        self._under_graph = "graph" in settings.learning
+        """Then the graph recalls the experiences, and its teacher looks into failures."""
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
         """What users said comes first in the budget, and is given even while experiences are switched off."""
-        budget = advice.Budget(self.settings.recall_tokens)
-        if situation.query is not None:
-            recall = Recall(self.index, situation.store, Query(redact(situation.query), loose=True))
-            facts = advice.on_facts(recall.facts(), budget)
-            found = [] if situation.mode == "off" else recall.experiences()
-            return facts + advice.on_search(found[: self.settings.recall_count], budget)
-        query = Query(redact(situation.task.text), situation.inputs, situation.task_type, bool(situation.task.type))
-        recall = Recall(self.index, situation.store, query)
+        budget, recall = advice.Budget(self.settings.recall_tokens), self.recall_for(situation)
         facts = advice.on_facts(recall.facts(), budget)
-        ranked = [] if situation.mode == "off" else self.relevant(recall, situation)
+        ranked = [] if situation.mode == "off" or self._under_graph else self.relevant(recall, situation)
         return facts + (self.presented(ranked, recall, situation, budget) if ranked else [])
+
+    def recall_for(self, situation: Situation) -> Recall:
+        if situation.query is not None:
+            return Recall(self.index, situation.store, Query(redact(situation.query), loose=True))
+        query = Query(redact(situation.task.text), situation.inputs, situation.task_type, bool(situation.task.type))
+        return Recall(self.index, situation.store, query)
 
     def relevant(self, recall: Recall, situation: Situation) -> list[Experience]:
         return recall.experiences()
@@ -43,6 +44,8 @@ class Memory(Learner):
     def presented(
         self, ranked: list[Experience], recall: Recall, situation: Situation, budget: advice.Budget
     ) -> list[Advice]:
+        if situation.query is not None:
+            return advice.on_search(ranked[: self.settings.recall_count], budget)
         record = recall.record(ranked[0].type)
         return advice.on_experiences(ranked, record, situation.agents, self.settings.recall_count, budget)
 
@@ -64,4 +67,5 @@ class Memory(Learner):
             experiences.remove(episode.run_id)
 
     def study(self, store: Store, workshop: Workshop) -> None:
-        reflect(store, workshop)
+        if not self._under_graph:
+            reflect(store, workshop)

@@ -1,5 +1,6 @@
 """Find what bears on a task, through the relevance gate, and rank it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from evomagentic.backends.index.search import Index
@@ -38,7 +39,7 @@ class Recall:
         self._store = store
         self._query = query
         self._signature = Signature.of(query.text, query.inputs)
-        self._types = aliases(store.connection, store.namespace, query.type) if query.type else []
+        self.types = aliases(store.connection, store.namespace, query.type) if query.type else []
         self._experiences = Experiences(store.connection, store.namespace)
         self._records: dict[str, Record] = {}
         self._facts = Facts(store.connection, store.namespace).known_to(store.subject)
@@ -60,7 +61,7 @@ class Recall:
         scored = []
         for experience in found:
             near = closeness.get(experience.id) or self._closeness(experience.account.signature.text)
-            typed = experience.type in self._types
+            typed = experience.type in self.types
             like = likeness(self._signature, experience.account.signature, near) + _OF_ITS_TYPE * typed
             relevant = near >= _SOUGHT if query.loose else like >= gate or (typed and query.named)
             if relevant and not self.record(experience.type).retires(experience):
@@ -75,15 +76,18 @@ class Recall:
 
     def _current(self, experience: Experience) -> Experience:
         """A method that was worked out under a fact holds only as long as the fact does."""
-        relied_on = set(experience.account.relied_on)
-        if relied_on <= {fact.id for fact in self._facts if fact.id in relied_on and self._standing(fact) is fact}:
+        if self.hold(experience.account.relied_on):
             return experience
         return experience.model_copy(update={"account": experience.account.bare()})
+
+    def hold(self, ids: Collection[str]) -> bool:
+        """Whether none of these facts has been withdrawn, has expired or was superseded."""
+        return set(ids) <= {fact.id for fact in self._facts if fact.id in ids and self._standing(fact) is fact}
 
     def facts(self) -> list[KnownFact]:
         """The most relevant first. One that was superseded brings up the one that took its place."""
         known = {fact.id: fact for fact in self._facts}
-        scores = {fact.id: 1.0 for fact in self._facts if fact.type in self._types}
+        scores = {fact.id: 1.0 for fact in self._facts if fact.type in self.types}
         words = key_words(self._query.text)
         for shelf in facts.shelves(self._store.namespace, self._store.subject):
             for hit in self._index.nearest(shelf, self._signature.text, _CANDIDATES):

@@ -5,18 +5,21 @@ from collections.abc import Iterable, Sequence
 from evomagentic.backends.storage.choices import Choice, Choices, Evidence
 from evomagentic.core.bandit import Bandit, drawn
 from evomagentic.core.learner import Mode, Selection, Store
-from evomagentic.core.settings import LEARNERS, Settings
+from evomagentic.core.settings import Settings
 from evomagentic.policy.rewards import ROUTING_TRIAL
 
 AUTO = "auto"
 SETS = ("memory,skills", "memory,skills,policy", "skills", "memory", "none")
-"""The first is where every type starts."""
-_ROUTED = SETS[1]
-_FOR_NEW_TYPES = SETS[:2]
+"""The first is where every type starts. The graph, which recalls memory's experiences, goes with memory."""
+_START, _ROUTED = SETS[:2]
 
 
 def _members(arm: str) -> set[str]:
-    return set(arm.split(",")) & set(LEARNERS)
+    return set(arm.split(",")) - {"none"}
+
+
+def _switches(helpers: Iterable[str]) -> set[str]:
+    return {"memory" if name == "graph" else name for name in helpers}
 
 
 def credit(chosen: str, helpers: Sequence[str]) -> Iterable[str]:
@@ -26,18 +29,23 @@ def credit(chosen: str, helpers: Sequence[str]) -> Iterable[str]:
     """
     if ROUTING_TRIAL in helpers:
         return []
-    least = _members(chosen).intersection(helpers)
+    least = _members(chosen) & _switches(helpers)
     most = least | (_members(chosen) - {"policy"})
     return [arm for arm in SETS if least <= _members(arm) <= most]
 
 
 def modes_of(arm: str, leader: str) -> dict[str, Mode]:
     on, usual = _members(arm), _members(leader)
-    return {name: "off" if name not in on else "on" if name in usual else "trial" for name in LEARNERS}
+    modes: dict[str, Mode] = {n: "off" if n not in on else "on" if n in usual else "trial" for n in _members(_ROUTED)}
+    return modes | {"graph": modes["memory"]}
 
 
 def bandit_of(evidence: Evidence) -> Bandit:
-    return Bandit(_FOR_NEW_TYPES if evidence.new else SETS, evidence.pulls, learning=[_ROUTED])
+    """Only a learner that has had a part in the type's own runs can be switched off there."""
+    suspects = set() if evidence.new else _switches(evidence.helpers)
+    return Bandit(
+        [arm for arm in SETS if _members(_START) - _members(arm) <= suspects], evidence.pulls, learning=[_ROUTED]
+    )
 
 
 def relied_on(choices: Choices, task_type: str) -> str:

@@ -95,7 +95,7 @@ class Reinforce:
         actions = sorted({name for decision in decisions for name in decision.mask})
         for row in self.head.add(actions):
             self._optimizer.add_param_group({"params": [row]})
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             leanings = self.head.leanings(self._inputs([decision.features for decision in decisions]), actions)
             scores = log_odds(leanings, actions, [decision.mask for decision in decisions])
             taken = scores[torch.arange(len(batch)), [actions.index(decision.action) for decision in decisions]]

@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evomagentic.backends.embeddings import Embedder
 from evomagentic.backends.storage.home import Home
@@ -19,6 +19,7 @@ RETRAINED = 2000
 """How many of the latest confirmed runs weights are trained on, when they have to be made again."""
 
 _NAMESPACES_HELD = 8
+_MOST_INPUTS = 50_000
 
 
 class Training:
@@ -32,6 +33,19 @@ class Training:
     def checkpoints(self, namespace: str) -> Checkpoints:
         thread = f"{self._settings.policy_rule}/{self._embedder.name}"
         return Checkpoints(self._home, namespace, thread)
+
+    def checked(self, state: dict[str, Any]) -> dict[str, Any]:
+        """A state from elsewhere, if a network can be made of it. Else ValueError."""
+        from safetensors import SafetensorError
+
+        from evomagentic.policy.reinforce import Reinforce
+
+        try:
+            if not 0 < state["inputs"] <= _MOST_INPUTS:
+                raise ValueError("its policy has no network of a usable size")
+            return Reinforce.restored(state, self._settings.policy_rule).state()
+        except (SafetensorError, RuntimeError) as error:
+            raise ValueError(f"its policy cannot be loaded ({error})") from error
 
     @contextmanager
     def network(self, namespace: str, save: bool = True) -> Iterator["Reinforce | None"]:

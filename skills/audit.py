@@ -19,7 +19,7 @@ def audit(library: Library, home: Home, store: Store, workshop: Workshop) -> Non
         # Marked first, so that a task that the team cannot finish is not tried after every run.
         library.uses.audited(use, None if use.good is not None else "undecided")
         library.connection.commit()
-        paths = [home.folder(event.episode.folder) / "workspace" / name for name in event.episode.attachments]
+        paths = home.attachments(event.episode.folder, event.episode.attachments)
         if use.good is not None or not all(path.is_file() for path in paths):
             continue
         if (answer := workshop.solve(event.episode.task, paths)) is not None:

@@ -103,7 +103,7 @@ class Examples:
         """None if its files are gone, are too large for a test, or hold a secret."""
         if not (body := row.body) or not answer:
             return None
-        paths = [self._home.folder(body["folder"]) / "workspace" / name for name in body["attachments"]]
+        paths = self._home.attachments(body["folder"], body["attachments"])
         if not all(path.is_file() and not path.is_symlink() for path in paths):
             return None
         if sum(path.stat().st_size for path in paths) > LARGEST_FILES:

@@ -44,13 +44,25 @@ class Evidence:
 
 def gate(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> tuple[Skill, str]:
     """The skill with its preconditions, and the critic's review. Or RejectedError."""
+    skill, unseen = examine(skill, cases, evidence, workshop), sum(case.held_out for case in cases)
+    cases = [_typed(skill, case) for case in cases]
+    prompt = render("skills/prompts/review", skill=skill, code=fenced(skill.code), cases=cases, unseen=unseen)
+    reply = workshop.ask_for("critic", prompt, _REVIEW) or {"review": "It gave no usable verdict.", "score": 0}
+    score = re.match(r"\d+(\.\d+)?", str(reply["score"]))
+    review = f"the critic scored it {reply['score']}: {one_line(str(reply['review']), 400)}"
+    if not score or not PASS_MARK <= float(score[0]) <= 1:
+        raise RejectedError(review)
+    return skill, review
+
+
+def examine(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> Skill:
+    """The part of the gate that calls no model."""
     if fault := fault_in(skill):
         raise RejectedError(f"its code is refused: {fault}")
     cases = [_typed(skill, case) for case in cases]
     if len({case.answer for case in cases}) < 2:
         raise RejectedError("it needs two tests with different answers, or it could be one hard-coded answer")
-    unseen = sum(case.held_out for case in cases)
-    if unseen < evidence.held_out:
+    if sum(case.held_out for case in cases) < evidence.held_out:
         raise RejectedError(f"it needs {evidence.held_out} tests that its author was not shown")
     if has_its_answers(skill, cases):
         raise RejectedError("its tests' answers are hard-coded in it")
@@ -60,13 +72,7 @@ def gate(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Work
         raise RejectedError(f"a test's file is not usable: {error}") from error
     if fault := next(_faults(skill, cases, evidence, workshop), None):
         raise RejectedError(fault)
-    prompt = render("skills/prompts/review", skill=skill, code=fenced(skill.code), cases=cases, unseen=unseen)
-    reply = workshop.ask_for("critic", prompt, _REVIEW) or {"review": "It gave no usable verdict.", "score": 0}
-    score = re.match(r"\d+(\.\d+)?", str(reply["score"]))
-    review = f"the critic scored it {reply['score']}: {one_line(str(reply['review']), 400)}"
-    if not score or not PASS_MARK <= float(score[0]) <= 1:
-        raise RejectedError(review)
-    return skill, review
+    return skill
 
 
 def _typed(skill: Skill, case: Case) -> Case:

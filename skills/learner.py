@@ -1,6 +1,6 @@
 """The skill library as a learner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from langchain_core.tools import BaseTool
@@ -35,11 +35,15 @@ _GUIDES, _HELPS = 0.4, 0.6
 _LARGEST_FILES = 100_000_000
 _LONGEST_GUIDANCE = 12_000
 
+Choose = Callable[[Situation, Sequence[str]], str | None]
+"""One of the skills named, or None for the team."""
+
 
 class Skills(Learner):
     name = "skills"
 
-    def __init__(self, home: Home, index: Index, settings: Settings) -> None:
+    def __init__(self, home: Home, index: Index, settings: Settings, choose: Choose | None = None) -> None:
+        self._choose = choose
         self._home = home
         self._index = index
         self._settings = settings
@@ -84,13 +88,26 @@ class Skills(Learner):
             return None
         library = self.library(situation.store)
         found = matches(library, self._index, situation, situation.task.text)
-        for match in [m for m in found if m.entry.skill.code and m.score >= USABLE][:_MOST_TRIED]:
-            entry = match.entry
+        usable = [match for match in found if match.entry.skill.code and match.score >= USABLE][:_MOST_TRIED]
+        for entry in self._in_order(usable, situation):
             if not situation.frozen and entry.subject == situation.store.subject:
                 entry = self.importer(situation.store, situation.workshop).take_edit(entry)
             if answer := self._tried(entry, library, situation):
                 return answer
         return None
+
+    def _in_order(self, usable: Sequence[Match], situation: Situation) -> list[Entry]:
+        """The graph's bandit may put another first, or leave the task to the team. A person's is tried anyway."""
+        entries = [match.entry for match in usable]
+        if self._choose is None:
+            return entries
+        fitting = (
+            m.entry for m in usable if m.standing.status == "active" and speaks_to(m.entry.skill, situation.task.text)
+        )
+        arms = {f"{entry.skill.name}, version {entry.version}": entry for entry in fitting}
+        if (chosen := self._choose(situation, list(arms))) is None:
+            return [entry for entry in entries if entry.protected or entry not in arms.values()]
+        return sorted(entries, key=lambda entry: entry is not arms[chosen])
 
     def _tried(self, entry: Entry, library: Library, situation: Situation) -> Answer | None:
         skill, standing, workshop = entry.skill, library.standing(entry), situation.workshop

@@ -1,6 +1,6 @@
 """What the bandits chose, and the rewards that followed. None of it holds a task's text, so subjects share it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +42,8 @@ class Evidence:
     pulls: list[Pull]
     new: bool
     may_try: bool
+    helpers: Collection[str]
+    """The learners that had a part in any of the runs."""
     latest: int
     """It grows with every choice, so that the same task need not get the same draw again."""
 
@@ -82,9 +84,10 @@ class Choices:
         latest = rows[0].place if rows else 0
         since = len(self._connection.scalars(later.limit(WINDOW)).all())
         pulls = _pulls([row for row in reversed(rows) if row.context == context], credit)
-        return Evidence(pulls, new, len(waiting) < MOST_WAITING, latest * WINDOW + since)
+        helpers = {name for row in rows for name in row.helpers}
+        return Evidence(pulls, new, len(waiting) < MOST_WAITING, helpers, latest * WINDOW + since)
 
-    def _confirmed(self, scope: Sequence[ColumnElement[bool]]) -> Sequence[Row[Any]]:
+    def _confirmed(self, scope: Sequence[ColumnElement[bool]]) -> Sequence[Any]:
         """The latest first."""
         r = rewards.c
         query = select(_c.number, _c.run_id, _c.context, _c.arm, r.reward, r.good, r.helpers, r.number.label("place"))

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +50,10 @@ class Home:
         if not re.fullmatch("[0-9a-f]+", run_id):
             raise InputError(f"{run_id!r} is not a run's id.")
         return self.path / "runs" / run_id
+
+    def attachments(self, folder_id: str, names: Sequence[str]) -> list[Path]:
+        """The copies that a run without a workspace of the user's was given."""
+        return [self.folder(folder_id) / "workspace" / name for name in names]
 
     @cached_property
     def checkpointer(self) -> "SqliteSaver":

@@ -42,6 +42,12 @@ class Log:
         with self._engine.begin() as connection:
             self._append(connection, "outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()})
 
+    def withdraw(self, subject: str | None, run_ids: Sequence[str]) -> None:
+        """Leave runs without an outcome, so that all that was learned from them is undone."""
+        with self._engine.begin() as connection:
+            for run_id in run_ids:
+                self._append(connection, "outcome", subject, run_id, {"outcome": None})
+
     def add_fact(self, subject: str | None, fact: Fact) -> None:
         with self._engine.begin() as connection:
             self._append(connection, "fact", subject, fact.id, {"fact": redacted(fact).model_dump()})
@@ -78,7 +84,7 @@ class Log:
                 connection.execute(delete(events).filter_by(namespace=self.namespace, about=about))
             for note in corrections:
                 for row in self._about(connection, note.run_id):
-                    if row["kind"] == "outcome" and row["body"]["outcome"]["note"] == note.text:
+                    if row["kind"] == "outcome" and (row["body"]["outcome"] or {}).get("note") == note.text:
                         body = {**row["body"], "outcome": {**row["body"]["outcome"], "note": ""}, "noted": True}
                         connection.execute(update(events).filter_by(number=row["number"]).values(body=body))
             keepers = select(learner_values.c.learner).filter_by(namespace=self.namespace)
@@ -137,6 +143,8 @@ def _unfolded(rows: Sequence[RowMapping], learner: str | None = None) -> Iterato
         elif given and episode and (standing := given.over(outcome)) and standing != outcome:
             outcome = standing
             hears = hears or (given.confirmed and bool(given.note or row["body"].get("noted")))
+        elif outcome and not given:
+            outcome = None
         else:
             continue
         if hears:

@@ -282,3 +282,44 @@ policies = Table(
     Column("generation", String, nullable=False),
     Column("updates", Integer, nullable=False),
 )
+
+graph_nodes = Table(
+    "graph_nodes",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String, nullable=False),
+    Column("kind", String, nullable=False),
+    Column("key", String, nullable=False),
+    Column("type", String, nullable=False),
+    Column("text", String, nullable=False),
+    Column("body", JSON, nullable=False),
+    Column("time", Float, nullable=False),
+    Index("ix_graph_nodes_key", "namespace", "subject", "kind", "key", unique=True),
+    Index("ix_graph_nodes_type", "namespace", "subject", "kind", "type"),
+)
+
+graph_edges = Table(
+    "graph_edges",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("source", String, nullable=False),
+    Column("relation", String, nullable=False),
+    Column("target", String, nullable=False),
+    Index("ix_graph_edges_source", "source", "relation", "target", unique=True),
+    Index("ix_graph_edges_target", "target", "relation"),
+)
+
+graph_entries = Table(
+    "graph_entries",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("item", String, nullable=False),
+    Column("run_id", String, nullable=False),
+    Column("says", String, nullable=False),
+    Column("expires", Float),
+    Column("time", Float, nullable=False),
+    Index("ix_graph_entries_item", "item", "says", "number"),
+    Index("ix_graph_entries_run", "run_id", "item", "number"),
+    sqlite_autoincrement=True,
+)

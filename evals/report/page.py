@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from evomagentic.core.errors import InputError
+from evomagentic.backends.files.writing import replacing
 from evomagentic.evals.records import BASELINE, Manifest, Record
 from evomagentic.evals.report import outcomes, scatter, tables, wording
 from evomagentic.evals.report.curves import curve
@@ -21,15 +21,10 @@ UNSHOWABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066
 
 
 def write_page(path: Path, manifest: Manifest, records: list[Record], summary: Summary) -> None:
-    """Write the page, replacing an earlier one only once the new one is whole."""
     page = UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], _render(manifest, records, summary))
-    partial = path.with_name(f"{path.name}.part")
-    try:
+    with replacing(path) as partial:
         # The policy names the style by its hash, which a change of line endings would break.
         partial.write_text(page, encoding="utf-8", newline="\n")
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Check that its folder is writable.") from error
 
 
 @cache

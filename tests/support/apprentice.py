@@ -23,6 +23,7 @@ _ROLES = {
     "Is the whole task complete": "progress",
     "Does the final answer state": "verdict",
     "Does the function really compute": "review",
+    "you are its teacher": "practise",
     "Write a short Python program": "practise",
     "Write one Python function": "write",
     "Name the function, say what it does": "declare",

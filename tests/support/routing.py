@@ -34,7 +34,7 @@ class Stubborn(Scripted):
         else:
             answer = "Lima" if role == "researcher" else "Quito"
         if role == "teacher":
-            return '{"lesson": ""}'
+            return "I cannot."
         if role == "manager":
             return done("") if "Is the whole task complete?" in text else '{"one_agent": true, "agent": "researcher"}'
         return {"researcher": str(answer), "coder": program(f"print({str(answer)!r})")}.get(role, passed())

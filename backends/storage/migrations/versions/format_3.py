@@ -60,3 +60,38 @@ def upgrade() -> None:
         sa.Column("generation", sa.String, nullable=False),
         sa.Column("updates", sa.Integer, nullable=False),
     )
+    op.create_table(
+        "graph_nodes",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("namespace", sa.String, nullable=False),
+        sa.Column("subject", sa.String, nullable=False),
+        sa.Column("kind", sa.String, nullable=False),
+        sa.Column("key", sa.String, nullable=False),
+        sa.Column("type", sa.String, nullable=False),
+        sa.Column("text", sa.String, nullable=False),
+        sa.Column("body", sa.JSON, nullable=False),
+        sa.Column("time", sa.Float, nullable=False),
+        sa.Index("ix_graph_nodes_key", "namespace", "subject", "kind", "key", unique=True),
+        sa.Index("ix_graph_nodes_type", "namespace", "subject", "kind", "type"),
+    )
+    op.create_table(
+        "graph_edges",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("source", sa.String, nullable=False),
+        sa.Column("relation", sa.String, nullable=False),
+        sa.Column("target", sa.String, nullable=False),
+        sa.Index("ix_graph_edges_source", "source", "relation", "target", unique=True),
+        sa.Index("ix_graph_edges_target", "target", "relation"),
+    )
+    op.create_table(
+        "graph_entries",
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("item", sa.String, nullable=False),
+        sa.Column("run_id", sa.String, nullable=False),
+        sa.Column("says", sa.String, nullable=False),
+        sa.Column("expires", sa.Float),
+        sa.Column("time", sa.Float, nullable=False),
+        sa.Index("ix_graph_entries_item", "item", "says", "number"),
+        sa.Index("ix_graph_entries_run", "run_id", "item", "number"),
+        sqlite_autoincrement=True,
+    )

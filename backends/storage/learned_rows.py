@@ -1,0 +1,120 @@
+"""All that a namespace has learned, as plain rows that another home can take in. Runs and the log stay behind."""
+
+import json
+import re
+import secrets
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import Connection, LargeBinary, Select, Table, insert, select
+
+from evomagentic.backends.storage import tables as t
+from evomagentic.core.errors import InputError
+
+Rows = dict[str, list[dict[str, Any]]]
+
+_OWNERS = {
+    "experiences": t.experiences.c.id,
+    "facts": t.facts.c.id,
+    "skills": t.skills.c.id,
+    "graph_nodes": t.graph_nodes.c.id,
+}
+_BELONGS = {
+    "accounts": {"experience": ["experiences"]},
+    "skill_versions": {"skill": ["skills"]},
+    "skill_uses": {"skill": ["skills"]},
+    "graph_edges": {"source": ["graph_nodes"], "target": ["graph_nodes"]},
+    "graph_entries": {"item": ["graph_nodes", "graph_edges"]},
+    "derivations": {"made": list(_OWNERS)},
+}
+"""Tables without a namespace, and the tables that their columns point into."""
+_SCOPED = ("task_types", "type_examples", *_OWNERS, "rewards", "choices", "decisions", "policies", "learner_values")
+TABLES = (*_SCOPED, *_BELONGS, "passages")
+_EVENTS = {"task_types": "event", "accounts": "event", "facts": "event", "skills": "since_event"}
+_COUNTED = ("skill_uses", "choices", "graph_entries", "passages")
+"""The home numbers their rows."""
+_ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11}\b")
+
+
+def _query(name: str, namespace: str) -> Select[Any]:
+    table = t.metadata.tables[name]
+    if name in _SCOPED:
+        confirmed = [table.c.run_id.in_(select(t.rewards.c.run_id))] if name in ("choices", "decisions") else []
+        return select(table).filter_by(namespace=namespace).where(*confirmed)
+    column, owners = next(iter(_BELONGS[name].items()))
+    ids = [_query(owner, namespace).with_only_columns(t.metadata.tables[owner].c.id) for owner in owners]
+    query = select(table).where(table.c[column].in_(ids[0].union_all(*ids[1:]) if ids[1:] else ids[0]))
+    # Only the version in use, since that is the one that the importing home tests.
+    in_use = select(t.skills.c.version).where(t.skills.c.id == t.skill_versions.c.skill).scalar_subquery()
+    return query.where(table.c.version == in_use) if name == "skill_versions" else query
+
+
+def read_rows(connection: Connection, namespace: str) -> Rows:
+    """All but the passages, whose shelves the caller knows."""
+    return {name: _plain(connection, name, _query(name, namespace)) for name in TABLES if name != "passages"}
+
+
+def read_passages(connection: Connection, shelves: Mapping[str, str]) -> list[dict[str, Any]]:
+    """`shelves` maps each shelf to the name that it travels under."""
+    queries = {name: select(t.passages).filter_by(shelf=shelf) for shelf, name in shelves.items()}
+    return [row | {"shelf": name} for name, query in queries.items() for row in _plain(connection, "passages", query)]
+
+
+def _plain(connection: Connection, name: str, query: Select[Any]) -> list[dict[str, Any]]:
+    rows = connection.execute(query.order_by(*t.metadata.tables[name].primary_key)).mappings()
+    return [{k: b64encode(v).decode() if isinstance(v, bytes) else v for k, v in row.items()} for row in rows]
+
+
+def has_learned(connection: Connection, namespace: str) -> bool:
+    return any(connection.execute(_query(name, namespace).limit(1)).first() for name in _SCOPED)
+
+
+def with_new_ids(rows: Rows) -> Rows:
+    """For a home that has these ids already, as when a namespace is copied within it."""
+    ids = {row.get(column) for table in rows.values() for row in table for column in ("id", "run_id")}
+    ids -= {row["id"] for row in rows["task_types"]}
+    new = {old: old[0] + secrets.token_hex(6)[1:] for old in ids if isinstance(old, str) and _ID.fullmatch(old)}
+    return json.loads(_ID.sub(lambda match: new.get(match[0], match[0]), json.dumps(rows)))  # type: ignore[no-any-return]
+
+
+def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapping[str, str]) -> None:
+    """`shelves` maps the names that shelves travel under to this namespace's. No row can reach outside it."""
+    for name, columns in _BELONGS.items():
+        for column, owners in columns.items():
+            known = {row["id"] for owner in owners for row in rows[owner]}
+            if stray := [row[column] for row in rows[name] if row[column] not in known]:
+                raise InputError(f"its {name} point to {stray[0]!r}, which it does not hold")
+    # Below zero, all that was imported is older than any event of this home.
+    shift = 1 + max((row[column] for name, column in _EVENTS.items() for row in rows[name]), default=0)
+    uses: dict[int, Any] = {}
+    for name in sorted(TABLES, key=lambda name: name != "skill_uses"):
+        table, values = t.metadata.tables[name], []
+        for given in rows[name]:
+            row = _typed(table, given)
+            row |= {"namespace": namespace} if name in _SCOPED else {}
+            row |= {_EVENTS[name]: row[_EVENTS[name]] - shift} if name in _EVENTS else {}
+            if name == "passages":
+                row |= {"shelf": shelves[row["shelf"]], "id": secrets.token_hex(12)}
+            if name == "skills":
+                since = max((new for old, new in uses.items() if old <= row["since_use"]), default=0)
+                row |= {"since_use": since, "checked_out": "", "refused": ""}
+            values.append({key: value for key, value in row.items() if key != "number" or name not in _COUNTED})
+        if name == "skill_uses":
+            for given, row in zip(rows[name], values, strict=True):
+                uses[given["number"]] = connection.scalar(insert(table).values(row).returning(table.c.number))
+        elif values:
+            connection.execute(insert(table), values)
+
+
+def _typed(table: Table, row: dict[str, Any]) -> dict[str, Any]:
+    typed = {}
+    for column in table.columns:
+        value = row[column.name]
+        if isinstance(column.type, LargeBinary) and value is not None:
+            value = b64decode(value, validate=True)
+        kind = column.type.python_type
+        if not (kind in (dict, object) or isinstance(value, kind) or (value is None and column.nullable)):
+            raise InputError(f"in its {table.name}, {column.name} is not of the type {kind.__name__}")
+        typed[column.name] = value
+    return typed

@@ -1,0 +1,142 @@
+"""`evolve`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evomagentic.agents.team import imported
+from evomagentic.backends.embeddings import SentenceEmbedder
+from evomagentic.backends.models.prompt import digest
+from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.progress import Bar
+from evomagentic.cli.run import INTERRUPTED
+from evomagentic.cli.terminal import count, note, out, plain, spending, write_json
+from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.settings import Settings
+from evomagentic.evals.benchmarks.protocol import Example
+from evomagentic.evals.benchmarks.stream import load_stream
+from evomagentic.evals.cache import CachedClient, Tally
+from evomagentic.evals.evolution.course import Course, Iteration, Limits, Outcome, journalled
+from evomagentic.evals.evolution.partition import partition, types_of
+from evomagentic.evals.evolution.pupil import Pupil, Sat
+from evomagentic.graph.builder import provide
+
+_FEW = 30
+
+
+@dataclass(frozen=True)
+class Syllabus:
+    """The options of `evolve` that say which tasks go where. With others, it is another course."""
+
+    tasks: str
+    data: Path | None
+    n: int | None
+    seed: int
+    probe: int | None
+    held_out: int | None
+
+
+def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | None) -> int:
+    settings = settings_from(flags)
+    if settings.frozen or (settings.learn == "none" and "learn" in flags):
+        raise InputError("`evolve` is there to learn, so it takes neither --frozen nor --learn none.")
+    learners = ("memory", "skills") if settings.learn in ("auto", "none") else settings.learning
+    # The files are its own copies, so the operator's limits on paths do not concern them.
+    own = {"learn": ",".join({*learners, "graph"}), "seed": syllabus.seed, "allowed_folders": None}
+    settings = settings.model_copy(update=own)
+    note(f"Preparing {syllabus.tasks} for {settings.model}", "dim")
+    try:
+        with _opened(settings, syllabus, cache) as course, ExitStack() as bars:
+            _narrate(course, bars)
+            outcome = course.run(limits)
+    except KeyboardInterrupt:
+        note("Interrupted. Run the same command again to go on, and to check what was learned.", "yellow")
+        return INTERRUPTED
+    except OutageError as error:
+        note(f"Paused: {error}\nRun the same command again to go on.", "red")
+        return 3
+    write_json(outcome.model_dump(mode="json")) if settings.json_output else _report(outcome)
+    return 0
+
+
+@contextmanager
+def _opened(settings: Settings, syllabus: Syllabus, cache: Path | None) -> Iterator[Course]:
+    stream = load_stream(syllabus.tasks, syllabus.data, syllabus.n, syllabus.seed)
+    if ungraded := [e.id for e in stream.examples if e.details.get("has_key") is False and not e.details["task"].check]:
+        raise InputError(f"Task {ungraded[0]} has no `expected` and no `check`. `evolve` needs one for every task.")
+    services = provide(None, settings)
+    services.models.require_prices(settings.max_cost)
+    home = services.home
+    with (
+        tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder,
+        home.if_free(f"evolve/{settings.namespace}") as free,
+    ):
+        if not free:
+            raise InputError(f"Another process is evolving the namespace {settings.namespace}. Let it finish.")
+        # A probe task that learning has not touched makes the same requests: it costs nothing, and adds no noise.
+        replies, tell = cache or Path(folder, "replies"), lambda text: note(text, "magenta")
+        models = services.models.wrapped(lambda client: CachedClient(client, replies, syllabus.seed, Tally(), tell))
+        pupil = Pupil(replace(services, models=models), imported(settings.learners), stream, Path(folder), tell)
+        distinct = {
+            identity: (example, named) for example in stream.examples for identity, named in [pupil.identity(example)]
+        }
+        examples, named = [example for example, _ in distinct.values()], [name for _, name in distinct.values()]
+        if repeats := len(stream.examples) - len(examples):
+            note(f"Leaving out {count(repeats, 'repeated task')}.")
+        partition([""] * len(examples), syllabus.probe, syllabus.held_out)  # Refuses too few, before any work.
+        scope = settings.model_dump(include={"namespace", "subject", "model"})
+        course = [scope, list(distinct), [e.expected for e in examples], syllabus.probe, syllabus.held_out]
+        journal, embedder = home.journal(f"evolve/{digest(course)}"), SentenceEmbedder(settings.embeddings)
+        types = journalled(journal, "types", list[str], lambda: types_of([e.text for e in examples], named, embedder))
+        parts = partition(types, syllabus.probe, syllabus.held_out)
+        practice = f"{count(sum(map(len, parts.practice.values())), 'task')} of {count(len(parts.practice), 'type')}"
+        note(f"{practice} to practise, {len(parts.probe)} to probe with, and {len(parts.held_out)} held out.")
+        services.models.prepare()
+        yield Course(pupil, examples, parts, journal)
+
+
+def _narrate(course: Course, bars: ExitStack) -> None:
+    bar, stages = Bar(), [""]
+
+    def starting(stage: str, tasks: int) -> None:
+        bars.close()
+        bars.enter_context(bar.showing(tasks))
+        bar.begin(stage)
+        stages.append(stage)
+
+    def sat(example: Example, result: Sat, fresh: bool) -> None:
+        bar.advance()
+        if fresh:
+            spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
+            note(f"{stages[-1]}: {example.benchmark}/{example.id} {'right' if result.correct else 'wrong'} ({spent})")
+
+    course.starting, course.sat = starting, sat
+    course.ended = lambda iteration: note(_described(iteration), "bold")
+
+
+def _described(iteration: Iteration) -> str:
+    probe = iteration.probe
+    return (
+        f"Iteration {iteration.number}: {iteration.right} of {iteration.practised} right in practice. The probe went "
+        f"from {probe.before} to {probe.after} of {probe.tasks}, so it is {'kept' if iteration.kept else 'taken back'}."
+    )
+
+
+def _report(outcome: Outcome) -> None:
+    held, usage = outcome.held_out, outcome.usage
+    kept = sum(iteration.kept for iteration in outcome.iterations)
+
+    def score(right: int, tokens: int) -> str:
+        return f"{right} of {held.tasks} right ({right / held.tasks:.0%}), {tokens // held.tasks:,} tokens a task"
+
+    lines = [
+        f"Kept {kept} of {count(len(outcome.iterations), 'iteration')}. {outcome.stopped}",
+        f"It used {spending(usage.calls, usage.tokens, usage.cost_usd)}.",
+        f"Held out, before: {score(held.before, held.tokens_before)}",
+        f"Held out, after: {score(held.after, held.tokens_after)}",
+        f"{held.won} won and {held.lost} lost."
+        + (" With so few tasks, chance counts for much." if held.tasks < _FEW else ""),
+    ]
+    out.print(plain("\n".join(lines)), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""`evolve`: training offline on graded tasks."""

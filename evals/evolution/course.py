@@ -1,0 +1,166 @@
+"""The iterations of `evolve`. Each step is journalled when it ends, so that running again goes on where it stopped."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter
+
+from evomagentic.backends.storage.journal import Journal
+from evomagentic.core.usage import Usage, total
+from evomagentic.evals.benchmarks.protocol import Example
+from evomagentic.evals.evolution import curriculum
+from evomagentic.evals.evolution.partition import Partition
+from evomagentic.evals.evolution.pupil import Mark, Pupil, Sat
+
+T = TypeVar("T")
+
+
+class Comparison(BaseModel, frozen=True):
+    """The same tasks, before and after."""
+
+    tasks: int
+    before: int
+    after: int
+    won: int
+    lost: int
+    tokens_before: int
+    tokens_after: int
+
+    @classmethod
+    def of(cls, before: Sequence[Sat], after: Sequence[Sat]) -> "Comparison":
+        changes = [new.correct - old.correct for old, new in zip(before, after, strict=True)]
+        return cls(
+            tasks=len(before),
+            before=sum(sat.correct for sat in before),
+            after=sum(sat.correct for sat in after),
+            won=changes.count(1),
+            lost=changes.count(-1),
+            tokens_before=sum(sat.usage.tokens for sat in before),
+            tokens_after=sum(sat.usage.tokens for sat in after),
+        )
+
+
+class Iteration(BaseModel, frozen=True):
+    number: int
+    types: list[str]
+    practised: int
+    right: int
+    probe: Comparison
+    kept: bool
+
+
+class Outcome(BaseModel, frozen=True):
+    iterations: list[Iteration]
+    stopped: str
+    held_out: Comparison
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Limits:
+    iterations: int
+    batch: int
+    tokens: int | None
+
+
+def journalled(journal: Journal, key: str, kind: type[T], work: Callable[[], T]) -> T:
+    adapter = TypeAdapter(kind)
+    if (done := journal.get(key)) is None:
+        journal.put(key, done := {"value": adapter.dump_python(work(), mode="json")})
+    return adapter.validate_python(done["value"])
+
+
+class Course:
+    def __init__(self, pupil: Pupil, examples: Sequence[Example], parts: Partition, journal: Journal) -> None:
+        self.starting: Callable[[str, int], None] = lambda stage, tasks: None
+        self.sat: Callable[[Example, Sat, bool], None] = lambda example, sat, fresh: None
+        self.ended: Callable[[Iteration], None] = lambda iteration: None
+        self._pupil = pupil
+        self._examples = examples
+        self._parts = parts
+        self._journal = journal
+        self._unseen = {name: list(places) for name, places in parts.practice.items()}
+        self._home_types: dict[str, list[str]] = {name: [] for name in parts.practice}
+        self._last_chosen: dict[str, int] = {}
+        self._spent: list[Usage] = []
+
+    def run(self, limits: Limits) -> Outcome:
+        """Iterations that an earlier try has begun are finished whatever the limits, so that none is left unchecked."""
+        before = self._exam("Held out, before", "held-out/0", self._parts.held_out)
+        probe, iterations, kept = self._exam("Probe, before", "probe/0", self._parts.probe), [], 0
+        for number in itertools.count(1):
+            if (stopped := self._stop(number, limits)) and not self._journal.has(f"{number}/"):
+                break
+            iteration, result = self._iterate(number, probe, limits)
+            iterations.append(iteration)
+            probe, kept = (result, number) if iteration.kept else (probe, kept)
+            self.ended(iteration)
+        after = self._exam("Held out, after", f"held-out/{kept}", self._parts.held_out) if kept else before
+        return Outcome(
+            iterations=iterations, stopped=stopped, held_out=Comparison.of(before, after), usage=total(self._spent)
+        )
+
+    def _stop(self, number: int, limits: Limits) -> str:
+        if not any(self._unseen.values()):
+            return "Every practice task has been used."
+        if number > limits.iterations:
+            return "It reached its limit of iterations (--iterations)."
+        return "It reached its budget (--budget)." if self._over(limits) else ""
+
+    def _over(self, limits: Limits) -> bool:
+        return limits.tokens is not None and total(self._spent).tokens >= limits.tokens
+
+    def _once(self, key: str, kind: type[T], work: Callable[..., T], *arguments: Any) -> T:
+        return journalled(self._journal, key, kind, lambda: work(*arguments))
+
+    def _exam(self, stage: str, key: str, places: Sequence[int]) -> list[Sat]:
+        self.starting(stage, len(places))
+        results = []
+        for place in places:
+            fresh = not self._journal.get(f"{key}/{place}")
+            results.append(sat := self._once(f"{key}/{place}", Sat, self._pupil.sit, self._examples[place]))
+            self._spent.append(sat.usage)
+            self.sat(self._examples[place], sat, fresh)
+        return results
+
+    def _iterate(self, number: int, probe: Sequence[Sat], limits: Limits) -> tuple[Iteration, list[Sat]]:
+        lesson = self._once(f"{number}/lesson", list[tuple[str, int]], self._lesson, limits.batch)
+        mark = self._once(f"{number}/mark", Mark, self._pupil.mark)
+        self.starting(f"Iteration {number}, practice", len(lesson))
+        runs: list[tuple[str, Sat]] = []
+        for name, place in lesson:
+            if runs and not self._once(f"{number}/affords/{place}", bool, lambda: not self._over(limits)):
+                break
+            runs.append((name, self._practise(number, name, place)))
+        for task_type in dict.fromkeys(sat.type for _, sat in runs if not sat.correct):
+            if self._once(f"{number}/affords/{task_type}", bool, lambda: not self._over(limits)):
+                self._spent.append(self._once(f"{number}/deepen/{task_type}", Usage, self._pupil.deepen, task_type))
+        result = self._exam(f"Iteration {number}, probe", f"probe/{number}", self._parts.probe)
+        comparison = Comparison.of(probe, result)
+        if not (kept := comparison.lost <= comparison.won):
+            self._once(f"{number}/undone", type(None), self._pupil.take_back, [sat.run_id for _, sat in runs], mark)
+        types, right = list(dict.fromkeys(name for name, _ in runs)), sum(sat.correct for _, sat in runs)
+        return Iteration(
+            number=number, types=types, practised=len(runs), right=right, probe=comparison, kept=kept
+        ), result
+
+    def _lesson(self, batch: int) -> list[tuple[str, int]]:
+        """The chosen types take turns. No task is practised twice, since its correction would give its answer away."""
+        mastery = {name: self._pupil.mastery(self._home_types[name]) for name, left in self._unseen.items() if left}
+        queues = [
+            [(name, place) for place in self._unseen[name]] for name in curriculum.choose(mastery, self._last_chosen)
+        ]
+        return [task for turn in itertools.zip_longest(*queues) for task in turn if task][:batch]
+
+    def _practise(self, number: int, name: str, place: int) -> Sat:
+        example, fresh = self._examples[place], not self._journal.get(f"{number}/learned/{place}")
+        sat = self._once(f"{number}/practised/{place}", Sat, self._pupil.practise, example)
+        sat = self._once(f"{number}/learned/{place}", Sat, self._pupil.learn, example, sat)
+        self._unseen[name].remove(place)
+        self._last_chosen[name] = number
+        self._home_types[name] = list(dict.fromkeys([*self._home_types[name], sat.type]))
+        self._spent.append(sat.usage)
+        self.sat(example, sat, fresh)
+        return sat

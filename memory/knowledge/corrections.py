@@ -1,0 +1,184 @@
+"""For a confirmed failure, the teacher works the task through. What does not reach the right answer is dropped."""
+
+import ast
+import itertools
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import exists, select
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.tables import facts, graph_entries
+from evomagentic.core.clipping import clip, one_line
+from evomagentic.core.episode import FACT_ID, Episode, Outcome
+from evomagentic.core.grading import matches
+from evomagentic.core.learner import TEACHER, Workshop
+from evomagentic.core.programs import fenced, program_in
+from evomagentic.core.redaction import redact
+from evomagentic.core.schemas import FLAG, TEXT, object_of
+from evomagentic.memory.account import gives_away, reusable
+from evomagentic.memory.knowledge.store import Graph, entries, nodes, standing
+from evomagentic.memory.knowledge.wording import say
+from evomagentic.memory.task_types import type_of
+
+Form = Literal["program", "reasoning"]
+
+MOST_OF_A_TYPE = 3
+_LOOKED_AT = 20
+_LONGEST_TASK, _LONGEST_REASONING, _LONGEST_STRATEGY = 4000, 1500, 400
+_LARGEST_FILES = 20_000_000
+_SECONDS = 20
+_COMPUTES = (ast.BinOp, ast.Compare, ast.For, ast.While, ast.comprehension, ast.Subscript, ast.Attribute)
+
+
+@dataclass(frozen=True)
+class Failure:
+    episode: Episode
+    outcome: Outcome
+    facts: dict[str, str]
+    """What users have said that bears on it, by id."""
+
+
+def failure_of(graph: Graph, run_id: str) -> Failure | None:
+    event = Log(graph.connection.engine, graph.namespace).standing(run_id)
+    if not (event and event.episode and event.outcome and event.outcome.confirmed and not event.outcome.good):
+        return None
+    shown = facts.c.id.in_(list(filter(FACT_ID.fullmatch, event.episode.used.memories)))
+    query = select(facts.c.id, facts.c.text).where(shown | (facts.c.run_id == run_id), facts.c.confirmed)
+    return Failure(event.episode, event.outcome, dict(graph.connection.execute(query).tuples().all()))
+
+
+class Corrector:
+    """With `patient`, a type gets no call until it has come back, so work that never repeats costs nothing."""
+
+    def __init__(self, graph: Graph, home: Home, workshop: Workshop, patient: bool) -> None:
+        self._graph = graph
+        self._home = home
+        self._workshop = workshop
+        self._patient = patient
+
+    def correct_one(self) -> None:
+        """The latest failure that the teacher has not seen, and that is worth a call."""
+        graph = self._graph
+        for type_node, task_type, run_id in self._unseen():
+            failure = failure_of(graph, run_id) if self._due(task_type) else None
+            if failure and (failure.outcome.answer or failure.outcome.note) and self._forms(failure):
+                # Entered first, so that work that a budget or a fault cuts short is not begun again after every run.
+                graph.say(run_id, "dropped", [type_node])
+                graph.connection.commit()
+                return self._correct(failure, type_node)
+        return None
+
+    def _unseen(self) -> list[tuple[str, str, str]]:
+        tried = graph_entries.alias().c
+        seen = exists().where(tried.run_id == entries.run_id, tried.item == entries.item, tried.number > entries.number)
+        query = select(entries.item, nodes.type, entries.run_id).join(nodes.id.table, nodes.id == entries.item)
+        query = query.filter_by(namespace=self._graph.namespace, subject=self._graph.subject or "", kind="type")
+        query = query.where(entries.says == "bad", standing(), ~seen).order_by(entries.number.desc()).limit(_LOOKED_AT)
+        return list(self._graph.connection.execute(query).tuples())
+
+    def _due(self, task_type: str) -> bool:
+        """After corrections were dropped, twice as many failures have to pass each time before the next try."""
+        graph = self._graph
+        types = [node.id for node in graph.of_type("type", task_type)]
+        if self._patient and len(graph.latest(types, "good", "bad", "seen", limit=2)) < 2:
+            return False
+        if sum(not node.facts for node in graph.of_type("correction", task_type)) >= MOST_OF_A_TYPE:
+            return False
+        story = [says for _, says in graph.latest(types, "bad", "taught", "dropped", limit=200)]
+        story = list(itertools.takewhile(lambda says: says != "taught", story))
+        return "dropped" not in story or story.index("dropped") >= 2 ** (story.count("dropped") - 1)
+
+    def _forms(self, failure: Failure) -> list[Form]:
+        """Reasoning holds its results, which stay true only if the text is the whole task."""
+        episode = failure.episode
+        if len(episode.task) > _LONGEST_TASK:
+            return []
+        possible: dict[Form, bool] = {"program": self._files(episode) is not None, "reasoning": episode.self_contained}
+        known = self._graph.of_type("correction", type_of(episode), limit=1)
+        first = known[0].body["form"] if known else "program"
+        return sorted((form for form in possible if possible[form]), key=lambda form: form != first)
+
+    def _files(self, episode: Episode) -> dict[str, bytes] | None:
+        """None unless a program could be run on all that the run had."""
+        if not episode.standalone:
+            return None
+        paths = self._home.attachments(episode.folder, episode.attachments)
+        usable = all(path.is_file() and not path.is_symlink() for path in paths)
+        small = usable and sum(path.stat().st_size for path in paths) <= _LARGEST_FILES
+        return {path.name: path.read_bytes() for path in paths} if small else None
+
+    def _correct(self, failure: Failure, type_node: str) -> None:
+        graph, episode = self._graph, failure.episode
+        tries = ((form, self._worked(failure, form)) for form in self._forms(failure))
+        form, worked = next(((form, worked) for form, worked in tries if worked), (None, ""))
+        if form is None:
+            return self._workshop.say(f"A correction of run {episode.run_id} missed the right answer, and is dropped.")
+        task_type = type_of(episode)
+        known = [node for node in graph.of_type("strategy", task_type) if node.facts == sorted(failure.facts)]
+        strategy = "" if known else self._strategy(failure, worked)
+        # Writing first keeps others out. The run may have been overturned or forgotten while the teacher wrote.
+        graph.say(episode.run_id, "taught", [type_node])
+        if failure_of(graph, episode.run_id) != failure:
+            return graph.connection.rollback()
+        under = {"facts": sorted(failure.facts)}
+        made = [graph.node("correction", None, task_type, worked, task=episode.task, form=form, **under)]
+        made += [graph.node("strategy", None, task_type, strategy, **under)] if strategy else []
+        capability = graph.node("capability", task_type, task_type)
+        for node in made:
+            graph.written([episode.run_id], node, graph.edge(node, "experience_of", capability))
+        graph.connection.commit()
+        return self._workshop.say(f"The teacher corrected run {episode.run_id}: {', '.join(made)}.")
+
+    def _worked(self, failure: Failure, form: Form) -> str:
+        episode, workshop = failure.episode, self._workshop
+        files = self._files(episode) or {}
+        openings = {name: clip(redact(content[:600].decode(errors="replace")), 600) for name, content in files.items()}
+        asked = say("correct", failure=failure, form=form, files=openings, sandbox=workshop.sandbox)
+        reply = redact(workshop.ask(TEACHER, asked) or "").strip()
+        if form == "reasoning":
+            lines = [line for line in reply.splitlines() if line.strip()]
+            shown = len(reply) <= _LONGEST_REASONING and len(reply.split()) >= 8 and "```" not in reply
+            return reply if shown and self._reaches(failure, reply, lines[-1], prose=True) else ""
+        if not (code := program_in(reply)):
+            return ""
+        ran, output = workshop.run_python(code, files, _SECONDS)
+        if not (ran and _computes(code) and (program := reusable(code, episode.model_copy(update={"answer": output})))):
+            return ""
+        worked = fenced(program)
+        return worked if self._reaches(failure, f"{worked}\nOutput: {output}", output.strip(), prose=False) else ""
+
+    def _reaches(self, failure: Failure, worked: str, result: str, prose: bool) -> bool:
+        """With a note and no answer to go by, the result has to be a new one, and the critic has to agree."""
+        if right := failure.outcome.answer:
+            ending = re.split(r"(?i)\banswer(?: is)?\b:?", result)[-1] if prose else result
+            return matches(ending, right) or (prose and _ends_with(result, right))
+        if not result or matches(result, failure.episode.answer):
+            return False
+        asked = say("follows_note", failure=failure, worked=clip(worked, 4000))
+        verdict = self._workshop.ask_for("critic", asked, object_of(review=TEXT, passed=FLAG))
+        return bool(verdict and verdict["passed"] is True)
+
+    def _strategy(self, failure: Failure, worked: str) -> str:
+        reply = self._workshop.ask_for(
+            TEACHER, say("strategy", failure=failure, worked=worked), object_of(strategy=TEXT)
+        )
+        text = one_line(redact(str(reply["strategy"])), _LONGEST_STRATEGY) if reply else ""
+        return "" if gives_away(text, failure.outcome.answer, failure.episode.task) else text
+
+
+def _ends_with(line: str, answer: str) -> bool:
+    said, wanted = (re.findall(r"-?\w+(?:\.\d+)?", text.casefold()) for text in (line, answer))
+    return bool(wanted) and said[-len(wanted) :] == wanted and said[-len(wanted) - 1 : -len(wanted)] != ["not"]
+
+
+def _computes(code: str) -> bool:
+    """A teacher that is shown the answer may only print it."""
+    try:
+        tree = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    calls = (node.func for node in tree if isinstance(node, ast.Call))
+    return any(isinstance(node, _COMPUTES) for node in tree) or any(getattr(f, "id", "") != "print" for f in calls)

@@ -1,0 +1,67 @@
+"""The tools, sites, files and table columns that runs have met. What is not met again expires."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from evomagentic.core.episode import Episode
+from evomagentic.memory.knowledge.items import Kind, Node
+from evomagentic.memory.knowledge.store import Graph, nodes
+from evomagentic.memory.likeness import without_numbers
+
+LIFETIME = 30 * 86400
+
+_CALL = re.compile(r"^> ([\w-]+)\((.*)$", re.MULTILINE)
+_HOST = re.compile(r"https?://(?:[^\s/@\"']*@)?([a-z0-9.-]+)", re.IGNORECASE)
+_TABLE = re.compile(r"\.(csv|tsv|xlsx|xlsm)$", re.IGNORECASE)
+_MOST_OF_A_KIND = 8
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    earlier: Node
+
+
+def met(graph: Graph, episode: Episode, type_node: str) -> list[str]:
+    """The ids of the nodes and edges for what a run met."""
+    calls = [call for turn in episode.transcript.turns if turn.ok for call in _CALL.findall(turn.work)]
+    found: dict[Kind, list[str]] = {
+        "tool": [name for name, _ in calls],
+        "site": [host.lower() for _, arguments in calls for host in _HOST.findall(arguments)],
+        "file": [name for name, _ in _files(episode.typing.inputs)],
+    }
+    items = []
+    for kind, names in found.items():
+        for name in list(dict.fromkeys(names))[:_MOST_OF_A_KIND]:
+            items += [node := graph.node(kind, name, text=name), graph.edge(type_node, "uses", node)]
+    for name, header in list(_files(episode.typing.inputs))[:_MOST_OF_A_KIND]:
+        if header:
+            columns, file = graph.node("columns", header, text=header), graph.node("file", name, text=name)
+            items += [columns, file, graph.edge(columns, "columns_of", file)]
+    return items
+
+
+def proven(graph: Graph, types: Sequence[Node], kind: Kind) -> list[Node]:
+    """The tools or sites that a type's confirmed successes have used lately."""
+    used = graph.targets(types, "uses", nodes.kind == kind, says=["good"])
+    return sorted(used, key=lambda node: node.text)[:_MOST_OF_A_KIND]
+
+
+def changes(graph: Graph, types: Sequence[Node], inputs: Sequence[str]) -> list[Change]:
+    """Tables whose columns are not those that the type has met under their name, so that old programs may not fit."""
+    headers, found = {name: header for name, header in _files(inputs) if header}, []
+    for file in graph.targets(types, "uses", nodes.kind == "file", nodes.key.in_(headers)) if headers else []:
+        known = graph.sources([file], "columns_of")
+        if known and headers[file.key] not in [node.text for node in known]:
+            name = next(line.partition(": ")[0] for line in inputs if without_numbers(line).startswith(f"{file.key}: "))
+            found.append(Change(name, known[0]))
+    return found
+
+
+def _files(inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Names and headers. Numbers are left out: those in a name are mostly dates, and those in a line are data."""
+    for line in inputs:
+        name, separator, first = line.partition(": ")
+        if separator:
+            yield without_numbers(name), without_numbers(first) if _TABLE.search(name) else ""

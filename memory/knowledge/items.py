@@ -1,0 +1,64 @@
+"""The graph's vocabulary."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Kind = Literal[
+    "type", "capability", "skill", "trace", "correction", "strategy", "principle", "tool", "site", "file", "columns"
+]
+Relation = Literal["needs", "uses", "prerequisite_of", "skill_of", "experience_of", "principle_of", "columns_of"]
+
+Says = Literal["good", "bad", "seen", "helped", "hurt", "taught", "dropped", "withdrawn", "retired"]
+"""What an entry says of a node or an edge, on behalf of a run.
+
+`good`, `bad` and `seen` bear it out: with a confirmed success, a confirmed failure, or neither. `helped` and `hurt`
+are the outcomes of runs that recalled it. `taught` and `dropped` are a teacher's tries at a type. `withdrawn` takes
+back all that the run said of it before, and `retired` ends it whatever any run says.
+"""
+SUPPORT: tuple[Says, ...] = ("good", "bad", "seen")
+
+WRITTEN: tuple[Kind, ...] = ("correction", "strategy", "principle")
+"""A teacher's lessons."""
+SUBGRAPHS: dict[str, tuple[Kind, ...]] = {
+    "task types": ("type",),
+    "capabilities": ("capability", "skill"),
+    "experiences": ("trace", *WRITTEN),
+    "environment": ("tool", "site", "file", "columns"),
+}
+
+MASTERED = 0.8
+_FADING = 0.9
+
+
+class Node(BaseModel, frozen=True):
+    id: str
+    subject: str
+    kind: Kind
+    key: str
+    """Unique within its kind: a type's id, a name, or the id of the memory that it stands for."""
+    type: str = ""
+    text: str = ""
+    body: dict[str, Any] = {}
+    time: float
+
+    @property
+    def subgraph(self) -> str:
+        return next(name for name, kinds in SUBGRAPHS.items() if self.kind in kinds)
+
+    @property
+    def facts(self) -> list[str]:
+        """What users had said when a teacher wrote it. It holds only as long as they do."""
+        return list(self.body.get("facts", []))
+
+
+def mastery(outcomes: Sequence[bool]) -> float | None:
+    """The share of confirmed runs that were right, the later counting more. It falls as fast as it rises."""
+    weights = [_FADING**age for age in reversed(range(len(outcomes)))]
+    # One imagined run at evens, so that a single success is not mastery.
+    return (
+        (sum(w for w, good in zip(weights, outcomes, strict=True) if good) + 0.5) / (sum(weights) + 1)
+        if weights
+        else None
+    )

@@ -1,0 +1,58 @@
+"""The knowledge graph as a learner. Its traces are memory's experiences, and it takes over recalling them."""
+
+from collections.abc import Sequence
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.core.episode import LogEvent
+from evomagentic.core.learner import Advice, Learner, Situation, Store, Workshop
+from evomagentic.core.settings import Settings
+from evomagentic.memory.advice import Budget
+from evomagentic.memory.knowledge.bandits import SEARCHES, Bandits
+from evomagentic.memory.knowledge.corrections import Corrector
+from evomagentic.memory.knowledge.lessons import Lessons, on_environment
+from evomagentic.memory.knowledge.recording import link_skills, record
+from evomagentic.memory.knowledge.store import Graph
+from evomagentic.memory.learner import Memory
+
+
+class Knowledge(Learner):
+    name = "graph"
+
+    def __init__(self, home: Home, memory: Memory, settings: Settings, ways: Sequence[str], exploring: bool) -> None:
+        """`ways` are those of searching that it may choose from."""
+        self.bandits = Bandits(settings.explore if exploring else 0, settings.seed)
+        self._home = home
+        self._memory = memory
+        self._settings = settings
+        self._ways = ways
+
+    def recall(self, situation: Situation) -> Sequence[Advice]:
+        if situation.mode == "off":
+            return []
+        graph, budget = _graph(situation.store), Budget(self._settings.recall_tokens)
+        recall = self._memory.recall_for(situation)
+        lessons = Lessons.of(graph, situation, recall.hold)
+        ranked = recall.experiences()
+        if "memory" not in self._settings.learning:
+            ranked = [experience for experience in ranked if experience.type in recall.types or situation.query]
+        met = on_environment(graph, situation, budget)
+        if not (lessons or ranked or met):
+            return []
+        kinds = SEARCHES[self.bandits.search(situation, self._ways)]
+        traces = self._memory.presented(ranked, recall, situation, budget) if ranked and "memory" in kinds else []
+        # A correction's author is suggested until the team has had a success of its own.
+        suggest = not traces or not any(experience.account.good and experience.confirmed for experience in ranked)
+        return [*(lessons.advice(situation, budget, suggest) + met if "graph" in kinds else []), *traces]
+
+    def learn(self, event: LogEvent, store: Store) -> None:
+        record(_graph(store), event)
+
+    def study(self, store: Store, workshop: Workshop) -> None:
+        link_skills(graph := _graph(store))
+        store.connection.commit()
+        if any("graph" in SEARCHES[way] for way in self._ways):
+            Corrector(graph, self._home, workshop, patient=self._settings.learn == "auto").correct_one()
+
+
+def _graph(store: Store) -> Graph:
+    return Graph(store.connection, store.namespace, store.subject)

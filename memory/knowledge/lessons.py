@@ -1,0 +1,83 @@
+"""What the graph has for a type of task, and who is told it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from evomagentic.core.learner import Advice, Situation
+from evomagentic.core.ledgers import SKILL_WRITER
+from evomagentic.memory.advice import Budget
+from evomagentic.memory.knowledge import environment
+from evomagentic.memory.knowledge.items import Node
+from evomagentic.memory.knowledge.store import Graph
+from evomagentic.memory.knowledge.wording import say
+from evomagentic.memory.likeness import Signature, wording
+
+_OF_A_CAPABILITY, _MOST_PRINCIPLES = 3, 6
+_RUN_PROGRAMS = ("coder", SKILL_WRITER)
+
+
+@dataclass(frozen=True)
+class Lessons:
+    corrections: Sequence[Node]
+    """The best first."""
+    rules: Sequence[Node]
+    """The type's strategy, its principles, and then those of its prerequisites."""
+
+    @classmethod
+    def of(cls, graph: Graph, situation: Situation, hold: Callable[[Collection[str]], bool]) -> "Lessons":
+        """`hold` says whether users' facts still stand."""
+        task, task_type = Signature.of(situation.task.text), situation.task_type
+
+        def promise(node: Node) -> float:
+            helped, hurt = graph.count([node.id], "helped"), graph.count([node.id], "hurt")
+            return (helped + 1) / (helped + hurt + 2) + wording(task, Signature.of(node.body["task"])) / 2
+
+        corrections = [node for node in graph.of_type("correction", task_type) if hold(node.facts)]
+        strategies = [node for node in graph.of_type("strategy", task_type) if hold(node.facts)]
+        principles: list[Node] = []
+        for level in graph.capabilities(task_type):
+            for capability in sorted(level, key=lambda node: graph.mastery([node]) or 0):
+                found = graph.sources([capability], "principle_of")
+                principles += [node for node in found if hold(node.facts)][:_OF_A_CAPABILITY]
+        return cls(sorted(corrections, key=promise, reverse=True), strategies[:1] + principles[:_MOST_PRINCIPLES])
+
+    def __bool__(self) -> bool:
+        return bool(self.corrections or self.rules)
+
+    def advice(self, situation: Situation, budget: Budget, suggest: bool) -> list[Advice]:
+        """Every role gets the rules. An agent gets one worked correction, and a program only if it can run one."""
+        rules = [node for node in self.rules if budget.fits(node.text)]
+        best = {node.body["form"]: node for node in reversed(self.corrections)}
+        best = {form: node for form, node in best.items() if budget.fits(node.body["task"] + node.text)}
+        if situation.query is not None:
+            return [_advice(None, rules, list(best.values()))] if rules or best else []
+        first = next((node for node in self.corrections if node in best.values()), None)
+        author = first and {"program": "coder", "reasoning": "researcher"}[first.body["form"]]
+        advice = []
+        if rules or first:
+            text = say("plan", rules=rules, author=author if author in situation.agents else None)
+            sources = tuple(node.id for node in [*rules, *filter(None, [first])])
+            advice.append(Advice(text=text, role="manager", agent=author if suggest else None, sources=sources))
+            advice.append(Advice(text=text, role="replan", sources=sources))
+        for agent in dict.fromkeys([*situation.agents, SKILL_WRITER, "planner"]):
+            example = (best.get("program") if agent in _RUN_PROGRAMS else None) or best.get("reasoning")
+            advice += [_advice(agent, rules, [example] if example else [])] if rules or example else []
+        return advice
+
+
+def _advice(role: str | None, rules: Sequence[Node], corrections: Sequence[Node]) -> Advice:
+    text = say("agent", rules=rules, corrections=corrections, role=role)
+    return Advice(text=text, role=role, sources=tuple(node.id for node in [*rules, *corrections]))
+
+
+def on_environment(graph: Graph, situation: Situation, budget: Budget) -> list[Advice]:
+    """Only what the task does not show by itself."""
+    types = graph.of_type("type", situation.task_type)
+    tools, sites = environment.proven(graph, types, "tool"), environment.proven(graph, types, "site")
+    changes = environment.changes(graph, types, situation.inputs)
+    if not (met := [*tools, *sites, *(change.earlier for change in changes)]):
+        return []
+    text = say("environment", tools=tools, sites=sites, changes=changes)
+    roles = [None] if situation.query is not None else situation.agents
+    sources = tuple(node.id for node in met)
+    return [Advice(text=text, role=role, sources=sources) for role in roles] if budget.fits(text) else []

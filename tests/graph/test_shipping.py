@@ -1,0 +1,84 @@
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from evomagentic import Settings
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.learned_rows import TABLES, read_rows
+from evomagentic.backends.storage.tables import metadata
+from support.apprentice import apprentice, learned_sorting, skills, sort
+from support.command import command
+from support.remembering import memories
+from support.routing import Office
+from support.student import TEACHING, digits, graph
+
+
+def learned(home):
+    with Home(Path(home).absolute()).engine.connect() as connection:
+        return read_rows(connection, "served")
+
+
+def changed(change, name="learned.json"):
+    with zipfile.ZipFile("learned.zip") as source, zipfile.ZipFile("changed.zip", "w") as target:
+        for entry in source.namelist():
+            if entry == name:
+                change(value := json.loads(source.read(entry)))
+            target.writestr(entry, json.dumps(value) if entry == name else source.read(entry))
+    return command("import", "changed.zip", "--namespace", "served")
+
+
+def test_every_table_is_either_shipped_or_known_to_stay():
+    stay = {"runs", "journal", "events", "cursors", "skill_examples", "skill_attempts"}
+    assert {*TABLES, *stay} == set(metadata.tables)
+
+
+@pytest.mark.parametrize("home", ["elsewhere", None], ids=["another home", "the same home"])
+def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
+    command("memory", "add", "When adding up digits, give the sum as a number.")
+    digits(987, learn="all"), digits(4561, learn="all"), digits(333, learn="all", subject="customer")
+    learned_sorting(trusted=True, settings={"learn": "all"})
+    assert command("export", "learned.zip").code == 0
+    there = {"home": Path(home).absolute() if home else Settings().home, "namespace": "served"}
+    flags = ("--home", there["home"], "--namespace", "served")
+    imported = command("import", "learned.zip", "--json", *flags)
+    assert imported.json["counts"]["skills"] == 1 and imported.json["counts"]["policy_updates"] == 6
+
+    before = learned(there["home"])
+    for scope in ({}, {"subject": "customer"}):
+        (_, here), (result, served) = (digits(55, learn="auto", frozen=True, **scope, **where) for where in ({}, there))
+        assert served.requests == here.requests and result.correct and not TEACHING & set(served.roles)
+    result = sort(apprentice(), "kiwi lime date", settings={"learn": "auto", "frozen": True, **there})
+    assert (result.correct, result.usage.calls) == (True, 0)
+    assert learned(there["home"]) == before
+    assert Office(**there).weights() == Office().weights()
+    assert len(graph(*flags)["edges"]) == len(graph()["edges"]) and skills(*flags)[0]["trusted"]
+
+    newer = command("memory", "add", "When adding up digits, give the sum as a word.", "--json", *flags).json
+    assert [entry["superseded_by"] for entry in memories(*flags) if entry["kind"] == "fact"] == [None, newer["id"]]
+    assert "has learned things of its own" in command("import", "learned.zip", *flags).err
+
+
+def test_a_file_that_is_damaged_newer_or_hostile_is_refused_whole():
+    learned_sorting(settings={"learn": "all"})
+    command("export", "learned.zip")
+    Path("cut.zip").write_bytes(Path("learned.zip").read_bytes()[:5000])
+    own = skills()
+
+    def networking(rows):
+        rows["skill_versions"][0]["body"]["code"] += "\nimport socket"
+
+    refusals = {
+        "not a whole file": command("import", "cut.zip", "--namespace", "served"),
+        "no such file": command("import", "missing.zip"),
+        "from a newer evomagentic": changed(lambda about: about.update(format=2), "manifest.json"),
+        "it lacks 'accounts'": changed(lambda rows: rows.pop("accounts")),
+        "the gate rejects its skill": changed(networking),
+        "which it does not hold": changed(lambda rows: rows["skills"].clear()),
+        "is not of the type": changed(lambda rows: rows["rewards"][0].update(reward="much")),
+        "its policy cannot be loaded": changed(lambda policy: policy.update(inputs=7), "policy.json"),
+        "has learned nothing": command("export", "empty.zip", "--namespace", "served"),
+    }
+    assert [(cause, o.err) for cause, o in refusals.items() if o.code != 2 or cause not in o.err] == []
+    assert skills() == own
