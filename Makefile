@@ -8,7 +8,7 @@ demo: install  ## Watch the team work, on the local model
 
 install: .venv/.local  ## The command, with the local model
 
-test: .venv/.dev .venv/.embeddings  ## Every test. No chat model is downloaded, and no key is needed
+test: .venv/.dev .venv/.models  ## Every test. No chat model is downloaded, and no key is needed
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/.dev
@@ -41,7 +41,8 @@ $(BIN)/pip:
 	@touch $@
 
 # Fetched here, so that the tests themselves talk to loopback only.
-.venv/.embeddings: | .venv/.dev
+.venv/.models: | .venv/.dev
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'from evomagentic import Settings; \
-		from evomagentic.backends.embeddings import SentenceEmbedder; SentenceEmbedder(Settings().embeddings).embed([""])'
+		from evomagentic.backends.embeddings import SentenceEmbedder; SentenceEmbedder(Settings().embeddings).embed([""]); \
+		from evomagentic.backends.speech import transcribe; transcribe(b"\0\177" * 800, "openai/whisper-tiny")'
 	@touch $@

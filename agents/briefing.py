@@ -1,16 +1,21 @@
 """The opening that every role's prompt shares. It only grows during a plan, so prefix caches hit."""
 
 import json
+import re
+from functools import partial
 
 from evomagentic.agents.run import Run
+from evomagentic.backends.files.table_notes import table_notes
 from evomagentic.backends.models.prompt import Part, Prompt
+from evomagentic.backends.sandbox.libraries import can_draw
 from evomagentic.core.clipping import clip
-from evomagentic.core.ledgers import Turn
+from evomagentic.core.ledgers import USER, Turn
 from evomagentic.core.state import current_turns
 from evomagentic.core.templates import render
 
 _MESSAGES_RECALLED = 20
 _LONGEST_MESSAGE = 4000
+_PICTURE = re.compile(r"\b(chart|plot|histogram|diagram|visuali[sz])|\.(png|svg|jpe?g)\b", re.IGNORECASE)
 
 
 def brief(run: Run, template: str, /, **values: object) -> Prompt:
@@ -18,6 +23,8 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     state, shape = run.state, run.services.response_format
     ledger = state["task_ledger"]
     schema = json.dumps(shape.model_json_schema()) if shape else ""
+    earlier = (turn for turn in state["turns"] if turn.agent == USER and turn.plan != state["replans"])
+    answered = [f'To "{turn.instruction}": {turn.result}' for turn in earlier]
     parts = [
         *(Part(advice.text) for advice in run.advice_for(None)),
         *_conversation(run),
@@ -25,6 +32,7 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
         *(Part(advice.text) for advice in run.advice_for(run.node)),
         Part(say("task", task=run.task, schema=schema), keep=True),
         Part(state["surroundings"]),
+        Part(say("told", told=[*state.get("told", []), *answered]), keep=True),
         Part(say("ledger", ledger=ledger, replanned=state["replans"] > 0) if ledger else ""),
         *(part for turn in current_turns(state) for part in _turn(turn)),
     ]
@@ -32,6 +40,15 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     outside = bool(state["surroundings"]) or run.services.reaches_out
     system = say("system", rules=rules, outside=outside, records=bool(run.used.memories))
     return Prompt(system, tuple(parts)).asking(say(template, **values))
+
+
+def sandbox_for(run: Run) -> str:
+    """What programs can use, and how they are to read the tables."""
+    # A repository's own CSV files are seldom what a task is about.
+    notes = partial(table_notes, run.workspace, sql=not run.sandbox.has_shell, attached_only=bool(run.task.check))
+    draws = can_draw(run.sandbox) if _PICTURE.search(run.task.text) else None
+    tables = run.at_the_start("tables", notes) if run.has_files else ""
+    return say("sandbox", python=run.sandbox.describe(), draws=draws, tables=tables)
 
 
 def say(template: str, /, **values: object) -> str:

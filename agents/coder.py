@@ -3,9 +3,10 @@
 from langchain_core.tools import BaseTool
 
 from evomagentic.agents import toolbox
-from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.briefing import brief, sandbox_for, say
 from evomagentic.agents.consulting import with_learned_tools
 from evomagentic.agents.conversation import Conversation
+from evomagentic.agents.looking import looking
 from evomagentic.agents.member import NO_REPLY, Report
 from evomagentic.agents.run import Run
 from evomagentic.core.programs import fenced, program_in
@@ -22,7 +23,7 @@ class Coder:
     def act(self, run: Run, instruction: str) -> Report:
         """A program's output ends the turn as it stands, with no call spent on retelling it."""
         tools = with_learned_tools(run, instruction, self._tools(run))
-        prompt = brief(run, "coder", instruction=instruction, sandbox=run.sandbox.describe(), tools=bool(tools))
+        prompt = brief(run, "coder", instruction=instruction, sandbox=sandbox_for(run), tools=bool(tools))
         conversation = Conversation(run, self.name, prompt, tools, free_text=True)
         report = NO_REPLY
         tried: set[str] = set()
@@ -49,7 +50,13 @@ class Coder:
         """Tools cost tokens in every call, so they come only with something to use them on."""
         native = run.services.models.for_role(self.name).model.native_tools
         if run.task.workspace or run.task.check or (native and run.has_files):
-            return [*toolbox.reading(run), *toolbox.writing(run), *toolbox.running(run), *run.services.tools]
+            return [
+                *toolbox.reading(run),
+                *toolbox.writing(run),
+                *toolbox.running(run),
+                *looking(run),
+                *run.services.tools,
+            ]
         return list(run.services.tools)
 
     def _run(self, run: Run, code: str) -> Report:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from evomagentic.backends.models.replies import Written
 from evomagentic.core.clipping import storable
-from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger
+from evomagentic.core.ledgers import USER, WHOLE_TASK, ProgressLedger, Step, TaskLedger
 from evomagentic.core.schemas import FLAG, TEXT, Schema, object_of
 
 _TO_THE_END = "Go on until the whole task is done."
@@ -115,11 +115,12 @@ def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLe
     steps = [_step(step.agent, step.instruction, agents) for step in _Plan.model_validate(value).steps]
     if not steps and not may_be_empty:
         raise ValueError("steps is empty")
-    if len(steps) == 1 and value.get("one_agent") is False:
+    lone_question = [step.agent for step in steps] == [USER]
+    if len(steps) == 1 and value.get("one_agent") is False and not lone_question:
         # One step needs one agent after all. A manager that muddled has mostly misread the task in its step too.
         steps = [Step(agent=steps[0].agent, instruction=WHOLE_TASK)]
     steps = _joined(steps)
-    if len(steps) == 1 and steps[0].instruction != WHOLE_TASK:
+    if len(steps) == 1 and steps[0].instruction != WHOLE_TASK and not lone_question:
         # A lone step often names only the first thing to do, and its result would then be taken for the answer.
         steps = [Step(agent=steps[0].agent, instruction=f"{steps[0].instruction}\n{_TO_THE_END}")]
     facts = {name: _texts(value.get(name)) for name in _FACTS}

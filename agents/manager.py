@@ -1,11 +1,12 @@
 """The manager's three calls: plan, assess, replan. Each has a way on when the model's reply cannot be used."""
 
 import re
+from collections.abc import Sequence
 
 from evomagentic.agents import forms
 from evomagentic.agents.briefing import brief
 from evomagentic.agents.run import Run
-from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger, Turn
+from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger, Turn, steps_in_words
 from evomagentic.core.state import current_turns, results
 
 MANAGER = "manager"
@@ -30,14 +31,21 @@ def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
     return new if new.steps else new.model_copy(update={"steps": old.steps})
 
 
-def _plan(run: Run, roster: dict[str, str], old: TaskLedger | None) -> TaskLedger | None:
+def amend_plan(run: Run, shown: TaskLedger, wishes: Sequence[str]) -> TaskLedger:
+    """The plan as the user wants it. What a replan has kept of earlier results stays."""
+    new = _plan(run, run.roster(), None, wishes, steps_in_words(shown.steps))
+    return shown.model_copy(update={"steps": new.steps}) if new else shown
+
+
+def _plan(
+    run: Run, roster: dict[str, str], old: TaskLedger | None, wishes: Sequence[str] = (), shown: str = ""
+) -> TaskLedger | None:
     replan = old is not None
-    left, advice = (_left(run, old), []) if old else ([], run.advice_for(MANAGER))
+    left, advice = (_left(run, old), []) if old else ([], [] if wishes else run.advice_for(MANAGER))
     suggested = next((one.agent for one in advice if one.agent in roster), None)
     roster = {suggested: roster[suggested], **roster} if suggested else roster
-    prompt = brief(
-        run, "plan", roster=roster, replan=replan, old=old, steps_left=left, advice=advice, suggested=suggested
-    )
+    about = {"old": old, "steps_left": left, "advice": advice, "suggested": suggested, "wishes": wishes, "shown": shown}
+    prompt = brief(run, "plan", roster=roster, replan=replan, **about)
     schema = forms.plan_schema(roster, replan)
     return run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_plan(value, roster, replan))
 

@@ -31,7 +31,7 @@ class OwnAgent:
     def __init__(self, agent: Agent, tools: Sequence[BaseTool]) -> None:
         self.name = agent.name
         self._agent = agent
-        self._tools = tools
+        self.tools = tools
         self.harmless = agent.read_only if agent.run else all(map(is_read_only, tools))
 
     def offer(self, run: Run) -> str:
@@ -40,7 +40,7 @@ class OwnAgent:
     def act(self, run: Run, instruction: str) -> Report:
         prompt = brief(run, "own", agent=self._agent, instruction=instruction)
         if self._agent.run is None:
-            return Conversation(run, self.name, prompt, self._tools).report()
+            return Conversation(run, self.name, prompt, self.tools).report()
         outcome = run.once(instruction, lambda: self._attempt(run, prompt.brief, instruction))
         run.meter.add(self.name, Usage(**outcome["usage"]))
         return Report(outcome["result"] or "The agent returned nothing.", ok=outcome["ok"] and bool(outcome["result"]))

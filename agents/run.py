@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from langgraph.types import StreamWriter
 
 from evomagentic.agents.services import Services
+from evomagentic.backends.changes import Changes
 from evomagentic.backends.files.desk import Desk
 from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import digest
@@ -21,6 +22,8 @@ from evomagentic.core.result import Used
 from evomagentic.core.settings import Settings
 from evomagentic.core.state import RunState
 from evomagentic.core.workspace import Workspace
+
+T = TypeVar("T")
 
 LONGEST_OUTPUT = 8000
 
@@ -51,7 +54,21 @@ class Run:
 
     @cached_property
     def desk(self) -> Desk:
-        return Desk(self.workspace)
+        return Desk(self.workspace, self.settings.transcriber)
+
+    @cached_property
+    def changes(self) -> Changes:
+        return Changes(self.workspace, self.files.changes)
+
+    def at_the_start(self, name: str, find: Callable[[], T]) -> T:
+        """Something about the files as this node first found them, so that its prompts are the same on a resume."""
+        if (found := self.journal.get(key := f"start/{self._scope}/{name}")) is None:
+            self.journal.put(key, found := {"value": find()})
+        return cast(T, found["value"])
+
+    @property
+    def has_pictures(self) -> bool:
+        return self.has_files and self.at_the_start("pictures", self.desk.has_pictures)
 
     @property
     def has_files(self) -> bool:

@@ -13,6 +13,7 @@ from evomagentic.backends.models.pool import Pool
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.web.visits import Web
 from evomagentic.core.events import Listener
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
@@ -27,6 +28,7 @@ class Services:
     team: dict[str, Member]
     tools: Sequence[BaseTool] = ()
     """The user's tools, which the coder and the researcher may call."""
+    web: Web | None = None
     reaches_out: bool = False
     """Whether the user's tools or agents can bring in text from outside."""
     response_format: type[BaseModel] | None = None
@@ -41,4 +43,4 @@ class Services:
 
     @cached_property
     def sandbox(self) -> Sandbox:
-        return choose_sandbox(self.settings.sandbox)
+        return choose_sandbox(self.settings.sandbox, self.settings.sandbox_image)

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,17 @@ from evomagentic.agents.critic import Critic
 from evomagentic.agents.file_manager import FileManager
 from evomagentic.agents.member import Member
 from evomagentic.agents.own import OwnAgent
+from evomagentic.agents.person import Person
 from evomagentic.agents.planner import Planner
 from evomagentic.agents.recaller import Recaller
 from evomagentic.agents.researcher import Researcher
 from evomagentic.agents.skill_writer import SkillWriter
 from evomagentic.agents.tester import Tester
 from evomagentic.agents.tool_calls import is_read_only
+from evomagentic.backends.mcp_servers import server_tools
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
 
 BUILT_IN: tuple[Member, ...] = (
     Researcher(),
@@ -36,11 +40,12 @@ BUILT_IN: tuple[Member, ...] = (
 )
 
 
-def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool) -> dict[str, Member]:
+def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool, asks: bool = False) -> dict[str, Member]:
     team = {member.name: member for member in BUILT_IN}
     if unknown := [name for name in dropped if name not in team]:
         raise InputError(f"Cannot drop {unknown[0]!r}: the built-in agents are {', '.join(team)}.")
     team = {name: member for name, member in team.items() if name not in dropped}
+    team |= {Person.name: Person()} if asks else {}
     for agent in agents:
         if not isinstance(agent, Agent):
             raise InputError(f"An agent is Agent(name, description, run), not a {type(agent).__name__}.")
@@ -62,6 +67,7 @@ def harmless(team: Mapping[str, Member], shared: Sequence[BaseTool]) -> set[str]
         name
         for name, member in team.items()
         if (member.harmless if isinstance(member, OwnAgent) else safe or not isinstance(member, Coder | Researcher))
+        and not isinstance(member, Person)
     }
 
 
@@ -77,12 +83,25 @@ def as_tools(given: Iterable[Any]) -> list[BaseTool]:
     return list(tools.values())
 
 
-def shared_tools(given: Iterable[Any]) -> list[BaseTool]:
+def shared_tools(given: Iterable[Any], settings: Settings) -> list[BaseTool]:
     """Tools for the coder and the researcher, who have the built-in ones too."""
     tools = as_tools(given)
-    if taken := [made.name for made in tools if made.name in toolbox.NAMES]:
+    if taken := [made.name for made in tools if made.name in _built_in_tools(settings)]:
         raise InputError(f"A built-in tool is named {taken[0]}. Rename yours, or give it to an Agent of your own.")
-    return tools
+    names = {*_built_in_tools(settings), *(made.name for made in tools)}
+    return tools + (server_tools(settings.mcp, names, settings.request_timeout) if settings.mcp else [])
+
+
+def _built_in_tools(settings: Settings) -> frozenset[str]:
+    return toolbox.NAMES | toolbox.WEB_NAMES if settings.web else toolbox.NAMES
+
+
+def check_approvals(settings: Settings, team: Mapping[str, Member], shared: Sequence[BaseTool]) -> None:
+    """A slip in a name would let calls through unasked."""
+    own = (made for member in team.values() if isinstance(member, OwnAgent) for made in member.tools)
+    names = {*team, *_built_in_tools(settings), *(made.name for made in [*shared, *own])}
+    if unknown := [pattern for pattern in settings.approve if not any(fnmatchcase(name, pattern) for name in names)]:
+        raise InputError(f"--approve {unknown[0]} names no tool or agent. There are: {', '.join(sorted(names))}.")
 
 
 def imported(paths: Iterable[str]) -> list[Any]:

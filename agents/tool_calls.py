@@ -14,12 +14,15 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolInvocationError
 from pydantic import ValidationError
 
+from evomagentic.agents.asking import needs_approval, refusal
 from evomagentic.agents.effects import NotDoneError, at_most_once
 from evomagentic.agents.run import Run
 from evomagentic.agents.toolbox import BUILT_IN
 from evomagentic.backends.models.prompt import digest
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, faults_of
+from evomagentic.core.ledgers import VISION
+from evomagentic.core.usage import Usage
 
 T = TypeVar("T")
 
@@ -38,7 +41,22 @@ def carry_out(run: Run, tools: Sequence[BaseTool], call: ToolCall) -> str:
         return f"Error: there is no tool {call['name']!r}. You have: {', '.join(tool.name for tool in tools)}."
     run.meter.seconds(1)
     action = _built_in if (tool.metadata or {}).get(BUILT_IN) else _users
-    return str(run.once([call["name"], call["args"]], lambda: {"text": action(run, tool, call)})["text"])
+    if needs_approval(run, tool.name) and (refused := refusal(run, f"The team wants to call {_in_full(call)}.")):
+        return refused
+    seen = run.meter.usage.get(VISION)
+
+    def act() -> dict[str, Any]:
+        text, now = action(run, tool, call), run.meter.usage.get(VISION)
+        return {"text": text, **({VISION: now.model_dump()} if now and now != seen else {})}
+
+    outcome = run.once([call["name"], call["args"]], act)
+    if VISION in outcome:  # A call that is read back from the journal still costs what it did.
+        run.meter.usage[VISION] = Usage(**outcome[VISION])
+    return str(outcome["text"])
+
+
+def _in_full(call: ToolCall) -> str:
+    return f"{call['name']} with {json.dumps(call['args'], ensure_ascii=False, sort_keys=True)}"
 
 
 def _built_in(run: Run, tool: BaseTool, call: ToolCall) -> str:

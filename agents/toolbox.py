@@ -10,33 +10,39 @@ from evomagentic.core.errors import InputError
 
 BUILT_IN = "evomagentic_built_in"
 WORKING = frozenset({"write_file", "edit_file", "move_file", "delete_file", "run_python", "run_shell"})
-NAMES = WORKING | {"list_files", "read_file", "search_files", "find_files"}
+NAMES = WORKING | {"list_files", "read_file", "search_files", "find_files", "view_image"}
+WEB_NAMES = frozenset(
+    {"web_search", "read_page", "download"}
+    | {f"browser_{action}" for action in ("open", "click", "type", "select", "scroll", "back", "screenshot")}
+)
 
 
-def _tool(name: str, function: Callable[..., str], description: str) -> BaseTool:
+def built_in(name: str, function: Callable[..., str], description: str) -> BaseTool:
     return StructuredTool.from_function(function, name=name, description=description, metadata={BUILT_IN: True})
 
 
 def reading(run: Run) -> list[BaseTool]:
     return [
-        _tool("list_files", run.desk.list, "List the files under a folder."),
-        _tool("read_file", run.desk.read, "Read lines of a file, counted from 1."),
-        _tool("search_files", run.desk.search, "Find the lines that hold a text or match a regular expression."),
+        built_in("list_files", run.desk.list, "List the files under a folder."),
+        built_in(
+            "read_file", run.desk.read, "Read lines of a file, counted from 1. Documents and recordings come as text."
+        ),
+        built_in("search_files", run.desk.search, "Find the lines that hold a text or match a regular expression."),
     ]
 
 
 def writing(run: Run) -> list[BaseTool]:
     return [
-        _tool("write_file", run.desk.write, "Create or replace a file."),
-        _tool("edit_file", run.desk.edit, "Replace the one exact occurrence of `old` in a file."),
+        built_in("write_file", run.desk.write, "Create or replace a file."),
+        built_in("edit_file", run.desk.edit, "Replace the one exact occurrence of `old` in a file."),
     ]
 
 
 def organising(run: Run) -> list[BaseTool]:
     return [
-        _tool("find_files", run.desk.find, "Find files by name, as in *.csv."),
-        _tool("move_file", run.desk.move, "Move or rename a file or folder."),
-        _tool("delete_file", run.desk.delete, "Delete a file or folder."),
+        built_in("find_files", run.desk.find, "Find files by name, as in *.csv."),
+        built_in("move_file", run.desk.move, "Move or rename a file or folder."),
+        built_in("delete_file", run.desk.delete, "Delete a file or folder."),
     ]
 
 
@@ -49,8 +55,8 @@ def running(run: Run) -> list[BaseTool]:
             raise InputError("The command is empty.")
         return described(run.in_time(run.sandbox.run_shell(command, run.workspace, run.limits())))
 
-    tools = [_tool("run_python", run_python, "Run a Python program in the workspace, and see what it prints.")]
-    shell = _tool("run_shell", run_shell, "Run a shell command in the workspace, without a network.")
+    tools = [built_in("run_python", run_python, "Run a Python program in the workspace, and see what it prints.")]
+    shell = built_in("run_shell", run_shell, "Run a shell command in the workspace, without a network.")
     return [*tools, shell] if run.sandbox.has_shell else tools
 
 

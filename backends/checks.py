@@ -6,11 +6,12 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
+from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, walk
 from evomagentic.backends.sandbox import check_files
 from evomagentic.backends.sandbox.check_sections import SHARED_FILES, with_original_settings
 from evomagentic.backends.sandbox.endings import with_last_line
@@ -19,7 +20,6 @@ from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.workspace import ROOT, Workspace
 
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".DS_Store"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _NAMES_SHOWN = 8
 _HASHED_FILE_BYTES = 256 * 1024
@@ -48,7 +48,7 @@ def keep_originals(command: str, workspace: Workspace, store: Path) -> None:
         originals = _survey(command, root, store.resolve())
         store.mkdir(parents=True, exist_ok=True)
         for name in originals.kept | originals.shared:
-            _copy(root / name, _cleared(store / "files", name))
+            copy_file(root / name, cleared(store / "files", name))
         # Written last and in one step, so that a call that was interrupted counts for nothing.
         (store / "originals.part").write_text(json.dumps(originals.model_dump(), default=sorted))
         (store / "originals.part").replace(store / "originals.json")
@@ -98,7 +98,7 @@ def workspace_digest(workspace: Workspace) -> str:
     """
     root, digest, budget = workspace.root, hashlib.sha256(), _HASHED_BYTES
     read_only = _read_only(workspace)
-    for name in _walk(root, enter=lambda name: name not in read_only):
+    for name in walk(root, enter=lambda name: name not in read_only):
         if name in read_only:
             continue
         path = root / name
@@ -118,11 +118,11 @@ def workspace_digest(workspace: Workspace) -> str:
 def _survey(command: str, root: Path, store: Path) -> _Originals:
     originals, files = _Originals(), []
     judges = check_files.named_judges(command)
-    for name in _walk(root, enter=lambda name: name not in originals.bulky and root / name != store):
+    for name in walk(root, enter=lambda name: name not in originals.bulky and root / name != store):
         path, relative = root / name, PurePosixPath(name)
         if check_files.replaces_runner(path, command):
             originals.allowed.add(name)
-        if _is_folder(path):
+        if is_folder(path):
             if path.name in (".git", "node_modules") or any(
                 os.path.lexists(path / mark) for mark in _ENVIRONMENT_MARKS
             ):
@@ -165,18 +165,18 @@ class _Copy:
         """Copy the workspace, except for what is borrowed or left out."""
         self._root.mkdir()
         borrowable = self._originals.bulky | _read_only(self._workspace)
-        for name in _walk(self._source, enter=lambda name: _is_folder(self._root / name)):
+        for name in walk(self._source, enter=lambda name: is_folder(self._root / name)):
             path = self._source / name
             if path in (self._store, self._root.parent):
                 continue
-            if name in borrowable and _is_folder(path):
+            if name in borrowable and is_folder(path):
                 self._borrowed.append(name)
             elif not (path.is_symlink() or os.access(path, os.R_OK)) or self._intrudes(name):
                 self._left_out.append(name)
-            elif _is_folder(path):
+            elif is_folder(path):
                 (self._root / name).mkdir()
             elif path.is_symlink() or path.is_file():
-                _copy(path, self._root / name)
+                copy_file(path, self._root / name)
                 if path.name in SHARED_FILES and name not in self._originals.kept:
                     self._shared.add(name)
 
@@ -197,17 +197,17 @@ class _Copy:
         for name in sorted(self._originals.kept | self._shared):
             if any(PurePosixPath(name).is_relative_to(folder) for folder in self._borrowed):
                 continue
-            saved, current = self._store / "files" / name, _content(self._root, name)
-            original = _content(self._store / "files", name)
+            saved, current = self._store / "files" / name, content_of(self._root, name)
+            original = content_of(self._store / "files", name)
             if name in self._originals.kept:
                 if current != original:
-                    _copy(saved, _cleared(self._root, name))
+                    copy_file(saved, cleared(self._root, name))
                     self._restored.append(name)
                 continue
             text = current if isinstance(current, bytes) else None
             wanted = with_original_settings(saved.name, text, original if isinstance(original, bytes) else None)
             if wanted != current:
-                target = _cleared(self._root, name)
+                target = cleared(self._root, name)
                 if wanted is None:
                     self._left_out.append(name)
                 else:
@@ -224,7 +224,7 @@ class _Copy:
             mounts=self._workspace.mounts | {place: self._source / name for name, place in places.items()},
         )
         for name, place in places.items():
-            target = _cleared(self._root, name)
+            target = cleared(self._root, name)
             if sandbox.locate(workspace, place) == place:
                 target.mkdir()
             elif os.name == "nt":  # Links need a privilege there.
@@ -244,44 +244,5 @@ class _Copy:
         return " ".join(f"The check uses the original tests: {'; '.join(parts)}.".split()) if parts else ""
 
 
-def _walk(root: Path, enter: Callable[[str], bool], prefix: str = "") -> Iterator[str]:
-    """The relative paths under a folder, in order, without caches. `enter` is asked after a folder is yielded."""
-    for path in sorted(root.iterdir()):
-        if path.name not in _CACHES:
-            yield (name := prefix + path.name)
-            if _is_folder(path) and os.access(path, os.R_OK | os.X_OK) and enter(name):
-                yield from _walk(path, enter, f"{name}/")
-
-
 def _read_only(workspace: Workspace) -> set[str]:
     return {PurePosixPath(name).as_posix() for name in workspace.read_only}
-
-
-def _is_folder(path: Path) -> bool:
-    return not path.is_symlink() and path.is_dir()
-
-
-def _copy(source: Path, target: Path) -> None:
-    shutil.copy2(source, target, follow_symlinks=False)
-
-
-def _content(root: Path, name: str) -> bytes | Path | None:
-    """A file's bytes or a link's target, if it is reached through no link."""
-    path = root / name
-    if real_path(path.parent) != path.parent:
-        return None
-    if path.is_symlink():
-        return path.readlink()
-    return path.read_bytes() if path.is_file() else None
-
-
-def _cleared(root: Path, name: str) -> Path:
-    """A free path under real folders. Writing through a link that the team made could reach any file of the user's."""
-    for parent in reversed(PurePosixPath(name).parents):
-        if not _is_folder(folder := root / parent):
-            folder.unlink(missing_ok=True)
-            folder.mkdir()
-    if _is_folder(path := root / name):
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
-    return path

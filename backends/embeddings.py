@@ -1,7 +1,6 @@
 """The sentence-transformers model that turns text into vectors. It is loaded on first use, once in a process."""
 
 import threading
-import time
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from evomagentic.core.errors import OutageError
+from evomagentic.backends.hub import load_pretrained
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -18,10 +17,6 @@ Vectors = NDArray[np.float32]
 
 # The tokenizer may not be shared between threads.
 _lock = threading.RLock()
-
-_RETRY_AFTER = 300
-_failed: dict[str, tuple[float, str]] = {}
-"""Offline, every learner of every run would otherwise wait for the hub."""
 
 
 class Embedder(Protocol):
@@ -48,38 +43,17 @@ def _one(name: str, text: str) -> Vectors:
 
 
 def _many(name: str, texts: Sequence[str]) -> Vectors:
-    if name in _failed and time.monotonic() < _failed[name][0]:
-        raise OutageError(_failed[name][1])
-    try:
-        model = _load(name)
-    except OutageError as error:
-        _failed[name] = time.monotonic() + _RETRY_AFTER, str(error)
-        raise
-    return np.array(model.embed_documents(list(texts)), dtype=np.float32)
+    return np.array(_load(name).embed_documents(list(texts)), dtype=np.float32)
 
 
 @lru_cache(maxsize=2)
 def _load(name: str) -> "Embeddings":
-    """A copy on this machine is used without asking the hub for a newer one, which would not match stored vectors."""
-    from langchain_huggingface import HuggingFaceEmbeddings
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-
     def opened(cached: bool) -> "Embeddings":
+        from langchain_huggingface import HuggingFaceEmbeddings
+
         options = {"local_files_only": cached, "device": "cpu"}
         return HuggingFaceEmbeddings(
             model_name=name, model_kwargs=options, encode_kwargs={"normalize_embeddings": True}
         )
 
-    try:
-        try:
-            return opened(cached=True)
-        except OSError:
-            return opened(cached=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise OutageError(
-            f"Cannot load the embedding model {name}: {reason} "
-            "It is downloaded once from the Hugging Face hub. Offline, name its folder in EVOMAGENTIC_EMBEDDINGS."
-        ) from error
+    return load_pretrained(opened, f"embedding model {name}", "EVOMAGENTIC_EMBEDDINGS")

@@ -1,12 +1,13 @@
 """A run's files in the home: copies of its attachments, its scratch workspace, and outputs too long for a prompt."""
 
 import hashlib
-import itertools
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from evomagentic.backends.files import archives
+from evomagentic.backends.files.places import numbered
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
@@ -14,6 +15,7 @@ from evomagentic.core.workspace import Workspace
 
 OUTPUTS = "/outputs"
 ATTACHMENTS = "/attachments"
+LARGEST_ATTACHMENT = 2_000_000_000
 
 # What runs on the host later, and what no task should need to change.
 _PROTECTED = (".git", ".hg", ".venv", "venv", "node_modules")
@@ -27,6 +29,7 @@ class RunFiles:
         self._shared = home.folder(folder_id)
         self.originals = home.folder(run_id) / "originals"
         """Where the tests are kept as they were when the run began."""
+        self.changes = home.folder(run_id) / "changes"
 
     def permitted(self, path: Path) -> Path:
         """The real path of a file or folder that a caller named, if the operator allows it."""
@@ -40,16 +43,24 @@ class RunFiles:
         return real
 
     def attach(self, paths: Iterable[Path], scratch: bool) -> list[str]:
-        """Copy files in, so that the originals cannot change. One of an earlier run's name is replaced."""
+        """Copy files in, so that the originals cannot change, and unpack archives. An earlier run's are replaced."""
         paths = list(paths)
         for path in paths:
             self._admit(path)
-        return copy_in(paths, self._shared / ("workspace" if scratch else "attachments"))
+        folder = self._shared / ("workspace" if scratch else "attachments")
+        names = copy_in(paths, folder)
+        for name in [name for name in names if name.lower().endswith(".zip") and (folder / name).is_file()]:
+            names.append(next(free for free in numbered(name[:-4].strip(".") or "archive") if free not in names))
+            _remove(folder / names[-1])
+            archives.unpack(folder / name, folder / names[-1])
+        return names
 
     def _admit(self, path: Path) -> None:
         real = self.permitted(path)
         if not real.is_file() and not real.is_dir():
             raise InputError(f"There is no file {path} to attach.")
+        if real.is_file() and real.stat().st_size > LARGEST_ATTACHMENT:
+            raise InputError(f"{path} is over the limit of {LARGEST_ATTACHMENT // 10**9} GB. Put it in a --workspace.")
         if self._home.path.resolve().is_relative_to(real):
             raise InputError(f"{path} holds the home, so it cannot be attached. Attach less, or use --workspace.")
 
@@ -94,8 +105,7 @@ def copy_in(paths: Iterable[Path], folder: Path) -> list[str]:
     names: list[str] = []
     for source, given in sources.items():
         given = source.name if given in ("", "..") else given
-        numbered = (f"{Path(given).stem}-{n}{Path(given).suffix}" for n in itertools.count(2))
-        names.append(next(name for name in itertools.chain([given], numbered) if name not in names))
+        names.append(next(name for name in numbered(given) if name not in names))
         try:
             folder.mkdir(parents=True, exist_ok=True)
             _replace(source, folder / names[-1])
@@ -104,11 +114,14 @@ def copy_in(paths: Iterable[Path], folder: Path) -> list[str]:
     return names
 
 
-def _replace(source: Path, target: Path) -> None:
-    # A program may have left a link under this name, and a copy would write through it.
+def _remove(target: Path) -> None:
     if target.is_dir() and not target.is_symlink():
         shutil.rmtree(target)
     target.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    _remove(target)  # A program may have left a link under this name, and a copy would write through it.
     _copy_tree(source, target) if source.is_dir() else shutil.copyfile(source, target)
 
 

@@ -7,7 +7,7 @@ encoder, and the network, the bandits and the rewards are the product's own, hel
 """
 
 import argparse
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache
 from random import Random
@@ -23,7 +23,7 @@ from evomagentic.core.settings import Rule, Settings
 from evomagentic.policy import auto, rewards
 from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
 from evomagentic.policy.view import FOLLOW, View
-from evomagentic.policy.weighing import Odds, weighed
+from evomagentic.policy.weighing import weighed
 
 WORDINGS = {
     "totals": "What is the total of the column {} in the attached export, for {}?",
@@ -36,6 +36,8 @@ MASK = (FOLLOW, "coder", "file_manager", "tester")
 """The manager always proposes the researcher."""
 RIGHT, WRONG = 0.85, 0.15
 """How often a type's best agent succeeds, and any other."""
+WITHOUT_MEMORY = 0.7
+"""Memory helps here, so that `auto` pays for its trials without it."""
 SYSTEMS: dict[str, tuple[Rule, bool]] = {
     "policy": ("guarded", False),
     "auto": ("guarded", True),
@@ -63,37 +65,40 @@ class System:
         self.rule, self.auto = SYSTEMS[name]
         self.seed = seed
         self.network = Reinforce(len(features("")), self.rule, seed)
-        self.pulls: dict[tuple[str, str], list[Pull]] = defaultdict(list)
+        self.pulls: dict[tuple[str, str], list[tuple[str, Pull]]] = defaultdict(list)
         self.costs: list[int] = []
 
-    def evidence(self, bandit: str, kind: str) -> Evidence:
-        new = len(self.pulls[bandit, kind]) < NEW_UNTIL
-        return Evidence(self.pulls[bandit, "new" if new else kind][-WINDOW:], new, True, (), len(self.costs))
+    def evidence(self, bandit: str, kind: str, pooled: bool) -> Evidence:
+        new = pooled and len(self.pulls[bandit, kind]) < NEW_UNTIL
+        kept, pulls = Counter[str](), []
+        for arm, pull in reversed(self.pulls[bandit, "new" if new else kind]):
+            kept[arm] += 1
+            pulls += [pull] * (kept[arm] <= WINDOW)
+        return Evidence(pulls[::-1], new, True, ["memory"], len(self.costs))
 
     def run(self, kind: str, best: str, world: Random) -> Run:
         text = WORDINGS[kind].format(world.choice(TOPICS), world.choice(PLACES))
         luck, tokens, turn = world.random(), int(world.lognormvariate(7.5, 0.3)), len(self.costs)
-        mode, learners, evidence = "on", "", self.evidence("policy", kind)
+        learners = leader = auto.START
         if self.auto:
-            bandit = auto.bandit_of(self.evidence("auto", kind))
+            bandit = auto.bandit_of(self.evidence("auto", kind, pooled=False))
             learners = drawn(bandit.odds(leader := bandit.leader(), SETTINGS.explore), self.seed, "auto", turn)
-            mode = auto.modes_of(learners, leader)["policy"]
-        odds = Odds(FOLLOW, {FOLLOW: 1.0})
-        if mode != "off":
-            bandit, budget = Bandit(MASK, evidence.pulls), 1 if mode == "trial" else SETTINGS.explore
-            odds = weighed(self.rule, bandit, lambda: self.network.preferences(features(text), MASK), budget)
+        evidence, budget = self.evidence("policy", kind, pooled=True), SETTINGS.explore * (learners == leader)
+        odds = weighed(
+            self.rule, Bandit(MASK, evidence.pulls), lambda: self.network.preferences(features(text), MASK), budget
+        )
         action = drawn(odds.of, self.seed, "policy", turn)
-        good, good_if_followed = (luck < (RIGHT if agent == best else WRONG) for agent in (action, FOLLOW))
+        remembers = "memory" in auto.SETS[learners]
+        good = luck < (RIGHT if action == best else WRONG) * (1 if remembers else WITHOUT_MEMORY)
         self.costs.append(tokens)
-        weight = rewards.cost_weight(self.costs[-WINDOW:])
+        weight = rewards.cost_weight(self.costs[-200:])
         reward = rewards.reward(good, tokens, 1, weight)
-        helpers = [rewards.ROUTING_TRIAL] if action != odds.leader else [] if action == FOLLOW else ["policy"]
-        credited = {"policy": [action], "auto": auto.credit(learners, helpers)}
-        for name, arms in credited.items():
-            for scope in [kind, "new"] if evidence.new else [kind]:
-                self.pulls[name, scope].append(Pull(frozenset(arms), reward, good))
+        helpers = ["memory"] * remembers + [rewards.ROUTING_TRIAL] * (action != odds.leader)
+        for scope in [kind, "new"] if evidence.new else [kind]:
+            self.pulls["policy", scope].append((action, Pull(frozenset([action]), reward, good)))
+        self.pulls["auto", kind].append((learners, Pull(frozenset(auto.credit(learners, helpers)), reward, good)))
         self.network.update(Lesson(kind, reward, weight, (Decision(features(text), MASK, action, odds.of[action]),)))
-        return Run(kind, action, good, good_if_followed)
+        return Run(kind, action, good, good_if_followed=luck < (RIGHT if best == FOLLOW else WRONG))
 
     def stream(self, count: int, best_for_totals: str, world: Random) -> list[Run]:
         kinds = [list(WORDINGS)[n % len(WORDINGS)] for n in range(count)]

@@ -1,5 +1,6 @@
 """`doctor`: try each thing that a run needs, and say how to mend what fails."""
 
+import os
 import platform
 import tempfile
 from collections.abc import Callable, Iterator
@@ -41,6 +42,8 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     yield "version", True, f"evomagentic {version('evomagentic')} on Python {platform.python_version()}"
     yield _tried("home", partial(_home, settings))
     yield _tried("sandbox", partial(_sandbox, settings))
+    if settings.learning:
+        yield "learning", True, _learning(settings)
     try:
         services = provide(None, settings)
     except EvomagenticError as error:
@@ -70,7 +73,7 @@ def _home(settings: Settings) -> str:
 
 
 def _sandbox(settings: Settings) -> str:
-    sandbox = choose_sandbox(settings.sandbox)
+    sandbox = choose_sandbox(settings.sandbox, settings.sandbox_image)
     with tempfile.TemporaryDirectory() as folder:
         execution = sandbox.run_python("print(6 * 7)", Workspace(root=Path(folder)), Limits())
     if execution.output.strip() != "42":
@@ -79,6 +82,18 @@ def _sandbox(settings: Settings) -> str:
         return "none. The model's code runs unprotected."
     why = why_no_bubblewrap() if sandbox.name == "monty" else None
     return f"{sandbox.name}. {sandbox.describe()}" + (f" --check needs bubblewrap: {why}" if why else "")
+
+
+def _learning(settings: Settings) -> str:
+    from huggingface_hub import try_to_load_from_cache
+
+    name = settings.embeddings
+    cached = Path(name).is_dir() or (
+        name.count("/") < 2
+        and try_to_load_from_cache(name, "config.json", os.environ.get("SENTENCE_TRANSFORMERS_HOME"))
+    )
+    waiting = "is downloaded on first use. Offline, name its folder in EVOMAGENTIC_EMBEDDINGS, or use --learn none"
+    return f"{settings.learn}. {name} {'is on this machine' if cached else waiting}."
 
 
 def _model(client: Client) -> str:

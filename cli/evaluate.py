@@ -15,7 +15,7 @@ from evomagentic.cli.progress import Bar
 from evomagentic.cli.run import INTERRUPTED
 from evomagentic.cli.terminal import note, out, spending, write_json
 from evomagentic.core.errors import InputError, OutageError, missing_extra
-from evomagentic.core.settings import Settings
+from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Design:
 
 
 def run_evaluation(flags: Flags, design: Design) -> int:
-    settings = settings_from(flags)
+    settings = settings_from(flags).model_copy(update=UNATTENDED)
     _require_extra()
     note(f"Preparing {design.benchmark} for {settings.model}", "dim")
     with _opened(design, settings) as (evaluation, manifest):

@@ -3,10 +3,9 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from evomagentic.agents.team import imported
 from evomagentic.backends.embeddings import SentenceEmbedder
 from evomagentic.backends.models.prompt import digest
 from evomagentic.cli.options import Flags, settings_from
@@ -14,14 +13,15 @@ from evomagentic.cli.progress import Bar
 from evomagentic.cli.run import INTERRUPTED
 from evomagentic.cli.terminal import count, note, out, plain, spending, write_json
 from evomagentic.core.errors import InputError, OutageError
-from evomagentic.core.settings import Settings
+from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.benchmarks.stream import load_stream
-from evomagentic.evals.cache import CachedClient, Tally
 from evomagentic.evals.evolution.course import Course, Iteration, Limits, Outcome, journalled
+from evomagentic.evals.evolution.intake import distinct, unseen
 from evomagentic.evals.evolution.partition import partition, types_of
 from evomagentic.evals.evolution.pupil import Pupil, Sat
 from evomagentic.graph.builder import provide
+from evomagentic.graph.learners import catch_up
 
 _FEW = 30
 
@@ -44,7 +44,12 @@ def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | N
         raise InputError("`evolve` is there to learn, so it takes neither --frozen nor --learn none.")
     learners = ("memory", "skills") if settings.learn in ("auto", "none") else settings.learning
     # The files are its own copies, so the operator's limits on paths do not concern them.
-    own = {"learn": ",".join({*learners, "graph"}), "seed": syllabus.seed, "allowed_folders": None}
+    own = {
+        "learn": ",".join(sorted({*learners, "graph"})),
+        "seed": syllabus.seed,
+        "allowed_folders": None,
+        **UNATTENDED,
+    }
     settings = settings.model_copy(update=own)
     note(f"Preparing {syllabus.tasks} for {settings.model}", "dim")
     try:
@@ -64,37 +69,41 @@ def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | N
 @contextmanager
 def _opened(settings: Settings, syllabus: Syllabus, cache: Path | None) -> Iterator[Course]:
     stream = load_stream(syllabus.tasks, syllabus.data, syllabus.n, syllabus.seed)
-    if ungraded := [e.id for e in stream.examples if e.details.get("has_key") is False and not e.details["task"].check]:
-        raise InputError(f"Task {ungraded[0]} has no `expected` and no `check`. `evolve` needs one for every task.")
-    services = provide(None, settings)
+    tasks, services = distinct(stream), provide(None, settings)
+    if risky := sorted(services.team.keys() - services.harmless):
+        raise InputError(
+            f"`evolve` runs tasks many times, and the {risky[0]} can reach a tool or an agent with side effects. "
+            "Leave that out, or declare it read-only."
+        )
     services.models.require_prices(settings.max_cost)
-    home = services.home
+    home, candidates = services.home, list(tasks.values())
+    scope = settings.model_dump(include={"namespace", "subject", "model", "teacher", "learn"})
+    keys = [one.example.expected for one in candidates]
+    name = f"evolve-{digest([scope, list(tasks), keys, syllabus.probe, syllabus.held_out])}"
     with (
         tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder,
         home.if_free(f"evolve/{settings.namespace}") as free,
     ):
         if not free:
             raise InputError(f"Another process is evolving the namespace {settings.namespace}. Let it finish.")
-        # A probe task that learning has not touched makes the same requests: it costs nothing, and adds no noise.
-        replies, tell = cache or Path(folder, "replies"), lambda text: note(text, "magenta")
-        models = services.models.wrapped(lambda client: CachedClient(client, replies, syllabus.seed, Tally(), tell))
-        pupil = Pupil(replace(services, models=models), imported(settings.learners), stream, Path(folder), tell)
-        distinct = {
-            identity: (example, named) for example in stream.examples for identity, named in [pupil.identity(example)]
-        }
-        examples, named = [example for example, _ in distinct.values()], [name for _, name in distinct.values()]
-        if repeats := len(stream.examples) - len(examples):
-            note(f"Leaving out {count(repeats, 'repeated task')}.")
-        partition([""] * len(examples), syllabus.probe, syllabus.held_out)  # Refuses too few, before any work.
-        scope = settings.model_dump(include={"namespace", "subject", "model"})
-        course = [scope, list(distinct), [e.expected for e in examples], syllabus.probe, syllabus.held_out]
-        journal, embedder = home.journal(f"evolve/{digest(course)}"), SentenceEmbedder(settings.embeddings)
-        types = journalled(journal, "types", list[str], lambda: types_of([e.text for e in examples], named, embedder))
+        catch_up(home, settings, settings.namespace)
+        journal, embedder = home.journal(name), SentenceEmbedder(settings.embeddings)
+        used = [
+            candidates[n] for n in journalled(journal, "unseen", list[int], lambda: unseen(candidates, home, settings))
+        ]
+        if repeats := len(stream.examples) - len(used):
+            note(f"Leaving out {count(repeats, 'task')}, as repeated or learned from already.")
+        partition([""] * len(used), syllabus.probe, syllabus.held_out)  # Refuses too few, before any work.
+        texts, named = [one.example.text for one in used], [one.type for one in used]
+        types = journalled(journal, "types", list[str], lambda: types_of(texts, named, embedder))
         parts = partition(types, syllabus.probe, syllabus.held_out)
         practice = f"{count(sum(map(len, parts.practice.values())), 'task')} of {count(len(parts.practice), 'type')}"
         note(f"{practice} to practise, {len(parts.probe)} to probe with, and {len(parts.held_out)} held out.")
         services.models.prepare()
-        yield Course(pupil, examples, parts, journal)
+        pupil = Pupil(
+            services, stream, Path(folder), cache or Path(folder, "replies"), lambda text: note(text, "magenta")
+        )
+        yield Course(pupil, [one.example for one in used], parts, journal, name)
 
 
 def _narrate(course: Course, bars: ExitStack) -> None:

@@ -48,7 +48,14 @@ _TEAM = {
     "max_tokens": ("--max-tokens", int, "N", "A run's budget of tokens."),
     "max_cost": ("--max-cost", float, "USD", "A run's budget of dollars."),
     "timeout": ("--timeout", float, "SECONDS", "A run's budget of time."),
-    "sandbox": ("--sandbox", str, "KIND", "auto (default), bubblewrap, monty, or none to run code unprotected."),
+    "sandbox": ("--sandbox", str, "KIND", "auto (default), bubblewrap, docker, podman, monty, or none: unprotected."),
+    "web": ("--web", bool, None, "Let the researcher search, read pages and drive a browser."),
+    "web_allow": ("--web-allow", _MANY, "HOST", "Reach only these hosts or networks, even private ones."),
+    "web_deny": ("--web-deny", _MANY, "HOST", "Never reach these."),
+    "ask": ("--ask", bool, None, "Let the team ask you questions, and for help when it keeps stalling."),
+    "review": ("--review", bool, None, "See and change each plan first. It implies --ask."),
+    "approve": ("--approve", _MANY, "TOOL", "Approve each call of this tool or agent."),
+    "mcp": ("--mcp", Path, "FILE", "Use the tools of the servers in an mcpServers file."),
     "agents": ("--agent", _MANY, "FILE.py:NAME", "Add an Agent of your own. Also module:name."),
     "tools": ("--tool", _MANY, "FILE.py:NAME", "Add a LangChain tool. Also module:name."),
     "learners": ("--learner", _MANY, "FILE.py:NAME", "Add a Learner of your own. Also module:name."),
@@ -108,4 +115,5 @@ def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[s
         del kept["base_url"]
     for name in {"agents", "tools", "learners"} & kept.keys():
         kept[name] = [str(Path(path).absolute()) if ".py:" in path else path for path in kept[name]]
+    kept |= {"mcp": str(Path(kept["mcp"]).expanduser().absolute())} if "mcp" in kept else {}
     return {"flags": kept, "own_server": bool(settings.base_url), "expect": expect}

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 EXIT_CODES = {"done": 0, "incomplete": 1, "paused": 1, "failed": 3}
 INTERRUPTED = 130
 
+_MOST_LISTED = 20
+
 
 def open_runner(settings: Settings, listener: Listener) -> "Runner":
     """Says something first, since the imports take seconds and a first download minutes."""
@@ -98,6 +100,10 @@ def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[
     try:
         with view.showing():
             result = work(runner)
+        while result.status == "paused" and (answer := _asked(result.reason)):
+            run = runner.home.runs.find(result.run_id)
+            with view.showing():
+                result = runner.resume(run, run.options, answer)
     except KeyboardInterrupt:
         note("Interrupted." + (f" Go on with: {_resuming(runner.run_id, flags)}" if runner.run_id else ""), "yellow")
         return INTERRUPTED
@@ -108,6 +114,19 @@ def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[
     code = present(result, settings, flags)
     _studied(runner, result)
     return code
+
+
+def _asked(question: str) -> str:
+    """Nothing if nobody is at the terminal, or if they leave it for later."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return ""
+    note(question, "bold yellow")
+    note("A \\ at the end goes on to another line. An empty answer leaves the run paused.", "dim")
+    lines = ["\\"]
+    while lines[-1].endswith("\\"):
+        print("> ", end="", file=sys.stderr, flush=True)
+        lines.append(sys.stdin.readline().rstrip())
+    return "\n".join(line.removesuffix("\\") for line in lines).strip()
 
 
 def _studied(runner: "Runner", result: Result) -> Result:
@@ -127,6 +146,11 @@ def present(result: Result, settings: Settings, flags: Flags) -> int:
         note(result.reason, style)
         more = {"paused": " --answer TEXT", "incomplete": " (and a higher limit)"}.get(result.status, "")
         note(f"Go on with: {_resuming(result.run_id, flags)}{more}", "dim")
+    for label, items in (("File", result.files), ("Source", result.sources)):
+        for item in items[:_MOST_LISTED]:
+            note(f"{label}: {item}")
+    if result.diff:
+        note(f"See the diff with: {_resuming(result.run_id, flags).replace('resume', 'runs show', 1)}", "dim")
     if settings.json_output:
         write_json(result.model_dump(mode="json"))
     elif result.answer:

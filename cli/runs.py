@@ -95,6 +95,8 @@ def show_run(flags: Flags, run_id: str) -> int:
         *run.transcript.sections(),
         ("Answer" + {None: "", True: " (correct)", False: " (not correct)"}[run.result.correct], run.result.answer),
     ]
+    left = {"Files": "\n".join(run.result.files), "Sources": "\n".join(run.result.sources), "Diff": run.result.diff}
+    sections += [(title, text) for title, text in left.items() if text]
     sections += [("Outcome", _described(outcome))] if outcome else []
     for title, text in sections:
         out.print(plain(title, "bold cyan"))

@@ -11,6 +11,8 @@ from evomagentic.core.settings import Settings
 from evomagentic.graph.builder import provide
 from evomagentic.graph.shipping import Manifest, export_namespace, import_namespace
 
+_ALONE: dict[str, object] = {"mcp": None, "web": False, "approve": ()}
+
 
 def export_learned(flags: Flags, path: Path) -> int:
     settings = settings_from(flags)
@@ -22,7 +24,7 @@ def import_learned(flags: Flags, path: Path) -> int:
     if settings.frozen:
         raise InputError("Nothing can be imported while `frozen` is set. Import first, and then serve with it.")
     # Only the sandbox is used, so no provider has to be set up.
-    bare = settings.model_copy(update={"role_models": {}, "teacher": None, "base_url": None, "agents": ()})
+    bare = settings.model_copy(update={"role_models": {}, "teacher": None, "base_url": None, "agents": ()} | _ALONE)
     workshop = LentTeam(provide("local", bare), Meter(settings, {}, 0), note)
     manifest = import_namespace(settings, path.expanduser(), workshop)
     for name in ("embeddings", "policy_rule"):

@@ -1,7 +1,7 @@
 """A cautious bandit: it keeps to a default until another arm is shown to be better, and explores where that may pay."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from statistics import NormalDist
@@ -48,13 +48,9 @@ class Estimate:
 
 
 class Bandit:
-    """`arms` are in order of preference, the default first. `pulls` are in order of time.
+    """`arms` are in order of preference, the default first. `pulls` are in order of time."""
 
-    An arm that is still `learning` gets its share of trials until it is shown to be worse, whatever its past.
-    """
-
-    def __init__(self, arms: Sequence[str], pulls: Sequence[Pull], learning: Collection[str] = ()) -> None:
-        self._learning = learning
+    def __init__(self, arms: Sequence[str], pulls: Sequence[Pull]) -> None:
         self.arms = arms
         self.default = arms[0]
         self._pulls = _since_the_last_change(pulls)
@@ -81,15 +77,11 @@ class Bandit:
         lead = self.estimates[leader]
         if not budget or lead.pulls - lead.right < _FEWEST_FAILURES:
             return {leader: 1.0}
-        hopes = {arm: self._hope(arm, leader) for arm in self.arms if self._differs(arm, leader)}
+        hopes = {arm: self.chance(arm, leader) for arm in self.arms if self._differs(arm, leader)}
         if (share := budget * min(2 * max(hopes.values(), default=0), 1) ** 3) < _IMPROBABLE:
             return {leader: 1.0}
         weights = {arm: hope**3 * (favour(arm) if favour else 1) for arm, hope in hopes.items()}
         return {leader: 1 - share} | {arm: share * weight / sum(weights.values()) for arm, weight in weights.items()}
-
-    def _hope(self, arm: str, leader: str) -> float:
-        chance = self.chance(arm, leader)
-        return max(chance, 0.5) if arm in self._learning and not self.beats(leader, arm) else chance
 
     def _differs(self, arm: str, other: str) -> bool:
         """Two arms that have always come to the same run are not worth comparing."""

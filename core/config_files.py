@@ -15,7 +15,10 @@ NAME = "evomagentic.toml"
 
 CEILINGS = ("max_rounds", "max_replans", "max_tokens", "max_cost", "timeout")
 
-OPERATOR_ONLY = frozenset({"base_url", "api_key", "sandbox", "allowed_folders", "agents", "tools", "learners"})
+OPERATOR_ONLY = frozenset(
+    {"base_url", "api_key", "sandbox", "sandbox_image", "allowed_folders", "agents", "tools", "learners", "mcp"}
+    | {"web", "web_allow", "web_deny", "search_tool", "browser", "approve"}
+)
 """A working folder may be a stranger's repository, so its file cannot set these."""
 
 
@@ -29,6 +32,9 @@ def file_settings(known: Collection[str]) -> dict[str, Any]:
     for name in CEILINGS:
         if all(isinstance(values.get(name), int | float) for values in (own, folder)):
             folder[name] = min(own[name], folder[name])
+    for name in ("ask", "review"):
+        if own.get(name):
+            folder.pop(name, None)
     providers = {str(values["model"]).partition(":")[0] for values in (own, folder) if "model" in values}
     if len(providers) > 1:
         own = {name: value for name, value in own.items() if name not in ("api_key", "base_url")}
@@ -68,6 +74,7 @@ def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
     for key in values.keys() - set(known):
         close = difflib.get_close_matches(key, known, n=1)
         raise InputError(f"{path} has the unknown key {key!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
-    if isinstance(values.get("home"), str):
-        values["home"] = path.parent / Path(values["home"]).expanduser()
+    for name in ("home", "mcp"):
+        if isinstance(values.get(name), str):
+            values[name] = path.parent / Path(values[name]).expanduser()
     return values

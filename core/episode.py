@@ -85,7 +85,6 @@ class Episode(BaseModel, frozen=True):
         parts = {
             "memory": any(map(EXPERIENCE_ID.fullmatch, used.memories)),
             "skills": any(map(SKILL_ID.fullmatch, used.memories)) or any(turn.agent == OUTRIGHT for turn in turns),
-            "policy": used.overrides,
             "graph": any(map(GRAPH_ID.fullmatch, used.memories)),
             SKILL_ANSWERED: used.skill,
         }

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 TEACHER = "teacher"
 """The role whose model writes what is learned: `--teacher`, or else the coder's."""
 
-Mode = Literal["on", "off", "trial"]
-"""What `auto` has made of a built-in learner for one run. Other learners are always on."""
+Mode = Literal["on", "off", "steady"]
+"""What `auto` has made of a built-in learner for one run: a steady one tries nothing new. Others are always on."""
 
 
 class Store(Protocol):

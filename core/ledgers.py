@@ -12,6 +12,10 @@ RECALLER = "memory"
 """The agent whose turns repeat what was learned earlier."""
 SKILL_WRITER = "skill_writer"
 BUILT_IN_AGENTS = ("researcher", "coder", "file_manager", "tester", "critic", "planner", RECALLER, SKILL_WRITER)
+USER = "user"
+"""The agent whose turns are a person's answers."""
+VISION = "vision"
+"""The role whose model is shown pictures."""
 OUTRIGHT = "skill"
 """Stands for the agent in a turn that a learner answered."""
 
@@ -21,6 +25,10 @@ class Step(BaseModel, frozen=True):
 
     agent: str
     instruction: str
+
+
+def steps_in_words(steps: list[Step]) -> str:
+    return "\n".join(f"{n}. {step.agent}: {' '.join(step.instruction.split())}" for n, step in enumerate(steps, 1))
 
 
 class TaskLedger(BaseModel, frozen=True):

@@ -37,5 +37,11 @@ class Result(BaseModel, frozen=True, use_attribute_docstrings=True):
     usage_by_role: dict[str, Usage] = {}
     learning_usage: Usage = Usage()
     used: Used = Used()
+    files: list[str] = []
+    """The paths of the files that the team made or changed."""
+    diff: str = ""
+    """What it changed in your workspace, in git's form. Of a long one, the start and the path of the whole."""
+    sources: list[str] = []
+    """The web pages that the answer rests on."""
     data: Any = None
     """The answer as an instance of `response_format`, when one was given."""

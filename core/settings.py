@@ -28,6 +28,10 @@ def _pairs(value: Any) -> Any:
 Listed = BeforeValidator(_split)
 
 LEARNERS = ("memory", "skills", "policy", "graph")
+TRANSCRIBER = "openai/whisper-base"
+SandboxKind = Literal["auto", "bubblewrap", "docker", "podman", "monty", "none"]
+UNATTENDED = {"ask": False, "review": False}
+"""For runs that nobody watches: evaluations, and practice."""
 Rule = Literal["guarded", "plain"]
 
 
@@ -46,7 +50,7 @@ class Settings(BaseSettings):
     model: str = "local"
     """`local`, `local:<repository, folder or .gguf>`, or LangChain's `provider:model`."""
     role_models: Annotated[dict[str, str], NoDecode, BeforeValidator(_pairs)] = {}
-    """Other models for some roles: `manager` or an agent's name."""
+    """Other models for some roles: `manager`, `vision` or an agent's name."""
     base_url: str | None = None
     """The server for `model`, and for roles' models of the same provider."""
     api_key: SecretStr | None = None
@@ -90,6 +94,8 @@ class Settings(BaseSettings):
     """The most experiences that a run recalls."""
     recall_tokens: int = Field(1500, gt=0)
     """About the most tokens that a run recalls, facts first."""
+    transcriber: str = Field(TRANSCRIBER, min_length=1)
+    """The Whisper model for recordings: its name on the hub, or its folder."""
     json_output: bool = False
     """The command prints JSON. Its flag, variable and key are named `json`."""
 
@@ -106,8 +112,10 @@ class Settings(BaseSettings):
     timeout: float | None = Field(None, gt=0)
     """Seconds that a run may work."""
 
-    sandbox: Literal["auto", "bubblewrap", "monty", "none"] = "auto"
+    sandbox: SandboxKind = "auto"
     """`auto` is bubblewrap where it works, else Monty. `none` runs model-written code unprotected."""
+    sandbox_image: str = Field("docker.io/library/python:3.12", pattern=r"^\w")
+    """For `docker` and `podman`. It needs `python3`, and whatever programs and checks are to use."""
     program_seconds: float = Field(60, gt=0)
     """Seconds that one program may run."""
     check_seconds: float = Field(600, gt=0)
@@ -117,6 +125,26 @@ class Settings(BaseSettings):
     allowed_folders: Annotated[tuple[Path, ...] | None, NoDecode, Listed] = None
     """Where a task's files and workspace may lie. Unset, anywhere; under a LangGraph server, nowhere."""
 
+    web: bool = False
+    """The researcher may search, read pages and drive a browser."""
+    web_allow: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """If set, the only hosts and networks that it may reach. Only one that is named here may be private."""
+    web_deny: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """Hosts and networks that it may never reach."""
+    search_tool: str | None = None
+    """A LangChain search tool, as `module:name` or `file.py:name`. By default one that needs no key."""
+    browser: Path | None = None
+    """Chromium's or Chrome's program. By default, one on the PATH, or else Playwright's own."""
+
+    ask: bool = False
+    """The team may ask you a question, and asks for help when it keeps stalling."""
+    review: bool = False
+    """You see each plan first, and can change it. It implies `ask`."""
+    approve: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """Tools and agents whose every call waits for your approval. `*` stands for any part of a name."""
+
+    mcp: Path | None = None
+    """A JSON file with `mcpServers`, whose tools go to the coder and the researcher."""
     agents: Annotated[tuple[str, ...], NoDecode, Listed] = ()
     """Your own agents, as `module:name` or `file.py:name`."""
     tools: Annotated[tuple[str, ...], NoDecode, Listed] = ()
@@ -130,6 +158,10 @@ class Settings(BaseSettings):
     def learning(self) -> tuple[str, ...]:
         """The built-in learners that are on."""
         return LEARNERS if self.learn in ("auto", "all") else tuple(n for n in LEARNERS if n in self.learn.split(","))
+
+    @property
+    def asks(self) -> bool:
+        return self.ask or self.review
 
     @field_validator("learn", mode="before")
     @classmethod

@@ -22,6 +22,8 @@ class Stop(BaseModel, frozen=True):
     reason: str
     key: str = ""
     """When paused: where in the journal the person's answer belongs."""
+    node: str = ""
+    """When paused: the node that asked, and runs again."""
 
 
 class RunInput(MessagesState):
@@ -63,6 +65,8 @@ class RunState(RunInput):
     proposed: str | None
     """The manager's agent for the step, if a learner has given it to another."""
     turns: list[Turn]
+    told: list[str]
+    """What the person has said of the plans, and when the team stalled."""
     stalls: int
     replans: int
     usage: dict[str, Usage]

@@ -20,13 +20,15 @@ class Tally:
     """The calls since it was last taken. Those from the cache count in `usage` like any other."""
 
     usage: Usage = field(default_factory=Usage)
+    paid: Usage = field(default_factory=Usage)
+    """The part that was not from the cache."""
     replayed: int = 0
     refused: bool = False
     """Whether the provider refused a request for what was in it."""
 
     def take(self) -> "Tally":
         taken = replace(self)
-        self.usage, self.replayed, self.refused = Usage(), 0, False
+        self.usage, self.paid, self.replayed, self.refused = Usage(), Usage(), 0, False
         return taken
 
 
@@ -52,6 +54,7 @@ class CachedClient(Client):
             except RefusedError:
                 self._tally.refused = True
                 raise
+            self._tally.paid += reply.usage
             if path:
                 _write(path, reply)
         self._tally.usage += reply.usage

@@ -34,8 +34,8 @@ class Bare(Condition):
 
 
 def _contents(sitting: Sitting, path: str) -> str:
-    on_host = sitting.task.files[sitting.attachments.index(path)]
-    return sitting.desk.list(path) if on_host.is_dir() else sitting.desk.read(path, lines=10_000)
+    is_folder = sitting.desk.preview(path).partition("\n")[0].endswith("/")
+    return sitting.desk.list(path) if is_folder else sitting.desk.read(path, lines=10_000)
 
 
 class Program(Condition):

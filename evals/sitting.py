@@ -25,7 +25,7 @@ class Sitting:
         attached = files.attach(task.files, scratch=task.workspace is None)
         self.workspace = files.workspace(task.workspace, attached)
         self.attachments = [f"{ATTACHMENTS}/{name}" if task.workspace else name for name in attached]
-        self.desk = Desk(self.workspace)
+        self.desk = Desk(self.workspace, services.settings.transcriber)
 
     def call(self, role: str, request: Request) -> Reply:
         """Raises LimitReachedError when a budget is spent, and OutageError when the provider is down."""

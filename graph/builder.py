@@ -17,13 +17,14 @@ from evomagentic.agents.manager import MANAGER
 from evomagentic.agents.services import Services
 from evomagentic.backends.models.pool import ModelSpec, Pool
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.web.visits import Web
 from evomagentic.core.agent import Agent
 from evomagentic.core.context import Context
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import TEACHER, Learner
-from evomagentic.core.ledgers import OUTRIGHT, SKILL_WRITER
+from evomagentic.core.ledgers import OUTRIGHT, SKILL_WRITER, VISION
 from evomagentic.core.result import Result
-from evomagentic.core.settings import Settings
+from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.core.state import RunInput, RunOutput, RunState
 from evomagentic.core.task import Task
 from evomagentic.graph.learners import learning_of
@@ -32,7 +33,7 @@ from evomagentic.graph.wiring import STEPS, wire
 
 Graph = CompiledStateGraph[RunState, Context, RunInput, RunOutput]
 
-_RESERVED = {*STEPS, MANAGER, OUTRIGHT, "intake", "ask_user"}
+_RESERVED = {*STEPS, MANAGER, OUTRIGHT, VISION, "review_plan", "intake", "ask_user"}
 
 
 def build_graph(
@@ -82,8 +83,9 @@ def provide(
             "response_format needs named fields. Put the value of your RootModel in a field of a BaseModel."
         )
     own = [*team.imported(settings.agents), *agents]
-    shared = team.shared_tools([*team.imported(settings.tools), *tools])
-    members = team.assemble(own, settings.drop_agents, bool(shared))
+    shared = team.shared_tools([*team.imported(settings.tools), *tools], settings)
+    members = team.assemble(own, settings.drop_agents, bool(shared), settings.asks)
+    team.check_approvals(settings, members, shared)
     if taken := _RESERVED & members.keys():
         raise InputError(f"An agent cannot be named {taken.pop()}, which is a part of the graph. Rename it.")
     roles: dict[str, ModelSpec] = {**settings.role_models, **{agent.name: agent.model for agent in own if agent.model}}
@@ -91,7 +93,7 @@ def provide(
     main = roles.pop("default", settings.model)
     if isinstance(main, str):
         settings = settings.model_copy(update={"model": main})
-    known = dict.fromkeys([MANAGER, *(member.name for member in team.BUILT_IN), *members])
+    known = dict.fromkeys([MANAGER, VISION, *(member.name for member in team.BUILT_IN), *members])
     if unknown := roles.keys() - known:
         raise InputError(f"There is no role {unknown.pop()!r} to give a model. The roles are {', '.join(known)}.")
     if (teacher := settings.teacher or roles.get("coder")) is not None:
@@ -100,14 +102,16 @@ def provide(
         roles.setdefault(SKILL_WRITER, roles["coder"])
     models, home = Pool(main, roles, settings), Home(settings.home)
     learning = learning_of(home, settings, [*team.imported(settings.learners), *learners])
+    search = team.as_tools(team.imported([settings.search_tool])) if settings.web and settings.search_tool else []
     return Services(
         settings,
         models,
         home,
         members,
         shared,
-        bool(own or shared),
-        response_format,
+        web=Web(settings, next(iter(search), None)) if settings.web else None,
+        reaches_out=bool(own or shared or settings.web),
+        response_format=response_format,
         learning=learning,
         practise=_practise,
         harmless=team.harmless(members, shared),
@@ -117,7 +121,9 @@ def provide(
 def _practise(services: Services, settings: Settings, task: Task) -> Result:
     """In a throwaway home, and with nothing that could have a side effect."""
     with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
-        settings = settings.model_copy(update={"home": Path(folder), "allowed_folders": None})
+        settings = settings.model_copy(
+            update={"home": Path(folder), "allowed_folders": None, "approve": (), **UNATTENDED}
+        )
         alone = Services(settings, services.models, Home(settings.home), team.assemble((), (), False))
         given: Any = {"messages": [("user", task.text)], "files": [str(path) for path in task.files]}
         try:
@@ -130,5 +136,5 @@ def _practise(services: Services, settings: Settings, task: Task) -> Result:
 def compile_graph(services: Services, checkpointer: Checkpointer) -> Graph:
     graph = wire(services).compile(checkpointer, name="evomagentic")
     # Budgets end a run, not LangGraph's count of steps, whose default was once 25.
-    steps = 6 * services.settings.max_rounds + 100
+    steps = 10 * services.settings.max_rounds + 1000
     return graph.with_config(recursion_limit=steps)

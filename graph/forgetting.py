@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 
 from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.derivations import derived
-from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, scrub
+from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, learned_from, scrub
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log, Note
@@ -65,8 +65,9 @@ class Forgetting:
 
     def subject(self, subject: str) -> Forgotten:
         logged = self._log.of_subject(subject)
-        stated = [name for name in logged if not self._log.standing(name)]
-        runs = sorted({*self._home.runs.of_subject(self._namespace, subject), *logged} - set(stated))
+        taught, known = learned_from(self._home, self._namespace, subject)
+        stated = sorted({*known, *(name for name in logged if not self._log.standing(name))})
+        runs = sorted({*self._home.runs.of_subject(self._namespace, subject), *logged, *taught} - set(stated))
         with self._home.engine.connect() as connection:
             stated += connection.scalars(select(skills.c.id).filter_by(namespace=self._namespace, subject=subject))
         if not runs and not stated:

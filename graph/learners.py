@@ -64,6 +64,7 @@ def learning_of(home: Home, settings: Settings, own: Sequence[Any] = (), **varia
         if learner.name in (*LEARNERS, TaskTypes.name, Rewards.name, *(other.name for other in learners)):
             raise InputError(f"There is a learner named {learner.name} already. Give yours another `name`.")
         learners.append(learner)
+    learners.sort(key=lambda learner: isinstance(learner, Policy))  # A user's own routing comes before the policy's.
     if not learners:
         return Learning()
     types = TaskTypes(index_of(home, settings))

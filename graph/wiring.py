@@ -1,5 +1,6 @@
 """The graph's nodes and edges."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from langgraph.graph import END, START, StateGraph
@@ -18,6 +19,7 @@ from evomagentic.nodes.learn import learn
 from evomagentic.nodes.plan import plan
 from evomagentic.nodes.recall_memory import recall_memory
 from evomagentic.nodes.replan import replan
+from evomagentic.nodes.review_plan import review_plan
 from evomagentic.nodes.rl_override import rl_override
 from evomagentic.nodes.route import route
 from evomagentic.nodes.try_skill import try_skill
@@ -43,7 +45,9 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
             return "verify"
         return "replan" if stalled(state) else "route"
 
-    def after_verify(state: RunState) -> Literal["route", "plan", "replan", "finish"]:
+    def after_verify(state: RunState) -> Literal["route", "plan", "replan", "ask_user", "finish"]:
+        if state["stop"] and state["stop"].status == "paused":
+            return "ask_user"
         if state["stop"] or ((verdict := latest_verdict(state)) and verdict.passed):
             return "finish"
         if state["task_ledger"] is None:
@@ -52,22 +56,24 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
 
     graph = StateGraph(RunState, Context, input_schema=RunInput, output_schema=RunOutput)
     graph.add_node("intake", start)
-    graph.add_node("ask_user", lambda state: ask_user(state, services))
-    for name, node in (STEPS | dict.fromkeys(services.team, act)).items():
+    reviewing = {"review_plan": review_plan} if services.settings.review else {}
+    first = next(iter(reviewing), "route")
+    asking = (*services.team, "verify", "replan", *reviewing)
+    graph.add_node("ask_user", lambda state: ask_user(state, services), destinations=asking)
+    for name, node in (STEPS | reviewing | dict.fromkeys(services.team, act)).items():
         graph.add_node(name, framed(name, node, services))
 
     graph.add_edge(START, "intake")
     graph.add_edge("intake", "recall_memory")
     graph.add_edge("recall_memory", "try_skill")
     graph.add_conditional_edges("try_skill", after_skill)
-    graph.add_conditional_edges("plan", after_plan)
+    for planned, onward in {"plan": first, "replan": first, **dict.fromkeys(reviewing, "route")}.items():
+        graph.add_conditional_edges(planned, unless_stopped(onward), [onward, "ask_user", "finish"])
     graph.add_edge("route", "rl_override")
     graph.add_conditional_edges("rl_override", to_agent, list(services.team))
     for agent in services.team:
-        graph.add_conditional_edges(agent, after_turn)
-    graph.add_edge("ask_user", "route")
+        graph.add_conditional_edges(agent, unless_stopped("check_progress"), ["check_progress", "ask_user", "finish"])
     graph.add_conditional_edges("check_progress", after_progress)
-    graph.add_conditional_edges("replan", after_plan)
     graph.add_conditional_edges("verify", after_verify)
     graph.add_edge("finish", "learn")
     graph.add_edge("learn", END)
@@ -78,16 +84,15 @@ def after_skill(state: RunState) -> Literal["verify", "plan"]:
     return "verify" if state["progress_ledger"] else "plan"
 
 
-def after_plan(state: RunState) -> Literal["route", "finish"]:
-    return "finish" if state["stop"] else "route"
-
-
 def to_agent(state: RunState) -> str:
     assert state["step"] is not None
     return state["step"].agent
 
 
-def after_turn(state: RunState) -> Literal["check_progress", "ask_user", "finish"]:
-    if stop := state["stop"]:
-        return "ask_user" if stop.status == "paused" else "finish"
-    return "check_progress"
+def unless_stopped(onward: str) -> Callable[[RunState], str]:
+    def after(state: RunState) -> str:
+        if stop := state["stop"]:
+            return "ask_user" if stop.status == "paused" else "finish"
+        return onward
+
+    return after

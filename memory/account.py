@@ -12,7 +12,7 @@ from evomagentic.core.programs import program_run
 from evomagentic.core.redaction import REDACTED
 from evomagentic.memory.likeness import Signature
 
-_LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
+LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
 _MOST_STEPS, _MOST_PITFALLS = 6, 2
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*", re.ASCII)
 _READS = re.compile(r"\b(open|read_\w+|load\w*|glob|rglob|iterdir|listdir|scandir|walk|connect|ExcelFile|ZipFile)\(")
@@ -74,7 +74,7 @@ def account_of(episode: Episode, outcome: Outcome | None) -> Account | None:
     worked = tuple(dict.fromkeys(turn.agent for turn in sound))
     account = Account(
         run_id=episode.run_id,
-        task=clip(episode.task, _LONGEST_TASK),
+        task=clip(episode.task, LONGEST_TASK),
         signature=Signature.of(episode.task, episode.typing.inputs),
         good=outcome.good,
         confirmed=outcome.confirmed,
@@ -97,7 +97,7 @@ def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, 
         return {"author": turn.agent, "tools": tools[:_MOST_STEPS]}
     # Reasoning holds its results, which stay true only if the text is the whole task.
     fit = episode.self_contained and outcome.confirmed and len(turn.result) <= _LONGEST_REASONING
-    return {"author": turn.agent, "reasoning": turn.result if fit and len(episode.task) <= _LONGEST_TASK else ""}
+    return {"author": turn.agent, "reasoning": turn.result if fit and len(episode.task) <= LONGEST_TASK else ""}
 
 
 def reusable(program: str, episode: Episode) -> str:

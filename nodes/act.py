@@ -1,7 +1,9 @@
 """An agent's turn. The graph has this node once for each agent, under the agent's name."""
 
+from evomagentic.agents.asking import needs_approval, refusal
+from evomagentic.agents.member import Report
 from evomagentic.agents.run import Run
-from evomagentic.core.ledgers import Turn
+from evomagentic.core.ledgers import USER, Turn
 from evomagentic.core.state import RunState, Update
 
 _LONGEST_WORK = 6000
@@ -12,7 +14,9 @@ def act(state: RunState, run: Run) -> Update:
     step = state["step"]
     assert step is not None
     run.announce("step", step.agent, step.instruction)
-    report = run.services.team[step.agent].act(run, step.instruction)
+    asked = needs_approval(run, step.agent) and step.agent != USER
+    refused = refusal(run, f"The team wants the {step.agent} to do this: {step.instruction}") if asked else None
+    report = Report(refused, ok=False) if refused else run.services.team[step.agent].act(run, step.instruction)
     turn = Turn(
         number=len(state["turns"]) + 1,
         plan=state["replans"],

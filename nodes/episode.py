@@ -3,7 +3,7 @@
 from evomagentic.agents.consulting import notifier
 from evomagentic.agents.run import Run
 from evomagentic.agents.tester import changed
-from evomagentic.backends.storage.erasure import erase_runs
+from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import Episode, Outcome, Typing
@@ -23,6 +23,7 @@ def log_episode(state: RunState, run: Run, result: Result) -> None:
         except NoSuchRunError:
             # It was forgotten while it ran, and what it has written since goes too.
             erase_runs(services.home, settings.namespace, [result.run_id])
+            erase_choices(services.home, result.run_id)
             return
         reached_out = run.journal.has("outside")
         episode = Episode(

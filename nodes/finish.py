@@ -5,6 +5,7 @@ from langchain_core.messages import AIMessage
 from evomagentic.agents.run import Run
 from evomagentic.core.result import FINAL
 from evomagentic.core.state import RunState, Update
+from evomagentic.nodes.deliverables import delivered
 from evomagentic.nodes.episode import log_episode
 from evomagentic.nodes.outcome import result_of
 
@@ -15,6 +16,7 @@ def finish(state: RunState, run: Run) -> Update:
     if result.status in FINAL:
         # Here and not in `learn`, so that no crash leaves a run that is recorded as finished out of the log.
         log_episode(state, run, result)
-    about = {"run_id": result.run_id, "status": result.status, "reason": result.reason}
+    result = delivered(result, run)
+    about = {"run_id": result.run_id, "status": result.status, "reason": result.reason, "sources": result.sources}
     message = AIMessage(result.answer or result.reason, id=f"evomagentic-{result.run_id}", response_metadata=about)
     return {"messages": [message], "result": result}

@@ -7,6 +7,7 @@ from langgraph.runtime import Runtime
 
 from evomagentic.agents.run import Run
 from evomagentic.agents.services import Services
+from evomagentic.backends.changes import ASIDE
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.core.context import narrow
 from evomagentic.core.errors import LimitReachedError, OutageError, QuestionError
@@ -20,13 +21,15 @@ def framed(name: str, node: Node, services: Services) -> Any:
     def call(state: RunState, runtime: Runtime[Any]) -> Update:
         run = Run(services, narrow(services.settings, runtime.context), state, name, runtime.stream_writer)
         try:
+            if name not in ("finish", "learn") and (run.files.changes / ASIDE).exists():
+                run.changes.put_back()
             update = node(state, run)
         except LimitReachedError as error:
             update = {"stop": Stop(status="incomplete", reason=str(error))}
         except OutageError as error:
             update = {"stop": Stop(status="failed", reason=str(error))}
         except QuestionError as error:
-            update = {"stop": Stop(status="paused", reason=str(error), key=error.key)}
+            update = {"stop": Stop(status="paused", reason=str(error), key=error.key, node=name)}
         return _recorded(run, update)
 
     call.__doc__ = node.__doc__

@@ -38,8 +38,8 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     services.models.require_prices(settings.max_cost)
     if task.check and not services.sandbox.has_shell:
         raise InputError(
-            "A check is a shell command, which the Monty sandbox cannot run. Install bubblewrap (Linux, or WSL on "
-            "Windows), or use --sandbox none to run it and the model's code unprotected."
+            "A check is a shell command, which the Monty sandbox cannot run. Install bubblewrap (Linux), use "
+            "--sandbox docker or podman, or use --sandbox none to run it and the model's code unprotected."
         )
     runs, run_id = services.home.runs, secrets.token_hex(6)
     folder_id = state.get("folder_id") or run_id
@@ -51,7 +51,9 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     update["made_files"] = not run.desk.is_empty()
     if task.check:
         keep_originals(task.check, run.workspace, files.originals)
-    update |= {"surroundings": _surroundings(run), "workspace_digest": workspace_digest(run.workspace)}
+    run.changes.begin(copy=task.workspace is not None)
+    previews = {path: run.desk.preview(path) for path in _attached(run)[:_MOST_PREVIEWS]}
+    update |= {"surroundings": _surroundings(run, previews), "workspace_digest": workspace_digest(run.workspace)}
     thread = get_config().get("configurable", {}).get("thread_id")
     runs.add(
         StoredRun(
@@ -66,14 +68,14 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
         )
     )
     run.announce("started", "manager", task.text)
-    typing = _typing(run)
+    typing = _typing(run, previews)
     return update | {"typing": typing, "modes": _modes(run, typing)}
 
 
-def _typing(run: Run) -> Typing:
+def _typing(run: Run, previews: dict[str, str]) -> Typing:
     """Learners first hear of what other processes and late feedback have logged since."""
     services, settings = run.services, run.settings
-    typing = Typing(id=run.task.type, named=bool(run.task.type), inputs=_inputs(run))
+    typing = Typing(id=run.task.type, named=bool(run.task.type), inputs=_inputs(run, previews))
     if (find := services.learning.find_type) is None:
         return typing
     if not settings.frozen:
@@ -87,26 +89,24 @@ def _typing(run: Run) -> Typing:
 
 
 def _modes(run: Run, typing: Typing) -> dict[str, Mode]:
-    """Which learners have a say, under `auto`. If it cannot choose, the policy has none."""
+    """Which learners have a say, under `auto`."""
     services, settings = run.services, run.settings
-    if (select := services.learning.select) is None:
+    if (select := services.learning.select) is None or typing.id is None:
         return {}
     with (
         services.learning.guard("auto", "choose learners", notifier(run)),
         services.home.engine.connect() as connection,
     ):
         store = LearnerStore(connection, "", settings.namespace, settings.subject)
-        selection = select(store, settings, run.state["run_id"], run.task.text, typing.id or "")
+        selection = select(store, settings, run.state["run_id"], run.task.text, typing.id)
         run.journal.put(SELECTION, selection.model_dump(include={"learners", "reason"}))
         return selection.modes
-    return {"policy": "off"}
+    return {}
 
 
-def _inputs(run: Run) -> tuple[str, ...]:
+def _inputs(run: Run, previews: dict[str, str]) -> tuple[str, ...]:
     """Each attachment's name and first line, and the names in the workspace."""
-    attached = [
-        f"{PurePosixPath(path).name}: {_first_line(run.desk.preview(path))}" for path in _attached(run)[:_MOST_PREVIEWS]
-    ]
+    attached = [f"{PurePosixPath(path).name}: {_first_line(preview)}" for path, preview in previews.items()]
     present = sorted(path.name for path in run.workspace.root.iterdir()) if run.task.workspace else []
     return tuple(redact(storable(line)) for line in attached + present[:_MOST_PREVIEWS])
 
@@ -156,6 +156,7 @@ def _fresh(run_id: str, folder_id: str, task: Task, attachments: list[str]) -> U
         "attachments": attachments,
         "used": Used(),
         "turns": [],
+        "told": [],
         "stalls": 0,
         "replans": 0,
         "usage": {},
@@ -163,15 +164,14 @@ def _fresh(run_id: str, folder_id: str, task: Task, attachments: list[str]) -> U
     }
 
 
-def _surroundings(run: Run) -> str:
+def _surroundings(run: Run, previews: dict[str, str]) -> str:
     workspace, paths = run.workspace, _attached(run)
     mounted = workspace.mounts.get(ATTACHMENTS)
-    previews = [run.desk.preview(path) for path in paths[:_MOST_PREVIEWS]] + paths[_MOST_PREVIEWS:]
     others = run.task.workspace or any(path.name not in workspace.read_only for path in workspace.root.iterdir())
     located = run.sandbox.locate(workspace, ATTACHMENTS) if mounted else ATTACHMENTS
     return say(
         "surroundings",
         listing=clip(run.desk.list(), _LONGEST_LISTING) if others else "",
-        previews=previews,
+        previews=[*previews.values(), *paths[_MOST_PREVIEWS:]],
         moved=(ATTACHMENTS, located) if located != ATTACHMENTS else None,
     )

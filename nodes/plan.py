@@ -2,7 +2,7 @@
 
 from evomagentic.agents.manager import MANAGER, make_plan
 from evomagentic.agents.run import Run
-from evomagentic.core.ledgers import TaskLedger
+from evomagentic.core.ledgers import TaskLedger, steps_in_words
 from evomagentic.core.state import RunState, Update
 
 
@@ -13,6 +13,5 @@ def plan(state: RunState, run: Run) -> Update:
 
 
 def announced(ledger: TaskLedger, run: Run) -> TaskLedger:
-    steps = (f"{n}. {step.agent}: {' '.join(step.instruction.split())}" for n, step in enumerate(ledger.steps, 1))
-    run.announce("plan", MANAGER, "\n".join(steps))
+    run.announce("plan", MANAGER, steps_in_words(ledger.steps))
     return ledger

@@ -25,7 +25,7 @@ def going_on(state: RunState, settings: Settings, stalls: int) -> Update:
     """The update of a run that is not done: its stalls, and a stop if it has no round or no replan left."""
     if len(state["turns"]) >= settings.max_rounds:
         reason = f"The run reached its limit of rounds, {settings.max_rounds} (--max-rounds)."
-    elif stalls > settings.max_stalls and state["replans"] >= settings.max_replans:
+    elif stalls > settings.max_stalls and state["replans"] >= settings.max_replans and not settings.asks:
         reason = (
             f"The team stalled, and the run had reached its limit of replans, {settings.max_replans} (--max-replans)."
         )

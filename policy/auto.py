@@ -1,4 +1,8 @@
-"""`--learn auto`: for each task type, a bandit chooses which of the built-in learners have a say."""
+"""`--learn auto`: for each task type, choose which of the built-in learners have a say.
+
+A bandit chooses among the sets below. The policy joins a set where its overrides have been shown to beat following the
+manager. That is judged step by step and not by this bandit, since runs with an override tend to be the hard ones.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,16 +10,14 @@ from evomagentic.backends.storage.choices import Choice, Choices, Evidence
 from evomagentic.core.bandit import Bandit, drawn
 from evomagentic.core.learner import Mode, Selection, Store
 from evomagentic.core.settings import Settings
+from evomagentic.policy.decisions import POLICY
 from evomagentic.policy.rewards import ROUTING_TRIAL
+from evomagentic.policy.view import FOLLOW
 
 AUTO = "auto"
-SETS = ("memory,skills", "memory,skills,policy", "skills", "memory", "none")
+SETS = {"memory,skills": {"memory", "skills"}, "skills": {"skills"}, "memory": {"memory"}, "none": set[str]()}
 """The first is where every type starts. The graph, which recalls memory's experiences, goes with memory."""
-_START, _ROUTED = SETS[:2]
-
-
-def _members(arm: str) -> set[str]:
-    return set(arm.split(",")) - {"none"}
+START = next(iter(SETS))
 
 
 def _switches(helpers: Iterable[str]) -> set[str]:
@@ -23,45 +25,46 @@ def _switches(helpers: Iterable[str]) -> set[str]:
 
 
 def credit(chosen: str, helpers: Sequence[str]) -> Iterable[str]:
-    """A learner that gave nothing might as well have been off, so the run counts for the sets without it too.
-
-    The policy is judged by the overrides that it relies on. Its trials have their own budget, and count for no set.
-    """
-    if ROUTING_TRIAL in helpers:
-        return []
-    least = _members(chosen) & _switches(helpers)
-    most = least | (_members(chosen) - {"policy"})
-    return [arm for arm in SETS if least <= _members(arm) <= most]
-
-
-def modes_of(arm: str, leader: str) -> dict[str, Mode]:
-    on, usual = _members(arm), _members(leader)
-    modes: dict[str, Mode] = {n: "off" if n not in on else "on" if n in usual else "trial" for n in _members(_ROUTED)}
-    return modes | {"graph": modes["memory"]}
+    """A learner that gave nothing might as well have been off, so the run counts for the sets without it too."""
+    least = SETS[chosen] & _switches(helpers)
+    return [] if ROUTING_TRIAL in helpers else [arm for arm in SETS if least <= SETS[arm] <= SETS[chosen]]
 
 
 def bandit_of(evidence: Evidence) -> Bandit:
-    """Only a learner that has had a part in the type's own runs can be switched off there."""
-    suspects = set() if evidence.new else _switches(evidence.helpers)
-    return Bandit(
-        [arm for arm in SETS if _members(_START) - _members(arm) <= suspects], evidence.pulls, learning=[_ROUTED]
-    )
+    """Only a learner that has had a part in the type's runs can be switched off there."""
+    return Bandit([arm for arm in SETS if SETS[START] - SETS[arm] <= _switches(evidence.helpers)], evidence.pulls)
+
+
+def _routes(choices: Choices, task_type: str) -> bool:
+    for context, tried in choices.alternatives(POLICY, task_type).items():
+        arms = list(dict.fromkeys([FOLLOW, *tried]))
+        if Bandit(arms, choices.evidence(POLICY, task_type, arms, context).pulls).leader() != FOLLOW:
+            return True
+    return False
+
+
+def _named(arm: str, routes: bool) -> str:
+    return f"{arm},{POLICY}".removeprefix("none,") if routes else arm
 
 
 def relied_on(choices: Choices, task_type: str) -> str:
-    return bandit_of(choices.evidence(AUTO, task_type, credit=credit, pooled=True)).leader()
+    leader = bandit_of(choices.evidence(AUTO, task_type, list(SETS), credit=credit)).leader()
+    return _named(leader, _routes(choices, task_type))
 
 
 def select(store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection:
     choices = Choices(store.connection, store.namespace)
-    evidence = choices.evidence(AUTO, task_type, credit=credit, pooled=True)
+    evidence = choices.evidence(AUTO, task_type, list(SETS), credit=credit)
     bandit = bandit_of(evidence)
-    leader = bandit.leader()
+    leader, routes = bandit.leader(), _routes(choices, task_type)
     odds = bandit.odds(leader, settings.explore if evidence.may_try and not settings.frozen else 0)
     arm = drawn(odds, settings.seed, AUTO, text, evidence.latest)
-    reason = evidence.qualified(bandit.why(arm, leader))
+    reason = bandit.why(arm, leader) + " Overrides have beaten following the manager here." * routes
     if not settings.frozen:
-        about = {"run_id": run_id, "bandit": AUTO, "type": task_type, "new": evidence.new, "reason": reason}
-        choices.note(Choice.model_validate(about | {"arm": arm, "probability": odds[arm], "trial": arm != leader}))
+        chosen = {"arm": arm, "probability": odds[arm], "trial": arm != leader, "reason": reason}
+        choices.note(Choice.model_validate({"run_id": run_id, "bandit": AUTO, "type": task_type} | chosen))
         store.connection.commit()
-    return Selection(learners=arm, reason=reason, modes=modes_of(arm, leader))
+    modes: dict[str, Mode] = {name: "on" if name in SETS[arm] else "off" for name in SETS[START]}
+    # One trial a run, so that the outcome says something about it.
+    modes |= {"graph": modes["memory"], POLICY: "on" if arm == leader else "steady"}
+    return Selection(learners=_named(arm, routes), reason=reason, modes=modes)

@@ -1,35 +1,24 @@
-"""The policy's weights, optimizer and baselines, as the state of a one-node graph on a LangGraph checkpointer."""
+"""The policy's weights, optimizer and baselines, on a fixed thread of a LangGraph checkpointer.
 
-import contextvars
+They are put there directly. A graph cannot be invoked once Python is exiting, which is when a script's last run learns.
+"""
+
 import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any, TypedDict
+from typing import Any
 
 from filelock import FileLock
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, StateGraph
-from langsmith import tracing_context
 
 from evomagentic.backends.index.passages import shelf_of
 from evomagentic.backends.storage.home import Home
 
 _log = logging.getLogger("evomagentic")
-
-
-class _State(TypedDict, total=False):
-    generation: str
-    weights: bytes
-    optimizer: bytes
-    actions: list[str]
-    inputs: int
-    updates: int
-    baseline: float
-    baselines: dict[str, float]
-    cost_weight: float
 
 
 class Checkpoints:
@@ -38,12 +27,12 @@ class Checkpoints:
     def __init__(self, home: Home, namespace: str, thread: str) -> None:
         self._path = home.path / "policy" / f"{shelf_of('policy', namespace)}.db"
         self._thread = thread
-        self._config = RunnableConfig(configurable={"thread_id": thread})
+        self._config = RunnableConfig(configurable={"thread_id": thread, "checkpoint_ns": ""})
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, seconds: float = -1) -> Iterator[None]:
         """A checkpointer does not keep two writers from losing each other's updates."""
-        with FileLock(self._path.with_suffix(".lock")):
+        with FileLock(self._path.with_suffix(".lock"), timeout=seconds):
             yield
 
     def load(self) -> dict[str, Any] | None:
@@ -63,19 +52,13 @@ class Checkpoints:
 
     def save(self, state: dict[str, Any]) -> None:
         """Only the latest checkpoint is kept."""
-        graph = StateGraph(_State).add_node("update", lambda _: state).add_edge(START, "update")
+        checkpoint = empty_checkpoint()
+        checkpoint["channel_values"] = state
         with self._saver() as saver:
-
-            def invoke() -> None:
-                with tracing_context(enabled=False):
-                    graph.compile(saver).invoke(_State(), self._config, durability="exit")
-
-            # A context of its own keeps it out of the checkpoints and streams of the run that it is called from.
-            contextvars.Context().run(invoke)
+            saver.put(self._config, checkpoint, {"source": "update", "step": state["updates"]}, {})
             with saver.cursor() as cursor:
-                older = "checkpoint_id < (SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = :id)"
-                for table in ("writes", "checkpoints"):
-                    cursor.execute(f"DELETE FROM {table} WHERE thread_id = :id AND {older}", {"id": self._thread})
+                older = "DELETE FROM checkpoints WHERE thread_id = ? AND checkpoint_id != ?"
+                cursor.execute(older, (self._thread, checkpoint["id"]))
 
     def remove(self) -> None:
         for suffix in (".db", ".db-wal", ".db-shm"):

@@ -35,7 +35,15 @@ class Decisions:
         query = select(policies.c.generation, policies.c.updates).filter_by(namespace=self._namespace)
         return Version(*(self._connection.execute(query).first() or ()))
 
-    def note(self, choice: Choice, proposed: str, mask: Sequence[str], view: View, features: Vectors | None) -> None:
+    def note(
+        self,
+        choice: Choice,
+        subject: str | None,
+        proposed: str,
+        mask: Sequence[str],
+        view: View,
+        features: Vectors | None,
+    ) -> None:
         """Features that the decision did not need are worked out when its run is confirmed, if it ever is."""
         key = {"run_id": choice.run_id, "turn": choice.turn}
         row = {"namespace": self._namespace, "proposed": proposed, "mask": list(mask), "view": view.model_dump()}
@@ -43,7 +51,7 @@ class Decisions:
         version = self.version().updates
         Choices(self._connection, self._namespace).note(choice)
         self._connection.execute(delete(decisions).filter_by(**key))
-        self._connection.execute(insert(decisions).values(**key, **row, **known, version=version))
+        self._connection.execute(insert(decisions).values(**key, **row, **known, subject=subject, version=version))
         self._connection.commit()
 
     def latest_lessons(self, count: int) -> tuple[Version, list["Lesson"]]:

@@ -14,12 +14,10 @@ from evomagentic.core.templates import render
 from evomagentic.policy.decisions import POLICY, Decisions
 from evomagentic.policy.training import Training
 from evomagentic.policy.view import FOLLOW, View, mask_of
-from evomagentic.policy.weighing import Odds, weighed
+from evomagentic.policy.weighing import weighed
 
 
 class Policy(Learner):
-    """While `auto` has it off, it still notes how the manager's picks go: an override has to be shown to beat them."""
-
     name = POLICY
 
     def __init__(self, home: Home, embedder: Embedder, settings: Settings) -> None:
@@ -28,6 +26,8 @@ class Policy(Learner):
         self._settings = settings
 
     def reroute(self, situation: Situation, proposal: Step) -> Step | None:
+        if not situation.task_type:
+            return None  # The embedding model is not to be had, and that has been reported.
         store, view, mask = situation.store, View.of(situation, proposal), mask_of(situation, proposal)
         context = proposal.agent + (", after a failure" if view.failures else "")
         earlier = Choices(store.connection, store.namespace).of_run(situation.run_id, POLICY)
@@ -44,7 +44,7 @@ class Policy(Learner):
     ) -> str:
         store, rule = situation.store, self._settings.policy_rule
         evidence = Choices(store.connection, store.namespace).evidence(
-            POLICY, situation.task_type, context, pooled=True
+            POLICY, situation.task_type, mask, context, pooled=True
         )
         bandit = Bandit(mask, evidence.pulls)
 
@@ -52,13 +52,10 @@ class Policy(Learner):
         def features() -> Vectors:
             return view.features(self._embedder)
 
-        # One trial a run, so that the outcome says something about it. A run that `auto` tries it in is that trial.
-        free = rule == "plain" or (evidence.may_try and not tried)
-        budget = 0 if situation.frozen or not free else 1 if situation.mode == "trial" else self._settings.explore
-        if situation.mode == "off":
-            odds = Odds(FOLLOW, {FOLLOW: 1.0})
-        else:
-            odds = weighed(rule, bandit, lambda: self._preferences(situation, features(), mask), budget)
+        # One trial a run, so that the outcome says something about it.
+        free = rule == "plain" or (evidence.may_try and not tried and situation.mode == "on")
+        budget = self._settings.explore if free and not situation.frozen else 0
+        odds = weighed(rule, bandit, lambda: self._preferences(situation, features(), bandit), budget)
         action = drawn(odds.of, self._settings.seed, POLICY, view.goal, view.turns, evidence.latest)
         if not situation.frozen:
             reason = evidence.qualified(bandit.why(action, odds.leader))
@@ -75,15 +72,22 @@ class Policy(Learner):
                 reason="The plain rule drew it." if rule == "plain" else reason,
             )
             known = features() if features.cache_info().currsize else None
-            Decisions(store.connection, store.namespace, self._embedder).note(choice, proposal.agent, mask, view, known)
+            decisions = Decisions(store.connection, store.namespace, self._embedder)
+            decisions.note(choice, store.subject, proposal.agent, mask, view, known)
         return action
 
-    def _preferences(self, situation: Situation, features: Vectors, mask: Sequence[str]) -> Mapping[str, float]:
+    def _preferences(self, situation: Situation, features: Vectors, bandit: Bandit) -> Mapping[str, float]:
+        """While the network is being trained anew, a run goes by the evidence alone. A frozen one waits."""
         from evomagentic.policy.reinforce import Reinforce
 
-        with self.training.network(situation.store.namespace, save=not situation.frozen) as network:
-            network = network or Reinforce(len(features), self._settings.policy_rule, self._settings.seed)
-            return network.preferences(features, mask)
+        rule, frozen = self._settings.policy_rule, situation.frozen
+        try:
+            with self.training.network(situation.store.namespace, not frozen, frozen or rule == "plain") as network:
+                return (network or Reinforce(len(features), rule, self._settings.seed)).preferences(
+                    features, bandit.arms
+                )
+        except TimeoutError:
+            return {arm: bandit.chance(arm, bandit.default) for arm in bandit.arms}
 
     def study(self, store: Store, workshop: Workshop) -> None:
         self.train(store.namespace)

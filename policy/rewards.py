@@ -52,25 +52,29 @@ class Rewards(Learner):
 
 def _put(connection: Connection, namespace: str, episode: Episode, good: bool) -> None:
     run = {"run_id": episode.run_id}
-    earned = {"good": good, "tokens": episode.usage.tokens, "steps": len(episode.transcript.turns)}
+    earned: dict[str, object] = {"good": good, "tokens": episode.usage.tokens, "steps": len(episode.transcript.turns)}
+    made = Choices(connection, namespace).of_run(episode.run_id)
+    routing = [choice for choice in made if choice.bandit == POLICY]
+    earned |= {
+        "routed": (routed := bool(routing)),
+        "helpers": episode.helpers + [ROUTING_TRIAL] * any(c.trial for c in routing),
+    }
+    connection.execute(update(choices).filter_by(**run).values(confirmed=True))
     if old := connection.execute(select(rewards).filter_by(**run)).first():
         if any(getattr(old, name) != value for name, value in earned.items()):
             value = reward(good, episode.usage.tokens, len(episode.transcript.turns), old.cost_weight)
             connection.execute(update(rewards).filter_by(**run).values(**earned, reward=value))
-            connection.execute(update(choices).filter_by(**run).values(confirmed=True))
-            if old.routed:
+            if routed:
                 start_over(connection, namespace)
         return
-    if not connection.execute(update(choices).filter_by(**run).values(confirmed=True)).rowcount:
+    if not made:
         return
     latest = select(rewards.c.number, rewards.c.tokens).filter_by(namespace=namespace).order_by(rewards.c.number.desc())
     earlier = connection.execute(latest.limit(_COSTS_SEEN)).all()
     weight = cost_weight([episode.usage.tokens, *(row.tokens for row in earlier)])
-    routing = Choices(connection, namespace).of_run(episode.run_id, POLICY)
-    routed, helpers = bool(routing), episode.helpers + [ROUTING_TRIAL] * any(choice.trial for choice in routing)
     row = {"namespace": namespace, "number": earlier[0].number + 1 if earlier else 1, "type": episode.typing.id or ""}
     worth = {"cost_weight": weight, "reward": reward(good, episode.usage.tokens, len(episode.transcript.turns), weight)}
-    connection.execute(insert(rewards).values(**run, **row, **earned, **worth, helpers=helpers, routed=routed))
+    connection.execute(insert(rewards).values(**run, **row, **earned, **worth))
     counted = update(policies).filter_by(namespace=namespace).values(updates=policies.c.updates + 1)
     if routed and not connection.execute(counted).rowcount:
         start_over(connection, namespace)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 RETRAINED = 2000
 """How many of the latest confirmed runs weights are trained on, when they have to be made again."""
 
+Held = tuple[Version, "Reinforce | None"]
+
+_SECONDS_IN_A_RUN, _UPDATES_IN_A_RUN = 1, 20
 _NAMESPACES_HELD = 8
 _MOST_INPUTS = 50_000
 
@@ -48,36 +51,45 @@ class Training:
             raise ValueError(f"its policy cannot be loaded ({error})") from error
 
     @contextmanager
-    def network(self, namespace: str, save: bool = True) -> Iterator["Reinforce | None"]:
-        """None before the first confirmed run, so that torch is not loaded for nothing."""
-        with self._lock:
+    def network(self, namespace: str, save: bool = True, wait: bool = True) -> Iterator["Reinforce | None"]:
+        """None before the first confirmed run, so that torch is not loaded for nothing.
+
+        Unless it is to `wait`, it raises TimeoutError where much training is due or under way.
+        """
+        seconds, most = (-1, RETRAINED) if wait else (_SECONDS_IN_A_RUN, _UPDATES_IN_A_RUN)
+        if not self._lock.acquire(timeout=seconds):
+            raise TimeoutError
+        try:
             with self._home.engine.connect() as connection:
                 decisions = Decisions(connection, namespace, self._embedder)
                 version, network = self._held.pop(namespace, (Version(), None))
                 if version != (wanted := decisions.version()) and wanted.updates:
-                    with (checkpoints := self.checkpoints(namespace)).held():
-                        version, network = self._caught_up(decisions, checkpoints, version, network, save)
+                    with (checkpoints := self.checkpoints(namespace)).held(seconds):
+                        version, network = self._caught_up(decisions, checkpoints, (version, network), save, most)
             if network and wanted.updates:
                 self._held[namespace] = version, network
                 if len(self._held) > _NAMESPACES_HELD:
                     self._held.popitem(last=False)
             yield network if wanted.updates else None
+        finally:
+            self._lock.release()
 
-    def _caught_up(
-        self, decisions: Decisions, checkpoints: Checkpoints, version: Version, network: "Reinforce | None", save: bool
-    ) -> tuple[Version, "Reinforce | None"]:
+    def _caught_up(self, decisions: Decisions, checkpoints: Checkpoints, held: Held, save: bool, most: int) -> Held:
         from evomagentic.policy.reinforce import REPLAYED, Reinforce
 
-        rule, wanted = self._settings.policy_rule, decisions.version()
+        (version, network), rule, wanted = held, self._settings.policy_rule, decisions.version()
         if network is None or version != Version(wanted.generation, wanted.updates - 1):
             stored = checkpoints.load()
             usable = stored and stored["generation"] == wanted.generation and stored["updates"] <= wanted.updates
             network = Reinforce.restored(stored, rule) if stored and usable else None
-        behind = wanted.updates - network.updates if network else RETRAINED
+        if network and wanted.updates - network.updates > RETRAINED:
+            network = None
+        if (behind := wanted.updates - network.updates if network else min(wanted.updates, RETRAINED)) > most:
+            raise TimeoutError
         needed = behind + (REPLAYED if network and not network.history else 0)
         version, lessons = decisions.latest_lessons(max(needed, 1))
         if version != wanted:
-            return self._caught_up(decisions, checkpoints, Version(), None, save)
+            return self._caught_up(decisions, checkpoints, (Version(), None), save, most)
         if not lessons:
             return version, None
         if network is None:

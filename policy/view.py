@@ -10,13 +10,14 @@ from pydantic import BaseModel
 from evomagentic.backends.embeddings import Embedder, Vectors
 from evomagentic.core.clipping import clip
 from evomagentic.core.learner import Situation
-from evomagentic.core.ledgers import Step, Turn
+from evomagentic.core.ledgers import SKILL_WRITER, Step, Turn
 from evomagentic.core.redaction import redact
 
 FOLLOW = "the manager's pick"
 """The action that changes nothing. No agent can have this name."""
 COUNTERS = 2
 
+_WRITERS = {"coder", "file_manager", SKILL_WRITER}
 _LONGEST = 1000
 _LAST_RESULTS = 2
 
@@ -51,10 +52,12 @@ class View(BaseModel, frozen=True):
 
 
 def mask_of(situation: Situation, proposal: Step) -> list[str]:
-    """Work that may have side effects is neither taken from its agent nor given to another."""
+    """Work that may have side effects is not moved, and in a user's folder, reading never becomes editing."""
     if proposal.agent not in situation.harmless:
         return [FOLLOW]
     barred = {proposal.agent, *(turn.agent for turn in _failures(situation.turns))}
+    if situation.task.workspace and proposal.agent not in _WRITERS:
+        barred |= _WRITERS
     # An adviser that has just spoken has nothing to add.
     barred |= {turn.agent for turn in itertools.takewhile(lambda turn: turn.advice, reversed(situation.turns))}
     return [FOLLOW, *(name for name in situation.agents if name in situation.harmless and name not in barred)]

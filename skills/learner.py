@@ -60,8 +60,12 @@ class Skills(Learner):
         )
 
     def _matches(self, situation: Situation, text: str) -> list[Match]:
-        found = [] if situation.mode == "off" else matches(self.library(situation.store), self._index, situation, text)
-        return [match for match in found if match.standing.status == "active"]
+        return [match for match in self._found(situation, text) if match.standing.status == "active"]
+
+    def _found(self, situation: Situation, text: str) -> list[Match]:
+        """Nothing automatic switches off a skill that a person wrote or pinned."""
+        found = matches(self.library(situation.store), self._index, situation, text)
+        return [match for match in found if situation.mode != "off" or match.entry.protected]
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
         """A skill without code is guidance. One that is near but declines is a start for the skill writer."""
@@ -84,10 +88,10 @@ class Skills(Learner):
         return advice
 
     def answer(self, situation: Situation) -> Answer | None:
-        if not situation.standalone or situation.mode == "off":
+        if not situation.standalone:
             return None
         library = self.library(situation.store)
-        found = matches(library, self._index, situation, situation.task.text)
+        found = self._found(situation, situation.task.text)
         usable = [match for match in found if match.entry.skill.code and match.score >= USABLE][:_MOST_TRIED]
         for entry in self._in_order(usable, situation):
             if not situation.frozen and entry.subject == situation.store.subject:

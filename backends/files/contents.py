@@ -3,11 +3,14 @@
 import os
 import secrets
 import stat
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
-from evomagentic.backends.files import sheets
+from evomagentic.backends.files import archives, documents, sheets
 from evomagentic.backends.files.places import Place
 from evomagentic.backends.files.text import binary_kind, detect
+from evomagentic.backends.files.tree import size_text
 from evomagentic.core.errors import InputError
 
 MAX_BYTES = 20_000_000
@@ -27,8 +30,38 @@ class Contents:
     """Whether the file goes on beyond `text`."""
 
 
-def load(place: Place, *, max_bytes: int = MAX_BYTES, max_rows: int = MAX_ROWS) -> Contents:
-    """The start of a file as text, with a workbook as rows."""
+@dataclass(frozen=True)
+class Reader:
+    """Gives files as text: documents as Markdown, recordings as transcripts, workbooks as rows, archives as lists."""
+
+    transcriber: str
+    is_source: Callable[[Place], bool]
+    """Whether a web page is there to be edited, and so has to be shown as it is written."""
+
+    def load(self, place: Place, *, preview: bool = False, listen: bool = True) -> Contents:
+        suffix, name = place.path.suffix.lower(), str(place)
+        if suffix in documents.RECORDINGS:
+            if preview or not listen:
+                return Contents(binary="a recording, which is transcribed when it is read", cut=True)
+            data = _limited(place, documents.LARGEST_RECORDING)
+            return Contents(documents.transcript(data, name, self.transcriber))
+        if suffix == ".zip":
+            return Contents(archives.listing(_limited(place, archives.LARGEST_UNPACKED), name))
+        if suffix in documents.DOCUMENTS and not detect(read_bytes(place, 4096), whole=False):
+            return Contents(documents.document_text(_limited(place, documents.LARGEST_DOCUMENT), suffix, name, preview))
+        if suffix in documents.PAGES and not self.is_source(place) and find_spec("markitdown"):
+            page = _plain(place, MAX_BYTES, MAX_ROWS)
+            return replace(page, text=page.text and documents.document_text(page.text.encode(), suffix, name, preview))
+        return _plain(place, 16_000, 60) if preview else _plain(place, MAX_BYTES, MAX_ROWS)
+
+
+def _limited(place: Place, limit: int) -> bytes:
+    if place.host.lstat().st_size > limit:
+        raise InputError(f"{place} is over the limit of {size_text(limit)} for its kind. Split it, or use a program.")
+    return read_bytes(place, limit)
+
+
+def _plain(place: Place, max_bytes: int, max_rows: int) -> Contents:
     workbook = place.path.suffix.lower() in sheets.SUFFIXES
     limit = MAX_BYTES if workbook else max_bytes
     data = read_bytes(place, limit + 1)

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from evomagentic.backends.files import community, contents, pages, tree
-from evomagentic.backends.files.places import Place, Places
+from evomagentic.backends.files import community, contents, documents, pages, tree
+from evomagentic.backends.files.places import Place, Places, numbered
+from evomagentic.backends.files.previews import kind_of, opening
 from evomagentic.backends.files.search import search
 from evomagentic.backends.files.text import SavedText, binary_kind, detect
 from evomagentic.core.errors import InputError
+from evomagentic.core.settings import TRANSCRIBER
 from evomagentic.core.workspace import Workspace
 
 PREVIEW_CHARACTERS = 300
@@ -21,9 +23,10 @@ PREVIEW_CHARACTERS = 300
 class Desk:
     """A workspace for a language model: replies are short and free of host paths, and refusals are InputErrors."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, transcriber: str = TRANSCRIBER) -> None:
         self.workspace = workspace
         self._places = Places(workspace)
+        self._reader = contents.Reader(transcriber, self._places.is_changeable)
 
     def list(self, path: str = ".") -> str:
         """The files under a folder, with their sizes."""
@@ -39,7 +42,7 @@ class Desk:
             raise InputError("start and lines must be 1 or more. The first line is start=1.")
         with _explained("read"):
             place = self._existing(self._places.locate(path))
-            found = contents.load(place)
+            found = self._reader.load(place)
             if found.binary:
                 return f"{tree.Entry.at(place)} is {found.binary}, not text. Use a program to work with it."
         if not found.text:
@@ -53,7 +56,7 @@ class Desk:
         if not pattern or "\n" in pattern.rstrip("\n"):
             raise InputError("The pattern must be one line of text. Give a word or a regular expression.")
         with _explained("search"):
-            return search(pattern.rstrip("\n"), self._existing(self._places.locate(path)))
+            return search(pattern.rstrip("\n"), self._existing(self._places.locate(path)), self._reader)
 
     def find(self, name_pattern: str, path: str = ".") -> str:
         """The files and folders whose names match a pattern such as `*.csv`, or contain a text. Case is ignored."""
@@ -130,10 +133,33 @@ class Desk:
             if entry.is_folder:
                 lines = [str(inner) for inner in islice(tree.walk(entry.place), 5)]
             else:
-                lines = _opening(entry.place).split("\n")
+                lines = opening(entry.place, self._reader).split("\n")
         filled = [line.rstrip() for line in lines if line.strip()]
-        shown = [str(entry), *(_shorten(line, 120) for line in filled[:4]), *(["…"] if len(filled) > 4 else [])]
+        shown = [
+            f"{entry}{kind_of(entry)}",
+            *(_shorten(line, 120) for line in filled[:4]),
+            *(["…"] if len(filled) > 4 else []),
+        ]
         return _shorten("\n".join(shown), PREVIEW_CHARACTERS)
+
+    def picture(self, path: str, page: int = 1) -> tuple[str, bytes]:
+        """A picture, or a page of a PDF, with its media type."""
+        with _explained("read"):
+            place = self._existing(self._places.locate(path))
+            return documents.picture(contents.read_bytes(place, documents.LARGEST_DOCUMENT + 1), str(place), page)
+
+    def has_pictures(self) -> bool:
+        tops = (top for top in self._places.tops if top.host.is_dir())
+        suffixes = (entry.place.path.suffix.lower() for top in tops for entry in tree.survey(top)[0])
+        return any(suffix in (".pdf", *documents.PICTURES) for suffix in suffixes)
+
+    def receive(self, folder: str, name: str, data: bytes) -> str:
+        """Keep a download under a free name, and give its path."""
+        with _explained("write"):
+            paths = (f"{folder}/{one}" for one in numbered(name))
+            place = self._places.changeable(next(p for p in paths if not os.path.lexists(self._places.locate(p).host)))
+            contents.store(place, data)
+        return str(place)
 
     def is_empty(self) -> bool:
         """Whether the workspace's own folder holds no file that `list` would show."""
@@ -192,15 +218,6 @@ def _only_span(place: Place, saved: SavedText, old: str) -> tuple[int, int]:
     if old.strip() and "".join(old.split()) in "".join(saved.text.split()):
         advice = f"It is there with other spacing or indentation. {advice}"
     raise InputError(f"old does not occur in {place}. {advice}")
-
-
-def _opening(place: Place) -> str:
-    # One damaged file must not keep a plan from being made.
-    try:
-        found = contents.load(place, max_bytes=16_000, max_rows=4)
-    except InputError as error:
-        return str(error)
-    return f"This is {found.binary}." if found.binary else found.text
 
 
 def _name_matches(place: Place, pattern: str) -> bool:

@@ -1,6 +1,8 @@
 """Turns the paths that agents give into host paths, and refuses those they may not use."""
 
+import itertools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -59,6 +61,11 @@ class Places:
                 raise InputError(f"{place} holds {kept}, which is read-only. Change the other files in it one by one.")
         return place
 
+    def is_changeable(self, place: Place) -> bool:
+        return self._top(place.path) == self.root and not any(
+            _within(place.host, kept.host) for kept in self._protected()
+        )
+
     def _protected(self) -> list[Place]:
         named = [self.root / path for path in self._read_only]
         linked = [self._resolve(path, follow) for path in self._read_only for follow in (False, True)]
@@ -97,6 +104,12 @@ class Places:
             if target.is_relative_to(top.host):
                 return top.path / target.relative_to(top.host).as_posix()
         return PurePosixPath(target.as_posix())
+
+
+def numbered(name: str) -> Iterator[str]:
+    """A file's name, and then the same with 2, 3 and so on."""
+    path = PurePosixPath(name)
+    return itertools.chain([name], (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(2)))
 
 
 def _within(path: Path, folder: Path) -> bool:

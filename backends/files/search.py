@@ -11,6 +11,7 @@ from evomagentic.core.errors import InputError
 
 MAX_MATCHES = 40
 MAX_SECONDS = 20.0
+MAX_CONVERTING = 300.0
 LINE_SECONDS = 1.0
 _EXCERPT = 140
 _MAX_REPEATS = 100_000
@@ -19,20 +20,26 @@ Finder = Callable[[str], int]
 """Gives the offset of the first match in a line, or -1."""
 
 
-def search(pattern: str, top: Place) -> str:
+def search(pattern: str, top: Place, reader: contents.Reader) -> str:
     """The lines that hold the pattern, as plain text or as a regular expression."""
     find = _finder(pattern)
     entries, notes = tree.survey(top)
     matches: list[str] = []
     partial: list[str] = []
-    deadline = time.monotonic() + MAX_SECONDS
+    begun, converting = time.monotonic(), 0.0
     try:
         for entry in filter(lambda entry: entry.is_file, entries):
+            started = time.monotonic()
             try:
-                found = contents.load(entry.place)
+                found = reader.load(entry.place, listen=entry.place == top)
             except (InputError, PermissionError):
+                if entry.place == top:
+                    raise
                 partial.append(str(entry.place))
                 continue
+            # Converting one long document is not searching, but a folder of them has to end somewhere.
+            converting += time.monotonic() - started
+            deadline = begun + MAX_SECONDS + min(converting, MAX_CONVERTING if entry.place != top else converting)
             if found.cut:
                 partial.append(str(entry.place))
             for number, excerpt in _matches(found.text, find, deadline):

@@ -31,6 +31,11 @@ class Model:
     def spec(self) -> str:
         return f"{self.provider}:{self.name}"
 
+    @property
+    def sees(self) -> bool:
+        """Whether it may take pictures. One of which nothing is known is tried."""
+        return self.provider not in ("local", "minimax") and (self.chat.profile or {}).get("image_inputs") is not False
+
     def holding_to(self, schema: Schema) -> dict[str, Any]:
         """The arguments of a call whose reply has to fit a schema."""
         if self.provider == "local":

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,6 +31,8 @@ class Prompt:
     system: str = ""
     parts: tuple[Part, ...] = ()
     exchange: tuple[BaseMessage, ...] = ()
+    picture: tuple[str, bytes] | None = None
+    """Its media type and its bytes. It goes with the user message."""
 
     @property
     def brief(self) -> str:
@@ -37,6 +40,9 @@ class Prompt:
 
     def messages(self) -> list[BaseMessage]:
         opening = [SystemMessage(self.system), HumanMessage(self.brief)]
+        if self.picture:
+            image = {"type": "image", "mime_type": self.picture[0], "base64": b64encode(self.picture[1]).decode()}
+            opening[1] = HumanMessage([image, {"type": "text", "text": self.brief}])
         return [*(message for message in opening if message.content), *self.exchange]
 
     def asking(self, text: str) -> "Prompt":
@@ -97,7 +103,8 @@ class Request:
             (message.type, message.text, [(call["name"], call["args"]) for call in getattr(message, "tool_calls", [])])
             for message in self.prompt.messages()
         ]
-        return digest([messages, self.schema, self.tools, self.free_text])
+        picture = [hashlib.sha256(self.prompt.picture[1]).hexdigest()] if self.prompt.picture else []
+        return digest([messages, self.schema, self.tools, self.free_text, *picture])
 
 
 def digest(value: Any) -> str:

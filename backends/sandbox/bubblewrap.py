@@ -5,28 +5,18 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 
 from evomagentic.backends.sandbox.endings import MEGABYTE
 from evomagentic.backends.sandbox.filesystem import STAGE, FileSystem
-from evomagentic.backends.sandbox.layout import checked_root, guarded_links, mount_source
+from evomagentic.backends.sandbox.layout import checked_root, links_restored, mount_source
 from evomagentic.backends.sandbox.libraries import describe_python
-from evomagentic.backends.sandbox.process import STEADY_ENVIRONMENT, Language, launch_command, run_process, staged
+from evomagentic.backends.sandbox.process import ISOLATED_ENVIRONMENT, Language, launch_command, run_process, staged
 from evomagentic.backends.sandbox.protocol import Execution, Limits
 from evomagentic.backends.sandbox.watchdog import MEMORY_FOLDERS, Watchdog
 from evomagentic.core.errors import OutageError
 from evomagentic.core.workspace import ROOT, Workspace
-
-_ENVIRONMENT = {
-    **STEADY_ENVIRONMENT,
-    "HOME": "/tmp",
-    "LANG": "C.UTF-8",
-    "TZ": "UTC",
-    "PYTEST_ADDOPTS": "-o cache_dir=/tmp/.pytest_cache",
-}
 
 
 class BubblewrapSandbox:
@@ -60,7 +50,7 @@ def _run(language: Language, text: str, workspace: Workspace, limits: Limits) ->
     with (
         staged(language, text, _rlimits(limits), supervise=False) as stage,
         (stage / "status").open("wb") as status,
-        _links_restored(workspace),
+        links_restored(workspace),
     ):
         files, watchdog = FileSystem(workspace, stage), Watchdog(stage / "status", limits)
         command = [
@@ -73,7 +63,7 @@ def _run(language: Language, text: str, workspace: Workspace, limits: Limits) ->
         result = run_process(
             command,
             limits,
-            environment=_ENVIRONMENT | files.environment(),
+            environment=ISOLATED_ENVIRONMENT | files.environment(),
             keep_open=[status.fileno()],
             over_limit=watchdog.over_limit,
         )
@@ -108,19 +98,3 @@ def _rlimits(limits: Limits) -> dict[str, int]:
         # Above the watchdog's limit, so that it is the watchdog that stops the program and says why.
         rlimits["RLIMIT_NPROC"] = 2 * limits.processes + 2
     return rlimits
-
-
-@contextmanager
-def _links_restored(workspace: Workspace) -> Iterator[None]:
-    """Put read-only symbolic links back afterwards, since nothing can be mounted over a link to hold it."""
-    targets = {link: link.readlink() for link in guarded_links(workspace)}
-    try:
-        yield
-    finally:
-        for link, target in targets.items():
-            if link.is_symlink() and link.readlink() == target:
-                continue
-            if link.is_dir() and not link.is_symlink():
-                shutil.rmtree(link)
-            link.unlink(missing_ok=True)
-            link.symlink_to(target)

@@ -5,12 +5,13 @@ import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from evomagentic.backends.sandbox.bubblewrap import BubblewrapSandbox
+from evomagentic.backends.sandbox.container import ContainerSandbox
 from evomagentic.backends.sandbox.host import HostSandbox
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.settings import SandboxKind
 from evomagentic.core.workspace import Workspace
 
 # One of each, because each finds out once which libraries it has.
@@ -18,16 +19,18 @@ _BUBBLEWRAP = BubblewrapSandbox()
 _HOST = HostSandbox()
 
 
-def choose_sandbox(kind: Literal["auto", "bubblewrap", "monty", "none"]) -> Sandbox:
+def choose_sandbox(kind: SandboxKind, image: str = "") -> Sandbox:
     """The sandbox of that kind. `auto` is bubblewrap where it works, else Monty, and never `none`."""
     if kind == "none":
         return _HOST
+    if kind in ("docker", "podman"):
+        return ContainerSandbox(kind, image)
     if kind == "monty" or (kind == "auto" and why_no_bubblewrap()):
         from evomagentic.backends.sandbox.monty import MontySandbox
 
         return MontySandbox()
     if kind not in ("auto", "bubblewrap"):
-        raise InputError(f"There is no sandbox named {kind!r}. Use auto, bubblewrap, monty or none.")
+        raise InputError(f"There is no sandbox named {kind!r}. Use auto, bubblewrap, docker, podman, monty or none.")
     if reason := why_no_bubblewrap():
         raise OutageError(reason)
     return _BUBBLEWRAP
@@ -37,7 +40,7 @@ def choose_sandbox(kind: Literal["auto", "bubblewrap", "monty", "none"]) -> Sand
 def why_no_bubblewrap() -> str | None:
     """Why bubblewrap cannot be used here and what to do about it, or None once a program has run in it."""
     if platform.system() != "Linux":
-        return "bubblewrap needs Linux. Use --sandbox monty, or run under WSL 2 or in a Linux virtual machine."
+        return "bubblewrap needs Linux. Use --sandbox docker, podman or monty, or run under WSL 2."
     if shutil.which("bwrap") is None:
         return "bubblewrap is not installed. Install it (apt install bubblewrap), or use --sandbox monty."
     try:

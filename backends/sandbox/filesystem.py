@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from evomagentic.backends.sandbox.layout import WorkspaceCopy, guarded_links, guarded_paths, real_path
+from evomagentic.backends.sandbox.layout import WorkspaceCopy, held_paths, real_path
 from evomagentic.core.workspace import ROOT, Workspace
 
 STAGE = Path("/sandbox")
@@ -89,13 +89,8 @@ class FileSystem:
         yield "--bind", root, ROOT
         # A program that could write to the interpreter running us would be outside the sandbox at our next import.
         python = [real for part in self._python_parts if (real := real_path(part)).is_relative_to(root)]
-        guarded = {path for path in [*guarded_paths(self._workspace), *python] if path.exists()}
-        # A mount point cannot be renamed, so making one of each folder above a guarded path holds it in place.
-        held = [*guarded, *guarded_links(self._workspace)]
-        above = {folder for path in held for folder in path.parents if root in folder.parents}
-        for path in sorted(guarded | above):
-            if guarded.isdisjoint(path.parents):
-                yield "--ro-bind" if path in guarded else "--bind", path, ROOT / path.relative_to(root)
+        for path, guarded in held_paths(self._workspace, python):
+            yield "--ro-bind" if guarded else "--bind", path, ROOT / path.relative_to(root)
         for place, source in sorted(self._workspace.mounts.items()):
             yield "--ro-bind", source.resolve(), place
 

@@ -1,6 +1,9 @@
 """What a workspace's description means on the host's disk."""
 
 import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from evomagentic.core.errors import InputError
@@ -50,6 +53,34 @@ def guarded_links(workspace: Workspace) -> list[Path]:
     steps = {root / step for name in workspace.read_only for step in (Path(name), *Path(name).parents)}
     links = {real_path(step.parent) / step.name for step in steps if step.is_symlink()}
     return sorted(link for link in links if link.is_relative_to(root))
+
+
+def held_paths(workspace: Workspace, more: Iterable[Path] = ()) -> list[tuple[Path, bool]]:
+    """What to mount over itself, in order, and whether read-only.
+
+    A mount point cannot be renamed, so making one of each folder above a guarded path holds it in place.
+    """
+    root, guarded = workspace.root.resolve(), {path for path in [*guarded_paths(workspace), *more] if path.exists()}
+    above = {
+        folder for path in [*guarded, *guarded_links(workspace)] for folder in path.parents if root in folder.parents
+    }
+    return [(path, path in guarded) for path in sorted(guarded | above) if guarded.isdisjoint(path.parents)]
+
+
+@contextmanager
+def links_restored(workspace: Workspace) -> Iterator[None]:
+    """Put read-only symbolic links back afterwards, since nothing can be mounted over a link to hold it."""
+    targets = {link: link.readlink() for link in guarded_links(workspace)}
+    try:
+        yield
+    finally:
+        for link, target in targets.items():
+            if link.is_symlink() and link.readlink() == target:
+                continue
+            if link.is_dir() and not link.is_symlink():
+                shutil.rmtree(link)
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
 
 
 def real_path(path: Path) -> Path:

@@ -1,7 +1,8 @@
 """Finds out which well-known libraries a sandbox's programs can import."""
 
-import sys
+import re
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
@@ -10,15 +11,28 @@ from evomagentic.core.workspace import Workspace
 NOTABLE = ("numpy", "pandas", "scipy", "sympy", "openpyxl", "pytest")
 # Importing them would take seconds, and on a busy machine time out, which would change the prompts.
 _PROBE = """
+import sys
 from importlib.util import find_spec
+print("version %d.%d" % sys.version_info[:2])
 for name in filter(find_spec, {names}):
     print("importable", name)
 """
 
 
+@lru_cache(maxsize=8)
+def can_draw(sandbox: Sandbox) -> bool:
+    """Apart from the others, since a small model imports whatever it is told of, and this one is slow."""
+    return sandbox.has_shell and "importable matplotlib" in _probed(sandbox, ("matplotlib",))
+
+
+def _probed(sandbox: Sandbox, names: tuple[str, ...]) -> str:
+    with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
+        return sandbox.run_python(_PROBE.format(names=names), Workspace(root=Path(folder)), Limits()).output
+
+
 def describe_python(sandbox: Sandbox) -> str:
     """Such as `Python 3.12 with numpy, pytest`. A library counts only if it is found inside the sandbox."""
-    with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
-        result = sandbox.run_python(_PROBE.format(names=NOTABLE), Workspace(root=Path(folder)), Limits())
-    found = ", ".join(name for name in NOTABLE if f"importable {name}" in result.output.splitlines())
-    return f"Python {sys.version_info.major}.{sys.version_info.minor} with {found or 'its standard library'}"
+    output = _probed(sandbox, NOTABLE)
+    found = ", ".join(name for name in NOTABLE if f"importable {name}" in output.splitlines())
+    version = re.search(r"^version (\S+)", output, re.MULTILINE)
+    return f"Python {version[1] if version else 3} with {found or 'its standard library'}"

@@ -7,6 +7,7 @@ import posixpath
 import signal
 import sys
 import threading
+import time
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
@@ -26,6 +27,7 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
+from evomagentic.backends.files.table_queries import Queries
 from evomagentic.backends.sandbox.endings import MEGABYTE, Output, ended, stopped, with_last_line
 from evomagentic.backends.sandbox.launcher import PROGRAM, short_traceback
 from evomagentic.backends.sandbox.layout import checked_root, guarded_links, guarded_paths, mount_source, real_path
@@ -70,7 +72,7 @@ class MontySandbox:
     def run_shell(self, command: str, workspace: Workspace, limits: Limits) -> Execution:
         raise InputError(
             "The Monty sandbox cannot run shell commands. "
-            "Install bubblewrap (Linux), or run them unprotected with --sandbox none."
+            "Install bubblewrap (Linux), use --sandbox docker, or run them unprotected with --sandbox none."
         )
 
 
@@ -114,6 +116,9 @@ class _Program:
         self._code = code.encode(errors="replace").decode().replace("\r\n", "\n").replace("\r", "\n")
         self._root = workspace.root.resolve()
         self._guarded = [*guarded_paths(workspace), *guarded_links(workspace)]
+        self._workspace = workspace
+        self._queries: Queries | None = None
+        self._deadline = time.monotonic() + limits.seconds
         self._limits = limits
         self._session = session
         self._mounts = mounts
@@ -155,6 +160,9 @@ class _Program:
                 self._print("stdout", f"{value!r}\n")
         except MontyError as error:
             return error
+        finally:
+            if self._queries:
+                self._queries.close()
         return None
 
     def _feed(self, code: str) -> object:
@@ -170,6 +178,8 @@ class _Program:
 
     def _answer(self, call: FunctionSnapshot) -> SyncSnapshot:
         match call.function_name if call.is_os_function else None:
+            case None if call.function_name == "sql":
+                return self._query(call)
             case None:
                 return call.resume_auto()
             case "os.environ":
@@ -182,6 +192,19 @@ class _Program:
         if path := self._forbidden(call):
             return call.resume({"exception": PermissionError(f"[Errno 30] Read-only file system: '{path}'")})
         return call.resume_auto()
+
+    def _query(self, call: FunctionSnapshot) -> SyncSnapshot:
+        self._queries = self._queries or Queries(
+            self._workspace, self._deadline - time.monotonic(), self._limits.memory_mb
+        )
+        try:
+            return call.resume({"return_value": self._queries.sql(*call.args, **call.kwargs)})
+        except InputError as error:
+            return call.resume({"exception": ValueError(str(error))})
+        except (TypeError, AttributeError):
+            return call.resume(
+                {"exception": TypeError("sql takes a query, and optionally a list of values for its ?s")}
+            )
 
     def _forbidden(self, call: FunctionSnapshot) -> PurePosixPath | None:
         """The read-only path that a call would change. Monty itself keeps calls, and links, inside the mounts."""

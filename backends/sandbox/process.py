@@ -37,6 +37,13 @@ STEADY_ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
 }
 """Variables that make a program's output the same from run to run and from machine to machine."""
+ISOLATED_ENVIRONMENT = {
+    **STEADY_ENVIRONMENT,
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "PYTEST_ADDOPTS": "-o cache_dir=/tmp/.pytest_cache",
+}
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select
+from sqlalchemy import Connection, delete, func, insert, select
 
 from evomagentic.backends.storage.tables import choices, rewards
 from evomagentic.backends.storage.type_ids import aliases
@@ -16,7 +16,7 @@ NEW_UNTIL = 3
 MOST_WAITING = 3
 """No trial is made while this many wait for an outcome, since without outcomes trials are pure loss."""
 
-WINDOW = 200
+WINDOW = 80
 _c = choices.c
 
 Credit = Callable[[str, Sequence[str]], Iterable[str]]
@@ -45,7 +45,7 @@ class Evidence:
     helpers: Collection[str]
     """The learners that had a part in any of the runs."""
     latest: int
-    """It grows with every choice, so that the same task need not get the same draw again."""
+    """It grows with every outcome and trial, so that the same task need not get the same draw again."""
 
     def qualified(self, reason: str) -> str:
         return (
@@ -70,32 +70,45 @@ class Choices:
         return [Choice(**row) for row in rows if bandit in (None, row["bandit"])]
 
     def evidence(
-        self, bandit: str, task_type: str, context: str = "", credit: Credit | None = None, pooled: bool = False
+        self,
+        bandit: str,
+        task_type: str,
+        arms: Sequence[str],
+        context: str = "",
+        credit: Credit | None = None,
+        pooled: bool = False,
     ) -> Evidence:
         """With `pooled`, a new type gets the evidence of all types from when they were new."""
+        names, confirmed = aliases(self._connection, self._namespace, task_type), _c.confirmed.is_(True)
         mine = [_c.namespace == self._namespace, _c.bandit == bandit]
-        typed = [*mine, _c.type.in_(aliases(self._connection, self._namespace, task_type))]
-        rows = self._confirmed(typed)
-        new = pooled and len({row.run_id for row in rows}) < NEW_UNTIL
-        scope = [*mine, _c.new.is_(True)] if new else typed
-        rows = self._confirmed(scope) if new else rows
-        later = select(_c.trial).where(*scope, _c.confirmed.is_(False), _c.number > (rows[0].number if rows else 0))
-        waiting = self._connection.scalars(later.where(_c.trial).limit(MOST_WAITING)).all() if rows else []
-        latest = rows[0].place if rows else 0
-        since = len(self._connection.scalars(later.limit(WINDOW)).all())
-        pulls = _pulls([row for row in reversed(rows) if row.context == context], credit)
+        runs = select(_c.run_id).where(*mine, _c.type.in_(names), confirmed).distinct().limit(NEW_UNTIL)
+        new = pooled and len(self._connection.scalars(runs).all()) < NEW_UNTIL
+        scope = _c.new.is_(True) if new else _c.type.in_(names)
+        query = select(_c.number, _c.run_id, _c.arm, rewards.c.reward, rewards.c.good, rewards.c.helpers)
+        query = query.join(rewards, rewards.c.run_id == _c.run_id).where(*mine, scope, confirmed, _c.context == context)
+        # Each arm has a window of its own, or one that is rightly no longer chosen would seem untried again.
+        windows = (query.where(_c.arm == arm).order_by(_c.number.desc()).limit(WINDOW) for arm in arms)
+        rows = sorted((row for one in windows for row in self._connection.execute(one)), key=lambda row: row.number)
+        trials = select(_c.type, _c.new).where(*mine, _c.trial.is_(True), _c.confirmed.is_(False))
+        later = self._connection.execute(trials.where(_c.number > rows[-1].number).limit(1000)).all() if rows else []
+        waiting = sum(row.new if new else row.type in names for row in later)
+        latest = self._connection.scalar(select(func.max(rewards.c.number)).filter_by(namespace=self._namespace)) or 0
         helpers = {name for row in rows for name in row.helpers}
-        return Evidence(pulls, new, len(waiting) < MOST_WAITING, helpers, latest * WINDOW + since)
+        return Evidence(_pulls(rows, credit), new, waiting < MOST_WAITING, helpers, MOST_WAITING * latest + waiting)
 
-    def _confirmed(self, scope: Sequence[ColumnElement[bool]]) -> Sequence[Any]:
-        """The latest first."""
-        r = rewards.c
-        query = select(_c.number, _c.run_id, _c.context, _c.arm, r.reward, r.good, r.helpers, r.number.label("place"))
-        query = query.join(rewards, r.run_id == _c.run_id).where(*scope, _c.confirmed.is_(True))
-        return self._connection.execute(query.order_by(_c.number.desc()).limit(WINDOW)).all()
+    def alternatives(self, bandit: str, task_type: str) -> dict[str, list[str]]:
+        """The arms that have had a confirmed trial on a type, by context."""
+        query = select(_c.context, _c.arm).filter_by(
+            namespace=self._namespace, bandit=bandit, trial=True, confirmed=True
+        )
+        typed = (_c.type + "").in_(aliases(self._connection, self._namespace, task_type))
+        found: dict[str, list[str]] = {}
+        for context, arm in self._connection.execute(query.where(typed).distinct()):
+            found.setdefault(context, []).append(arm)
+        return found
 
 
-def _pulls(rows: Sequence[Row[Any]], credit: Credit | None) -> list[Pull]:
+def _pulls(rows: Sequence[Any], credit: Credit | None) -> list[Pull]:
     """A run counts once for an arm, however often it chose it."""
     distinct = {(row.run_id, row.arm): row for row in rows}.values()
     return [Pull(frozenset(credit(r.arm, r.helpers) if credit else [r.arm]), r.reward, r.good) for r in distinct]

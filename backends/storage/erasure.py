@@ -11,7 +11,17 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.backends.storage.tables import journal, runs
+from evomagentic.backends.storage.tables import (
+    accounts,
+    choices,
+    decisions,
+    experiences,
+    facts,
+    graph_entries,
+    graph_nodes,
+    journal,
+    runs,
+)
 from evomagentic.core.errors import OutageError
 from evomagentic.core.ledgers import RECALLER
 
@@ -28,6 +38,27 @@ def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
             _erase_checkpoints(home, connection.scalar(select(runs.c.thread_id).filter_by(id=run_id)))
             connection.execute(delete(journal).filter_by(run_id=run_id))
             connection.execute(delete(runs).filter_by(id=run_id))
+
+
+def erase_choices(home: Home, run_id: str) -> None:
+    """Of a run that has no reward. Those of any other go when the learners hear that it is forgotten."""
+    with home.engine.begin() as connection:
+        for table in (choices, decisions):
+            connection.execute(delete(table).filter_by(run_id=run_id))
+
+
+def learned_from(home: Home, namespace: str, subject: str) -> tuple[set[str], set[str]]:
+    """The ids of the runs and the facts behind what was learned of a subject. Imported ones are in no log."""
+    scope = {"namespace": namespace, "subject": subject}
+    queries = [
+        select(accounts.c.run_id).where(accounts.c.experience.in_(select(experiences.c.id).filter_by(**scope))),
+        select(graph_entries.c.run_id).where(graph_entries.c.item.in_(select(graph_nodes.c.id).filter_by(**scope))),
+        select(decisions.c.run_id).filter_by(**scope),
+        select(facts.c.run_id).filter_by(**scope).where(facts.c.run_id.is_not(None)),
+    ]
+    with home.engine.connect() as connection:
+        stated = set(connection.scalars(select(facts.c.id).filter_by(**scope, run_id=None)))
+        return {run_id for query in queries for run_id in connection.scalars(query)}, stated
 
 
 def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str]) -> list[str]:

@@ -10,6 +10,8 @@ ADVICE = "advice"
 """The key of what the learners gave the run."""
 SELECTION = "selection"
 """The key of the learners that `auto` chose for it."""
+SOURCES, BOOKMARK = "web/sources", "web/bookmark"
+"""The keys of the pages that it has read, and of where its browser stands."""
 
 
 class Journal:

@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, LargeBinary, Select, Table, insert, select
+from sqlalchemy import JSON, ColumnElement, Connection, LargeBinary, Select, Table, insert, literal, null, select, true
 
 from evomagentic.backends.storage import tables as t
 from evomagentic.core.errors import InputError
@@ -29,9 +29,25 @@ _BELONGS = {
     "derivations": {"made": list(_OWNERS)},
 }
 """Tables without a namespace, and the tables that their columns point into."""
-_SCOPED = ("task_types", "type_examples", *_OWNERS, "rewards", "choices", "decisions", "policies", "learner_values")
+_SCOPED = (
+    "task_types",
+    "type_examples",
+    *_OWNERS,
+    "rewards",
+    "choices",
+    "decisions",
+    "policies",
+    "skill_examples",
+    "learner_values",
+)
 TABLES = (*_SCOPED, *_BELONGS, "passages")
-_EVENTS = {"task_types": "event", "accounts": "event", "facts": "event", "skills": "since_event"}
+_EVENTS = {
+    "task_types": "event",
+    "accounts": "event",
+    "facts": "event",
+    "skills": "since_event",
+    "skill_examples": "event",
+}
 _COUNTED = ("skill_uses", "choices", "graph_entries", "passages")
 """The home numbers their rows."""
 _ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11}\b")
@@ -39,6 +55,13 @@ _ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11}\b")
 
 def _query(name: str, namespace: str) -> Select[Any]:
     table = t.metadata.tables[name]
+    if name == "skill_examples":
+        # Only that a user has corrected a type, which suspends its skills. The examples' files stay behind.
+        blank: dict[str, ColumnElement[Any]] = {"body": literal({}, JSON), "refuted": null(), "reviewed": true()}
+        columns = [
+            blank[column.name].label(column.name) if column.name in blank else column for column in table.columns
+        ]
+        return select(*columns).where(table.c.namespace == namespace, table.c.corrects)
     if name in _SCOPED:
         confirmed = [table.c.run_id.in_(select(t.rewards.c.run_id))] if name in ("choices", "decisions") else []
         return select(table).filter_by(namespace=namespace).where(*confirmed)

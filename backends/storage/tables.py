@@ -256,8 +256,9 @@ choices = Table(
     Column("trial", Boolean, nullable=False),
     Column("reason", String, nullable=False),
     Column("confirmed", Boolean, nullable=False),
-    Index("ix_choices_type", "namespace", "bandit", "type", "confirmed", "number"),
-    Index("ix_choices_new", "namespace", "bandit", "new", "confirmed", "number"),
+    Index("ix_choices_type", "namespace", "bandit", "type", "confirmed", "arm", "context", "number"),
+    Index("ix_choices_new", "namespace", "bandit", "new", "confirmed", "arm", "context", "number"),
+    Index("ix_choices_trials", "namespace", "bandit", "trial", "confirmed", "number"),
     sqlite_autoincrement=True,
 )
 
@@ -267,6 +268,7 @@ decisions = Table(
     Column("run_id", String, primary_key=True),
     Column("turn", Integer, primary_key=True),
     Column("namespace", String, nullable=False),
+    Column("subject", String),
     Column("proposed", String, nullable=False),
     Column("mask", JSON, nullable=False),
     Column("version", Integer, nullable=False),

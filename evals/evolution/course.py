@@ -12,7 +12,7 @@ from evomagentic.core.usage import Usage, total
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.evolution import curriculum
 from evomagentic.evals.evolution.partition import Partition
-from evomagentic.evals.evolution.pupil import Mark, Pupil, Sat
+from evomagentic.evals.evolution.pupil import Pupil, Sat, SkillStates
 
 T = TypeVar("T")
 
@@ -73,7 +73,10 @@ def journalled(journal: Journal, key: str, kind: type[T], work: Callable[[], T])
 
 
 class Course:
-    def __init__(self, pupil: Pupil, examples: Sequence[Example], parts: Partition, journal: Journal) -> None:
+    def __init__(
+        self, pupil: Pupil, examples: Sequence[Example], parts: Partition, journal: Journal, name: str
+    ) -> None:
+        self._name = name
         self.starting: Callable[[str, int], None] = lambda stage, tasks: None
         self.sat: Callable[[Example, Sat, bool], None] = lambda example, sat, fresh: None
         self.ended: Callable[[Iteration], None] = lambda iteration: None
@@ -121,26 +124,26 @@ class Course:
         for place in places:
             fresh = not self._journal.get(f"{key}/{place}")
             results.append(sat := self._once(f"{key}/{place}", Sat, self._pupil.sit, self._examples[place]))
-            self._spent.append(sat.usage)
+            self._spent.append(sat.paid)
             self.sat(self._examples[place], sat, fresh)
         return results
 
     def _iterate(self, number: int, probe: Sequence[Sat], limits: Limits) -> tuple[Iteration, list[Sat]]:
         lesson = self._once(f"{number}/lesson", list[tuple[str, int]], self._lesson, limits.batch)
-        mark = self._once(f"{number}/mark", Mark, self._pupil.mark)
+        skills = self._once(f"{number}/skills", SkillStates, self._pupil.skill_states)
         self.starting(f"Iteration {number}, practice", len(lesson))
         runs: list[tuple[str, Sat]] = []
         for name, place in lesson:
             if runs and not self._once(f"{number}/affords/{place}", bool, lambda: not self._over(limits)):
                 break
             runs.append((name, self._practise(number, name, place)))
-        for task_type in dict.fromkeys(sat.type for _, sat in runs if not sat.correct):
+        for task_type in dict.fromkeys(sat.type for _, sat in runs if sat.type and not sat.correct):
             if self._once(f"{number}/affords/{task_type}", bool, lambda: not self._over(limits)):
                 self._spent.append(self._once(f"{number}/deepen/{task_type}", Usage, self._pupil.deepen, task_type))
         result = self._exam(f"Iteration {number}, probe", f"probe/{number}", self._parts.probe)
         comparison = Comparison.of(probe, result)
         if not (kept := comparison.lost <= comparison.won):
-            self._once(f"{number}/undone", type(None), self._pupil.take_back, [sat.run_id for _, sat in runs], mark)
+            self._once(f"{number}/undone", type(None), self._pupil.take_back, [sat for _, sat in runs], skills)
         types, right = list(dict.fromkeys(name for name, _ in runs)), sum(sat.correct for _, sat in runs)
         return Iteration(
             number=number, types=types, practised=len(runs), right=right, probe=comparison, kept=kept
@@ -156,11 +159,11 @@ class Course:
 
     def _practise(self, number: int, name: str, place: int) -> Sat:
         example, fresh = self._examples[place], not self._journal.get(f"{number}/learned/{place}")
-        sat = self._once(f"{number}/practised/{place}", Sat, self._pupil.practise, example)
+        sat = self._once(f"{number}/practised/{place}", Sat, self._pupil.practise, example, f"{self._name}-{place}")
         sat = self._once(f"{number}/learned/{place}", Sat, self._pupil.learn, example, sat)
         self._unseen[name].remove(place)
         self._last_chosen[name] = number
         self._home_types[name] = list(dict.fromkeys([*self._home_types[name], sat.type]))
-        self._spent.append(sat.usage)
+        self._spent.append(sat.paid)
         self.sat(example, sat, fresh)
         return sat

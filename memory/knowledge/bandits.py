@@ -41,7 +41,7 @@ class Bandits:
         choices = Choices(store.connection, store.namespace)
         if earlier := [choice.arm for choice in choices.of_run(situation.run_id, name) if choice.arm in arms]:
             return earlier[0]
-        evidence = choices.evidence(name, situation.task_type, credit=credit)
+        evidence = choices.evidence(name, situation.task_type, arms, credit=credit)
         bandit = Bandit(arms, evidence.pulls)
         leader = bandit.leader()
         odds = bandit.odds(leader, 0 if situation.frozen else self._budget)

@@ -13,12 +13,13 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.tables import facts, graph_entries
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import FACT_ID, Episode, Outcome
+from evomagentic.core.errors import OutageError, RefusedError
 from evomagentic.core.grading import matches
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.programs import fenced, program_in
 from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import FLAG, TEXT, object_of
-from evomagentic.memory.account import gives_away, reusable
+from evomagentic.memory.account import LONGEST_TASK, gives_away, reusable
 from evomagentic.memory.knowledge.store import Graph, entries, nodes, standing
 from evomagentic.memory.knowledge.wording import say
 from evomagentic.memory.task_types import type_of
@@ -27,10 +28,10 @@ Form = Literal["program", "reasoning"]
 
 MOST_OF_A_TYPE = 3
 _LOOKED_AT = 20
-_LONGEST_TASK, _LONGEST_REASONING, _LONGEST_STRATEGY = 4000, 1500, 400
+_LONGEST_TAUGHT, _LONGEST_REASONING, _LONGEST_STRATEGY = 4000, 1500, 400
 _LARGEST_FILES = 20_000_000
 _SECONDS = 20
-_COMPUTES = (ast.BinOp, ast.Compare, ast.For, ast.While, ast.comprehension, ast.Subscript, ast.Attribute)
+_COMPUTES = (ast.BinOp, ast.Compare, ast.For, ast.While, ast.comprehension, ast.Subscript)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def failure_of(graph: Graph, run_id: str) -> Failure | None:
         return None
     shown = facts.c.id.in_(list(filter(FACT_ID.fullmatch, event.episode.used.memories)))
     query = select(facts.c.id, facts.c.text).where(shown | (facts.c.run_id == run_id), facts.c.confirmed)
-    return Failure(event.episode, event.outcome, dict(graph.connection.execute(query).tuples().all()))
+    return Failure(event.episode, event.outcome, {row.id: row.text for row in graph.connection.execute(query)})
 
 
 class Corrector:
@@ -64,12 +65,28 @@ class Corrector:
         graph = self._graph
         for type_node, task_type, run_id in self._unseen():
             failure = failure_of(graph, run_id) if self._due(task_type) else None
-            if failure and (failure.outcome.answer or failure.outcome.note) and self._forms(failure):
-                # Entered first, so that work that a budget or a fault cuts short is not begun again after every run.
+            if not (failure and (failure.outcome.answer or failure.outcome.note) and self._forms(failure)):
+                continue
+            if (
+                sum(node.facts == sorted(failure.facts) for node in graph.of_type("correction", task_type))
+                < MOST_OF_A_TYPE
+            ):
+                return self._attempt(failure, type_node)
+        return None
+
+    def _attempt(self, failure: Failure, type_node: str) -> None:
+        """Only an outage leaves the failure for another day. Work that a budget cuts short is not begun again."""
+        graph, run_id, settled = self._graph, failure.episode.run_id, False
+        try:
+            settled = self._correct(failure, type_node)
+        except OutageError as error:
+            settled = not isinstance(error, RefusedError)
+            raise
+        finally:
+            graph.connection.rollback()
+            if not settled and failure_of(graph, run_id):
                 graph.say(run_id, "dropped", [type_node])
                 graph.connection.commit()
-                return self._correct(failure, type_node)
-        return None
 
     def _unseen(self) -> list[tuple[str, str, str]]:
         tried = graph_entries.alias().c
@@ -77,15 +94,13 @@ class Corrector:
         query = select(entries.item, nodes.type, entries.run_id).join(nodes.id.table, nodes.id == entries.item)
         query = query.filter_by(namespace=self._graph.namespace, subject=self._graph.subject or "", kind="type")
         query = query.where(entries.says == "bad", standing(), ~seen).order_by(entries.number.desc()).limit(_LOOKED_AT)
-        return list(self._graph.connection.execute(query).tuples())
+        return [(row.item, row.type, row.run_id) for row in self._graph.connection.execute(query)]
 
     def _due(self, task_type: str) -> bool:
         """After corrections were dropped, twice as many failures have to pass each time before the next try."""
         graph = self._graph
         types = [node.id for node in graph.of_type("type", task_type)]
         if self._patient and len(graph.latest(types, "good", "bad", "seen", limit=2)) < 2:
-            return False
-        if sum(not node.facts for node in graph.of_type("correction", task_type)) >= MOST_OF_A_TYPE:
             return False
         story = [says for _, says in graph.latest(types, "bad", "taught", "dropped", limit=200)]
         story = list(itertools.takewhile(lambda says: says != "taught", story))
@@ -94,7 +109,7 @@ class Corrector:
     def _forms(self, failure: Failure) -> list[Form]:
         """Reasoning holds its results, which stay true only if the text is the whole task."""
         episode = failure.episode
-        if len(episode.task) > _LONGEST_TASK:
+        if len(episode.task) > _LONGEST_TAUGHT:
             return []
         possible: dict[Form, bool] = {"program": self._files(episode) is not None, "reasoning": episode.self_contained}
         known = self._graph.of_type("correction", type_of(episode), limit=1)
@@ -110,27 +125,31 @@ class Corrector:
         small = usable and sum(path.stat().st_size for path in paths) <= _LARGEST_FILES
         return {path.name: path.read_bytes() for path in paths} if small else None
 
-    def _correct(self, failure: Failure, type_node: str) -> None:
+    def _correct(self, failure: Failure, type_node: str) -> bool:
         graph, episode = self._graph, failure.episode
         tries = ((form, self._worked(failure, form)) for form in self._forms(failure))
         form, worked = next(((form, worked) for form, worked in tries if worked), (None, ""))
         if form is None:
-            return self._workshop.say(f"A correction of run {episode.run_id} missed the right answer, and is dropped.")
+            self._workshop.say(f"A correction of run {episode.run_id} missed the right answer, and is dropped.")
+            return False
         task_type = type_of(episode)
         known = [node for node in graph.of_type("strategy", task_type) if node.facts == sorted(failure.facts)]
         strategy = "" if known else self._strategy(failure, worked)
         # Writing first keeps others out. The run may have been overturned or forgotten while the teacher wrote.
         graph.say(episode.run_id, "taught", [type_node])
         if failure_of(graph, episode.run_id) != failure:
-            return graph.connection.rollback()
+            return True
         under = {"facts": sorted(failure.facts)}
-        made = [graph.node("correction", None, task_type, worked, task=episode.task, form=form, **under)]
+        made = [
+            graph.node("correction", None, task_type, worked, task=clip(episode.task, LONGEST_TASK), form=form, **under)
+        ]
         made += [graph.node("strategy", None, task_type, strategy, **under)] if strategy else []
         capability = graph.node("capability", task_type, task_type)
         for node in made:
             graph.written([episode.run_id], node, graph.edge(node, "experience_of", capability))
         graph.connection.commit()
-        return self._workshop.say(f"The teacher corrected run {episode.run_id}: {', '.join(made)}.")
+        self._workshop.say(f"The teacher corrected run {episode.run_id}: {', '.join(made)}.")
+        return True
 
     def _worked(self, failure: Failure, form: Form) -> str:
         episode, workshop = failure.episode, self._workshop
@@ -145,7 +164,8 @@ class Corrector:
         if not (code := program_in(reply)):
             return ""
         ran, output = workshop.run_python(code, files, _SECONDS)
-        if not (ran and _computes(code) and (program := reusable(code, episode.model_copy(update={"answer": output})))):
+        program = ran and reusable(code, episode.model_copy(update={"answer": output}))
+        if not (program and _computes(code, output, episode.task)):
             return ""
         worked = fenced(program)
         return worked if self._reaches(failure, f"{worked}\nOutput: {output}", output.strip(), prose=False) else ""
@@ -174,11 +194,13 @@ def _ends_with(line: str, answer: str) -> bool:
     return bool(wanted) and said[-len(wanted) :] == wanted and said[-len(wanted) - 1 : -len(wanted)] != ["not"]
 
 
-def _computes(code: str) -> bool:
+def _computes(code: str, output: str, task: str) -> bool:
     """A teacher that is shown the answer may only print it."""
     try:
         tree = list(ast.walk(ast.parse(code)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
-    calls = (node.func for node in tree if isinstance(node, ast.Call))
-    return any(isinstance(node, _COMPUTES) for node in tree) or any(getattr(f, "id", "") != "print" for f in calls)
+    constants = [str(node.value) for node in tree if isinstance(node, ast.Constant)]
+    written_in = any(matches(output, constant) for constant in constants)
+    works = any(isinstance(node, _COMPUTES) for node in tree)
+    return not gives_away(" ".join(constants), output, task) and (works or not written_in)

@@ -15,7 +15,7 @@ Says = Literal["good", "bad", "seen", "helped", "hurt", "taught", "dropped", "wi
 
 `good`, `bad` and `seen` bear it out: with a confirmed success, a confirmed failure, or neither. `helped` and `hurt`
 are the outcomes of runs that recalled it. `taught` and `dropped` are a teacher's tries at a type. `withdrawn` takes
-back all that the run said of it before, and `retired` ends it whatever any run says.
+back all that the run said of it before, and `retired` ends it whatever other runs say.
 """
 SUPPORT: tuple[Says, ...] = ("good", "bad", "seen")
 

@@ -39,10 +39,11 @@ class Knowledge(Learner):
         if not (lessons or ranked or met):
             return []
         kinds = SEARCHES[self.bandits.search(situation, self._ways)]
-        traces = self._memory.presented(ranked, recall, situation, budget) if ranked and "memory" in kinds else []
+        ranked = ranked if "memory" in kinds else []
         # A correction's author is suggested until the team has had a success of its own.
-        suggest = not traces or not any(experience.account.good and experience.confirmed for experience in ranked)
-        return [*(lessons.advice(situation, budget, suggest) + met if "graph" in kinds else []), *traces]
+        suggest = not any(experience.account.good and experience.confirmed for experience in ranked)
+        taught = lessons.advice(situation, budget, suggest) + met if "graph" in kinds else []
+        return taught + (self._memory.presented(ranked, recall, situation, budget) if ranked else [])
 
     def learn(self, event: LogEvent, store: Store) -> None:
         record(_graph(store), event)

@@ -28,9 +28,11 @@ class Lessons:
         """`hold` says whether users' facts still stand."""
         task, task_type = Signature.of(situation.task.text), situation.task_type
 
-        def promise(node: Node) -> float:
+        def promise(node: Node) -> tuple[int, float]:
+            """One that was written under more of what users have said comes first."""
             helped, hurt = graph.count([node.id], "helped"), graph.count([node.id], "hurt")
-            return (helped + 1) / (helped + hurt + 2) + wording(task, Signature.of(node.body["task"])) / 2
+            alike = wording(task, Signature.of(node.body["task"]))
+            return len(node.facts), (helped + 1) / (helped + hurt + 2) + alike / 2
 
         corrections = [node for node in graph.of_type("correction", task_type) if hold(node.facts)]
         strategies = [node for node in graph.of_type("strategy", task_type) if hold(node.facts)]
@@ -47,8 +49,10 @@ class Lessons:
     def advice(self, situation: Situation, budget: Budget, suggest: bool) -> list[Advice]:
         """Every role gets the rules. An agent gets one worked correction, and a program only if it can run one."""
         rules = [node for node in self.rules if budget.fits(node.text)]
-        best = {node.body["form"]: node for node in reversed(self.corrections)}
-        best = {form: node for form, node in best.items() if budget.fits(node.body["task"] + node.text)}
+        best: dict[str, Node] = {}
+        for node in self.corrections:
+            if node.body["form"] not in best and budget.fits(node.body["task"] + node.text):
+                best[node.body["form"]] = node
         if situation.query is not None:
             return [_advice(None, rules, list(best.values()))] if rules or best else []
         first = next((node for node in self.corrections if node in best.values()), None)

@@ -13,6 +13,8 @@ from evomagentic.memory.knowledge.items import SUPPORT, WRITTEN, Says
 from evomagentic.memory.knowledge.store import Graph, erase, nodes
 from evomagentic.memory.task_types import type_of
 
+_CHANCES = 5
+
 
 def record(graph: Graph, event: LogEvent) -> None:
     if event.forgotten:
@@ -20,7 +22,7 @@ def record(graph: Graph, event: LogEvent) -> None:
     if (episode := event.episode) is None:
         return
     run_id, outcome = episode.run_id, event.outcome
-    said = graph.said_by(run_id, *SUPPORT, "helped", "hurt", "taught", "dropped")
+    said = graph.said_by(run_id, *SUPPORT, "helped", "hurt", "taught", "dropped", "retired")
     if _same_verdict(outcome, event.previous) and event.kind == "outcome":
         return
     graph.say(run_id, "withdrawn", said)
@@ -53,14 +55,17 @@ def _same_verdict(outcome: Outcome | None, previous: Outcome | None) -> bool:
 
 
 def _credit(graph: Graph, episode: Episode, outcome: Outcome) -> None:
-    """A lesson after which runs keep failing, and more often than without it, is retired."""
+    """A lesson that does harm is retired, and so is one that never helps, which makes room for another."""
     recalled = graph.where(nodes.id.in_(episode.used.memories), nodes.kind.in_(WRITTEN))
     graph.say(episode.run_id, "helped" if outcome.good else "hurt", [node.id for node in recalled])
     if recalled and not outcome.good:
         types = [node.id for node in graph.of_type("type", type_of(episode))]
         right, wrong = graph.count(types, "good"), graph.count(types, "bad")
         counts = {node.id: (graph.count([node.id], "helped"), graph.count([node.id], "hurt")) for node in recalled}
-        graph.say(episode.run_id, "retired", [name for name in counts if does_harm(*counts[name], right, wrong)])
+        spent = [name for name, (helped, hurt) in counts.items() if not helped and hurt >= _CHANCES]
+        graph.say(
+            episode.run_id, "retired", spent + [name for name in counts if does_harm(*counts[name], right, wrong)]
+        )
 
 
 def link_skills(graph: Graph) -> None:

@@ -38,7 +38,7 @@ class Story(BaseModel):
         said = [row.says for row in rows if row.standing]
         support = [row for row in rows if row.standing and row.says in SUPPORT]
         fresh = any(row.expires is None or row.expires > time.time() for row in support)
-        ended: Status | None = "retired" if any(row.says == "retired" for row in rows) else None
+        ended: Status | None = "retired" if "retired" in said else None
         return cls(
             status=ended or ("active" if fresh else "expired" if support else "withdrawn"),
             runs=list(dict.fromkeys(row.run_id for row in support or rows if row.says in SUPPORT)),

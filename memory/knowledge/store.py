@@ -28,7 +28,7 @@ def live(item: ColumnElement[str], says: Sequence[Says] = SUPPORT) -> ColumnElem
     """Of a node or an edge: some run still bears it out, and it has neither expired nor been retired."""
     fresh = entries.expires.is_(None) | (entries.expires > time.time())
     borne_out = exists().where(entries.item == item, entries.says.in_(says), fresh, standing())
-    return borne_out & ~exists().where(entries.item == item, entries.says == "retired")
+    return borne_out & ~exists().where(entries.item == item, entries.says == "retired", standing())
 
 
 class Graph:
@@ -70,6 +70,13 @@ class Graph:
         query = select(entries.item).filter_by(run_id=run_id).where((entries.says + "").in_(says), standing())
         return list(dict.fromkeys(self.connection.scalars(query)))
 
+    def taught_from(self, run_id: str) -> list[str]:
+        """What a teacher made with a confirmed run before it. Skills come and go with the library."""
+        said = self.said_by(run_id, "seen")
+        lessons = select(nodes.id).where(nodes.id.in_(said), nodes.kind != "skill")
+        links = select(edges.id).where(edges.id.in_(said), edges.relation != "skill_of")
+        return [*self.connection.scalars(lessons), *self.connection.scalars(links)]
+
     def where(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Node]:
         """Those that are live, the latest first."""
         return self._read(select(graph_nodes).filter_by(**self._scope).where(*conditions).limit(limit))
@@ -104,7 +111,10 @@ class Graph:
     def latest(self, items: Collection[str], *says: Says, limit: int | None = None) -> list[tuple[str, Says]]:
         """The runs and what they say of some items, the latest first."""
         query = select(entries.run_id, entries.says).where(entries.item.in_(items), entries.says.in_(says), standing())
-        return list(self.connection.execute(query.order_by(entries.number.desc()).limit(limit)).tuples())
+        return [
+            (row.run_id, row.says)
+            for row in self.connection.execute(query.order_by(entries.number.desc()).limit(limit))
+        ]
 
     def count(self, items: Collection[str], says: Says) -> int:
         query = select(func.count()).where(entries.item.in_(items), entries.says == says, standing())

@@ -39,7 +39,7 @@ def test_an_arm_that_has_always_come_to_the_same_run_gets_no_trial():
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(ARMS), st.sampled_from("+-"))), st.floats(0, 1))
 def test_the_odds_add_up_and_keep_within_the_budget(history, budget):
-    bandit = Bandit(ARMS, [pull for arm, mark in history for pull in pulls(arm, mark)], learning=["third"])
+    bandit = Bandit(ARMS, [pull for arm, mark in history for pull in pulls(arm, mark)])
     odds = bandit.odds(leader := bandit.leader(), budget)
     assert abs(sum(odds.values()) - 1) < 1e-9 and 1 - odds[leader] <= budget + 1e-9
     assert drawn(odds, 1, "a") == drawn(odds, 1, "a")

@@ -12,7 +12,7 @@ from support.apprentice import apprentice, learned_sorting, skills, sort
 from support.command import command
 from support.remembering import memories
 from support.routing import Office
-from support.student import TEACHING, digits, graph
+from support.student import TEACHING, ask, digits, graph
 
 
 def learned(home):
@@ -30,13 +30,13 @@ def changed(change, name="learned.json"):
 
 
 def test_every_table_is_either_shipped_or_known_to_stay():
-    stay = {"runs", "journal", "events", "cursors", "skill_examples", "skill_attempts"}
+    stay = {"runs", "journal", "events", "cursors", "skill_attempts"}
     assert {*TABLES, *stay} == set(metadata.tables)
 
 
 @pytest.mark.parametrize("home", ["elsewhere", None], ids=["another home", "the same home"])
 def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
-    command("memory", "add", "When adding up digits, give the sum as a number.")
+    command("memory", "add", "Our fiscal year starts in April.")
     digits(987, learn="all"), digits(4561, learn="all"), digits(333, learn="all", subject="customer")
     learned_sorting(trusted=True, settings={"learn": "all"})
     assert command("export", "learned.zip").code == 0
@@ -55,9 +55,21 @@ def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
     assert Office(**there).weights() == Office().weights()
     assert len(graph(*flags)["edges"]) == len(graph()["edges"]) and skills(*flags)[0]["trusted"]
 
-    newer = command("memory", "add", "When adding up digits, give the sum as a word.", "--json", *flags).json
+    newer = command("memory", "add", "Our fiscal year starts in July.", "--json", *flags).json
     assert [entry["superseded_by"] for entry in memories(*flags) if entry["kind"] == "fact"] == [None, newer["id"]]
     assert "has learned things of its own" in command("import", "learned.zip", *flags).err
+
+
+def test_a_suspended_skill_stays_suspended_and_an_imported_subject_can_be_forgotten():
+    model = learned_sorting(settings={"learn": "all"})
+    command("feedback", sort(model, "kiwi lime date", confirmed=False, settings={"learn": "all"}).run_id, "--bad")
+    ask("Add up the digits of the number 987, Quillfeather.", "24", learn="all", subject="customer")
+    command("export", "learned.zip")
+    flags = ("--home", Path("elsewhere").absolute())
+    command("import", "learned.zip", *flags)
+    assert skills(*flags)[0]["status"] == "suspended"
+    assert command("memory", "forget", "--subject", "customer", *flags).code == 0
+    assert not any(b"Quillfeather" in path.read_bytes() for path in flags[1].rglob("*") if path.is_file())
 
 
 def test_a_file_that_is_damaged_newer_or_hostile_is_refused_whole():

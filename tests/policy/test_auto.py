@@ -56,5 +56,5 @@ def test_overrides_are_relied_on_once_they_have_beaten_the_manager(monkeypatch):
 
 def test_a_run_counts_for_every_set_that_would_have_come_to_the_same():
     assert credit("memory,skills", []) == ["memory,skills", "skills", "memory", "none"]
-    assert credit("memory,skills,policy", ["memory"]) == ["memory,skills", "memory"]
-    assert credit("memory,skills,policy", ["memory", "policy"]) == ["memory,skills,policy"]
+    assert credit("memory,skills", ["graph"]) == ["memory,skills", "memory"]
+    assert credit("skills", ["skills"]) == ["skills"]

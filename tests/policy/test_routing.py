@@ -4,6 +4,7 @@ from langchain_core.tools import tool
 from evomagentic import Agent, Learner, feedback
 from evomagentic.core.learner import Situation
 from evomagentic.core.ledgers import Step, Turn, Verdict
+from evomagentic.core.task import Task
 from evomagentic.policy.view import FOLLOW, mask_of
 from support.command import command
 from support.routing import PRODUCT, Office, shown
@@ -89,10 +90,24 @@ def test_it_never_experiments_with_what_has_side_effects():
 
 
 def test_the_mask_leaves_out_agents_that_are_not_offered_or_have_failed_on_this_step():
-    def mask(proposed, *turns):
+    def mask(proposed, *turns, workspace=None):
         agents = dict.fromkeys(["researcher", "coder", "file_manager", "planner", "mailer"], "")
         harmless = {"researcher", "coder", "file_manager", "planner", "tester"}
-        situation = Situation("", None, "", (), {}, True, (), agents, turns, False, None, None, harmless=harmless)
+        situation = Situation(
+            "",
+            Task(text="", workspace=workspace),
+            "",
+            (),
+            {},
+            True,
+            (),
+            agents,
+            turns,
+            False,
+            None,
+            None,
+            harmless=harmless,
+        )
         return mask_of(situation, Step(agent=proposed, instruction=""))
 
     def turn(agent, **fields):
@@ -102,6 +117,7 @@ def test_the_mask_leaves_out_agents_that_are_not_offered_or_have_failed_on_this_
     assert mask("researcher") == [FOLLOW, "coder", "file_manager", "planner"]
     assert mask("researcher", turn("coder", ok=False), rejected, turn("planner", advice=True)) == [FOLLOW]
     assert mask("researcher", turn("coder", ok=False), turn("file_manager"))[1] == "coder"
+    assert mask("researcher", workspace=".") == [FOLLOW, "planner"]
     assert mask("mailer") == [FOLLOW]
 
 

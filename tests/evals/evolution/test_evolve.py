@@ -32,7 +32,7 @@ def test_it_raises_held_out_accuracy_and_learns_nothing_from_held_out_tasks(evol
     held = outcome.json["held_out"]
     assert (outcome.code, held["tasks"], held["before"], held["after"]) == (0, 5, 0, 5)
     assert [(one["practised"], one["kept"]) for one in outcome.json["iterations"]] == [(4, True)] * 2
-    assert "Leaving out 2 repeated tasks" in outcome.err and "15 tasks of 2 types to practise" in outcome.err
+    assert "Leaving out 2 tasks, as repeated" in outcome.err and "15 tasks of 2 types to practise" in outcome.err
 
     examined = [re.search("Task: (.*)", text)[1] for text in model.asked("plan")[:10]]
     learned = json.dumps([memories(), graph()]) + "".join(model.asked("program"))
@@ -40,6 +40,12 @@ def test_it_raises_held_out_accuracy_and_learns_nothing_from_held_out_tasks(evol
 
     again, model = evolve(SUMS + SPELLINGS + SUMS[:2], "--batch", "4", "--iterations", "2")
     assert model.requests == [] and "Held out, after: 5 of 5 right (100%)" in again.out
+
+
+def test_a_task_that_was_learned_from_is_never_held_out_later(evolve):
+    evolve(SUMS, "--batch", "4", "--iterations", "1")
+    outcome, _ = evolve(SUMS, "--iterations", "1", "--batch", "1", "--seed", "1")
+    assert "Leaving out 4 tasks" in outcome.err
 
 
 def test_an_iteration_that_makes_the_probe_worse_is_taken_back(evolve):
@@ -109,6 +115,7 @@ def test_learning_a_second_set_of_types_leaves_the_first_as_it_was(evolve):
     [
         (SUMS[:4], (), "There are 4 different tasks"),
         ([*SUMS, {"task": "Say hello."}], (), "has no `expected` and no `check`"),
+        (SUMS, ("--tool", "os:getcwd"), "with side effects"),
         (SUMS, ("--frozen",), "neither --frozen nor"),
     ],
 )

@@ -60,7 +60,7 @@ def test_the_teacher_backs_off_where_it_keeps_failing():
 def test_unconfirmed_failures_and_successes_cost_no_call():
     unconfirmed, _ = ask(DIGITS.format(55))
     feedback(unconfirmed.run_id, False, answer="10", source="rating")
-    assert digits(1000, says={"researcher": "1"})[0].learning_usage.calls == 0
+    assert digits(1000, says={"coder": program("print(1)")})[0].learning_usage.calls == 0
     assert [node["right"] for node in kinds("trace") if node["status"] == "active"] == [1]
 
 

@@ -38,8 +38,9 @@ def upgrade() -> None:
         sa.Column("trial", sa.Boolean, nullable=False),
         sa.Column("reason", sa.String, nullable=False),
         sa.Column("confirmed", sa.Boolean, nullable=False),
-        sa.Index("ix_choices_type", "namespace", "bandit", "type", "confirmed", "number"),
-        sa.Index("ix_choices_new", "namespace", "bandit", "new", "confirmed", "number"),
+        sa.Index("ix_choices_type", "namespace", "bandit", "type", "confirmed", "arm", "context", "number"),
+        sa.Index("ix_choices_new", "namespace", "bandit", "new", "confirmed", "arm", "context", "number"),
+        sa.Index("ix_choices_trials", "namespace", "bandit", "trial", "confirmed", "number"),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -47,6 +48,7 @@ def upgrade() -> None:
         sa.Column("run_id", sa.String, primary_key=True),
         sa.Column("turn", sa.Integer, primary_key=True),
         sa.Column("namespace", sa.String, nullable=False),
+        sa.Column("subject", sa.String),
         sa.Column("proposed", sa.String, nullable=False),
         sa.Column("mask", sa.JSON, nullable=False),
         sa.Column("version", sa.Integer, nullable=False),

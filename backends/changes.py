@@ -1,0 +1,188 @@
+"""What a run has changed in its workspace: as a list, as a diff, and as something to take out and put back."""
+
+import difflib
+import hashlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from evomagentic.backends.files.text import detect
+from evomagentic.backends.folders import cleared, content_of, copy_file, walk
+from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.workspace import Workspace
+
+KEPT_BYTES = 500_000_000
+"""How much of a workspace is copied at the start, the smallest files first."""
+
+ASIDE = "after.json"
+"""In the store while the team's changes are out of the workspace."""
+
+_LONGEST_COMPARED = 2_000_000
+
+
+class Changes:
+    """`store` gets `before`, the files as the run found them, and `after`, the team's where they were taken out."""
+
+    def __init__(self, workspace: Workspace, store: Path) -> None:
+        self._root = workspace.root.resolve()
+        self._read_only = set(workspace.read_only)
+        self._store = store
+        self.before, self.after = store / "before", store / "after"
+        self._index, self._aside = store / "before.json", store / ASIDE
+
+    def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
+        for name in walk(self._root, enter=lambda name: name not in self._read_only and Path(name).name != ".git"):
+            if name not in self._read_only:
+                yield name, (self._root / name).lstat()
+
+    def _stamps(self) -> dict[str, list[int] | None]:
+        """None for a folder."""
+        return {
+            name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
+            for name, s in self._entries()
+            if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
+        }
+
+    def begin(self, copy: bool) -> None:
+        stamps, room = self._stamps(), KEPT_BYTES if copy else -1
+        try:
+            self.before.mkdir(parents=True, exist_ok=True)
+            for size, name in sorted((stamp[0], name) for name, stamp in stamps.items() if stamp):
+                if (room := room - size) >= 0 and (
+                    os.access(self._root / name, os.R_OK) or (self._root / name).is_symlink()
+                ):
+                    (self.before / name).parent.mkdir(parents=True, exist_ok=True)
+                    copy_file(self._root / name, self.before / name)
+            _write(self._index, stamps)
+        except OSError as error:
+            raise InputError(
+                f"The workspace could not be saved before the run: {error}. Check that file and the disk."
+            ) from error
+
+    def changed(self) -> list[str]:
+        """The files that were added, changed or deleted."""
+        if not self._index.exists():
+            return []
+        old, new = json.loads(self._index.read_text()), self._stamps()
+        suspects = (name for name in sorted({*old, *new}) if old.get(name) != new.get(name))
+        return [name for name in suspects if not (old.get(name) and new.get(name) and self._same(name))]
+
+    def _same(self, name: str) -> bool:
+        return os.path.lexists(self.before / name) and _state(self.before, name) == _state(self._root, name)
+
+    def present(self, names: list[str]) -> list[Path]:
+        return [self._root / name for name in names if isinstance(content_of(self._root, name, 0), bytes)]
+
+    def diff(self, names: list[str]) -> str:
+        old = json.loads(self._index.read_text()) if names else {}
+        return "".join(_diff(name, self.before, self._root, existed=bool(old.get(name))) for name in names)
+
+    def set_aside(self, names: list[str]) -> list[str]:
+        """Put the workspace back as it was, keeping the team's files. Gives those that had no copy to go back to."""
+        old = json.loads(self._index.read_text())
+        lost = [name for name in names if old.get(name) and not os.path.lexists(self.before / name)]
+        if not self.is_aside:
+            names = [name for name in names if name not in lost]
+            shutil.rmtree(self.after, ignore_errors=True)
+            self._bring(names, self._root, self.after)
+            _write(self._aside, names)
+        # The team's files are safe by now, so a crash from here on loses nothing.
+        names = json.loads(self._aside.read_text())
+        self._bring(self._untouched(names, quietly=True), self.before, self._root)
+        for folder in sorted(
+            (name for name, stamp in self._stamps().items() if stamp is None and name not in old), reverse=True
+        ):
+            inside = any(name.startswith(f"{folder}/") for name in names)
+            if inside and not any((self._root / folder).iterdir()):
+                (self._root / folder).rmdir()
+        return lost
+
+    @property
+    def is_aside(self) -> bool:
+        return self._aside.exists()
+
+    def put_back(self) -> None:
+        """For a run that goes on after its changes were set aside."""
+        if self.is_aside:
+            self._bring(self._untouched(json.loads(self._aside.read_text())), self.after, self._root)
+            self._aside.unlink()
+
+    def _untouched(self, names: list[str], quietly: bool = False) -> list[str]:
+        """Those that nobody else has changed since."""
+        edited = [n for n in names if _state(self._root, n) not in (_state(self.before, n), _state(self.after, n))]
+        if edited and not quietly:
+            raise InputError(
+                f"{edited[0]} has been changed since the run stopped, so the team's changes cannot be put back. "
+                f"Start a new run. The team's files are in {self.after}."
+            )
+        return [name for name in names if name not in edited]
+
+    def _bring(self, names: list[str], source: Path, target: Path) -> None:
+        """Deleting comes first, since a file may have taken the place of a folder."""
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+            for name in names:
+                if _state(source, name) is None and _state(target, name) is not None:
+                    (target / name).unlink()
+            for name in (name for name in names if _state(source, name) is not None):
+                copy_file(source / name, cleared(target, name))
+        except OSError as error:
+            raise OutageError(
+                f"Files could not be copied to {target}: {error}. They are all in {self._store}."
+            ) from error
+
+    def keep_only(self, names: list[str]) -> None:
+        """Once a run is done, only the earlier state of what it changed is worth keeping."""
+        wanted = set(names)
+        for name in sorted(walk(self.before, enter=lambda name: True), reverse=True) if self.before.is_dir() else []:
+            path = self.before / name
+            if path.is_symlink() or not path.is_dir():
+                if name not in wanted:
+                    path.unlink()
+            elif not any(path.iterdir()):
+                path.rmdir()
+
+
+def _write(path: Path, value: object) -> None:
+    (partial := path.with_suffix(".part")).write_text(json.dumps(value))
+    partial.replace(path)
+
+
+def _state(root: Path, name: str) -> object:
+    """What a file or a link holds, or None if there is none."""
+    found = content_of(root.resolve(), name, 0)
+    if not isinstance(found, bytes):
+        return found
+    with (root / name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest(), _mode(root / name)
+
+
+def _mode(path: Path) -> str:
+    return "120000" if path.is_symlink() else "100755" if path.stat().st_mode & stat.S_IXUSR else "100644"
+
+
+def _diff(name: str, before: Path, after: Path, existed: bool) -> str:
+    """In git's form, so that `git apply` takes it."""
+    old, new = (content_of(root.resolve(), name, _LONGEST_COMPARED + 1) for root in (before, after))
+    head = f"diff --git a/{name} b/{name}\n"
+    if not existed:
+        head += f"new file mode {_mode(after / name)}\n"
+    elif new is None and old is not None:
+        head += f"deleted file mode {_mode(before / name)}\n"
+    elif old is not None and _mode(before / name) != _mode(after / name):
+        head += f"old mode {_mode(before / name)}\nnew mode {_mode(after / name)}\n"
+    labels = (f"a/{name}" if existed else "/dev/null", "/dev/null" if new is None else f"b/{name}")
+    sides = [os.fsencode(side) if isinstance(side, Path) else side or b"" for side in (old, new)]
+    if (existed and old is None) or any(
+        len(side) > _LONGEST_COMPARED or b"\0" in side or not detect(side) for side in sides
+    ):
+        return f"{head}Binary files {labels[0]} and {labels[1]} differ\n"
+    texts = ([line + "\n" for line in side.decode(errors="surrogateescape").split("\n")] for side in sides)
+    lines = [
+        [*text[:-1], *([f"{text[-1]}\\ No newline at end of file\n"] if text[-1] != "\n" else [])] for text in texts
+    ]
+    old_label, new_label = (label + "	" * (" " in label) for label in labels)
+    return head + "".join(difflib.unified_diff(lines[0], lines[1], old_label, new_label))

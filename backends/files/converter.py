@@ -1,0 +1,123 @@
+"""Turns one file into text, sound or a picture. It runs as a process of its own, so that a parser that a file sends
+into a loop or out of memory can be stopped. It is run by path: bytes come in on stdin, and go out on stdout.
+"""
+
+import io
+import json
+import sys
+from typing import Any
+
+REFUSED = 3
+"""The exit code when the last line of stderr is for the user."""
+RATE = 16_000
+
+_LONGEST_SIDE = 1568
+_CONTAINERS = "wav,w64,mp3,flac,ogg,aac,aiff,amr,asf,avi,caf,mov,mp4,m4a,matroska,webm,mpeg,mpegts"
+"""Not playlists, which would make FFmpeg open other files and addresses."""
+
+
+class RefusalError(Exception):
+    pass
+
+
+def _markdown(data: bytes, suffix: str) -> str:
+    from markitdown import StreamInfo, converters
+
+    kinds = {".pdf": "Pdf", ".docx": "Docx", ".pptx": "Pptx", ".xls": "Xls", ".epub": "Epub", ".html": "Html"}
+    converter = getattr(converters, f"{kinds[suffix]}Converter")()
+    return str(converter.convert(io.BytesIO(data), StreamInfo(extension=suffix, charset="utf-8")).markdown)
+
+
+def _opened_pdf(data: bytes) -> Any:
+    import pypdfium2
+
+    try:
+        return pypdfium2.PdfDocument(data)
+    except pypdfium2.PdfiumError as error:
+        raise RefusalError("needs a password" if "password" in str(error) else "is damaged") from error
+
+
+def _pdf(data: bytes, most: int, preview: bool) -> str:
+    """A page at a time, so that each has its number."""
+    import pypdfium2
+
+    whole = _opened_pdf(data)
+    if len(whole) > most:
+        raise RefusalError(f"has {len(whole):,} pages, and the limit is {most:,}")
+    pages = []
+    for number in range(min(len(whole), 1) if preview else len(whole)):
+        if preview:
+            text = whole[number].get_textpage().get_text_bounded()
+        else:
+            single, saved = pypdfium2.PdfDocument.new(), io.BytesIO()
+            single.import_pages(whole, [number])
+            single.save(saved)
+            text = _markdown(saved.getvalue(), ".pdf")
+        pages.append(
+            f"## Page {number + 1} of {len(whole)}\n{text.strip() or '(No text. It may be a scan or a picture.)'}"
+        )
+    return "\n\n".join(pages) + "\n"
+
+
+def _picture(data: bytes, page: int) -> bytes:
+    from PIL import Image, ImageOps
+
+    if data.startswith(b"%PDF"):
+        if not 1 <= page <= len(whole := _opened_pdf(data)):
+            raise RefusalError(f"has pages 1 to {len(whole)}")
+        image = whole[page - 1].render(scale=_LONGEST_SIDE / max(whole[page - 1].get_size())).to_pil()
+    else:
+        image = ImageOps.exif_transpose(
+            Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])
+        )
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    flat, saved = Image.new("RGBA", image.size, "white"), io.BytesIO()
+    Image.alpha_composite(flat, image.convert("RGBA")).convert("RGB").save(saved, "JPEG", quality=90)
+    return saved.getvalue()
+
+
+def _sound(data: bytes, most: int) -> bytes:
+    """One channel of 16-bit samples."""
+    import av
+
+    with av.open(io.BytesIO(data), "r", options={"format_whitelist": _CONTAINERS}) as container:
+        if not container.streams.audio:
+            raise RefusalError("has no sound track")
+        too_long = RefusalError(f"is longer than the limit of {most // 60} minutes")
+        if (container.duration or 0) / av.time_base > most:
+            raise too_long
+        resampler, samples = av.AudioResampler("s16", "mono", RATE), bytearray()
+        for frame in container.decode(audio=0):
+            samples += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(frame))
+            if len(samples) > 2 * RATE * most:
+                raise too_long
+    return bytes(samples)
+
+
+def _convert(request: dict[str, Any], data: bytes) -> bytes:
+    if request["to"] == "picture":
+        return _picture(data, request["page"])
+    if request["to"] == "sound":
+        return _sound(data, request["most"])
+    is_pdf = request["suffix"] == ".pdf"
+    text = _pdf(data, request["most"], request["preview"]) if is_pdf else _markdown(data, request["suffix"])
+    return text.encode(errors="replace")
+
+
+def main() -> int:
+    request, data, out = json.loads(sys.argv[1]), sys.stdin.buffer.read(), sys.stdout.buffer
+    sys.stdout = sys.stderr  # Libraries print.
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (request["memory"], request["memory"]))
+    try:
+        out.write(_convert(request, data))
+    except (RefusalError, MemoryError) as error:
+        print(f"\n{str(error) if isinstance(error, RefusalError) else 'takes too much memory to read'}")
+        return REFUSED
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""Tell the coder how each table is to be read."""
+
+import itertools
+
+from evomagentic.backends.files.table_queries import named, typed_columns
+from evomagentic.backends.files.tables import SAMPLED_ROWS, Table, read_tables, table_files
+from evomagentic.core.clipping import one_line, quoted
+from evomagentic.core.errors import InputError
+from evomagentic.core.templates import render
+from evomagentic.core.workspace import Workspace
+
+_MOST_FILES, _MOST_TABLES, _LONGEST = 8, 16, 1200
+
+
+def table_notes(workspace: Workspace, sql: bool, attached_only: bool) -> str:
+    """As arguments for pandas, or with `sql` as the tables that Monty's function of that name has."""
+    lines = []
+    files = ((name, place) for name, place in named(table_files(workspace)) if place.path.parts[1] != "outputs")
+    wanted = ((name, place) for name, place in files if not attached_only or place.path.parts[1] == "attachments")
+    for name, place in itertools.islice(wanted, _MOST_FILES):
+        try:
+            tables = read_tables(place, SAMPLED_ROWS)
+        except (InputError, OSError):
+            continue  # Its preview says what is wrong with it.
+        for table in tables:
+            how = _as_sql(name, table, len(tables) > 1) if sql else _as_pandas(table, len(tables) > 1)
+            lines.append(one_line(" ".join([how, *_cautions(table, sql)]), _LONGEST))
+    return render("backends/files/table_notes", lines=lines[:_MOST_TABLES], sql=sql) if lines else ""
+
+
+def _as_sql(name: str, table: Table, several: bool) -> str:
+    name, columns = typed_columns(name, table, several)
+    return f"{name}({', '.join(f'{quoted(column)} {kind}' for column, kind in columns)}), from {table.place}."
+
+
+def _as_pandas(table: Table, several: bool) -> str:
+    groups = {one.group for n in range(len(table.columns)) for one in table.figures(n) or [] if one and one.group}
+    options = {
+        "sheet_name": table.sheet if several else "",
+        "encoding": "" if table.encoding == "utf-8" else table.encoding,
+        "sep": "" if table.separator == "," else table.separator,
+        "skiprows": table.skipped,
+        "decimal": "" if table.decimal == "." else table.decimal,
+        "thousands": min(groups, default=""),
+    }
+    arguments = [repr(str(table.place)), *(f"{name}={value!r}" for name, value in options.items() if value)]
+    return f"pd.{'read_excel' if table.sheet else 'read_csv'}({', '.join(arguments)})"
+
+
+def _cautions(table: Table, sql: bool) -> list[str]:
+    cautions = ["Its last row is a total."] if table.ends_in_total else []
+    if table.doubt:
+        cautions.append(
+            f"{quoted(table.doubt)} was read with the decimal mark {quoted(table.decimal)}, which is a guess."
+        )
+    for number, column in enumerate([] if sql else table.columns):
+        figures = zip(table.rows, table.figures(number) or [], strict=False)
+        if odd := next((row[number] for row, one in figures if one and not one.plain), None):
+            cautions.append(f"{quoted(column)} has numbers written as text, such as {quoted(odd)}.")
+    return cautions

@@ -1,0 +1,123 @@
+"""Tables of data as people save them: finds the encoding, the separator, the header and the decimal mark."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median_high
+
+from evomagentic.backends.files import contents, sheets, tree
+from evomagentic.backends.files.figures import MISSING, Figure, decimal_mark, figure
+from evomagentic.backends.files.places import Place, Places
+from evomagentic.backends.files.text import detect
+from evomagentic.core.errors import InputError
+from evomagentic.core.workspace import Workspace
+
+SUFFIXES = (".csv", ".tsv", ".tab", *sheets.SUFFIXES)
+LARGEST = 100_000_000
+SAMPLED_ROWS = 2000
+
+_SEPARATORS = ("\t", ";", "|", ",")
+_HEADER_WITHIN = 50
+_STATED = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b|sum\b|summe\b|gesamt", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    place: Place
+    columns: list[str]
+    rows: list[list[str]]
+    """Below the header, without the empty ones. Each is as wide as the header."""
+    skipped: int
+    """How many rows come before the header."""
+    decimal: str = "."
+    doubt: str = ""
+    """A number that reads either way, if none settles the decimal mark."""
+    encoding: str = ""
+    separator: str = ""
+    sheet: str = ""
+
+    def figures(self, column: int) -> list[Figure | None] | None:
+        """None unless it is a column of numbers."""
+        found = []
+        for row in self.rows:
+            found.append(None if row[column].casefold() in MISSING else figure(row[column], self.decimal))
+            if found[-1] is None and row[column].casefold() not in MISSING:
+                return None
+        return found if any(found) else None
+
+    @property
+    def ends_in_total(self) -> bool:
+        return len(self.rows) > 1 and bool(_TOTAL.match(next(filter(None, self.rows[-1]))))
+
+
+def table_files(workspace: Workspace) -> Iterator[Place]:
+    """Attachments first, where they are mounted apart."""
+    for top in sorted(Places(workspace).tops, key=lambda top: top.path.name != "attachments"):
+        entries = tree.survey(top)[0] if top.host.is_dir() else []
+        yield from (entry.place for entry in entries if entry.is_file and entry.place.path.suffix.lower() in SUFFIXES)
+
+
+def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
+    """A workbook has one for each visible sheet with something in it."""
+    data = contents.read_bytes(place, LARGEST + 1)
+    if len(data) > LARGEST:
+        raise InputError(f"{place} is over {LARGEST // 10**6} MB. Read it with a program.")
+    if data.startswith(b"PK"):
+        found = [sheet for sheet in sheets.read_sheets(data, str(place), max_rows=max_rows) if not sheet.hidden]
+        tables = ((sheet, _table(place, sheet.rows, ".")) for sheet in found if any(sheet.rows))
+        return [replace(table, sheet=sheet.name, doubt="") for sheet, table in tables]
+    if (saved := detect(data)) is None:
+        raise InputError(f"{place} is not text or an xlsx workbook. Save it as CSV or xlsx.")
+    text = saved.text.rstrip("\x1a")
+    stated = _STATED.match(text)
+    text = "\n" + text[stated.end() :] if stated else text
+    separator = stated[1] if stated else max(_SEPARATORS, key=lambda one: _regularity(text[:100_000], one))
+    separator = separator if _regularity(text[:100_000], separator)[0] else ","
+    try:
+        rows = list(itertools.islice(csv.reader(io.StringIO(text), delimiter=separator), max_rows))
+    except csv.Error as error:
+        raise InputError(f"{place} is not a readable table ({error}). Look for a quote that is not closed.") from error
+    if not any(cell.strip() for row in rows for cell in row):
+        return []
+    table = _table(place, rows, "," if separator == ";" else ".")
+    marked = {"utf-8": "utf-8-sig"}.get(saved.encoding, saved.encoding[:6]) if saved.mark else saved.encoding
+    # Between commas, a number with a point or a quoted one with groups of thousands is what it seems.
+    return [replace(table, encoding=marked, separator=separator, doubt="" if separator == "," else table.doubt)]
+
+
+def _regularity(text: str, separator: str) -> tuple[int, bool]:
+    """How many rows have the usual number of cells, if that is more than one."""
+    try:
+        rows = [row for row in itertools.islice(csv.reader(io.StringIO(text), delimiter=separator), 200) if row]
+    except csv.Error:
+        return 0, False
+    width, count = next(iter(Counter(len(row) for row in rows if len(row) > 1).most_common(1)), (0, 0))
+    return (count if 2 * count > len(rows) or count > 2 else 0), width > 2 or separator != ","
+
+
+def _table(place: Place, given: Sequence[Sequence[str]], usual_mark: str) -> Table:
+    rows = [[cell.strip() for cell in row] for row in given]
+    start = _header(rows)
+    below = [row for row in rows[start + 1 :] if any(row) and row != rows[start]]
+    width = max(max((place + 1 for place, cell in enumerate(row) if cell), default=0) for row in [rows[start], *below])
+    header, *below = ([*row, *[""] * (width - len(row))][:width] for row in [rows[start], *below])
+    decimal, doubt = decimal_mark((cell for row in below[:SAMPLED_ROWS] for cell in row), usual_mark)
+    return Table(place, header, below, start, decimal, doubt)
+
+
+def _header(rows: Sequence[Sequence[str]]) -> int:
+    """The first row that is about as full as those of the data. A title, or a line such as `Date: ...`, is not."""
+    filled = {number: sum(map(bool, row)) for number, row in enumerate(rows[: 4 * _HEADER_WITHIN]) if any(row)}
+    usual = median_high(filled.values())
+    for number, count in itertools.islice(filled.items(), _HEADER_WITHIN):
+        nearly = (
+            count > max(usual / 2, 1) and number + 1 in filled and not next(filter(None, rows[number])).endswith(":")
+        )
+        if count >= usual or nearly:
+            return number
+    return next(iter(filled))

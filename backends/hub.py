@@ -1,0 +1,32 @@
+"""Load a pretrained model from this machine's copy, or else from the Hugging Face hub."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from evomagentic.core.errors import OutageError
+
+T = TypeVar("T")
+
+_RETRY_AFTER = 300
+_failed: dict[str, tuple[float, str]] = {}
+"""Offline, every learner of every run would otherwise wait for the hub."""
+
+
+def load_pretrained(opened: Callable[[bool], T], what: str, variable: str) -> T:
+    """`opened` is told whether to keep to this machine. A copy here is used without asking for a newer one."""
+    if what in _failed and time.monotonic() < _failed[what][0]:
+        raise OutageError(_failed[what][1])
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        try:
+            return opened(True)
+        except OSError:
+            return opened(False)
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        advice = f"It is downloaded once from the Hugging Face hub. Offline, name its folder in {variable}."
+        _failed[what] = time.monotonic() + _RETRY_AFTER, f"Cannot load the {what}: {reason} {advice}"
+        raise OutageError(_failed[what][1]) from error

@@ -1,0 +1,1 @@
+"""The web: which addresses may be reached, search, pages, and a browser."""

@@ -1,0 +1,85 @@
+"""Get a page or a file without a browser, and read it as Markdown."""
+
+import mimetypes
+import re
+import time
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from urllib.parse import unquote, urljoin, urlsplit
+
+import httpx
+
+from evomagentic.backends.files import documents
+from evomagentic.backends.files.text import binary_kind, detect
+from evomagentic.backends.web.addresses import checked_url
+from evomagentic.backends.web.proxy import REFUSED, Proxy
+from evomagentic.core.errors import InputError
+
+LARGEST = 100_000_000
+
+_SECONDS, _SECONDS_IN_ALL = 30, 180
+_HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; evomagentic)"}
+_LINK = re.compile(r"(?<=\]\()(?![a-z][a-z0-9+.-]*:)[^\s)]+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    url: str
+    """After redirects."""
+    name: str
+    data: bytes
+    is_page: bool
+    charset: str | None
+
+    def markdown(self) -> str:
+        if (suffix := PurePosixPath(self.name).suffix.lower()) in documents.DOCUMENTS and not self.is_page:
+            return documents.document_text(self.data, suffix, self.url)
+        if (saved := detect(self.data)) is None:
+            raise InputError(f"{self.url} is {binary_kind(self.data)}, not a page. Download it, and read the file.")
+        try:
+            text = self.data.decode(self.charset) if self.charset else saved.text
+        except (LookupError, UnicodeError):
+            text = saved.text
+        if not self.is_page:
+            return text
+        return _LINK.sub(
+            lambda link: _absolute(self.url, link[0]), documents.document_text(text.encode(), ".html", self.url)
+        )
+
+
+def _absolute(base: str, link: str) -> str:
+    try:
+        return urljoin(base, link)
+    except ValueError:
+        return link
+
+
+def fetch(url: str, proxy: Proxy) -> Fetched:
+    """Raises InputError."""
+    url, deadline, data = checked_url(url), time.monotonic() + _SECONDS_IN_ALL, bytearray()
+    proxy.faults.clear()
+    try:
+        with (
+            httpx.Client(proxy=proxy.url, headers=_HEADERS, timeout=_SECONDS, follow_redirects=True) as client,
+            client.stream("GET", url) as response,
+        ):
+            if response.is_error:
+                refused = REFUSED in response.headers and proxy.faults
+                raise InputError(proxy.faults[0] if refused else f"{url} gave HTTP {response.status_code}.")
+            for chunk in response.iter_bytes():
+                data += chunk
+                if len(data) > LARGEST or time.monotonic() > deadline:
+                    raise InputError(f"{url} is over {LARGEST // 10**6} MB, or takes over {_SECONDS_IN_ALL} seconds.")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise InputError(proxy.faults[0] if proxy.faults else f"{url} could not be read: {error}.") from error
+    kind, final = response.headers.get("content-type", "").partition(";")[0].strip(), str(response.url)
+    stated = re.search(r'filename="?([^";]+)', response.headers.get("content-disposition", ""))
+    name = file_name(stated[1] if stated else unquote(urlsplit(final).path))
+    if (usual := mimetypes.guess_extension(kind)) and ("." not in name or usual in documents.DOCUMENTS):
+        name = name if name.lower().endswith(usual) else name + usual
+    return Fetched(final, name, bytes(data), "html" in kind, response.charset_encoding)
+
+
+def file_name(given: str) -> str:
+    """A server chooses it, so it is made plain."""
+    return re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", given)[-1]).strip("._")[-100:] or "download"

@@ -1,0 +1,51 @@
+"""What a run leaves besides its answer: files, a diff and sources. A failed check leaves the workspace as it was."""
+
+import re
+from typing import Any
+
+from evomagentic.agents.run import Run
+from evomagentic.backends.storage.journal import BOOKMARK, SOURCES
+from evomagentic.core.clipping import storable
+from evomagentic.core.result import FINAL, Result
+
+_LONGEST_DIFF = 100_000
+_MOST_FILES = 1000
+
+
+def delivered(result: Result, run: Run) -> Result:
+    if run.services.web:
+        run.services.web.leave(result.run_id)
+        if result.status == "done":
+            run.journal.put(BOOKMARK, None)  # It holds cookies.
+    names = run.changes.changed()
+    update: dict[str, Any] = {"sources": _sources(result, run), "files": run.changes.present(names)}
+    if run.task.workspace:
+        update |= _of_workspace(result, run, names)
+        if result.status == "done":
+            run.changes.keep_only(names)
+    return result.model_copy(update=update | {"files": [storable(str(path)) for path in update["files"][:_MOST_FILES]]})
+
+
+def _of_workspace(result: Result, run: Run, names: list[str]) -> dict[str, Any]:
+    changes, patch, update = run.changes, run.files.changes / "changes.patch", dict[str, Any]()
+    if names and not changes.is_aside:
+        patch.write_bytes(changes.diff(names).encode(errors="surrogateescape"))
+    if not names and not changes.is_aside:
+        patch.unlink(missing_ok=True)
+    elif run.task.check and result.status != "done":
+        lost = changes.set_aside(names)
+        left = f", but for {', '.join(lost[:5])}, of which there was no copy" if lost else ""
+        told = f"The check has not passed, so the workspace is as it was{left}. The team's changes are in {patch}."
+        update |= {"reason": f"{result.reason} {told}", "files": []}
+    diff = storable(patch.read_bytes().decode(errors="replace")) if patch.exists() else ""
+    return update | {
+        "diff": diff if len(diff) <= _LONGEST_DIFF else f"{diff[:_LONGEST_DIFF]}\n[All of it is in {patch}]\n"
+    }
+
+
+def _sources(result: Result, run: Run) -> list[str]:
+    """The pages that were really read and that an agent cites. If none is cited, all that were read."""
+    read = (run.journal.get(SOURCES) or {"urls": []})["urls"] if run.services.web and result.status in FINAL else []
+    said = " ".join(turn.result for turn in run.state["turns"]) + f" {result.answer}"
+    cited = {url.rstrip(".,;:/") for url in re.findall(r"https?://[^\s<>\"')\]]+", said)}
+    return [url for url in read if url.rstrip("/") in cited] or read

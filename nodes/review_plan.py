@@ -1,0 +1,48 @@
+"""The person's say on a plan, with `--review`."""
+
+import itertools
+import re
+
+from evomagentic.agents.asking import ask, is_no, is_yes
+from evomagentic.agents.briefing import say
+from evomagentic.agents.forms import match_agent
+from evomagentic.agents.manager import amend_plan
+from evomagentic.agents.run import Run
+from evomagentic.core.ledgers import Step, steps_in_words
+from evomagentic.core.state import RunState, Stop, Update, task_ledger
+
+_STEP = re.compile(r"\s*(?:\d+[.)]|[-*])?\s*([\w -]{1,64}):\s*(\S.*)")
+
+
+def review_plan(state: RunState, run: Run) -> Update:
+    """Show the plan until it is approved, replaced or refused. Other words go to the manager, who plans again."""
+    ledger, wishes = task_ledger(state), list[str]()
+    for attempt in itertools.count():
+        answer = ask(run, "plan", [state["replans"], attempt], say("review_plan", steps=steps_in_words(ledger.steps)))
+        if is_no(answer):
+            return {"stop": Stop(status="incomplete", reason="The user refused the plan.")}
+        if is_yes(answer):
+            break
+        run.note_outside()
+        if steps := _steps_in(answer, run):
+            ledger = ledger.model_copy(update={"steps": steps})
+            break
+        wishes += [answer] if answer else []
+        ledger = amend_plan(run, ledger, wishes) if answer else ledger
+    if ledger != state["task_ledger"]:
+        run.announce("plan", "manager", steps_in_words(ledger.steps))
+    return {"task_ledger": ledger, "told": [*state.get("told", []), *wishes]}
+
+
+def _steps_in(answer: str, run: Run) -> list[Step]:
+    """Empty unless it starts with an agent's step. A line that names no agent goes on with the step above it."""
+    steps: list[Step] = []
+    for line in filter(str.strip, answer.splitlines()):
+        found = _STEP.fullmatch(line)
+        if found and len(found[1].split()) <= 2 and (agent := match_agent(found[1], run.roster())):
+            steps.append(Step(agent=agent, instruction=found[2].strip()))
+        elif not steps:
+            return []
+        else:
+            steps[-1] = Step(agent=steps[-1].agent, instruction=f"{steps[-1].instruction}\n{line.strip()}")
+    return steps

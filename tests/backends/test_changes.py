@@ -1,0 +1,79 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from evomagentic import Settings
+from support.command import command, needs_bubblewrap
+from support.scripted import call, done, native, passed, plan, program, script, solve
+from support.server import Says
+
+MEDDLING = """
+import os, shutil
+open("stats.py", "a").write("# half done")
+os.remove("notes.txt")
+shutil.rmtree("old"); open("old", "w").write("now a file\\n")
+os.makedirs("new/deep"); open("new/deep/a b.txt", "w").write("x\\r\\n")
+os.chmod("run.sh", 0o755); os.symlink("/etc", "link")
+print("changed")
+"""
+
+
+def tree(folder):
+    return {
+        str(p.relative_to(folder)): (
+            p.lstat().st_mode,
+            p.readlink() if p.is_symlink() else p.is_file() and p.read_bytes(),
+        )
+        for p in folder.rglob("*")
+    }
+
+
+@pytest.fixture
+def project(repository):
+    (repository / "notes.txt").write_text("Uncommitted thoughts.\n")
+    (repository / "run.sh").write_text("true\n")
+    (repository / "old").mkdir()
+    (repository / "old" / "kept.txt").write_text("Kept.")
+    return repository
+
+
+@needs_bubblewrap
+def test_the_diff_applies_with_git_and_what_was_overwritten_is_kept(project, tmp_path):
+    shutil.copytree(project, copy := tmp_path / "copy")
+    result = solve(script(plan("coder"), program(MEDDLING), done("")), workspace=project, check="true")
+    assert result.status == "done" and str(project / "stats.py") in result.files
+    subprocess.run(["git", "apply"], input=result.diff.encode(), cwd=copy, check=True)
+    assert tree(copy) == tree(project)
+    before = Settings().home / "runs" / result.run_id / "changes" / "before"
+    assert sorted(tree(before)) == ["notes.txt", "old", "old/kept.txt", "run.sh", "stats.py"]
+
+
+@needs_bubblewrap
+def test_a_failed_check_leaves_the_tree_as_it_was_and_a_resume_puts_the_work_back(project, server):
+    before = tree(project)
+    server.will(plan("coder"), program(MEDDLING), done(""))
+    options = ("--workspace", project, "--check", "test -f finished", "--max-rounds", "1", "--json", *server.flags)
+    result = command("run", "Finish it.", *options).json
+    assert (result["status"], result["files"], tree(project)) == ("incomplete", [], before)
+    assert "the workspace is as it was" in result["reason"] and "+# half done" in result["diff"]
+
+    (project / "stats.py").write_text("My own edit.")
+    refused = command("resume", result["run_id"], "--max-rounds", "3")
+    assert refused.code == 2 and "stats.py has been changed since" in refused.err
+    assert tree(project) == before | {"stats.py": (before["stats.py"][0], b"My own edit.")}
+
+    (project / "stats.py").write_bytes(before["stats.py"][1])
+    server.will(Says(calls=[("write_file", {"path": "finished", "content": ""})]), "Written.", done("finished"))
+    result = command("resume", result["run_id"], "--max-rounds", "3", "--json").json
+    assert result["status"] == "done" and (project / "stats.py").read_text().endswith("# half done")
+    assert "+# half done" in result["diff"] and "b/finished" in result["diff"]
+
+
+def test_files_that_the_team_makes_are_kept_and_listed(tmp_path):
+    (tmp_path / "in.txt").write_text("a")
+    writing = call("write_file", path="out/report.md", content="# Report")
+    model = native(plan("file_manager"), writing, "Written.", done("report.md"), "No check is needed.", passed())
+    result = solve(model, files=[tmp_path / "in.txt"])
+    assert ([Path(path).read_text() for path in result.files], result.diff) == (["# Report"], "")
