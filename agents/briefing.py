@@ -42,13 +42,14 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     return Prompt(system, tuple(parts)).asking(say(template, **values))
 
 
-def sandbox_for(run: Run) -> str:
+def sandbox_for(run: Run, making: bool = True) -> str:
     """What programs can use, and how they are to read the tables."""
     # A repository's own CSV files are seldom what a task is about.
     notes = partial(table_notes, run.workspace, sql=not run.sandbox.has_shell, attached_only=bool(run.task.check))
-    draws = can_draw(run.sandbox) if _PICTURE.search(run.task.text) else None
+    draws = can_draw(run.sandbox) if making and _PICTURE.search(run.task.text) else None
     tables = run.at_the_start("tables", notes) if run.has_files else ""
-    return say("sandbox", python=run.sandbox.describe(), draws=draws, tables=tables)
+    own = run.sandbox.has_shell and ".venv" in run.workspace.read_only
+    return say("sandbox", python=run.sandbox.describe(), own=own, draws=draws, tables=tables)
 
 
 def say(template: str, /, **values: object) -> str:

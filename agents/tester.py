@@ -1,7 +1,7 @@
 """The tester runs the task's check. Without one, it writes a check of the files that the team changed."""
 
 from evomagentic.agents import toolbox
-from evomagentic.agents.briefing import brief, say
+from evomagentic.agents.briefing import brief, sandbox_for, say
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import NO_REPLY, Report
 from evomagentic.agents.run import Run
@@ -34,7 +34,9 @@ class Tester:
 
     def test(self, run: Run, instruction: str) -> Verdict | None:
         """None if the tester wrote no check. A check that fails is run once more, after the tester has looked at it."""
-        prompt = brief(run, "tester", instruction=instruction, sandbox=run.sandbox.describe(), files=run.desk.list())
+        prompt = brief(
+            run, "tester", instruction=instruction, sandbox=sandbox_for(run, making=False), files=run.desk.list()
+        )
         conversation = Conversation(run, self.name, prompt, toolbox.reading(run), free_text=True)
         verdict = None
         for _ in range(2):

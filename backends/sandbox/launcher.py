@@ -81,7 +81,6 @@ def _prefer_workspace_environment() -> None:
 
 
 def _run_shell(command: str) -> int:
-    _prefer_workspace_environment()
     if sys.platform == "win32":
         import subprocess
 
@@ -155,6 +154,7 @@ def main() -> int:
         _set_limits(request["rlimits"])
     with Path(os.devnull).open("rb") as empty:
         os.dup2(empty.fileno(), 0)
+    _prefer_workspace_environment()
     return _run_python(request["text"]) if request["language"] == "python" else _run_shell(request["text"])
 
 
