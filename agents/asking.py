@@ -37,9 +37,14 @@ def needs_approval(run: Run, name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in run.settings.approve)
 
 
+def program_refusal(run: Run, code: str) -> str | None:
+    """A program in a reply is a call of `run_python` by another way."""
+    return refusal(run, f"The team wants to run this program:\n{code}") if needs_approval(run, "run_python") else None
+
+
 def refusal(run: Run, what: str) -> str | None:
-    """None once the person has approved. Otherwise, what the model is told."""
-    answer = ask(run, "approval", what, f"{what}\nAnswer 'yes' to allow it. Any other answer refuses it.")
+    """None once the person has approved. Otherwise, what the model is told. An answer is for this one time."""
+    answer = ask(run, "approval", [run.place, what], f"{what}\nAnswer 'yes' to allow it. Any other answer refuses it.")
     if is_yes(answer):
         return None
     run.note_outside(broken=True)

@@ -138,13 +138,16 @@ class _Surfer:
             return self._shown(lambda browser: view)
         # The page has seen its request fail, so the action is made afresh in a new browser.
         self._web.visit(self._run.state["run_id"]).close_browser()
+        sent = " and a ".join(sorted(set(held)))
         typed = "".join(
             f" It has entered {one.value!r} in {one.name}." for one in before.actions if one.element and one.value
         )
-        return self._sending(action, f"The team wants to {deed} on {before.url}, which sends a {held[0]}.{typed}")
+        return self._sending(action, f"The team wants to {deed} on {before.url}, which sends a {sent}.{typed}")
 
     def _sending(self, action: "Action", what: str) -> str:
-        if refused := refusal(self._run, what):
+        entered = {one.element: one.value for one in self._bookmark.actions if one.element and one.value}
+        key = f"effect/{digest([what, action.element, entered])}"
+        if not self._run.journal.get(key) and (refused := refusal(self._run, what)):
             return refused
 
         def send() -> str:
@@ -155,7 +158,7 @@ class _Surfer:
             return self._shown(lambda browser: browser.act(action, approved=True))
 
         try:
-            view, earlier = at_most_once(self._run, f"effect/{digest(what)}", f"This: {what} It", send)
+            view, earlier = at_most_once(self._run, key, f"This: {what} It", send)
         except NotDoneError as error:
             raise InputError(str(error)) from error
         return f"This was sent earlier in the run, and was not sent again. It gave:\n{view}" if earlier else view

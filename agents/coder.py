@@ -3,6 +3,7 @@
 from langchain_core.tools import BaseTool
 
 from evomagentic.agents import toolbox
+from evomagentic.agents.asking import program_refusal
 from evomagentic.agents.briefing import brief, sandbox_for, say
 from evomagentic.agents.consulting import with_learned_tools
 from evomagentic.agents.conversation import Conversation
@@ -65,6 +66,8 @@ class Coder:
             silent = execution.ok and not execution.output.strip()
             return {"ok": execution.ok, "output": "" if silent else run.shortened(toolbox.described(execution))}
 
+        if refused := program_refusal(run, code):
+            return Report(refused, fenced(code), ok=False)
         run.announce("tool", self.name, f"running a program of {len(code.splitlines())} lines")
         outcome = run.once(code, execute)
         if not outcome["output"]:

@@ -113,10 +113,15 @@ class Run:
             self.meter.seconds(1)
         return execution
 
+    @property
+    def place(self) -> str:
+        """Where in the run this node has got to, which is the same when it runs again."""
+        return f"{self._scope}/{self._actions}"
+
     def once(self, identity: Any, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Do something, unless this node did it before it was cut short."""
         self._actions += 1
-        key = f"action/{self._scope}/{self._actions}/{digest(identity)}"
+        key = f"action/{self.place}/{digest(identity)}"
         if (done := self.journal.get(key)) is None:
             self.journal.put(key, done := action())
         return done

@@ -1,6 +1,7 @@
 """The tester runs the task's check. Without one, it writes a check of the files that the team changed."""
 
 from evomagentic.agents import toolbox
+from evomagentic.agents.asking import program_refusal
 from evomagentic.agents.briefing import brief, sandbox_for, say
 from evomagentic.agents.conversation import Conversation
 from evomagentic.agents.member import NO_REPLY, Report
@@ -40,7 +41,7 @@ class Tester:
         conversation = Conversation(run, self.name, prompt, toolbox.reading(run), free_text=True)
         verdict = None
         for _ in range(2):
-            if (code := program_in(conversation.reply() or "")) is None:
+            if (code := program_in(conversation.reply() or "")) is None or program_refusal(run, code):
                 break
             run.announce("tool", self.name, f"running a check of {len(code.splitlines())} lines")
             outcome = run.once(code, lambda: _try_on_a_copy(run, code))

@@ -17,8 +17,8 @@ from evomagentic.core.workspace import Workspace
 KEPT_BYTES = 500_000_000
 """How much of a workspace is copied at the start, the smallest files first."""
 
-ASIDE = "after.json"
-"""In the store while the team's changes are out of the workspace."""
+LEFT = "left.json"
+"""In the store while the run is not at work, and whatever changes is somebody else's doing."""
 
 _LONGEST_COMPARED = 2_000_000
 
@@ -31,10 +31,10 @@ class Changes:
         self._read_only = set(workspace.read_only)
         self._store = store
         self.before, self.after = store / "before", store / "after"
-        self._index, self._aside = store / "before.json", store / ASIDE
+        self._index, self._aside = store / "before.json", store / "after.json"
 
     def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
-        for name in walk(self._root, enter=lambda name: name not in self._read_only and Path(name).name != ".git"):
+        for name in walk(self._root, enter=lambda name: name not in self._read_only):
             if name not in self._read_only:
                 yield name, (self._root / name).lstat()
 
@@ -74,11 +74,11 @@ class Changes:
         return os.path.lexists(self.before / name) and _state(self.before, name) == _state(self._root, name)
 
     def present(self, names: list[str]) -> list[Path]:
-        return [self._root / name for name in names if isinstance(content_of(self._root, name, 0), bytes)]
+        return [self._root / name for name in _shown(names) if isinstance(content_of(self._root, name, 0), bytes)]
 
     def diff(self, names: list[str]) -> str:
         old = json.loads(self._index.read_text()) if names else {}
-        return "".join(_diff(name, self.before, self._root, existed=bool(old.get(name))) for name in names)
+        return "".join(_diff(name, self.before, self._root, existed=bool(old.get(name))) for name in _shown(names))
 
     def set_aside(self, names: list[str]) -> list[str]:
         """Put the workspace back as it was, keeping the team's files. Gives those that had no copy to go back to."""
@@ -98,17 +98,35 @@ class Changes:
             inside = any(name.startswith(f"{folder}/") for name in names)
             if inside and not any((self._root / folder).iterdir()):
                 (self._root / folder).rmdir()
+        for folder in (self._root / name for name, stamp in old.items() if stamp is None):
+            if not os.path.lexists(folder) and folder.parent.resolve() == folder.parent and folder.parent.is_dir():
+                folder.mkdir()
         return lost
 
     @property
     def is_aside(self) -> bool:
         return self._aside.exists()
 
-    def put_back(self) -> None:
-        """For a run that goes on after its changes were set aside."""
-        if self.is_aside:
-            self._bring(self._untouched(json.loads(self._aside.read_text())), self.after, self._root)
-            self._aside.unlink()
+    def leave(self) -> None:
+        """Note how the run leaves the workspace, when it pauses or stops."""
+        if self._index.exists():
+            _write(self._store / LEFT, self._stamps())
+
+    def come_back(self) -> None:
+        """Take others' changes since then as how the workspace was, and put back what was set aside."""
+        left, now, index = (
+            json.loads((self._store / LEFT).read_text()),
+            self._stamps(),
+            json.loads(self._index.read_text()),
+        )
+        aside = self._untouched(json.loads(self._aside.read_text())) if self.is_aside else []
+        theirs = [name for name in sorted({*left, *now} - set(aside)) if left.get(name, 0) != now.get(name, 0)]
+        self._bring(theirs, self._root, self.before)
+        kept = {name: stamp for name, stamp in index.items() if name not in theirs}
+        _write(self._index, kept | {name: now[name] for name in theirs if name in now})
+        self._bring(aside, self.after, self._root)
+        self._aside.unlink(missing_ok=True)
+        (self._store / LEFT).unlink()
 
     def _untouched(self, names: list[str], quietly: bool = False) -> list[str]:
         """Those that nobody else has changed since."""
@@ -144,6 +162,11 @@ class Changes:
                     path.unlink()
             elif not any(path.iterdir()):
                 path.rmdir()
+
+
+def _shown(names: list[str]) -> list[str]:
+    """A repository within the workspace is saved and put back like all else, but its history is in no diff."""
+    return [name for name in names if ".git" not in name.split("/")]
 
 
 def _write(path: Path, value: object) -> None:

@@ -19,6 +19,8 @@ Command = Callable[..., int]
 
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
 
+SAFEGUARDS = ("approve", "web_deny", "ask", "review")
+
 _MANY = list[str]
 
 # A setting's name: its flag, type, placeholder and help.
@@ -115,5 +117,7 @@ def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[s
         del kept["base_url"]
     for name in {"agents", "tools", "learners"} & kept.keys():
         kept[name] = [str(Path(path).absolute()) if ".py:" in path else path for path in kept[name]]
+    # Wherever a safeguard came from, it holds in the process that resumes the run.
+    kept |= {name: value for name in SAFEGUARDS if (value := getattr(settings, name))}
     kept |= {"mcp": str(Path(kept["mcp"]).expanduser().absolute())} if "mcp" in kept else {}
     return {"flags": kept, "own_server": bool(settings.base_url), "expect": expect}

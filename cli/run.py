@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evomagentic.cli.live import View
-from evomagentic.cli.options import Flags, for_resume, settings_from
+from evomagentic.cli.options import SAFEGUARDS, Flags, for_resume, settings_from
 from evomagentic.cli.terminal import correctness, cost, count, note, write, write_json
 from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
 from evomagentic.core.errors import InputError
@@ -85,8 +85,10 @@ def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
     named = "home" in flags or os.environ.get("EVOMAGENTIC_HOME")
     if not named and "home" in working_folder_config(Settings.model_fields):
         # That home came with the working folder, so its runs are trusted no more than its config file.
-        earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY}
+        earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY - set(SAFEGUARDS)}
     merged = {**earlier, **flags}
+    for name in {"approve", "web_deny"} & earlier.keys():
+        merged[name] = list(dict.fromkeys([*earlier[name], *getattr(settings, name)]))
     settings, expect = settings_from(merged), run.options.get("expect")
     if run.options.get("own_server") and not settings.base_url and "model" not in flags:
         raise InputError(f"Run {run.id} used a server whose address was not stored. Give --base-url again.")

@@ -21,8 +21,7 @@ def delivered(result: Result, run: Run) -> Result:
     update: dict[str, Any] = {"sources": _sources(result, run), "files": run.changes.present(names)}
     if run.task.workspace:
         update |= _of_workspace(result, run, names)
-        if result.status == "done":
-            run.changes.keep_only(names)
+        run.changes.keep_only(names) if result.status == "done" else run.changes.leave()
     return result.model_copy(update=update | {"files": [storable(str(path)) for path in update["files"][:_MOST_FILES]]})
 
 

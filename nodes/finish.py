@@ -16,7 +16,9 @@ def finish(state: RunState, run: Run) -> Update:
     if result.status in FINAL:
         # Here and not in `learn`, so that no crash leaves a run that is recorded as finished out of the log.
         log_episode(state, run, result)
-    result = delivered(result, run)
+    text, result = result.answer or result.reason, delivered(result, run)
+    if run.task.workspace and run.changes.is_aside:
+        text += "\n\nThe check has not passed, so these changes are not in the workspace."
     about = {"run_id": result.run_id, "status": result.status, "reason": result.reason, "sources": result.sources}
-    message = AIMessage(result.answer or result.reason, id=f"evomagentic-{result.run_id}", response_metadata=about)
+    message = AIMessage(text, id=f"evomagentic-{result.run_id}", response_metadata=about)
     return {"messages": [message], "result": result}

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, cast
 
+from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime
 
 from evomagentic.agents.run import Run
 from evomagentic.agents.services import Services
-from evomagentic.backends.changes import ASIDE
+from evomagentic.backends.changes import LEFT
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.core.context import narrow
 from evomagentic.core.errors import LimitReachedError, OutageError, QuestionError
@@ -21,8 +22,8 @@ def framed(name: str, node: Node, services: Services) -> Any:
     def call(state: RunState, runtime: Runtime[Any]) -> Update:
         run = Run(services, narrow(services.settings, runtime.context), state, name, runtime.stream_writer)
         try:
-            if name not in ("finish", "learn") and (run.files.changes / ASIDE).exists():
-                run.changes.put_back()
+            if name not in ("finish", "learn") and (run.files.changes / LEFT).exists():
+                run.changes.come_back()
             update = node(state, run)
         except LimitReachedError as error:
             update = {"stop": Stop(status="incomplete", reason=str(error))}
@@ -30,10 +31,20 @@ def framed(name: str, node: Node, services: Services) -> Any:
             update = {"stop": Stop(status="failed", reason=str(error))}
         except QuestionError as error:
             update = {"stop": Stop(status="paused", reason=str(error), key=error.key, node=name)}
+        except GraphInterrupt:
+            _leave(run)
+            raise
+        if (stop := update.get("stop")) and stop.status == "paused":
+            _leave(run)
         return _recorded(run, update)
 
     call.__doc__ = node.__doc__
     return call
+
+
+def _leave(run: Run) -> None:
+    if run.task.workspace:
+        run.changes.leave()
 
 
 def _recorded(run: Run, update: Update) -> Update:

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-MISSING = frozenset({"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "null", "nan", "none", "#n/a"})
-
 _UNITS = re.compile(r"^(?:[$€£¥₹]|USD|EUR|GBP|CHF)\s*|\s*(?:[$€£¥₹%]|USD|EUR|GBP|CHF)$")
 _SIGNED = re.compile(r"([-+]?)(.*?)(-?)", re.DOTALL)
 _FORMS = {
@@ -30,6 +28,7 @@ class Figure:
 def figure(cell: str, decimal: str) -> Figure | None:
     """None if it is not a number under that mark. One with a leading zero is a code."""
     text = re.sub(r"[\xa0\u202f\u2009]", " ", cell).replace("\N{MINUS SIGN}", "-").replace("\u2019", "'").strip()
+    text = "0" if re.fullmatch(r"[$€£]\s*-|-\s*[$€£]", text) else re.sub(r"^([$€£])\s*\(", r"(\1", text)
     bracketed = text.startswith("(") and text.endswith(")")
     signed = _SIGNED.fullmatch(_UNITS.sub("", text[1:-1] if bracketed else text))
     assert signed is not None

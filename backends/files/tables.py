@@ -10,18 +10,20 @@ from dataclasses import dataclass, replace
 from statistics import median_high
 
 from evomagentic.backends.files import contents, sheets, tree
-from evomagentic.backends.files.figures import MISSING, Figure, decimal_mark, figure
+from evomagentic.backends.files.figures import Figure, decimal_mark, figure
 from evomagentic.backends.files.places import Place, Places
 from evomagentic.backends.files.text import detect
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
 
-SUFFIXES = (".csv", ".tsv", ".tab", *sheets.SUFFIXES)
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xls", *sheets.SUFFIXES)
+MISSING = frozenset({"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "null", "nan", "none", "#n/a"})
 LARGEST = 100_000_000
 SAMPLED_ROWS = 2000
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _HEADER_WITHIN = 50
+_MOST_WORDS = 5
 _STATED = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b|sum\b|summe\b|gesamt", re.IGNORECASE)
 
@@ -42,13 +44,15 @@ class Table:
     sheet: str = ""
 
     def figures(self, column: int) -> list[Figure | None] | None:
-        """None unless it is a column of numbers."""
-        found = []
-        for row in self.rows:
-            found.append(None if row[column].casefold() in MISSING else figure(row[column], self.decimal))
-            if found[-1] is None and row[column].casefold() not in MISSING:
-                return None
-        return found if any(found) else None
+        """None unless it is a column of numbers. A few words among them, such as TBD, are missing values."""
+        found, words = [], Counter[str]()
+        for cell in (row[column] for row in self.rows):
+            found.append(figure(cell, self.decimal))
+            if found[-1] is None and cell.casefold() not in MISSING:
+                words[cell] += 1
+                if any(map(str.isdigit, cell)) or len(words) > _MOST_WORDS:
+                    return None
+        return found if sum(map(bool, found)) > words.total() else None
 
     @property
     def ends_in_total(self) -> bool:
@@ -67,9 +71,11 @@ def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
     data = contents.read_bytes(place, LARGEST + 1)
     if len(data) > LARGEST:
         raise InputError(f"{place} is over {LARGEST // 10**6} MB. Read it with a program.")
-    if data.startswith(b"PK"):
-        found = [sheet for sheet in sheets.read_sheets(data, str(place), max_rows=max_rows) if not sheet.hidden]
-        tables = ((sheet, _table(place, sheet.rows, ".")) for sheet in found if any(sheet.rows))
+    if (old := data.startswith(b"\xd0\xcf\x11\xe0")) or data.startswith(b"PK"):
+        found = (sheets.read_old_sheets if old else sheets.read_sheets)(data, str(place), max_rows=max_rows)
+        tables = (
+            (s, _table(place, s.rows, ".")) for s in found if not s.hidden and any("".join(r).strip() for r in s.rows)
+        )
         return [replace(table, sheet=sheet.name, doubt="") for sheet, table in tables]
     if (saved := detect(data)) is None:
         raise InputError(f"{place} is not text or an xlsx workbook. Save it as CSV or xlsx.")
@@ -78,6 +84,10 @@ def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
     text = "\n" + text[stated.end() :] if stated else text
     separator = stated[1] if stated else max(_SEPARATORS, key=lambda one: _regularity(text[:100_000], one))
     separator = separator if _regularity(text[:100_000], separator)[0] else ","
+    if re.fullmatch(r"[^,\n]+(\n-?[\d.]+(,\d+)?)+\s*", text[:100_000].rpartition("\n")[0]) and "," in text:
+        separator = ";"  # One column, with decimal commas.
+    if place.path.suffix.lower() == ".txt" and separator != "\t":
+        return []
     try:
         rows = list(itertools.islice(csv.reader(io.StringIO(text), delimiter=separator), max_rows))
     except csv.Error as error:

@@ -38,6 +38,8 @@ class Bookmark(BaseModel, frozen=True):
 
     storage: Any = None
     url: str = "about:blank"
+    reloadable: bool = True
+    """False where loading the address would submit a form again."""
     actions: tuple[Action, ...] = ()
     names: list[str] = []
 
@@ -77,7 +79,7 @@ class Browser:
         self._waiting: set[Request] = set()
         self._arrived: list[Download] = []
         self._pages: list[Page] = []
-        self._may_send, self._screen = True, 0
+        self._may_send, self._reloadable, self._screen = True, True, 0
         self._url, self._actions, self._names = "about:blank", list[Action](), list[str]()
         self._context.new_page()
 
@@ -107,6 +109,9 @@ class Browser:
     def _guard(self, route: Route) -> None:
         """Once the team has touched a page, it sends nothing but reads. A page that is loading is on its own."""
         request = route.request
+        if request.method == "GET" and request.is_navigation_request():
+            with suppress(Error):  # The request that opens a tab has no frame yet.
+                self._may_send |= request.frame.parent_frame is None
         if request.method in _READING or self._may_send:
             return route.continue_()
         if request.resource_type in ("document", "xhr", "fetch"):
@@ -139,7 +144,7 @@ class Browser:
         return self.view()
 
     def _load(self, go: Callable[[], Any]) -> None:
-        self._may_send, self._actions, self._screen = True, [], 0
+        self._may_send, self._reloadable, self._actions, self._screen = True, True, [], 0
         with self._explained():
             try:
                 response = go()
@@ -157,6 +162,8 @@ class Browser:
         return taken
 
     def _element(self, action: Action) -> ElementHandle:
+        if self._page.url == "about:blank":
+            raise InputError("The page was lost when the browser was closed, and nothing was sent. Open it again.")
         found = self._page.evaluate_handle(
             "n => window.evomagenticElements?.[n - 1]?.node", action.element
         ).as_element()
@@ -182,6 +189,7 @@ class Browser:
                 self._may_send &= not approved
             if self._page.url != self._url or not self._page.evaluate(marker):
                 self._url, self._actions, self._screen = self._page.url, [], 0
+                self._reloadable = not (approved and urlsplit(self._url).query)
             elif not approved and not self.held:
                 self._actions.append(action)
         return self.view()
@@ -235,10 +243,12 @@ class Browser:
     def bookmark(self) -> Bookmark:
         with self._explained():
             storage = self._context.storage_state()
-        return Bookmark(storage=storage, url=self._url, actions=tuple(self._actions), names=self._names)
+        return Bookmark(
+            storage=storage, url=self._url, reloadable=self._reloadable, actions=tuple(self._actions), names=self._names
+        )
 
     def return_to(self, bookmark: Bookmark) -> None:
-        if bookmark.url.startswith("http"):
+        if bookmark.reloadable and bookmark.url.startswith("http"):
             self.open(bookmark.url)
             for action in bookmark.actions:
                 self.act(action)
