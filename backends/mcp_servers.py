@@ -26,18 +26,23 @@ def server_tools(path: Path, taken: Collection[str], seconds: float) -> list[Bas
     """A tool whose name is taken gets its server's name before it. A call may take `seconds`."""
     if find_spec("langchain_mcp_adapters") is None:
         raise missing_extra("--mcp", "mcp")
-    servers = {name: _Server(name, connection, seconds) for name, connection in _connections(path).items()}
+    entries = _entries(path)
+    connections = {name: _connection(name, entry) for name, entry in entries.items()}
+    servers = {name: _Server(name, connection, seconds) for name, connection in connections.items()}
     tools: dict[str, BaseTool] = {}
     for name, server in servers.items():
         for tool in server.tools():
             forms = (re.sub(r"[^a-zA-Z0-9_-]", "_", form)[:64] for form in (tool.name, f"{name}_{tool.name}"))
             if (free := next((form for form in forms if form not in {*taken, *tools}), None)) is None:
                 raise InputError(f"Two tools would be named {name}_{tool.name}. Rename the server in {path}.")
-            tools[free] = tool.model_copy(update={"name": free})
+            reads = isinstance(listed := entries[name].get("readOnly"), list) and tool.name in listed
+            tools[free] = tool.model_copy(
+                update={"name": free, "metadata": {**(tool.metadata or {}), "read_only": reads}}
+            )
     return list(tools.values())
 
 
-def _connections(path: Path) -> dict[str, dict[str, Any]]:
+def _entries(path: Path) -> dict[str, dict[str, Any]]:
     try:
         content = json.loads(decode(path.expanduser().read_bytes()))
     except (OSError, ValueError) as error:
@@ -47,7 +52,7 @@ def _connections(path: Path) -> dict[str, dict[str, Any]]:
         raise InputError(
             f'{path} has no servers. Write {{"mcpServers": {{"name": {{"command": ..., "args": [...]}}}}}}.'
         )
-    return {name: _connection(name, server) for name, server in servers.items() if not server.get("disabled")}
+    return {name: server for name, server in servers.items() if not server.get("disabled")}
 
 
 def _connection(name: str, server: dict[str, Any]) -> dict[str, Any]:

@@ -114,7 +114,7 @@ class Settings(BaseSettings):
 
     sandbox: SandboxKind = "auto"
     """`auto` is bubblewrap where it works, else Monty. `none` runs model-written code unprotected."""
-    sandbox_image: str = Field("docker.io/library/python:3.12", pattern=r"^\w")
+    sandbox_image: str = Field("quay.io/jupyter/scipy-notebook:python-3.12", pattern=r"^\w")
     """For `docker` and `podman`. It needs `python3`, and whatever programs and checks are to use."""
     program_seconds: float = Field(60, gt=0)
     """Seconds that one program may run."""

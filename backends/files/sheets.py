@@ -12,7 +12,7 @@ from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import InputError, missing_extra
 
 SUFFIXES = (".xlsx", ".xlsm")
 _MAX_UNPACKED = 300_000_000
@@ -53,6 +53,30 @@ def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_mer
     except _DAMAGE as error:
         raise InputError(f"{name} is not a readable xlsx workbook ({error}). Save it again as xlsx or CSV.") from error
     raise InputError(f"{name} unpacks to over {_MAX_UNPACKED // 1_000_000} MB. Split it, or convert it to CSV.")
+
+
+def read_old_sheets(data: bytes, name: str, *, max_rows: int | None = None) -> list[Sheet]:
+    """The sheets of an xls workbook."""
+    try:
+        import xlrd
+    except ImportError as error:
+        raise missing_extra(name, "documents") from error
+
+    def text(cell: Any) -> str:
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            return str(xlrd.xldate_as_datetime(cell.value, book.datemode)).removesuffix(" 00:00:00")
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return "#N/A"
+        return _number(cell.value, "") if cell.ctype == xlrd.XL_CELL_NUMBER else str(cell.value)
+
+    try:
+        book = xlrd.open_workbook(file_contents=data, logfile=io.StringIO())
+        found = (
+            (sheet, [list(map(text, row)) for row in islice(sheet.get_rows(), max_rows)]) for sheet in book.sheets()
+        )
+        return [Sheet(sheet.name, bool(sheet.visibility), rows, len(rows) < sheet.nrows) for sheet, rows in found]
+    except Exception as error:
+        raise InputError(f"{name} is not a readable xls workbook ({error}). Save it as xlsx or CSV.") from error
 
 
 def _sheet(values: Any, formulas: Any, max_rows: int | None, fill_merged: bool) -> Sheet:

@@ -3,7 +3,7 @@
 import itertools
 
 from evomagentic.backends.files.table_queries import named, typed_columns
-from evomagentic.backends.files.tables import SAMPLED_ROWS, Table, read_tables, table_files
+from evomagentic.backends.files.tables import MISSING, SAMPLED_ROWS, Table, has_numbers, read_tables, table_files
 from evomagentic.core.clipping import one_line, quoted
 from evomagentic.core.errors import InputError
 from evomagentic.core.templates import render
@@ -17,13 +17,13 @@ def table_notes(workspace: Workspace, sql: bool, attached_only: bool) -> str:
     lines = []
     files = ((name, place) for name, place in named(table_files(workspace)) if place.path.parts[1] != "outputs")
     wanted = ((name, place) for name, place in files if not attached_only or place.path.parts[1] == "attachments")
-    for name, place in itertools.islice(wanted, _MOST_FILES):
+    for name, place in itertools.islice(sorted(wanted, key=lambda file: file[1].path.suffix == ".txt"), _MOST_FILES):
         try:
-            tables = read_tables(place, SAMPLED_ROWS)
+            tables = read_tables(place, None if sql else SAMPLED_ROWS)
         except (InputError, OSError):
             continue  # Its preview says what is wrong with it.
         for table in tables:
-            how = _as_sql(name, table, len(tables) > 1) if sql else _as_pandas(table, len(tables) > 1)
+            how = _as_sql(name, table, len(tables) > 1) if sql else _as_pandas(table)
             lines.append(one_line(" ".join([how, *_cautions(table, sql)]), _LONGEST))
     return render("backends/files/table_notes", lines=lines[:_MOST_TABLES], sql=sql) if lines else ""
 
@@ -33,10 +33,10 @@ def _as_sql(name: str, table: Table, several: bool) -> str:
     return f"{name}({', '.join(f'{quoted(column)} {kind}' for column, kind in columns)}), from {table.place}."
 
 
-def _as_pandas(table: Table, several: bool) -> str:
+def _as_pandas(table: Table) -> str:
     groups = {one.group for n in range(len(table.columns)) for one in table.figures(n) or [] if one and one.group}
     options = {
-        "sheet_name": table.sheet if several else "",
+        "sheet_name": table.sheet,
         "encoding": "" if table.encoding == "utf-8" else table.encoding,
         "sep": "" if table.separator == "," else table.separator,
         "skiprows": table.skipped,
@@ -53,8 +53,15 @@ def _cautions(table: Table, sql: bool) -> list[str]:
         cautions.append(
             f"{quoted(table.doubt)} was read with the decimal mark {quoted(table.decimal)}, which is a guess."
         )
-    for number, column in enumerate([] if sql else table.columns):
-        figures = zip(table.rows, table.figures(number) or [], strict=False)
-        if odd := next((row[number] for row, one in figures if one and not one.plain), None):
+    if has_numbers(table.columns):
+        cautions.append("Its header has numbers in it, and may be a row of data.")
+    for number, column in enumerate(table.columns):
+        cells = [(row[number], one) for row, one in zip(table.rows, table.figures(number) or [], strict=False)]
+        if word := next((cell for cell, one in cells if not one and cell.casefold() not in MISSING), None):
+            cautions.append(f"Among the numbers of {quoted(column)} is {quoted(word)}{', which is NULL' * sql}.")
+        odd, value = next(((cell, one.value) for cell, one in cells if one and not one.plain), ("", 0))
+        if odd.endswith("%") and sql:
+            cautions.append(f"In {quoted(column)}, {odd} is {value}.")
+        elif odd and not sql and not (table.sheet and odd.endswith("%")):
             cautions.append(f"{quoted(column)} has numbers written as text, such as {quoted(odd)}.")
     return cautions

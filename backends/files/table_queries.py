@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from evomagentic.backends.files.figures import Figure
 from evomagentic.backends.files.places import Place
 from evomagentic.backends.files.tables import Table, read_tables, table_files
 from evomagentic.core.errors import InputError
@@ -49,8 +50,14 @@ def _is_free(word: str) -> bool:
 def typed_columns(name: str, table: Table, several: bool) -> tuple[str, list[tuple[str, str]]]:
     """The table's name, and its columns with their types."""
     names = _unique(" ".join(column.split()) or f"column_{n}" for n, column in enumerate(table.columns, 1))
-    kinds = ("TEXT" if table.figures(number) is None else "NUMERIC" for number in range(len(table.columns)))
+    kinds = (_kind(table.figures(number)) for number in range(len(table.columns)))
     return f"{name}_{_word(table.sheet)}" if several else name, list(zip(names, kinds, strict=True))
+
+
+def _kind(figures: list[Figure | None] | None) -> str:
+    if figures is None:
+        return "TEXT"
+    return "REAL" if any(one and isinstance(one.value, float) for one in figures) else "INTEGER"
 
 
 def _quoted(name: str) -> str:
@@ -77,8 +84,8 @@ class Queries:
         try:
             for name in [name for name in self._waiting if name in query.lower()]:
                 self._load(name, self._waiting.pop(name))
-            # Refusing double quotes round unknown names needs Python 3.12, so they are turned into brackets.
-            strict = re.sub(r"""'[^']*'|"((?:[^"\]]|"")*)\"""", _bracketed, query)
+            # Refusing double quotes round unknown names needs Python 3.12, so they are turned into backticks.
+            strict = re.sub(r"""'[^']*'|"((?:[^"]|"")*)\"""", _backticked, query)
             self._connection.set_authorizer(
                 lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
             )
@@ -105,9 +112,9 @@ class Queries:
             self._connection.executemany(f"INSERT INTO {_quoted(name)} VALUES ({','.join('?' * len(columns))})", values)
 
 
-def _bracketed(match: re.Match[str]) -> str:
+def _backticked(match: re.Match[str]) -> str:
     """SQLite takes a misspelt "column" for a string, and would give a wrong answer without a word."""
-    return match[0] if match[1] is None else "[" + match[1].replace('""', '"') + "]"
+    return match[0] if match[1] is None else "`" + match[1].replace('""', '"').replace("`", "``") + "`"
 
 
 def _values(table: Table, column: int) -> list[Any]:

@@ -123,11 +123,22 @@ def _table(place: Place, given: Sequence[Sequence[str]], usual_mark: str) -> Tab
 def _header(rows: Sequence[Sequence[str]]) -> int:
     """The first row that is about as full as those of the data. A title, or a line such as `Date: ...`, is not."""
     filled = {number: sum(map(bool, row)) for number, row in enumerate(rows[: 4 * _HEADER_WITHIN]) if any(row)}
-    usual = median_high(filled.values())
-    for number, count in itertools.islice(filled.items(), _HEADER_WITHIN):
-        nearly = (
-            count > max(usual / 2, 1) and number + 1 in filled and not next(filter(None, rows[number])).endswith(":")
-        )
-        if count >= usual or nearly:
-            return number
-    return next(iter(filled))
+    usual, top = median_high(filled.values()), list(filled)[:_HEADER_WITHIN]
+
+    def fits(number: int) -> bool:
+        row, count = rows[number], filled[number]
+        beside_an_index = not row[0] and count == usual - 1
+        nearly = count > max(usual / 2, 1) and not next(filter(None, row)).endswith(":")
+        return count >= usual or ((nearly or beside_an_index) and number + 1 in filled)
+
+    first = next(filter(fits, top), top[0])
+    if has_numbers(rows[first]):  # As in `Account,12345` above a statement.
+        return next((n for n in top if n > first and filled[n] > filled[first] and not has_numbers(rows[n])), first)
+    return first
+
+
+def has_numbers(row: Sequence[str]) -> bool:
+    """Other than years, which name columns."""
+    return any(
+        (figure(cell, ".") or figure(cell, ",")) and not re.fullmatch(r"(19|20)[0-9][0-9]", cell) for cell in row
+    )

@@ -96,6 +96,16 @@ def test_a_listed_tool_is_called_only_after_a_plain_yes(answer, made):
     assert ("refused" in model.sent(2)) == (not made)
 
 
+def test_each_program_needs_its_own_approval_whatever_the_resuming_process_is_told(server, monkeypatch):
+    again = onward("coder", "Again.")
+    server.will(plan("coder"), program("print(42)"), again, program("print(42)"), "I stop.", done("42"), passed())
+    monkeypatch.setenv("EVOMAGENTIC_APPROVE", "run_*")
+    run_id = command("run", "What is 6 times 7?", "--json", *server.flags).json["run_id"]
+    monkeypatch.delenv("EVOMAGENTIC_APPROVE")
+    assert command("resume", run_id, "--answer", "yes", "--json").json["status"] == "paused"
+    assert command("resume", run_id, "--answer", "no").code == 0 and "The user refused this" in server.sent(4)
+
+
 def test_an_agent_can_be_listed_too_and_a_slip_in_the_list_is_an_error():
     briefs = []
     build = {"agents": [Agent("mailer", "Sends mail.", lambda brief: briefs.append(brief) or "Sent.")]}

@@ -71,6 +71,20 @@ def test_a_failed_check_leaves_the_tree_as_it_was_and_a_resume_puts_the_work_bac
     assert "+# half done" in result["diff"] and "b/finished" in result["diff"]
 
 
+@needs_bubblewrap
+def test_what_the_user_changes_during_a_pause_is_not_undone(project, server):
+    (project / "lib" / ".git" / "refs").mkdir(parents=True)
+    (project / "lib" / ".git" / "HEAD").write_text("unpushed")
+    server.will(plan("coder"), program(f"{MEDDLING}shutil.rmtree('lib')"), done(""))
+    options = ("--workspace", project, "--check", "false", "--max-rounds", "1", "--review", "--json", *server.flags)
+    run_id = command("run", "Finish it.", *options).json["run_id"]
+    (project / "notes.txt").write_text("Second thoughts.")
+    (project / "mine.md").write_text("New.")
+    before = tree(project)
+    assert command("resume", run_id, "--answer", "yes", "--json").json["status"] == "incomplete"
+    assert tree(project) == before
+
+
 def test_files_that_the_team_makes_are_kept_and_listed(tmp_path):
     (tmp_path / "in.txt").write_text("a")
     writing = call("write_file", path="out/report.md", content="# Report")

@@ -12,16 +12,19 @@ from pathlib import Path
 import pytest
 from langgraph_sdk import get_sync_client
 
+from evomagentic import Settings, feedback
+from support.routing import shown
 from support.scripted import done, passed, plan, program, solved
 
 
 @pytest.fixture
-def client(server, tmp_path):
+def client(server, tmp_path, request):
     # A copy, since the server writes its own state beside the file.
     shutil.copy(Path(__file__).parents[2] / "langgraph.json", tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    variables = {f"EVOMAGENTIC_{name.upper()}": value for name, value in server.settings().items()}
+    settings = server.settings() | getattr(request, "param", {})
+    variables = {f"EVOMAGENTIC_{name.upper()}": value for name, value in settings.items()}
     log = tmp_path.with_suffix(".log")
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -71,3 +74,21 @@ def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, t
     assert "max_rounds" in schemas["context_schema"]["properties"]
     assert "sandbox" not in schemas["context_schema"]["properties"]
     assert "task_ledger" in schemas["state_schema"]["properties"]
+
+
+@pytest.mark.parametrize("client", [{"learn": "auto", "review": "true"}], indirect=True)
+def test_the_server_waits_for_a_person_and_learns_as_the_command_does(client, server):
+    def ask():
+        server.will(*solved())
+        thread = client.threads.create()["thread_id"]
+        given = {"messages": [{"role": "user", "content": "What is 6 times 7?"}]}
+        assert client.runs.wait(thread, "evomagentic", input=given)["__interrupt__"][0]["value"]["kind"] == "plan"
+        return client.runs.wait(thread, "evomagentic", command={"resume": "yes"})["result"]
+
+    feedback(ask()["run_id"], True)
+    assert ask()["used"]["memories"]
+    deadline = time.monotonic() + 120
+    while not list(Settings().home.glob("policy/*.db")):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    assert shown()["updates"] == 1

@@ -48,6 +48,23 @@ def test_the_coder_is_warned_of_totals_units_and_guesses(tmp_path):
     assert sql(tmp_path, "SELECT price, code FROM a LIMIT 1") == [{"price": 1250, "code": "007"}]
 
 
+@pytest.mark.parametrize(
+    ("text", "query", "value"),
+    [
+        (",amount\na,1\nb,2\n", "sum(amount)", 3),
+        ("Account,12345,,\nCurrency,EUR,,\n\ndate,text,debit,credit\n1 May,rent,5,\n2 May,pay,,9\n", "sum(debit)", 5),
+        ("amount\n12,5\n13,75\n", "sum(amount)", 26.25),
+        ('id,amount\na,900\nb,1000\nc,TBD\nd,"1,200"\n', "sum(amount)", 3100),
+        ("id,amount\na,$-\nb,$(50.00)\nc,$10.00\n", "sum(amount) / 16", -2.5),
+        ("Mass [kg],Size [m]\n2,3\n", '"Mass [kg]" * "Size [m]"', 6),
+        ("region,2023,2024\nNorth,1,2\nSouth,n/a,n/a\n", 'sum("2024")', 2),
+    ],
+)
+def test_awkward_tables_give_the_right_numbers(text, query, value, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    assert sql(tmp_path, f"SELECT {query} AS value FROM t") == [{"value": value}]
+
+
 @settings(derandomize=True, deadline=None)
 @given(
     st.integers(-(10**11), 10**11), st.sampled_from([".,", ",.", ", ", ".'"]), st.sampled_from(["{}", "${}", "{} €"])
@@ -83,7 +100,7 @@ def test_a_spreadsheet_question_works_under_monty(tmp_path):
     )
 
     def coder(messages):
-        table = re.search(r'^(\w+)\("Order id" NUMERIC, "Net amount" NUMERIC\)', messages[-1].text, re.M)[1]
+        table = re.search(r'^(\w+)\("Order id" INTEGER, "Net amount" REAL\)', messages[-1].text, re.M)[1]
         return program(f"rows = sql('SELECT sum(\"Net amount\") AS total FROM {table}')\nprint(rows[0]['total'])")
 
     model = script(
