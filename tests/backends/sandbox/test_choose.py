@@ -40,7 +40,7 @@ def test_a_bubblewrap_that_cannot_start_is_not_chosen_and_its_reason_is_given(pa
 
 
 def test_an_unknown_kind_is_refused():
-    with pytest.raises(InputError, match="auto, bubblewrap, monty or none"):
+    with pytest.raises(InputError, match="auto, bubblewrap, docker, podman, monty or none"):
         choose_sandbox("jail")
 
 
