@@ -1,6 +1,7 @@
 """A cautious bandit: it keeps to a default until another arm is shown to be better, and explores where that may pay."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -13,7 +14,10 @@ _FEWEST_PULLS = 3
 _FEWEST_FAILURES = 2
 _UNTRIED_MEAN, _UNTRIED_VARIANCE = 0.2, 0.25
 """Every arm starts with one imagined pull: worse than a coin, and as uncertain."""
+_CAUTION = 5
 _FADING = 0.96
+_BROKEN = 0.15
+"""How often an arm still succeeds once the world has changed."""
 _IMPROBABLE = 0.001
 
 
@@ -77,11 +81,20 @@ class Bandit:
         lead = self.estimates[leader]
         if not budget or lead.pulls - lead.right < _FEWEST_FAILURES:
             return {leader: 1.0}
-        hopes = {arm: self.chance(arm, leader) for arm in self.arms if self._differs(arm, leader)}
-        if (share := budget * min(2 * max(hopes.values(), default=0), 1) ** 3) < _IMPROBABLE:
+        others = [arm for arm in self.arms if self._differs(arm, leader)]
+        hope = max((2 * self.chance(arm, leader) for arm in others), default=0)
+        # Where the leader mostly fails a trial costs little, so an arm is not written off for a few unlucky ones.
+        need = (lead.pulls - lead.right) / (lead.pulls + 1)
+        if not others or (share := budget * min(max(hope, need), 1) ** _CAUTION) < _IMPROBABLE:
             return {leader: 1.0}
-        weights = {arm: hope**3 * (favour(arm) if favour else 1) for arm, hope in hopes.items()}
+        weights = {arm: (self._gain(arm, leader) + _IMPROBABLE) ** 2 * (favour(arm) if favour else 1) for arm in others}
         return {leader: 1 - share} | {arm: share * weight / sum(weights.values()) for arm, weight in weights.items()}
+
+    def _gain(self, arm: str, leader: str) -> float:
+        """The expected improvement, which favours an arm that little is known of."""
+        a, b, normal = self.estimates[arm], self.estimates[leader], NormalDist()
+        spread = math.sqrt(a.variance + b.variance)
+        return max((a.mean - b.mean) * self.chance(arm, leader) + spread * normal.pdf((a.mean - b.mean) / spread), 0)
 
     def _differs(self, arm: str, other: str) -> bool:
         """Two arms that have always come to the same run are not worth comparing."""
@@ -104,17 +117,20 @@ def drawn(odds: Mapping[str, float], *seed: object) -> str:
 
 
 def _since_the_last_change(pulls: Sequence[Pull]) -> Sequence[Pull]:
-    """A streak of failures that an arm's record cannot explain makes all older evidence void, every arm's."""
-    start, records = 0, dict[str, tuple[int, int]]()
-    streaks: dict[str, list[int]] = {}
+    """Failures that an arm's record cannot explain make all older evidence void, every arm's.
+
+    It is Page's cumulative sum: the latest results are weighed as coming from a broken arm, against its record before.
+    """
+    start, records, suspect = 0, dict[str, Counter[bool]](), dict[str, list[int]]()
     for place, pull in enumerate(pulls):
         for arm in sorted(pull.arms):
-            (right, wrong), streak = records.get(arm, (0, 0)), streaks.setdefault(arm, [])
-            if pull.good:
-                records[arm], streaks[arm] = (right + 1, wrong + len(streak)), []
-                continue
-            streak.append(place)
-            chance = math.prod((wrong + 1 + n) / (right + wrong + 2 + n) for n in range(len(streak)))
-            if right > wrong and chance < _IMPROBABLE:
-                start, records, streaks = streak[0], {}, {}
+            record, latest = records.setdefault(arm, Counter()), suspect.setdefault(arm, [])
+            latest.append(place)
+            rate = (record[True] + 1) / (record.total() + 2)
+            odds = math.prod(_BROKEN / rate if pulls[n].good else (1 - _BROKEN) / (1 - rate) for n in latest)
+            if odds <= 1 or rate <= 0.5:
+                record.update(pulls[n].good for n in latest)
+                latest.clear()
+            elif odds > 1 / _IMPROBABLE:
+                start, records, suspect = latest[0], {}, {}
     return pulls[start:]

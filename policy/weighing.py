@@ -7,7 +7,7 @@ from functools import cache
 from evomagentic.core.bandit import Bandit
 from evomagentic.core.settings import Rule
 
-_LEAST_FAVOUR = 0.2
+_LEAST_FAVOUR = 0.5
 
 
 @dataclass(frozen=True)

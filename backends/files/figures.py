@@ -1,6 +1,7 @@
 """Numbers as tables spell them: with either decimal mark, groups of thousands, currency signs and percent."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -27,7 +28,8 @@ class Figure:
 
 def figure(cell: str, decimal: str) -> Figure | None:
     """None if it is not a number under that mark. One with a leading zero is a code."""
-    text = re.sub(r"[\xa0\u202f\u2009]", " ", cell).replace("\N{MINUS SIGN}", "-").replace("\u2019", "'").strip()
+    text = unicodedata.normalize("NFKC", cell) if not re.search("[²³¹]", cell) else cell
+    text = text.replace("\N{MINUS SIGN}", "-").replace("\u2019", "'").strip()
     text = "0" if re.fullmatch(r"[$€£]\s*-|-\s*[$€£]", text) else re.sub(r"^([$€£])\s*\(", r"(\1", text)
     bracketed = text.startswith("(") and text.endswith(")")
     signed = _SIGNED.fullmatch(_UNITS.sub("", text[1:-1] if bracketed else text))

@@ -2,6 +2,7 @@
 
 import itertools
 
+from evomagentic.backends.files.figures import figure
 from evomagentic.backends.files.table_queries import named, typed_columns
 from evomagentic.backends.files.tables import MISSING, SAMPLED_ROWS, Table, has_numbers, read_tables, table_files
 from evomagentic.core.clipping import one_line, quoted
@@ -48,7 +49,8 @@ def _as_pandas(table: Table) -> str:
 
 
 def _cautions(table: Table, sql: bool) -> list[str]:
-    cautions = ["Its last row is a total."] if table.ends_in_total else []
+    left_out = sql and table.without_total() is not table
+    cautions = ["Its row of totals is left out." if left_out else "Its last row is a total."] * table.ends_in_total
     if table.doubt:
         cautions.append(
             f"{quoted(table.doubt)} was read with the decimal mark {quoted(table.decimal)}, which is a guess."
@@ -56,6 +58,10 @@ def _cautions(table: Table, sql: bool) -> list[str]:
     if has_numbers(table.columns):
         cautions.append("Its header has numbers in it, and may be a row of data.")
     for number, column in enumerate(table.columns):
+        sample = [row[number] for row in table.rows[:SAMPLED_ROWS] if row[number]]
+        texts = [cell for cell in sample if not figure(cell, table.decimal) and not cell.isdigit()]
+        if texts and 4 * len(texts) <= len(sample) and table.figures(number) is None:
+            cautions.append(f"{quoted(column)} is mostly numbers, but is text because of {quoted(texts[0])}.")
         cells = [(row[number], one) for row, one in zip(table.rows, table.figures(number) or [], strict=False)]
         if word := next((cell for cell, one in cells if not one and cell.casefold() not in MISSING), None):
             cautions.append(f"Among the numbers of {quoted(column)} is {quoted(word)}{', which is NULL' * sql}.")

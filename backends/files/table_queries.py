@@ -105,6 +105,7 @@ class Queries:
 
     def _load(self, stem: str, place: Place) -> None:
         for table in (tables := read_tables(place)):
+            table = table.without_total()
             name, columns = typed_columns(stem, table, len(tables) > 1)
             declared = ", ".join(f"{_quoted(column)} {kind}" for column, kind in columns)
             self._connection.execute(f"CREATE TABLE {_quoted(name)} ({declared})")

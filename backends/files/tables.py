@@ -58,6 +58,12 @@ class Table:
     def ends_in_total(self) -> bool:
         return len(self.rows) > 1 and bool(_TOTAL.match(next(filter(None, self.rows[-1]))))
 
+    def without_total(self) -> "Table":
+        """Only if its last row both says so and adds up."""
+        columns = filter(None, map(self.figures, range(len(self.columns)))) if self.ends_in_total else ()
+        sums = ((sum(one.value for one in above if one), last.value) for *above, last in columns if last)
+        return replace(self, rows=self.rows[:-1]) if any(abs(a - b) < 0.011 for a, b in sums) else self
+
 
 def table_files(workspace: Workspace) -> Iterator[Place]:
     """Attachments first, where they are mounted apart."""

@@ -53,6 +53,8 @@ def test_the_coder_is_warned_of_totals_units_and_guesses(tmp_path):
     [
         (",amount\na,1\nb,2\n", "sum(amount)", 3),
         ("Account,12345,,\nCurrency,EUR,,\n\ndate,text,debit,credit\n1 May,rent,5,\n2 May,pay,,9\n", "sum(debit)", 5),
+        ("id,amount\na,\uff11\uff12\nb,2\nTotal,14\n", "sum(amount)", 14),
+        ("firm,amount\nShell,1\nTotal,5\n", "sum(amount)", 6),
         ("amount\n12,5\n13,75\n", "sum(amount)", 26.25),
         ('id,amount\na,900\nb,1000\nc,TBD\nd,"1,200"\n', "sum(amount)", 3100),
         ("id,amount\na,$-\nb,$(50.00)\nc,$10.00\n", "sum(amount) / 16", -2.5),
