@@ -72,7 +72,7 @@ def fill(home, index, size):
 
 def measure(size):
     with tempfile.TemporaryDirectory() as folder:
-        settings, home, random = Settings(home=folder), Home(Path(folder)), Random(1)
+        settings, home, random = Settings(home=folder, learn="memory"), Home(Path(folder)), Random(1)
         index, seconds, recalled = index_of(home, settings), [], 0
         fill(home, index, size)
         for _ in range(1 + TIMED):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from evomagentic.cli.groups import memory_app, policy_app, skills_app
-from evomagentic.cli.options import ALL, NAMESPACE, OUTPUT, STORE, Flags, Limit, with_flags
+from evomagentic.cli.options import ALL, HOME, NAMESPACE, OUTPUT, STORE, Budget, Flags, Limit, Workers, with_flags
 from evomagentic.core.errors import EvomagenticError, OutageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -63,11 +63,13 @@ def batch(
     flags: Flags,
     tasks: Annotated[Path, typer.Argument(help="JSON Lines, JSON, CSV, TSV or xlsx, with a task column.")],
     out: Annotated[Path, typer.Option(metavar="RESULTS.jsonl", help="Where the results go, one a line.")],
+    workers: Workers = 1,
+    budget: Budget = None,
 ) -> int:
     """Run a file of tasks. Run again, it skips what is finished."""
     from evomagentic.cli.batch import run_batch
 
-    return run_batch(flags, tasks, out)
+    return run_batch(flags, tasks, out, workers, budget)
 
 
 @app.command()
@@ -102,6 +104,18 @@ def show(flags: Flags, run_id: RunId) -> int:
     from evomagentic.cli.runs import show_run
 
     return show_run(flags, run_id)
+
+
+@runs_app.command()
+@with_flags(HOME)
+def prune(
+    flags: Flags,
+    older_than: Annotated[float | None, typer.Option(min=0, metavar="DAYS", help="Default: keep_days, 30.")] = None,
+) -> int:
+    """Remove the checkpoints and files of finished runs, in every namespace. Records and learning stay."""
+    from evomagentic.cli.runs import prune_runs
+
+    return prune_runs(flags, older_than)
 
 
 @app.command()
@@ -182,13 +196,15 @@ def evaluate(
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="The response cache. Default: in --out.")] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Send every request.")] = False,
     langsmith: Annotated[bool, typer.Option("--langsmith", help="Run it as experiments on LangSmith.")] = False,
+    workers: Workers = 1,
+    budget: Budget = None,
 ) -> int:
     """Compare conditions on a stream of tasks. Run again, it goes on."""
     from evomagentic.cli.evaluate import Design, run_evaluation
 
     replies = None if no_cache else cache or out / "cache"
     design = Design(benchmark, out, data, conditions, n, seed, repeats, held_out, feedback_rate, replies, langsmith)
-    return run_evaluation(flags, design)
+    return run_evaluation(flags, design, workers, budget)
 
 
 @app.command()

@@ -1,8 +1,10 @@
 """`batch`: a file of tasks, each a durable run."""
 
 import hashlib
+import threading
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,18 +20,22 @@ from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.core.usage import Usage, total
+from evomagentic.core.workers import side_by_side
 
 if TYPE_CHECKING:
     from evomagentic.graph.durable import Runner
 
+Waiting = tuple[TaskRow, str]
+"""A row, and the digest of its inputs."""
+
 _OUTAGES_IN_A_ROW = 3
 
 
-def run_batch(flags: Flags, tasks: Path, out: Path) -> int:
+def run_batch(flags: Flags, tasks: Path, out: Path, workers: int, budget: int | None) -> int:
     rows = read_tasks(tasks)
     if out.exists() and out.samefile(tasks):
         raise InputError("--out names the task file. Name another file for the results.")
-    batch = _Batch(flags, ResultsFile(out.resolve()))
+    batch = _Batch(flags, ResultsFile(out.resolve()), workers, budget)
     try:
         batch.run(rows)
     except KeyboardInterrupt:
@@ -41,7 +47,9 @@ def run_batch(flags: Flags, tasks: Path, out: Path) -> int:
 
 
 class _Batch:
-    def __init__(self, flags: Flags, results: ResultsFile) -> None:
+    def __init__(self, flags: Flags, results: ResultsFile, workers: int, budget: int | None) -> None:
+        self.workers = workers
+        self.budget = budget
         self.flags = flags
         self.settings = settings_from(flags)
         self.results = results
@@ -49,6 +57,9 @@ class _Batch:
         self.lines: list[Line] = []
         self.skipped = 0
         self.bad = 0
+        self._lock = threading.RLock()
+        self._ended = self._outages = self._spent = 0
+        self._stopped = ""
 
     def run(self, rows: list[TaskRow | BadRow]) -> None:
         waiting = []
@@ -84,25 +95,44 @@ class _Batch:
                 apply_key(Home(self.settings.home), line["run_id"], row.expected)
         return line | {"expected": row.expected, "correct": correct}
 
-    def _work(self, runner: "Runner", waiting: list[tuple[TaskRow, str]]) -> None:
-        outages = 0
+    def _work(self, runner: "Runner", waiting: list[Waiting]) -> None:
+        own = threading.local()
+
+        def work(lane: list[Waiting]) -> None:
+            if not hasattr(own, "runner"):
+                with self._lock:
+                    own.runner = runner.twin()
+            for row, inputs in lane:
+                if not self._stopped:
+                    self._do(own.runner, row, inputs, len(waiting))
+
+        lanes = _lanes(waiting) if self.workers > 1 else [waiting]
         with self.bar.showing(len(waiting)):
-            for number, (row, inputs) in enumerate(waiting, 1):
-                self.bar.begin(row.id)
-                result = self._attempt(runner, row, inputs)
-                self.bar.advance()
-                if result is None:
-                    continue
-                line = {"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs}
-                self.results.add(line)
-                runner.delivered(result)
-                note(f"[{number}/{len(waiting)}] {row.id}: {_outcome(result)}")
-                learned = runner.study(result, lambda text: note(text, "yellow")).learning_usage
-                self._add(line | {"learning_usage": learned.model_dump()})
-                outages = outages + 1 if result.status == "failed" else 0
-                if outages == _OUTAGES_IN_A_ROW and number < len(waiting):
-                    note(f"Stopping after {outages} outages in a row. Run the same command again to go on.", "red")
-                    break
+            side_by_side((partial(work, lane) for lane in lanes), self.workers)
+        if self._ended < len(waiting):
+            note(f"Stopping {self._stopped}. Run the same command again to go on.", "red")
+
+    def _do(self, runner: "Runner", row: TaskRow, inputs: str, waiting: int) -> None:
+        self.bar.begin(row.id)
+        result = self._attempt(runner, row, inputs)
+        with self._lock:
+            self.bar.advance()
+            self._ended = number = self._ended + 1
+        if result is None:
+            return
+        line = {"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs}
+        self.results.add(line)
+        runner.delivered(result)
+        note(f"[{number}/{waiting}] {row.id}: {_outcome(result)}")
+        learned = runner.study(result, lambda text: note(text, "yellow")).learning_usage
+        self._add(line | {"learning_usage": learned.model_dump()})
+        with self._lock:
+            self._spent += result.usage.tokens + learned.tokens
+            self._outages = self._outages + 1 if result.status == "failed" else 0
+            if self._outages == _OUTAGES_IN_A_ROW:
+                self._stopped = f"after {self._outages} outages in a row"
+            elif self.budget is not None and self._spent >= self.budget:
+                self._stopped = f"at the budget of {self.budget:,} tokens"
 
     def _attempt(self, runner: "Runner", row: TaskRow, inputs: str) -> Result | None:
         label = hashlib.sha256(repr((self.results.path, self.settings.namespace, row.id, inputs)).encode()).hexdigest()
@@ -118,7 +148,8 @@ class _Batch:
     def _refuse(self, row: TaskRow | BadRow, problem: str, bad: bool = True) -> None:
         reason = f"Line {row.line}: {problem}"
         note(f"{row.id}: {reason}", "red")
-        self.bad += bad
+        with self._lock:
+            self.bad += bad
         line = {"id": row.id, **Result(run_id="", status="failed", answer="", reason=reason).model_dump(mode="json")}
         if self.results.lines.get(row.id, {}).get("status") in FINAL:
             self.lines.append(line)  # A slip in the task file does not cost a finished result.
@@ -148,7 +179,18 @@ class _Batch:
             counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}
             spent = {"usage": usage.model_dump(), "learning_usage": learning.model_dump()}
             write_json({**counts, "graded": len(graded), "correct": sum(graded), **spent})
-        return max([2 if self.bad else 0, *(EXIT_CODES[status] for status in statuses)])
+        return max([2 if self.bad else int(rows > len(self.lines)), *(EXIT_CODES[status] for status in statuses)])
+
+
+def _lanes(waiting: list[Waiting]) -> list[list[Waiting]]:
+    """Tasks that work in one folder, or in one within another, go one after the other."""
+    folders = {row.task.workspace.resolve() for row, _ in waiting if row.task.workspace}
+    lanes: dict[object, list[Waiting]] = {}
+    for number, (row, inputs) in enumerate(waiting):
+        own = row.task.workspace and row.task.workspace.resolve()
+        outermost = own and next(folder for folder in [*reversed(own.parents), own] if folder in folders)
+        lanes.setdefault(outermost or number, []).append((row, inputs))
+    return list(lanes.values())
 
 
 def _outcome(result: Result) -> str:

@@ -39,20 +39,24 @@ class Design:
     langsmith: bool
 
 
-def run_evaluation(flags: Flags, design: Design) -> int:
+def run_evaluation(flags: Flags, design: Design, workers: int, budget: int | None) -> int:
+    if design.langsmith and (workers > 1 or budget):
+        raise InputError("--langsmith runs whole experiments in order, and takes neither --workers nor --budget.")
     settings = settings_from(flags).model_copy(update=UNATTENDED)
     _require_extra()
     note(f"Preparing {design.benchmark} for {settings.model}", "dim")
     with _opened(design, settings) as (evaluation, manifest):
         try:
-            _run(evaluation, manifest, design.langsmith)
+            whole = _run(evaluation, manifest, design.langsmith, workers, budget)
         except KeyboardInterrupt:
             note("Interrupted. Run the same command again to go on.", "yellow")
             return INTERRUPTED
         except OutageError as error:
             note(f"Paused: {error}\nRun the same command again to go on.", "red")
             return 3
-    return _report(design.folder, settings)
+    if not whole:
+        note(f"Stopped at the budget of {budget:,} tokens. Run the same command again to go on.", "yellow")
+    return _report(design.folder, settings) or int(not whole)
 
 
 def _require_extra() -> None:
@@ -103,7 +107,7 @@ def _holding(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool) -> None:
+def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool, workers: int, budget: int | None) -> bool:
     from evomagentic.evals.experiments import run_experiments
 
     bar, trials = Bar(), list(evaluation.trials())
@@ -123,7 +127,10 @@ def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool) -> None:
     evaluation.notify = lambda text: note(text, "yellow")
     os.environ.setdefault("TQDM_DISABLE", "1")  # LangSmith would draw a second bar.
     with bar.showing(waiting):
-        run_experiments(evaluation, manifest) if langsmith else evaluation.run()
+        if not langsmith:
+            return evaluation.run(workers, budget)
+        run_experiments(evaluation, manifest)
+    return True
 
 
 def show_report(flags: Flags, folder: Path, grades: Path | None, condition: str | None, repeat: int) -> int:

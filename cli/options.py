@@ -19,6 +19,8 @@ Command = Callable[..., int]
 
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
 
+Workers = Annotated[int, typer.Option(min=1, max=256, metavar="N", help="How many runs are at work at once.")]
+Budget = Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="No task starts once so many are spent.")]
 SAFEGUARDS = ("approve", "web_deny", "ask", "review")
 
 _MANY = list[str]
@@ -40,6 +42,7 @@ _TEAM = {
     "tool_calls": ("--tool-calls", str, "auto|text", "With text, native tool calls are never used."),
     "prices": ("--prices", str, "IN,OUT", "Dollars for a million tokens, where none are published."),
     "retries": ("--retries", int, "N", "Tries after a passing fault of the server. Default: 5."),
+    "requests_per_minute": ("--requests-per-minute", float, "N", "A limit for each model, shared by all workers."),
     "learn": ("--learn", str, "LIST", "auto (default), none, all, or a list of memory,skills,policy,graph."),
     "frozen": ("--frozen", bool, None, "Use what was learned, and change none of it."),
     "explore": ("--explore", float, "SHARE", "The most choices that may be trials, from 0 to 1. Default: 0.3."),
@@ -66,6 +69,7 @@ _TEAM = {
 OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
 
 STORE = _STORE | OUTPUT
+HOME = {"home": _STORE["home"]} | OUTPUT
 NAMESPACE = {name: row for name, row in STORE.items() if name != "subject"}
 POLICY = _RULE | NAMESPACE
 ALL = _TEAM | _STORE | OUTPUT

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ class ResultsFile:
         if path.suffix.lower() in (".csv", ".tsv", ".xlsx") or (path.exists() and not path.is_file()):
             raise InputError(f"Results are written as JSON Lines, to a file. Name one such as {path.stem}.jsonl.")
         self.path = path
+        self._lock = threading.Lock()
         self.lines: dict[str, Line] = {}
         texts = decode(path.read_bytes()).split("\n") if path.exists() else []
         for number, text in enumerate(texts, 1):
@@ -33,16 +35,18 @@ class ResultsFile:
             raise InputError(f"Cannot write {path}: {error.strerror}. Name another --out.") from error
 
     def add(self, line: Line) -> None:
-        if self.lines.get(line["id"]) != line:
-            self.lines[line["id"]] = line
-            _write(self.path, "a", [line])
+        with self._lock:
+            if self.lines.get(line["id"]) != line:
+                self.lines[line["id"]] = line
+                _write(self.path, "a", [line])
 
     def tidy(self, order: Iterable[str]) -> None:
         """Results of tasks that are no longer in the task file are kept, at the end."""
-        ids = dict.fromkeys([*(name for name in order if name in self.lines), *self.lines])
-        partial = self.path.with_name(f"{self.path.name}.part")
-        _write(partial, "w", (self.lines[name] for name in ids))
-        partial.replace(self.path)
+        with self._lock:
+            ids = dict.fromkeys([*(name for name in order if name in self.lines), *self.lines])
+            partial = self.path.with_name(f"{self.path.name}.part")
+            _write(partial, "w", (self.lines[name] for name in ids))
+            partial.replace(self.path)
 
 
 def _parsed(text: str) -> Line | None:

@@ -11,12 +11,14 @@ from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.pruning import prune
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.backends.storage.tables import skill_uses, skills
 from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.terminal import note, out, plain, write_json
+from evomagentic.cli.terminal import count, note, out, plain, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Outcome
+from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
 from evomagentic.policy.decisions import POLICY
 from evomagentic.policy.view import FOLLOW
@@ -103,6 +105,17 @@ def show_run(flags: Flags, run_id: str) -> int:
         out.print(Padding(plain(text or "(none)"), (0, 0, 1, 2), expand=False))
     learning = {"learning, apart": run.result.learning_usage} if run.result.learning_usage.calls else {}
     out.print(_costs({**run.result.usage_by_role, "total": run.result.usage, **learning}))
+    return 0
+
+
+def prune_runs(flags: Flags, days: float | None) -> int:
+    settings = settings_from(flags)
+    if days is None and not settings.keep_days:
+        raise InputError("`keep_days` is 0, which keeps everything. Give --older-than DAYS.")
+    pruned = prune(Home(settings.home), settings.keep_days if days is None else days)
+    if settings.json_output:
+        write_json({"pruned": pruned})
+    note(f"Removed the checkpoints and files of {count(pruned, 'run')}.")
     return 0
 
 

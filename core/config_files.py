@@ -17,7 +17,7 @@ CEILINGS = ("max_rounds", "max_replans", "max_tokens", "max_cost", "timeout")
 
 OPERATOR_ONLY = frozenset(
     {"base_url", "api_key", "sandbox", "sandbox_image", "allowed_folders", "agents", "tools", "learners", "mcp"}
-    | {"web", "web_allow", "web_deny", "search_tool", "browser", "approve"}
+    | {"web", "web_allow", "web_deny", "search_tool", "browser", "approve", "keep_days"}
 )
 """A working folder may be a stranger's repository, so its file cannot set these."""
 

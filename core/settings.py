@@ -69,9 +69,13 @@ class Settings(BaseSettings):
     """Seconds to wait for one reply from a server."""
     retries: int = Field(5, ge=0)
     """How often a request is sent again after a passing fault."""
+    requests_per_minute: float | None = Field(None, gt=0)
+    """The most requests that one process sends to each model, whatever the number of runs at work."""
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("evomagentic", appauthor=False))
     """The folder that holds runs and their files."""
+    keep_days: float = Field(30, ge=0)
+    """Days after which a finished run's checkpoints and files are removed. With 0, they never are."""
     namespace: str = Field("default", min_length=1)
     """The namespace of runs whose context names none."""
     subject: str | None = None

@@ -1,10 +1,14 @@
 """Run an ordered stream of tasks under several conditions: attempt, grade, record, and only then learn."""
 
+import itertools
 import shutil
+import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -16,6 +20,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.core.clipping import one_line, storable
 from evomagentic.core.errors import LimitReachedError, OutageError
 from evomagentic.core.task import Task
+from evomagentic.core.workers import side_by_side
 from evomagentic.evals.benchmarks.protocol import Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
 from evomagentic.evals.cache import CachedClient, Tally
@@ -63,7 +68,9 @@ class Evaluation:
         self._services = services
         self._feedback_rate = feedback_rate
         self._cache = cache
-        self._tally = Tally()
+        self._tallies: dict[tuple[str, int], Tally] = defaultdict(Tally)
+        self._paid = 0
+        self._lock = threading.Lock()
         self._made: dict[tuple[str, int], Condition] = {}
 
     def trials(self) -> Iterator[Trial]:
@@ -74,9 +81,14 @@ class Evaluation:
                 for position, example in enumerate(examples):
                     yield from (Trial(name, repeat, phase, position, example) for name in self.conditions)
 
-    def run(self) -> None:
-        for trial in self.trials():
-            self.settle(trial)
+    def run(self, workers: int = 1, budget: int | None = None) -> bool:
+        """Whether it got to the end. The conditions work side by side on one task, so each keeps its order."""
+        for _, together in itertools.groupby(self.trials(), lambda trial: trial.key[1:]):
+            trials = list(together)
+            if budget is not None and self._paid >= budget and any(t.key not in self.records for t in trials):
+                return False
+            side_by_side((partial(self.settle, trial) for trial in trials), min(workers, len(trials)))
+        return True
 
     def settle(self, trial: Trial) -> Record:
         """The trial's record, doing whatever of it is not done yet."""
@@ -99,8 +111,15 @@ class Evaluation:
         return record
 
     def _store(self, record: Record) -> None:
-        append_record(self.folder, record)
-        self.records[record.key] = record
+        with self._lock:
+            append_record(self.folder, record)
+            self.records[record.key] = record
+
+    def _taken(self, trial: Trial) -> Tally:
+        tally = self._tallies[trial.condition, trial.repeat].take()
+        with self._lock:
+            self._paid += tally.paid.tokens
+        return tally
 
     def _place(self, trial: Trial) -> Path:
         return self.folder / "conditions" / folder_name(trial.condition) / str(trial.repeat)
@@ -114,7 +133,7 @@ class Evaluation:
             own = {"home": home, "allowed_folders": None, "seed": seed % 2**63}
             settings = self._services.settings.model_copy(update=own)
             models = self._services.models.wrapped(
-                lambda c: CachedClient(c, self._cache, seed, self._tally, self.notify)
+                lambda c: CachedClient(c, self._cache, seed, self._tallies[key], self.notify)
             )
             services = replace(self._services, settings=settings, home=Home(home), models=models)
             self._made[key] = self.conditions[trial.condition](services)
@@ -125,18 +144,18 @@ class Evaluation:
         return prepared(self.streams[trial.repeat], trial.example, self._place(trial) / "task", self._services)
 
     def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
-        self._tally.take()
+        self._taken(trial)
         started, crashed = time.monotonic(), False
         try:
             attempt = _traced(trial, "attempt", condition.attempt, task)
         except LimitReachedError as error:
             attempt = Attempt("", "incomplete", str(error))
         except Exception as error:
-            if self._pauses(error):
+            if self._pauses(trial, error):
                 raise
             reason, crashed = f"{type(error).__name__}: {one_line(str(error), 300)}", True
             attempt = Attempt("", "failed", reason, steps=0, transcript=[("Traceback", traceback.format_exc())])
-        seconds, tally = time.monotonic() - started, self._tally.take()
+        seconds, tally = time.monotonic() - started, self._taken(trial)
         answer, example = storable(str(attempt.answer)), trial.example
         grade = Grade.of(False) if crashed or attempt.failure else self._grade(trial, answer, task)
         self.streams[trial.repeat].save(example, task, answer, self._place(trial), self._services.settings.model)
@@ -165,9 +184,9 @@ class Evaluation:
             transcript=[Section(title=title, text=storable(text)) for title, text in attempt.transcript],
         )
 
-    def _pauses(self, error: Exception) -> bool:
+    def _pauses(self, trial: Trial, error: Exception) -> bool:
         """A request that was refused, as by a content filter, would be refused again, so it is that task's crash."""
-        return isinstance(error, OutageError) and not self._tally.refused
+        return isinstance(error, OutageError) and not self._tallies[trial.condition, trial.repeat].refused
 
     def _grade(self, trial: Trial, answer: str, task: Task) -> Grade:
         stream, folder = self.streams[trial.repeat], self._place(trial) / "task"
@@ -180,15 +199,15 @@ class Evaluation:
         if given and record.correct is not None:
             feedback = Feedback(record.correct, record.score or 0.0, record.expected)
         transcript, note = record.transcript, record.note
-        self._tally.take()
+        self._taken(trial)
         try:
             _traced(trial, "learn", lambda task: condition.learn(task, record.answer, feedback), task)
         except Exception as error:
-            if self._pauses(error):
+            if self._pauses(trial, error):
                 raise
             note = f"{note} Learning crashed: {type(error).__name__}: {one_line(str(error), 200)}".strip()
             transcript = [*transcript, Section(title="Learning crashed", text=storable(traceback.format_exc()))]
-        tally = self._tally.take()
+        tally = self._taken(trial)
         learning = {"learning_usage": tally.usage, "replayed_calls": record.replayed_calls + tally.replayed}
         update = {
             "learned": True,

@@ -32,6 +32,10 @@ class Runner:
         self._services = replace(services, listener=self._heard, studies_by_itself=False)
         self._graph = compile_graph(self._services, self.home.checkpointer)
 
+    def twin(self) -> "Runner":
+        """Another, with the same models and learners, for another thread."""
+        return Runner(replace(self._services, listener=self._listener))
+
     def _heard(self, event: Event) -> None:
         self.run_id = event["run_id"]
         if event["kind"] == "started":
@@ -73,7 +77,7 @@ class Runner:
             state = self._graph.get_state(thread)
             if not state.values:
                 raise InputError(
-                    f"Run {run.id} has no checkpoint in this home. "
+                    f"Run {run.id} has no checkpoint in this home. It may have been pruned. "
                     "One that a program started goes on through that program's own checkpointer."
                 )
             self.home.runs.save_options(run.id, options)

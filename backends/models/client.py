@@ -54,6 +54,7 @@ class Client:
         model, failures = self.model, 0
         while True:
             constrains, native = model.constrains, model.native_tools
+            self._await_turn(deadline)
             try:
                 return self._attempt(request, role, deadline)
             except EvomagenticError:
@@ -76,6 +77,12 @@ class Client:
                     # The cause is left off, since a server's words may hold the key.
                     kind = RefusedError if fault.kind == "refused" else OutageError
                     raise kind(self._explain(fault, failures)) from None
+
+    def _await_turn(self, deadline: float | None) -> None:
+        while self.model.limiter and not self.model.limiter.acquire(blocking=False):
+            if deadline is not None and time.monotonic() > deadline:
+                raise OutOfTimeError
+            time.sleep(0.01)
 
     def _shortened(self, request: Request, fault: Fault) -> Request:
         if (prompt := request.prompt.shrunk()) is None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.rate_limiters import BaseRateLimiter
 
 from evomagentic.core.schemas import Schema
 
@@ -21,6 +22,7 @@ class Model:
     listed: bool = True
     """Whether the provider's published prices apply. They do not on another server."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    limiter: BaseRateLimiter | None = None
     constrains: bool = field(init=False)
     """Whether it can be held to a JSON schema."""
 

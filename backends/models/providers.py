@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.rate_limiters import InMemoryRateLimiter
 from pydantic import SecretStr
 
 from evomagentic.backends.models.model import Model
@@ -125,4 +126,8 @@ def _adopt(chat: BaseChatModel, settings: Settings, provider: str = "", name: st
     if provider == "ollama" and getattr(chat, "num_ctx", None) is None:
         chat = chat.model_copy(update={"num_ctx": settings.context_size or OLLAMA_CONTEXT})
     native = settings.tool_calls == "auto" and type(chat).bind_tools is not BaseChatModel.bind_tools
-    return Model(chat, provider or "custom", name, native, _KEYS.get(provider, "the model's API key"))
+    model = Model(chat, provider or "custom", name, native, _KEYS.get(provider, "the model's API key"))
+    if settings.requests_per_minute:
+        model.limiter = limiter = InMemoryRateLimiter(requests_per_second=settings.requests_per_minute / 60)
+        limiter.available_tokens = 1  # The first request need not wait.
+    return model

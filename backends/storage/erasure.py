@@ -35,7 +35,7 @@ def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
             if folder.exists():
                 shutil.rmtree(folder)
         with home.engine.begin() as connection:
-            _erase_checkpoints(home, connection.scalar(select(runs.c.thread_id).filter_by(id=run_id)))
+            erase_checkpoints(home, connection.scalar(select(runs.c.thread_id).filter_by(id=run_id)))
             connection.execute(delete(journal).filter_by(run_id=run_id))
             connection.execute(delete(runs).filter_by(id=run_id))
 
@@ -72,13 +72,13 @@ def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str])
             connection.execute(delete(journal).filter_by(run_id=run_id, key=ADVICE))
             run = StoredRun(**connection.execute(select(runs).filter_by(id=run_id)).mappings().one())
             if any(turn.agent == RECALLER for turn in run.transcript.turns):
-                _erase_checkpoints(home, run.thread_id)
+                erase_checkpoints(home, run.thread_id)
                 transcript = run.transcript.without_recollections().model_dump(mode="json")
                 connection.execute(update(runs).filter_by(id=run_id).values(transcript=transcript))
     return shown
 
 
-def _erase_checkpoints(home: Home, thread_id: str | None) -> None:
+def erase_checkpoints(home: Home, thread_id: str | None) -> None:
     if thread_id and (home.path / "checkpoints.db").exists():
         home.checkpointer.delete_thread(thread_id)
 

@@ -1,0 +1,63 @@
+"""Remove what old, finished runs no longer need. Their records, and all that was learned from them, stay."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import Connection, delete, func, select
+
+from evomagentic.backends.storage.erasure import erase_checkpoints
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.journal import SELECTION
+from evomagentic.backends.storage.tables import events, journal, runs
+from evomagentic.core.result import FINAL
+
+DAY = 86400
+_AT_A_TIME = 100
+
+
+def prune(home: Home, days: float, most: int | None = None) -> int:
+    """The checkpoints, journals and files of runs that nothing has happened to for so long. Gives how many."""
+    cutoff, pruned = time.time() - days * DAY, 0
+    for folder in (home.path / "runs").glob("*"):
+        if pruned == most:
+            break
+        with home.engine.connect() as connection:
+            run = connection.execute(select(runs.c.thread_id).filter_by(id=folder.name)).first()
+            due = _is_old(connection, folder.name, run.thread_id, cutoff) if run else _is_left_over(folder, cutoff)
+        if not due or (run and run.thread_id and home.is_held(run.thread_id)):
+            continue
+        erase_checkpoints(home, run.thread_id if run else None)
+        with home.engine.begin() as connection:
+            connection.execute(delete(journal).filter_by(run_id=folder.name).where(journal.c.key != SELECTION))
+        # Last, since its folder is how a run is found again after a crash.
+        shutil.rmtree(folder, ignore_errors=True)
+        pruned += not folder.exists()
+    return pruned
+
+
+def _is_old(connection: Connection, run_id: str, thread_id: str | None, cutoff: float) -> bool:
+    """The runs of a thread share their files and checkpoints, so they go together."""
+    together = runs.c.thread_id == thread_id if thread_id else runs.c.id == run_id
+    if connection.scalar(select(runs.c.id).where(together, runs.c.status.not_in(FINAL) | (runs.c.started > cutoff))):
+        return False
+    latest = select(func.max(events.c.time)).where(events.c.about.in_(select(runs.c.id).where(together)))
+    return (connection.scalar(latest) or 0) <= cutoff
+
+
+def _is_left_over(folder: Path, cutoff: float) -> bool:
+    """Of a run that was refused before it had a record. One that is just starting has none either."""
+    with suppress(OSError):
+        return folder.stat().st_mtime < min(cutoff, time.time() - DAY)
+    return False
+
+
+def prune_daily(home: Home, days: float) -> None:
+    """A few runs at a time, so that no run waits long, until none is due."""
+    stamp = home.path / "pruned"
+    if not days or (stamp.exists() and stamp.stat().st_mtime > time.time() - DAY):
+        return
+    with home.if_free("prune") as free:
+        if free and prune(home, days, _AT_A_TIME) < _AT_A_TIME:
+            stamp.touch()
