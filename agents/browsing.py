@@ -146,8 +146,9 @@ class _Surfer:
 
     def _sending(self, action: "Action", what: str) -> str:
         entered = {one.element: one.value for one in self._bookmark.actions if one.element and one.value}
-        key = f"effect/{digest([what, action.element, entered])}"
-        if not self._run.journal.get(key) and (refused := refusal(self._run, what)):
+        alike, journal = f"effect/{digest([what, action.element, entered])}/", self._run.journal
+        key, again = alike + self._run.place, " It has done just that once already." * journal.has(alike)
+        if not journal.get(key) and (refused := refusal(self._run, what + again)):
             return refused
 
         def send() -> str:
@@ -158,7 +159,6 @@ class _Surfer:
             return self._shown(lambda browser: browser.act(action, approved=True))
 
         try:
-            view, earlier = at_most_once(self._run, key, f"This: {what} It", send)
+            return at_most_once(self._run, key, f"This: {what} It", send)[0]
         except NotDoneError as error:
             raise InputError(str(error)) from error
-        return f"This was sent earlier in the run, and was not sent again. It gave:\n{view}" if earlier else view

@@ -109,18 +109,24 @@ class Changes:
 
     def leave(self) -> None:
         """Note how the run leaves the workspace, when it pauses or stops."""
-        if self._index.exists():
-            _write(self._store / LEFT, self._stamps())
+        if self._index.exists() and not (self._store / LEFT).exists():
+            _write(self._store / LEFT, {"stamps": self._stamps(), "changed": self.changed()})
 
     def come_back(self) -> None:
-        """Take others' changes since then as how the workspace was, and put back what was set aside."""
+        """Take others' changes since then as how the workspace was, and put back what was set aside.
+
+        A file that the team had changed keeps its first copy, whoever has touched it since.
+        """
         left, now, index = (
             json.loads((self._store / LEFT).read_text()),
             self._stamps(),
             json.loads(self._index.read_text()),
         )
         aside = self._untouched(json.loads(self._aside.read_text())) if self.is_aside else []
-        theirs = [name for name in sorted({*left, *now} - set(aside)) if left.get(name, 0) != now.get(name, 0)]
+        then = left["stamps"]
+        theirs = [
+            name for name in sorted({*then, *now} - {*aside, *left["changed"]}) if then.get(name, 0) != now.get(name, 0)
+        ]
         self._bring(theirs, self._root, self.before)
         kept = {name: stamp for name, stamp in index.items() if name not in theirs}
         _write(self._index, kept | {name: now[name] for name in theirs if name in now})

@@ -78,6 +78,8 @@ class _Batch:
                 self._add(self._regraded(earlier, row))
             else:
                 waiting.append((row, inputs))
+        # Rows that fail every time, as a provider's filter makes them, would otherwise stop each try at its start.
+        waiting.sort(key=lambda one: self.results.lines.get(one[0].id, {}).get("status") == "failed")
         if waiting:
             self._work(open_runner(self.settings, self.bar), waiting)
 
@@ -114,6 +116,7 @@ class _Batch:
 
     def _do(self, runner: "Runner", row: TaskRow, inputs: str, waiting: int) -> None:
         self.bar.begin(row.id)
+        earlier = self.results.lines.get(row.id, {})
         result = self._attempt(runner, row, inputs)
         with self._lock:
             self.bar.advance()
@@ -127,7 +130,8 @@ class _Batch:
         learned = runner.study(result, lambda text: note(text, "yellow")).learning_usage
         self._add(line | {"learning_usage": learned.model_dump()})
         with self._lock:
-            self._spent += result.usage.tokens + learned.tokens
+            before = Usage(**earlier["usage"]) if earlier.get("run_id") == result.run_id else Usage()
+            self._spent += result.usage.tokens - before.tokens + learned.tokens
             self._outages = self._outages + 1 if result.status == "failed" else 0
             if self._outages == _OUTAGES_IN_A_ROW:
                 self._stopped = f"after {self._outages} outages in a row"

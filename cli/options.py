@@ -122,6 +122,6 @@ def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[s
     for name in {"agents", "tools", "learners"} & kept.keys():
         kept[name] = [str(Path(path).absolute()) if ".py:" in path else path for path in kept[name]]
     # Wherever a safeguard came from, it holds in the process that resumes the run.
-    kept |= {name: value for name in SAFEGUARDS if (value := getattr(settings, name))}
+    kept |= {name: value for name in (*SAFEGUARDS, "web_allow") if (value := getattr(settings, name))}
     kept |= {"mcp": str(Path(kept["mcp"]).expanduser().absolute())} if "mcp" in kept else {}
     return {"flags": kept, "own_server": bool(settings.base_url), "expect": expect}

@@ -86,7 +86,7 @@ def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
     if not named and "home" in working_folder_config(Settings.model_fields):
         # That home came with the working folder, so its runs are trusted no more than its config file.
         earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY - set(SAFEGUARDS)}
-    merged = {**earlier, **flags}
+    merged = {**earlier, **flags, "namespace": run.namespace, "subject": run.subject}
     for name in {"approve", "web_deny"} & earlier.keys():
         merged[name] = list(dict.fromkeys([*earlier[name], *getattr(settings, name)]))
     settings, expect = settings_from(merged), run.options.get("expect")

@@ -4,7 +4,6 @@ import json
 import secrets
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -18,6 +17,7 @@ from evomagentic.core.usage import Usage
 _DECODING = {"base_url", "temperature", "reply_tokens", "context_size", "tool_calls"}
 
 _being_asked: "WeakValueDictionary[Path, threading.Lock]" = WeakValueDictionary()
+_lock = threading.Lock()
 
 
 @dataclass
@@ -52,7 +52,9 @@ class CachedClient(Client):
     def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
         path = self._folder / f"{digest([self._key, request.digest()])}.json" if self._folder else None
         # Conditions that work side by side on the same request have to get the same reply.
-        with _being_asked.setdefault(path, threading.Lock()) if path else nullcontext():
+        with _lock:
+            asking = _being_asked.setdefault(path, threading.Lock()) if path else threading.Lock()
+        with asking:
             return self._complete(request, role, deadline, path)
 
     def _complete(self, request: Request, role: str, deadline: float | None, path: Path | None) -> Reply:

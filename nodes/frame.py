@@ -1,9 +1,9 @@
 """What surrounds every node's own job: its run, its costs, its record, and the faults that stop a run."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
-from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime
 
 from evomagentic.agents.run import Run
@@ -11,7 +11,7 @@ from evomagentic.agents.services import Services
 from evomagentic.backends.changes import LEFT
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.core.context import narrow
-from evomagentic.core.errors import LimitReachedError, OutageError, QuestionError
+from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError
 from evomagentic.core.state import RunState, Stop, Update
 from evomagentic.nodes.outcome import result_of, transcript_of
 
@@ -31,7 +31,7 @@ def framed(name: str, node: Node, services: Services) -> Any:
             update = {"stop": Stop(status="failed", reason=str(error))}
         except QuestionError as error:
             update = {"stop": Stop(status="paused", reason=str(error), key=error.key, node=name)}
-        except GraphInterrupt:
+        except BaseException:  # A tool's own question, Ctrl-C or a crash.
             _leave(run)
             raise
         if (stop := update.get("stop")) and stop.status == "paused":
@@ -44,7 +44,8 @@ def framed(name: str, node: Node, services: Services) -> Any:
 
 def _leave(run: Run) -> None:
     if run.task.workspace:
-        run.changes.leave()
+        with suppress(OSError, InputError):  # The workspace is gone, and whatever stopped the node matters more.
+            run.changes.leave()
 
 
 def _recorded(run: Run, update: Update) -> Update:

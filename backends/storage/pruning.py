@@ -10,22 +10,24 @@ from sqlalchemy import Connection, delete, func, select
 from evomagentic.backends.storage.erasure import erase_checkpoints
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import SELECTION
-from evomagentic.backends.storage.tables import events, journal, runs
+from evomagentic.backends.storage.tables import events, journal, runs, skill_examples
 from evomagentic.core.result import FINAL
 
 DAY = 86400
 _AT_A_TIME = 100
+_EXAMPLES_LAST = 12
 
 
 def prune(home: Home, days: float, most: int | None = None) -> int:
     """The checkpoints, journals and files of runs that nothing has happened to for so long. Gives how many."""
     cutoff, pruned = time.time() - days * DAY, 0
-    for folder in (home.path / "runs").glob("*"):
+    for folder in (home.path / "runs").glob("[0-9a-f]" * 12):  # A home may be a folder that has other things in it.
         if pruned == most:
             break
         with home.engine.connect() as connection:
             run = connection.execute(select(runs.c.thread_id).filter_by(id=folder.name)).first()
             due = _is_old(connection, folder.name, run.thread_id, cutoff) if run else _is_left_over(folder, cutoff)
+            due = due and not _may_become_a_test(connection, folder.name, time.time() - _EXAMPLES_LAST * days * DAY)
         if not due or (run and run.thread_id and home.is_held(run.thread_id)):
             continue
         erase_checkpoints(home, run.thread_id if run else None)
@@ -44,6 +46,18 @@ def _is_old(connection: Connection, run_id: str, thread_id: str | None, cutoff: 
         return False
     latest = select(func.max(events.c.time)).where(events.c.about.in_(select(runs.c.id).where(together)))
     return (connection.scalar(latest) or 0) <= cutoff
+
+
+def _may_become_a_test(connection: Connection, run_id: str, cutoff: float) -> bool:
+    """A skill is made from a type's latest examples with their files, and a monthly task has few."""
+    e = skill_examples.c
+    example = connection.execute(select(skill_examples).filter_by(run_id=run_id, hit=False)).first()
+    if not (example and example.body.get("attachments")):
+        return False
+    later = select(e.run_id).filter_by(namespace=example.namespace, subject=example.subject, type=example.type)
+    newer = connection.scalars(later.where(e.event > example.event).limit(_EXAMPLES_LAST)).all()
+    started = connection.scalar(select(runs.c.started).filter_by(id=run_id)) or 0
+    return len(newer) < _EXAMPLES_LAST and started > cutoff
 
 
 def _is_left_over(folder: Path, cutoff: float) -> bool:

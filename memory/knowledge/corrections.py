@@ -75,11 +75,11 @@ class Corrector:
         return None
 
     def _attempt(self, failure: Failure, type_node: str) -> None:
-        """Only an outage leaves the failure for another day. Work that a budget cuts short is not begun again."""
+        """Only an outage or Ctrl-C leaves the failure for another day. Work that a budget cuts short is not begun again."""
         graph, run_id, settled = self._graph, failure.episode.run_id, False
         try:
             settled = self._correct(failure, type_node)
-        except OutageError as error:
+        except (OutageError, KeyboardInterrupt) as error:
             settled = not isinstance(error, RefusedError)
             raise
         finally:

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from evomagentic import Settings
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
 from support.command import command, needs_bubblewrap
 from support.scripted import call, done, native, passed, plan, program, script, solve
 from support.server import Says
@@ -83,6 +85,20 @@ def test_what_the_user_changes_during_a_pause_is_not_undone(project, server):
     before = tree(project)
     assert command("resume", run_id, "--answer", "yes", "--json").json["status"] == "incomplete"
     assert tree(project) == before
+
+
+@needs_bubblewrap
+def test_saving_a_file_that_the_team_has_changed_does_not_cost_its_original(project, server, monkeypatch):
+    before, asking = tree(project), Says(calls=[("run_shell", {"command": "true"})])
+    server.will(plan("coder"), Says(calls=[("write_file", {"path": "notes.txt", "content": "Broken."})]), asking)
+    options = ("--workspace", project, "--check", "false", "--max-rounds", "1", "--approve", "run_shell", "--json")
+    monkeypatch.setenv("EVOMAGENTIC_SUBJECT", "customer")
+    run_id = command("run", "Finish it.", *options, *server.will("Changed.", done("")).flags).json["run_id"]
+    monkeypatch.delenv("EVOMAGENTIC_SUBJECT")
+    (project / "notes.txt").write_text("Broken.")
+    assert "+Broken." in command("resume", run_id, "--answer", "yes", "--json").json["diff"]
+    assert tree(project) == before
+    assert Log(Home(Settings().home).engine, "default").standing(run_id).subject == "customer"
 
 
 def test_files_that_the_team_makes_are_kept_and_listed(tmp_path):

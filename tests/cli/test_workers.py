@@ -78,10 +78,12 @@ def test_old_finished_runs_are_pruned_and_keep_their_records(server, monkeypatch
     paused = command("run", "Double 3.", "--review", "--json", *server.will(*solved()).flags).json["run_id"]
     assert command("runs", "prune", "--json").json == {"pruned": 0}
 
+    (own := home.path / "runs" / "experiment-1").mkdir()
     later = time.time() + 31 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
     recent = solve(script(*solved())).run_id
     assert [home.folder(name).exists() for name in (finished, paused, recent)] == [False, True, True]
+    assert own.exists()
     assert home.checkpointer.get({"configurable": {"thread_id": home.runs.find(finished).thread_id}}) is None
     assert command("runs", "show", finished, "--json").json["answer"] == "42"
     assert command("resume", paused, "--answer", "yes").code == 0
