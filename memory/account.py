@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import FACT_ID, Episode, Outcome
 from evomagentic.core.ledgers import WHOLE_TASK, Step, Turn
-from evomagentic.core.programs import program_run
+from evomagentic.core.programs import fenced, program_run
 from evomagentic.core.redaction import REDACTED
 from evomagentic.memory.likeness import Signature
+from evomagentic.memory.mending import mended
 
 LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
 _MOST_STEPS, _MOST_PITFALLS = 6, 2
@@ -65,6 +66,9 @@ def account_of(episode: Episode, outcome: Outcome | None) -> Account | None:
     turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
     if outcome is None or not turns or episode.used.skill or episode.excuses(outcome):
         return None
+    if outcome.confirmed and not outcome.good and outcome.answer and (mend := _mended(turns[-1], outcome.answer)):
+        # The method was right, and a small model follows an example of the form where it ignores being told.
+        turns[-1], outcome = mend, outcome.model_copy(update={"good": True})
     last = turns[-1]
     sound = [t for t in turns if t.ok and t.plan == last.plan and (t is last or not t.verdict or t.verdict.passed)]
     if outcome.good and not sound:
@@ -85,6 +89,11 @@ def account_of(episode: Episode, outcome: Outcome | None) -> Account | None:
         relied_on=tuple(name for name in episode.used.memories if FACT_ID.fullmatch(name)),
     )
     return account.model_copy(update=_method(sound, episode, outcome)) if sound else account
+
+
+def _mended(turn: Turn, right: str) -> Turn | None:
+    program = mended(program_run(turn.work) or "", turn.result, right) if turn.ok else None
+    return turn.model_copy(update={"work": f"{fenced(program)}\nOutput:", "verdict": None}) if program else None
 
 
 def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, object]:

@@ -75,7 +75,7 @@ class Corrector:
         return None
 
     def _attempt(self, failure: Failure, type_node: str) -> None:
-        """Only an outage or Ctrl-C leaves the failure for another day. Work that a budget cuts short is not begun again."""
+        """Only an outage or Ctrl-C leaves it for another day. Work that a budget cuts short is not begun again."""
         graph, run_id, settled = self._graph, failure.episode.run_id, False
         try:
             settled = self._correct(failure, type_node)
