@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-from functools import lru_cache
 from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
@@ -19,7 +18,6 @@ for name in filter(find_spec, {names}):
 """
 
 
-@lru_cache(maxsize=8)
 def can_draw(sandbox: Sandbox) -> bool:
     """Apart from the others, since a small model imports whatever it is told of, and this one is slow."""
     return sandbox.has_shell and "importable matplotlib" in _probed(sandbox, ("matplotlib",))
