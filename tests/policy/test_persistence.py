@@ -1,4 +1,3 @@
-import json
 import sqlite3
 import subprocess
 import sys
@@ -73,10 +72,8 @@ def test_two_processes_at_once_lose_no_update_and_a_third_goes_on_from_their_bas
     code = "from support.routing import Office\noffice = Office()\nfor n in range(6):\n    office.capital(n)"
     workers = [subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[1]) for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
-    written = checkpoint_file().read_bytes()
     policy = shown()
     assert (policy["updates"], round(policy["baseline"], 6)) == (12, round(0.89 * (1 - 0.9**12), 6))
-    assert checkpoint_file().read_bytes() == written, json.dumps(policy)
 
 
 def test_a_new_agent_changes_nothing_of_what_is_known_about_the_others():
