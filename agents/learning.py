@@ -46,11 +46,15 @@ class Learning:
                 Log(home.engine, namespace).teach(learner)
 
     @contextmanager
-    def guard(self, learner: str, doing: str, notify: Notify | None) -> Iterator[None]:
+    def guard(
+        self, learner: str, doing: str, notify: Notify | None, but: type[Exception] | None = None
+    ) -> Iterator[None]:
         """Without anyone to notify, as in an embedded graph, a fault goes to the `evomagentic` logger."""
         try:
             yield
-        except Exception as error:  # noqa: BLE001 - a learner may raise anything, and it is reported
+        except Exception as error:
+            if but and isinstance(error, but):
+                raise
             self.faults.append(error)
             cause = str(error) if isinstance(error, EvomagenticError) else f"{type(error).__name__}: {error}"
             text = f"The learner {learner!r} could not {doing}: {one_line(cause, 400)}"

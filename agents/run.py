@@ -123,7 +123,9 @@ class Run:
         self._actions += 1
         key = f"action/{self.place}/{digest(identity)}"
         if (done := self.journal.get(key)) is None:
-            self.journal.put(key, done := action())
+            done = action()
+            self.files.send()  # First, or another machine could skip the action and lack its files.
+            self.journal.put(key, done)
         return done
 
     def shortened(self, text: str, limit: int = LONGEST_OUTPUT) -> str:

@@ -2,32 +2,68 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from evomagentic.agents.services import Services
 from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import Part, Prompt, Request
-from evomagentic.backends.sandbox.protocol import Limits
+from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.task import Task
 from evomagentic.core.workspace import Workspace
 
 
-class LentTeam:
+class Bench:
+    """A `Workshop` with a sandbox and no model."""
+
+    def __init__(self, sandbox: Callable[[], Sandbox], meter: Meter, say: Callable[[str], None]) -> None:
+        self._sandbox = cache(sandbox)
+        self._meter = meter
+        self._say = say
+
+    def say(self, text: str) -> None:
+        self._say(text)
+
+    @property
+    def sandbox(self) -> str:
+        return self._sandbox().describe()
+
+    def run_python(self, code: str, files: Mapping[str, bytes], seconds: float | None = None) -> tuple[bool, str]:
+        settings = self._meter.settings
+        wanted = min(seconds or settings.program_seconds, settings.program_seconds)
+        with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
+            for name, content in files.items():
+                if Path(name).name != name:
+                    raise InputError(f"{name!r} is not a plain file name.")
+                Path(folder, name).write_bytes(content)
+            limits = Limits(self._meter.seconds(wanted), settings.program_memory_mb)
+            execution = self._sandbox().run_python(code, Workspace(root=Path(folder).resolve()), limits)
+        if not execution.ok:
+            self._meter.seconds(1)  # A program that the budget cut short has not failed.
+        return execution.ok, storable(execution.output)
+
+    def ask(self, role: str, text: str) -> str | None:
+        return None
+
+    def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
+        return None
+
+    def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
+        return None
+
+
+class LentTeam(Bench):
     """The `Workshop` of a run, or with no `caller` of work outside any run."""
 
     def __init__(
         self, services: Services, meter: Meter, say: Callable[[str], None], caller: Caller | None = None
     ) -> None:
+        super().__init__(lambda: services.sandbox, meter, say)
         self._services = services
-        self._meter = meter
-        self._say = say
         self._caller = caller or Caller(services.models, meter, None, "study", lambda kind, role, text: None)
-
-    def say(self, text: str) -> None:
-        self._say(text)
 
     def ask(self, role: str, text: str) -> str | None:
         reply = self._caller.ask(role, Request(Prompt(parts=(Part(text),))))
@@ -40,24 +76,6 @@ class LentTeam:
             return dict(value)
 
         return self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read)
-
-    @property
-    def sandbox(self) -> str:
-        return self._services.sandbox.describe()
-
-    def run_python(self, code: str, files: Mapping[str, bytes], seconds: float | None = None) -> tuple[bool, str]:
-        settings = self._meter.settings
-        wanted = min(seconds or settings.program_seconds, settings.program_seconds)
-        with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
-            for name, content in files.items():
-                if Path(name).name != name:
-                    raise InputError(f"{name!r} is not a plain file name.")
-                Path(folder, name).write_bytes(content)
-            limits = Limits(self._meter.seconds(wanted), settings.program_memory_mb)
-            execution = self._services.sandbox.run_python(code, Workspace(root=Path(folder).resolve()), limits)
-        if not execution.ok:
-            self._meter.seconds(1)  # A program that the budget cut short has not failed.
-        return execution.ok, storable(execution.output)
 
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         assert self._services.practise is not None

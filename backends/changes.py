@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evomagentic.backends.files.text import detect
+from evomagentic.backends.files.writing import write_whole
 from evomagentic.backends.folders import cleared, content_of, copy_file, walk
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.workspace import Workspace
@@ -176,8 +177,7 @@ def _shown(names: list[str]) -> list[str]:
 
 
 def _write(path: Path, value: object) -> None:
-    (partial := path.with_suffix(".part")).write_text(json.dumps(value))
-    partial.replace(path)
+    write_whole(path, json.dumps(value))
 
 
 def _state(root: Path, name: str) -> object:

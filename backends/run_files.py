@@ -26,10 +26,20 @@ class RunFiles:
     def __init__(self, home: Home, settings: Settings, run_id: str, folder_id: str) -> None:
         self._home = home
         self._allowed = settings.allowed_folders
+        self._names = {run_id, folder_id}
         self._shared = home.folder(folder_id)
         self.originals = home.folder(run_id) / "originals"
         """Where the tests are kept as they were when the run began."""
         self.changes = home.folder(run_id) / "changes"
+
+    def fetch(self) -> None:
+        """In a home that machines share, take what another has stored of these files."""
+        for name in self._names:
+            self._home.folders.fetch(name)
+
+    def send(self) -> None:
+        for name in self._names:
+            self._home.folders.send(name)
 
     def permitted(self, path: Path) -> Path:
         """The real path of a file or folder that a caller named, if the operator allows it."""

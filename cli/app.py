@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from evomagentic.cli.groups import memory_app, policy_app, skills_app
-from evomagentic.cli.options import ALL, HOME, NAMESPACE, OUTPUT, STORE, Budget, Flags, Limit, Workers, with_flags
+from evomagentic.cli.options import (
+    ALL,
+    HOME,
+    NAMESPACE,
+    OUTPUT,
+    STORE,
+    Budget,
+    Flags,
+    Limit,
+    Scheduler,
+    Workers,
+    with_flags,
+)
 from evomagentic.core.errors import EvomagenticError, OutageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -62,14 +74,15 @@ def run(
 def batch(
     flags: Flags,
     tasks: Annotated[Path, typer.Argument(help="JSON Lines, JSON, CSV, TSV or xlsx, with a task column.")],
-    out: Annotated[Path, typer.Option(metavar="RESULTS.jsonl", help="Where the results go, one a line.")],
-    workers: Workers = 1,
+    out: Annotated[Path, typer.Option(metavar="RESULTS.jsonl", help="Where the results go: JSON Lines, .csv or .tsv.")],
+    workers: Workers = None,
     budget: Budget = None,
+    scheduler: Scheduler = None,
 ) -> int:
     """Run a file of tasks. Run again, it skips what is finished."""
     from evomagentic.cli.batch import run_batch
 
-    return run_batch(flags, tasks, out, workers, budget)
+    return run_batch(flags, tasks, out, workers, budget, scheduler)
 
 
 @app.command()
@@ -174,6 +187,15 @@ def import_(flags: Flags, file: Annotated[Path, typer.Argument(help="A file from
     return import_learned(flags, file)
 
 
+@app.command()
+@with_flags(HOME)
+def move(flags: Flags) -> int:
+    """Copy the SQLite home into the PostgreSQL of --database: every namespace's runs, files and learning."""
+    from evomagentic.cli.shipping import move_home
+
+    return move_home(flags)
+
+
 @app.command("eval")
 @with_flags(ALL)
 def evaluate(
@@ -196,15 +218,16 @@ def evaluate(
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="The response cache. Default: in --out.")] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Send every request.")] = False,
     langsmith: Annotated[bool, typer.Option("--langsmith", help="Run it as experiments on LangSmith.")] = False,
-    workers: Workers = 1,
+    workers: Workers = None,
     budget: Budget = None,
+    scheduler: Scheduler = None,
 ) -> int:
     """Compare conditions on a stream of tasks. Run again, it goes on."""
     from evomagentic.cli.evaluate import Design, run_evaluation
 
     replies = None if no_cache else cache or out / "cache"
     design = Design(benchmark, out, data, conditions, n, seed, repeats, held_out, feedback_rate, replies, langsmith)
-    return run_evaluation(flags, design, workers, budget)
+    return run_evaluation(flags, design, workers, budget, scheduler)
 
 
 @app.command()
@@ -234,7 +257,7 @@ def demo(flags: Flags) -> int:
 @app.command()
 @with_flags(ALL)
 def doctor(flags: Flags) -> int:
-    """Check the settings, the home, the sandbox and the models."""
+    """Check the settings, the home, the sandbox and the models, and mend the index."""
     from evomagentic.cli.doctor import examine
 
     return examine(flags)

@@ -12,10 +12,10 @@ from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
 from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.progress import Bar
 from evomagentic.cli.results_file import Line, ResultsFile
-from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, open_runner
+from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, cluster_at, open_runner
 from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
 from evomagentic.core.clipping import one_line
-from evomagentic.core.errors import InputError, NoSuchRunError
+from evomagentic.core.errors import InputError, NoSuchRunError, OutageError
 from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
@@ -31,13 +31,15 @@ Waiting = tuple[TaskRow, str]
 _OUTAGES_IN_A_ROW = 3
 
 
-def run_batch(flags: Flags, tasks: Path, out: Path, workers: int, budget: int | None) -> int:
+def run_batch(
+    flags: Flags, tasks: Path, out: Path, workers: int | None, budget: int | None, scheduler: str | None
+) -> int:
     rows = read_tasks(tasks)
     if out.exists() and out.samefile(tasks):
         raise InputError("--out names the task file. Name another file for the results.")
     batch = _Batch(flags, ResultsFile(out.resolve()), workers, budget)
     try:
-        batch.run(rows)
+        batch.run(rows, scheduler)
     except KeyboardInterrupt:
         note("Interrupted. Run the same command again to go on.", "yellow")
         return INTERRUPTED
@@ -47,7 +49,7 @@ def run_batch(flags: Flags, tasks: Path, out: Path, workers: int, budget: int | 
 
 
 class _Batch:
-    def __init__(self, flags: Flags, results: ResultsFile, workers: int, budget: int | None) -> None:
+    def __init__(self, flags: Flags, results: ResultsFile, workers: int | None, budget: int | None) -> None:
         self.workers = workers
         self.budget = budget
         self.flags = flags
@@ -61,7 +63,7 @@ class _Batch:
         self._ended = self._outages = self._spent = 0
         self._stopped = ""
 
-    def run(self, rows: list[TaskRow | BadRow]) -> None:
+    def run(self, rows: list[TaskRow | BadRow], scheduler: str | None) -> None:
         waiting = []
         for row in rows:
             if isinstance(row, BadRow):
@@ -81,7 +83,9 @@ class _Batch:
         # Rows that fail every time, as a provider's filter makes them, would otherwise stop each try at its start.
         waiting.sort(key=lambda one: self.results.lines.get(one[0].id, {}).get("status") == "failed")
         if waiting:
-            self._work(open_runner(self.settings, self.bar), waiting)
+            with cluster_at(scheduler, self.settings) as cluster:
+                workers = self.workers or (cluster.threads if cluster else 1)
+                self._work(open_runner(self.settings, self.bar, cluster), waiting, workers)
 
     def _regraded(self, line: Line, row: TaskRow) -> Line:
         """A changed answer key needs no new run, and overturns what was learned under the old one."""
@@ -94,10 +98,10 @@ class _Batch:
         correct = checked if row.expected is None else checked is not False and matches(line["answer"], row.expected)
         if row.expected is not None:
             with suppress(NoSuchRunError):  # The results may have come from another home.
-                apply_key(Home(self.settings.home), line["run_id"], row.expected)
+                apply_key(Home.of(self.settings), line["run_id"], row.expected)
         return line | {"expected": row.expected, "correct": correct}
 
-    def _work(self, runner: "Runner", waiting: list[Waiting]) -> None:
+    def _work(self, runner: "Runner", waiting: list[Waiting], workers: int) -> None:
         own = threading.local()
 
         def work(lane: list[Waiting]) -> None:
@@ -108,9 +112,9 @@ class _Batch:
                 if not self._stopped:
                     self._do(own.runner, row, inputs, len(waiting))
 
-        lanes = _lanes(waiting) if self.workers > 1 else [waiting]
+        lanes = _lanes(waiting) if workers > 1 else [waiting]
         with self.bar.showing(len(waiting)):
-            side_by_side((partial(work, lane) for lane in lanes), self.workers)
+            side_by_side((partial(work, lane) for lane in lanes), workers)
         if self._ended < len(waiting):
             note(f"Stopping {self._stopped}. Run the same command again to go on.", "red")
 
@@ -132,11 +136,15 @@ class _Batch:
         with self._lock:
             before = Usage(**earlier["usage"]) if earlier.get("run_id") == result.run_id else Usage()
             self._spent += result.usage.tokens - before.tokens + learned.tokens
-            self._outages = self._outages + 1 if result.status == "failed" else 0
+            if self.budget is not None and self._spent >= self.budget:
+                self._stopped = f"at the budget of {self.budget:,} tokens"
+        self._count_outage(result.status == "failed")
+
+    def _count_outage(self, happened: bool) -> None:
+        with self._lock:
+            self._outages = self._outages + 1 if happened else 0
             if self._outages == _OUTAGES_IN_A_ROW:
                 self._stopped = f"after {self._outages} outages in a row"
-            elif self.budget is not None and self._spent >= self.budget:
-                self._stopped = f"at the budget of {self.budget:,} tokens"
 
     def _attempt(self, runner: "Runner", row: TaskRow, inputs: str) -> Result | None:
         label = hashlib.sha256(repr((self.results.path, self.settings.namespace, row.id, inputs)).encode()).hexdigest()
@@ -145,6 +153,9 @@ class _Batch:
             return runner.graded(runner.start_or_resume(row.task, options, label[:24]), row.expected)
         except InputError as error:
             self._refuse(row, str(error))
+        except OutageError as error:
+            self._refuse(row, str(error), bad=False)
+            self._count_outage(True)
         except Exception as error:  # noqa: BLE001 - one task's crash is reported, and must not cost the others
             self._refuse(row, f"The run crashed: {type(error).__name__}: {error}", bad=False)
         return None
@@ -178,7 +189,7 @@ class _Batch:
         learning = total(Usage(**line.get("learning_usage", {})) for line in self.lines)
         if learning.calls:
             note(f"Learning, apart: {cost(learning)}")
-        note(f"In all: {cost(usage)}. Results: {self.results.path}")
+        note(f"In all: {cost(usage)}. Results: {self.results.table or self.results.path}")
         if self.settings.json_output:
             counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}
             spent = {"usage": usage.model_dump(), "learning_usage": learning.model_dump()}

@@ -14,13 +14,13 @@ from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.choose import choose_sandbox, why_no_bubblewrap
 from evomagentic.backends.sandbox.protocol import Limits
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.tables import FORMAT
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import note, out, plain, write_json
 from evomagentic.core.errors import EvomagenticError, OutageError
 from evomagentic.core.settings import Settings
 from evomagentic.core.workspace import Workspace
 from evomagentic.graph.builder import provide
+from evomagentic.graph.soundness import examine_database, examine_index
 
 Finding = tuple[str, bool, str]
 
@@ -40,7 +40,9 @@ def examine(flags: Flags) -> int:
 
 def _findings(settings: Settings) -> Iterator[Finding]:
     yield "version", True, f"evomagentic {version('evomagentic')} on Python {platform.python_version()}"
-    yield _tried("home", partial(_home, settings))
+    yield (home := _tried("home", lambda: examine_database(Home.of(settings), settings)))
+    if home[1]:
+        yield _tried("index", lambda: examine_index(Home.of(settings), settings))
     yield _tried("sandbox", partial(_sandbox, settings))
     if settings.learning:
         yield "learning", True, _learning(settings)
@@ -59,17 +61,6 @@ def _tried(name: str, trial: Callable[[], str]) -> Finding:
         return name, True, trial()
     except (EvomagenticError, OSError) as error:
         return name, False, str(error)
-
-
-def _home(settings: Settings) -> str:
-    home = Home(settings.home)
-    with home.engine.connect() as connection:
-        verdicts = [connection.exec_driver_sql("PRAGMA quick_check").scalar()]
-    verdicts += home.checkpointer.conn.execute("PRAGMA quick_check").fetchone()
-    if damage := [verdict for verdict in verdicts if verdict != "ok"]:
-        raise OutageError(f"{home.path} is damaged ({damage[0]}). Restore it, or use another --home.")
-    tempfile.TemporaryFile(dir=home.path).close()
-    return f"{home.path}, format {FORMAT}"
 
 
 def _sandbox(settings: Settings) -> str:

@@ -12,13 +12,14 @@ from filelock import FileLock, Timeout
 
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.progress import Bar
-from evomagentic.cli.run import INTERRUPTED
+from evomagentic.cli.run import INTERRUPTED, cluster_at
 from evomagentic.cli.terminal import note, out, spending, write_json
 from evomagentic.core.errors import InputError, OutageError, missing_extra
 from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
 
 if TYPE_CHECKING:
+    from evomagentic.backends.cluster import Cluster
     from evomagentic.evals.evaluation import Evaluation
 
 
@@ -39,13 +40,16 @@ class Design:
     langsmith: bool
 
 
-def run_evaluation(flags: Flags, design: Design, workers: int, budget: int | None) -> int:
-    if design.langsmith and (workers > 1 or budget):
-        raise InputError("--langsmith runs whole experiments in order, and takes neither --workers nor --budget.")
+def run_evaluation(flags: Flags, design: Design, workers: int | None, budget: int | None, scheduler: str | None) -> int:
+    if design.langsmith and ((workers or 1) > 1 or budget or scheduler):
+        raise InputError(
+            "--langsmith runs whole experiments in order, and takes no --workers, --budget or --scheduler."
+        )
     settings = settings_from(flags).model_copy(update=UNATTENDED)
     _require_extra()
     note(f"Preparing {design.benchmark} for {settings.model}", "dim")
-    with _opened(design, settings) as (evaluation, manifest):
+    with cluster_at(scheduler, settings) as cluster, _opened(design, settings, cluster) as (evaluation, manifest):
+        workers = workers or (cluster.threads if cluster else 1)
         try:
             whole = _run(evaluation, manifest, design.langsmith, workers, budget)
         except KeyboardInterrupt:
@@ -65,7 +69,7 @@ def _require_extra() -> None:
 
 
 @contextmanager
-def _opened(design: Design, settings: Settings) -> Iterator[tuple["Evaluation", Manifest]]:
+def _opened(design: Design, settings: Settings, cluster: "Cluster | None") -> Iterator[tuple["Evaluation", Manifest]]:
     """All that can be wrong with the options is found before the folder is touched."""
     from evomagentic.evals import experiments, manifest
     from evomagentic.evals.benchmarks.stream import load_stream
@@ -87,8 +91,9 @@ def _opened(design: Design, settings: Settings) -> Iterator[tuple["Evaluation", 
     folder = design.folder.resolve()
     with _holding(folder):
         begun = manifest.begin(folder, wanted)
-        services.models.prepare()
-        yield Evaluation(folder, services, conditions, streams, design.feedback_rate, design.cache), begun
+        if cluster is None:
+            services.models.prepare()
+        yield Evaluation(folder, services, conditions, streams, design.feedback_rate, design.cache, cluster), begun
 
 
 @contextmanager

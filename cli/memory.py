@@ -29,7 +29,7 @@ from evomagentic.memory.knowledge.snapshot import snapshot
 
 @contextmanager
 def _catalogue(settings: Settings) -> Iterator[Catalogue]:
-    home = Home(settings.home)
+    home = Home.of(settings)
     catch_up(home, settings, settings.namespace)
     with home.engine.connect() as connection:
         yield Catalogue(connection, index_of(home, settings), settings.namespace, settings.subject)
@@ -39,7 +39,7 @@ def give_feedback(flags: Flags, run_id: str, good: bool, bad: bool, answer: str 
     if good == bad:
         raise InputError("Give either --good or --bad.")
     settings = settings_from(flags)
-    run = Home(settings.home).runs.find(run_id, flags.get("namespace"))
+    run = Home.of(settings).runs.find(run_id, flags.get("namespace"))
     feedback(run.id, good, answer=answer, note=text, settings=settings)
     with _catalogue(settings.model_copy(update={"namespace": run.namespace, "subject": None})) as catalogue:
         memories = catalogue.from_run(run.id)
@@ -60,7 +60,8 @@ def list_memories(flags: Flags, limit: int) -> int:
     settings = settings_from(flags)
     with _catalogue(settings) as catalogue:
         entries = catalogue.latest(limit)
-    return _table(entries, settings, f"There are no memories in the namespace {settings.namespace} of {settings.home}.")
+    place = f"the namespace {settings.namespace} of {Home.of(settings).database.name}"
+    return _table(entries, settings, f"There are no memories in {place}.")
 
 
 def search_memories(flags: Flags, query: str, limit: int) -> int:
@@ -121,7 +122,7 @@ def add_memory(flags: Flags, text: str, expires: str | None) -> int:
     if not (text := stated(text, "fact")):
         raise InputError("The fact is empty.")
     fact = Fact(id=f"f{secrets.token_hex(6)[1:]}", text=text, expires=None if expires is None else _moment(expires))
-    Log(Home(settings.home).engine, settings.namespace).add_fact(settings.subject, fact)
+    Log(Home.of(settings).engine, settings.namespace).add_fact(settings.subject, fact)
     with _catalogue(settings) as catalogue:
         entry, replaced = catalogue.find(fact.id), catalogue.superseded_by(fact.id)
     assert entry is not None
@@ -155,7 +156,7 @@ def _moment(text: str) -> float:
 
 def write_graph(flags: Flags, page: Path) -> int:
     settings = settings_from(flags)
-    catch_up(home := Home(settings.home), settings, settings.namespace)
+    catch_up(home := Home.of(settings), settings, settings.namespace)
     with home.engine.connect() as connection:
         graph = snapshot(connection, settings.namespace, settings.subject)
     page = page.expanduser()

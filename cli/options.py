@@ -19,15 +19,25 @@ Command = Callable[..., int]
 
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
 
-Workers = Annotated[int, typer.Option(min=1, max=256, metavar="N", help="How many runs are at work at once.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=256, metavar="N", help="Runs at once. Default: 1, or the cluster's threads.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", envvar="EVOMAGENTIC_SCHEDULER", help="Send the runs to a Dask cluster.")
+]
 Budget = Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="No task starts once so many are spent.")]
 SAFEGUARDS = ("approve", "web_deny", "ask", "review")
 
 _MANY = list[str]
 
 # A setting's name: its flag, type, placeholder and help.
-_STORE = {
+_HOME = {
     "home": ("--home", Path, "DIR", "The folder that holds runs. Default: your user data folder."),
+    "database": ("--database", str, "URL", "Keep runs and learning in PostgreSQL, which machines can share."),
+    "chroma_url": ("--chroma-url", str, "URL", "Keep the search index on a Chroma server."),
+}
+_STORE = {
+    **_HOME,
     "namespace": ("--namespace", str, "NAME", "Keeps runs apart from those of other namespaces."),
     "subject": ("--subject", str, "NAME", "Whom the runs are for, such as a customer."),
 }
@@ -69,7 +79,7 @@ _TEAM = {
 OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
 
 STORE = _STORE | OUTPUT
-HOME = {"home": _STORE["home"]} | OUTPUT
+HOME = _HOME | OUTPUT
 NAMESPACE = {name: row for name, row in STORE.items() if name != "subject"}
 POLICY = _RULE | NAMESPACE
 ALL = _TEAM | _STORE | OUTPUT
@@ -116,7 +126,7 @@ def settings_from(flags: Flags) -> "Settings":
 
 def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[str, Any]:
     """What is stored with a run. An address with a password or a query in it may hold a secret, and is left out."""
-    kept = {name: value for name, value in flags.items() if name not in ("home", "json_output")}
+    kept = {name: value for name, value in flags.items() if name not in HOME}
     if any(mark in kept.get("base_url", "") for mark in "@?"):
         del kept["base_url"]
     for name in {"agents", "tools", "learners"} & kept.keys():

@@ -13,7 +13,7 @@ _MOST_TYPES = 30
 
 def show_policy(flags: Flags) -> int:
     settings = settings_from(flags)
-    home = Home(settings.home)
+    home = Home.of(settings)
     catch_up(home, settings, settings.namespace)
     found = overview(home, policy_of(home, settings), settings)
     if settings.json_output:
@@ -22,7 +22,7 @@ def show_policy(flags: Flags) -> int:
     about = f"{count(found.parameters, 'parameter')}, {count(found.updates, 'update')}, baseline {found.baseline:.3f}"
     out.print(plain(f"The {found.rule} rule: {about}", "bold cyan"), soft_wrap=True)
     if not found.types:
-        note(f"It has made no decision in the namespace {settings.namespace} of {settings.home}.")
+        note(f"It has made no decision in the namespace {settings.namespace} of {home.database.name}.")
     for one in found.types[:_MOST_TYPES]:
         share = f"overrides {one.overrides} of {count(one.decisions, 'decision')}" if one.decisions else "no decisions"
         relied_on = f"; auto relies on {one.learners}" if one.learners else ""
@@ -47,7 +47,7 @@ def _actions(one: TypeOverview) -> Table:
 
 def reset_policy(flags: Flags) -> int:
     settings = settings_from(flags)
-    home = Home(settings.home)
+    home = Home.of(settings)
     catch_up(home, settings, settings.namespace)
     updates = reset(home, policy_of(home, settings), settings.namespace)
     if settings.json_output:

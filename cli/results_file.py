@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evomagentic.backends.files.text import decode
+from evomagentic.cli.results_table import SEPARATORS, write_table
 from evomagentic.core.errors import InputError
 
 Line = dict[str, Any]
@@ -17,9 +18,13 @@ class ResultsFile:
     """Lines are appended as they come, so a crash loses none. `tidy` then drops those that later ones replaced."""
 
     def __init__(self, path: Path) -> None:
-        if path.suffix.lower() in (".csv", ".tsv", ".xlsx") or (path.exists() and not path.is_file()):
-            raise InputError(f"Results are written as JSON Lines, to a file. Name one such as {path.stem}.jsonl.")
-        self.path = path
+        if path.suffix.lower() == ".xlsx" or (path.exists() and not path.is_file()):
+            raise InputError(f"Results are written as JSON Lines, CSV or TSV. Name a file such as {path.stem}.jsonl.")
+        self.table = path if path.suffix.lower() in SEPARATORS else None
+        """It is written from the lines, which lie beside it and hold more."""
+        self.path = path = path.with_name(f"{path.name}.jsonl") if self.table else path
+        if self.table and self.table.exists() and not path.exists():
+            raise InputError(f"{self.table} is not a batch's results, and would be lost. Name another --out.")
         self._lock = threading.Lock()
         self.lines: dict[str, Line] = {}
         texts = decode(path.read_bytes()).split("\n") if path.exists() else []
@@ -38,7 +43,12 @@ class ResultsFile:
         with self._lock:
             if self.lines.get(line["id"]) != line:
                 self.lines[line["id"]] = line
-                _write(self.path, "a", [line])
+                size = self.path.stat().st_size
+                try:
+                    _write(self.path, "a", [line])
+                except OSError:
+                    os.truncate(self.path, size)  # Half a line would spoil the next.
+                    raise
 
     def tidy(self, order: Iterable[str]) -> None:
         """Results of tasks that are no longer in the task file are kept, at the end."""
@@ -47,6 +57,8 @@ class ResultsFile:
             partial = self.path.with_name(f"{self.path.name}.part")
             _write(partial, "w", (self.lines[name] for name in ids))
             partial.replace(self.path)
+            if self.table:
+                write_table(self.table, (self.lines[name] for name in ids))
 
 
 def _parsed(text: str) -> Line | None:

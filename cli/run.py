@@ -3,8 +3,8 @@
 import os
 import shlex
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,13 +12,14 @@ from evomagentic.cli.live import View
 from evomagentic.cli.options import SAFEGUARDS, Flags, for_resume, settings_from
 from evomagentic.cli.terminal import correctness, cost, count, note, write, write_json
 from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import InputError, StorageError
 from evomagentic.core.events import Listener
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
-from evomagentic.core.task import Task
+from evomagentic.core.task import LONGEST_TASK, Task, check_sizes
 
 if TYPE_CHECKING:
+    from evomagentic.backends.cluster import Cluster
     from evomagentic.graph.durable import Runner
 
 EXIT_CODES = {"done": 0, "incomplete": 1, "paused": 1, "failed": 3}
@@ -27,7 +28,18 @@ INTERRUPTED = 130
 _MOST_LISTED = 20
 
 
-def open_runner(settings: Settings, listener: Listener) -> "Runner":
+@contextmanager
+def cluster_at(scheduler: str | None, settings: Settings) -> Iterator["Cluster | None"]:
+    if scheduler is None:
+        yield None
+        return
+    from evomagentic.backends.cluster import Cluster
+
+    with closing(Cluster(scheduler, settings)) as cluster:
+        yield cluster
+
+
+def open_runner(settings: Settings, listener: Listener, cluster: "Cluster | None" = None) -> "Runner":
     """Says something first, since the imports take seconds and a first download minutes."""
     note(f"Starting the team on {settings.model}", "dim")
     from evomagentic.graph.builder import provide
@@ -38,6 +50,10 @@ def open_runner(settings: Settings, listener: Listener) -> "Runner":
     services.models.require_prices(settings.max_cost)
     if services.sandbox.name == "none":
         note("The sandbox is off: the model's code runs with your rights.", "yellow")
+    if cluster:
+        from evomagentic.graph.remote import RemoteRunner
+
+        return RemoteRunner(services, cluster)
     runner = Runner(services)
     services.models.prepare()
     return runner
@@ -57,6 +73,7 @@ def run_task(
     # Checked here as well as in the graph, so that a slip does not wait for a model to download.
     if not text.strip():
         raise InputError("The task is empty.")
+    check_sizes(text, task_type)
     if missing := [path for path in files if not path.expanduser().exists()]:
         raise InputError(f"There is no file {missing[0]} to attach.")
     if workspace and not workspace.expanduser().is_dir():
@@ -69,14 +86,14 @@ def run_task(
 def _piped() -> str:
     from evomagentic.backends.files.text import decode
 
-    return decode(sys.stdin.buffer.read())
+    return decode(sys.stdin.buffer.read(4 * LONGEST_TASK + 8))
 
 
 def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
     from evomagentic.backends.storage.home import Home
 
     settings = settings_from(flags)
-    run = Home(settings.home).runs.find(run_id, flags.get("namespace"))
+    run = Home.of(settings).runs.find(run_id, flags.get("namespace"))
     if run.status == "done":
         return present(run.result, settings, flags)
     earlier = run.options.get("flags", {})
@@ -109,6 +126,9 @@ def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[
     except KeyboardInterrupt:
         note("Interrupted." + (f" Go on with: {_resuming(runner.run_id, flags)}" if runner.run_id else ""), "yellow")
         return INTERRUPTED
+    except StorageError as error:
+        onward = f" Go on with: {_resuming(runner.run_id, flags)}" if runner.run_id else ""
+        raise StorageError(f"{error}{onward}") from error
     result = runner.graded(result, expect)
     if settings.json_output:
         # The one object that is printed has learning's cost in it.
@@ -161,4 +181,5 @@ def present(result: Result, settings: Settings, flags: Flags) -> int:
 
 
 def _resuming(run_id: str, flags: Flags) -> str:
-    return f"evomagentic resume {run_id}" + (f" --home {shlex.quote(str(flags['home']))}" if "home" in flags else "")
+    home = f" --home {shlex.quote(str(flags['home']))}" if "home" in flags else ""
+    return f"evomagentic resume {run_id}{home}" + " --database URL" * ("database" in flags)

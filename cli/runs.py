@@ -27,12 +27,12 @@ from evomagentic.skills.uses import Uses
 
 def list_latest(flags: Flags, limit: int) -> int:
     settings = settings_from(flags)
-    home = Home(settings.home)
+    home = Home.of(settings)
     runs = [_summary(run, home) for run in home.runs.latest(settings.namespace, settings.subject, limit)]
     if settings.json_output:
         write_json(runs)
     elif not runs:
-        note(f"There are no runs in the namespace {settings.namespace} of {settings.home}.")
+        note(f"There are no runs in the namespace {settings.namespace} of {home.database.name}.")
     else:
         room = max(out.width - 55, 20) if out.is_terminal else 100
         out.print(f"{'Run':12}  {'Started':16}  {'Status':11}  {'Tokens':>7}  Task", style="bold", soft_wrap=True)
@@ -58,9 +58,10 @@ def _summary(run: StoredRun, home: Home) -> dict[str, Any]:
 
 def show_run(flags: Flags, run_id: str) -> int:
     settings = settings_from(flags)
-    home = Home(settings.home)
+    home = Home.of(settings)
     run = home.runs.find(run_id, flags.get("namespace"))
     summary = _summary(run, home)
+    home.folders.fetch(run.id)
     folder = run.task.workspace or home.folder(run.id) / "workspace"
     inputs: dict[str, Any] = {
         "files": list(map(str, run.task.files)),
@@ -112,7 +113,7 @@ def prune_runs(flags: Flags, days: float | None) -> int:
     settings = settings_from(flags)
     if days is None and not settings.keep_days:
         raise InputError("`keep_days` is 0, which keeps everything. Give --older-than DAYS.")
-    pruned = prune(Home(settings.home), settings.keep_days if days is None else days)
+    pruned = prune(Home.of(settings), settings.keep_days if days is None else days)
     if settings.json_output:
         write_json({"pruned": pruned})
     note(f"Removed the checkpoints and files of {count(pruned, 'run')}.")

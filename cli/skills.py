@@ -47,7 +47,7 @@ class _Desk:
             "kind": "code" if entry.skill.code else "guidance",
             **self.library.standing(entry).model_dump(),
             **self.library.uses.counts(entry.id),
-            "folder": str(self.checkouts.folder(entry)),
+            "folder": None if self.settings.database else str(self.checkouts.folder(entry)),
             "edit": None if edit is None else "rejected" if digest_of(edit) == entry.refused else "waiting",
         }
 
@@ -63,7 +63,7 @@ class _Desk:
 @contextmanager
 def _opened(flags: Flags) -> Iterator[_Desk]:
     settings = settings_from(flags)
-    home = Home(settings.home)
+    home = Home.of(settings)
     catch_up(home, settings, settings.namespace)
     with home.engine.connect() as connection:
         yield _Desk(settings, home, LearnerStore(connection, "skills", settings.namespace, settings.subject))
@@ -82,7 +82,9 @@ def list_skills(flags: Flags) -> int:
     if desk.settings.json_output:
         write_json(found)
     elif not found:
-        note(f"There are no skills in the namespace {desk.settings.namespace} of {desk.settings.home}.")
+        note(
+            f"There are no skills in the namespace {desk.settings.namespace} of {Home.of(desk.settings).database.name}."
+        )
     else:
         names = [
             s["name"] + (f" ({one_line(s['subject'], 30)})" if s["subject"] and not subject else "") for s in found
@@ -106,8 +108,9 @@ def show_skill(flags: Flags, name: str) -> int:
         write_json(summary | more | {"runs": runs, "versions": versions, "uses": [use.model_dump() for use in uses]})
         return 0
     marks = {None: "", True: ", right", False: ", wrong"}
+    described = "\n".join(filter(None, (skill.description, summary["folder"])))
     sections = {
-        f"Skill {skill.name}, version {entry.version}: {_state(summary)}": f"{skill.description}\n{summary['folder']}",
+        f"Skill {skill.name}, version {entry.version}: {_state(summary)}": described,
         "Wordings": "\n".join(one_line(wording.template, 400) for wording in skill.preconditions.wordings),
         "Code" if skill.code else "Guidance": (skill.code or skill.document).strip(),
         "Tested on the runs": ", ".join(runs),

@@ -13,11 +13,14 @@ from evomagentic.core.errors import InputError
 
 NAME = "evomagentic.toml"
 
+_LARGEST = 1_000_000
+
 CEILINGS = ("max_rounds", "max_replans", "max_tokens", "max_cost", "timeout")
 
 OPERATOR_ONLY = frozenset(
     {"base_url", "api_key", "sandbox", "sandbox_image", "allowed_folders", "agents", "tools", "learners", "mcp"}
     | {"web", "web_allow", "web_deny", "search_tool", "browser", "approve", "keep_days"}
+    | {"database", "database_schema", "chroma_url"}
 )
 """A working folder may be a stranger's repository, so its file cannot set these."""
 
@@ -61,11 +64,15 @@ def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
+        if path.stat().st_size > _LARGEST:
+            raise InputError(f"{path} is over the limit of {_LARGEST // 10**6} MB. It is not a file of settings.")
         data = path.read_bytes()
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         table = tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise InputError(f"Cannot read {path}: its values are nested too deeply.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     values = {key.lower().replace("-", "_"): value for key, value in table.items()}

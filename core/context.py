@@ -7,15 +7,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from evomagentic.core.config_files import CEILINGS
 from evomagentic.core.errors import InputError, faults_of
-from evomagentic.core.settings import Settings
+from evomagentic.core.settings import LONGEST_NAME, NAME, Settings
 
 
 class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
     """A run's options. Any other key is passed to your tools, and is never shown to the model."""
 
-    namespace: str | None = Field(None, min_length=1, max_length=200)
+    namespace: str | None = Field(None, min_length=1, max_length=LONGEST_NAME, pattern=NAME)
     """The namespace that the run belongs to."""
-    subject: str | None = Field(None, max_length=200)
+    subject: str | None = Field(None, max_length=LONGEST_NAME, pattern=NAME)
     """Whom the run is for, such as an app's customer."""
     max_rounds: int | None = Field(None, gt=0)
     """The most turns that agents may take."""

@@ -22,6 +22,10 @@ class OutageError(EvomagenticError):
     """Something that a run depends on is down or refuses to serve. The run can be resumed once it is back."""
 
 
+class StorageError(OutageError):
+    """The home's database or disk cannot be used just now."""
+
+
 class RefusedError(OutageError):
     """A provider refused one request for what was in it, and may well serve others."""
 

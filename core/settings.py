@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, Field, SecretStr, field_validator
+from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from evomagentic.core.config_files import file_settings
@@ -32,6 +32,9 @@ TRANSCRIBER = "openai/whisper-base"
 SandboxKind = Literal["auto", "bubblewrap", "docker", "podman", "monty", "none"]
 UNATTENDED = {"ask": False, "review": False}
 """For runs that nobody watches: evaluations, and practice."""
+ON_THIS_MACHINE = {"database": None, "chroma_url": None}
+"""For a throwaway home."""
+LONGEST_NAME, NAME = 200, r"^[^\x00]*$"
 Rule = Literal["guarded", "plain"]
 
 
@@ -74,11 +77,17 @@ class Settings(BaseSettings):
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("evomagentic", appauthor=False))
     """The folder that holds runs and their files."""
+    database: SecretStr | None = None
+    """A `postgresql://` address. The database then holds all that is stored, and the home only copies."""
+    database_schema: str = Field("evomagentic", pattern=r"^[a-z_][a-z0-9_]{0,39}$")
+    """The schema of that database which holds it."""
+    chroma_url: SecretStr | None = None
+    """A Chroma server for the search index, as `http://HOST:PORT`. By default the index is in the home."""
     keep_days: float = Field(30, ge=0)
     """Days after which a finished run's checkpoints and files are removed. With 0, they never are."""
-    namespace: str = Field("default", min_length=1)
+    namespace: str = Field("default", min_length=1, max_length=LONGEST_NAME, pattern=NAME)
     """The namespace of runs whose context names none."""
-    subject: str | None = None
+    subject: str | None = Field(None, max_length=LONGEST_NAME, pattern=NAME)
     """The subject (an app's customer) of runs whose context names none."""
     learn: str = "auto"
     """Which built-in learners are on: `none`, `auto`, `all`, or a list of their names."""
@@ -177,6 +186,14 @@ class Settings(BaseSettings):
         if unknown := [name for name in names if name not in LEARNERS]:
             raise ValueError(f"write none, auto, all or a list of {', '.join(LEARNERS)}, not {unknown[0]!r}")
         return ",".join(name for name in LEARNERS if name in names)
+
+    @field_validator("database", "chroma_url")
+    @classmethod
+    def _address(cls, given: SecretStr | None, about: ValidationInfo) -> SecretStr | None:
+        schemes = ("postgresql://", "postgres://") if about.field_name == "database" else ("http://", "https://")
+        if given and not given.get_secret_value().startswith(schemes):
+            raise ValueError(f"it has to start with {schemes[0]}")
+        return given or None
 
     @field_validator("home")
     @classmethod

@@ -4,6 +4,7 @@ import json
 import secrets
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -11,6 +12,7 @@ from weakref import WeakValueDictionary
 from evomagentic.backends.models.client import Client
 from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply
+from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import RefusedError
 from evomagentic.core.usage import Usage
 
@@ -36,29 +38,76 @@ class Tally:
         self.usage, self.paid, self.replayed, self.refused = Usage(), Usage(), 0, False
         return taken
 
+    def add(self, other: "Tally") -> None:
+        self.usage, self.paid = self.usage + other.usage, self.paid + other.paid
+        self.replayed, self.refused = self.replayed + other.replayed, self.refused or other.refused
+
+
+class Replies:
+    """In a folder, a file each."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def asking(self, key: str) -> AbstractContextManager[object]:
+        with _lock:
+            return _being_asked.setdefault(self._folder / key, threading.Lock())
+
+    def get(self, key: str) -> Reply | None:
+        """A missing or damaged entry is a miss."""
+        try:
+            return Reply.load(json.loads((self._folder / f"{key}.json").read_bytes()))
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    def put(self, key: str, reply: Reply) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        partial = self._folder / f"{key}.{secrets.token_hex(4)}.part"
+        partial.write_text(json.dumps(reply.dump(), default=str), encoding="utf-8")
+        partial.replace(self._folder / f"{key}.json")
+
+
+class SharedReplies:
+    """In the journal of a home that a cluster's workers share."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def asking(self, key: str) -> AbstractContextManager[object]:
+        return self._home.database.lock(key, -1)
+
+    def get(self, key: str) -> Reply | None:
+        return Reply.load(stored) if (stored := self._home.journal("replies").get(key)) else None
+
+    def put(self, key: str, reply: Reply) -> None:
+        self._home.journal("replies").put(key, reply.dump())
+
 
 class CachedClient(Client):
-    """With no folder, calls are only tallied. Waits for the provider are told to the evaluation's `notify`."""
+    """With no `replies`, calls are only tallied. Waits for the provider are told to the evaluation's `notify`."""
 
     def __init__(
-        self, client: Client, folder: Path | None, seed: int, tally: Tally, notify: Callable[[str], None]
+        self,
+        client: Client,
+        replies: Replies | SharedReplies | None,
+        seed: int,
+        tally: Tally,
+        notify: Callable[[str], None],
     ) -> None:
         super().__init__(client.model, client.settings)
         self._notify = notify
-        self._folder = folder
+        self._replies = replies
         self._tally = tally
         self._key = [client.model.spec, client.settings.model_dump(include=_DECODING), seed]
 
     def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
-        path = self._folder / f"{digest([self._key, request.digest()])}.json" if self._folder else None
+        key = digest([self._key, request.digest()])
         # Conditions that work side by side on the same request have to get the same reply.
-        with _lock:
-            asking = _being_asked.setdefault(path, threading.Lock()) if path else threading.Lock()
-        with asking:
-            return self._complete(request, role, deadline, path)
+        with self._replies.asking(key) if self._replies else nullcontext():
+            return self._complete(request, role, deadline, key)
 
-    def _complete(self, request: Request, role: str, deadline: float | None, path: Path | None) -> Reply:
-        if path and (reply := _read(path)):
+    def _complete(self, request: Request, role: str, deadline: float | None, key: str) -> Reply:
+        if self._replies and (reply := self._replies.get(key)):
             self._tally.replayed += 1
         else:
             try:
@@ -67,22 +116,7 @@ class CachedClient(Client):
                 self._tally.refused = True
                 raise
             self._tally.paid += reply.usage
-            if path:
-                _write(path, reply)
+            if self._replies:
+                self._replies.put(key, reply)
         self._tally.usage += reply.usage
         return reply
-
-
-def _read(path: Path) -> Reply | None:
-    """A missing or damaged entry is a miss."""
-    try:
-        return Reply.load(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
-
-
-def _write(path: Path, reply: Reply) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{secrets.token_hex(4)}.part")
-    partial.write_text(json.dumps(reply.dump(), default=str), encoding="utf-8")
-    partial.replace(path)

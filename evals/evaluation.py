@@ -16,18 +16,21 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 
 from evomagentic.agents.services import Services
+from evomagentic.backends.cluster import Cluster
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.clipping import one_line, storable
 from evomagentic.core.errors import LimitReachedError, OutageError
+from evomagentic.core.settings import ON_THIS_MACHINE
 from evomagentic.core.task import Task
 from evomagentic.core.workers import side_by_side
 from evomagentic.evals.benchmarks.protocol import Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
-from evomagentic.evals.cache import CachedClient, Tally
+from evomagentic.evals.cache import CachedClient, Replies, Tally
 from evomagentic.evals.condition import Attempt, Condition, Feedback
 from evomagentic.evals.conditions import folder_name
 from evomagentic.evals.grading import graded, prepared
 from evomagentic.evals.records import Phase, Record, Section, append_record, read_records
+from evomagentic.evals.remote import Remote, Seat, schema_of
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Evaluation:
         streams: dict[int, Stream],
         feedback_rate: float,
         cache: Path | None,
+        cluster: Cluster | None = None,
     ) -> None:
         self.folder = folder
         self.conditions = conditions
@@ -67,7 +71,9 @@ class Evaluation:
         self.notify: Callable[[str], None] = lambda text: None
         self._services = services
         self._feedback_rate = feedback_rate
-        self._cache = cache
+        self._cache = Replies(cache) if cache else None
+        self._cluster = cluster
+        self._schemas = schema_of(folder, cluster is not None)
         self._tallies: dict[tuple[str, int], Tally] = defaultdict(Tally)
         self._paid = 0
         self._lock = threading.Lock()
@@ -101,7 +107,7 @@ class Evaluation:
             if trial.phase == "held_out":
                 condition.freeze()
             record = self._attempt(trial, condition, task)
-            record.learned = trial.phase == "stream" and type(condition).learn is Condition.learn
+            record.learned = trial.phase == "stream" and self.conditions[trial.condition].learn is Condition.learn
             self._store(record)
         if trial.phase == "stream" and not record.learned:
             self._store(record := self._learn(trial, condition, task, record))
@@ -126,19 +132,24 @@ class Evaluation:
 
     def _condition(self, trial: Trial) -> Condition:
         if (key := (trial.condition, trial.repeat)) not in self._made:
-            home = self._place(trial) / "home"
-            home.mkdir(parents=True, exist_ok=True)
-            # The files are the evaluation's own copies, so the operator's limits on paths do not concern them.
-            seed = self.seeds[trial.repeat]
-            own = {"home": home, "allowed_folders": None, "seed": seed % 2**63}
-            settings = self._services.settings.model_copy(update=own)
-            models = self._services.models.wrapped(
-                lambda c: CachedClient(c, self._cache, seed, self._tallies[key], self.notify)
-            )
-            services = replace(self._services, settings=settings, home=Home(home), models=models)
-            self._made[key] = self.conditions[trial.condition](services)
+            self._made[key] = self._make(trial, self._tallies[key])
             self._made[key].notify = lambda text: self.notify(f"{trial.condition}: {text}")
         return self._made[key]
+
+    def _make(self, trial: Trial, tally: Tally) -> Condition:
+        home, seed = self._place(trial) / "home", self.seeds[trial.repeat]
+        home.mkdir(parents=True, exist_ok=True)
+        # The files are the evaluation's own copies, so the operator's limits on paths do not concern them.
+        settings = self._services.settings.model_copy(update={"home": home, "allowed_folders": None})
+        # A user's own condition may keep what it learns in its folder, or in memory.
+        if self._cluster and self._schemas and ":" not in trial.condition:
+            seat = Seat(trial.condition, seed, self._schemas, cached=self._cache is not None)
+            return Remote(replace(self._services, settings=settings), self._cluster, seat, tally)
+        settings = settings.model_copy(update={**ON_THIS_MACHINE, "seed": seed % 2**63})
+        models = self._services.models.wrapped(lambda c: CachedClient(c, self._cache, seed, tally, self.notify))
+        return self.conditions[trial.condition](
+            replace(self._services, settings=settings, home=Home(home), models=models)
+        )
 
     def _prepare(self, trial: Trial) -> Task:
         return prepared(self.streams[trial.repeat], trial.example, self._place(trial) / "task", self._services)

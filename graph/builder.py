@@ -24,7 +24,7 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.learner import TEACHER, Learner
 from evomagentic.core.ledgers import OUTRIGHT, SKILL_WRITER, VISION
 from evomagentic.core.result import Result
-from evomagentic.core.settings import UNATTENDED, Settings
+from evomagentic.core.settings import ON_THIS_MACHINE, UNATTENDED, Settings
 from evomagentic.core.state import RunInput, RunOutput, RunState
 from evomagentic.core.task import Task
 from evomagentic.graph.learners import learning_of
@@ -60,8 +60,8 @@ def build_graph(
         response_format: A pydantic model. The answer is validated against it and given as `result.data`.
     """
     services = provide(model, settings or Settings(), agents, tools, response_format, learners)
-    homes_in_use.pop(services.home.path, None)
-    homes_in_use[services.home.path] = None
+    homes_in_use.pop(services.home.database.name, None)
+    homes_in_use[services.home.database.name] = services.settings
     return compile_graph(services, checkpointer)
 
 
@@ -100,7 +100,7 @@ def provide(
         roles[TEACHER] = teacher
     if "coder" in roles:
         roles.setdefault(SKILL_WRITER, roles["coder"])
-    models, home = Pool(main, roles, settings), Home(settings.home)
+    models, home = Pool(main, roles, settings), Home.of(settings)
     learning = learning_of(home, settings, [*team.imported(settings.learners), *learners])
     search = team.as_tools(team.imported([settings.search_tool])) if settings.web and settings.search_tool else []
     return Services(
@@ -122,15 +122,15 @@ def _practise(services: Services, settings: Settings, task: Task) -> Result:
     """In a throwaway home, and with nothing that could have a side effect."""
     with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
         settings = settings.model_copy(
-            update={"home": Path(folder), "allowed_folders": None, "approve": (), **UNATTENDED}
+            update={"home": Path(folder), **ON_THIS_MACHINE, "allowed_folders": None, "approve": (), **UNATTENDED}
         )
-        alone = Services(settings, services.models, Home(settings.home), team.assemble((), (), False))
+        alone = Services(settings, services.models, Home.of(settings), team.assemble((), (), False))
         given: Any = {"messages": [("user", task.text)], "files": [str(path) for path in task.files]}
         try:
             # A context of its own keeps it out of the checkpoints and streams of a run that it is called from.
             return cast(Result, contextvars.Context().run(compile_graph(alone, None).invoke, given)["result"])
         finally:
-            alone.home.engine.dispose()
+            alone.home.database.close()
 
 
 def compile_graph(services: Services, checkpointer: Checkpointer) -> Graph:

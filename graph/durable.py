@@ -11,6 +11,7 @@ from langgraph.types import Command, Interrupt
 from evomagentic.agents.learning import Notify
 from evomagentic.agents.services import Services
 from evomagentic.agents.studying import study
+from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.errors import InputError
 from evomagentic.core.events import Event
@@ -18,6 +19,9 @@ from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
 from evomagentic.graph.outcomes import apply_key
+
+_WAIT_FOR_THE_DEAD = 120
+"""Seconds. A server takes up to a minute to notice that a lock's machine has gone."""
 
 
 class Runner:
@@ -27,21 +31,21 @@ class Runner:
         self.home = services.home
         self.run_id: str | None = None
         """The run at work, once it has an id."""
-        self._listener = services.listener
+        self._given = services
         self._options: dict[str, Any] = {}
         self._services = replace(services, listener=self._heard, studies_by_itself=False)
-        self._graph = compile_graph(self._services, self.home.checkpointer)
+        self._graph = compile_graph(self._services, self.home.database.checkpointer)
 
     def twin(self) -> "Runner":
         """Another, with the same models and learners, for another thread."""
-        return Runner(replace(self._services, listener=self._listener))
+        return Runner(self._given)
 
     def _heard(self, event: Event) -> None:
         self.run_id = event["run_id"]
         if event["kind"] == "started":
             self.home.runs.save_options(event["run_id"], self._options)
-        if self._listener:
-            self._listener(event)
+        if self._given.listener:
+            self._given.listener(event)
 
     def start(self, task: Task, options: dict[str, Any], label: str = "run") -> Result:
         """`options` are stored for whoever resumes the run. The graph never sees them."""
@@ -59,10 +63,13 @@ class Runner:
 
     def start_or_resume(self, task: Task, options: dict[str, Any], label: str) -> Result:
         """Take up the last run under this label, unless its final result was delivered. Else start one."""
-        earlier = self.home.runs.latest_labelled(label)
-        if earlier is None or earlier.options.get("delivered"):
-            return self.start(task, options, label)
-        return earlier.result if earlier.status in FINAL else self.resume(earlier, options)
+        with self.home.holding(label, _WAIT_FOR_THE_DEAD if self.home.shared else 0):
+            earlier = self.home.runs.latest_labelled(label)
+            if earlier is None or earlier.options.get("delivered"):
+                return self.start(task, options, label)
+            if earlier.status in FINAL:
+                return earlier.result
+            return self.resume(earlier.model_copy(update={"task": task}), options)
 
     def delivered(self, result: Result) -> None:
         if result.status in FINAL:
@@ -75,6 +82,11 @@ class Runner:
         thread: RunnableConfig = {"configurable": {"thread_id": run.thread_id or run.id}}
         with self.home.holding(run.thread_id or run.id):
             state = self._graph.get_state(thread)
+            if state.next == ("intake",) and "run_id" not in state.values:
+                # It died before its first checkpoint, and before any call. Going on would leave its record behind.
+                erase_runs(self.home, run.namespace, [run.id])
+                erase_choices(self.home, run.id)
+                return self.start(run.task, options, (run.thread_id or "run").partition("/")[0])
             if not state.values:
                 raise InputError(
                     f"Run {run.id} has no checkpoint in this home. It may have been pruned. "

@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 
 from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.derivations import derived
-from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, learned_from, scrub
+from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, learned_from
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log, Note
@@ -36,7 +36,7 @@ class Forgetting:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._namespace = settings.namespace
-        self._home = Home(settings.home)
+        self._home = Home.of(settings)
         self._index = index_of(self._home, settings)
         self._log = Log(self._home.engine, settings.namespace)
         catch_up(self._home, settings, settings.namespace)
@@ -120,7 +120,7 @@ class Forgetting:
             store = LearnerStore(connection, "skills", namespace, subject)
             for entry in learner.library(store).open_to(subject):
                 learner.checkouts(store).write(entry.id)
-        scrub(home)
+        home.database.scrub()
         return Forgotten(runs=list(runs), memories=memories, shown_to=shown_to)
 
     def _run(self, prefix: str) -> StoredRun | None:
@@ -131,5 +131,5 @@ class Forgetting:
 
     def _nothing(self, message: str) -> InputError:
         """It may be a second try at one that was cut short."""
-        scrub(self._home)
+        self._home.database.scrub()
         return InputError(message)

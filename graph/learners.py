@@ -24,7 +24,8 @@ _NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}}
 
 
 def index_of(home: Home, settings: Settings) -> Index:
-    return Index(home, SentenceEmbedder(settings.embeddings))
+    url = settings.chroma_url.get_secret_value() if settings.chroma_url else None
+    return Index(home, SentenceEmbedder(settings.embeddings), url)
 
 
 def skills_of(home: Home, settings: Settings) -> Skills:

@@ -1,6 +1,5 @@
 """Say later how a run went."""
 
-from pathlib import Path
 from typing import Literal
 
 from evomagentic.backends.storage.home import Home
@@ -16,7 +15,7 @@ from evomagentic.graph.learners import catch_up
 
 LONGEST_NOTE = 2000
 
-homes_in_use: dict[Path, None] = {}
+homes_in_use: dict[str, Settings] = {}
 """Those of the graphs that this process has built, so that `feedback` finds their runs without being told where."""
 
 
@@ -43,15 +42,18 @@ def feedback(
     if not isinstance(good, bool) or source not in ("feedback", "rating"):
         raise InputError("`good` is True or False, and `source` is 'feedback' or 'rating'.")
     outcome = Outcome(good=good, source=source, answer=_given(answer) or None, note=stated(note or "", "note"))
-    paths = [settings.home] if settings else [*reversed(homes_in_use), Settings().home]
-    for path in (path for path in paths if Home(path).exists):
+    places = [settings] if settings else [*reversed(homes_in_use.values()), Settings()]
+    for place in places:
+        if not (home := Home.of(place)).database.exists:
+            continue
         try:
-            run = (home := Home(path)).runs.find(run_id)
+            run = home.runs.find(run_id)
         except NoSuchRunError:
             continue
         conclude(home, run, outcome)
-        return catch_up(home, settings or Settings(), run.namespace)
-    raise NoSuchRunError(f"There is no run {run_id!r} in {paths[0]}. Give `settings` with the home that it ran in.")
+        return catch_up(home, place, run.namespace)
+    first = Home.of(places[0]).database.name
+    raise NoSuchRunError(f"There is no run {run_id!r} in {first}. Give `settings` with the home that it ran in.")
 
 
 def _given(answer: object) -> str:
@@ -85,6 +87,7 @@ def conclude(home: Home, run: StoredRun, outcome: Outcome) -> None:
         about = {"run_id": run.id, "task": run.task.text, "transcript": run.transcript.without_recollections()}
         result = run.result.model_dump(include={"status", "answer", "usage", "used"})
         log.add_episode(run.subject, Episode.model_validate({**about, **result, "self_contained": False}), None)
-    log.add_outcome(run.subject, run.id, outcome)
+    if not (event := log.standing(run.id)) or event.outcome != outcome:  # As after a crash, it may be there.
+        log.add_outcome(run.subject, run.id, outcome)
     if (event := log.standing(run.id)) and (standing := event.outcome) and standing.confirmed:
         home.runs.amend(run.id, lambda result: {"correct": standing.good})

@@ -56,14 +56,15 @@ def _shelves(namespace: str, rows: Rows) -> dict[str, str]:
 
 
 def export_namespace(settings: Settings, path: Path) -> Manifest:
-    home, namespace = Home(settings.home), settings.namespace
+    home, namespace = Home.of(settings), settings.namespace
     catch_up(home, settings, namespace)
     with policy_of(home, settings).training.network(namespace, save=not settings.frozen) as network:
         policy = network.state() if network else None
-    with home.engine.connect() as connection:
-        connection.exec_driver_sql("BEGIN")  # One moment's state, while others go on learning.
+    with home.database.snapshot() as connection:
         if not learned_rows.has_learned(connection, namespace):
-            raise InputError(f"The namespace {namespace} of {home.path} has learned nothing. Check --namespace.")
+            raise InputError(
+                f"The namespace {namespace} of {home.database.name} has learned nothing. Check --namespace."
+            )
         rows = learned_rows.read_rows(connection, namespace)
         shelves = {shelf: name for name, shelf in _shelves(namespace, rows).items()}
         rows["passages"] = learned_rows.read_passages(connection, shelves)
@@ -88,7 +89,7 @@ def export_namespace(settings: Settings, path: Path) -> Manifest:
 
 def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> Manifest:
     """All of it or nothing, into a namespace that has learned nothing yet."""
-    home, namespace = Home(settings.home), settings.namespace
+    home, namespace = Home.of(settings), settings.namespace
     try:
         manifest, rows, policy = _read(path)
         _check(rows, workshop)
@@ -97,10 +98,10 @@ def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> Mani
         policy = policy and training.checked(policy)
         catch_up(home, settings, namespace)
         try:
-            with home.engine.begin() as connection:
+            with home.database.exclusive() as connection:
                 _write(connection, namespace, rows)
         except IntegrityError:
-            with home.engine.begin() as connection:
+            with home.database.exclusive() as connection:
                 _write(connection, namespace, learned_rows.with_new_ids(rows))
     except InputError as error:
         raise InputError(f"Cannot import {path}: {error}.") from error
@@ -149,7 +150,6 @@ def _check(rows: Rows, workshop: Workshop) -> None:
 
 
 def _write(connection: Connection, namespace: str, rows: Rows) -> None:
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
     if learned_rows.has_learned(connection, namespace):
         raise InputError(f"the namespace {namespace} has learned things of its own. Name a new --namespace")
     learned_rows.write_rows(connection, namespace, rows, _shelves(namespace, rows))

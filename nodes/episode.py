@@ -7,7 +7,7 @@ from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import Episode, Outcome, Typing
-from evomagentic.core.errors import NoSuchRunError
+from evomagentic.core.errors import NoSuchRunError, StorageError
 from evomagentic.core.result import Result
 from evomagentic.core.state import RunState
 from evomagentic.nodes.outcome import transcript_of
@@ -17,7 +17,7 @@ _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 
 def log_episode(state: RunState, run: Run, result: Result) -> None:
     settings, services = run.settings, run.services
-    with services.learning.guard("log", "record the run", notifier(run)):
+    with services.learning.guard("log", "record the run", notifier(run), but=StorageError):
         try:
             services.home.runs.find(result.run_id)
         except NoSuchRunError:

@@ -1,13 +1,11 @@
 """The end of a run."""
 
-from langchain_core.messages import AIMessage
-
 from evomagentic.agents.run import Run
 from evomagentic.core.result import FINAL
 from evomagentic.core.state import RunState, Update
 from evomagentic.nodes.deliverables import delivered
 from evomagentic.nodes.episode import log_episode
-from evomagentic.nodes.outcome import result_of
+from evomagentic.nodes.outcome import message_of, result_of
 
 
 def finish(state: RunState, run: Run) -> Update:
@@ -19,6 +17,4 @@ def finish(state: RunState, run: Run) -> Update:
     text, result = result.answer or result.reason, delivered(result, run)
     if run.task.workspace and run.changes.is_aside:
         text += "\n\nThe check has not passed, so these changes are not in the workspace."
-    about = {"run_id": result.run_id, "status": result.status, "reason": result.reason, "sources": result.sources}
-    message = AIMessage(text, id=f"evomagentic-{result.run_id}", response_metadata=about)
-    return {"messages": [message], "result": result}
+    return {"messages": [message_of(result, text)], "result": result}

@@ -19,14 +19,14 @@ from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.core.clipping import clip, storable
-from evomagentic.core.context import narrow
 from evomagentic.core.episode import Typing
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Mode
 from evomagentic.core.redaction import redact
 from evomagentic.core.result import Used
 from evomagentic.core.state import RunState, Update
-from evomagentic.core.task import Task
+from evomagentic.core.task import Task, check_sizes
+from evomagentic.nodes.caller import settings_for
 from evomagentic.nodes.outcome import result_of
 
 _MOST_PREVIEWS = 20
@@ -34,7 +34,7 @@ _LONGEST_LISTING = 3000
 
 
 def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update:
-    settings, task = narrow(services.settings, runtime.context), _task(state)
+    settings, task = settings_for(state, runtime, services), _task(state)
     services.models.require_prices(settings.max_cost)
     if task.check and not services.sandbox.has_shell:
         raise InputError(
@@ -44,6 +44,7 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     runs, run_id = services.home.runs, secrets.token_hex(6)
     folder_id = state.get("folder_id") or run_id
     files = RunFiles(services.home, settings, run_id, folder_id)
+    files.fetch()
     task = task.model_copy(update={"workspace": task.workspace and files.permitted(task.workspace)})
     attached = files.attach(task.files, scratch=task.workspace is None)
     update = _fresh(run_id, folder_id, task, list(dict.fromkeys([*state.get("attachments", []), *attached])))
@@ -67,6 +68,7 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
             result=result_of(run.state, run),
         )
     )
+    files.send()
     run.announce("started", "manager", task.text)
     typing = _typing(run, previews)
     return update | {"typing": typing, "modes": _modes(run, typing)}
@@ -136,11 +138,12 @@ def _task(state: RunState) -> Task:
         raise InputError("`check` and `task_type` are strings.")
     if not all(files):
         raise InputError("One of the files has an empty name.")
+    check_sizes(asked[-1].text, kind)
     return Task(
         text=storable(asked[-1].text).strip(),
         files=tuple(Path(path).absolute() if not str(path).startswith("~") else Path(path) for path in files),
         workspace=Path(cast(str, workspace)) if workspace else None,
-        check=(check or "").strip() or None,
+        check=storable(check or "").strip() or None,
         type=storable(kind or "").strip() or None,
     )
 

@@ -1,5 +1,7 @@
 """Read a run's result and transcript off its state."""
 
+from langchain_core.messages import AIMessage
+
 from evomagentic.agents.run import Run
 from evomagentic.core.ledgers import Transcript, Verdict
 from evomagentic.core.result import Result, Used
@@ -27,6 +29,11 @@ def result_of(state: RunState, run: Run) -> Result:
         used=state.get("used") or Used(),
         data=form.model_validate_json(answer) if form and passed else None,
     )
+
+
+def message_of(result: Result, text: str = "") -> AIMessage:
+    about = {"run_id": result.run_id, "status": result.status, "reason": result.reason, "sources": result.sources}
+    return AIMessage(text or result.answer or result.reason, id=f"evomagentic-{result.run_id}", response_metadata=about)
 
 
 def _why(verdict: Verdict, state: RunState) -> str:

@@ -1,15 +1,15 @@
-"""The library's folders in the home. SQL is the truth, and an edit to a folder comes back through the gate."""
+"""The library's folders in the home. SQL is the truth, and an edit to a folder comes back through the gate.
+
+A home that machines share has none, since one machine's old folder could not be told from an edit.
+"""
 
 import hashlib
 import json
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-
-from filelock import FileLock
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import skill_uses
@@ -26,7 +26,7 @@ class Checkouts:
         self._library = library
 
     def folder(self, entry: Entry) -> Path:
-        namespace = self._home.path / "skills" / _safe(entry.namespace)
+        namespace = self._home.local / "skills" / _safe(entry.namespace)
         return (namespace / f"@{_safe(entry.subject)}" if entry.subject else namespace) / entry.skill.name
 
     def files(self, entry: Entry) -> dict[str, str]:
@@ -43,7 +43,7 @@ class Checkouts:
 
     def edit(self, entry: Entry) -> dict[str, bytes] | None:
         """The folder's files, if a person has changed them."""
-        files = read_folder(self.folder(entry))
+        files = None if self._home.shared else read_folder(self.folder(entry))
         if not files or digest_of(files) == entry.checked_out:
             return None
         current = {name: text.encode() for name, text in self.files(entry).items()}
@@ -61,6 +61,8 @@ class Checkouts:
 
         Edits are left alone, but for the one with the digest `accepted`.
         """
+        if self._home.shared:
+            return
         with self._locked():
             if (entry := self._library.get(skill_id)) is None:
                 return
@@ -87,10 +89,8 @@ class Checkouts:
             with suppress(OSError):
                 folder.parent.rmdir()  # It may be named for a subject.
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with FileLock(self._home.path / "locks" / "skills"):
-            yield
+    def _locked(self) -> AbstractContextManager[bool]:
+        return self._home.database.lock("skills", -1)
 
 
 def _swap(folder: Path, files: dict[str, str]) -> None:

@@ -1,8 +1,10 @@
 import os
+import secrets
 from pathlib import Path
 
 import pytest
 
+from support.engines import Postgres
 from support.server import ModelServer
 
 PRIVATE_PREFIXES = ("EVOMAGENTIC_", "OPENAI_", "ANTHROPIC_", "MINIMAX_", "OLLAMA_", "LANGSMITH_", "LANGCHAIN_")
@@ -39,6 +41,27 @@ def server(monkeypatch):
     monkeypatch.setattr("evomagentic.backends.models.client.FIRST_WAIT", 0.001)
     with ModelServer() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    running = Postgres()
+    yield running
+    running.remove()
+
+
+@pytest.fixture
+def postgres(postgres_server, isolated, monkeypatch):
+    """The home is a new schema there."""
+    monkeypatch.setenv("EVOMAGENTIC_DATABASE", postgres_server.url)
+    monkeypatch.setenv("EVOMAGENTIC_DATABASE_SCHEMA", f"test_{secrets.token_hex(6)}")
+    return postgres_server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_database(request):
+    if request.param == "postgres":
+        request.getfixturevalue("postgres")
 
 
 @pytest.fixture

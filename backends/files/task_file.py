@@ -13,7 +13,9 @@ from evomagentic.backends.files.records import Record
 from evomagentic.backends.files.table_records import delimited_records, sheet_records
 from evomagentic.backends.files.text import binary_kind, detect, normalise_newlines
 from evomagentic.core.errors import InputError
-from evomagentic.core.task import Task
+from evomagentic.core.task import Task, check_sizes
+
+LARGEST = 200_000_000
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # What is copied out of a chat comes in a Markdown fence. The line breaks stay, so that line numbers hold.
@@ -67,7 +69,12 @@ def read_tasks(path: Path) -> list[TaskRow | BadRow]:
 
 
 def _records(path: Path) -> list[Record]:
-    data, suffix = path.read_bytes(), path.suffix.lower()
+    with path.open("rb") as file:
+        data, suffix = file.read(LARGEST + 1), path.suffix.lower()
+    if len(data) > LARGEST:
+        raise InputError(
+            f"it is over the limit of {LARGEST // 10**6} MB. Split it, or attach the tasks' data as files."
+        )
     if data.startswith(b"PK\x03\x04"):
         return sheet_records(sheets.read_sheets(data, "it", fill_merged=True))
     # Fixed-width exports pad with NULs, which otherwise mark data as binary.
@@ -99,6 +106,7 @@ def _row(row_id: str, record: Record, folder: Path) -> TaskRow | BadRow:
             check=_text(record, "check"),
             type=_text(record, "type"),
         )
+        check_sizes(task.text, task.type)
         return TaskRow(row_id, task, _text(record, "expected"), record.line)
     except InputError as error:
         return BadRow(row_id, record.line, str(error))

@@ -1,4 +1,4 @@
-"""Write a file for the user, replacing an earlier one only once the new one is whole."""
+"""Write a file, replacing an earlier one only once the new one is whole."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,3 +19,9 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def write_whole(path: Path, text: str) -> None:
+    """For a file of the home's, whose faults are not the user's input."""
+    (partial := path.with_suffix(".part")).write_text(text, encoding="utf-8")
+    partial.replace(path)

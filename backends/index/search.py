@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import cast
 
 import numpy as np
 from sqlalchemy import Row, bindparam, func, select, update
 
 from evomagentic.backends.embeddings import Embedder, Vectors
-from evomagentic.backends.index import chroma
+from evomagentic.backends.index.collection import Collection, Collections
+from evomagentic.backends.index.embedded import Embedded
 from evomagentic.backends.index.passages import Hit
+from evomagentic.backends.index.served import Served
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import passages
 from evomagentic.core.errors import EvomagenticError
@@ -19,7 +21,8 @@ _log = logging.getLogger(__name__)
 
 
 class Index:
-    def __init__(self, home: Home, embedder: Embedder) -> None:
+    def __init__(self, home: Home, embedder: Embedder, url: str | None = None) -> None:
+        self._collections: Collections = Served(url, home) if url else Embedded(home)
         self._home = home
         self.embedder = embedder
 
@@ -33,6 +36,8 @@ class Index:
             return self._search(shelf, vector, count)
         except EvomagenticError:
             raise
+        except ConnectionError:
+            return self._search(shelf, vector, count)
         except Exception as error:  # noqa: BLE001 - Chroma has no one error for damage, and a second failure is raised
             _log.warning("Rebuilding an index that failed: %s", error)
             self.discard([shelf])
@@ -41,14 +46,42 @@ class Index:
     def discard(self, shelves: Iterable[str]) -> None:
         """Chroma only marks a vector as deleted. This removes the files, and the next search makes them again."""
         for shelf in shelves:
-            if self._folder(shelf).exists():
-                chroma.discard(self._folder(shelf))
+            self._collections.discard(shelf)
 
-    def _folder(self, shelf: str) -> Path:
-        return self._home.path / "index" / shelf
+    def mend(self) -> tuple[int, int]:
+        """Make again each collection that lacks what it once had. Gives how many there are, and were made."""
+        with self._home.engine.connect() as connection:
+            copied = select(passages.c.shelf).filter_by(model=self.embedder.name).distinct()
+            shelves = connection.scalars(copied).all()
+        broken = [shelf for shelf in shelves if not self._is_whole(shelf)]
+        self.discard(broken)
+        for shelf in broken:
+            with self._collections.holding(shelf, self.embedder.name) as collection:
+                self._copy(shelf, collection)
+        return len(shelves), len(broken)
+
+    def _is_whole(self, shelf: str) -> bool:
+        query = select(passages.c.id).filter_by(shelf=shelf)
+        try:
+            with self._collections.holding(shelf, self.embedder.name) as collection:
+                if not collection.latest:
+                    return False
+                last = self._copied(collection)
+                with self._home.engine.connect() as connection:
+                    batches = connection.scalars(query.where(passages.c.number <= (last or 0))).partitions(_BATCH)
+                    return all(map(collection.holds, batches))
+        except EvomagenticError:
+            raise
+        except Exception:  # noqa: BLE001 - Chroma has no one error for damage
+            return False
+
+    def _copied(self, collection: Collection) -> int | None:
+        with self._home.engine.connect() as connection:
+            last = select(func.max(passages.c.number)).where(passages.c.id.in_(collection.latest))
+            return cast(int | None, connection.scalar(last))
 
     def _search(self, shelf: str, vector: Vectors, count: int) -> list[Hit]:
-        with chroma.holding(self._folder(shelf), self.embedder.name) as collection:
+        with self._collections.holding(shelf, self.embedder.name) as collection:
             self._copy(shelf, collection)
             while True:
                 found = collection.nearest(vector, count)
@@ -59,11 +92,9 @@ class Index:
                     return [Hit(rows[name].key, rows[name].text, closeness) for name, closeness in found.items()]
                 collection.remove(sorted(deleted))
 
-    def _copy(self, shelf: str, collection: chroma.Collection) -> None:
-        latest = collection.manifest.latest
-        with self._home.engine.connect() as connection:
-            number = connection.scalar(select(func.max(passages.c.number)).where(passages.c.id.in_(latest)))
-        if latest and number is None:
+    def _copy(self, shelf: str, collection: Collection) -> None:
+        number = self._copied(collection)
+        if collection.latest and number is None:
             collection.clear()
         while True:
             query = select(passages).filter_by(shelf=shelf).where(passages.c.number > (number or 0))

@@ -1,65 +1,81 @@
-"""Open a home's database, and bring it to the current format."""
+"""What a home needs of its database, which is SQLite or PostgreSQL."""
 
+import functools
 import json
-import threading
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import Connection, Engine
 
-from evomagentic.backends.storage.tables import FORMAT
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import StorageError
 
-# Alembic keeps its context in module globals.
-_migrating = threading.Lock()
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-def open_database(path: Path) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
-        max_overflow=-1,
-        connect_args={"timeout": 60},
-        json_serializer=partial(json.dumps, default=str),
-    )
-    event.listen(engine, "connect", _configure)
-    try:
-        with FileLock(path.with_suffix(".lock")), engine.connect() as connection:
-            found = _format(connection)
-            if found is not None and (not found.isdigit() or int(found) > int(FORMAT)):
-                raise InputError(
-                    f"{path} has format {found}, from a newer evomagentic. Upgrade, or use another --home."
-                )
-            if found != FORMAT:
-                _migrate(connection)
-    except DatabaseError as error:
-        raise InputError(f"Cannot open {path}: {error.orig}. Restore it, or use another --home.") from error
-    return engine
+State = dict[str, Any]
+
+as_json = functools.partial(json.dumps, default=str)
 
 
-def _configure(connection: Any, _: Any) -> None:
-    # A side effect is journalled before it starts, and that has to survive a power cut.
-    connection.execute("PRAGMA synchronous=FULL")
+class Database(Protocol):
+    """Transactions that write take turns, so rows become visible in the order of their numbers."""
+
+    @property
+    def name(self) -> str:
+        """For messages. It has no password."""
+
+    @property
+    def exists(self) -> bool: ...
+
+    @property
+    def engine(self) -> Engine:
+        """Opens it, and brings it to the current format."""
+
+    @property
+    def checkpointer(self) -> "BaseCheckpointSaver[str]": ...
+
+    def lock(self, name: str, seconds: float) -> AbstractContextManager[bool]:
+        """Whether it was had in time. A dead process's locks are let go."""
+
+    def snapshot(self) -> AbstractContextManager[Connection]:
+        """One moment's state, while others go on writing."""
+
+    def exclusive(self) -> AbstractContextManager[Connection]:
+        """A transaction that has its turn to write from the start."""
+
+    def load_state(self, group: str, thread: str) -> State | None:
+        """States are single checkpoints, of things that can be made again. Use them under a lock."""
+
+    def save_state(self, group: str, thread: str, state: State) -> None: ...
+
+    def remove_states(self, group: str) -> None: ...
+
+    def erase_thread(self, thread_id: str) -> None: ...
+
+    def scrub(self) -> None:
+        """Clear deleted text out of free space."""
+
+    def damage(self) -> str | None: ...
+
+    def close(self) -> None: ...
 
 
-def _format(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
+class ConnectionLostError(StorageError):
+    """The server went away in the middle of a statement, which may or may not have taken effect."""
 
 
-def _migrate(connection: Connection) -> None:
-    from alembic import command
-    from alembic.config import Config
+def repeatable(work: Callable[P, T]) -> Callable[P, T]:
+    """Do it again if the server restarts under it. Only for what has the same effect when it is done twice."""
 
-    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-    # Python's SQLite driver would otherwise commit each table by itself, and a crash could leave half a format.
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with _migrating:
-        command.upgrade(config, "head")
-    connection.commit()
+    @functools.wraps(work)
+    def repeated(*given: P.args, **named: P.kwargs) -> T:
+        for _ in range(3):
+            with suppress(ConnectionLostError):
+                return work(*given, **named)
+        return work(*given, **named)
+
+    return repeated

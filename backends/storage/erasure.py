@@ -1,9 +1,6 @@
-"""Remove runs from a home, and what later runs were shown of them, leaving no copy in the databases' free space."""
+"""Remove runs from a home, and what later runs were shown of them."""
 
-import shutil
-import sqlite3
 from collections.abc import Collection
-from contextlib import closing
 
 from sqlalchemy import String, cast, delete, select, update
 
@@ -22,7 +19,6 @@ from evomagentic.backends.storage.tables import (
     journal,
     runs,
 )
-from evomagentic.core.errors import OutageError
 from evomagentic.core.ledgers import RECALLER
 
 
@@ -31,11 +27,11 @@ def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
     log = Log(home.engine, namespace)
     for run_id in run_ids:
         event = log.standing(run_id)
-        for folder in map(home.folder, {run_id, (event and event.episode and event.episode.folder) or run_id}):
-            if folder.exists():
-                shutil.rmtree(folder)
+        for folder in {run_id, (event and event.episode and event.episode.folder) or run_id}:
+            home.folders.remove(folder)
         with home.engine.begin() as connection:
-            erase_checkpoints(home, connection.scalar(select(runs.c.thread_id).filter_by(id=run_id)))
+            if thread := connection.scalar(select(runs.c.thread_id).filter_by(id=run_id)):
+                home.database.erase_thread(thread)
             connection.execute(delete(journal).filter_by(run_id=run_id))
             connection.execute(delete(runs).filter_by(id=run_id))
 
@@ -72,29 +68,8 @@ def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str])
             connection.execute(delete(journal).filter_by(run_id=run_id, key=ADVICE))
             run = StoredRun(**connection.execute(select(runs).filter_by(id=run_id)).mappings().one())
             if any(turn.agent == RECALLER for turn in run.transcript.turns):
-                erase_checkpoints(home, run.thread_id)
+                if run.thread_id:
+                    home.database.erase_thread(run.thread_id)
                 transcript = run.transcript.without_recollections().model_dump(mode="json")
                 connection.execute(update(runs).filter_by(id=run_id).values(transcript=transcript))
     return shown
-
-
-def erase_checkpoints(home: Home, thread_id: str | None) -> None:
-    if thread_id and (home.path / "checkpoints.db").exists():
-        home.checkpointer.delete_thread(thread_id)
-
-
-def scrub(home: Home) -> None:
-    """SQLite leaves deleted text in free pages and in its write-ahead log until both are rewritten."""
-    for path in (home.path / "evomagentic.db", home.path / "checkpoints.db"):
-        if not path.exists():
-            continue
-        try:
-            with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
-                connection.execute("VACUUM")
-                if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                    raise sqlite3.OperationalError("another process is reading it")
-        except sqlite3.Error as error:
-            raise OutageError(
-                f"It is forgotten, but a copy may be left in the free space of {path} ({error}). "
-                "The next `memory forget` clears it, as does SQLite's VACUUM."
-            ) from error

@@ -1,43 +1,67 @@
-"""The folder that holds runs: their database, their checkpoints and their files."""
+"""All that is stored of runs and learning: a database, and a folder on this machine."""
 
-import hashlib
-import re
-import sqlite3
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
-from filelock import FileLock, Timeout
-from sqlalchemy import Engine
+from sqlalchemy import Engine, select
 
-from evomagentic.backends.storage.database import open_database
+from evomagentic.backends.storage.database import Database, repeatable
 from evomagentic.backends.storage.journal import Journal
+from evomagentic.backends.storage.run_folders import Folders, SharedFolders
 from evomagentic.backends.storage.runs import Runs
-from evomagentic.core.errors import InputError
+from evomagentic.backends.storage.sqlite import Sqlite
+from evomagentic.backends.storage.tables import identity
+from evomagentic.core.errors import InputError, missing_extra
+from evomagentic.core.settings import Settings
 
-if TYPE_CHECKING:
-    from langgraph.checkpoint.sqlite import SqliteSaver
+_servers: "WeakValueDictionary[tuple[str, str], Database]" = WeakValueDictionary()
+"""So that a process's graphs and calls of `feedback` share their connections."""
+_opening = threading.Lock()
 
 
 class Home:
     """Nothing is read or made until it is used."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, server: Database | None = None) -> None:
         self.path = path
+        self.database = server or Sqlite(path)
+        self.shared = server is not None
+        """Then the folder holds only copies of what the server has."""
 
-    @cached_property
-    def engine(self) -> Engine:
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return open_database(self.path / "evomagentic.db")
-        except OSError as error:
-            raise InputError(f"Cannot use {self.path} as the home: {error.strerror}. Name another --home.") from error
+    @classmethod
+    def of(cls, settings: Settings) -> "Home":
+        url = settings.database and settings.database.get_secret_value()
+        return cls(settings.home, _server(url, settings.database_schema) if url else None)
 
     @property
-    def exists(self) -> bool:
-        return (self.path / "evomagentic.db").is_file()
+    def engine(self) -> Engine:
+        return self.database.engine
+
+    @cached_property
+    @repeatable
+    def id(self) -> str:
+        """The same on every machine, whatever address it is reached by."""
+        with self.engine.connect() as connection:
+            return str(connection.scalar(select(identity.c.id)))
+
+    @cached_property
+    def local(self) -> Path:
+        """The folder of this database's files. Those of a SQLite home in the same place stay apart from them."""
+        if not self.shared:
+            return self.path
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path} as the home: {error.strerror}. Name another --home.") from error
+        return self.path / "copies" / self.id
+
+    @cached_property
+    def folders(self) -> Folders:
+        return SharedFolders(self.local / "runs", self.engine) if self.shared else Folders(self.local / "runs")
 
     @property
     def runs(self) -> Runs:
@@ -47,38 +71,18 @@ class Home:
         return Journal(self.engine, run_id)
 
     def folder(self, run_id: str) -> Path:
-        if not re.fullmatch("[0-9a-f]+", run_id):
-            raise InputError(f"{run_id!r} is not a run's id.")
-        return self.path / "runs" / run_id
+        return self.folders.path(run_id)
 
     def attachments(self, folder_id: str, names: Sequence[str]) -> list[Path]:
         """The copies that a run without a workspace of the user's was given."""
+        if names:
+            self.folders.fetch(folder_id)
         return [self.folder(folder_id) / "workspace" / name for name in names]
 
-    @cached_property
-    def checkpointer(self) -> "SqliteSaver":
-        from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-        from langgraph.checkpoint.sqlite import SqliteSaver
-
-        from evomagentic.core.state import STORED_TYPES
-
-        self.engine  # noqa: B018 - makes the folder, and refuses a home of a newer format
-        path = self.path / "checkpoints.db"
-        try:
-            connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
-            saver = SqliteSaver(connection, serde=JsonPlusSerializer(allowed_msgpack_modules=STORED_TYPES))
-            with FileLock(path.with_suffix(".lock")):
-                saver.setup()
-            # A checkpoint lost to a power cut is made again from the journal, so it need not wait for the disk.
-            connection.execute("PRAGMA synchronous=NORMAL")
-        except sqlite3.DatabaseError as error:
-            raise InputError(f"Cannot open {path}: {error}. Without it, only unfinished runs are lost.") from error
-        return saver
-
     @contextmanager
-    def holding(self, thread_id: str) -> Iterator[None]:
-        """Keep other processes off a thread. The system lets go when the process dies."""
-        with self.if_free(thread_id) as free:
+    def holding(self, thread_id: str, seconds: float = 0) -> Iterator[None]:
+        """Keep other processes off a thread."""
+        with self.database.lock(thread_id, seconds) as free:
             if not free:
                 raise InputError("Another process is working on this run. Stop it first, or let it finish.")
             yield
@@ -87,13 +91,17 @@ class Home:
         with self.if_free(thread_id) as free:
             return not free
 
-    @contextmanager
-    def if_free(self, name: str) -> Iterator[bool]:
+    def if_free(self, name: str) -> AbstractContextManager[bool]:
         """Hold a lock if nobody else does, and say which."""
-        lock = FileLock(self.path / "locks" / hashlib.sha256(name.encode()).hexdigest()[:24])
-        with suppress(Timeout):
-            lock.acquire(blocking=False)
-        try:
-            yield lock.is_locked
-        finally:
-            lock.release()
+        return self.database.lock(name, 0)
+
+
+def _server(url: str, schema: str) -> Database:
+    try:
+        import langgraph.checkpoint.postgres  # noqa: F401
+
+        from evomagentic.backends.storage.postgresql.database import Postgres
+    except ImportError as error:
+        raise missing_extra("--database", "postgres") from error
+    with _opening:
+        return _servers.get((url, schema)) or _servers.setdefault((url, schema), Postgres(url, schema))

@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import Engine, delete, insert, select
 
+from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.tables import journal
 
 ADVICE = "advice"
@@ -21,16 +22,19 @@ class Journal:
         self._engine = engine
         self._run_id = run_id
 
+    @repeatable
     def get(self, key: str) -> dict[str, Any] | None:
         with self._engine.connect() as connection:
             value = connection.scalar(select(journal.c.value).filter_by(run_id=self._run_id, key=key))
         return None if value is None else dict(value)
 
+    @repeatable
     def has(self, prefix: str) -> bool:
         query = select(journal.c.key).filter_by(run_id=self._run_id).where(journal.c.key.startswith(prefix))
         with self._engine.connect() as connection:
             return connection.scalar(query.limit(1)) is not None
 
+    @repeatable
     def put(self, key: str, value: dict[str, Any] | None) -> None:
         """None removes the entry."""
         with self._engine.begin() as connection:

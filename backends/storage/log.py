@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Engine, RowMapping, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
+from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.tables import cursors, events, learner_values
 from evomagentic.core.episode import Episode, Fact, LogEvent, Outcome
@@ -35,12 +36,10 @@ class Log:
         """A run that ends in the same way again, as after a crash, adds nothing."""
         key = f"{episode.run_id}/{len(episode.transcript.turns)}/{episode.usage.calls}/{episode.status}"
         body = {"episode": redacted(episode).model_dump(mode="json"), "outcome": outcome and outcome.model_dump()}
-        with suppress(IntegrityError), self._engine.begin() as connection:
-            self._append(connection, "episode", subject, episode.run_id, body, key)
+        self._add("episode", subject, episode.run_id, body, key)
 
     def add_outcome(self, subject: str | None, run_id: str, outcome: Outcome) -> None:
-        with self._engine.begin() as connection:
-            self._append(connection, "outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()})
+        self._add("outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()}, secrets.token_hex(16))
 
     def withdraw(self, subject: str | None, run_ids: Sequence[str]) -> None:
         """Leave runs without an outcome, so that all that was learned from them is undone."""
@@ -49,8 +48,12 @@ class Log:
                 self._append(connection, "outcome", subject, run_id, {"outcome": None})
 
     def add_fact(self, subject: str | None, fact: Fact) -> None:
-        with self._engine.begin() as connection:
-            self._append(connection, "fact", subject, fact.id, {"fact": redacted(fact).model_dump()})
+        self._add("fact", subject, fact.id, {"fact": redacted(fact).model_dump()}, secrets.token_hex(16))
+
+    @repeatable
+    def _add(self, kind: str, subject: str | None, about: str, body: Any, key: str) -> None:
+        with suppress(IntegrityError), self._engine.begin() as connection:
+            self._append(connection, kind, subject, about, body, key)
 
     def _append(
         self, connection: Connection, kind: str, subject: str | None, about: str | None, body: Any, key: str = ""
@@ -58,6 +61,7 @@ class Log:
         row = {"namespace": self.namespace, "subject": subject, "about": about, "kind": kind, "body": body}
         connection.execute(insert(events).values(key=key or secrets.token_hex(16), time=time.time(), **row))
 
+    @repeatable
     def standing(self, run_id: str) -> LogEvent | None:
         """A run's episode and outcome as they now stand. None if it has not finished."""
         with self._engine.connect() as connection:

@@ -1,13 +1,11 @@
 """Remove what old, finished runs no longer need. Their records, and all that was learned from them, stay."""
 
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, func, select
 
-from evomagentic.backends.storage.erasure import erase_checkpoints
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.tables import events, journal, runs, skill_examples
@@ -21,7 +19,8 @@ _EXAMPLES_LAST = 12
 def prune(home: Home, days: float, most: int | None = None) -> int:
     """The checkpoints, journals and files of runs that nothing has happened to for so long. Gives how many."""
     cutoff, pruned = time.time() - days * DAY, 0
-    for folder in (home.path / "runs").glob("[0-9a-f]" * 12):  # A home may be a folder that has other things in it.
+    home.folders.sweep()
+    for folder in map(home.folder, home.folders.names()):
         if pruned == most:
             break
         with home.engine.connect() as connection:
@@ -30,12 +29,14 @@ def prune(home: Home, days: float, most: int | None = None) -> int:
             due = due and not _may_become_a_test(connection, folder.name, time.time() - _EXAMPLES_LAST * days * DAY)
         if not due or (run and run.thread_id and home.is_held(run.thread_id)):
             continue
-        erase_checkpoints(home, run.thread_id if run else None)
+        if run and run.thread_id:
+            home.database.erase_thread(run.thread_id)
         with home.engine.begin() as connection:
             connection.execute(delete(journal).filter_by(run_id=folder.name).where(journal.c.key != SELECTION))
         # Last, since its folder is how a run is found again after a crash.
-        shutil.rmtree(folder, ignore_errors=True)
-        pruned += not folder.exists()
+        with suppress(OSError):
+            home.folders.remove(folder.name)
+            pruned += 1
     return pruned
 
 
@@ -69,7 +70,8 @@ def _is_left_over(folder: Path, cutoff: float) -> bool:
 
 def prune_daily(home: Home, days: float) -> None:
     """A few runs at a time, so that no run waits long, until none is due."""
-    stamp = home.path / "pruned"
+    stamp = home.local / "pruned"
+    home.folders.sweep(only_after_forgetting=True)
     if not days or (stamp.exists() and stamp.stat().st_mtime > time.time() - DAY):
         return
     with home.if_free("prune") as free:

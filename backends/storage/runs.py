@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Engine, Select, insert, select, update
+from sqlalchemy import Engine, Select, bindparam, delete, insert, select, update
 
+from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.tables import runs
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.ledgers import Transcript
@@ -13,6 +14,8 @@ from evomagentic.core.result import Result
 from evomagentic.core.task import Task
 
 RUNNING = "running"
+
+_UPDATE = update(runs).where(runs.c.id == bindparam("run"))
 
 
 class StoredRun(BaseModel):
@@ -35,8 +38,10 @@ class Runs:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
+    @repeatable
     def add(self, run: StoredRun) -> None:
         with self._engine.begin() as connection:
+            connection.execute(delete(runs).filter_by(id=run.id))
             connection.execute(insert(runs).values(run.model_dump(mode="json")))
 
     def save(self, status: str, result: Result, transcript: Transcript) -> None:
@@ -55,9 +60,10 @@ class Runs:
     def save_options(self, run_id: str, options: dict[str, Any]) -> None:
         self._update(run_id, options=options)
 
+    @repeatable
     def _update(self, run_id: str, **values: Any) -> None:
         with self._engine.begin() as connection:
-            connection.execute(update(runs).filter_by(id=run_id).values(values))
+            connection.execute(_UPDATE, {"run": run_id, **values})
 
     def find(self, prefix: str, namespace: str | None = None) -> StoredRun:
         """The run whose id starts so."""
@@ -84,6 +90,7 @@ class Runs:
         found = self._read(select(runs).where(runs.c.thread_id.between(f"{label}/", f"{label}0")), 1)
         return found[0] if found else None
 
+    @repeatable
     def _read(self, query: Select[Any], limit: int) -> list[StoredRun]:
         with self._engine.connect() as connection:
             rows = connection.execute(query.order_by(runs.c.started.desc()).limit(limit)).mappings()

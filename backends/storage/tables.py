@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, String, Table
 
-FORMAT = "3"
+FORMAT = "4"
 
 metadata = MetaData()
 
@@ -19,6 +19,19 @@ runs = Table(
     Column("result", JSON, nullable=False),
     Column("options", JSON, nullable=False),
     Column("transcript", JSON, nullable=False),
+)
+
+identity = Table("identity", metadata, Column("id", String, primary_key=True))
+
+run_files = Table(
+    "run_files",
+    metadata,
+    Column("folder", String, primary_key=True),
+    Column("revision", String, primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("mode", Integer, nullable=False),
+    Column("content", LargeBinary, nullable=False),
 )
 
 journal = Table(

@@ -19,7 +19,7 @@ from evomagentic.core.result import FINAL
 from evomagentic.core.usage import Usage
 from evomagentic.evals.benchmarks.protocol import Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
-from evomagentic.evals.cache import CachedClient, Tally
+from evomagentic.evals.cache import CachedClient, Replies, Tally
 from evomagentic.evals.grading import graded, prepared
 from evomagentic.graph.durable import Runner
 from evomagentic.graph.learners import catch_up, learning_of
@@ -54,7 +54,9 @@ class Pupil:
     def __init__(self, services: Services, stream: Stream, folder: Path, cache: Path, notify: Notify) -> None:
         self._home, self._settings, self._tally = services.home, services.settings, Tally()
         # A probe task that learning has not touched makes the same requests: it costs nothing, and adds no noise.
-        models = services.models.wrapped(lambda one: CachedClient(one, cache, self._settings.seed, self._tally, notify))
+        models = services.models.wrapped(
+            lambda one: CachedClient(one, Replies(cache), self._settings.seed, self._tally, notify)
+        )
         learning = learning_of(self._home, self._settings, imported(self._settings.learners), exploring=True)
         self._services = replace(services, models=models, learning=learning)
         frozen = replace(self._services, settings=self._settings.model_copy(update={"frozen": True}))

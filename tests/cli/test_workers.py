@@ -84,7 +84,7 @@ def test_old_finished_runs_are_pruned_and_keep_their_records(server, monkeypatch
     recent = solve(script(*solved())).run_id
     assert [home.folder(name).exists() for name in (finished, paused, recent)] == [False, True, True]
     assert own.exists()
-    assert home.checkpointer.get({"configurable": {"thread_id": home.runs.find(finished).thread_id}}) is None
+    assert home.database.checkpointer.get({"configurable": {"thread_id": home.runs.find(finished).thread_id}}) is None
     assert command("runs", "show", finished, "--json").json["answer"] == "42"
     assert command("resume", paused, "--answer", "yes").code == 0
     assert command("runs", "prune", "--older-than", "0", "--json").json == {"pruned": 2}

@@ -106,7 +106,10 @@ class Loopback:
             def log_message(self, *arguments):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 64
+
+        self._server = Server(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -134,6 +137,9 @@ class ModelServer(Loopback):
         self.headers.append(headers)
         reply = self.replies.pop(0) if self.replies else error(400, "The test has no reply left.")
         reply = reply(request) if callable(reply) else reply
+        return self.answer(path, request, reply)
+
+    def answer(self, path, request, reply):
         reply = Says(reply) if isinstance(reply, str) else reply
         if not isinstance(reply, Says):
             return reply

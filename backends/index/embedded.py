@@ -17,6 +17,8 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from evomagentic.backends.embeddings import Vectors
+from evomagentic.backends.index.collection import REMEMBERED, client_settings, nearest_in, store_on
+from evomagentic.backends.storage.home import Home
 
 if TYPE_CHECKING:
     from langchain_chroma import Chroma
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 _MOST_OPEN = 16
 _MANIFEST = "manifest.json"
 _NAME = "passages"
-_REMEMBERED = 20
+_COUNT = slice(20, 28)
+"""Where the header of the vector files says how many they hold."""
 
 
 class Manifest(BaseModel):
@@ -32,7 +35,6 @@ class Manifest(BaseModel):
 
     model: str
     latest: list[str] = []
-    """The ids last added, which say how far the shelf has been copied even if some are deleted."""
     writer: str = ""
     """Changes with every write."""
     files: dict[str, tuple[int, int]] = {}
@@ -61,6 +63,10 @@ class Collection:
             self.manifest = Manifest(model=model)
             self.clear()
 
+    @property
+    def latest(self) -> list[str]:
+        return self.manifest.latest
+
     def clear(self) -> None:
         _close(self._folder)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -69,14 +75,18 @@ class Collection:
     def add(self, ids: Sequence[str], vectors: Vectors) -> None:
         """Chroma gets no text. LangChain's own `add_texts` would store it, and embed it again."""
         self._writing().upsert(ids=list(ids), embeddings=vectors, documents=[""] * len(ids))
-        self.manifest.latest = [*self.manifest.latest, *ids][-_REMEMBERED:]
+        if not self.manifest.latest:
+            _blank(self._folder)
+        self.manifest.latest = [*self.manifest.latest, *ids][-REMEMBERED:]
 
     def remove(self, ids: Sequence[str]) -> None:
         self._writing().delete(ids=list(ids))
 
     def nearest(self, vector: Vectors, count: int) -> dict[str, float]:
-        found = self._opened().store.similarity_search_by_vector_with_relevance_scores(vector.tolist(), count)
-        return {str(document.id): 1 - distance for document, distance in found}
+        return nearest_in(self._opened().store, vector, count)
+
+    def holds(self, ids: Sequence[str]) -> bool:
+        return len(self._opened().store.get(list(ids), include=[])["ids"]) == len(ids)
 
     def _writing(self) -> Any:
         opened = self._opened()
@@ -99,20 +109,32 @@ class Collection:
             (self._folder / _MANIFEST).write_text(self.manifest.model_dump_json(), encoding="utf-8")
 
 
-@contextmanager
-def holding(folder: Path, model: str) -> Iterator[Collection]:
-    """A folder that is missing, damaged or made with another model comes empty."""
-    with _locked(folder):
-        collection = Collection(folder, model)
-        yield collection
-        collection.seal()
+class Embedded:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    @contextmanager
+    def holding(self, shelf: str, model: str) -> Iterator[Collection]:
+        with _locked(folder := self._home.local / "index" / shelf):
+            collection = Collection(folder, model)
+            yield collection
+            collection.seal()
+
+    def discard(self, shelf: str) -> None:
+        if (folder := self._home.local / "index" / shelf).exists():
+            with _locked(folder):
+                _close(folder)
+                if folder.exists():
+                    shutil.rmtree(folder)
 
 
-def discard(folder: Path) -> None:
-    with _locked(folder):
-        _close(folder)
-        if folder.exists():
-            shutil.rmtree(folder)
+def _blank(folder: Path) -> None:
+    """Chroma fills new vector files from memory that it has not cleared, which may hold any task's text, or a key."""
+    for header in folder.glob("*/header.bin"):
+        if not any(header.read_bytes()[_COUNT]):
+            for path in (header.with_name("data_level0.bin"), header.with_name("length.bin")):
+                with path.open("r+b") as file:
+                    file.write(bytes(path.stat().st_size))
 
 
 @contextmanager
@@ -123,13 +145,9 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _connect(folder: Path, writer: str) -> _Open:
     import chromadb
-    from chromadb.config import Settings
-    from langchain_chroma import Chroma
 
-    # By default Chroma reads a .env in the working folder, which may be a stranger's.
-    settings = Settings(anonymized_telemetry=False, _env_file=None)
-    client = chromadb.PersistentClient(str(folder), settings)
-    return _Open(client, Chroma(_NAME, client=client, collection_configuration={"hnsw": {"space": "cosine"}}), writer)
+    client = chromadb.PersistentClient(str(folder), client_settings())
+    return _Open(client, store_on(client, _NAME), writer)
 
 
 def _close(folder: Path) -> None:

@@ -1,0 +1,33 @@
+"""Bring a database to the current format."""
+
+import threading
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from evomagentic.backends.storage.tables import FORMAT
+from evomagentic.core.errors import InputError
+
+# Alembic keeps its context in module globals.
+_migrating = threading.Lock()
+
+
+def is_current(connection: Connection, name: str) -> bool:
+    """One of a newer format is refused."""
+    if not inspect(connection).has_table("alembic_version"):
+        return False
+    found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if found is not None and (not found.isdigit() or int(found) > int(FORMAT)):
+        raise InputError(f"{name} has format {found}, from a newer evomagentic. Upgrade, or use another home.")
+    return found == FORMAT
+
+
+def migrate(connection: Connection) -> None:
+    """Within the caller's transaction, so that no crash leaves half a format."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    with _migrating:
+        command.upgrade(config, "head")

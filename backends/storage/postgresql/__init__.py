@@ -1,0 +1,1 @@
+"""A home's database on a PostgreSQL server, which many machines can share."""

@@ -1,0 +1,161 @@
+"""The tables, checkpoints and locks of a home, in a schema of their own."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection, Engine, create_engine, event, inspect
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.schema import CreateSchema
+
+from evomagentic.backends.storage import formats, tables
+from evomagentic.backends.storage.database import State, as_json
+from evomagentic.backends.storage.postgresql.locks import Locks, key_of
+from evomagentic.backends.storage.postgresql.server import Server, Session
+from evomagentic.core.errors import EvomagenticError, InputError, StorageError
+
+if TYPE_CHECKING:
+    from evomagentic.backends.storage.postgresql.checkpointer import Checkpointer
+
+_OF_ONE_RUN = {tables.runs, tables.journal, tables.run_files}
+"""Only a run's own worker writes their rows, so it need not wait for a turn."""
+
+
+class Postgres:
+    def __init__(self, url: str, schema: str) -> None:
+        self._server = Server(url, schema)
+        self.name = self._server.name
+        self._locks = Locks(self._server)
+        self._sessions = Session(self._server), Session(self._server)
+        self._turn = f"SELECT pg_advisory_xact_lock({key_of(schema, 'writing')})"
+        # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
+        self._engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._server.connect,
+            pool_size=8,
+            max_overflow=-1,
+            pool_pre_ping=True,
+            json_serializer=as_json,
+        )
+        event.listen(self._engine, "before_execute", _Turns(self._turn))
+        event.listen(self._engine, "handle_error", _Faults(self._server))
+        self._close = weakref.finalize(self, _close, self._engine, self._locks.session, *self._sessions)
+
+    @property
+    def exists(self) -> bool:
+        with self._engine.connect() as connection:
+            return inspect(connection).has_table("alembic_version")
+
+    @cached_property
+    def engine(self) -> Engine:
+        with self._engine.connect() as connection:
+            if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+                raise InputError(f"The database of {self.name} has the encoding {encoding}. Name one with UTF8.")
+            if formats.is_current(connection, self.name):
+                return self._engine
+        with self.lock("migrating", -1), self._engine.begin() as connection:
+            # With IF NOT EXISTS, it would need the right to make one even where the operator has.
+            if not inspect(connection).has_schema(self._server.schema):
+                connection.execute(CreateSchema(self._server.schema))
+            if not formats.is_current(connection, self.name):
+                formats.migrate(connection)
+        return self._engine
+
+    @cached_property
+    def checkpointer(self) -> "Checkpointer":
+        from evomagentic.backends.storage.postgresql.checkpointer import Checkpointer
+        from evomagentic.backends.storage.serialising import for_runs
+
+        self.engine  # noqa: B018 - makes the schema, and refuses a home of a newer format
+        saver = Checkpointer(self._sessions[0], for_runs())
+        with self.lock("migrating", -1):
+            saver.setup()
+        return saver
+
+    @cached_property
+    def _states(self) -> "Checkpointer":
+        """On a connection of its own, since a state takes a while to send."""
+        from evomagentic.backends.storage.serialising import for_states
+
+        return type(self.checkpointer)(self._sessions[1], for_states())
+
+    def lock(self, name: str, seconds: float) -> AbstractContextManager[bool]:
+        return self._locks.lock(name, seconds)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        with self.engine.connect().execution_options(isolation_level="REPEATABLE READ") as connection:
+            yield connection
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(self._turn)
+            yield connection
+
+    def load_state(self, group: str, thread: str) -> State | None:
+        checkpoint = self._states.get({"configurable": {"thread_id": group, "checkpoint_ns": thread}})
+        return checkpoint["channel_values"] if checkpoint else None
+
+    def save_state(self, group: str, thread: str, state: State) -> None:
+        from evomagentic.backends.storage.serialising import checkpoint_of
+
+        checkpoint = checkpoint_of(state)
+        config = {"configurable": {"thread_id": group, "checkpoint_ns": thread}}
+        self._states.put(config, checkpoint, {"source": "update"}, checkpoint["channel_versions"])
+        with self._states.session.used() as connection, connection.transaction():
+            for table, version in (("checkpoints", "checkpoint_id"), ("checkpoint_blobs", "version")):
+                older = f"DELETE FROM {table} WHERE thread_id = %s AND checkpoint_ns = %s AND {version} != %s"
+                connection.execute(older, [group, thread, checkpoint["id"]])
+
+    def remove_states(self, group: str) -> None:
+        self.erase_thread(group)
+
+    def erase_thread(self, thread_id: str) -> None:
+        self.checkpointer.delete_thread(thread_id)
+
+    def scrub(self) -> None:
+        """Nothing: the server's vacuum, its write-ahead log and its backups are the operator's."""
+
+    def damage(self) -> str | None:
+        self.checkpointer  # noqa: B018
+        missing = tables.metadata.tables.keys() - set(inspect(self.engine).get_table_names())
+        return f"the table {min(missing)} is missing" if missing else None
+
+    def close(self) -> None:
+        self._close()
+
+
+class _Turns:
+    """Have a transaction wait for its turn before its first write, as in SQLite.
+
+    Otherwise an event could become visible after a later one, and a learner's cursor would have passed it.
+    """
+
+    def __init__(self, statement: str) -> None:
+        self._statement = statement
+
+    def __call__(self, connection: Connection, statement: Any, multiparams: Any, params: Any, options: Any) -> None:
+        writes = getattr(statement, "is_dml", False) and statement.table not in _OF_ONE_RUN
+        if writes and connection.info.get("turn", False) is not connection.get_transaction():
+            connection.exec_driver_sql(self._statement)
+            connection.info["turn"] = connection.get_transaction()
+
+
+class _Faults:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def __call__(self, context: ExceptionContext) -> StorageError | None:
+        error = context.original_exception
+        if context.is_pre_ping or not isinstance(error, Exception) or isinstance(error, EvomagenticError):
+            return None
+        return self._server.fault(error, context.is_disconnect)
+
+
+def _close(engine: Engine, *sessions: Session) -> None:
+    engine.dispose()
+    for session in sessions:
+        session.close()

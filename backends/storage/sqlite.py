@@ -1,0 +1,215 @@
+"""A home's database as SQLite files in its folder."""
+
+import hashlib
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DatabaseError
+
+from evomagentic.backends.storage import formats
+from evomagentic.backends.storage.database import State, as_json
+from evomagentic.core.errors import InputError, OutageError, StorageError
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+_WAIT = 60
+_FAULTS = {
+    sqlite3.SQLITE_FULL: "Free some space",
+    sqlite3.SQLITE_IOERR: "Check that its disk has room and is sound",
+    sqlite3.SQLITE_READONLY: "Make it writable, or name another --home",
+    sqlite3.SQLITE_CANTOPEN: "Make it writable, or name another --home",
+    sqlite3.SQLITE_BUSY: f"Another process has been writing for {_WAIT} seconds. Let it finish",
+}
+_log = logging.getLogger("evomagentic")
+
+
+class Sqlite:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._path, self._checkpoints = folder / "evomagentic.db", folder / "checkpoints.db"
+        self.name = str(folder)
+
+    @property
+    def exists(self) -> bool:
+        return self._path.is_file()
+
+    @cached_property
+    def engine(self) -> Engine:
+        url = URL.create("sqlite", database=str(self._path))
+        # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
+        engine = create_engine(url, max_overflow=-1, connect_args={"timeout": _WAIT}, json_serializer=as_json)
+        event.listen(engine, "connect", _configure)
+        event.listen(engine, "handle_error", self._explain)
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(self._path.with_suffix(".lock")), engine.connect() as connection:
+                if not formats.is_current(connection, str(self._path)):
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                    # Python's driver would otherwise commit each table by itself.
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    formats.migrate(connection)
+                    connection.commit()
+        except DatabaseError as error:
+            raise InputError(f"Cannot open {self._path}: {error.orig}. Restore it, or use another --home.") from error
+        except OSError as error:
+            raise InputError(f"Cannot use {self.name} as the home: {error.strerror}. Name another --home.") from error
+        return engine
+
+    def _explain(self, context: ExceptionContext) -> StorageError | None:
+        return _fault(context.original_exception, self._path)
+
+    @cached_property
+    def checkpointer(self) -> "SqliteSaver":
+        from evomagentic.backends.storage.serialising import for_runs
+
+        self.engine  # noqa: B018 - makes the folder, and refuses a home of a newer format
+        path = self._checkpoints
+        try:
+            with FileLock(path.with_suffix(".lock")):
+                saver = _saver(path, for_runs())
+                saver.setup()
+        except sqlite3.DatabaseError as error:
+            damaged = InputError(f"Cannot open {path}: {error}. Without it, only unfinished runs are lost.")
+            raise _fault(error, path) or damaged from error
+        return saver
+
+    @contextmanager
+    def lock(self, name: str, seconds: float) -> Iterator[bool]:
+        lock = FileLock(self._folder / "locks" / hashlib.sha256(name.encode()).hexdigest()[:24])
+        with suppress(Timeout):
+            lock.acquire(timeout=seconds)
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN")
+            yield connection
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def load_state(self, group: str, thread: str) -> State | None:
+        if not self._states(group).exists():
+            return None
+        try:
+            with self._state_saver(group) as saver:
+                checkpoint = saver.get(_thread(thread))
+        except (sqlite3.DatabaseError, ValueError) as error:
+            if isinstance(error, sqlite3.OperationalError):
+                raise
+            _log.warning("Making %s again, since it is damaged: %s", self._states(group), error)
+            self.remove_states(group)
+            return None
+        return checkpoint["channel_values"] if checkpoint else None
+
+    def save_state(self, group: str, thread: str, state: State) -> None:
+        from evomagentic.backends.storage.serialising import checkpoint_of
+
+        checkpoint = checkpoint_of(state)
+        self._states(group).parent.mkdir(exist_ok=True)
+        with self._state_saver(group) as saver:
+            saver.put(_thread(thread), checkpoint, {"source": "update"}, {})
+            with saver.cursor() as cursor:
+                older = "DELETE FROM checkpoints WHERE thread_id = ? AND checkpoint_id != ?"
+                cursor.execute(older, (thread, checkpoint["id"]))
+
+    def remove_states(self, group: str) -> None:
+        for suffix in (".db", ".db-wal", ".db-shm"):
+            self._states(group).with_suffix(suffix).unlink(missing_ok=True)
+
+    def _states(self, group: str) -> Path:
+        return self._folder / f"{group}.db"
+
+    @contextmanager
+    def _state_saver(self, group: str) -> Iterator["SqliteSaver"]:
+        from evomagentic.backends.storage.serialising import for_states
+
+        with closing((saver := _saver(self._states(group), for_states())).conn):
+            yield saver
+
+    def erase_thread(self, thread_id: str) -> None:
+        if self._checkpoints.exists():
+            self.checkpointer.delete_thread(thread_id)
+
+    def scrub(self) -> None:
+        """SQLite leaves deleted text in free pages and in its write-ahead log until both are rewritten."""
+        for path in filter(Path.exists, (self._path, self._checkpoints)):
+            try:
+                with closing(sqlite3.connect(path, timeout=_WAIT, isolation_level=None)) as connection:
+                    connection.execute("VACUUM")
+                    if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        raise sqlite3.OperationalError("another process is reading it")
+            except sqlite3.Error as error:
+                raise OutageError(
+                    f"It is forgotten, but a copy may be left in the free space of {path} ({error}). "
+                    "The next `memory forget` clears it, as does SQLite's VACUUM."
+                ) from error
+
+    def damage(self) -> str | None:
+        self.checkpointer  # noqa: B018
+        for path in (self._path, self._checkpoints):
+            try:
+                with closing(sqlite3.connect(path, timeout=_WAIT)) as connection:
+                    verdict = connection.execute("PRAGMA quick_check").fetchone()[0]
+            except sqlite3.DatabaseError as error:
+                verdict = str(error)
+            if verdict != "ok":
+                return f"{path.name}: {verdict}"
+        return None
+
+    def close(self) -> None:
+        if engine := self.__dict__.pop("engine", None):
+            engine.dispose()
+        if saver := self.__dict__.pop("checkpointer", None):
+            saver.conn.close()
+
+
+def _configure(connection: Any, _: Any) -> None:
+    # A side effect is journalled before it starts, and that has to survive a power cut.
+    connection.execute("PRAGMA synchronous=FULL")
+
+
+def _fault(error: BaseException, path: Path) -> StorageError | None:
+    advice = _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+    return StorageError(f"Cannot use {path}: {error}. {advice}.") if advice else None
+
+
+def _thread(name: str) -> "RunnableConfig":
+    return {"configurable": {"thread_id": name, "checkpoint_ns": ""}}
+
+
+def _saver(path: Path, serde: Any) -> "SqliteSaver":
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    class Saver(SqliteSaver):
+        @contextmanager
+        def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+            try:
+                with super().cursor(transaction) as cursor:
+                    yield cursor
+            except sqlite3.OperationalError as error:
+                if fault := _fault(error, path):
+                    raise fault from error
+                raise
+
+    connection = sqlite3.connect(path, timeout=_WAIT, check_same_thread=False)
+    # A checkpoint that is lost to a power cut can be made again, so it need not wait for the disk.
+    connection.execute("PRAGMA synchronous=NORMAL")
+    return Saver(connection, serde=serde)

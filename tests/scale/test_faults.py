@@ -1,0 +1,176 @@
+"""After each fault, all that was acknowledged is there exactly once."""
+
+import errno
+import itertools
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from evomagentic import Settings
+from evomagentic.backends.storage import tables
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.runs import Runs
+from evomagentic.core.errors import StorageError
+from support.command import command, needs_bubblewrap
+from support.engines import PASSWORD, eventually, free_port
+from support.scripted import script, solve, solved
+from support.server import HANG_UP, error
+from support.workload import audit, batch_of, forked, killed_again_and_again, results, rows, write_tasks
+
+
+def test_kill_9_at_random_moments_loses_and_doubles_nothing(steady, either_database):
+    audit(killed_again_and_again(steady, kills=5, seed=1), steady)
+
+
+def test_processes_that_share_a_home_lose_no_update(steady, either_database):
+    for number in range(3):
+        write_tasks(6, first=6 * number, path=f"{number}.jsonl")
+    for process in [forked(*batch_of(steady, f"{n}.jsonl", f"out-{n}.jsonl")) for n in range(3)]:
+        process.join()
+    assert "could not" not in Path("output.log").read_text()
+    audit(lines := [line for n in range(3) for line in results(f"out-{n}.jsonl")], steady)
+    assert len(lines) == 18
+
+
+def test_a_run_that_died_before_its_first_checkpoint_leaves_no_second_record(steady, monkeypatch):
+    write_tasks(1)
+    with monkeypatch.context() as patch:
+        patch.setattr("evomagentic.nodes.intake._modes", lambda *given: (_ for _ in ()).throw(KeyboardInterrupt))
+        assert command(*batch_of(steady)).code == 130
+    assert len(rows(tables.runs)) == 1 and command(*batch_of(steady)).code == 0
+    audit(results(), steady)
+
+
+def test_a_provider_that_fails_one_call_in_five_costs_nothing(steady):
+    faults = itertools.cycle([error(500, "Oops."), error(429, "Slow down."), HANG_UP, error(503, "Busy.")])
+    draw, failed = random.Random(3), []
+    steady.before = lambda text: (failed.append(1) or next(faults)) if draw.random() < 0.2 else None
+    write_tasks(12)
+    assert command(*batch_of(steady), "--workers", "2").code == 0 and len(failed) > 3
+    steady.before = lambda text: None
+    audit(results(), steady)
+
+
+def restarting(stop, start, *after):
+    """In the background, once so many results are in."""
+
+    def restart():
+        for count in after:
+            eventually(lambda count=count: len(results()) >= count)
+            stop()
+            start()
+
+    (thread := threading.Thread(target=restart)).start()
+    return thread
+
+
+def test_a_batch_rides_out_crashes_of_postgresql(steady, postgres):
+    write_tasks(16)
+    thread = restarting(postgres.crash, postgres.start, 2, 8)
+    outcome = command(*batch_of(steady, learn="all"), "--workers", "3")
+    thread.join()
+    assert (outcome.code, len(results())) == (0, 16), outcome.err
+    audit(results(), steady)
+
+
+def test_a_batch_rides_out_a_crash_of_chroma_and_doctor_refills_an_empty_one(steady, chroma):
+    write_tasks(12)
+    thread = restarting(chroma.kill, chroma.start, 4)
+    outcome = command(*batch_of(steady))
+    thread.join()
+    assert outcome.code == 0 and not (Settings().home / "index").exists(), outcome.err
+    audit(results(), steady)
+
+    chroma.kill()
+    down = command("run", "Double 7.", "--learn", "memory", "--frozen", *steady.flags)
+    assert (down.code, down.out.strip()) == (0, "14") and "Cannot reach the Chroma server" in down.err
+    shutil.rmtree(chroma.data)
+    chroma.start()
+    assert "copied again" in index_finding(steady) and index_finding(steady) == "whole"
+    assert command("memory", "search", "Double 9.", "--json").json
+
+
+def index_finding(server):
+    return next(one["detail"] for one in command("doctor", "--json", *server.flags).json if one["name"] == "index")
+
+
+def test_doctor_repairs_a_damaged_index(steady):
+    write_tasks(4)
+    command(*batch_of(steady))
+    assert index_finding(steady) == "whole"
+    for path in Settings().home.glob("index/*/chroma.sqlite3"):
+        path.write_bytes(random.Random(0).randbytes(5000))
+    assert "copied again" in index_finding(steady) and index_finding(steady) == "whole"
+    audit(results(), steady)
+
+
+def test_a_server_that_is_down_is_named_without_its_password():
+    outcome = command("runs", "list", "--database", f"postgresql://team:{PASSWORD}@127.0.0.1:{free_port()}/db")
+    assert outcome.code == 3 and "Cannot reach" in outcome.err and PASSWORD not in outcome.err
+
+
+@pytest.mark.parametrize(("place", "method"), [(Log, "add_episode"), (Runs, "save")])
+def test_an_answer_that_cannot_be_stored_is_given_but_not_called_done(monkeypatch, place, method):
+    def fail(*given):
+        raise StorageError(os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(place, method, fail)
+    result = solve(script(*solved()))
+    assert (result.status, result.answer, result.reason) == ("failed", "42", "No space left on device")
+
+
+def in_bubblewrap(mounts, *arguments):
+    tests = {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = ["bwrap", "--dev-bind", "/", "/", *mounts, sys.executable, *arguments]
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | tests)
+
+
+FILLING = """
+import shutil
+from pathlib import Path
+from support.command import command
+from support.workload import Steady, audit, batch_of, results, write_tasks
+
+with Steady() as server:
+    ballast, failures = Path("disk/ballast"), []
+    for step, room in enumerate((0, 30_000, 300_000)):
+        write_tasks(2 + 6 * step)
+        assert command(*batch_of(server)).code == 0
+        write_tasks(6 + 6 * step)
+        ballast.write_bytes(bytes(shutil.disk_usage("disk").free - room))
+        failures.append(command(*batch_of(server)))
+        ballast.unlink()
+    assert any(outcome.code for outcome in failures) and "crashed" not in str(failures), failures
+    assert all("space" in outcome.err.lower() or "disk" in outcome.err for outcome in failures if outcome.code)
+    assert command(*batch_of(server)).code == 0
+    audit(results(), server)
+    print(len(results()))
+"""
+
+
+@needs_bubblewrap
+def test_a_full_disk_is_named_and_the_batch_goes_on_once_there_is_room(monkeypatch):
+    (disk := Path("disk").absolute()).mkdir()
+    monkeypatch.setenv("EVOMAGENTIC_HOME", str(disk / "home"))
+    monkeypatch.setenv("EVOMAGENTIC_SANDBOX", "monty")
+    ended = in_bubblewrap(["--size", 100_000_000, "--tmpfs", disk], "-c", FILLING)
+    assert ended.stdout.strip() == "18", ended.stderr[-5000:]
+
+
+@needs_bubblewrap
+def test_a_read_only_home_is_named_before_any_call(steady):
+    write_tasks(1)
+    command(*batch_of(steady))
+    home, asked = Settings().home, []
+    steady.before = asked.append
+    ended = in_bubblewrap(["--ro-bind", home, home], "-m", "evomagentic", "run", "Double 2.", *steady.flags)
+    assert (ended.returncode, asked) == (2, []) and "Read-only file system" in ended.stderr
+    assert "Traceback" not in ended.stderr and json.loads(Path("out.jsonl").read_text())["correct"]
+    audit(results(), steady)
