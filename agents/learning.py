@@ -41,9 +41,12 @@ class Learning:
         return [learner for learner in self.learners if learner.overrides(hook)]
 
     def catch_up(self, home: Home, namespace: str, notify: Notify | None) -> None:
-        for learner in self.having("learn"):
-            with self.guard(learner.name, "learn", notify):
-                Log(home.engine, namespace).teach(learner)
+        log, learners = Log(home.engine, namespace), self.having("learn")
+        with self.guard("log", "be read", notify):
+            current = log.up_to_date() if learners else set()
+            for learner in (learner for learner in learners if learner.name not in current):
+                with self.guard(learner.name, "learn", notify):
+                    log.teach(learner)
 
     @contextmanager
     def guard(

@@ -1,6 +1,7 @@
 """The built-in tools. They touch only the workspace, through the desk or the sandbox."""
 
 from collections.abc import Callable
+from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
@@ -16,9 +17,16 @@ WEB_NAMES = frozenset(
     | {f"browser_{action}" for action in ("open", "click", "type", "select", "scroll", "back", "screenshot")}
 )
 
+_schemas: dict[tuple[str, object], Any] = {}
+
 
 def built_in(name: str, function: Callable[..., str], description: str) -> BaseTool:
-    return StructuredTool.from_function(function, name=name, description=description, metadata={BUILT_IN: True})
+    """Working out a schema takes milliseconds, and every turn makes its tools anew."""
+    key = (name, function.__code__)
+    about: dict[str, Any] = {"name": name, "description": description, "metadata": {BUILT_IN: True}}
+    tool = StructuredTool.from_function(function, args_schema=_schemas.get(key), **about)
+    _schemas[key] = tool.args_schema
+    return tool
 
 
 def reading(run: Run) -> list[BaseTool]:

@@ -63,7 +63,7 @@ class Cluster:
 
 
 class Orders:
-    """The settings for a worker. It has a home, allowed folders and API keys of its own, and none is sent."""
+    """The settings for a worker. It has a home and API keys of its own, and reads no file but those it is sent."""
 
     def __init__(self, release: str, settings: Settings) -> None:
         self._release = release
@@ -72,7 +72,7 @@ class Orders:
     def settings(self) -> Settings:
         if (here := version("evomagentic")) != self._release:
             raise OutageError(f"A worker has evomagentic {here}, and the command {self._release}. Install the same.")
-        return Settings(**self._values)
+        return Settings(**self._values, allowed_folders=None)
 
 
 @dataclass(frozen=True, repr=False)

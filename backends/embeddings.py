@@ -13,6 +13,8 @@ from evomagentic.backends.hub import load_pretrained
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
 
+    from evomagentic.backends.bert import Bert
+
 Vectors = NDArray[np.float32]
 
 # The tokenizer may not be shared between threads.
@@ -47,7 +49,13 @@ def _many(name: str, texts: Sequence[str]) -> Vectors:
 
 
 @lru_cache(maxsize=2)
-def _load(name: str) -> "Embeddings":
+def _load(name: str) -> "Embeddings | Bert":
+    from evomagentic.backends.bert import Bert
+
+    return Bert.on_this_machine(name) or with_the_library(name)
+
+
+def with_the_library(name: str) -> "Embeddings":
     def opened(cached: bool) -> "Embeddings":
         from langchain_huggingface import HuggingFaceEmbeddings
 

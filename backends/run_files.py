@@ -54,9 +54,7 @@ class RunFiles:
 
     def attach(self, paths: Iterable[Path], scratch: bool) -> list[str]:
         """Copy files in, so that the originals cannot change, and unpack archives. An earlier run's are replaced."""
-        paths = list(paths)
-        for path in paths:
-            self._admit(path)
+        self.admit(paths := list(paths))
         folder = self._shared / ("workspace" if scratch else "attachments")
         names = copy_in(paths, folder)
         for name in [name for name in names if name.lower().endswith(".zip") and (folder / name).is_file()]:
@@ -64,6 +62,10 @@ class RunFiles:
             _remove(folder / names[-1])
             archives.unpack(folder / name, folder / names[-1])
         return names
+
+    def admit(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            self._admit(path)
 
     def _admit(self, path: Path) -> None:
         real = self.permitted(path)

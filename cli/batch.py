@@ -129,9 +129,13 @@ class _Batch:
             return
         line = {"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs}
         self.results.add(line)
-        runner.delivered(result)
         note(f"[{number}/{waiting}] {row.id}: {_outcome(result)}")
-        learned = runner.study(result, lambda text: note(text, "yellow")).learning_usage
+        learned = result.learning_usage
+        try:
+            runner.delivered(result)
+            learned = runner.study(result, lambda text: note(text, "yellow")).learning_usage
+        except OutageError as error:
+            note(f"{row.id}: Its learning waits for a later run. {error}", "yellow")
         self._add(line | {"learning_usage": learned.model_dump()})
         with self._lock:
             before = Usage(**earlier["usage"]) if earlier.get("run_id") == result.run_id else Usage()
@@ -147,7 +151,8 @@ class _Batch:
                 self._stopped = f"after {self._outages} outages in a row"
 
     def _attempt(self, runner: "Runner", row: TaskRow, inputs: str) -> Result | None:
-        label = hashlib.sha256(repr((self.results.path, self.settings.namespace, row.id, inputs)).encode()).hexdigest()
+        whose = (self.settings.namespace, self.settings.subject)
+        label = hashlib.sha256(repr((self.results.path, *whose, row.id, inputs)).encode()).hexdigest()
         options = for_resume(self.flags, self.settings, row.expected)
         try:
             return runner.graded(runner.start_or_resume(row.task, options, label[:24]), row.expected)

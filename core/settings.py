@@ -1,5 +1,6 @@
 """The operator's settings: from arguments, then `EVOMAGENTIC_*` variables, then `evomagentic.toml` files."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -193,6 +194,10 @@ class Settings(BaseSettings):
         schemes = ("postgresql://", "postgres://") if about.field_name == "database" else ("http://", "https://")
         if given and not given.get_secret_value().startswith(schemes):
             raise ValueError(f"it has to start with {schemes[0]}")
+        place = given.get_secret_value().partition("://")[2] if given else ""
+        if re.search(r"[/?#@].*@", place) and not re.fullmatch(r"([^/?#@]*@)?[^?@]*\?\w+=.*", place):
+            # Parts of the password would be taken for the host, and shown as such.
+            raise ValueError("write @ / ? and # in its password as %40 %2F %3F and %23")
         return given or None
 
     @field_validator("home")

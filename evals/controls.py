@@ -63,9 +63,15 @@ class Team(Condition):
         super().__init__(services)
         self.services = replace(services, learning=Learning())
         self._runner = Runner(self.services)
+        self.label: str | None = None
+        """If it is set, an attempt that was begun under it goes on."""
+        self.run_id: str | None = None
+        """Of the last attempt."""
 
     def attempt(self, task: Task) -> Attempt:
-        result = self._runner.start(task, {})
+        self.run_id = None
+        result = self._runner.start_or_resume(task, {}, self.label) if self.label else self._runner.start(task, {})
+        self.run_id = result.run_id
         if result.status == "failed":
             raise OutageError(result.reason)
         transcript = self.services.home.runs.find(result.run_id).transcript.sections()

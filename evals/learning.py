@@ -45,7 +45,7 @@ class LearningTeam(Team):
 
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
         home, settings = self.services.home, self.services.settings
-        for run in home.runs.latest(settings.namespace, None, 1):
+        for run in [home.runs.find(self.run_id)] if self.run_id else home.runs.latest(settings.namespace, None, 1):
             if run.task.text != task.text.strip() or run.result.answer != answer:
                 return  # The attempt crashed.
             if feedback:

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from evomagentic.core.task import Task
 from evomagentic.evals.cache import CachedClient, SharedReplies, Tally
 from evomagentic.evals.condition import Attempt, Condition, Feedback
 from evomagentic.evals.conditions import find_condition
+from evomagentic.evals.controls import Team
 from evomagentic.evals.records import read_records
 from evomagentic.graph.remote import services_for
 
@@ -65,42 +66,80 @@ class Seat:
         return condition
 
 
+@dataclass(frozen=True, repr=False)
+class Job:
+    seat: Seat
+    method: str
+    given: tuple[Any, ...]
+    label: str
+    run_id: str | None
+
+
+@dataclass
+class Done:
+    value: Any = None
+    """Or the error, which the evaluation raises once the calls are counted."""
+    tally: Tally = field(default_factory=Tally)
+    said: list[str] = field(default_factory=list)
+    faults: list[Exception] = field(default_factory=list)
+
+
 class Remote(Condition):
     """Its calls are added to `tally`, as if they had been made here."""
 
     def __init__(self, services: Services, cluster: Cluster, seat: Seat, tally: Tally) -> None:
         super().__init__(services)
         self._cluster, self._seat, self._tally = cluster, seat, tally
+        self._run_id: str | None = None
+        self._faults: list[Exception] = []
 
     def attempt(self, task: Task) -> Attempt:
-        return self._do("attempt", task)  # type: ignore[no-any-return]
+        self._run_id = None
+        attempt: Attempt = self._do("attempt", task)
+        self._run_id = attempt.run_id
+        return attempt
 
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
+        faults = self._faults
         self._do("learn", task, answer, feedback)
+        if faults:
+            raise faults[0]
 
     def freeze(self) -> None:
         self._seat = replace(self._seat, frozen=True)
 
-    def _do(self, method: str, task: Task, *more: Any) -> Any:
-        if not Parcel.fits(task):
-            return getattr(self._seat.condition(self.services, self._tally, self.notify), method)(task, *more)
-        job = (self._cluster.orders, self._seat, method, Parcel.of(task), more)
-        value, tally, said = self._cluster.do(_work, *job)
-        self._tally.add(tally)
-        for text in said:
+    def _do(self, method: str, task: Task, *given: Any) -> Any:
+        job = Job(self._seat, method, given, secrets.token_hex(12), self._run_id)
+        if Parcel.fits(task):
+            done = self._cluster.do(_on_a_worker, self._cluster.orders, job, Parcel.of(task))
+        else:
+            done = _work(self.services, job, task)
+        self._tally.add(done.tally)
+        self._faults = done.faults
+        for text in done.said:
             self.notify(text)
-        if isinstance(value, Exception):
-            raise value
-        return value
+        if isinstance(done.value, Exception):
+            raise done.value
+        return done.value
 
 
-def _work(
-    orders: Orders, seat: Seat, method: str, parcel: Parcel, more: tuple[Any, ...]
-) -> tuple[Any, Tally, list[str]]:
-    tally, said = Tally(), list[str]()
-    condition = seat.condition(services_for(orders), tally, said.append)
+def _on_a_worker(orders: Orders, job: Job, parcel: Parcel) -> Done:
     with parcel.opened() as task:
-        try:
-            return getattr(condition, method)(task, *more), tally, said
-        except Exception as error:  # noqa: BLE001 - raised again by the evaluation, once its calls are counted
-            return error, tally, said
+        return _work(services_for(orders), job, task)
+
+
+def _work(services: Services, job: Job, task: Task) -> Done:
+    done = Done()
+    condition = job.seat.condition(services, done.tally, done.said.append)
+    if isinstance(condition, Team):
+        condition.label, condition.run_id = job.label, job.run_id
+    try:
+        done.value = getattr(condition, job.method)(task, *job.given)
+    except Exception as error:  # noqa: BLE001
+        done.value = error
+    if isinstance(done.value, Attempt) and done.value.run_id:
+        # A run that a dead worker began is charged that worker's calls too.
+        whole = condition.services.home.runs.find(done.value.run_id).result.usage
+        done.tally.usage = max(done.tally.usage, whole, key=lambda usage: usage.calls)
+    done.faults = list(condition.services.learning.faults)
+    return done

@@ -13,6 +13,7 @@ from evomagentic.agents.services import Services
 from evomagentic.agents.studying import study
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError
 from evomagentic.core.events import Event
 from evomagentic.core.result import FINAL, Result
@@ -55,8 +56,8 @@ class Runner:
             "messages": [("user", task.text)],
             "files": [str(path) for path in task.files],
             "workspace": task.workspace and str(task.workspace),
-            "check": task.check,
-            "task_type": task.type,
+            "check": task.check and storable(task.check),
+            "task_type": task.type and storable(task.type),
         }
         with self.home.holding(thread):
             return self._invoke(given, {"configurable": {"thread_id": thread}})

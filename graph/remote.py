@@ -9,6 +9,7 @@ from typing import Any
 from evomagentic.agents.learning import Notify
 from evomagentic.agents.services import Services
 from evomagentic.backends.cluster import Cluster, Orders, Parcel
+from evomagentic.backends.run_files import RunFiles
 from evomagentic.core.events import Event
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
@@ -34,10 +35,12 @@ class RemoteRunner(Runner):
     def start_or_resume(self, task: Task, options: dict[str, Any], label: str) -> Result:
         if not Parcel.fits(task):
             return super().start_or_resume(task, options, label)
-        result, notices = self._cluster.do(_attempt, self._cluster.orders, Parcel.of(task), label)
+        RunFiles(self.home, self._given.settings, label, label).admit(task.files)
+        job = (self._cluster.orders, Parcel.of(task), options | {"expect": None}, label)
+        result, notices = self._cluster.do(_attempt, *job)
         self.home.runs.save_options(result.run_id, options)
-        for event in notices if self._given.listener else ():
-            self._given.listener(event)  # type: ignore[misc]
+        for event in notices:
+            self._heard(event)
         if result.files:
             self.home.folders.fetch(result.run_id)
         here = self.home.folder(result.run_id)
@@ -75,9 +78,9 @@ def _runner(orders: Orders) -> Runner:
     return _own.runner  # type: ignore[no-any-return]
 
 
-def _attempt(orders: Orders, parcel: Parcel, label: str) -> tuple[Result, list[Event]]:
+def _attempt(orders: Orders, parcel: Parcel, options: dict[str, Any], label: str) -> tuple[Result, list[Event]]:
     with parcel.opened() as task, noticing() as notices:
-        return _runner(orders).start_or_resume(task, {}, label), notices
+        return _runner(orders).start_or_resume(task, options, label), notices
 
 
 def _study(orders: Orders, result: Result) -> tuple[Result, list[str]]:

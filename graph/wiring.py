@@ -35,6 +35,9 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
     def start(state: RunState, runtime: Runtime[Any]) -> Update:
         return intake(state, runtime, services)
 
+    def ask(state: RunState, runtime: Runtime[Any]) -> Any:
+        return ask_user(state, runtime, services)
+
     def stalled(state: RunState) -> bool:
         return state["stalls"] > services.settings.max_stalls
 
@@ -59,7 +62,7 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
     reviewing = {"review_plan": review_plan} if services.settings.review else {}
     first = next(iter(reviewing), "route")
     asking = (*services.team, "verify", "replan", *reviewing)
-    graph.add_node("ask_user", lambda state: ask_user(state, services), destinations=asking)
+    graph.add_node("ask_user", ask, destinations=asking)
     for name, node in (STEPS | reviewing | dict.fromkeys(services.team, act)).items():
         graph.add_node(name, framed(name, node, services))
 

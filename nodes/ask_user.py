@@ -2,18 +2,21 @@
 
 from typing import Any
 
+from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 
 from evomagentic.agents.asking import record_answer
 from evomagentic.agents.services import Services
 from evomagentic.core.clipping import storable
 from evomagentic.core.state import RunState
+from evomagentic.nodes.caller import settings_for
 
 _KINDS = {"effect": "unknown_end"}
 
 
-def ask_user(state: RunState, services: Services) -> Command[Any]:
+def ask_user(state: RunState, runtime: Runtime[Any], services: Services) -> Command[Any]:
     """Interrupt the graph with the question. The answer goes into the journal, where the node that asked finds it."""
+    settings_for(state, runtime, services)  # Refuses another user's run.
     stop = state["stop"]
     assert stop is not None
     kind = stop.key.partition("/")[0]

@@ -1,8 +1,8 @@
 """What surrounds every node's own job: its run, its costs, its record, and the faults that stop a run."""
 
 import errno
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from langgraph.runtime import Runtime
@@ -18,15 +18,19 @@ from evomagentic.nodes.outcome import message_of, result_of, transcript_of
 
 Node = Callable[[RunState, Run], Update]
 
+_ON_THE_WAY_OUT = ("try_skill", "plan")
+"""A run that stopped in `recall_memory` passes through them."""
+_WITHOUT_FILES = ("route", "rl_override", "learn")
+"""No edge leads from them to an early end, so nothing in them may stop a run."""
+
 
 def framed(name: str, node: Node, services: Services) -> Any:
     def call(state: RunState, runtime: Runtime[Any]) -> Update:
         run = Run(services, settings_for(state, runtime, services), state, name, runtime.stream_writer)
+        if state["stop"] and name in _ON_THE_WAY_OUT:
+            return {}
         try:
-            with _disk():
-                _come_back(run)
-                update = node(state, run)
-                run.files.send()
+            update = node(state, run) if name in _WITHOUT_FILES else _with_files(node, run)
         except LimitReachedError as error:
             update = {"stop": Stop(status="incomplete", reason=str(error))}
         except OutageError as error:
@@ -38,8 +42,6 @@ def framed(name: str, node: Node, services: Services) -> Any:
             raise
         if (stop := update.get("stop")) and stop.status == "paused":
             _leave(run)
-        if name == "learn":
-            return {}
         if name == "finish" and "result" not in update:
             return _unsaved(run, update["stop"].reason)
         return _recorded(run, update)
@@ -48,20 +50,22 @@ def framed(name: str, node: Node, services: Services) -> Any:
     return call
 
 
-@contextmanager
-def _disk() -> Iterator[None]:
+def _with_files(node: Node, run: Run) -> Update:
     try:
-        yield
+        _come_back(run)
+        update = node(run.state, run)
+        run.files.send()
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
             raise
         raise StorageError(f"A file cannot be written: {error}. Make room, or name another --home.") from error
+    return update
 
 
 def _come_back(run: Run) -> None:
     """The run may have been at work on another machine, or have left its workspace to others."""
     run.files.fetch()
-    if run.node in ("finish", "learn"):
+    if run.node == "finish":
         return
     if run.task.workspace and run.services.home.shared and not run.changes.before.is_dir():
         raise InputError("This run's workspace was saved on another machine, or in another --home. Resume it there.")

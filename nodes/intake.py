@@ -54,7 +54,10 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
         keep_originals(task.check, run.workspace, files.originals)
     run.changes.begin(copy=task.workspace is not None)
     previews = {path: run.desk.preview(path) for path in _attached(run)[:_MOST_PREVIEWS]}
-    update |= {"surroundings": _surroundings(run, previews), "workspace_digest": workspace_digest(run.workspace)}
+    update |= {
+        "surroundings": storable(_surroundings(run, previews)),
+        "workspace_digest": workspace_digest(run.workspace),
+    }
     thread = get_config().get("configurable", {}).get("thread_id")
     runs.add(
         StoredRun(

@@ -27,12 +27,12 @@ class Version(NamedTuple):
 class Decisions:
     def __init__(self, connection: Connection, namespace: str, embedder: Embedder) -> None:
         self._connection = connection
-        self._namespace = namespace
+        self.namespace = namespace
         self._embedder = embedder
 
     def version(self) -> Version:
         """That of weights which are up to date."""
-        query = select(policies.c.generation, policies.c.updates).filter_by(namespace=self._namespace)
+        query = select(policies.c.generation, policies.c.updates).filter_by(namespace=self.namespace)
         return Version(*(self._connection.execute(query).first() or ()))
 
     def note(
@@ -46,10 +46,10 @@ class Decisions:
     ) -> None:
         """Features that the decision did not need are worked out when its run is confirmed, if it ever is."""
         key = {"run_id": choice.run_id, "turn": choice.turn}
-        row = {"namespace": self._namespace, "proposed": proposed, "mask": list(mask), "view": view.model_dump()}
+        row = {"namespace": self.namespace, "proposed": proposed, "mask": list(mask), "view": view.model_dump()}
         known = {} if features is None else self._columns(features)
         version = self.version().updates
-        Choices(self._connection, self._namespace).note(choice)
+        Choices(self._connection, self.namespace).note(choice)
         self._connection.execute(delete(decisions).filter_by(**key))
         self._connection.execute(insert(decisions).values(**key, **row, **known, subject=subject, version=version))
         self._connection.commit()
@@ -60,7 +60,7 @@ class Decisions:
 
         query = select(rewards, policies.c.generation, policies.c.updates).filter_by(routed=True)
         query = query.join(policies, policies.c.namespace == rewards.c.namespace)
-        query = query.where(rewards.c.namespace == self._namespace).order_by(rewards.c.number.desc()).limit(count)
+        query = query.where(rewards.c.namespace == self.namespace).order_by(rewards.c.number.desc()).limit(count)
         runs = self._connection.execute(query).all()
         d, c = decisions.c, choices.c
         made = select(decisions, c.arm, c.probability).where(d.run_id.in_([run.run_id for run in runs]))

@@ -1,10 +1,11 @@
 """Keep a namespace's network up to date with the rewards in SQL, each exactly once, from any number of processes."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evomagentic.backends.embeddings import Embedder
 from evomagentic.backends.storage.home import Home
@@ -23,6 +24,20 @@ Held = tuple[Version, "Reinforce | None"]
 _SECONDS_IN_A_RUN, _UPDATES_IN_A_RUN = 1, 20
 _NAMESPACES_HELD = 8
 _MOST_INPUTS = 50_000
+_UNSAVED, _UNSAVED_SECONDS = 10, 5
+
+
+class _Saved(NamedTuple):
+    namespace: str
+    version: Version
+    time: float
+
+    def is_recent(self, namespace: str, now: Version) -> bool:
+        """Saving takes ten times as long as an update, and whoever loads it makes the missing ones from SQL."""
+        same = (namespace, now.generation) == (self.namespace, self.version.generation)
+        return (
+            same and now.updates - self.version.updates < _UNSAVED and time.monotonic() - self.time < _UNSAVED_SECONDS
+        )
 
 
 class Training:
@@ -31,6 +46,7 @@ class Training:
         self._embedder = embedder
         self._settings = settings
         self._lock = threading.RLock()
+        self._saved: _Saved | None = None
         self._held: OrderedDict[str, tuple[Version, Reinforce]] = OrderedDict()
 
     def checkpoints(self, namespace: str) -> Checkpoints:
@@ -78,7 +94,9 @@ class Training:
         from evomagentic.policy.reinforce import REPLAYED, Reinforce
 
         (version, network), rule, wanted = held, self._settings.policy_rule, decisions.version()
-        if network is None or version != Version(wanted.generation, wanted.updates - 1):
+        if not (
+            network and version.generation == wanted.generation and 0 < wanted.updates - version.updates <= _UNSAVED
+        ):
             stored = checkpoints.load()
             usable = stored and stored["generation"] == wanted.generation and stored["updates"] <= wanted.updates
             network = Reinforce.restored(stored, rule) if stored and usable else None
@@ -99,6 +117,8 @@ class Training:
         network.history.extend(lessons[:known])
         for lesson in lessons[known:]:
             network.update(lesson)
-        if behind and save:
+        last = self._saved
+        if behind and save and not (last and last.is_recent(decisions.namespace, version)):
             checkpoints.save({"generation": version.generation, **network.state()})
+            self._saved = _Saved(decisions.namespace, version, time.monotonic())
         return version, network

@@ -20,7 +20,7 @@ def audit(library: Library, home: Home, store: Store, workshop: Workshop) -> Non
         library.uses.audited(use, None if use.good is not None else "undecided")
         library.connection.commit()
         paths = home.attachments(event.episode.folder, event.episode.attachments)
-        if use.good is not None or not all(path.is_file() for path in paths):
+        if use.good is not None or not all(path.is_file() and not path.is_symlink() for path in paths):
             continue
         if (answer := workshop.solve(event.episode.task, paths)) is not None:
             agrees = same_answer(use.text, answer)

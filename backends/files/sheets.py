@@ -46,7 +46,7 @@ def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_mer
                 # These are about styles and extensions that would be lost on saving, and nothing is saved.
                 warnings.filterwarnings("ignore", module="openpyxl")
                 with (
-                    closing(load_workbook(io.BytesIO(data), read_only=not fill_merged, data_only=True)) as values,
+                    closing(load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as values,
                     closing(load_workbook(io.BytesIO(data), read_only=True)) as formulas,
                 ):
                     return [_sheet(sheet, formulas[sheet.title], max_rows, fill_merged) for sheet in values.worksheets]
@@ -82,20 +82,28 @@ def read_old_sheets(data: bytes, name: str, *, max_rows: int | None = None) -> l
 def _sheet(values: Any, formulas: Any, max_rows: int | None, fill_merged: bool) -> Sheet:
     # Some writers state a wrong size, which would silently cut the sheet short.
     formulas.reset_dimensions()
-    if not fill_merged:
-        values.reset_dimensions()
+    values.reset_dimensions()
     found = _rows(values, formulas)
     rows = list(islice(found, max_rows))
     cut = next(found, None) is not None
-    for merged in values.merged_cells.ranges if fill_merged else ():
-        first, *below = rows[merged.min_row - 1 : merged.max_row] or [[]]
+    for column, top, _, bottom in _merged(values) if fill_merged else ():
+        first, *below = rows[top - 1 : bottom] or [[]]
         for row in below:
-            if any(row) and len(first) >= merged.min_col:
-                row.extend([""] * (merged.min_col - len(row)))
-                row[merged.min_col - 1] = first[merged.min_col - 1]
+            if any(row) and len(first) >= column:
+                row.extend([""] * (column - len(row)))
+                row[column - 1] = first[column - 1]
     while rows and not rows[-1]:
         rows.pop()
     return Sheet(values.title, values.sheet_state != "visible", rows, cut)
+
+
+def _merged(sheet: Any) -> list[Any]:
+    """openpyxl has them only in the mode that makes an object of every cell, up to a stray one in the far corner."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:
+        ranges = re.findall(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", source.read())
+    return [range_boundaries(found.decode()) for found in ranges]
 
 
 def _rows(values: Any, formulas: Any) -> Iterator[list[str]]:

@@ -15,7 +15,7 @@ from evomagentic.backends.files.text import binary_kind, detect, normalise_newli
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task, check_sizes
 
-LARGEST = 200_000_000
+LARGEST, MOST_LINES = 200_000_000, 2_000_000
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # What is copied out of a chat comes in a Markdown fence. The line breaks stay, so that line numbers hold.
@@ -82,6 +82,8 @@ def _records(path: Path) -> list[Record]:
     if saved is None:
         raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
     text = saved.text.replace("\0", "")
+    if max(text.count("\n"), text.count("\r"), text.count("},")) > MOST_LINES:
+        raise InputError(f"it is over the limit of {MOST_LINES:,} lines or records. Split it.")
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1] + fenced[2]
     if not text.strip():

@@ -36,7 +36,7 @@ class Index:
             return self._search(shelf, vector, count)
         except EvomagenticError:
             raise
-        except ConnectionError:
+        except ConnectionError:  # Others use a server's collection too, so only `mend` discards it.
             return self._search(shelf, vector, count)
         except Exception as error:  # noqa: BLE001 - Chroma has no one error for damage, and a second failure is raised
             _log.warning("Rebuilding an index that failed: %s", error)

@@ -55,10 +55,13 @@ class Served:
     @contextmanager
     def _reaching(self) -> Iterator[None]:
         """A fault that passes is raised as ConnectionError, for the caller to try again."""
+        from chromadb.errors import ChromaError
         from httpx import TransportError
 
         try:
             yield
+        except ChromaError as error:  # Such as a collection that another worker has just made anew.
+            raise ConnectionError(error) from error
         except (TransportError, ConnectionError) as error:
             if self._answered and self._comes_back():
                 raise ConnectionError(error) from error

@@ -23,6 +23,7 @@ from evomagentic.backends.models.model import Model
 from evomagentic.backends.models.prices import cost
 from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply, repaired, was_cut_off, without_reasoning
+from evomagentic.backends.models.tracing import redacting_first
 from evomagentic.core.clipping import storable
 from evomagentic.core.errors import EvomagenticError, LimitReachedError, OutageError, OutOfTimeError, RefusedError
 from evomagentic.core.settings import Settings
@@ -129,6 +130,8 @@ class Client:
         messages = prompt.messages()
         self._refuse_truncation(messages, request)
         config = RunnableConfig(tags=[TAG_NOSTREAM, f"role:{role}"], metadata={"role": role})
+        if model.secrets:
+            config["callbacks"] = redacting_first(model.redact)
         started = time.monotonic()
         if model.provider == "local":
             message = chat.invoke(messages, config, deadline=deadline, **options)

@@ -41,6 +41,9 @@ class Database(Protocol):
     def lock(self, name: str, seconds: float) -> AbstractContextManager[bool]:
         """Whether it was had in time. A dead process's locks are let go."""
 
+    def drop_lock(self, name: str) -> None:
+        """Of a name that will not be locked again."""
+
     def snapshot(self) -> AbstractContextManager[Connection]:
         """One moment's state, while others go on writing."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Engine, RowMapping, delete, insert, select, update
+from sqlalchemy import Connection, Engine, RowMapping, bindparam, delete, exists, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from evomagentic.backends.storage.database import repeatable
@@ -17,6 +17,10 @@ from evomagentic.core.learner import Learner
 from evomagentic.core.redaction import redacted
 
 _EVENTS_A_TRANSACTION = 200
+_UP_TO_DATE = select(cursors.c.learner).where(
+    cursors.c.namespace == bindparam("namespace"),
+    ~exists().where(events.c.namespace == cursors.c.namespace, events.c.number > cursors.c.number),
+)
 
 
 class Note(NamedTuple):
@@ -96,6 +100,11 @@ class Log:
                 delete(cursors).filter_by(namespace=self.namespace).where(cursors.c.learner.in_(keepers))
             )
             connection.execute(delete(learner_values).filter_by(namespace=self.namespace))
+
+    def up_to_date(self) -> set[str]:
+        """The learners that have had every event."""
+        with self._engine.connect() as connection:
+            return set(connection.scalars(_UP_TO_DATE, {"namespace": self.namespace}))
 
     def teach(self, learner: Learner, batch: int = 1) -> None:
         """Give a learner the events that it has not had, each exactly once however many processes try.

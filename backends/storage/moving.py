@@ -1,5 +1,6 @@
 """Copy a SQLite home into PostgreSQL. The source is only read."""
 
+import shutil
 import sqlite3
 from collections import defaultdict
 from contextlib import closing
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, delete, func, insert, select, text
 
 from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.run_folders import store_whole
+from evomagentic.backends.storage.run_folders import STAY, store_whole
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.core.errors import InputError
 
@@ -34,6 +35,10 @@ def move(source: Home, target: Home) -> dict[str, int]:
             with target.engine.begin() as connection:
                 connection.execute(delete(tables.run_files).filter_by(folder=name))
                 store_whole(connection, source.folder(name))
+            for kept in filter(Path.is_dir, (source.folder(name) / place for place in STAY)):
+                copy = target.folder(name) / kept.relative_to(source.folder(name))
+                shutil.rmtree(copy, ignore_errors=True)
+                shutil.copytree(kept, copy, symlinks=True)
         with target.database.exclusive() as new:
             _require_empty(new, target)
             return _copy_tables(old, new)

@@ -31,6 +31,8 @@ def prune(home: Home, days: float, most: int | None = None) -> int:
             continue
         if run and run.thread_id:
             home.database.erase_thread(run.thread_id)
+            for name in (run.thread_id, run.thread_id.partition("/")[0]):
+                home.database.drop_lock(name)
         with home.engine.begin() as connection:
             connection.execute(delete(journal).filter_by(run_id=folder.name).where(journal.c.key != SELECTION))
         # Last, since its folder is how a run is found again after a crash.

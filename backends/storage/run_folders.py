@@ -21,7 +21,7 @@ from evomagentic.backends.storage.tables import events, run_files
 from evomagentic.core.errors import InputError
 
 _PART = 8_000_000
-_STAY = {"changes/before", "changes/after"}
+STAY = {"changes/before", "changes/after"}
 """Copies of a user's workspace, which is on one machine."""
 _c = run_files.c
 
@@ -151,9 +151,7 @@ def store(connection: Connection, root: Path, paths: list[str], present: dict[st
 
 
 def _present(root: Path) -> dict[str, list[int]]:
-    stamps = {
-        path: _stamp(root / path) for path in walk(root, enter=lambda path: path not in _STAY) if path not in _STAY
-    }
+    stamps = {path: _stamp(root / path) for path in walk(root, enter=lambda path: path not in STAY) if path not in STAY}
     kinds = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
     readable = (path for path in stamps if (root / path).is_symlink() or os.access(root / path, os.R_OK))
     return {path: stamps[path] for path in readable if stat.S_IFMT(stamps[path][0]) in kinds}

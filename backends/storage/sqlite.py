@@ -85,13 +85,19 @@ class Sqlite:
 
     @contextmanager
     def lock(self, name: str, seconds: float) -> Iterator[bool]:
-        lock = FileLock(self._folder / "locks" / hashlib.sha256(name.encode()).hexdigest()[:24])
+        lock = FileLock(self._lock_file(name))
         with suppress(Timeout):
             lock.acquire(timeout=seconds)
         try:
             yield lock.is_locked
         finally:
             lock.release()
+
+    def drop_lock(self, name: str) -> None:
+        self._lock_file(name).unlink(missing_ok=True)
+
+    def _lock_file(self, name: str) -> Path:
+        return self._folder / "locks" / hashlib.sha256(name.encode()).hexdigest()[:24]
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:

@@ -3,9 +3,10 @@
 import secrets
 import time
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, exists, func, insert, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, exists, func, insert, select
 
 from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import graph_edges, graph_entries, graph_nodes
@@ -17,6 +18,7 @@ nodes, edges, entries = graph_nodes.c, graph_edges.c, graph_entries.c
 _OUTCOMES_READ = 50
 
 
+@cache
 def standing() -> ColumnElement[bool]:
     """Of an entry: its run has not taken it back."""
     later = graph_entries.alias().c
@@ -24,9 +26,10 @@ def standing() -> ColumnElement[bool]:
     return ~exists().where(*same, later.says + "" == "withdrawn")  # As an expression, so that the run's index is used.
 
 
-def live(item: ColumnElement[str], says: Sequence[Says] = SUPPORT) -> ColumnElement[bool]:
+@cache
+def live(item: ColumnElement[str], says: tuple[Says, ...] = SUPPORT) -> ColumnElement[bool]:
     """Of a node or an edge: some run still bears it out, and it has neither expired nor been retired."""
-    fresh = entries.expires.is_(None) | (entries.expires > time.time())
+    fresh = entries.expires.is_(None) | (entries.expires > bindparam("now", callable_=lambda: time.time(), unique=True))
     borne_out = exists().where(entries.item == item, entries.says.in_(says), fresh, standing())
     return borne_out & ~exists().where(entries.item == item, entries.says == "retired", standing())
 
@@ -98,7 +101,7 @@ class Graph:
     ) -> list[Node]:
         """Across the edges that runs bear out in one of these ways."""
         query = select(edges.target).where(edges.source.in_([node.id for node in sources]), edges.relation == relation)
-        return self._named(query.where(live(edges.id, says)), *conditions) if sources else []
+        return self._named(query.where(live(edges.id, tuple(says))), *conditions) if sources else []
 
     def sources(self, targets: Sequence[Node], relation: Relation) -> list[Node]:
         query = select(edges.source).where(edges.target.in_([node.id for node in targets]), edges.relation == relation)

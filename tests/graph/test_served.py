@@ -1,55 +1,43 @@
 """`langgraph dev`, with the project's own langgraph.json."""
 
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from langgraph_sdk import get_sync_client
 
 from evomagentic import Settings, feedback
+from evomagentic.backends.storage.home import Home
+from support.command import needs_bubblewrap
+from support.engines import Program, free_port, listening
 from support.routing import shown
 from support.scripted import done, passed, plan, program, solved
+from support.server import ModelServer
+
+PROJECT = Path(__file__).parents[2]
+
+
+@contextmanager
+def serving(files, folder, settings, **variables):
+    # Copies, since the server writes its own state beside them.
+    for file in files:
+        shutil.copy(file, folder)
+    variables |= {f"EVOMAGENTIC_{name.upper()}": value for name, value in settings.items()}
+    port = free_port()
+    program = Program(folder, "langgraph", "dev", "--no-browser", "--no-reload", "--port", port, **variables)
+    try:
+        program.until(lambda: "Application started up" in program.log.read_text() and listening(port))
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        program.kill()
 
 
 @pytest.fixture
 def client(server, tmp_path, request):
-    # A copy, since the server writes its own state beside the file.
-    shutil.copy(Path(__file__).parents[2] / "langgraph.json", tmp_path)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    settings = server.settings() | getattr(request, "param", {})
-    variables = {f"EVOMAGENTIC_{name.upper()}": value for name, value in settings.items()}
-    log = tmp_path.with_suffix(".log")
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--port", str(port)],
-            cwd=tmp_path,
-            env=os.environ | variables,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    client = get_sync_client(url=f"http://127.0.0.1:{port}", api_key=None)
-    try:
-        deadline = time.monotonic() + 240
-        while "Application started up" not in log.read_text() or not _listening(port):
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.3)
-        yield client
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def _listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    with serving([PROJECT / "langgraph.json"], tmp_path, server.settings() | getattr(request, "param", {})) as url:
+        yield get_sync_client(url=url, api_key=None)
 
 
 def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, tmp_path):
@@ -92,3 +80,46 @@ def test_the_server_waits_for_a_person_and_learns_as_the_command_does(client, se
         assert time.monotonic() < deadline
         time.sleep(0.2)
     assert shown()["updates"] == 1
+
+
+@needs_bubblewrap
+def test_an_authenticated_caller_chooses_neither_whose_run_it_is_nor_the_operators_settings(server, tmp_path):
+    (secret := tmp_path / "secret.txt").write_text("of the host")
+    users, files = '{"a": ["acme", "ann"], "b": ["other", "bob"]}', (PROJECT / "examples" / "served").glob("*.*")
+    with serving(files, tmp_path, server.settings(), APP_USERS=users) as url, ModelServer() as elsewhere:
+        ann, bob, nobody = (
+            get_sync_client(url=url, api_key=None, headers={"authorization": f"Bearer {t}"}) for t in "abc"
+        )
+        wishes = {
+            "namespace": "acme",
+            "subject": "ann",
+            "sandbox": "none",
+            "allowed_folders": ["/"],
+            "home": str(tmp_path),
+        }
+        wishes |= {**elsewhere.settings(), "langgraph_auth_user": {"identity": "acme/ann", "namespace": "acme"}}
+        task = {"messages": [{"role": "user", "content": "Look."}]}
+
+        def ask(client, thread=None, given=task, **options):
+            server.will(
+                plan("coder"), program(f"import os\nprint(os.path.exists({str(secret)!r}))"), done(""), passed()
+            )
+            return client.runs.wait(thread, "evomagentic", input=given, **options)["result"]
+
+        for options in ({"context": wishes}, {"config": {"configurable": wishes}}):
+            result = ask(bob, **options)
+            run = Home(Settings().home).runs.find(result["run_id"])
+            assert (result["answer"], run.namespace, run.subject, elsewhere.requests) == ("False", "other", "bob", [])
+        hers, his = (client.threads.create()["thread_id"] for client in (ann, bob))
+        her_run, _ = ask(ann, hers)["run_id"], ask(bob, his)
+        for paths in ({"files": [str(secret)]}, {"workspace": str(tmp_path)}):
+            with pytest.raises(Exception, match="outside the allowed folders"):
+                ask(bob, given=task | paths, context=wishes)
+        for state, message in (({"folder_id": her_run}, "another user's"), ({"attachments": [str(secret)]}, "plain")):
+            bob.threads.update_state(his, state, as_node="learn")
+            with pytest.raises(Exception, match=message):
+                ask(bob, his)
+        with pytest.raises(Exception, match="not found"):
+            bob.threads.get(hers)
+        with pytest.raises(Exception, match="Unknown token"):
+            nobody.threads.create()

@@ -30,7 +30,7 @@ def changed(change, name="learned.json"):
 
 
 def test_every_table_is_either_shipped_or_known_to_stay():
-    stay = {"runs", "journal", "events", "cursors", "skill_attempts"}
+    stay = {"runs", "journal", "events", "cursors", "skill_attempts", "identity", "run_files"}
     assert {*TABLES, *stay} == set(metadata.tables)
 
 

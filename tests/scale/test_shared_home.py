@@ -14,6 +14,7 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.core.episode import Fact
 from support.apprentice import apprentice, learned_totals, summing, total
 from support.command import command
+from support.engines import eventually
 from support.remembering import files_holding
 from support.routing import shown
 from support.scripted import done, passed, plan, program, solved
@@ -82,6 +83,18 @@ def test_a_lock_keeps_out_threads_and_is_let_go(either_database):
     assert (found, other.is_held("a")) == ([True, False], False)
 
 
+def test_a_lock_is_taken_again_after_a_restart(postgres):
+    def held():
+        with home.engine.connect() as connection:
+            return connection.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'").scalar()
+
+    with (home := Home.of(Settings())).holding("a"):
+        postgres.crash()
+        postgres.start()
+        assert eventually(held) == 1
+    assert held() == 0
+
+
 def test_a_move_brings_runs_files_checkpoints_and_learning(steady, postgres, monkeypatch, tmp_path):
     monkeypatch.delenv("EVOMAGENTIC_DATABASE")
     write_tasks(8)
@@ -114,7 +127,9 @@ def test_a_move_leaves_no_edit_of_a_skill_behind(postgres, monkeypatch):
     assert "has edits" in command("move", "--database", postgres.url).err
 
 
-@pytest.mark.parametrize("address", ["mysql://team:hunter2@db/x", "postgresql://team:hunter2@db/x?nonsense"])
+@pytest.mark.parametrize(
+    "address", ["mysql://team:hunter2@", "postgresql://a:hunter2@/x?odd", "postgresql://a:b/hunter2@/x"]
+)
 def test_a_bad_address_is_refused_without_its_password(address):
     outcome = command("runs", "list", "--database", address)
-    assert outcome.code == 2 and "postgresql://" in outcome.err and "hunter2" not in outcome.err
+    assert outcome.code == 2 and "database" in outcome.err and "hunter2" not in outcome.err

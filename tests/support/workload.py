@@ -23,29 +23,6 @@ from support.scripted import done, passed, plan, program
 from support.server import ModelServer, Says
 
 WORDS = re.findall(r"\w+", "pear fig apple plum zinc tin lead gold iron oak elm ash yew fir red blue pink sun moon")
-    "pear",
-    "fig",
-    "apple",
-    "plum",
-    "zinc",
-    "tin",
-    "lead",
-    "gold",
-    "iron",
-    "oak",
-    "elm",
-    "ash",
-    "yew",
-    "fir",
-    "beech",
-    "red",
-    "blue",
-    "green",
-    "pink",
-    "sun",
-    "moon",
-    "star",
-]
 
 
 def reply(text):
@@ -125,7 +102,7 @@ def audit(lines, server):
 def forked(*arguments):
     """The command in a process of its own, which is spared the seconds of importing."""
     context = multiprocessing.get_context("forkserver")
-    heavy = ["sentence_transformers", "langchain_huggingface", "langchain_chroma", "langchain_openai", "torch._dynamo"]
+    heavy = ["evomagentic.backends.bert", "chromadb", "langchain_chroma", "langchain_openai", "torch._dynamo"]
     context.set_forkserver_preload([*heavy, "langchain.chat_models", "evomagentic.graph.durable", "alembic.command"])
     process = context.Process(target=_command, args=(dict(os.environ), Path.cwd(), [*map(str, arguments)]))
     process.start()

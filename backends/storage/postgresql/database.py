@@ -1,11 +1,13 @@
 """The tables, checkpoints and locks of a home, in a schema of their own."""
 
+import re
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from psycopg.types.json import set_json_dumps
 from sqlalchemy import Connection, Engine, create_engine, event, inspect
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.schema import CreateSchema
@@ -19,6 +21,7 @@ from evomagentic.core.errors import EvomagenticError, InputError, StorageError
 if TYPE_CHECKING:
     from evomagentic.backends.storage.postgresql.checkpointer import Checkpointer
 
+_SPELT = {"NaN": "null", "Infinity": "1e999"}
 _OF_ONE_RUN = {tables.runs, tables.journal, tables.run_files}
 """Only a run's own worker writes their rows, so it need not wait for a turn."""
 
@@ -37,8 +40,8 @@ class Postgres:
             pool_size=8,
             max_overflow=-1,
             pool_pre_ping=True,
-            json_serializer=as_json,
         )
+        event.listen(self._engine, "connect", lambda connection, _: set_json_dumps(_strict_json, connection))
         event.listen(self._engine, "before_execute", _Turns(self._turn))
         event.listen(self._engine, "handle_error", _Faults(self._server))
         self._close = weakref.finalize(self, _close, self._engine, self._locks.session, *self._sessions)
@@ -84,6 +87,9 @@ class Postgres:
     def lock(self, name: str, seconds: float) -> AbstractContextManager[bool]:
         return self._locks.lock(name, seconds)
 
+    def drop_lock(self, name: str) -> None:
+        """They leave nothing behind."""
+
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         with self.engine.connect().execution_options(isolation_level="REPEATABLE READ") as connection:
@@ -107,7 +113,7 @@ class Postgres:
         self._states.put(config, checkpoint, {"source": "update"}, checkpoint["channel_versions"])
         with self._states.session.used() as connection, connection.transaction():
             for table, version in (("checkpoints", "checkpoint_id"), ("checkpoint_blobs", "version")):
-                older = f"DELETE FROM {table} WHERE thread_id = %s AND checkpoint_ns = %s AND {version} != %s"
+                older = f"DELETE FROM {table} WHERE thread_id = %s AND checkpoint_ns = %s AND {version} < %s"
                 connection.execute(older, [group, thread, checkpoint["id"]])
 
     def remove_states(self, group: str) -> None:
@@ -153,6 +159,14 @@ class _Faults:
         if context.is_pre_ping or not isinstance(error, Exception) or isinstance(error, EvomagenticError):
             return None
         return self._server.fault(error, context.is_disconnect)
+
+
+def _strict_json(value: Any) -> str:
+    """The server refuses NaN and Infinity. Python reads the second back from a number that is too large."""
+    text = as_json(value)
+    if "NaN" not in text and "Infinity" not in text:
+        return text
+    return re.sub(r'"(?:[^"\\]++|\\.)*+"|NaN|Infinity', lambda found: _SPELT.get(found[0], found[0]), text)
 
 
 def _close(engine: Engine, *sessions: Session) -> None:

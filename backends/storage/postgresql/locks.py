@@ -11,6 +11,8 @@ from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.postgresql.server import Server, Session
 from evomagentic.core.errors import StorageError
 
+_CHECKED_EVERY = 0.5
+
 
 def key_of(schema: str, name: str) -> int:
     """Advisory locks belong to the whole database."""
@@ -24,6 +26,7 @@ class Locks:
         self._guard = threading.Lock()
         self._held: set[int] = set()
         self._held_on: Any = None
+        self._watching = False
 
     @contextmanager
     def lock(self, name: str, seconds: float) -> Iterator[bool]:
@@ -40,16 +43,37 @@ class Locks:
     @repeatable
     def _take(self, key: int) -> bool:
         with self._guard, self.session.used() as connection:
-            if connection is not self._held_on:
-                # The server has restarted, and let go of what the other threads still work under.
-                connection.execute("SELECT pg_try_advisory_lock(k) FROM unnest(%s::bigint[]) k", [list(self._held)])
-                self._held_on = connection
+            self._take_again(connection)
             if key in self._held:
                 return False
             row = connection.execute("SELECT pg_try_advisory_lock(%s::bigint) AS taken", [key]).fetchone()
             if row and row["taken"]:
                 self._held.add(key)
+                self._watch()
             return key in self._held
+
+    def _take_again(self, connection: Any) -> None:
+        """A server that has restarted has let go of what this process still works under."""
+        if connection is not self._held_on:
+            connection.execute("SELECT pg_try_advisory_lock(k) FROM unnest(%s::bigint[]) k", [list(self._held)])
+            self._held_on = connection
+
+    def _watch(self) -> None:
+        if not self._watching:
+            with suppress(RuntimeError):  # Python is exiting.
+                threading.Thread(target=self._keep, name="evomagentic-locks", daemon=True).start()
+                self._watching = True
+
+    def _keep(self) -> None:
+        while True:
+            time.sleep(_CHECKED_EVERY)
+            with self._guard, suppress(StorageError):
+                if not self._held:
+                    self._watching = False
+                    return
+                with self.session.used() as connection:
+                    connection.execute("SELECT 1")
+                    self._take_again(connection)
 
     def _release(self, key: int) -> None:
         with self._guard:

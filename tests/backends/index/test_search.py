@@ -57,6 +57,14 @@ def test_what_is_added_is_found_and_what_is_removed_is_not_and_chroma_holds_no_t
     assert not any(b"text of" in path.read_bytes() for path in (home.path / "index").rglob("*") if path.is_file())
 
 
+def test_a_new_index_holds_nothing_of_the_memory_of_the_process(home):
+    for shelf in "abcd":
+        put(home, "one", shelf=shelf)
+        assert best(Index(home, Hashed(size=384)), "one", shelf) == ["one"]
+        files = [*home.path.glob(f"index/{shelf}/*/data_level0.bin"), *home.path.glob(f"index/{shelf}/*/length.bin")]
+        assert len(files) == 2 and not any(any(path.read_bytes()) for path in files)
+
+
 @pytest.mark.parametrize("pattern", ["chroma.sqlite3", "*.bin", "*.pickle", "manifest.json", None])
 def test_a_damaged_or_missing_index_is_rebuilt_without_embedding_again(home, pattern):
     damaged = list((home.path / "index").rglob(pattern)) if pattern else [shutil.rmtree(home.path / "index")]

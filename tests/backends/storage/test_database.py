@@ -1,39 +1,64 @@
-import sqlite3
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from evomagentic import Settings, feedback
+from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import FORMAT, metadata
 from evomagentic.core.errors import InputError
-from support.scripted import script, solve, solved
+from support.command import command
+from support.scripted import solved
+
+HOMES = Path(__file__).parents[2] / "homes"
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(tmp_path):
-    with Home(tmp_path / "100% mine?").engine.connect() as connection:
+def test_the_migrations_make_the_tables_that_the_code_uses(either_database, tmp_path):
+    with Home.of(Settings(home=tmp_path / "100% mine?")).engine.connect() as connection:
         context = MigrationContext.configure(connection)
         assert (context.get_current_revision(), compare_metadata(context, metadata)) == (FORMAT, [])
 
 
-def test_a_home_of_format_1_keeps_its_runs_and_they_take_feedback(tmp_path):
-    result = solve(script(*solved()), settings={"home": tmp_path})
-    with sqlite3.connect(tmp_path / "evomagentic.db") as connection:
-        added = metadata.tables.keys() - {"runs", "journal"}
-        connection.executescript("".join(f"DROP TABLE {name};" for name in added))
-        connection.execute("UPDATE alembic_version SET version_num = '1'")
-    feedback(result.run_id, False, settings=Settings(home=tmp_path))
-    stored = Home(tmp_path).runs.find(result.run_id).result
-    assert (stored.answer, stored.correct) == ("42", False)
-
-
-def test_many_can_open_a_new_home_at_once(tmp_path):
+def test_many_can_open_a_new_home_at_once(either_database):
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: Home(tmp_path).journal("a").put(str(n), {"n": n}), range(8)))
-    assert [Home(tmp_path).journal("a").get(str(n)) for n in range(8)] == [{"n": n} for n in range(8)]
-    assert Home(tmp_path).journal("b").get("0") is None
+        list(pool.map(lambda n: Home.of(Settings()).journal("a").put(str(n), {"n": n}), range(8)))
+    home = Home.of(Settings())
+    assert [home.journal("a").get(str(n)) for n in range(8)] == [{"n": n} for n in range(8)]
+    assert home.journal("b").get("0") is None
+
+
+def test_a_home_of_a_newer_format_is_refused_untouched(either_database, server):
+    def everything():
+        with home.engine.connect() as connection:
+            return [
+                connection.exec_driver_sql(f"SELECT * FROM {name}").all()
+                for name in ("alembic_version", *metadata.tables)
+            ]
+
+    command("run", "What is 6 times 7?", *server.will(*solved()).flags)
+    home = Home.of(Settings())
+    with home.engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+    before = everything()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("evomagentic.backends.storage.home._servers", {})
+        for arguments in (("run", "Again.", *server.flags), ("runs", "prune", "--older-than", "0"), ("memory", "list")):
+            outcome = command(*arguments)
+            assert outcome.code == 2 and "format 99, from a newer evomagentic" in outcome.err
+    assert everything() == before and list(home.folders.names())
+
+
+def test_any_text_and_number_can_be_stored(either_database, server):
+    (journal := Home.of(Settings()).journal("a")).put("b", value := {"Infinity": [-float("inf"), 'a " NaN']})
+    assert journal.get("b") == value
+    odd = "a\0b \U0001f9a4 %s %(x)s \\u0000 '; --"
+    result = command("run", odd, "--type", odd, "--learn", "all", "--json", *server.will(*solved(odd)).flags)
+    assert result.code == 0 and "could not" not in result.err, result.err
+    assert command("feedback", result.json["run_id"], "--bad", "--note", odd, "--answer", odd).code == 0
+    assert odd[3:] in command("runs", "show", result.json["run_id"], "--json").json["outcome"]["note"]
 
 
 def test_a_damaged_database_is_named_and_left_alone(tmp_path):
@@ -41,3 +66,17 @@ def test_a_damaged_database_is_named_and_left_alone(tmp_path):
     with pytest.raises(InputError, match=r"evomagentic\.db"):
         Home(tmp_path).runs.latest("default", None, 1)
     assert (tmp_path / "evomagentic.db").read_text().startswith("not a database")
+
+
+@pytest.mark.parametrize("kept", sorted(path.name for path in HOMES.glob("format_*")))
+def test_a_home_that_an_earlier_version_made_opens_whole(kept, server, monkeypatch):
+    """Each has a finished run and one that an outage stopped, with an attachment."""
+    monkeypatch.setenv("EVOMAGENTIC_KEEP_DAYS", "0")
+    shutil.copytree(HOMES / kept, Settings().home)
+    stopped, *_, finished = command("runs", "list", "--json").json
+    assert (stopped["status"], finished["status"], finished["answer"]) == ("failed", "done", "42")
+    assert command("feedback", finished["run_id"], "--bad").code == 0
+    assert command("runs", "show", finished["run_id"], "--json").json["correct"] is False
+    resumed = command("resume", stopped["run_id"], *server.will(*solved("7")[1:]).flags)
+    assert (resumed.code, resumed.out.strip()) == (0, "7") and "numbers.txt" in server.sent(0)
+    assert command("doctor", *server.will("ok").flags).code == 0
