@@ -1,5 +1,6 @@
 """The command's surface. Each command imports its work when it runs, which keeps `--help` quick."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -264,6 +265,7 @@ def doctor(flags: Flags) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At Python's 700, collecting takes a seventh of the time that the imports do.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
