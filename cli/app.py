@@ -218,17 +218,20 @@ def evaluate(
     ] = 1.0,
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="The response cache. Default: in --out.")] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Send every request.")] = False,
+    each: Annotated[bool, typer.Option("--each", help="Evaluate each part of a mix by itself, within --out.")] = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Say what it may cost, and stop.")] = False,
     langsmith: Annotated[bool, typer.Option("--langsmith", help="Run it as experiments on LangSmith.")] = False,
     workers: Workers = None,
     budget: Budget = None,
     scheduler: Scheduler = None,
 ) -> int:
     """Compare conditions on a stream of tasks. Run again, it goes on."""
-    from evomagentic.cli.evaluate import Design, run_evaluation
+    from evomagentic.cli.evaluate import Design, run_evaluations, show_estimate
 
     replies = None if no_cache else cache or out / "cache"
     design = Design(benchmark, out, data, conditions, n, seed, repeats, held_out, feedback_rate, replies, langsmith)
-    return run_evaluation(flags, design, workers, budget, scheduler)
+    designs = design.apart() if each else [design]
+    return show_estimate(flags, designs) if estimate else run_evaluations(flags, designs, workers, budget, scheduler)
 
 
 @app.command()

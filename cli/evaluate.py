@@ -1,9 +1,11 @@
 """`eval` and `report`."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,10 +18,14 @@ from evomagentic.cli.run import INTERRUPTED, cluster_at
 from evomagentic.cli.terminal import note, out, spending, write_json
 from evomagentic.core.errors import InputError, OutageError, missing_extra
 from evomagentic.core.settings import UNATTENDED, Settings
+from evomagentic.core.usage import Usage
 from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
 
 if TYPE_CHECKING:
+    from evomagentic.agents.services import Services
     from evomagentic.backends.cluster import Cluster
+    from evomagentic.evals.benchmarks.stream import Stream
+    from evomagentic.evals.condition import Condition
     from evomagentic.evals.evaluation import Evaluation
 
 
@@ -39,28 +45,77 @@ class Design:
     cache: Path | None
     langsmith: bool
 
+    def apart(self) -> list["Design"]:
+        names = dict.fromkeys(filter(None, map(str.strip, self.benchmark.split(","))))
+        parts = [replace(self, benchmark=name, folder=self.folder / re.sub(r"[^\w-]", "_", name)) for name in names]
+        return parts or [self]
 
-def run_evaluation(flags: Flags, design: Design, workers: int | None, budget: int | None, scheduler: str | None) -> int:
-    if design.langsmith and ((workers or 1) > 1 or budget or scheduler):
+    def condition_names(self) -> list[str]:
+        if not (names := list(dict.fromkeys(filter(None, map(str.strip, self.conditions.split(",")))))):
+            raise InputError("--conditions is empty. Name some, as in bare,program,c0.")
+        return names
+
+    @cached_property
+    def streams(self) -> dict[int, "Stream"]:
+        from evomagentic.evals.benchmarks.stream import load_stream
+
+        seeds = range(self.seed, self.seed + self.repeats)
+        return {seed: load_stream(self.benchmark, self.data, self.n, seed, self.held_out) for seed in seeds}
+
+
+def show_estimate(flags: Flags, designs: list[Design]) -> int:
+    from evomagentic.graph.builder import provide
+
+    settings = settings_from(flags)
+    low, high = _estimated(designs, provide(None, settings))
+    if settings.json_output:
+        write_json({"low": low.model_dump(), "high": high.model_dump()})
+    return 0
+
+
+def _estimated(designs: list[Design], services: "Services") -> tuple[Usage, Usage]:
+    from evomagentic.evals.estimate import estimate
+
+    streams = [stream for design in designs for stream in design.streams.values()]
+    ends = estimate(streams, designs[0].condition_names(), services.models.main)
+    low, high = (spending(end.calls, end.tokens, end.cost_usd) for end in ends)
+    note(f"A rough estimate of the whole: from {low} to {high}. --budget and --max-cost set real limits.")
+    return ends
+
+
+def run_evaluations(
+    flags: Flags, designs: list[Design], workers: int | None, budget: int | None, scheduler: str | None
+) -> int:
+    """All that can be wrong with the options is found before a folder is touched."""
+    if designs[0].langsmith and ((workers or 1) > 1 or budget or scheduler):
         raise InputError(
             "--langsmith runs whole experiments in order, and takes no --workers, --budget or --scheduler."
         )
     settings = settings_from(flags).model_copy(update=UNATTENDED)
     _require_extra()
-    note(f"Preparing {design.benchmark} for {settings.model}", "dim")
-    with cluster_at(scheduler, settings) as cluster, _opened(design, settings, cluster) as (evaluation, manifest):
-        workers = workers or (cluster.threads if cluster else 1)
-        try:
-            whole = _run(evaluation, manifest, design.langsmith, workers, budget)
-        except KeyboardInterrupt:
-            note("Interrupted. Run the same command again to go on.", "yellow")
-            return INTERRUPTED
-        except OutageError as error:
-            note(f"Paused: {error}\nRun the same command again to go on.", "red")
-            return 3
-    if not whole:
-        note(f"Stopped at the budget of {budget:,} tokens. Run the same command again to go on.", "yellow")
-    return _report(design.folder, settings) or int(not whole)
+    note(f"Preparing {', '.join(design.benchmark for design in designs)} for {settings.model}", "dim")
+    services, conditions = _prepared(designs, settings)
+    left = budget
+    with cluster_at(scheduler, settings) as cluster:
+        for design in designs:
+            with _opened(design, services, conditions, cluster) as (evaluation, manifest):
+                try:
+                    whole = _run(
+                        evaluation, manifest, design.langsmith, workers or (cluster.threads if cluster else 1), left
+                    )
+                except KeyboardInterrupt:
+                    note("Interrupted. Run the same command again to go on.", "yellow")
+                    return INTERRUPTED
+                except OutageError as error:
+                    note(f"Paused: {error}\nRun the same command again to go on.", "red")
+                    return 3
+            if not whole:
+                note(f"Stopped at the budget of {budget:,} tokens. Run the same command again to go on.", "yellow")
+            _report(design.folder, settings)
+            if not whole:
+                return 1
+            left = None if left is None else left - evaluation.paid
+    return 0
 
 
 def _require_extra() -> None:
@@ -68,32 +123,34 @@ def _require_extra() -> None:
         raise missing_extra("An evaluation", "eval")
 
 
-@contextmanager
-def _opened(design: Design, settings: Settings, cluster: "Cluster | None") -> Iterator[tuple["Evaluation", Manifest]]:
-    """All that can be wrong with the options is found before the folder is touched."""
-    from evomagentic.evals import experiments, manifest
-    from evomagentic.evals.benchmarks.stream import load_stream
+def _prepared(designs: list[Design], settings: Settings) -> tuple["Services", dict[str, type["Condition"]]]:
+    from evomagentic.evals import experiments
     from evomagentic.evals.conditions import find_condition
-    from evomagentic.evals.evaluation import Evaluation
     from evomagentic.graph.builder import provide
 
-    if design.langsmith:
+    if designs[0].langsmith:
         experiments.require_key()
-    conditions = {name.strip(): find_condition(name.strip()) for name in design.conditions.split(",") if name.strip()}
-    if not conditions:
-        raise InputError("--conditions is empty. Name some, as in bare,program,c0.")
-    seeds = range(design.seed, design.seed + design.repeats)
-    streams = {seed: load_stream(design.benchmark, design.data, design.n, seed, design.held_out) for seed in seeds}
+    conditions = {name: find_condition(name) for name in designs[0].condition_names()}
     services = provide(None, settings)
     services.models.require_prices(settings.max_cost)
-    sandbox = services.sandbox.name
-    wanted = manifest.describe(design.benchmark, list(conditions), streams, settings, sandbox, design.feedback_rate)
-    folder = design.folder.resolve()
-    with _holding(folder):
+    _estimated(designs, services)
+    return services, conditions
+
+
+@contextmanager
+def _opened(
+    design: Design, services: "Services", conditions: dict[str, type["Condition"]], cluster: "Cluster | None"
+) -> Iterator[tuple["Evaluation", Manifest]]:
+    from evomagentic.evals import manifest
+    from evomagentic.evals.evaluation import Evaluation
+
+    streams, rate, sandbox = design.streams, design.feedback_rate, services.sandbox.name
+    wanted = manifest.describe(design.benchmark, list(conditions), streams, services.settings, sandbox, rate)
+    with _holding(folder := design.folder.resolve()):
         begun = manifest.begin(folder, wanted)
         if cluster is None:
             services.models.prepare()
-        yield Evaluation(folder, services, conditions, streams, design.feedback_rate, design.cache, cluster), begun
+        yield Evaluation(folder, services, conditions, streams, rate, design.cache, cluster), begun
 
 
 @contextmanager

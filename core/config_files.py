@@ -2,8 +2,10 @@
 
 import codecs
 import difflib
+import re
 import tomllib
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +35,8 @@ def file_settings(known: Collection[str]) -> dict[str, Any]:
     """The working folder's values over the user's, but it raises no ceiling of theirs and redirects no key."""
     own, folder = _read(user_config_path(), known), working_folder_config(known)
     for name in CEILINGS:
-        if all(isinstance(values.get(name), int | float) for values in (own, folder)):
-            folder[name] = min(own[name], folder[name])
+        with suppress(KeyError, TypeError, ValueError):  # What is no number is refused with the other settings.
+            folder[name] = min(own[name], folder[name], key=float)
     for name in ("ask", "review"):
         if own.get(name):
             folder.pop(name, None)
@@ -68,7 +70,9 @@ def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
             raise InputError(f"{path} is over the limit of {_LARGEST // 10**6} MB. It is not a file of settings.")
         data = path.read_bytes()
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        table = tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        text = data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        # What is pasted from a page has no-break spaces, which only a value may keep.
+        table = tomllib.loads(re.sub(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|\xa0""", lambda m: m[1] or " ", text))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except RecursionError as error:

@@ -75,7 +75,7 @@ class Evaluation:
         self._cluster = cluster
         self._schemas = schema_of(folder, cluster is not None)
         self._tallies: dict[tuple[str, int], Tally] = defaultdict(Tally)
-        self._paid = 0
+        self.paid = 0
         self._lock = threading.Lock()
         self._made: dict[tuple[str, int], Condition] = {}
 
@@ -91,7 +91,7 @@ class Evaluation:
         """Whether it got to the end. The conditions work side by side on one task, so each keeps its order."""
         for _, together in itertools.groupby(self.trials(), lambda trial: trial.key[1:]):
             trials = list(together)
-            if budget is not None and self._paid >= budget and any(t.key not in self.records for t in trials):
+            if budget is not None and self.paid >= budget and any(t.key not in self.records for t in trials):
                 return False
             side_by_side((partial(self.settle, trial) for trial in trials), min(workers, len(trials)))
         return True
@@ -124,7 +124,7 @@ class Evaluation:
     def _taken(self, trial: Trial) -> Tally:
         tally = self._tallies[trial.condition, trial.repeat].take()
         with self._lock:
-            self._paid += tally.paid.tokens
+            self.paid += tally.paid.tokens
         return tally
 
     def _place(self, trial: Trial) -> Path:

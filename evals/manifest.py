@@ -26,6 +26,7 @@ _PACKAGES = (
 # These cannot change a result, so they may differ when an evaluation resumes.
 _INCIDENTAL = {"api_key", "home", "json_output", "retries", "request_timeout", "allowed_folders"}
 _INCIDENTAL |= {"learn", "frozen", "seed", "requests_per_minute", "keep_days"}
+_INCIDENTAL |= {"database", "database_schema", "chroma_url"}
 
 
 def describe(

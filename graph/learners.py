@@ -1,7 +1,7 @@
 """The built-in learners, and those that a graph's settings turn on."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from evomagentic.agents.learning import Learning
 from evomagentic.backends.embeddings import SentenceEmbedder
@@ -21,6 +21,12 @@ from evomagentic.policy.rewards import Rewards
 from evomagentic.skills.learner import Skills
 
 _NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}}
+
+
+class Variation(TypedDict, total=False):
+    memory: type[Memory]
+    searches: Sequence[str]
+    exploring: bool
 
 
 def index_of(home: Home, settings: Settings) -> Index:
@@ -51,7 +57,7 @@ def _built_in(
     return [Rewards(), remembering, skills, graph, policy_of(home, settings)]
 
 
-def learning_of(home: Home, settings: Settings, own: Sequence[Any] = (), **variation: Any) -> Learning:
+def learning_of(home: Home, settings: Settings, own: Sequence[Any] = (), **variation: Unpack[Variation]) -> Learning:
     """`own` are learners or their classes. With any learner on, tasks get types.
 
     `variation` changes the built-in ones, for an ablation or for `evolve`.

@@ -7,7 +7,7 @@ manager. That is judged step by step and not by this bandit, since runs with an 
 from collections.abc import Iterable, Sequence
 
 from evomagentic.backends.storage.choices import Choice, Choices, Evidence
-from evomagentic.core.bandit import Bandit, drawn
+from evomagentic.core.bandit import Bandit
 from evomagentic.core.learner import Mode, Selection, Store
 from evomagentic.core.settings import Settings
 from evomagentic.policy.decisions import POLICY
@@ -55,16 +55,15 @@ def relied_on(choices: Choices, task_type: str) -> str:
 def select(store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection:
     choices = Choices(store.connection, store.namespace)
     evidence = choices.evidence(AUTO, task_type, list(SETS), credit=credit)
-    bandit = bandit_of(evidence)
-    leader, routes = bandit.leader(), _routes(choices, task_type)
-    odds = bandit.odds(leader, settings.explore if evidence.may_try and not settings.frozen else 0)
-    arm = drawn(odds, settings.seed, AUTO, text, evidence.latest)
-    reason = bandit.why(arm, leader) + " Overrides have beaten following the manager here." * routes
+    budget = settings.explore if evidence.may_try and not settings.frozen else 0
+    seeds = (settings.seed, AUTO, text, evidence.latest)
+    choice = Choice.drawn(bandit_of(evidence), budget, seeds, run_id=run_id, bandit=AUTO, type=task_type)
     if not settings.frozen:
-        chosen = {"arm": arm, "probability": odds[arm], "trial": arm != leader, "reason": reason}
-        choices.note(Choice.model_validate({"run_id": run_id, "bandit": AUTO, "type": task_type} | chosen))
+        choices.note(choice)
         store.connection.commit()
-    modes: dict[str, Mode] = {name: "on" if name in SETS[arm] else "off" for name in SETS[START]}
+    modes: dict[str, Mode] = {name: "on" if name in SETS[choice.arm] else "off" for name in SETS[START]}
     # One trial a run, so that the outcome says something about it.
-    modes |= {"graph": modes["memory"], POLICY: "on" if arm == leader else "steady"}
-    return Selection(learners=_named(arm, routes), reason=reason, modes=modes)
+    modes |= {"graph": modes["memory"], POLICY: "steady" if choice.trial else "on"}
+    routes = _routes(choices, task_type)
+    reason = choice.reason + " Overrides have beaten following the manager here." * routes
+    return Selection(learners=_named(choice.arm, routes), reason=reason, modes=modes)

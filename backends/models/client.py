@@ -47,8 +47,7 @@ class Client:
 
     @property
     def priced(self) -> bool:
-        one = UsageMetadata(input_tokens=1, output_tokens=1, total_tokens=2)
-        return self._cost(one) is not None
+        return self.usage_of(1, 1).cost_usd is not None
 
     def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
         """`deadline` is on the `time.monotonic` clock. `notify` is told of every wait and change of course."""
@@ -153,7 +152,11 @@ class Client:
         if not tokens or not tokens["total_tokens"]:
             # Without counts a token budget would never run out, so they are estimated.
             read, written = sum(len(m.text) for m in sent) // 4, len(f"{message.text}{message.tool_calls or ''}") // 4
-            tokens = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
+            return self.usage_of(read, written, seconds)
+        return Usage.of(tokens, seconds, self._cost(tokens))
+
+    def usage_of(self, read: int, written: int, seconds: float = 0) -> Usage:
+        tokens = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
         return Usage.of(tokens, seconds, self._cost(tokens))
 
     def _cost(self, tokens: UsageMetadata) -> float | None:

@@ -5,13 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from evomagentic.backends.sandbox.endings import MEGABYTE
 from evomagentic.backends.sandbox.filesystem import STAGE, FileSystem
-from evomagentic.backends.sandbox.layout import checked_root, links_restored, mount_source
-from evomagentic.backends.sandbox.libraries import describe_python
+from evomagentic.backends.sandbox.isolated import Isolated
+from evomagentic.backends.sandbox.layout import checked_root, links_restored
 from evomagentic.backends.sandbox.process import ISOLATED_ENVIRONMENT, Language, launch_command, run_process, staged
 from evomagentic.backends.sandbox.protocol import Execution, Limits
 from evomagentic.backends.sandbox.watchdog import MEMORY_FOLDERS, Watchdog
@@ -19,60 +19,41 @@ from evomagentic.core.errors import OutageError
 from evomagentic.core.workspace import ROOT, Workspace
 
 
-class BubblewrapSandbox:
+class BubblewrapSandbox(Isolated):
     """Runs programs with no network, and no files but the workspace, its mounts, the system and Python."""
 
     name = "bubblewrap"
-    has_shell = True
 
-    def describe(self) -> str:
-        return self._description
-
-    @cached_property
-    def _description(self) -> str:
-        return f"{describe_python(self)}; no network."
-
-    def locate(self, workspace: Workspace, mount: str) -> str:
-        mount_source(workspace, mount)
-        return mount
-
-    def run_python(self, code: str, workspace: Workspace, limits: Limits) -> Execution:
-        return _run("python", code, workspace, limits)
-
-    def run_shell(self, command: str, workspace: Workspace, limits: Limits) -> Execution:
-        return _run("shell", command, workspace, limits)
-
-
-def _run(language: Language, text: str, workspace: Workspace, limits: Limits) -> Execution:
-    checked_root(workspace)
-    if (bwrap := shutil.which("bwrap")) is None:
-        raise OutageError("bubblewrap is not installed. Install it, or use --sandbox monty.")
-    with (
-        staged(language, text, _rlimits(limits), supervise=False) as stage,
-        (stage / "status").open("wb") as status,
-        links_restored(workspace),
-    ):
-        files, watchdog = FileSystem(workspace, stage), Watchdog(stage / "status", limits)
-        command = [
-            *(bwrap, *_isolation(bwrap, limits), *files.arguments()),
-            # Root may write to /proc/sys even without capabilities; the other two are unbounded memory.
-            *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
-            *("--chdir", ROOT, "--json-status-fd", str(status.fileno()), "--"),
-            *launch_command(files.inside(Path(sys.executable)), STAGE),
-        ]
-        result = run_process(
-            command,
-            limits,
-            environment=ISOLATED_ENVIRONMENT | files.environment(),
-            keep_open=[status.fileno()],
-            over_limit=watchdog.over_limit,
-        )
-        if result.exit_code == 1 and not watchdog.program_ran():
-            raise OutageError(
-                f"bubblewrap could not start ({result.output.strip()}). "
-                "Check that user namespaces are allowed here, or use --sandbox monty."
+    def _run(self, language: Language, text: str, workspace: Workspace, limits: Limits) -> Execution:
+        checked_root(workspace)
+        if (bwrap := shutil.which("bwrap")) is None:
+            raise OutageError("bubblewrap is not installed. Install it, or use --sandbox monty.")
+        with (
+            staged(language, text, _rlimits(limits), supervise=False) as stage,
+            (stage / "status").open("wb") as status,
+            links_restored(workspace),
+        ):
+            files, watchdog = FileSystem(workspace, stage), Watchdog(stage / "status", limits)
+            command = [
+                *(bwrap, *_isolation(bwrap, limits), *files.arguments()),
+                # Root may write to /proc/sys even without capabilities; the other two are unbounded memory.
+                *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
+                *("--chdir", ROOT, "--json-status-fd", str(status.fileno()), "--"),
+                *launch_command(files.inside(Path(sys.executable)), STAGE),
+            ]
+            result = run_process(
+                command,
+                limits,
+                environment=ISOLATED_ENVIRONMENT | files.environment(),
+                keep_open=[status.fileno()],
+                over_limit=watchdog.over_limit,
             )
-    return result
+            if result.exit_code == 1 and not watchdog.program_ran():
+                raise OutageError(
+                    f"bubblewrap could not start ({result.output.strip()}). "
+                    "Check that user namespaces are allowed here, or use --sandbox monty."
+                )
+        return result
 
 
 def _isolation(bwrap: str, limits: Limits) -> list[str]:

@@ -8,13 +8,12 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from evomagentic.backends.sandbox.endings import stopped
-from evomagentic.backends.sandbox.layout import checked_root, held_paths, links_restored, mount_source
-from evomagentic.backends.sandbox.libraries import describe_python
+from evomagentic.backends.sandbox.isolated import Isolated
+from evomagentic.backends.sandbox.layout import checked_root, held_paths, links_restored
 from evomagentic.backends.sandbox.process import ISOLATED_ENVIRONMENT, Language, run_process, staged
 from evomagentic.backends.sandbox.protocol import Execution, Limits
 from evomagentic.core.clipping import one_line
@@ -26,13 +25,11 @@ _KILLED = 137
 _PATIENCE = 60
 
 
-class ContainerSandbox:
+class ContainerSandbox(Isolated):
     """Each program gets a new container, with no network and no capabilities."""
 
-    has_shell = True
-
     def __init__(self, engine: Literal["docker", "podman"], image: str) -> None:
-        self.name: str = engine
+        self.name = engine
         self._image = image
         if (command := shutil.which(engine)) is None:
             raise OutageError(f"{engine} is not installed. Install it, or use another --sandbox.")
@@ -49,23 +46,6 @@ class ContainerSandbox:
             return subprocess.run([self._command, *arguments], capture_output=True, text=True, timeout=_PATIENCE)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise OutageError(f"{self.name} does not answer ({error}). Start it, or use another --sandbox.") from error
-
-    def describe(self) -> str:
-        return self._description
-
-    @cached_property
-    def _description(self) -> str:
-        return f"{describe_python(self)}; no network."
-
-    def locate(self, workspace: Workspace, mount: str) -> str:
-        mount_source(workspace, mount)
-        return mount
-
-    def run_python(self, code: str, workspace: Workspace, limits: Limits) -> Execution:
-        return self._run("python", code, workspace, limits)
-
-    def run_shell(self, command: str, workspace: Workspace, limits: Limits) -> Execution:
-        return self._run("shell", command, workspace, limits)
 
     def _run(self, language: Language, text: str, workspace: Workspace, limits: Limits) -> Execution:
         root, name = checked_root(workspace), f"evomagentic-{secrets.token_hex(8)}"

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
@@ -20,17 +21,19 @@ for name in filter(find_spec, {names}):
 
 def can_draw(sandbox: Sandbox) -> bool:
     """Apart from the others, since a small model imports whatever it is told of, and this one is slow."""
-    return sandbox.has_shell and "importable matplotlib" in _probed(sandbox, ("matplotlib",))
+    return sandbox.has_shell and "importable matplotlib" in _probed(sandbox)
 
 
-def _probed(sandbox: Sandbox, names: tuple[str, ...]) -> str:
+@lru_cache(maxsize=8)
+def _probed(sandbox: Sandbox) -> str:
+    names = (*NOTABLE, "matplotlib")
     with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
         return sandbox.run_python(_PROBE.format(names=names), Workspace(root=Path(folder)), Limits()).output
 
 
 def describe_python(sandbox: Sandbox) -> str:
     """Such as `Python 3.12 with numpy, pytest`. A library counts only if it is found inside the sandbox."""
-    output = _probed(sandbox, NOTABLE)
+    output = _probed(sandbox)
     found = ", ".join(name for name in NOTABLE if f"importable {name}" in output.splitlines())
     version = re.search(r"^version (\S+)", output, re.MULTILINE)
     return f"Python {version[1] if version else 3} with {found or 'its standard library'}"

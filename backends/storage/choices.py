@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 
 from evomagentic.backends.storage.tables import choices, rewards
 from evomagentic.backends.storage.type_ids import aliases
-from evomagentic.core.bandit import Pull
+from evomagentic.core.bandit import Bandit, Pull, drawn
 
 NEW_UNTIL = 3
 """A type with fewer confirmed choices is new, and goes by how other new types have fared."""
@@ -35,6 +35,13 @@ class Choice(BaseModel, frozen=True):
     probability: float
     trial: bool
     reason: str
+
+    @classmethod
+    def drawn(cls, bandit: Bandit, budget: float, seeds: Sequence[object], /, **about: str) -> "Choice":
+        odds = bandit.odds(leader := bandit.leader(), budget)
+        arm = drawn(odds, *seeds)
+        chosen = {"arm": arm, "probability": odds[arm], "trial": arm != leader, "reason": bandit.why(arm, leader)}
+        return cls.model_validate(about | chosen)
 
 
 @dataclass(frozen=True)

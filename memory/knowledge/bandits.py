@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from evomagentic.backends.storage.choices import Choice, Choices, Credit
-from evomagentic.core.bandit import Bandit, drawn
+from evomagentic.core.bandit import Bandit
 from evomagentic.core.episode import SKILL_ANSWERED
 from evomagentic.core.learner import Situation
 
@@ -42,16 +42,13 @@ class Bandits:
         if earlier := [choice.arm for choice in choices.of_run(situation.run_id, name) if choice.arm in arms]:
             return earlier[0]
         evidence = choices.evidence(name, situation.task_type, arms, credit=credit)
-        bandit = Bandit(arms, evidence.pulls)
-        leader = bandit.leader()
-        odds = bandit.odds(leader, 0 if situation.frozen else self._budget)
-        arm = drawn(odds, self._seed, name, situation.task.text, evidence.latest)
+        seeds, budget = (
+            (self._seed, name, situation.task.text, evidence.latest),
+            0 if situation.frozen else self._budget,
+        )
+        about = {"run_id": situation.run_id, "bandit": name, "type": situation.task_type}
+        choice = Choice.drawn(Bandit(arms, evidence.pulls), budget, seeds, **about)
         if not situation.frozen:
-            chosen = {"arm": arm, "probability": odds[arm], "trial": arm != leader, "reason": bandit.why(arm, leader)}
-            choices.note(
-                Choice.model_validate(
-                    {"run_id": situation.run_id, "bandit": name, "type": situation.task_type} | chosen
-                )
-            )
+            choices.note(choice)
             store.connection.commit()
-        return arm
+        return choice.arm

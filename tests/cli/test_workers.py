@@ -72,6 +72,20 @@ def test_conditions_work_side_by_side_and_each_is_charged_its_own_calls(server):
     assert charged == {("bare", True, 1), ("c0", True, 4)}
 
 
+def test_each_part_of_a_mix_can_be_evaluated_apart_after_an_estimate_and_within_one_budget(server):
+    options = ("eval", "office:revenue,office:errors", "--each", "-n", "2", "--conditions", "bare", "--out", "out")
+    options += (*server.will(*["1"] * 4).flags, "--prices", "1,10")
+    low, high = command(*options, "--estimate", "--json").json.values()
+    assert (low["calls"], server.requests, Path("out").exists()) == (4, [], False)
+    assert 0 < low["cost_usd"] < high["cost_usd"]
+
+    def done_so_far():
+        return {path.name: len(read_records(path)) for path in Path("out").glob("office*")}
+
+    assert command(*options, "--budget", "300").code == 1 and done_so_far() == {"office_revenue": 2, "office_errors": 1}
+    assert "rough estimate" in command(*options).err and done_so_far() == {"office_revenue": 2, "office_errors": 2}
+
+
 def test_old_finished_runs_are_pruned_and_keep_their_records(server, monkeypatch):
     home = Home(Settings().home)
     finished = command("run", "Double 2.", "--json", *server.will(*solved()).flags).json["run_id"]

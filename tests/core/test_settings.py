@@ -10,3 +10,11 @@ def test_a_working_folder_raises_no_ceiling_and_redirects_no_key():
     Path("evomagentic.toml").write_text("model = 'openai:b'\nmax_cost = 1000\nmax_rounds = 3")
     settings = Settings()
     assert (settings.model, settings.api_key, settings.max_cost, settings.max_rounds) == ("openai:b", None, 1, 3)
+
+
+def test_a_config_file_reads_the_same_as_people_save_it_and_raises_no_ceiling():
+    (own := user_config_path()).parent.mkdir(parents=True)
+    own.write_text("max_cost = 1\nmax_rounds = 9")
+    Path("evomagentic.toml").write_bytes('max_cost\xa0= "50"\rmax_rounds = "3"\rnamespace = "a\xa0b"'.encode())
+    settings = Settings()
+    assert (settings.max_cost, settings.max_rounds, settings.namespace) == (1, 3, "a\xa0b")

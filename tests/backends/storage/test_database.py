@@ -11,6 +11,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import FORMAT, metadata
 from evomagentic.core.errors import InputError
 from support.command import command
+from support.routing import shown
 from support.scripted import solved
 
 HOMES = Path(__file__).parents[2] / "homes"
@@ -70,7 +71,7 @@ def test_a_damaged_database_is_named_and_left_alone(tmp_path):
 
 @pytest.mark.parametrize("kept", sorted(path.name for path in HOMES.glob("format_*")))
 def test_a_home_that_an_earlier_version_made_opens_whole(kept, server, monkeypatch):
-    """Each has a finished run and one that an outage stopped, with an attachment."""
+    """Each has a finished run and one that an outage stopped, with an attachment. Later ones have learned, too."""
     monkeypatch.setenv("EVOMAGENTIC_KEEP_DAYS", "0")
     shutil.copytree(HOMES / kept, Settings().home)
     stopped, *_, finished = command("runs", "list", "--json").json
@@ -80,3 +81,7 @@ def test_a_home_that_an_earlier_version_made_opens_whole(kept, server, monkeypat
     resumed = command("resume", stopped["run_id"], *server.will(*solved("7")[1:]).flags)
     assert (resumed.code, resumed.out.strip()) == (0, "7") and "numbers.txt" in server.sent(0)
     assert command("doctor", *server.will("ok").flags).code == 0
+    if kept != "format_1":
+        sorting = command("run", "Sort these words alphabetically: b c a d", "--learn", "all", "--json", *server.flags)
+        assert (sorting.json["answer"], sorting.json["usage"]["calls"]) == ("a b c d", 0)
+        assert shown()["updates"] and "April" in command("memory", "search", "fiscal year", "--json").out

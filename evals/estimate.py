@@ -1,0 +1,37 @@
+"""What an evaluation may cost, from the length of its tasks alone. No model is asked."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from evomagentic.backends.models.client import Client
+from evomagentic.core.usage import Usage, total
+from evomagentic.evals.benchmarks.protocol import Example
+from evomagentic.evals.benchmarks.stream import Stream
+
+
+class _Run(NamedTuple):
+    calls: int
+    read: int
+    """Tokens a call, besides the task's text."""
+    written: int
+
+
+# These are assumptions: a run of one step with short replies, and one of five steps with long ones.
+_ONE_CALL = _Run(1, 0, 100), _Run(1, 2000, 1000)
+_TEAM = _Run(4, 250, 100), _Run(12, 3000, 1000)
+_IN_A_REPOSITORY = _Run(15, 4000, 150), _Run(80, 20_000, 500)
+
+
+def estimate(streams: Iterable[Stream], conditions: Collection[str], client: Client) -> tuple[Usage, Usage]:
+    """A low and a high figure. Neither counts on the cache or on learning to save anything."""
+    examples = [example for stream in streams for example in (*stream.examples, *stream.held_out)]
+    low, high = (total(_usages(examples, conditions, client, end)) for end in (0, 1))
+    return low, high
+
+
+def _usages(examples: list[Example], conditions: Collection[str], client: Client, end: int) -> Iterator[Usage]:
+    for example in examples:
+        team = _IN_A_REPOSITORY if example.benchmark.startswith("swebench") else _TEAM
+        for run in ((_ONE_CALL if name in ("bare", "program") else team)[end] for name in conditions):
+            one = client.usage_of(run.read + len(example.text) // 4, run.written)
+            yield total([one] * run.calls)

@@ -1,0 +1,56 @@
+"""The manual says what the code does."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from evomagentic import Settings, build_graph
+from evomagentic.agents.team import BUILT_IN
+from evomagentic.cli.app import app
+from support.scripted import script
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def drawn():
+    """The compiled graph in Mermaid, with the agents as one node, and without the ways out of a limit or an outage."""
+    agents, targets = {member.name for member in BUILT_IN}, {}
+    for edge in build_graph(script()).get_graph().edges:
+        source, target = ("agent" if name in agents else name for name in (edge.source, edge.target))
+        if "__" not in source + target and (target != "finish" or source == "verify"):
+            targets.setdefault(source, set()).add(target)
+    return "".join(
+        f"  {source} --> {' & '.join(sorted(targets[source]))}\n"
+        for source in sorted(targets, key=lambda name: (name != "intake", name))
+    )
+
+
+def test_the_architecture_shows_the_compiled_graph():
+    assert f"flowchart LR\n{drawn()}```" in (ROOT / "docs" / "architecture.md").read_text(), drawn()
+
+
+def test_every_setting_is_listed():
+    page = (ROOT / "docs" / "settings.md").read_text()
+    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_parse(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text := page.read_text()):
+        assert (target := page.parent / path if path else page).exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    shell = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+    for line in re.findall(r"^evomagentic (.*)", shell, re.MULTILINE):
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert command.make_context("evomagentic", words), line
