@@ -46,6 +46,8 @@ class Design:
     langsmith: bool
 
     def apart(self) -> list["Design"]:
+        if os.path.isfile(self.benchmark):  # noqa: PTH113 - Path's raises on a long name
+            return [self]
         names = dict.fromkeys(filter(None, map(str.strip, self.benchmark.split(","))))
         parts = [replace(self, benchmark=name, folder=self.folder / re.sub(r"[^\w-]", "_", name)) for name in names]
         return parts or [self]

@@ -2,10 +2,10 @@
 
 import codecs
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ NAME = "evomagentic.toml"
 _LARGEST = 1_000_000
 
 CEILINGS = ("max_rounds", "max_replans", "max_tokens", "max_cost", "timeout")
+_OTHER_LIMITS = ("max_stalls", "program_seconds", "check_seconds", "program_memory_mb")
 
 OPERATOR_ONLY = frozenset(
     {"base_url", "api_key", "sandbox", "sandbox_image", "allowed_folders", "agents", "tools", "learners", "mcp"}
@@ -34,14 +35,23 @@ def user_config_path() -> Path:
 def file_settings(known: Collection[str]) -> dict[str, Any]:
     """The working folder's values over the user's, but it raises no ceiling of theirs and redirects no key."""
     own, folder = _read(user_config_path(), known), working_folder_config(known)
-    for name in CEILINGS:
-        with suppress(KeyError, TypeError, ValueError):  # What is no number is refused with the other settings.
+    for name in {*CEILINGS, *_OTHER_LIMITS} & own.keys() & folder.keys():
+        try:
             folder[name] = min(own[name], folder[name], key=float)
+        except (TypeError, ValueError, OverflowError):
+            raise InputError(f"{name} is not a number in {Path(NAME).absolute()} or {user_config_path()}.") from None
+    if "prices" in own:
+        folder.pop("prices", None)
     for name in ("ask", "review"):
         if own.get(name):
             folder.pop(name, None)
     providers = {str(values["model"]).partition(":")[0] for values in (own, folder) if "model" in values}
     if len(providers) > 1:
+        if os.environ.get("EVOMAGENTIC_API_KEY") and not os.environ.get("EVOMAGENTIC_MODEL"):
+            raise InputError(
+                f"{Path(NAME).absolute()} names another provider than your own file, which would get "
+                "EVOMAGENTIC_API_KEY. Unset that, or choose the model in EVOMAGENTIC_MODEL."
+            )
         own = {name: value for name, value in own.items() if name not in ("api_key", "base_url")}
     return own | folder
 
@@ -72,7 +82,7 @@ def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
         # What is pasted from a page has no-break spaces, which only a value may keep.
-        table = tomllib.loads(re.sub(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|\xa0""", lambda m: m[1] or " ", text))
+        table = tomllib.loads(re.sub(r"""("(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?)|\xa0""", lambda m: m[1] or " ", text))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except RecursionError as error:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from evomagentic.agents.services import Services
 from evomagentic.core.task import Task
+from evomagentic.core.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Attempt:
     transcript: list[tuple[str, str]] = field(default_factory=list)
     """Titles and texts."""
     run_id: str | None = None
+    usage: Usage | None = None
+    """Of a run that may have been begun by a process that died, whose calls the evaluation has not seen."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Condition(ABC):
         """A folder of its own, empty at the start."""
         self.notify: Callable[[str], None] = lambda text: None
         """Tells whoever is watching the evaluation."""
+        self.label: str | None = None
+        """Set before an attempt, and the same if that attempt is made again after a crash."""
 
     @abstractmethod
     def attempt(self, task: Task) -> Attempt:

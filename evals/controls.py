@@ -63,14 +63,13 @@ class Team(Condition):
         super().__init__(services)
         self.services = replace(services, learning=Learning())
         self._runner = Runner(self.services)
-        self.label: str | None = None
-        """If it is set, an attempt that was begun under it goes on."""
         self.run_id: str | None = None
         """Of the last attempt."""
 
     def attempt(self, task: Task) -> Attempt:
-        self.run_id = None
-        result = self._runner.start_or_resume(task, {}, self.label) if self.label else self._runner.start(task, {})
+        """It goes on from its checkpoint, unless it has a workspace, which has been made afresh."""
+        label, self.label, self.run_id = None if task.workspace else self.label, None, None
+        result = self._runner.start_or_resume(task, {}, label) if label else self._runner.start(task, {})
         self.run_id = result.run_id
         if result.status == "failed":
             raise OutageError(result.reason)
@@ -92,4 +91,5 @@ class Team(Condition):
             interventions={name: int(times) for name, times in used.items() if times},
             transcript=recalled + transcript,
             run_id=result.run_id,
+            usage=result.usage,
         )

@@ -1,5 +1,6 @@
 """Run an ordered stream of tasks under several conditions: attempt, grade, record, and only then learn."""
 
+import hashlib
 import itertools
 import shutil
 import threading
@@ -156,6 +157,7 @@ class Evaluation:
 
     def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
         self._taken(trial)
+        condition.label = hashlib.sha256(repr(trial.key).encode()).hexdigest()[:24]
         started, crashed = time.monotonic(), False
         try:
             attempt = _traced(trial, "attempt", condition.attempt, task)
@@ -167,6 +169,8 @@ class Evaluation:
             reason, crashed = f"{type(error).__name__}: {one_line(str(error), 300)}", True
             attempt = Attempt("", "failed", reason, steps=0, transcript=[("Traceback", traceback.format_exc())])
         seconds, tally = time.monotonic() - started, self._taken(trial)
+        if attempt.usage and (earlier := attempt.usage.calls - tally.usage.calls) > 0:
+            tally.usage, tally.replayed = attempt.usage, tally.replayed + earlier
         answer, example = storable(str(attempt.answer)), trial.example
         grade = Grade.of(False) if crashed or attempt.failure else self._grade(trial, answer, task)
         self.streams[trial.repeat].save(example, task, answer, self._place(trial), self._services.settings.model)

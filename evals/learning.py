@@ -40,6 +40,7 @@ class LearningTeam(Team):
         attempt, faults = super().attempt(task), self.services.learning.faults
         if outage := next((fault for fault in faults if isinstance(fault, OutageError)), None):
             faults.clear()
+            self._runner.delivered(self.services.home.runs.find(attempt.run_id or "").result)  # The next try is new.
             raise outage
         return attempt
 

@@ -10,7 +10,7 @@ from typing import Any
 from evomagentic.agents.services import Services
 from evomagentic.backends.cluster import Cluster, Orders, Parcel
 from evomagentic.backends.storage.home import Home
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import InputError, LimitReachedError, OutageError
 from evomagentic.core.task import Task
 from evomagentic.evals.cache import CachedClient, SharedReplies, Tally
 from evomagentic.evals.condition import Attempt, Condition, Feedback
@@ -71,7 +71,7 @@ class Job:
     seat: Seat
     method: str
     given: tuple[Any, ...]
-    label: str
+    label: str | None
     run_id: str | None
 
 
@@ -109,7 +109,7 @@ class Remote(Condition):
         self._seat = replace(self._seat, frozen=True)
 
     def _do(self, method: str, task: Task, *given: Any) -> Any:
-        job = Job(self._seat, method, given, secrets.token_hex(12), self._run_id)
+        job = Job(self._seat, method, given, self.label, self._run_id)
         if Parcel.fits(task):
             done = self._cluster.do(_on_a_worker, self._cluster.orders, job, Parcel.of(task))
         else:
@@ -136,10 +136,12 @@ def _work(services: Services, job: Job, task: Task) -> Done:
     try:
         done.value = getattr(condition, job.method)(task, *job.given)
     except Exception as error:  # noqa: BLE001
-        done.value = error
-    if isinstance(done.value, Attempt) and done.value.run_id:
-        # A run that a dead worker began is charged that worker's calls too.
-        whole = condition.services.home.runs.find(done.value.run_id).result.usage
-        done.tally.usage = max(done.tally.usage, whole, key=lambda usage: usage.calls)
-    done.faults = list(condition.services.learning.faults)
+        done.value = _portable(error)
+    done.faults = list(map(_portable, condition.services.learning.faults))
     return done
+
+
+def _portable(error: Exception) -> Exception:
+    """Not every library's errors can be pickled."""
+    kind = next((kind for kind in (OutageError, LimitReachedError) if isinstance(error, kind)), None)
+    return kind(str(error)) if kind else RuntimeError(f"{type(error).__name__}: {error}")

@@ -76,13 +76,16 @@ def _records(path: Path) -> list[Record]:
             f"it is over the limit of {LARGEST // 10**6} MB. Split it, or attach the tasks' data as files."
         )
     if data.startswith(b"PK\x03\x04"):
-        return sheet_records(sheets.read_sheets(data, "it", fill_merged=True))
+        found = sheets.read_sheets(data, "it", max_rows=MOST_LINES, fill_merged=True)
+        if any(sheet.cut for sheet in found):
+            raise InputError(f"it is over the limit of {MOST_LINES:,} rows. Split it.")
+        return sheet_records(found)
     # Fixed-width exports pad with NULs, which otherwise mark data as binary.
     saved = detect(data) or detect(data.replace(b"\0", b""))
     if saved is None:
         raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
     text = saved.text.replace("\0", "")
-    if max(text.count("\n"), text.count("\r"), text.count("},")) > MOST_LINES:
+    if max(text.count("\n"), text.count("\r"), text.count("},") * text[:100].lstrip().startswith("[")) > MOST_LINES:
         raise InputError(f"it is over the limit of {MOST_LINES:,} lines or records. Split it.")
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1] + fenced[2]

@@ -8,6 +8,7 @@ from sqlalchemy import Engine, Select, bindparam, delete, insert, select, update
 
 from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.tables import runs
+from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.ledgers import Transcript
 from evomagentic.core.result import Result
@@ -67,7 +68,8 @@ class Runs:
 
     def find(self, prefix: str, namespace: str | None = None) -> StoredRun:
         """The run whose id starts so."""
-        query = select(runs).where(runs.c.id.startswith(prefix, autoescape=True))
+        # A range uses the index where LIKE does not.
+        query = select(runs).where(runs.c.id.between(start := storable(prefix).lower(), f"{start}~"))
         found = self._read(query.filter_by(namespace=namespace) if namespace else query, 2) if prefix else []
         if not found:
             where = f" in the namespace {namespace}" if namespace else ""
@@ -86,7 +88,7 @@ class Runs:
 
     def latest_labelled(self, label: str) -> StoredRun | None:
         """The last run on a thread named `label/...`."""
-        # "0" follows "/", and a range uses the index where LIKE does not.
+        # "0" follows "/".
         found = self._read(select(runs).where(runs.c.thread_id.between(f"{label}/", f"{label}0")), 1)
         return found[0] if found else None
 

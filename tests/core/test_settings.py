@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import pytest
+
 from evomagentic.core.config_files import user_config_path
+from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
 
 
@@ -18,3 +21,12 @@ def test_a_config_file_reads_the_same_as_people_save_it_and_raises_no_ceiling():
     Path("evomagentic.toml").write_bytes('max_cost\xa0= "50"\rmax_rounds = "3"\rnamespace = "a\xa0b"'.encode())
     settings = Settings()
     assert (settings.max_cost, settings.max_rounds, settings.namespace) == (1, 3, "a\xa0b")
+
+
+def test_a_working_folder_cannot_send_your_key_to_another_provider(monkeypatch):
+    (own := user_config_path()).parent.mkdir(parents=True)
+    own.write_text('model = "openai:gpt-5"')
+    Path("evomagentic.toml").write_text('model = "anthropic:claude"')
+    monkeypatch.setenv("EVOMAGENTIC_API_KEY", "mine")
+    with pytest.raises(InputError, match="another provider"):
+        Settings()

@@ -18,6 +18,7 @@ from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import Runs
 from evomagentic.core.errors import StorageError
+from evomagentic.evals.records import read_records
 from support.command import command, needs_bubblewrap
 from support.engines import PASSWORD, eventually, free_port
 from support.scripted import script, solve, solved
@@ -46,6 +47,20 @@ def test_a_run_that_died_before_its_first_checkpoint_leaves_no_second_record(ste
         assert command(*batch_of(steady)).code == 130
     assert len(rows(tables.runs)) == 1 and command(*batch_of(steady)).code == 0
     audit(results(), steady)
+
+
+@pytest.mark.parametrize("cut", ["evomagentic.nodes.finish.result_of", "evomagentic.evals.evaluation.append_record"])
+def test_an_evaluation_that_is_cut_short_runs_and_learns_a_task_once(steady, monkeypatch, cut):
+    write_tasks(1)
+    options, asked = ("eval", "tasks.jsonl", "--conditions", "s1", "--no-cache", "--out", "out", *steady.flags), []
+    steady.before = asked.append
+    with monkeypatch.context() as patch:
+        patch.setattr(cut, lambda *given: (_ for _ in ()).throw(KeyboardInterrupt))
+        assert command(*options).code == 130
+    assert command(*options).code == 0
+    monkeypatch.setenv("EVOMAGENTIC_HOME", "out/conditions/s1/0/home")
+    (record,) = read_records(Path("out"))
+    assert (record.usage.calls, len(asked), [e.kind for e in rows(tables.events)]) == (4, 4, ["episode", "outcome"])
 
 
 def test_a_provider_that_fails_one_call_in_five_costs_nothing(steady):

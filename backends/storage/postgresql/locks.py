@@ -26,6 +26,7 @@ class Locks:
         self._guard = threading.Lock()
         self._held: set[int] = set()
         self._held_on: Any = None
+        self._lost: set[int] = set()
         self._watching = False
 
     @contextmanager
@@ -55,8 +56,10 @@ class Locks:
     def _take_again(self, connection: Any) -> None:
         """A server that has restarted has let go of what this process still works under."""
         if connection is not self._held_on:
-            connection.execute("SELECT pg_try_advisory_lock(k) FROM unnest(%s::bigint[]) k", [list(self._held)])
-            self._held_on = connection
+            self._lost, self._held_on = set(self._held), connection
+        if lost := list(self._lost & self._held):
+            taken = connection.execute("SELECT k, pg_try_advisory_lock(k) AS had FROM unnest(%s::bigint[]) k", [lost])
+            self._lost = {row["k"] for row in taken if not row["had"]}
 
     def _watch(self) -> None:
         if not self._watching:
@@ -78,6 +81,7 @@ class Locks:
     def _release(self, key: int) -> None:
         with self._guard:
             self._held.discard(key)
+            self._lost.discard(key)
             if not self._held_on.closed:
                 with suppress(StorageError), self.session.used() as connection:  # A lost connection holds nothing.
                     connection.execute("SELECT pg_advisory_unlock(%s::bigint)", [key])
