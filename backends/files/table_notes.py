@@ -40,7 +40,8 @@ def _as_pandas(table: Table) -> str:
         "sheet_name": table.sheet,
         "encoding": "" if table.encoding == "utf-8" else table.encoding,
         "sep": "" if table.separator == "," else table.separator,
-        "skiprows": table.skipped,
+        "skiprows": [*range(table.skipped), table.skipped + 1] if table.units else table.skipped,
+        **({"skipfooter": 1, "engine": "python"} if table.fenced else {}),
         "decimal": "" if table.decimal == "." else table.decimal,
         "thousands": min(groups, default=""),
     }
@@ -51,6 +52,8 @@ def _as_pandas(table: Table) -> str:
 def _cautions(table: Table, sql: bool) -> list[str]:
     left_out = sql and table.without_total() is not table
     cautions = ["Its row of totals is left out." if left_out else "Its last row is a total."] * table.ends_in_total
+    if table.units:
+        cautions.append(f"A row of units is left out: {quoted(', '.join(table.units))}.")
     if table.doubt:
         cautions.append(
             f"{quoted(table.doubt)} was read with the decimal mark {quoted(table.decimal)}, which is a guess."

@@ -25,6 +25,7 @@ _SEPARATORS = ("\t", ";", "|", ",")
 _HEADER_WITHIN = 50
 _MOST_WORDS = 5
 _STATED = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_FENCED = re.compile(r"```\w*+ *+(\n.*\n)```\s*+", re.DOTALL)
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b|sum\b|summe\b|gesamt", re.IGNORECASE)
 
 
@@ -42,6 +43,10 @@ class Table:
     encoding: str = ""
     separator: str = ""
     sheet: str = ""
+    units: tuple[str, ...] = ()
+    """The row right below the header, if it is one of units."""
+    fenced: bool = False
+    """Whether its last line closes a Markdown fence."""
 
     def figures(self, column: int) -> list[Figure | None] | None:
         """None unless it is a column of numbers. A few words among them, such as TBD, are missing values."""
@@ -50,7 +55,7 @@ class Table:
             found.append(figure(cell, self.decimal))
             if found[-1] is None and cell.casefold() not in MISSING:
                 words[cell] += 1
-                if any(map(str.isdigit, cell)) or len(words) > _MOST_WORDS:
+                if (any(map(str.isdigit, cell)) and cell != "#DIV/0!") or len(words) > _MOST_WORDS:
                     return None
         return found if sum(map(bool, found)) > words.total() else None
 
@@ -86,6 +91,8 @@ def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
     if (saved := detect(data)) is None:
         raise InputError(f"{place} is not text or an xlsx workbook. Save it as CSV or xlsx.")
     text = saved.text.rstrip("\x1a")
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
     stated = _STATED.match(text)
     text = "\n" + text[stated.end() :] if stated else text
     separator = stated[1] if stated else max(_SEPARATORS, key=lambda one: _regularity(text[:100_000], one))
@@ -100,7 +107,7 @@ def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
         raise InputError(f"{place} is not a readable table ({error}). Look for a quote that is not closed.") from error
     if not any(cell.strip() for row in rows for cell in row):
         return []
-    table = _table(place, rows, "," if separator == ";" else ".")
+    table = replace(_table(place, rows, "," if separator == ";" else "."), fenced=bool(fenced))
     marked = {"utf-8": "utf-8-sig"}.get(saved.encoding, saved.encoding[:6]) if saved.mark else saved.encoding
     # Between commas, a number with a point or a quoted one with groups of thousands is what it seems.
     return [replace(table, encoding=marked, separator=separator, doubt="" if separator == "," else table.doubt)]
@@ -123,7 +130,17 @@ def _table(place: Place, given: Sequence[Sequence[str]], usual_mark: str) -> Tab
     width = max(max((place + 1 for place, cell in enumerate(row) if cell), default=0) for row in [rows[start], *below])
     header, *below = ([*row, *[""] * (width - len(row))][:width] for row in [rows[start], *below])
     decimal, doubt = decimal_mark((cell for row in below[:SAMPLED_ROWS] for cell in row), usual_mark)
-    return Table(place, header, below, start, decimal, doubt)
+    table = Table(place, header, below, start, decimal, doubt)
+    if len(below) > 1 and any(rows[start + 1]) and _are_units(below[0], replace(table, rows=below[1:SAMPLED_ROWS])):
+        return replace(table, rows=below[1:], units=tuple(filter(None, below[0])))
+    return table
+
+
+def _are_units(row: Sequence[str], rest: Table) -> bool:
+    """Short words above columns of numbers, and nothing above the others."""
+    filled = {column: cell for column, cell in enumerate(row) if cell.casefold() not in MISSING}
+    words = all(len(cell) <= 12 and not figure(cell, rest.decimal) for cell in filled.values())
+    return len(row) > 1 and bool(filled) and words and all(rest.figures(column) for column in filled)
 
 
 def _header(rows: Sequence[Sequence[str]]) -> int:

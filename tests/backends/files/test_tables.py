@@ -22,6 +22,8 @@ SAVED = {
     "Unicode text": "region\tamount\tunits\r\nSüd\t1234.5\t3\r\nNord\t-20.25\t4\r\n".encode("utf-16"),
     "with a mark": 'region,amount,units\nSüd,"1,234.50",3\n\nNord,-20.25,4'.encode("utf-8-sig"),
     "stated": "sep=|\nregion|amount|units\nSüd|1234.5|3\nNord|-20.25|4\n".encode(),
+    "fenced": "```csv\nregion,amount,units\nSüd,1234.5,3\nNord,-20.25,4\n```\n".encode(),
+    "with units": "Sales\nregion,amount,units\n,EUR,(pcs)\nSüd,1234.5,3\nNord,-20.25,4\n".encode(),
     "labelled": "Sales\nExported:,1 March 2024\nregion,amount,units\nSüd,1234.5,3\nNord,-20.25,4\n".encode(),
 }
 ROWS = [{"region": "Süd", "amount": 1234.5, "units": 3}, {"region": "Nord", "amount": -20.25, "units": 4}]
@@ -37,7 +39,7 @@ def test_a_table_as_people_save_it_gives_the_same_facts_in_sql_and_in_pandas(for
     monkeypatch.chdir(tmp_path)
     assert sql(tmp_path, "SELECT * FROM sales") == ROWS
     told = table_notes(Workspace(root=tmp_path), sql=False, attached_only=False).splitlines()[1]
-    assert eval(told, {"pd": pd}).dropna(how="all").to_dict("records") == ROWS
+    assert eval(told.partition(" A row")[0], {"pd": pd}).dropna(how="all").to_dict("records") == ROWS
     assert Desk(Workspace(root=tmp_path)).preview("sales.csv").splitlines()[1].startswith("region")
 
 
