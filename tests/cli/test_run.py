@@ -207,7 +207,7 @@ def test_the_demo_learns_a_skill_from_real_runs_and_its_table_shows_the_cost_fal
 def test_doctor_tries_each_part(server):
     healthy = command("doctor", "--json", *server.will("ok", error(401, "Bad key.")).flags)
     assert healthy.code == 0
-    assert [finding["name"] for finding in healthy.json] == ["version", "home", "sandbox", "team", "model"]
+    assert [finding["name"] for finding in healthy.json] == ["version", "home", "index", "sandbox", "team", "model"]
     sick = command("doctor", *server.flags)
     assert sick.code == 1
     assert "FAULT" in sick.out
