@@ -66,7 +66,9 @@ class Bert:
 
     def _layer(self, name: str, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         parts = (self._linear(f"{name}.attention.self.{part}", states) for part in ("query", "key", "value"))
-        query, key, value = (p.unflatten(2, (self._config["num_attention_heads"], -1)).transpose(1, 2) for p in parts)
+        query, key, value = (
+            torch.unflatten(p, 2, (self._config["num_attention_heads"], -1)).transpose(1, 2) for p in parts
+        )
         attended = functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
         states = self._normed(out := f"{name}.attention.output", states + self._linear(f"{out}.dense", attended))
         inner = functional.gelu(self._linear(f"{name}.intermediate.dense", states))

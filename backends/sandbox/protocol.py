@@ -35,6 +35,8 @@ class Sandbox(Protocol):
     name: str
     has_shell: bool
 
+    def __hash__(self) -> int: ...
+
     def describe(self) -> str:
         """One short sentence that tells a model which Python and libraries its programs have."""
 
