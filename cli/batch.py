@@ -151,11 +151,18 @@ class _Batch:
                 self._stopped = f"after {self._outages} outages in a row"
 
     def _attempt(self, runner: "Runner", row: TaskRow, inputs: str) -> Result | None:
+        from evomagentic.backends.storage.database import repeatable
+
         whose = (self.settings.namespace, self.settings.subject)
         label = hashlib.sha256(repr((self.results.path, *whose, row.id, inputs)).encode()).hexdigest()
         options = for_resume(self.flags, self.settings, row.expected)
-        try:
+
+        @repeatable
+        def attempt() -> Result:
             return runner.graded(runner.start_or_resume(row.task, options, label[:24]), row.expected)
+
+        try:
+            return attempt()
         except InputError as error:
             self._refuse(row, str(error))
         except OutageError as error:

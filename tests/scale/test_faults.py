@@ -92,7 +92,7 @@ def test_a_batch_rides_out_crashes_of_postgresql(steady, postgres):
     outcome = command(*batch_of(steady, learn="all"), "--workers", "3")
     thread.join()
     assert (outcome.code, len(results())) == (0, 16), outcome.err
-    audit(results(), steady)
+    audit(results(), steady, outages=True)
 
 
 def test_a_batch_rides_out_a_crash_of_chroma_and_doctor_refills_an_empty_one(steady, chroma):
@@ -101,7 +101,7 @@ def test_a_batch_rides_out_a_crash_of_chroma_and_doctor_refills_an_empty_one(ste
     outcome = command(*batch_of(steady))
     thread.join()
     assert outcome.code == 0 and not (Settings().home / "index").exists(), outcome.err
-    audit(results(), steady)
+    audit(results(), steady, outages=True)
 
     chroma.kill()
     down = command("run", "Double 7.", "--learn", "memory", "--frozen", *steady.flags)
@@ -165,7 +165,7 @@ with Steady() as server:
     assert any(outcome.code for outcome in failures) and "crashed" not in str(failures), failures
     assert all("space" in outcome.err.lower() or "disk" in outcome.err for outcome in failures if outcome.code)
     assert command(*batch_of(server)).code == 0
-    audit(results(), server)
+    audit(results(), server, outages=True)
     print(len(results()))
 """
 

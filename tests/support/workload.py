@@ -78,8 +78,11 @@ def rows(table):
         return connection.execute(select(table)).all()
 
 
-def audit(lines, server):
-    """Every result is right, and is in the home and in each learner exactly once."""
+def audit(lines, server, outages=False):
+    """Every result is right, and is in the home and in each learner exactly once.
+
+    With `outages`, a run may have gone on without a learner, and so without a decision to be rewarded.
+    """
     examined = command("doctor", "--learn", "all", *server.flags)
     assert examined.code == 0, examined.out
     assert [line for line in lines if not line["correct"]] == []
@@ -89,13 +92,15 @@ def audit(lines, server):
     assert len(rows(tables.runs)) == len(lines) == len(once)
     for kind in ("episode", "outcome"):
         assert Counter(event.about for event in rows(tables.events) if event.kind == kind) == once
-    assert Counter(use.run_id for use in rows(tables.skill_uses) if use.kind == "answered") == once - by_team
+    answered = Counter(use.run_id for use in rows(tables.skill_uses) if use.kind == "answered")
+    assert once - by_team <= answered <= (once if outages else once - by_team)
     assert Counter(account.run_id for account in rows(tables.accounts)) == by_team
     assert sum(experience.runs for experience in rows(tables.experiences)) == by_team.total()
-    assert Counter(reward.run_id for reward in rows(tables.rewards) if reward.routed) == by_team
+    routed = Counter({decision.run_id for decision in rows(tables.decisions)}) if outages else by_team
+    assert Counter(reward.run_id for reward in rows(tables.rewards) if reward.routed) == routed
     training = policy_of(Home.of(Settings()), Settings()).training
     with training.network("default") as network:
-        assert network.updates == training.checkpoints("default").load()["updates"] == by_team.total()
+        assert network.updates == training.checkpoints("default").load()["updates"] == routed.total()
     assert len(rows(tables.skills)) == len(rows(tables.skill_versions)) <= 1
 
 
