@@ -20,7 +20,15 @@ from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.templates import render
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-_ARGUMENTS = ["--disable-quic", "--force-webrtc-ip-handling-policy=disable_non_proxied_udp", "--dns-prefetch-disable"]
+_ARGUMENTS = [
+    "--disable-quic",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--dns-prefetch-disable",
+    # Only pages get the proxy. Chromium's own requests to its makers, for updates and about forms, go nowhere.
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--autofill-server-url=none://none/",
+]
 _LOAD_MS, _ACTION_MS, _QUIET_MS, _SETTLE_SECONDS = 30_000, 5_000, 250, 8
 _READING = ("GET", "HEAD", "OPTIONS")
 
@@ -59,7 +67,6 @@ class Browser:
         try:
             self._chromium = self._playwright.chromium.launch(
                 executable_path=program or next(filter(None, map(shutil.which, _PROGRAMS)), None),
-                proxy={"server": proxy.url, "bypass": "<-loopback>"},
                 args=_ARGUMENTS,
             )
         except Error as error:
@@ -68,7 +75,11 @@ class Browser:
                 f"Chromium could not start ({_brief(error)}). Install it, run `playwright install chromium`, "
                 "or name its program in EVOMAGENTIC_BROWSER."
             ) from error
-        self._context = self._chromium.new_context(storage_state=bookmark.storage, service_workers="block")
+        self._context = self._chromium.new_context(
+            proxy={"server": proxy.url, "bypass": "<-loopback>"},
+            storage_state=bookmark.storage,
+            service_workers="block",
+        )
         self._context.set_default_timeout(_ACTION_MS)
         self._context.set_default_navigation_timeout(_LOAD_MS)
         self._context.route("**/*", self._guard)
@@ -77,6 +88,7 @@ class Browser:
         self._context.on("requestfinished", self._ended)
         self._context.on("requestfailed", self._ended)
         self._waiting: set[Request] = set()
+        self._going_to = ""
         self._arrived: list[Download] = []
         self._pages: list[Page] = []
         self._may_send, self._reloadable, self._screen = True, True, 0
@@ -102,6 +114,8 @@ class Browser:
 
     def _started(self, request: Request) -> None:
         self._waiting.add(request)
+        if request.is_navigation_request():
+            self._going_to = request.url
 
     def _ended(self, request: Request) -> None:
         self._waiting.discard(request)
@@ -125,8 +139,8 @@ class Browser:
         try:
             yield
         except Error as error:
-            tunnel = "TUNNEL" in error.message and self._proxy.faults
-            raise InputError(self._proxy.faults[0] if tunnel else f"The browser could not: {_brief(error)}") from error
+            refused = "TUNNEL" in error.message and self._proxy.fault(self._going_to)
+            raise InputError(refused or f"The browser could not: {_brief(error)}") from error
 
     def open(self, url: str) -> str:
         self._load(lambda: self._page.goto(checked_url(url), wait_until="domcontentloaded"))
@@ -154,8 +168,8 @@ class Browser:
                 response = None
             self._settle()
             self._url = self._page.url
-        if response and REFUSED.lower() in response.headers and self._proxy.faults:
-            raise InputError(self._proxy.faults[0])
+        if response and REFUSED.lower() in response.headers and (refused := self._proxy.fault(response.url)):
+            raise InputError(refused)
 
     def take_downloads(self) -> list[tuple[str, bytes]]:
         taken, self._downloads = self._downloads, []

@@ -64,20 +64,25 @@ def fetch(url: str, proxy: Proxy) -> Fetched:
             client.stream("GET", url) as response,
         ):
             if response.is_error:
-                refused = REFUSED in response.headers and proxy.faults
-                raise InputError(proxy.faults[0] if refused else f"{url} gave HTTP {response.status_code}.")
+                refused = REFUSED in response.headers and _fault(proxy, response.url)
+                raise InputError(refused or f"{url} gave HTTP {response.status_code}.")
             for chunk in response.iter_bytes():
                 data += chunk
                 if len(data) > LARGEST or time.monotonic() > deadline:
                     raise InputError(f"{url} is over {LARGEST // 10**6} MB, or takes over {_SECONDS_IN_ALL} seconds.")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise InputError(proxy.faults[0] if proxy.faults else f"{url} could not be read: {error}.") from error
+        refused = isinstance(error, httpx.ProxyError) and _fault(proxy, error.request.url)
+        raise InputError(refused or f"{url} could not be read: {error}.") from error
     kind, final = response.headers.get("content-type", "").partition(";")[0].strip(), str(response.url)
     stated = re.search(r'filename="?([^";]+)', response.headers.get("content-disposition", ""))
     name = file_name(stated[1] if stated else unquote(urlsplit(final).path))
     if (usual := mimetypes.guess_extension(kind)) and ("." not in name or usual in documents.DOCUMENTS):
         name = name if name.lower().endswith(usual) else name + usual
     return Fetched(final, name, bytes(data), "html" in kind, response.charset_encoding)
+
+
+def _fault(proxy: Proxy, url: httpx.URL) -> str | None:
+    return proxy.fault(f"//{url.netloc.decode()}")
 
 
 def file_name(given: str) -> str:

@@ -6,7 +6,6 @@ import selectors
 import socket
 import socketserver
 import threading
-from collections import deque
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -27,13 +26,17 @@ class Proxy(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Connection)
         self.rules = rules
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        self.faults: deque[str] = deque(maxlen=1)
-        """Why the last connection was not made. Clients pass on nothing of a refused tunnel."""
+        self.faults: dict[str, str] = {}
+        """By host, why a connection was not made. Clients pass on nothing of a refused tunnel."""
         threading.Thread(target=self.serve_forever, args=(0.1,), name="evomagentic-proxy", daemon=True).start()
 
     def close(self) -> None:
         self.shutdown()
         self.server_close()
+
+    def fault(self, url: str) -> str | None:
+        """Of this address's own host: a page's pictures and scripts may have been refused meanwhile."""
+        return self.faults.get(urlsplit(url).hostname or "")
 
     def connect(self, host: str, port: int) -> socket.socket:
         reason = ""
@@ -58,7 +61,7 @@ class _Connection(socketserver.BaseRequestHandler):
             try:
                 upstream = self.server.connect(parts.hostname or "", parts.port or 80)
             except InputError as error:
-                self.server.faults.append(str(error))
+                self.server.faults[parts.hostname or ""] = str(error)
                 refusal = f"HTTP/1.1 403 Forbidden\r\n{REFUSED}: 1\r\nContent-Type: text/plain\r\nConnection: close"
                 self.request.sendall(f"{refusal}\r\n\r\n{error}".encode())
                 return

@@ -66,6 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
             )
         elif path == "/away":
             self.reply("", 302, Location=f"http://localhost:{self.server.server_port}/terms")
+        elif path == "/astray":
+            self.reply("", 302, Location="https://xn--bcher-kva.invalid/")
         elif path == "/find":
             self.reply(f"Nothing for {query['q']}")
         else:
