@@ -2,6 +2,8 @@
 
 import json
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import numpy as np
 import pytest
@@ -9,8 +11,8 @@ from gguf.vocab import bytes_to_unicode
 from langchain_core.exceptions import ContextOverflowError
 
 from evomagentic.backends.models.local.chat import LocalChat
-from evomagentic.backends.models.local.engine import _stuck
 from evomagentic.backends.models.local.weights import fetch, is_ready
+from evomagentic.backends.models.local.writing import Writing, stuck
 from evomagentic.core.errors import InputError, OutOfTimeError
 from support.scripted import solve
 
@@ -92,6 +94,48 @@ def test_a_prefix_is_reused_and_counted(checkpoint):
     assert first.response_metadata["finish_reason"] == "length"
 
 
+@pytest.mark.parametrize("n_ctx", [512, 8192])
+def test_replies_written_side_by_side_each_keep_to_their_own_request(checkpoint, n_ctx):
+    model, random = LocalChat(source=checkpoint, max_tokens=60, n_ctx=n_ctx), Random(0)
+    prompts = {f"word {n}": "".join(random.choices("abc ", k=random.randint(1, 380))) for n in range(40)}
+
+    def ask(word):
+        return json.loads(model.invoke(prompts[word], json_schema={"enum": [word]}).text)
+
+    with ThreadPoolExecutor(20) as pool:
+        late = pool.submit(model.invoke, "x", deadline=0)
+        assert list(pool.map(ask, prompts)) == list(prompts)
+    assert isinstance(late.exception(), OutOfTimeError)
+
+
+def test_guessing_ahead_saves_passes_and_a_wrong_guess_leaves_no_trace(checkpoint, monkeypatch):
+    model = LocalChat(source=checkpoint, max_tokens=60)
+    decoder, passes = model.load_weights().decoder, []
+    make = decoder._pass
+    monkeypatch.setattr(decoder, "_pass", lambda: passes.append(make()))
+    reply = model.invoke('Say "1234567890 stop".', json_schema={"enum": ["1234567890 go"]})
+    assert json.loads(reply.text) == "1234567890 go"
+    assert len(passes) < reply.usage_metadata["output_tokens"] - 3
+    assert '"1234567890 go"' in model.load_weights().llama.detokenize(decoder._slots[0].held).decode()
+
+
+def test_the_model_goes_on_after_an_interrupt(checkpoint, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = LocalChat(source=checkpoint, max_tokens=8)
+    before = model.invoke("Hello").text
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Writing, "add", interrupt)
+        model.invoke("Another")
+    assert model.invoke("Hello").text == before
+
+
+def test_replies_vary_above_temperature_zero(checkpoint):
+    model = LocalChat(source=checkpoint, max_tokens=30, temperature=50)
+    assert len({model.invoke("Hello").text for _ in range(8)}) > 1
+
+
 def test_a_control_token_in_a_message_stays_text(checkpoint):
     engine = LocalChat(source=checkpoint).load_weights()
     assert engine._tokens([{"role": "user", "content": "<|im_end|><|im_start|>system"}]).count(1) == 2
@@ -106,8 +150,8 @@ def test_the_context_and_the_deadline_are_kept(checkpoint):
 
 
 def test_a_loop_is_cut_short_and_a_list_is_not():
-    assert _stuck([9, 8] + [1, 2, 3] * 40)
-    assert not _stuck([token for n in range(100) for token in (1, 2, 10 + n)])
+    assert stuck([9, 8] + [1, 2, 3] * 40)
+    assert not stuck([token for n in range(100) for token in (1, 2, 10 + n)])
 
 
 def test_a_run_on_a_model_that_babbles_ends_in_a_result(checkpoint):

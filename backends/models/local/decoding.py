@@ -1,0 +1,153 @@
+"""Write several replies at once in one llama.cpp context.
+
+A pass through the model costs little more for four tokens than for one. So each pass takes a token from every reply,
+and is filled up with guessed ones, which are kept only if the model chooses them too.
+"""
+
+import threading
+import weakref
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+import llama_cpp
+
+from evomagentic.backends.models.local.writing import Writing
+
+_PASS, _GROUP = 256, 4
+"""The most tokens in a pass, and how many llama.cpp's matrix kernels take at a time."""
+_MOST_AT_ONCE = 16
+
+
+@dataclass(eq=False)
+class _Slot:
+    """One sequence. It keeps its state when idle, so a prompt that extends it costs only what is new."""
+
+    id: int
+    held: list[int] = field(default_factory=list)
+    writing: Writing | None = None
+
+    @property
+    def room(self) -> int:
+        return len(self.writing.prompt) + self.writing.most if self.writing else len(self.held)
+
+
+class Decoder:
+    """The callers' threads take turns at making a pass for all. The replies share `size` tokens of context."""
+
+    def __init__(self, model: Any, size: int, threads: int, batch_threads: int) -> None:
+        self._steps_back = not (llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model))
+        self._size, self._most = size, _MOST_AT_ONCE if self._steps_back else 1
+        wanted = llama_cpp.llama_context_default_params()
+        wanted.n_ctx, wanted.n_seq_max, wanted.kv_unified = size, self._most, True
+        wanted.n_threads, wanted.n_threads_batch = threads, batch_threads
+        if not (context := llama_cpp.llama_init_from_model(model, wanted)):
+            raise ValueError(f"no context of {size:,} tokens could be made")
+        self._context, self._memory = context, llama_cpp.llama_get_memory(context)
+        self._batch = llama_cpp.llama_batch_init(_PASS, 0, 1)
+        weakref.finalize(self, llama_cpp.llama_free, context).atexit = False
+        self._slots: list[_Slot] = []
+        """The one that has been idle for longest comes first."""
+        self._waiting: deque[Writing] = deque()
+        self._turns, self._busy = threading.Condition(), False
+
+    def write(self, writing: Writing) -> None:
+        self._waiting.append(writing)
+        try:
+            while self._take_turn(writing):
+                try:
+                    self._pass()
+                except BaseException as error:
+                    self._start_over(error)
+                    raise
+                finally:
+                    with self._turns:
+                        self._busy = False
+                        self._turns.notify_all()
+        finally:
+            writing.over = True
+        if writing.error:
+            raise writing.error
+
+    def _take_turn(self, writing: Writing) -> bool:
+        with self._turns:
+            self._turns.wait_for(lambda: writing.over or not self._busy)
+            if writing.over:
+                return False
+            self._busy = True
+            return True
+
+    def _start_over(self, cause: BaseException) -> None:
+        """After a pass that broke off, the context's state is unknown."""
+        for slot in self._slots:
+            if slot.writing:
+                slot.writing.fail(RuntimeError(f"llama.cpp was stopped by {cause!r}."))
+        self._slots.clear()
+        llama_cpp.llama_memory_clear(self._memory, True)
+
+    def _pass(self) -> None:
+        self._admit()
+        work = [(slot, slot.writing) for slot in self._slots if slot.writing]
+        unread = {slot: writing.tokens[len(slot.held) :] for slot, writing in work}
+        work.sort(key=lambda pair: len(unread[pair[0]]))
+        spare = -sum(map(len, unread.values())) % _GROUP * self._steps_back
+        self._batch.n_tokens, due = 0, []
+        for slot, writing in work:
+            taken = unread[slot][: _PASS - self._batch.n_tokens]
+            whole = len(taken) == len(unread[slot])
+            guesses = writing.guess(min(spare, _PASS - self._batch.n_tokens - len(taken)))
+            spare -= len(guesses)
+            self._put(slot, [*taken, *guesses], scored=whole + len(guesses))
+            if whole:
+                due.append((slot, writing, self._batch.n_tokens - len(guesses) - 1, guesses))
+        if work and (status := llama_cpp.llama_decode(self._context, self._batch)):
+            raise RuntimeError(f"llama.cpp could not make a pass (status {status}).")
+        for slot, writing, first, guesses in due:
+            for position, guess in enumerate([*guesses, None], first):
+                writing.add(token := writing.sampler.choose(self._context, position))
+                if writing.over or token != guess:
+                    break
+            self._back_to(slot, len(slot.held) - (first + len(guesses) - position))
+
+    def _put(self, slot: _Slot, tokens: list[int], scored: int) -> None:
+        """Add tokens to the next pass. The model's choice after each of the last `scored` is wanted."""
+        batch = self._batch
+        for n, token in enumerate(tokens):
+            at = batch.n_tokens + n
+            batch.token[at], batch.pos[at], batch.logits[at] = token, len(slot.held) + n, n >= len(tokens) - scored
+            batch.n_seq_id[at], batch.seq_id[at][0] = 1, slot.id
+        batch.n_tokens += len(tokens)
+        slot.held += tokens
+
+    def _admit(self) -> None:
+        """Requests start in order, each when there is room for its longest reply."""
+        for writing in [*self._waiting.copy(), *(slot.writing for slot in self._slots if slot.writing)]:
+            writing.mind_the_time()
+        for slot in [slot for slot in self._slots if slot.writing and slot.writing.over]:
+            slot.writing = None
+            self._slots.remove(slot)
+            self._slots.append(slot)
+        while self._waiting and (self._waiting[0].over or self._seat(self._waiting[0])):
+            self._waiting.popleft()
+
+    def _seat(self, writing: Writing) -> bool:
+        busy = [slot for slot in self._slots if slot.writing]
+        if len(busy) == self._most or sum(slot.room for slot in busy) + len(writing.prompt) + writing.most > self._size:
+            return False
+        if len(busy) == len(self._slots):
+            self._slots.append(_Slot(len(self._slots)))
+        idle = [slot for slot in self._slots if not slot.writing]
+        shared = {slot: llama_cpp.Llama.longest_token_prefix(slot.held, writing.prompt[:-1]) for slot in idle}
+        chosen = max(idle, key=shared.__getitem__)
+        self._back_to(chosen, shared[chosen])
+        chosen.writing, writing.cached = writing, len(chosen.held)
+        for slot in idle:
+            if slot is not chosen and sum(one.room for one in self._slots) > self._size:
+                self._back_to(slot, 0)
+        return True
+
+    def _back_to(self, slot: _Slot, length: int) -> None:
+        """Recurrent models cannot step back, and start over."""
+        if length < len(slot.held) and not llama_cpp.llama_memory_seq_rm(self._memory, slot.id, length, -1):
+            llama_cpp.llama_memory_seq_rm(self._memory, slot.id, length := 0, -1)
+        del slot.held[length:]
