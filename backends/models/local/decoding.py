@@ -17,6 +17,8 @@ from evomagentic.backends.models.local.writing import Writing
 _PASS, _GROUP = 256, 4
 """The most tokens in a pass, and how many llama.cpp's matrix kernels take at a time."""
 _MOST_AT_ONCE = 16
+_COMMON = 40
+"""Unrelated prompts share about so many tokens of their opening."""
 
 
 @dataclass(eq=False)
@@ -33,7 +35,11 @@ class _Slot:
 
 
 class Decoder:
-    """The callers' threads take turns at making a pass for all. The replies share `size` tokens of context."""
+    """The replies share `size` tokens of context.
+
+    One thread makes all passes. OpenMP keeps a team for each thread that calls it, and slows down if they outnumber
+    the cores.
+    """
 
     def __init__(self, model: Any, size: int, threads: int, batch_threads: int) -> None:
         self._steps_back = not (llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model))
@@ -49,39 +55,42 @@ class Decoder:
         self._slots: list[_Slot] = []
         """The one that has been idle for longest comes first."""
         self._waiting: deque[Writing] = deque()
-        self._turns, self._busy = threading.Condition(), False
+        self._changed, self._running = threading.Condition(), False
 
     def write(self, writing: Writing) -> None:
-        self._waiting.append(writing)
-        try:
-            while self._take_turn(writing):
-                try:
-                    self._pass()
-                except BaseException as error:
-                    self._start_over(error)
-                    raise
-                finally:
-                    with self._turns:
-                        self._busy = False
-                        self._turns.notify_all()
-        finally:
-            writing.over = True
+        with self._changed:
+            self._waiting.append(writing)
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._run, name="evomagentic-llama", daemon=True).start()
+            try:
+                self._changed.wait_for(lambda: writing.over)
+            except KeyboardInterrupt:
+                writing.fail(RuntimeError("It was interrupted."))
+                if self._running:
+                    self._changed.wait()  # For the pass to end, since the program's exit frees the weights.
+                raise
         if writing.error:
             raise writing.error
 
-    def _take_turn(self, writing: Writing) -> bool:
-        with self._turns:
-            self._turns.wait_for(lambda: writing.over or not self._busy)
-            if writing.over:
-                return False
-            self._busy = True
-            return True
+    def _run(self) -> None:
+        running = True
+        while running:
+            try:
+                self._pass()
+            except Exception as error:  # noqa: BLE001 - each caller raises it
+                self._start_over(error)
+            with self._changed:
+                running = self._running = any(not writing.over for writing in self._writings())
+                self._changed.notify_all()
 
-    def _start_over(self, cause: BaseException) -> None:
+    def _writings(self) -> list[Writing]:
+        return [*self._waiting.copy(), *(slot.writing for slot in self._slots if slot.writing)]
+
+    def _start_over(self, cause: Exception) -> None:
         """After a pass that broke off, the context's state is unknown."""
-        for slot in self._slots:
-            if slot.writing:
-                slot.writing.fail(RuntimeError(f"llama.cpp was stopped by {cause!r}."))
+        for writing in self._writings():
+            writing.fail(cause)
         self._slots.clear()
         llama_cpp.llama_memory_clear(self._memory, True)
 
@@ -121,7 +130,7 @@ class Decoder:
 
     def _admit(self) -> None:
         """Requests start in order, each when there is room for its longest reply."""
-        for writing in [*self._waiting.copy(), *(slot.writing for slot in self._slots if slot.writing)]:
+        for writing in self._writings():
             writing.mind_the_time()
         for slot in [slot for slot in self._slots if slot.writing and slot.writing.over]:
             slot.writing = None
@@ -134,11 +143,12 @@ class Decoder:
         busy = [slot for slot in self._slots if slot.writing]
         if len(busy) == self._most or sum(slot.room for slot in busy) + len(writing.prompt) + writing.most > self._size:
             return False
-        if len(busy) == len(self._slots):
-            self._slots.append(_Slot(len(self._slots)))
+        # A slot that has just fallen idle is about to get its run's next prompt, so others are kept to spare.
+        if len(self._slots) < min(2 * len(busy) + 1, self._most):
+            self._slots.insert(0, _Slot(len(self._slots)))
         idle = [slot for slot in self._slots if not slot.writing]
         shared = {slot: llama_cpp.Llama.longest_token_prefix(slot.held, writing.prompt[:-1]) for slot in idle}
-        chosen = max(idle, key=shared.__getitem__)
+        chosen = max(idle, key=lambda slot: max(shared[slot], _COMMON))
         self._back_to(chosen, shared[chosen])
         chosen.writing, writing.cached = writing, len(chosen.held)
         for slot in idle:

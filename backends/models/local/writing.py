@@ -26,17 +26,18 @@ class Writing:
         return [*self.prompt, *self.written]
 
     def add(self, token: int) -> None:
-        if self.is_end(token):
-            self.over = True
-        else:
+        if not (ended := self.is_end(token)):
             self.written.append(token)
-            self.over = self.cut_off = len(self.written) >= self.most or stuck(self.written)
+            self.cut_off = len(self.written) >= self.most or stuck(self.written)
+        if ended or self.cut_off:
+            self.over = True
 
     def fail(self, error: Exception) -> None:
-        self.error, self.over = error, True
+        if not self.over:
+            self.error, self.over = error, True
 
     def mind_the_time(self) -> None:
-        if not self.over and self.deadline is not None and time.monotonic() > self.deadline:
+        if self.deadline is not None and time.monotonic() > self.deadline:
             self.fail(OutOfTimeError())
 
     def guess(self, count: int) -> list[int]:

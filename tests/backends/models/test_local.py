@@ -12,7 +12,7 @@ from langchain_core.exceptions import ContextOverflowError
 
 from evomagentic.backends.models.local.chat import LocalChat
 from evomagentic.backends.models.local.weights import fetch, is_ready
-from evomagentic.backends.models.local.writing import Writing, stuck
+from evomagentic.backends.models.local.writing import stuck
 from evomagentic.core.errors import InputError, OutOfTimeError
 from support.scripted import solve
 
@@ -119,14 +119,11 @@ def test_guessing_ahead_saves_passes_and_a_wrong_guess_leaves_no_trace(checkpoin
     assert '"1234567890 go"' in model.load_weights().llama.detokenize(decoder._slots[0].held).decode()
 
 
-def test_the_model_goes_on_after_an_interrupt(checkpoint, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
+def test_the_model_goes_on_after_a_pass_has_failed(checkpoint, monkeypatch):
     model = LocalChat(source=checkpoint, max_tokens=8)
     before = model.invoke("Hello").text
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Writing, "add", interrupt)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="status -2"):
+        patch.setattr("llama_cpp.llama_decode", lambda *_: -2)
         model.invoke("Another")
     assert model.invoke("Hello").text == before
 
