@@ -49,7 +49,7 @@ def sandbox_for(run: Run, making: bool = True) -> str:
     draws = can_draw(run.sandbox) if making and _PICTURE.search(run.task.text) else None
     tables = run.at_the_start("tables", notes) if run.has_files else ""
     own = run.sandbox.has_shell and ".venv" in run.workspace.read_only
-    return say("sandbox", python=run.sandbox.describe(), own=own, draws=draws, tables=tables)
+    return say("sandbox", python=run.sandbox.describe(run.has_files), own=own, draws=draws, tables=tables)
 
 
 def say(template: str, /, **values: object) -> str:

@@ -44,7 +44,8 @@ class Coder:
             report = self._run(run, code)
             if report.ok:
                 break
-            conversation.tell(say("repair", output=report.result))
+            lacking = "ModuleNotFoundError" in report.result
+            conversation.tell(say("repair", output=report.result, python=run.sandbox.describe() if lacking else ""))
         return Report(report.result, f"{conversation.work}\n{report.work}".strip(), report.ok)
 
     def _tools(self, run: Run) -> list[BaseTool]:

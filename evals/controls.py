@@ -43,7 +43,7 @@ class Program(Condition):
 
     def attempt(self, task: Task) -> Attempt:
         sitting = Sitting(self.services, task)
-        ask = render("evals/prompts/program", sandbox=sitting.sandbox.describe())
+        ask = render("evals/prompts/program", sandbox=sitting.sandbox.describe(bool(sitting.surroundings)))
         prompt = Prompt(parts=(Part(task.text, keep=True), Part(sitting.surroundings))).asking(ask)
         reply = sitting.call("program", Request(prompt))
         transcript = [("Reply", reply.text)]

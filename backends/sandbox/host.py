@@ -3,7 +3,6 @@
 import os
 import sys
 import sysconfig
-from functools import cached_property
 from pathlib import Path
 
 from evomagentic.backends.sandbox.endings import MEGABYTE
@@ -27,12 +26,8 @@ class HostSandbox:
     name = "none"
     has_shell = True
 
-    def describe(self) -> str:
-        return self._description
-
-    @cached_property
-    def _description(self) -> str:
-        return f"{describe_python(self)}."
+    def describe(self, libraries: bool = True) -> str:
+        return f"{describe_python(self, libraries)}."
 
     def locate(self, workspace: Workspace, mount: str) -> str:
         return mount_source(workspace, mount).as_posix()

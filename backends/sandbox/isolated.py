@@ -13,8 +13,8 @@ class Isolated(ABC):
     name: str
     has_shell = True
 
-    def describe(self) -> str:
-        return f"{describe_python(self)}; no network."
+    def describe(self, libraries: bool = True) -> str:
+        return f"{describe_python(self, libraries)}; no network."
 
     def locate(self, workspace: Workspace, mount: str) -> str:
         mount_source(workspace, mount)

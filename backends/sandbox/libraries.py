@@ -31,9 +31,10 @@ def _probed(sandbox: Sandbox) -> str:
         return sandbox.run_python(_PROBE.format(names=names), Workspace(root=Path(folder)), Limits()).output
 
 
-def describe_python(sandbox: Sandbox) -> str:
+def describe_python(sandbox: Sandbox, libraries: bool) -> str:
     """Such as `Python 3.12 with numpy, pytest`. A library counts only if it is found inside the sandbox."""
     output = _probed(sandbox)
     found = ", ".join(name for name in NOTABLE if f"importable {name}" in output.splitlines())
     version = re.search(r"^version (\S+)", output, re.MULTILINE)
-    return f"Python {version[1] if version else 3} with {found or 'its standard library'}"
+    python = f"Python {version[1] if version else 3}"
+    return python if found and not libraries else f"{python} with {found or 'its standard library'}"

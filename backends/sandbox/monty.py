@@ -47,7 +47,7 @@ class MontySandbox:
     name = "monty"
     has_shell = False
 
-    def describe(self) -> str:
+    def describe(self, libraries: bool = True) -> str:
         return "Basic Python: math, re, json, csv, datetime, collections, itertools; no yield or packages."
 
     def locate(self, workspace: Workspace, mount: str) -> str:

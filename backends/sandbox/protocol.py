@@ -37,8 +37,11 @@ class Sandbox(Protocol):
 
     def __hash__(self) -> int: ...
 
-    def describe(self) -> str:
-        """One short sentence that tells a model which Python and libraries its programs have."""
+    def describe(self, libraries: bool = True) -> str:
+        """One short sentence that tells a model which Python and libraries its programs have.
+
+        A small model imports whatever it is told of, so a task without files is not told of the `libraries`.
+        """
 
     def locate(self, workspace: Workspace, mount: str) -> str:
         """The path at which programs find one of the workspace's mounts."""

@@ -22,6 +22,14 @@ def test_the_coder_repairs_a_program_that_fails(sandbox, tmp_path):
     assert "NameError" in model.sent(2)
 
 
+@needs_bubblewrap
+def test_a_task_without_files_hears_of_the_libraries_only_once_an_import_fails():
+    model = script(plan("coder"), program("import absent"), program("print(42)"), done(""), passed())
+    assert solve(model, settings={"sandbox": "bubblewrap"}).answer == "42"
+    assert "pandas" not in model.sent(1)
+    assert "pandas" in model.sent(2)
+
+
 def test_the_same_failing_program_is_not_tried_a_third_time():
     model = script(plan("coder"), program("1/0"), program("1/0"), onward("researcher", "Reason."), *solved()[1:])
     assert solve(model).status == "done"
