@@ -210,6 +210,7 @@ def show_report(flags: Flags, folder: Path, grades: Path | None, condition: str 
 
 
 def _report(folder: Path, settings: Settings) -> int:
+    from evomagentic.evals.report.grades import write_grades
     from evomagentic.evals.report.page import write_page
     from evomagentic.evals.report.summary import summarize
     from evomagentic.evals.report.terminal import render
@@ -220,6 +221,7 @@ def _report(folder: Path, settings: Settings) -> int:
         write_json(summary.model_dump(mode="json"))
     else:
         out.print(render(summary))
+    write_grades(folder / "grades.csv", records)
     write_page(folder / "report.html", manifest, records, summary)
     note(f"Report: {folder / 'report.html'}")
     return 0

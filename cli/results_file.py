@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from evomagentic.backends.files.cells import SEPARATORS
 from evomagentic.backends.files.text import decode
-from evomagentic.cli.results_table import SEPARATORS, write_table
+from evomagentic.cli.results_table import write_table
 from evomagentic.core.errors import InputError
 
 Line = dict[str, Any]

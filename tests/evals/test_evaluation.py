@@ -1,5 +1,6 @@
 """`eval` and `report`, on a task file and a loopback model."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -88,6 +89,11 @@ def test_conditions_get_the_same_tasks_in_order_and_are_reported(server):
         True,
     )
     assert "Task ledger" in (OUT / "report.html").read_text()
+    grades = (OUT / "grades.csv").read_text(encoding="utf-8-sig")
+    assert sorted((row["condition"], row["calls"], row["correct"]) for row in csv.DictReader(grades.splitlines())) == (
+        sorted((r.condition, str(r.usage.calls), "True") for r in records)
+    )
+    assert not any(record.task in grades for record in records)
     assert "program" in outcome.out
     assert command("report", OUT).out == outcome.out
     assert command("report", OUT, "--json").json["finished"] is True
