@@ -68,7 +68,7 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
 
     graph.add_edge(START, "intake")
     graph.add_edge("intake", "recall_memory")
-    graph.add_edge("recall_memory", "try_skill")
+    graph.add_conditional_edges("recall_memory", after_recall)
     graph.add_conditional_edges("try_skill", after_skill)
     for planned, onward in {"plan": first, "replan": first, **dict.fromkeys(reviewing, "route")}.items():
         graph.add_conditional_edges(planned, unless_stopped(onward), [onward, "ask_user", "finish"])
@@ -83,7 +83,13 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
     return graph
 
 
-def after_skill(state: RunState) -> Literal["verify", "plan"]:
+def after_recall(state: RunState) -> Literal["try_skill", "finish"]:
+    return "finish" if state["stop"] else "try_skill"
+
+
+def after_skill(state: RunState) -> Literal["verify", "plan", "finish"]:
+    if state["stop"]:
+        return "finish"
     return "verify" if state["progress_ledger"] else "plan"
 
 

@@ -18,8 +18,6 @@ from evomagentic.nodes.outcome import message_of, result_of, transcript_of
 
 Node = Callable[[RunState, Run], Update]
 
-_ON_THE_WAY_OUT = ("try_skill", "plan")
-"""A run that stopped in `recall_memory` passes through them."""
 _WITHOUT_FILES = ("route", "rl_override", "learn")
 """No edge leads from them to an early end, so nothing in them may stop a run."""
 
@@ -27,8 +25,6 @@ _WITHOUT_FILES = ("route", "rl_override", "learn")
 def framed(name: str, node: Node, services: Services) -> Any:
     def call(state: RunState, runtime: Runtime[Any]) -> Update:
         run = Run(services, settings_for(state, runtime, services), state, name, runtime.stream_writer)
-        if state["stop"] and name in _ON_THE_WAY_OUT:
-            return {}
         try:
             update = node(state, run) if name in _WITHOUT_FILES else _with_files(node, run)
         except LimitReachedError as error:

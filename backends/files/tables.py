@@ -12,7 +12,7 @@ from statistics import median_high
 from evomagentic.backends.files import contents, sheets, tree
 from evomagentic.backends.files.figures import Figure, decimal_mark, figure
 from evomagentic.backends.files.places import Place, Places
-from evomagentic.backends.files.text import detect
+from evomagentic.backends.files.text import detect, unfenced
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
 
@@ -25,7 +25,6 @@ _SEPARATORS = ("\t", ";", "|", ",")
 _HEADER_WITHIN = 50
 _MOST_WORDS = 5
 _STATED = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
-_FENCED = re.compile(r"```\w*+ *+(\n.*\n)```\s*+", re.DOTALL)
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b|sum\b|summe\b|gesamt", re.IGNORECASE)
 
 
@@ -90,9 +89,8 @@ def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
         return [replace(table, sheet=sheet.name, doubt="") for sheet, table in tables]
     if (saved := detect(data)) is None:
         raise InputError(f"{place} is not text or an xlsx workbook. Save it as CSV or xlsx.")
-    text = saved.text.rstrip("\x1a")
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1]
+    text = unfenced(whole := saved.text.rstrip("\x1a"))
+    fenced = text != whole
     stated = _STATED.match(text)
     text = "\n" + text[stated.end() :] if stated else text
     separator = stated[1] if stated else max(_SEPARATORS, key=lambda one: _regularity(text[:100_000], one))
@@ -107,7 +105,7 @@ def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
         raise InputError(f"{place} is not a readable table ({error}). Look for a quote that is not closed.") from error
     if not any(cell.strip() for row in rows for cell in row):
         return []
-    table = replace(_table(place, rows, "," if separator == ";" else "."), fenced=bool(fenced))
+    table = replace(_table(place, rows, "," if separator == ";" else "."), fenced=fenced)
     marked = {"utf-8": "utf-8-sig"}.get(saved.encoding, saved.encoding[:6]) if saved.mark else saved.encoding
     # Between commas, a number with a point or a quoted one with groups of thousands is what it seems.
     return [replace(table, encoding=marked, separator=separator, doubt="" if separator == "," else table.doubt)]

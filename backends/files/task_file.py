@@ -11,7 +11,7 @@ from evomagentic.backends.files import sheets
 from evomagentic.backends.files.json_records import json_records
 from evomagentic.backends.files.records import Record
 from evomagentic.backends.files.table_records import delimited_records, sheet_records
-from evomagentic.backends.files.text import binary_kind, detect, normalise_newlines
+from evomagentic.backends.files.text import binary_kind, detect, normalise_newlines, unfenced
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task, check_sizes
 
@@ -19,7 +19,6 @@ LARGEST, MOST_LINES = 200_000_000, 2_000_000
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # What is copied out of a chat comes in a Markdown fence. The line breaks stay, so that line numbers hold.
-_FENCED = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -87,8 +86,7 @@ def _records(path: Path) -> list[Record]:
     text = saved.text.replace("\0", "")
     if max(text.count("\n"), text.count("\r"), text.count("},") * text[:100].lstrip().startswith("[")) > MOST_LINES:
         raise InputError(f"it is over the limit of {MOST_LINES:,} lines or records. Split it.")
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1] + fenced[2]
+    text = unfenced(text)
     if not text.strip():
         return []
     if suffix in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from evomagentic.core.errors import InputError
 
 _SAMPLE = 65_536
+_FENCED = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.DOTALL)
 # UTF-32 comes first because its little-endian mark begins with that of UTF-16.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -134,3 +135,8 @@ def _legacy_encoding(data: bytes) -> str:
 
     best = from_bytes(data, cp_exclusion=["utf_16", "utf_16_be", "utf_16_le"]).best()
     return best.encoding if best else "cp1252"
+
+
+def unfenced(text: str) -> str:
+    """Without a code fence round it, as when it was pasted from a chat. Its lines keep their numbers."""
+    return fenced[1] + fenced[2] if (fenced := _FENCED.fullmatch(text)) else text
