@@ -11,7 +11,7 @@ from evomagentic.core.ledgers import WHOLE_TASK, Step, Turn
 from evomagentic.core.programs import fenced, program_run
 from evomagentic.core.redaction import REDACTED
 from evomagentic.memory.likeness import Signature
-from evomagentic.memory.mending import mended
+from evomagentic.memory.mending import mended, quoting_its_task
 
 LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
 _MOST_STEPS, _MOST_PITFALLS = 6, 2
@@ -115,6 +115,7 @@ def reusable(program: str, episode: Episode) -> str:
         tree = ast.parse(program)
         literals = " ".join(str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant))
         without_comments = ast.unparse(tree)
+        program = quoting_its_task(program, episode.task)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ""
     if not episode.self_contained:
