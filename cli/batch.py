@@ -12,7 +12,7 @@ from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
 from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.progress import Bar
 from evomagentic.cli.results_file import Line, ResultsFile
-from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, cluster_at, open_runner
+from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, cluster_at, open_runner, workers_for
 from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, NoSuchRunError, OutageError
@@ -84,8 +84,7 @@ class _Batch:
         waiting.sort(key=lambda one: self.results.lines.get(one[0].id, {}).get("status") == "failed")
         if waiting:
             with cluster_at(scheduler, self.settings) as cluster:
-                workers = self.workers or (cluster.threads if cluster else 1)
-                self._work(open_runner(self.settings, self.bar, cluster), waiting, workers)
+                self._work(open_runner(self.settings, self.bar, cluster), waiting, workers_for(self.workers, cluster))
 
     def _regraded(self, line: Line, row: TaskRow) -> Line:
         """A changed answer key needs no new run, and overturns what was learned under the old one."""

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.progress import Bar
-from evomagentic.cli.run import INTERRUPTED, cluster_at
+from evomagentic.cli.run import INTERRUPTED, cluster_at, workers_for
 from evomagentic.cli.terminal import note, out, spending, write_json
 from evomagentic.core.errors import InputError, OutageError, missing_extra
 from evomagentic.core.settings import UNATTENDED, Settings
@@ -102,9 +102,7 @@ def run_evaluations(
         for design in designs:
             with _opened(design, services, conditions, cluster) as (evaluation, manifest):
                 try:
-                    whole = _run(
-                        evaluation, manifest, design.langsmith, workers or (cluster.threads if cluster else 1), left
-                    )
+                    whole = _run(evaluation, manifest, design.langsmith, workers_for(workers, cluster), left)
                 except KeyboardInterrupt:
                     note("Interrupted. Run the same command again to go on.", "yellow")
                     return INTERRUPTED

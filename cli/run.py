@@ -39,6 +39,10 @@ def cluster_at(scheduler: str | None, settings: Settings) -> Iterator["Cluster |
         yield cluster
 
 
+def workers_for(asked: int | None, cluster: "Cluster | None") -> int:
+    return asked or (cluster.threads if cluster else 1)
+
+
 def open_runner(settings: Settings, listener: Listener, cluster: "Cluster | None" = None) -> "Runner":
     """Says something first, since the imports take seconds and a first download minutes."""
     note(f"Starting the team on {settings.model}", "dim")

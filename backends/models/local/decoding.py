@@ -1,7 +1,8 @@
 """Write several replies at once in one llama.cpp context.
 
-A pass through the model costs little more for four tokens than for one. So each pass takes a token from every reply,
-and is filled up with guessed ones, which are kept only if the model chooses them too.
+A pass through the model costs less for each of four tokens than for one alone, by how much depends on the processor.
+So each pass takes a token from every reply, and is filled up with guessed ones, which are kept only if the model
+chooses them too.
 """
 
 import threading
