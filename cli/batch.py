@@ -12,7 +12,7 @@ from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
 from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.progress import Bar
 from evomagentic.cli.results_file import Line, ResultsFile
-from evomagentic.cli.run import EXIT_CODES, INTERRUPTED, cluster_at, open_runner, workers_for
+from evomagentic.cli.run import EXIT_CODES, broken_off, cluster_at, open_runner, workers_for
 from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, NoSuchRunError, OutageError
@@ -40,9 +40,8 @@ def run_batch(
     batch = _Batch(flags, ResultsFile(out.resolve()), workers, budget)
     try:
         batch.run(rows, scheduler)
-    except KeyboardInterrupt:
-        note("Interrupted. Run the same command again to go on.", "yellow")
-        return INTERRUPTED
+    except KeyboardInterrupt as cause:
+        return broken_off(cause)
     finally:
         batch.results.tidy(row.id for row in rows)
     return batch.conclude(len(rows))

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.progress import Bar
-from evomagentic.cli.run import INTERRUPTED, cluster_at, workers_for
+from evomagentic.cli.run import broken_off, cluster_at, workers_for
 from evomagentic.cli.terminal import note, out, spending, write_json
 from evomagentic.core.errors import InputError, OutageError, missing_extra
 from evomagentic.core.settings import UNATTENDED, Settings
@@ -103,12 +103,8 @@ def run_evaluations(
             with _opened(design, services, conditions, cluster) as (evaluation, manifest):
                 try:
                     whole = _run(evaluation, manifest, design.langsmith, workers_for(workers, cluster), left)
-                except KeyboardInterrupt:
-                    note("Interrupted. Run the same command again to go on.", "yellow")
-                    return INTERRUPTED
-                except OutageError as error:
-                    note(f"Paused: {error}\nRun the same command again to go on.", "red")
-                    return 3
+                except (KeyboardInterrupt, OutageError) as cause:
+                    return broken_off(cause)
             if not whole:
                 note(f"Stopped at the budget of {budget:,} tokens. Run the same command again to go on.", "yellow")
             _report(design.folder, settings)

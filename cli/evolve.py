@@ -10,7 +10,7 @@ from evomagentic.backends.embeddings import SentenceEmbedder
 from evomagentic.backends.models.prompt import digest
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.progress import Bar
-from evomagentic.cli.run import INTERRUPTED
+from evomagentic.cli.run import broken_off
 from evomagentic.cli.terminal import count, note, out, plain, spending, write_json
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.settings import UNATTENDED, Settings
@@ -56,12 +56,8 @@ def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | N
         with _opened(settings, syllabus, cache) as course, ExitStack() as bars:
             _narrate(course, bars)
             outcome = course.run(limits)
-    except KeyboardInterrupt:
-        note("Interrupted. Run the same command again to go on, and to check what was learned.", "yellow")
-        return INTERRUPTED
-    except OutageError as error:
-        note(f"Paused: {error}\nRun the same command again to go on.", "red")
-        return 3
+    except (KeyboardInterrupt, OutageError) as cause:
+        return broken_off(cause, ", and to check what was learned")
     write_json(outcome.model_dump(mode="json")) if settings.json_output else _report(outcome)
     return 0
 

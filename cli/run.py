@@ -12,7 +12,7 @@ from evomagentic.cli.live import View
 from evomagentic.cli.options import SAFEGUARDS, Flags, for_resume, settings_from
 from evomagentic.cli.terminal import correctness, cost, count, note, write, write_json
 from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
-from evomagentic.core.errors import InputError, StorageError
+from evomagentic.core.errors import InputError, OutageError, StorageError
 from evomagentic.core.events import Listener
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
@@ -26,6 +26,16 @@ EXIT_CODES = {"done": 0, "incomplete": 1, "paused": 1, "failed": 3}
 INTERRUPTED = 130
 
 _MOST_LISTED = 20
+
+
+def broken_off(cause: KeyboardInterrupt | OutageError, rest: str = "") -> int:
+    """Say how a command that keeps its progress goes on, and give its exit code."""
+    onward = f"Run the same command again to go on{rest}."
+    if isinstance(cause, OutageError):
+        note(f"Paused: {cause}\n{onward}", "red")
+        return EXIT_CODES["failed"]
+    note(f"Interrupted. {onward}", "yellow")
+    return INTERRUPTED
 
 
 @contextmanager

@@ -16,7 +16,8 @@ def examine_database(home: Home, settings: Settings) -> str:
     """Learners that a crash left behind the log catch up."""
     if damage := home.database.damage():
         raise OutageError(f"{home.database.name} is damaged ({damage}). Restore it, or use another home.")
-    tempfile.TemporaryFile(dir=home.local and home.path).close()
+    home.local.mkdir(mode=0o700, parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=home.local).close()  # Fails on a full or read-only disk.
     with home.engine.connect() as connection:
         namespaces = connection.scalars(select(events.c.namespace).distinct()).all()
         logged = select(events.c.number).where(events.c.about == runs.c.id).exists()

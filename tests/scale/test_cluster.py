@@ -68,6 +68,25 @@ def test_a_dead_workers_run_goes_on_elsewhere_with_its_files_and_is_learned_from
     audit([line], steady)
 
 
+def test_an_evaluation_outlives_a_worker_and_records_each_task_once(steady, dask, postgres):
+    write_tasks(3, kinds=["sort"])
+    killed = []
+
+    def before(text):
+        if not killed and (busy := [w for w, home in zip(dask.workers, dask.homes, strict=True) if runs_on(home)]):
+            killed.append(busy[0])
+            busy[0].kill()
+
+    steady.before = before
+    options = ("eval", "tasks.jsonl", "--conditions", "s1", "--out", "eval", *steady.flags)
+    outcome = command(*options, "--scheduler", dask.address)
+    assert outcome.code == 0 and killed, outcome.err
+    records = read_records(Path("eval"))
+    assert [(record.position, record.correct, record.learned) for record in records] == [
+        (n, True, True) for n in range(3)
+    ]
+
+
 def test_a_scheduler_needs_a_database(steady):
     write_tasks(1)
     outcome = command(*batch_of(steady), "--scheduler", f"tcp://127.0.0.1:{free_port()}")
