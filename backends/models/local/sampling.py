@@ -27,14 +27,14 @@ class Sampler:
 
         Holding the whole vocabulary to a grammar takes half as long as a pass, so the free choice is tried first.
         """
-        token = llama_cpp.llama_sampler_sample(self._free, context, position)
+        token = int(llama_cpp.llama_sampler_sample(self._free, context, position))
         if not self._grammar:
             return token
         candidate = llama_cpp.llama_token_data(token, 0.0, 0.0)
         alone = llama_cpp.llama_token_data_array(ctypes.pointer(candidate), 1, -1, False)
         llama_cpp.llama_sampler_apply(self._grammar, ctypes.pointer(alone))
         if math.isinf(candidate.logit):
-            return llama_cpp.llama_sampler_sample(self._bound, context, position)
+            return int(llama_cpp.llama_sampler_sample(self._bound, context, position))
         llama_cpp.llama_sampler_accept(self._grammar, token)
         return token
 
