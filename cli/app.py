@@ -162,12 +162,14 @@ def evolve(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="S", help="Chooses which tasks go where.")] = 0,
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="A benchmark's files. Default: the hub.")] = None,
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the response cache here.")] = None,
+    recheck: Annotated[bool, typer.Option("--recheck", help="Run an ended course's held-out tasks again.")] = False,
 ) -> int:
     """Train on graded tasks, and keep what does no harm. Run again, it goes on."""
     from evomagentic.cli.evolve import Syllabus, run_evolve
     from evomagentic.evals.evolution.course import Limits
 
-    return run_evolve(flags, Syllabus(tasks, data, n, seed, probe, held_out), Limits(iterations, batch, budget), cache)
+    syllabus = Syllabus(tasks, data, n, seed, probe, held_out)
+    return run_evolve(flags, syllabus, Limits(iterations, batch, budget), cache, recheck)
 
 
 @app.command()

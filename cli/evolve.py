@@ -1,7 +1,7 @@
 """`evolve`."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.benchmarks.stream import load_stream
-from evomagentic.evals.evolution.course import Course, Iteration, Limits, Outcome, journalled
+from evomagentic.evals.evolution.course import Comparison, Course, Iteration, Limits, Outcome, journalled
 from evomagentic.evals.evolution.intake import distinct, unseen
 from evomagentic.evals.evolution.partition import partition, types_of
 from evomagentic.evals.evolution.pupil import Pupil, Sat
@@ -38,7 +38,7 @@ class Syllabus:
     held_out: int | None
 
 
-def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | None) -> int:
+def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | None, recheck: bool) -> int:
     settings = settings_from(flags)
     if settings.frozen or (settings.learn == "none" and "learn" in flags):
         raise InputError("`evolve` is there to learn, so it takes neither --frozen nor --learn none.")
@@ -53,17 +53,24 @@ def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | N
     settings = settings.model_copy(update=own)
     note(f"Preparing {syllabus.tasks} for {settings.model}", "dim")
     try:
-        with _opened(settings, syllabus, cache) as course, ExitStack() as bars:
+        with _opened(settings, syllabus, cache) as (course, still_unseen), ExitStack() as bars:
             _narrate(course, bars)
-            outcome = course.run(limits)
+            outcome = course.recheck(still_unseen()) if recheck else course.run(limits)
     except (KeyboardInterrupt, OutageError) as cause:
         return broken_off(cause, ", and to check what was learned")
-    write_json(outcome.model_dump(mode="json")) if settings.json_output else _report(outcome)
+    if settings.json_output:
+        write_json(outcome.model_dump(mode="json"))
+    else:
+        lines = _compared(outcome, "then", "now") if isinstance(outcome, Comparison) else _summed_up(outcome)
+        out.print(plain("\n".join(lines)), soft_wrap=True)
     return 0
 
 
 @contextmanager
-def _opened(settings: Settings, syllabus: Syllabus, cache: Path | None) -> Iterator[Course]:
+def _opened(
+    settings: Settings, syllabus: Syllabus, cache: Path | None
+) -> Iterator[tuple[Course, Callable[[], list[int]]]]:
+    """The course, and a way to ask which of its tasks the namespace has not learned from."""
     stream = load_stream(syllabus.tasks, syllabus.data, syllabus.n, syllabus.seed)
     tasks, services = distinct(stream), provide(None, settings)
     if risky := sorted(services.team.keys() - services.harmless):
@@ -99,7 +106,7 @@ def _opened(settings: Settings, syllabus: Syllabus, cache: Path | None) -> Itera
         pupil = Pupil(
             services, stream, Path(folder), cache or Path(folder, "replies"), lambda text: note(text, "magenta")
         )
-        yield Course(pupil, [one.example for one in used], parts, journal, name)
+        yield Course(pupil, [one.example for one in used], parts, journal, name), lambda: unseen(used, home, settings)
 
 
 def _narrate(course: Course, bars: ExitStack) -> None:
@@ -129,19 +136,22 @@ def _described(iteration: Iteration) -> str:
     )
 
 
-def _report(outcome: Outcome) -> None:
-    held, usage = outcome.held_out, outcome.usage
-    kept = sum(iteration.kept for iteration in outcome.iterations)
+def _summed_up(outcome: Outcome) -> list[str]:
+    kept, usage = sum(iteration.kept for iteration in outcome.iterations), outcome.usage
+    return [
+        f"Kept {kept} of {count(len(outcome.iterations), 'iteration')}. {outcome.stopped}",
+        f"It used {spending(usage.calls, usage.tokens, usage.cost_usd)}.",
+        *_compared(outcome.held_out, "before", "after"),
+    ]
 
+
+def _compared(held: Comparison, earlier: str, later: str) -> list[str]:
     def score(right: int, tokens: int) -> str:
         return f"{right} of {held.tasks} right ({right / held.tasks:.0%}), {tokens // held.tasks:,} tokens a task"
 
-    lines = [
-        f"Kept {kept} of {count(len(outcome.iterations), 'iteration')}. {outcome.stopped}",
-        f"It used {spending(usage.calls, usage.tokens, usage.cost_usd)}.",
-        f"Held out, before: {score(held.before, held.tokens_before)}",
-        f"Held out, after: {score(held.after, held.tokens_after)}",
+    return [
+        f"Held out, {earlier}: {score(held.before, held.tokens_before)}",
+        f"Held out, {later}: {score(held.after, held.tokens_after)}",
         f"{held.won} won and {held.lost} lost."
         + (" With so few tasks, chance counts for much." if held.tasks < _FEW else ""),
     ]
-    out.print(plain("\n".join(lines)), soft_wrap=True)

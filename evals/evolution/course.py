@@ -1,13 +1,14 @@
 """The iterations of `evolve`. Each step is journalled when it ends, so that running again goes on where it stopped."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
 from evomagentic.backends.storage.journal import Journal
+from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage, total
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.evolution import curriculum
@@ -101,9 +102,24 @@ class Course:
             probe, kept = (result, number) if iteration.kept else (probe, kept)
             self.ended(iteration)
         after = self._exam("Held out, after", f"held-out/{kept}", self._parts.held_out) if kept else before
+        self._journal.put("ended", {"kept": kept})
         return Outcome(
             iterations=iterations, stopped=stopped, held_out=Comparison.of(before, after), usage=total(self._spent)
         )
+
+    def recheck(self, unseen: Collection[int]) -> Comparison:
+        """The held-out tasks as the course left them, and now. Only those that nothing has learned from since count."""
+        if not (ended := self._journal.get("ended")):
+            raise InputError("No course has ended on these tasks with these settings. Run it without --recheck first.")
+        if not (places := [place for place in self._parts.held_out if place in unseen]):
+            raise InputError("The namespace has since learned from every held-out task, so none can check it.")
+        then = self._exam("Held out, then", f"held-out/{ended['kept']}", places)
+        self.starting("Held out, now", len(places))
+        now = []
+        for place in places:
+            now.append(self._pupil.sit(self._examples[place]))
+            self.sat(self._examples[place], now[-1], True)
+        return Comparison.of(then, now)
 
     def _stop(self, number: int, limits: Limits) -> str:
         if not any(self._unseen.values()):

@@ -108,6 +108,22 @@ def test_learning_a_second_set_of_types_leaves_the_first_as_it_was(evolve):
     before = digits(4242, frozen=True)
     evolve(SPELLINGS, "--batch", "3", "--iterations", "1")
     assert before[0].correct and digits(4242, frozen=True)[1].requests == before[1].requests
+    assert "Held out, now: 2 of 2 right" in evolve(SUMS[:10], "--recheck")[0].out
+
+
+def test_a_recheck_shows_what_was_lost_since_and_learns_nothing(evolve):
+    evolve(SUMS, "--batch", "3", "--iterations", "1")
+    learned = graph()
+    outcome, _ = evolve(SUMS, "--recheck", "--json", says={"coder": program("print(-1)")})
+    assert [outcome.json[name] for name in ("tasks", "before", "after", "lost")] == [3, 3, 0, 3]
+    assert graph() == learned
+
+
+def test_a_recheck_leaves_out_tasks_that_were_learned_from_since(evolve):
+    _, model = evolve(SUMS, "--batch", "3", "--iterations", "1")
+    held_out = re.search(r"Task: .*?(\d+)", model.asked("plan")[0])[1]
+    digits(int(held_out))
+    assert evolve(SUMS, "--recheck", "--json")[0].json["tasks"] == 2
 
 
 @pytest.mark.parametrize(
@@ -117,6 +133,7 @@ def test_learning_a_second_set_of_types_leaves_the_first_as_it_was(evolve):
         ([*SUMS, {"task": "Say hello."}], (), "has no `expected` and no `check`"),
         (SUMS, ("--tool", "os:getcwd"), "with side effects"),
         (SUMS, ("--frozen",), "neither --frozen nor"),
+        (SUMS, ("--recheck",), "No course has ended"),
     ],
 )
 def test_bad_input_is_refused_before_any_call(evolve, rows, flags, cause):
