@@ -162,6 +162,7 @@ def evolve(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="S", help="Chooses which tasks go where.")] = 0,
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="A benchmark's files. Default: the hub.")] = None,
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the response cache here.")] = None,
+    workers: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Probe or held-out tasks at once.")] = 1,
     recheck: Annotated[bool, typer.Option("--recheck", help="Run an ended course's held-out tasks again.")] = False,
 ) -> int:
     """Train on graded tasks, and keep what does no harm. Run again, it goes on."""
@@ -169,7 +170,7 @@ def evolve(
     from evomagentic.evals.evolution.course import Limits
 
     syllabus = Syllabus(tasks, data, n, seed, probe, held_out)
-    return run_evolve(flags, syllabus, Limits(iterations, batch, budget), cache, recheck)
+    return run_evolve(flags, syllabus, Limits(iterations, batch, budget), cache, workers, recheck)
 
 
 @app.command()

@@ -17,9 +17,10 @@ from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.evals.evolution.course import Comparison, Course, Iteration, Limits, Outcome, journalled
+from evomagentic.evals.evolution.desk import Sat
 from evomagentic.evals.evolution.intake import distinct, unseen
 from evomagentic.evals.evolution.partition import partition, types_of
-from evomagentic.evals.evolution.pupil import Pupil, Sat
+from evomagentic.evals.evolution.pupil import Pupil
 from evomagentic.graph.builder import provide
 from evomagentic.graph.learners import catch_up
 
@@ -38,7 +39,9 @@ class Syllabus:
     held_out: int | None
 
 
-def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | None, recheck: bool) -> int:
+def run_evolve(
+    flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | None, workers: int, recheck: bool
+) -> int:
     settings = settings_from(flags)
     if settings.frozen or (settings.learn == "none" and "learn" in flags):
         raise InputError("`evolve` is there to learn, so it takes neither --frozen nor --learn none.")
@@ -55,6 +58,7 @@ def run_evolve(flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | N
     try:
         with _opened(settings, syllabus, cache) as (course, still_unseen), ExitStack() as bars:
             _narrate(course, bars)
+            course.workers = workers
             outcome = course.recheck(still_unseen()) if recheck else course.run(limits)
     except (KeyboardInterrupt, OutageError) as cause:
         return broken_off(cause, ", and to check what was learned")

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
@@ -10,10 +11,12 @@ from pydantic import BaseModel, TypeAdapter
 from evomagentic.backends.storage.journal import Journal
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage, total
+from evomagentic.core.workers import side_by_side
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.evolution import curriculum
+from evomagentic.evals.evolution.desk import Sat
 from evomagentic.evals.evolution.partition import Partition
-from evomagentic.evals.evolution.pupil import Pupil, Sat, SkillStates
+from evomagentic.evals.evolution.pupil import Pupil, SkillStates
 
 T = TypeVar("T")
 
@@ -78,6 +81,8 @@ class Course:
         self, pupil: Pupil, examples: Sequence[Example], parts: Partition, journal: Journal, name: str
     ) -> None:
         self._name = name
+        self.workers = 1
+        """For the probe and the held-out tasks. Practice goes one task at a time, each learning from the last."""
         self.starting: Callable[[str, int], None] = lambda stage, tasks: None
         self.sat: Callable[[Example, Sat, bool], None] = lambda example, sat, fresh: None
         self.ended: Callable[[Iteration], None] = lambda iteration: None
@@ -114,12 +119,7 @@ class Course:
         if not (places := [place for place in self._parts.held_out if place in unseen]):
             raise InputError("The namespace has since learned from every held-out task, so none can check it.")
         then = self._exam("Held out, then", f"held-out/{ended['kept']}", places)
-        self.starting("Held out, now", len(places))
-        now = []
-        for place in places:
-            now.append(self._pupil.sit(self._examples[place]))
-            self.sat(self._examples[place], now[-1], True)
-        return Comparison.of(then, now)
+        return Comparison.of(then, self._exam("Held out, now", None, places))
 
     def _stop(self, number: int, limits: Limits) -> str:
         if not any(self._unseen.values()):
@@ -134,15 +134,20 @@ class Course:
     def _once(self, key: str, kind: type[T], work: Callable[..., T], *arguments: Any) -> T:
         return journalled(self._journal, key, kind, lambda: work(*arguments))
 
-    def _exam(self, stage: str, key: str, places: Sequence[int]) -> list[Sat]:
+    def _exam(self, stage: str, key: str | None, places: Sequence[int]) -> list[Sat]:
+        """Without a key, its results are not kept."""
         self.starting(stage, len(places))
-        results = []
-        for place in places:
-            fresh = not self._journal.get(f"{key}/{place}")
-            results.append(sat := self._once(f"{key}/{place}", Sat, self._pupil.sit, self._examples[place]))
+        results: dict[int, Sat] = {}
+
+        def sit(place: int) -> None:
+            example, fresh = self._examples[place], not (key and self._journal.get(f"{key}/{place}"))
+            sat = self._once(f"{key}/{place}", Sat, self._pupil.sit, example) if key else self._pupil.sit(example)
+            results[place] = sat
             self._spent.append(sat.paid)
-            self.sat(self._examples[place], sat, fresh)
-        return results
+            self.sat(example, sat, fresh)
+
+        side_by_side((partial(sit, place) for place in places), min(self.workers, len(places)))
+        return [results[place] for place in places]
 
     def _iterate(self, number: int, probe: Sequence[Sat], limits: Limits) -> tuple[Iteration, list[Sat]]:
         lesson = self._once(f"{number}/lesson", list[tuple[str, int]], self._lesson, limits.batch)

@@ -1,5 +1,6 @@
 import json
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,23 @@ def test_it_raises_held_out_accuracy_and_learns_nothing_from_held_out_tasks(evol
 
     again, model = evolve(SUMS + SPELLINGS + SUMS[:2], "--batch", "4", "--iterations", "2")
     assert model.requests == [] and "Held out, after: 5 of 5 right (100%)" in again.out
+
+
+def test_with_workers_the_checks_run_side_by_side_and_come_out_the_same(evolve):
+    together = threading.Barrier(3)
+
+    def plan(text):
+        if threading.current_thread() is not threading.main_thread():
+            together.wait(60)
+        return '{"one_agent": true, "agent": "coder"}'
+
+    options = ("--batch", "3", "--iterations", "1", "--json")
+    outcomes = [
+        evolve(SUMS, *options, "--workers", workers, "--namespace", workers, says={"plan": plan})[0].json
+        for workers in "13"
+    ]
+    assert outcomes[0]["held_out"] == outcomes[1]["held_out"]
+    assert outcomes[0]["usage"]["calls"] == outcomes[1]["usage"]["calls"]
 
 
 def test_a_task_that_was_learned_from_is_never_held_out_later(evolve):
