@@ -8,7 +8,7 @@ from evomagentic.agents.toolbox import built_in
 from evomagentic.backends.models.caller import Caller
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.core.errors import InputError, RefusedError
-from evomagentic.core.ledgers import VISION
+from evomagentic.core.ledgers import NO_USABLE_REPLY, VISION
 
 
 def can_see(run: Run) -> bool:
@@ -26,7 +26,7 @@ def look(run: Run, picture: tuple[str, bytes], question: str) -> str:
         )
     except RefusedError as error:
         raise InputError(f"The model did not take the picture. {error}") from error
-    return reply.text if reply else "The model gave no usable reply."
+    return reply.text if reply else NO_USABLE_REPLY
 
 
 def looking(run: Run) -> list[BaseTool]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from evomagentic.core.ledgers import NO_USABLE_REPLY
+
 if TYPE_CHECKING:
     from evomagentic.agents.run import Run
 
@@ -17,7 +19,7 @@ class Report:
     advice: bool = False
 
 
-NO_REPLY = Report("The model gave no usable reply.", ok=False)
+NO_REPLY = Report(NO_USABLE_REPLY, ok=False)
 
 
 class Member(Protocol):

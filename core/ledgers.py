@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 WHOLE_TASK = "Do the whole task."
+NO_USABLE_REPLY = "The model gave no usable reply."
 RECALLER = "memory"
 """The agent whose turns repeat what was learned earlier."""
 SKILL_WRITER = "skill_writer"

@@ -76,9 +76,10 @@ class Team(Condition):
         transcript = self.services.home.runs.find(result.run_id).transcript.sections()
         advice = self.services.home.journal(result.run_id).get(ADVICE) or {"advice": []}
         recalled = [(f"Recalled for {one['role'] or 'all'}", one["text"]) for one in advice["advice"]]
-        taught = [name for name in result.used.memories if GRAPH_ID.fullmatch(name)]
+        read = [] if result.used.skill else result.used.memories  # A skill reads nothing of what was recalled.
+        taught = [name for name in read if GRAPH_ID.fullmatch(name)]
         used = {
-            "memory": len(result.used.memories) > len(taught),
+            "memory": len(read) > len(taught),
             "graph": bool(taught),
             "skill": bool(result.used.skill),
             "policy": result.used.overrides,

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import FACT_ID, Episode, Outcome
-from evomagentic.core.ledgers import WHOLE_TASK, Step, Turn
+from evomagentic.core.ledgers import NO_USABLE_REPLY, WHOLE_TASK, Step, Turn
 from evomagentic.core.programs import fenced, program_run
 from evomagentic.core.redaction import REDACTED
 from evomagentic.memory.likeness import Signature
@@ -153,7 +153,7 @@ def _pitfall(turn: Turn, episode: Episode) -> Pitfall | None:
         if turn.verdict.by == "critic" and not episode.self_contained:
             return None  # It tends to name what it took for the right result.
         source, text = f"the {turn.verdict.by}", turn.verdict.reason
-    elif not turn.ok:
+    elif not turn.ok and turn.result != NO_USABLE_REPLY:
         source, text = "its error", turn.result
     else:
         return None
