@@ -1,8 +1,7 @@
 """Durable runs on a cluster's workers."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -61,28 +60,37 @@ def services_for(orders: Orders) -> Services:
         if not _latest or _latest[0][0] != settings:
             services = provide(None, settings)
             services.models.prepare()
-            services.listener = lambda event: _own.notices.append(event) if event["kind"] == "notice" else None
             _latest[:] = [(settings, services)]
         return _latest[0][1]
 
 
-@contextmanager
-def noticing() -> Iterator[list[Event]]:
-    _own.notices = []
-    yield _own.notices
+class _Lane:
+    """One of a worker's threads. Its runner holds the run at work, so threads cannot share one."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.notices: list[Event] = []
+        self.runner = Runner(replace(services, listener=self._heard))
+
+    def _heard(self, event: Event) -> None:
+        if event["kind"] == "notice":
+            self.notices.append(event)
 
 
-def _runner(orders: Orders) -> Runner:
-    if getattr(_own, "services", None) is not (services := services_for(orders)):
-        _own.runner, _own.services = Runner(services), services
-    return _own.runner  # type: ignore[no-any-return]
+def _lane(orders: Orders) -> _Lane:
+    services, lane = services_for(orders), getattr(_own, "lane", None)
+    if lane is None or lane.services is not services:
+        lane = _own.lane = _Lane(services)
+    lane.notices = []
+    return lane
 
 
 def _attempt(orders: Orders, parcel: Parcel, options: dict[str, Any], label: str) -> tuple[Result, list[Event]]:
-    with parcel.opened() as task, noticing() as notices:
-        return _runner(orders).start_or_resume(task, options, label), notices
+    lane = _lane(orders)
+    with parcel.opened() as task:
+        return lane.runner.start_or_resume(task, options, label), lane.notices
 
 
 def _study(orders: Orders, result: Result) -> tuple[Result, list[str]]:
     said: list[str] = []
-    return _runner(orders).study(result, said.append), said
+    return _lane(orders).runner.study(result, said.append), said
