@@ -210,6 +210,13 @@ def test_a_tool_that_was_down_leaves_no_lesson():
     assert memories() == []
 
 
+def test_a_reply_that_could_not_be_used_is_no_pitfall():
+    result, _ = run([plan("researcher"), "", "", onward("coder", "Sort them."), *coded("print('a b')", "a b")[1:]], NEW)
+    feedback(result.run_id, True)
+    sent = everything_sent(SORT.format("oak elm ash"))
+    assert "coder: right" in sent and "no usable reply" not in sent
+
+
 def test_a_run_that_a_budget_cut_short_is_no_failure_of_its_agent():
     result, _ = run(solved(), NEW, settings={"max_tokens": 200})
     feedback(result.run_id, False)

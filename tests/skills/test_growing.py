@@ -228,14 +228,13 @@ def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_agai
     assert all(total(model, 9, "South", wording).usage.calls == 1 for wording in (narrowed[0], wordings[0]))
 
 
-def test_s2_is_a_condition(server):
+@pytest.mark.parametrize("condition", ["s2", "combined"])
+def test_an_evaluation_counts_a_skills_answer_for_the_skill_alone(server, condition):
     model = apprentice()
     server.will(*[lambda request: model.invoke([m["content"] for m in request["messages"]]).text] * 14)
     rows = ({"task": SORT.format(words), "expected": " ".join(sorted(words.split()))} for words in LISTS)
     Path("tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert command("eval", "tasks.jsonl", "--conditions", "s2", "--out", "out", *server.flags).code == 0
+    assert command("eval", "tasks.jsonl", "--conditions", condition, "--out", "out", *server.flags).code == 0
     records = read_records(Path("out"))
-    assert [(r.correct, r.interventions, r.learning_usage.calls) for r in records[2:]] == [
-        (True, {}, 1),
-        (True, {"skill": 1}, 0),
-    ]
+    assert [(r.correct, r.learning_usage.calls) for r in records[2:]] == [(True, 1), (True, 0)]
+    assert "skill" not in records[2].interventions and records[3].interventions == {"skill": 1}
