@@ -43,7 +43,11 @@ class Pupil:
         learner = replace(services, learning=learning)
         frozen = replace(learner, settings=self._settings.model_copy(update={"frozen": True}))
         self._coach = Desk(learner, stream, folder / "practice", Replies(cache), notify)
-        self._new_desk = lambda: Desk(frozen, stream, folder / secrets.token_hex(4), Replies(cache), notify)
+
+        def new_desk() -> Desk:
+            return Desk(frozen, stream, folder / secrets.token_hex(4), Replies(cache), notify)
+
+        self._new_desk = new_desk
         self._free: list[Desk] = []
         self._log = Log(self._home.engine, self._settings.namespace)
         self._notify = notify
