@@ -9,10 +9,10 @@ import threading
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
 
 import llama_cpp
 
+from evomagentic.backends.models.local.loaded import Loaded
 from evomagentic.backends.models.local.writing import Writing
 
 _PASS, _GROUP = 256, 4
@@ -42,17 +42,19 @@ class Decoder:
     the cores.
     """
 
-    def __init__(self, model: Any, size: int, threads: int, batch_threads: int) -> None:
-        self._steps_back = not (llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model))
+    def __init__(self, model: Loaded, size: int, threads: int, batch_threads: int) -> None:
+        weights = model.weights
+        self._steps_back = not (llama_cpp.llama_model_is_recurrent(weights) or llama_cpp.llama_model_is_hybrid(weights))
         self._size, self._most = size, _MOST_AT_ONCE if self._steps_back else 1
         wanted = llama_cpp.llama_context_default_params()
         wanted.n_ctx, wanted.n_seq_max, wanted.kv_unified = size, self._most, True
         wanted.n_threads, wanted.n_threads_batch = threads, batch_threads
-        if not (context := llama_cpp.llama_init_from_model(model, wanted)):
+        if not (context := llama_cpp.llama_init_from_model(weights, wanted)):
             raise ValueError(f"no context of {size:,} tokens could be made")
         self._context, self._memory = context, llama_cpp.llama_get_memory(context)
         self._batch = llama_cpp.llama_batch_init(_PASS, 0, 1)
-        weakref.finalize(self, llama_cpp.llama_free, context).atexit = False
+        # The finalizer holds the model, which has to outlive the context.
+        weakref.finalize(self, lambda _: llama_cpp.llama_free(context), model).atexit = False
         self._slots: list[_Slot] = []
         """The one that has been idle for longest comes first."""
         self._waiting: deque[Writing] = deque()

@@ -15,6 +15,7 @@ from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 from llama_cpp.llama_grammar import json_schema_to_gbnf
 
 from evomagentic.backends.models.local.decoding import Decoder
+from evomagentic.backends.models.local.loaded import Loaded
 from evomagentic.backends.models.local.sampling import Sampler
 from evomagentic.backends.models.local.writing import Writing
 from evomagentic.core.errors import InputError
@@ -38,24 +39,24 @@ class Engine:
         # Larger machines mostly count each core twice, and generation gains nothing from the second.
         threads = cores if cores <= 4 else cores // 2
         try:
-            # Only its weights and its tokenizer are used. The decoder has a context of its own.
-            self.llama = llama_cpp.Llama(str(path), n_ctx=_LEAST_ROOM, n_gpu_layers=-1, verbose=False)
-            self.n_ctx = n_ctx
-            self.decoder = Decoder(self.llama.model, n_ctx, threads, cores)
+            self.model = Loaded(path)
+            self.decoder = Decoder(self.model, n_ctx, threads, cores)
         except ValueError as error:
             raise InputError(f"llama.cpp cannot load {path} ({error}). Delete it, or name another file.") from error
-        if not (template := self.llama.metadata.get("tokenizer.chat_template")):
+        if not self.model.template:
             raise InputError(f"{path} has no chat template. Name an instruction-tuned model.")
-        self.vocabulary = llama_cpp.llama_model_get_vocab(self.llama.model)
-        eos, bos = (self._piece(t) if t >= 0 else "" for t in (self.llama.token_eos(), self.llama.token_bos()))
-        self.format = Jinja2ChatFormatter(template, eos, bos)
+        self.n_ctx, self.vocabulary = n_ctx, self.model.vocabulary
+        ends = llama_cpp.llama_vocab_eos(self.vocabulary), llama_cpp.llama_vocab_bos(self.vocabulary)
+        eos, bos = (self._piece(token) if token >= 0 else "" for token in ends)
+        self.format = Jinja2ChatFormatter(self.model.template, eos, bos)
         self.controls = self._controls()
 
     def _piece(self, token: int) -> str:
-        return self.llama.detokenize([token], special=True).decode(errors="replace")
+        return self.model.text([token], controls=True)
 
     def _controls(self) -> re.Pattern[str]:
-        tokens = (t for t in range(self.llama.n_vocab()) if llama_cpp.llama_vocab_is_control(self.vocabulary, t))
+        every = range(llama_cpp.llama_vocab_n_tokens(self.vocabulary))
+        tokens = (t for t in every if llama_cpp.llama_vocab_is_control(self.vocabulary, t))
         return re.compile("|".join(re.escape(piece) for piece in map(self._piece, tokens) if piece) or "(?!)")
 
     def complete(
@@ -73,7 +74,7 @@ class Engine:
         sampler = Sampler(self.vocabulary, json_schema_to_gbnf(json.dumps(schema)) if schema else None, temperature)
         is_end = partial(llama_cpp.llama_vocab_is_eog, self.vocabulary)
         self.decoder.write(writing := Writing(prompt, min(max_tokens, room), sampler, is_end, deadline))
-        text = self.llama.detokenize(writing.written).decode(errors="replace")
+        text = self.model.text(writing.written)
         return Completion(text, len(prompt), writing.cached, len(writing.written), writing.cut_off)
 
     def _tokens(self, messages: list[dict[str, str]]) -> list[int]:
@@ -82,7 +83,7 @@ class Engine:
             {**message, "content": self.controls.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", message["content"])}
             for message in messages
         ]
-        return self.llama.tokenize(self.format(messages=chat).prompt.encode(), add_bos=False, special=True)
+        return self.model.tokens(self.format(messages=chat).prompt)
 
 
 def load(path: Path, n_ctx: int) -> Engine:

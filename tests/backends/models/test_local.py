@@ -116,7 +116,7 @@ def test_guessing_ahead_saves_passes_and_a_wrong_guess_leaves_no_trace(checkpoin
     reply = model.invoke('Say "1234567890 stop".', json_schema={"enum": ["1234567890 go"]})
     assert json.loads(reply.text) == "1234567890 go"
     assert len(passes) < reply.usage_metadata["output_tokens"] - 3
-    assert '"1234567890 go"' in model.load_weights().llama.detokenize(decoder._slots[0].held).decode()
+    assert '"1234567890 go"' in model.load_weights().model.text(decoder._slots[0].held)
 
 
 def test_the_model_goes_on_after_a_pass_has_failed(checkpoint, monkeypatch):
@@ -131,6 +131,22 @@ def test_the_model_goes_on_after_a_pass_has_failed(checkpoint, monkeypatch):
 def test_replies_vary_above_temperature_zero(checkpoint):
     model = LocalChat(source=checkpoint, max_tokens=30, temperature=50)
     assert len({model.invoke("Hello").text for _ in range(8)}) > 1
+
+
+@pytest.mark.parametrize(("features", "repacked"), [(b"AVX2 = 1 | ", True), (b"AVX2 = 1 | AMX_INT8 = 1 | ", False)])
+def test_weights_are_kept_from_the_amx_kernels(checkpoint, monkeypatch, features, repacked):
+    asked = []
+    monkeypatch.setattr("llama_cpp.llama_print_system_info", lambda: features)
+    monkeypatch.setattr("llama_cpp.llama_model_load_from_file", lambda _, wanted: asked.append(wanted.use_extra_bufts))
+    with pytest.raises(InputError, match="cannot load"):
+        LocalChat(source=checkpoint).load_weights()
+    assert asked == [repacked]
+
+
+@pytest.mark.parametrize("text", ["", "ab", "naïve 数 🙂\0\n end"])
+def test_text_comes_back_from_its_tokens(checkpoint, text):
+    model = LocalChat(source=checkpoint).load_weights().model
+    assert model.text(model.tokens(text)) == text
 
 
 def test_a_control_token_in_a_message_stays_text(checkpoint):
