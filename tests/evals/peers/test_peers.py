@@ -134,7 +134,10 @@ def test_an_outage_comes_out_as_it_is(peer, calls, capfd, monkeypatch):
     assert capfd.readouterr().err == ""
 
 
-def test_ctrl_c_ends_a_model_call_at_once(peer):
+def test_ctrl_c_ends_a_model_call_at_once(peer, request):
+    # A shell's background job inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     went_on = []
 
     def interrupted(messages):
