@@ -2,15 +2,14 @@
 
 from langchain_core.tools import BaseTool
 
-from evomagentic.agents import toolbox
-from evomagentic.agents.asking import program_refusal
-from evomagentic.agents.briefing import brief, sandbox_for, say
-from evomagentic.agents.consulting import with_learned_tools
-from evomagentic.agents.conversation import Conversation
-from evomagentic.agents.looking import looking
-from evomagentic.agents.member import NO_REPLY, Report
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import brief, sandbox_for, say
+from evomagentic.agents.tool_loop import ToolLoop
+from evomagentic.agents.tools import workspace
+from evomagentic.agents.tools.vision import vision_tools
 from evomagentic.core.programs import fenced, program_in
+from evomagentic.runtime.member import NO_REPLY, Report
+from evomagentic.runtime.questions import program_refusal
+from evomagentic.runtime.run import Run
 
 MOST_REPAIRS = 2
 
@@ -23,17 +22,17 @@ class Coder:
 
     def act(self, run: Run, instruction: str) -> Report:
         """A program's output ends the turn as it stands, with no call spent on retelling it."""
-        tools = with_learned_tools(run, instruction, self._tools(run))
+        tools = run.with_learned_tools(instruction, self._tools(run))
         prompt = brief(run, "coder", instruction=instruction, sandbox=sandbox_for(run), tools=bool(tools))
-        conversation = Conversation(run, self.name, prompt, tools, free_text=True)
+        loop = ToolLoop(run, self.name, prompt, tools, free_text=True)
         report = NO_REPLY
         tried: set[str] = set()
         for _ in range(1 + MOST_REPAIRS):
-            earlier = len(conversation.steps)
-            if (text := conversation.reply()) is None:
+            earlier = len(loop.steps)
+            if (text := loop.reply()) is None:
                 break
             # After work with tools, code among prose is a quotation in its report, not a program.
-            worked = any(call["name"] in toolbox.WORKING for call, _ in conversation.steps[earlier:])
+            worked = any(call["name"] in workspace.WORKING for call, _ in loop.steps[earlier:])
             code = None if worked and not (text.startswith("```") and text.endswith("```")) else program_in(text)
             if code is None:
                 report = Report(text) if worked or not tried else report
@@ -45,18 +44,18 @@ class Coder:
             if report.ok:
                 break
             lacking = "ModuleNotFoundError" in report.result
-            conversation.tell(say("repair", output=report.result, python=run.sandbox.describe() if lacking else ""))
-        return Report(report.result, f"{conversation.work}\n{report.work}".strip(), report.ok)
+            loop.tell(say("repair", output=report.result, python=run.sandbox.describe() if lacking else ""))
+        return Report(report.result, f"{loop.work}\n{report.work}".strip(), report.ok)
 
     def _tools(self, run: Run) -> list[BaseTool]:
         """Tools cost tokens in every call, so they come only with something to use them on."""
         native = run.services.models.for_role(self.name).model.native_tools
         if run.task.workspace or run.task.check or (native and run.has_files):
             return [
-                *toolbox.reading(run),
-                *toolbox.writing(run),
-                *toolbox.running(run),
-                *looking(run),
+                *workspace.reading(run),
+                *workspace.writing(run),
+                *workspace.running(run),
+                *vision_tools(run),
                 *run.services.tools,
             ]
         return list(run.services.tools)
@@ -65,7 +64,7 @@ class Coder:
         def execute() -> dict[str, object]:
             execution = run.in_time(run.sandbox.run_python(code, run.workspace, run.limits()))
             silent = execution.ok and not execution.output.strip()
-            return {"ok": execution.ok, "output": "" if silent else run.shortened(toolbox.described(execution))}
+            return {"ok": execution.ok, "output": "" if silent else run.shortened(workspace.described(execution))}
 
         if refused := program_refusal(run, code):
             return Report(refused, fenced(code), ok=False)

@@ -1,12 +1,12 @@
 """The critic judges an answer against the whole task, and reviews work when the manager asks."""
 
-from evomagentic.agents import forms
-from evomagentic.agents.briefing import brief, say
-from evomagentic.agents.conversation import Conversation
-from evomagentic.agents.member import Report
-from evomagentic.agents.run import Run
+from evomagentic.agents import output_schemas
+from evomagentic.agents.prompting import brief, say
+from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.core.ledgers import Verdict
 from evomagentic.core.state import current_turns, results
+from evomagentic.runtime.member import Report
+from evomagentic.runtime.run import Run
 
 
 class Critic:
@@ -17,14 +17,14 @@ class Critic:
         return say("offers", agent=self.name) if len(results(current_turns(run.state))) > 1 else None
 
     def act(self, run: Run, instruction: str) -> Report:
-        report = Conversation(run, self.name, brief(run, "review", instruction=instruction)).report()
+        report = ToolLoop(run, self.name, brief(run, "review", instruction=instruction)).report()
         return Report(report.result, ok=report.ok, advice=True)
 
     def judge(self, run: Run, answer: str, tested: Verdict | None) -> Verdict:
         """A critic that gives no verdict has passed nothing."""
         same = [turn.number for turn in current_turns(run.state) if turn.result == answer and len(answer) > 200]
         prompt = brief(run, "verdict", answer=answer, same_as=same[-1] if same else None, tested=tested)
-        review = run.models.ask_for(self.name, prompt, forms.REVIEW, forms.Review.model_validate)
+        review = run.models.ask_for(self.name, prompt, output_schemas.REVIEW, output_schemas.Review.model_validate)
         if review is None:
             return Verdict(passed=False, by="critic", reason="The critic gave no usable verdict.")
         return Verdict(passed=review.passed, by="critic", reason=run.shortened(review.review, 2000))

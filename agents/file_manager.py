@@ -1,11 +1,11 @@
 """The file manager lists, reads, searches and writes inside the workspace."""
 
-from evomagentic.agents import toolbox
-from evomagentic.agents.briefing import brief, say
-from evomagentic.agents.conversation import Conversation
-from evomagentic.agents.looking import looking
-from evomagentic.agents.member import Report
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import brief, say
+from evomagentic.agents.tool_loop import ToolLoop
+from evomagentic.agents.tools import workspace
+from evomagentic.agents.tools.vision import vision_tools
+from evomagentic.runtime.member import Report
+from evomagentic.runtime.run import Run
 
 
 class FileManager:
@@ -15,5 +15,5 @@ class FileManager:
         return say("offers", agent=self.name) if run.has_files else None
 
     def act(self, run: Run, instruction: str) -> Report:
-        tools = [*toolbox.reading(run), *toolbox.writing(run), *toolbox.organising(run), *looking(run)]
-        return Conversation(run, self.name, brief(run, "file_manager", instruction=instruction), tools).report()
+        tools = [*workspace.reading(run), *workspace.writing(run), *workspace.organising(run), *vision_tools(run)]
+        return ToolLoop(run, self.name, brief(run, "file_manager", instruction=instruction), tools).report()

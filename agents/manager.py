@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from evomagentic.agents import forms
-from evomagentic.agents.briefing import brief
-from evomagentic.agents.run import Run
+from evomagentic.agents import output_schemas
+from evomagentic.agents.prompting import brief
 from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger, Turn, steps_in_words
 from evomagentic.core.state import current_turns, results
+from evomagentic.runtime.run import Run
 
 MANAGER = "manager"
 
@@ -46,8 +46,8 @@ def _plan(
     roster = {suggested: roster[suggested], **roster} if suggested else roster
     about = {"old": old, "steps_left": left, "advice": advice, "suggested": suggested, "wishes": wishes, "shown": shown}
     prompt = brief(run, "plan", roster=roster, replan=replan, **about)
-    schema = forms.plan_schema(roster, replan)
-    return run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_plan(value, roster, replan))
+    schema = output_schemas.plan_schema(roster, replan)
+    return run.models.ask_for(MANAGER, prompt, schema, lambda value: output_schemas.read_plan(value, roster, replan))
 
 
 def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
@@ -56,8 +56,10 @@ def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
     usable = {turn.number: turn.result for turn in results(run.state["turns"])}
     long = [turn.number for turn in results(turns) if len(turn.result) > _WORTH_A_REFERENCE or "```" in turn.result]
     prompt = brief(run, "progress", roster=roster, steps_left=_left(run, ledger), long_turns=long)
-    schema = forms.progress_schema(roster, long)
-    progress = run.models.ask_for(MANAGER, prompt, schema, lambda value: forms.read_progress(value, roster, usable))
+    schema = output_schemas.progress_schema(roster, long)
+    progress = run.models.ask_for(
+        MANAGER, prompt, schema, lambda value: output_schemas.read_progress(value, roster, usable)
+    )
     if progress is None or (progress.done and not usable):
         step = next_in_plan(ledger, turns)
         onward = turns[-1].ok and step.instruction != turns[-1].instruction

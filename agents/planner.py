@@ -1,10 +1,10 @@
 """The planner breaks down a step that has proved hard."""
 
-from evomagentic.agents.briefing import brief, say
-from evomagentic.agents.conversation import Conversation
-from evomagentic.agents.member import Report
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import brief, say
+from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.core.state import current_turns
+from evomagentic.runtime.member import Report
+from evomagentic.runtime.run import Run
 
 
 class Planner:
@@ -18,5 +18,5 @@ class Planner:
 
     def act(self, run: Run, instruction: str) -> Report:
         roster = {name: offer for name, offer in run.roster().items() if name != self.name}
-        report = Conversation(run, self.name, brief(run, "planner", instruction=instruction, roster=roster)).report()
+        report = ToolLoop(run, self.name, brief(run, "planner", instruction=instruction, roster=roster)).report()
         return Report(report.result, ok=report.ok, advice=True)

@@ -1,13 +1,12 @@
 """The researcher reasons over what is given and known, and with `--web` looks things up."""
 
-from evomagentic.agents import toolbox
-from evomagentic.agents.briefing import brief, say
-from evomagentic.agents.browsing import web_tools
-from evomagentic.agents.consulting import with_learned_tools
-from evomagentic.agents.conversation import Conversation
-from evomagentic.agents.looking import looking
-from evomagentic.agents.member import Report
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import brief, say
+from evomagentic.agents.tool_loop import ToolLoop
+from evomagentic.agents.tools import workspace
+from evomagentic.agents.tools.vision import vision_tools
+from evomagentic.agents.tools.web import web_tools
+from evomagentic.runtime.member import Report
+from evomagentic.runtime.run import Run
 
 
 class Researcher:
@@ -18,8 +17,13 @@ class Researcher:
 
     def act(self, run: Run, instruction: str) -> Report:
         web = web_tools(run)
-        tools = [*(toolbox.reading(run) if run.has_files or web else []), *looking(run), *web, *run.services.tools]
-        tools = with_learned_tools(run, instruction, tools)
-        return Conversation(
+        tools = [
+            *(workspace.reading(run) if run.has_files or web else []),
+            *vision_tools(run),
+            *web,
+            *run.services.tools,
+        ]
+        tools = run.with_learned_tools(instruction, tools)
+        return ToolLoop(
             run, self.name, brief(run, "researcher", instruction=instruction, web=bool(web)), tools
         ).report()

@@ -1,9 +1,9 @@
 """The skill writer adapts a skill's code to a task that is nearly of its kind."""
 
-from evomagentic.agents.briefing import say
 from evomagentic.agents.coder import Coder
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import say
 from evomagentic.core.ledgers import SKILL_WRITER
+from evomagentic.runtime.run import Run
 
 
 class SkillWriter(Coder):

@@ -10,23 +10,23 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, tool
 
-from evomagentic.agents import toolbox
 from evomagentic.agents.coder import Coder
 from evomagentic.agents.critic import Critic
+from evomagentic.agents.custom_agent import CustomAgent
 from evomagentic.agents.file_manager import FileManager
-from evomagentic.agents.member import Member
-from evomagentic.agents.own import OwnAgent
-from evomagentic.agents.person import Person
+from evomagentic.agents.memory_search import MemorySearch
 from evomagentic.agents.planner import Planner
-from evomagentic.agents.recaller import Recaller
 from evomagentic.agents.researcher import Researcher
 from evomagentic.agents.skill_writer import SkillWriter
 from evomagentic.agents.tester import Tester
-from evomagentic.agents.tool_calls import is_read_only
+from evomagentic.agents.tools import workspace
+from evomagentic.agents.tools.execution import is_read_only
+from evomagentic.agents.user_proxy import UserProxy
 from evomagentic.backends.mcp_servers import server_tools
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
+from evomagentic.runtime.member import Member
 
 BUILT_IN: tuple[Member, ...] = (
     Researcher(),
@@ -35,7 +35,7 @@ BUILT_IN: tuple[Member, ...] = (
     Tester(),
     Critic(),
     Planner(),
-    Recaller(),
+    MemorySearch(),
     SkillWriter(),
 )
 
@@ -45,13 +45,13 @@ def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool, a
     if unknown := [name for name in dropped if name not in team]:
         raise InputError(f"Cannot drop {unknown[0]!r}: the built-in agents are {', '.join(team)}.")
     team = {name: member for name, member in team.items() if name not in dropped}
-    team |= {Person.name: Person()} if asks else {}
+    team |= {UserProxy.name: UserProxy()} if asks else {}
     for agent in agents:
         if not isinstance(agent, Agent):
             raise InputError(f"An agent is Agent(name, description, run), not a {type(agent).__name__}.")
-        if isinstance(team.get(agent.name), OwnAgent):
+        if isinstance(team.get(agent.name), CustomAgent):
             raise InputError(f"Two agents are named {agent.name}. Rename one.")
-        team[agent.name] = OwnAgent(agent, as_tools(agent.tools))
+        team[agent.name] = CustomAgent(agent, as_tools(agent.tools))
     generalists = any(type(member) in (Coder, Researcher) for member in team.values())
     if not generalists and not agents:
         raise InputError("Without the coder and the researcher nobody could start a task. Keep one, or add an agent.")
@@ -66,8 +66,8 @@ def harmless(team: Mapping[str, Member], shared: Sequence[BaseTool]) -> set[str]
     return {
         name
         for name, member in team.items()
-        if (member.harmless if isinstance(member, OwnAgent) else safe or not isinstance(member, Coder | Researcher))
-        and not isinstance(member, Person)
+        if (member.harmless if isinstance(member, CustomAgent) else safe or not isinstance(member, Coder | Researcher))
+        and not isinstance(member, UserProxy)
     }
 
 
@@ -93,12 +93,12 @@ def shared_tools(given: Iterable[Any], settings: Settings) -> list[BaseTool]:
 
 
 def _built_in_tools(settings: Settings) -> frozenset[str]:
-    return toolbox.NAMES | toolbox.WEB_NAMES if settings.web else toolbox.NAMES
+    return workspace.NAMES | workspace.WEB_NAMES if settings.web else workspace.NAMES
 
 
 def check_approvals(settings: Settings, team: Mapping[str, Member], shared: Sequence[BaseTool]) -> None:
     """A slip in a name would let calls through unasked."""
-    own = (made for member in team.values() if isinstance(member, OwnAgent) for made in member.tools)
+    own = (made for member in team.values() if isinstance(member, CustomAgent) for made in member.tools)
     names = {*team, *_built_in_tools(settings), *(made.name for made in [*shared, *own])}
     if unknown := [pattern for pattern in settings.approve if not any(fnmatchcase(name, pattern) for name in names)]:
         raise InputError(f"--approve {unknown[0]} names no tool or agent. There are: {', '.join(sorted(names))}.")

@@ -1,14 +1,14 @@
 """The tester runs the task's check. Without one, it writes a check of the files that the team changed."""
 
-from evomagentic.agents import toolbox
-from evomagentic.agents.asking import program_refusal
-from evomagentic.agents.briefing import brief, sandbox_for, say
-from evomagentic.agents.conversation import Conversation
-from evomagentic.agents.member import NO_REPLY, Report
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import brief, sandbox_for, say
+from evomagentic.agents.tool_loop import ToolLoop
+from evomagentic.agents.tools import workspace
 from evomagentic.backends.checks import run_check, run_on_a_copy, workspace_digest
 from evomagentic.core.ledgers import Verdict
 from evomagentic.core.programs import fenced, program_in
+from evomagentic.runtime.member import NO_REPLY, Report
+from evomagentic.runtime.questions import program_refusal
+from evomagentic.runtime.run import Run
 
 _SHOWN = 4000
 
@@ -30,18 +30,22 @@ class Tester:
         run.announce("tool", self.name, command)
         limits = run.limits(run.settings.check_seconds)
         execution = run.in_time(run_check(command, run.workspace, run.files.originals, run.sandbox, limits))
-        output = run.shortened(toolbox.described(execution), _SHOWN)
+        output = run.shortened(workspace.described(execution), _SHOWN)
         return Verdict(passed=execution.ok, by="check", reason=f"$ {command}\n{output}")
 
     def test(self, run: Run, instruction: str) -> Verdict | None:
         """None if the tester wrote no check. A check that fails is run once more, after the tester has looked at it."""
         prompt = brief(
-            run, "tester", instruction=instruction, sandbox=sandbox_for(run, making=False), files=run.desk.list()
+            run,
+            "tester",
+            instruction=instruction,
+            sandbox=sandbox_for(run, making=False),
+            files=run.workspace_files.list(),
         )
-        conversation = Conversation(run, self.name, prompt, toolbox.reading(run), free_text=True)
+        loop = ToolLoop(run, self.name, prompt, workspace.reading(run), free_text=True)
         verdict = None
         for _ in range(2):
-            if (code := program_in(conversation.reply() or "")) is None or program_refusal(run, code):
+            if (code := program_in(loop.reply() or "")) is None or program_refusal(run, code):
                 break
             run.announce("tool", self.name, f"running a check of {len(code.splitlines())} lines")
             outcome = run.once(code, lambda: _try_on_a_copy(run, code))
@@ -49,7 +53,7 @@ class Tester:
             # A failed assertion is the work's fault. Any other error may be the check's own.
             if outcome["ok"] or "AssertionError" in outcome["output"]:
                 break
-            conversation.tell(say("recheck", output=outcome["output"]))
+            loop.tell(say("recheck", output=outcome["output"]))
         return verdict
 
 
@@ -59,4 +63,4 @@ def changed(run: Run) -> bool:
 
 def _try_on_a_copy(run: Run, code: str) -> dict[str, object]:
     execution = run.in_time(run_on_a_copy(code, run.workspace, run.sandbox, run.limits()))
-    return {"ok": execution.ok, "output": run.shortened(toolbox.described(execution), _SHOWN)}
+    return {"ok": execution.ok, "output": run.shortened(workspace.described(execution), _SHOWN)}

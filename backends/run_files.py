@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evomagentic.backends.files import archives
-from evomagentic.backends.files.places import numbered
+from evomagentic.backends.files.paths import numbered
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings

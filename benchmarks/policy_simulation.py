@@ -21,9 +21,9 @@ from evomagentic.core.bandit import Bandit, Pull, drawn
 from evomagentic.core.ledgers import WHOLE_TASK
 from evomagentic.core.settings import Rule, Settings
 from evomagentic.policy import auto, rewards
+from evomagentic.policy.action_probabilities import weighed
+from evomagentic.policy.observation import FOLLOW, View
 from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
-from evomagentic.policy.view import FOLLOW, View
-from evomagentic.policy.weighing import weighed
 
 WORDINGS = {
     "totals": "What is the total of the column {} in the attached export, for {}?",

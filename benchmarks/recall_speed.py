@@ -21,14 +21,14 @@ from evomagentic import Settings
 from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
-from evomagentic.core.episode import Typing
+from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.learner import Situation
 from evomagentic.core.task import Task
-from evomagentic.graph.learners import index_of
+from evomagentic.learning.learners import index_of
 from evomagentic.memory import experiences, task_types
-from evomagentic.memory.account import Account
+from evomagentic.memory.episode_summary import EpisodeSummary
 from evomagentic.memory.learner import Memory
-from evomagentic.memory.likeness import Signature
+from evomagentic.memory.similarity import Signature
 
 WORDS = """account amount audit balance budget carrier claim column contract count customer date delivery discount
 export figure forecast invoice ledger margin month order payment price product quarter rate refund region report revenue
@@ -49,7 +49,7 @@ def fill(home, index, size):
         text, scope = task(kind, random), {"namespace": "default", "type": f"t{kind}"}
         signature, vector = Signature.of(text), centres[kind] + noise.normal(0, 0.015, centres.shape[1])
         way = {"worked": ("coder",), "author": "coder", "program": "print(sum(range(10)))\n" * 20}
-        account = Account(run_id=name, task=text, signature=signature, good=True, confirmed=True, **way)
+        account = EpisodeSummary(run_id=name, task=text, signature=signature, good=True, confirmed=True, **way)
         counts = {"runs": 1, "confirmed": 1, "helped": 0, "hurt": 0, "reflected": False, "time": number}
         about = {"id": name, "good": True, "worked": "coder", "failed": "", "account": account.model_dump()}
         rows[tables.experiences].append(scope | counts | about)
@@ -79,7 +79,7 @@ def measure(size):
             text, started = task(random.randrange(size // A_TYPE), random), time.perf_counter()
             with home.engine.connect() as connection:
                 store = LearnerStore(connection, "memory", "default", None)
-                kind = task_types.TaskTypes(index).find(store, text, Typing()).id
+                kind = task_types.TaskTypes(index).find(store, text, TaskTypeMatch()).id
                 situation = Situation("", Task(text=text), kind, (), {}, True, (), {"coder": ""}, (), True, store, None)
                 advice = Memory(index, settings).recall(situation)
             seconds.append(time.perf_counter() - started)

@@ -18,12 +18,12 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.type_ids import current
-from evomagentic.core.episode import Episode, Outcome, Typing
+from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
 from evomagentic.core.ledgers import Transcript, Turn
 from evomagentic.evals.benchmarks.stream import load_stream
-from evomagentic.graph.learners import catch_up, index_of
-from evomagentic.memory.likeness import Signature, wording
+from evomagentic.learning.learners import catch_up, index_of
 from evomagentic.memory.recall import Query, Recall
+from evomagentic.memory.similarity import Signature, wording
 from evomagentic.memory.task_types import TaskTypes
 
 # Of the BBH tasks that differ only in their number of objects, one is taken.
@@ -64,7 +64,7 @@ class Bench:
 
     def typing(self, item):
         with self.store() as store:
-            return TaskTypes(self.index).find(store, item.text, Typing(inputs=item.inputs))
+            return TaskTypes(self.index).find(store, item.text, TaskTypeMatch(inputs=item.inputs))
 
     def add(self, item):
         turn = Turn(number=1, plan=0, agent="researcher", instruction="", result="")

@@ -163,21 +163,21 @@ def evolve(
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="A benchmark's files. Default: the hub.")] = None,
     cache: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the response cache here.")] = None,
     workers: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Probe or held-out tasks at once.")] = 1,
-    recheck: Annotated[bool, typer.Option("--recheck", help="Run an ended course's held-out tasks again.")] = False,
+    recheck: Annotated[bool, typer.Option("--recheck", help="Run an ended training's held-out tasks again.")] = False,
 ) -> int:
     """Train on graded tasks, and keep what does no harm. Run again, it goes on."""
-    from evomagentic.cli.evolve import Syllabus, run_evolve
-    from evomagentic.evals.evolution.course import Limits
+    from evomagentic.cli.evolve import TrainingOptions, run_evolve
+    from evomagentic.training.loop import Limits
 
-    syllabus = Syllabus(tasks, data, n, seed, probe, held_out)
-    return run_evolve(flags, syllabus, Limits(iterations, batch, budget), cache, workers, recheck)
+    training_options = TrainingOptions(tasks, data, n, seed, probe, held_out)
+    return run_evolve(flags, training_options, Limits(iterations, batch, budget), cache, workers, recheck)
 
 
 @app.command()
 @with_flags(NAMESPACE)
 def export(flags: Flags, file: Annotated[Path, typer.Argument(help="Such as learned.zip.")]) -> int:
     """Write all that a namespace has learned, for every subject, to one file."""
-    from evomagentic.cli.shipping import export_learned
+    from evomagentic.cli.export import export_learned
 
     return export_learned(flags, file)
 
@@ -186,7 +186,7 @@ def export(flags: Flags, file: Annotated[Path, typer.Argument(help="Such as lear
 @with_flags(NAMESPACE)
 def import_(flags: Flags, file: Annotated[Path, typer.Argument(help="A file from `export`.")]) -> int:
     """Take such a file into a namespace that has learned nothing yet."""
-    from evomagentic.cli.shipping import import_learned
+    from evomagentic.cli.export import import_learned
 
     return import_learned(flags, file)
 
@@ -195,7 +195,7 @@ def import_(flags: Flags, file: Annotated[Path, typer.Argument(help="A file from
 @with_flags(HOME)
 def move(flags: Flags) -> int:
     """Copy the SQLite home into the PostgreSQL of --database: every namespace's runs, files and learning."""
-    from evomagentic.cli.shipping import move_home
+    from evomagentic.cli.export import move_home
 
     return move_home(flags)
 

@@ -90,7 +90,7 @@ class _Batch:
         if line.get("expected") == row.expected:
             return line
         from evomagentic.backends.storage.home import Home
-        from evomagentic.graph.outcomes import apply_key
+        from evomagentic.learning.outcomes import apply_key
 
         checked = line["status"] == "done" if row.task.check else None
         correct = checked if row.expected is None else checked is not False and matches(line["answer"], row.expected)
@@ -198,7 +198,7 @@ class _Batch:
             note(f"Correct: {sum(graded)} of {len(graded)}")
         learning = total(Usage(**line.get("learning_usage", {})) for line in self.lines)
         if learning.calls:
-            note(f"Learning, apart: {cost(learning)}")
+            note(f"LearningService, apart: {cost(learning)}")
         note(f"In all: {cost(usage)}. Results: {self.results.table or self.results.path}")
         if self.settings.json_output:
             counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}

@@ -20,7 +20,7 @@ from evomagentic.core.errors import EvomagenticError, OutageError
 from evomagentic.core.settings import Settings
 from evomagentic.core.workspace import Workspace
 from evomagentic.graph.builder import provide
-from evomagentic.graph.soundness import examine_database, examine_index
+from evomagentic.learning.integrity_checks import examine_database, examine_index
 
 Finding = tuple[str, bool, str]
 

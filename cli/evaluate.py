@@ -22,11 +22,11 @@ from evomagentic.core.usage import Usage
 from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
 
 if TYPE_CHECKING:
-    from evomagentic.agents.services import Services
     from evomagentic.backends.cluster import Cluster
     from evomagentic.evals.benchmarks.stream import Stream
     from evomagentic.evals.condition import Condition
     from evomagentic.evals.evaluation import Evaluation
+    from evomagentic.runtime.services import Services
 
 
 @dataclass(frozen=True)

@@ -16,20 +16,20 @@ from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.benchmarks.stream import load_stream
-from evomagentic.evals.evolution.course import Comparison, Course, Iteration, Limits, Outcome, journalled
-from evomagentic.evals.evolution.desk import Sat
-from evomagentic.evals.evolution.intake import distinct, unseen
-from evomagentic.evals.evolution.partition import partition, types_of
-from evomagentic.evals.evolution.pupil import Pupil
 from evomagentic.graph.builder import provide
-from evomagentic.graph.learners import catch_up
+from evomagentic.learning.learners import catch_up
+from evomagentic.training.loop import Comparison, Iteration, Limits, Outcome, TrainingLoop, journalled
+from evomagentic.training.split import partition, types_of
+from evomagentic.training.task_runner import GradedRun
+from evomagentic.training.task_selection import distinct, unseen
+from evomagentic.training.trainable_team import TrainableTeam
 
 _FEW = 30
 
 
 @dataclass(frozen=True)
-class Syllabus:
-    """The options of `evolve` that say which tasks go where. With others, it is another course."""
+class TrainingOptions:
+    """The options of `evolve` that say which tasks go where. With others, it is another training."""
 
     tasks: str
     data: Path | None
@@ -40,7 +40,7 @@ class Syllabus:
 
 
 def run_evolve(
-    flags: Flags, syllabus: Syllabus, limits: Limits, cache: Path | None, workers: int, recheck: bool
+    flags: Flags, training_options: TrainingOptions, limits: Limits, cache: Path | None, workers: int, recheck: bool
 ) -> int:
     settings = settings_from(flags)
     if settings.frozen or (settings.learn == "none" and "learn" in flags):
@@ -49,17 +49,17 @@ def run_evolve(
     # The files are its own copies, so the operator's limits on paths do not concern them.
     own = {
         "learn": ",".join(sorted({*learners, "graph"})),
-        "seed": syllabus.seed,
+        "seed": training_options.seed,
         "allowed_folders": None,
         **UNATTENDED,
     }
     settings = settings.model_copy(update=own)
-    note(f"Preparing {syllabus.tasks} for {settings.model}", "dim")
+    note(f"Preparing {training_options.tasks} for {settings.model}", "dim")
     try:
-        with _opened(settings, syllabus, cache) as (course, still_unseen), ExitStack() as bars:
-            _narrate(course, bars)
-            course.workers = workers
-            outcome = course.recheck(still_unseen()) if recheck else course.run(limits)
+        with _opened(settings, training_options, cache) as (training, still_unseen), ExitStack() as bars:
+            _narrate(training, bars)
+            training.workers = workers
+            outcome = training.recheck(still_unseen()) if recheck else training.run(limits)
     except (KeyboardInterrupt, OutageError) as cause:
         return broken_off(cause, ", and to check what was learned")
     if settings.json_output:
@@ -72,10 +72,10 @@ def run_evolve(
 
 @contextmanager
 def _opened(
-    settings: Settings, syllabus: Syllabus, cache: Path | None
-) -> Iterator[tuple[Course, Callable[[], list[int]]]]:
-    """The course, and a way to ask which of its tasks the namespace has not learned from."""
-    stream = load_stream(syllabus.tasks, syllabus.data, syllabus.n, syllabus.seed)
+    settings: Settings, training_options: TrainingOptions, cache: Path | None
+) -> Iterator[tuple[TrainingLoop, Callable[[], list[int]]]]:
+    """The training, and a way to ask which of its tasks the namespace has not learned from."""
+    stream = load_stream(training_options.tasks, training_options.data, training_options.n, training_options.seed)
     tasks, services = distinct(stream), provide(None, settings)
     if risky := sorted(services.team.keys() - services.harmless):
         raise InputError(
@@ -86,7 +86,7 @@ def _opened(
     home, candidates = services.home, list(tasks.values())
     scope = settings.model_dump(include={"namespace", "subject", "model", "teacher", "learn"})
     keys = [one.example.expected for one in candidates]
-    name = f"evolve-{digest([scope, list(tasks), keys, syllabus.probe, syllabus.held_out])}"
+    name = f"evolve-{digest([scope, list(tasks), keys, training_options.probe, training_options.held_out])}"
     with (
         tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder,
         home.if_free(f"evolve/{settings.namespace}") as free,
@@ -100,20 +100,25 @@ def _opened(
         ]
         if repeats := len(stream.examples) - len(used):
             note(f"Leaving out {count(repeats, 'task')}, as repeated or learned from already.")
-        partition([""] * len(used), syllabus.probe, syllabus.held_out)  # Refuses too few, before any work.
+        partition(
+            [""] * len(used), training_options.probe, training_options.held_out
+        )  # Refuses too few, before any work.
         texts, named = [one.example.text for one in used], [one.type for one in used]
         types = journalled(journal, "types", list[str], lambda: types_of(texts, named, embedder))
-        parts = partition(types, syllabus.probe, syllabus.held_out)
+        parts = partition(types, training_options.probe, training_options.held_out)
         practice = f"{count(sum(map(len, parts.practice.values())), 'task')} of {count(len(parts.practice), 'type')}"
         note(f"{practice} to practise, {len(parts.probe)} to probe with, and {len(parts.held_out)} held out.")
         services.models.prepare()
-        pupil = Pupil(
+        team = TrainableTeam(
             services, stream, Path(folder), cache or Path(folder, "replies"), lambda text: note(text, "magenta")
         )
-        yield Course(pupil, [one.example for one in used], parts, journal, name), lambda: unseen(used, home, settings)
+        yield (
+            TrainingLoop(team, [one.example for one in used], parts, journal, name),
+            lambda: unseen(used, home, settings),
+        )
 
 
-def _narrate(course: Course, bars: ExitStack) -> None:
+def _narrate(training: TrainingLoop, bars: ExitStack) -> None:
     bar, stages = Bar(), [""]
 
     def starting(stage: str, tasks: int) -> None:
@@ -122,14 +127,14 @@ def _narrate(course: Course, bars: ExitStack) -> None:
         bar.begin(stage)
         stages.append(stage)
 
-    def sat(example: Example, result: Sat, fresh: bool) -> None:
+    def graded(example: Example, result: GradedRun, fresh: bool) -> None:
         bar.advance()
         if fresh:
             spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
             note(f"{stages[-1]}: {example.benchmark}/{example.id} {'right' if result.correct else 'wrong'} ({spent})")
 
-    course.starting, course.sat = starting, sat
-    course.ended = lambda iteration: note(_described(iteration), "bold")
+    training.starting, training.graded = starting, graded
+    training.ended = lambda iteration: note(_described(iteration), "bold")
 
 
 def _described(iteration: Iteration) -> str:

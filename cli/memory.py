@@ -19,9 +19,9 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Fact
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
-from evomagentic.graph.forgetting import Forgetting
-from evomagentic.graph.learners import catch_up, index_of
-from evomagentic.graph.outcomes import feedback, stated
+from evomagentic.learning.forgetting import Forgetting
+from evomagentic.learning.learners import catch_up, index_of
+from evomagentic.learning.outcomes import feedback, stated
 from evomagentic.memory.catalogue import Catalogue, Entry
 from evomagentic.memory.knowledge.audit import as_graphml, as_html
 from evomagentic.memory.knowledge.snapshot import snapshot

@@ -5,7 +5,7 @@ from rich.table import Table
 from evomagentic.backends.storage.home import Home
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import count, note, out, plain, write_json
-from evomagentic.graph.learners import catch_up, policy_of
+from evomagentic.learning.learners import catch_up, policy_of
 from evomagentic.policy.overview import TypeOverview, overview, reset
 
 _MOST_TYPES = 30

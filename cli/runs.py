@@ -21,7 +21,7 @@ from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
 from evomagentic.policy.decisions import POLICY
-from evomagentic.policy.view import FOLLOW
+from evomagentic.policy.observation import FOLLOW
 from evomagentic.skills.uses import Uses
 
 

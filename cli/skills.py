@@ -16,14 +16,14 @@ from evomagentic.cli.terminal import cost, count, note, out, plain, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
-from evomagentic.graph.learners import catch_up, skills_of
+from evomagentic.learning.learners import catch_up, skills_of
 from evomagentic.skills.archives import read_skills, write_skills
 from evomagentic.skills.folders import digest_of
 from evomagentic.skills.gate import RejectedError
 from evomagentic.skills.library import Entry
 
 
-class _Desk:
+class _LibrarySession:
     """One namespace's and subject's skills."""
 
     def __init__(self, settings: Settings, home: Home, store: LearnerStore) -> None:
@@ -61,12 +61,12 @@ class _Desk:
 
 
 @contextmanager
-def _opened(flags: Flags) -> Iterator[_Desk]:
+def _opened(flags: Flags) -> Iterator[_LibrarySession]:
     settings = settings_from(flags)
     home = Home.of(settings)
     catch_up(home, settings, settings.namespace)
     with home.engine.connect() as connection:
-        yield _Desk(settings, home, LearnerStore(connection, "skills", settings.namespace, settings.subject))
+        yield _LibrarySession(settings, home, LearnerStore(connection, "skills", settings.namespace, settings.subject))
 
 
 def _state(summary: dict[str, Any]) -> str:
@@ -76,14 +76,14 @@ def _state(summary: dict[str, Any]) -> str:
 
 
 def list_skills(flags: Flags) -> int:
-    with _opened(flags) as desk:
-        subject = desk.settings.subject
-        found = [desk.summary(e) for e in (desk.library.open_to(subject) if subject else desk.library.where())]
-    if desk.settings.json_output:
+    with _opened(flags) as session:
+        subject = session.settings.subject
+        found = [session.summary(e) for e in (session.library.open_to(subject) if subject else session.library.where())]
+    if session.settings.json_output:
         write_json(found)
     elif not found:
         note(
-            f"There are no skills in the namespace {desk.settings.namespace} of {Home.of(desk.settings).database.name}."
+            f"There are no skills in the namespace {session.settings.namespace} of {Home.of(session.settings).database.name}."
         )
     else:
         names = [
@@ -98,12 +98,12 @@ def list_skills(flags: Flags) -> int:
 
 
 def show_skill(flags: Flags, name: str) -> int:
-    with _opened(flags) as desk:
-        entry = desk.find(name)
-        summary, versions, skill = desk.summary(entry), desk.library.versions(entry), entry.skill
-        runs = [case.run_id for case in desk.library.cases(entry) if case.run_id]
-        uses = desk.library.uses.where(skill_uses.c.skill == entry.id, limit=10)
-    if desk.settings.json_output:
+    with _opened(flags) as session:
+        entry = session.find(name)
+        summary, versions, skill = session.summary(entry), session.library.versions(entry), entry.skill
+        runs = [case.run_id for case in session.library.cases(entry) if case.run_id]
+        uses = session.library.uses.where(skill_uses.c.skill == entry.id, limit=10)
+    if session.settings.json_output:
         more = skill.model_dump(mode="json", include={"parameters", "code", "preconditions"})
         write_json(summary | more | {"runs": runs, "versions": versions, "uses": [use.model_dump() for use in uses]})
         return 0
@@ -129,13 +129,13 @@ def show_skill(flags: Flags, name: str) -> int:
 
 
 def export_skills(flags: Flags, names: list[str], target: Path) -> int:
-    with _opened(flags) as desk:
-        own = desk.library.own(desk.settings.subject)
-        entries = [*map(desk.find, names)] or [e for e in own if desk.library.standing(e).status != "deprecated"]
+    with _opened(flags) as session:
+        own = session.library.own(session.settings.subject)
+        entries = [*map(session.find, names)] or [e for e in own if session.library.standing(e).status != "deprecated"]
         if not entries:
-            raise InputError(f"There are no skills to export in the namespace {desk.settings.namespace}.")
-        write_skills({entry.skill.name: desk.checkouts.files(entry) for entry in entries}, target.expanduser())
-    if desk.settings.json_output:
+            raise InputError(f"There are no skills to export in the namespace {session.settings.namespace}.")
+        write_skills({entry.skill.name: session.checkouts.files(entry) for entry in entries}, target.expanduser())
+    if session.settings.json_output:
         write_json([entry.skill.name for entry in entries])
     note(f"Exported {count(len(entries), 'skill')} to {target}. Tests hold the tasks and files that they came from.")
     return 0
@@ -143,14 +143,13 @@ def export_skills(flags: Flags, names: list[str], target: Path) -> int:
 
 def import_skills(flags: Flags, path: Path) -> int:
     """Each skill is judged by itself. The exit code is 1 if the gate rejected any, and 2 if any could not be read."""
-    from evomagentic.agents.workshop import LentTeam
     from evomagentic.backends.models.caller import Meter
     from evomagentic.graph.builder import provide
 
     found, results, code = read_skills(path.expanduser()), [], 0
-    with _opened(flags) as desk:
-        meter = Meter(desk.settings, {}, 0)
-        importer = desk.learner.importer(desk.store, LentTeam(provide(None, desk.settings), meter, note))
+    with _opened(flags) as session:
+        meter = Meter(session.settings, {}, 0)
+        importer = session.learner.importer(session.store, provide(None, session.settings).workshop(meter, note))
         for where, files in found.items():
             try:
                 entry = importer.take(files, where)
@@ -160,30 +159,34 @@ def import_skills(flags: Flags, path: Path) -> int:
                 code = max(code, 1 if isinstance(error, RejectedError) else 2)
             else:
                 note(f"Imported {entry.skill.name} as version {entry.version}: {entry.review}")
-                results.append({"source": where, "imported": True, "reason": entry.review, **desk.summary(entry)})
+                results.append({"source": where, "imported": True, "reason": entry.review, **session.summary(entry)})
     if meter.spent.calls:
         note(f"The gate: {cost(meter.spent)}", "dim")
-    if desk.settings.json_output:
+    if session.settings.json_output:
         write_json(results)
     return code
 
 
 def pin_skill(flags: Flags, name: str, version: int | None, undo: bool) -> int:
-    with _opened(flags) as desk:
-        entry = desk.find(name)
-        if version not in (None, *(known := [row["version"] for row in desk.library.versions(entry)])):
+    with _opened(flags) as session:
+        entry = session.find(name)
+        if version not in (None, *(known := [row["version"] for row in session.library.versions(entry)])):
             raise InputError(f"{name} has no version {version}. It has {', '.join(map(str, known))}.")
         if version not in (None, entry.version) or (entry.deprecated and not undo):
-            entry = desk.library.use_version(entry.id, version or entry.version)
-        desk.library.set(entry.id, pinned=not undo, deprecated=entry.deprecated and undo)
-        return desk.report(entry, f"{name} is {'no longer pinned, ' if undo else 'pinned '}at version {entry.version}.")
+            entry = session.library.use_version(entry.id, version or entry.version)
+        session.library.set(entry.id, pinned=not undo, deprecated=entry.deprecated and undo)
+        return session.report(
+            entry, f"{name} is {'no longer pinned, ' if undo else 'pinned '}at version {entry.version}."
+        )
 
 
 def deprecate_skill(flags: Flags, name: str, undo: bool) -> int:
-    with _opened(flags) as desk:
-        entry = desk.find(name)
+    with _opened(flags) as session:
+        entry = session.find(name)
         if undo:
-            desk.library.set(entry.id, deprecated=False)
-            return desk.report(desk.library.use_version(entry.id, entry.version), f"{name} is active, on probation.")
-        desk.library.set(entry.id, deprecated=True)
-        return desk.report(entry, f"{name} is deprecated. It answers nothing, and is not learned again.")
+            session.library.set(entry.id, deprecated=False)
+            return session.report(
+                session.library.use_version(entry.id, entry.version), f"{name} is active, on probation."
+            )
+        session.library.set(entry.id, deprecated=True)
+        return session.report(entry, f"{name} is deprecated. It answers nothing, and is not learned again.")

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from evomagentic.core.ledgers import OUTRIGHT, Transcript
 from evomagentic.core.result import Status, Used
+from evomagentic.core.trace import Trace
 from evomagentic.core.usage import Usage
 
 Source = Literal["check", "expected", "feedback", "rating", "critic"]
@@ -43,7 +44,7 @@ class Outcome(BaseModel, frozen=True):
         return self.model_copy(update={"answer": self.answer or earlier.answer, "note": self.note or earlier.note})
 
 
-class Typing(BaseModel, frozen=True):
+class TaskTypeMatch(BaseModel, frozen=True):
     """A task's type, as found at the start of its run."""
 
     id: str | None = None
@@ -60,7 +61,7 @@ class Episode(BaseModel, frozen=True):
 
     run_id: str
     task: str
-    typing: Typing = Typing()
+    typing: TaskTypeMatch = TaskTypeMatch()
     status: Status = "done"
     answer: str
     transcript: Transcript = Transcript()
@@ -116,6 +117,8 @@ class LogEvent(BaseModel, frozen=True):
     time: float
     episode: Episode | None = None
     """With `episode` and `outcome`. A run that is resumed after a limit has a second one, which replaces the first."""
+    trace: Trace | None = None
+    """The run's tool calls and programs. None for a run that was stored before format 5."""
     outcome: Outcome | None = None
     """The run's outcome as it now stands. None after `evolve` has taken the run back."""
     previous: Outcome | None = None

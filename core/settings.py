@@ -1,6 +1,7 @@
 """The operator's settings: from arguments, then `EVOMAGENTIC_*` variables, then `evomagentic.toml` files."""
 
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -90,6 +91,8 @@ class Settings(BaseSettings):
     """The namespace of runs whose context names none."""
     subject: str | None = Field(None, max_length=LONGEST_NAME, pattern=NAME)
     """The subject (an app's customer) of runs whose context names none."""
+    now: datetime | None = None
+    """A fixed clock, for tests and evaluations. By default the model is told this machine's date."""
     learn: str = "auto"
     """Which built-in learners are on: `none`, `auto`, `all`, or a list of their names."""
     frozen: bool = False

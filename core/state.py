@@ -5,7 +5,7 @@ from typing import Any, NotRequired
 from langgraph.graph import MessagesState
 from pydantic import BaseModel
 
-from evomagentic.core.episode import Typing
+from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.learner import Mode
 from evomagentic.core.ledgers import ProgressLedger, Step, TaskLedger, Turn, Verdict
 from evomagentic.core.result import Result, Status, Used
@@ -46,7 +46,7 @@ class RunState(RunInput):
 
     run_id: str
     task: Task
-    typing: Typing
+    typing: TaskTypeMatch
     modes: dict[str, Mode]
     used: Used
     trusted: bool
@@ -75,7 +75,7 @@ class RunState(RunInput):
     result: Result | None
 
 
-STORED_TYPES = (ProgressLedger, Result, Step, Stop, Task, TaskLedger, Turn, Typing, Usage, Used, Verdict)
+STORED_TYPES = (ProgressLedger, Result, Step, Stop, Task, TaskLedger, Turn, TaskTypeMatch, Usage, Used, Verdict)
 """The classes that a checkpoint may hold."""
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from evomagentic.agents.services import Services
 from evomagentic.core.task import Task
 from evomagentic.core.usage import Usage
+from evomagentic.runtime.services import Services
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from evomagentic.agents.learning import Learning
-from evomagentic.agents.services import Services
-from evomagentic.agents.toolbox import described
+from evomagentic.agents.tools.workspace import described
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.core.clipping import clip, storable
@@ -13,9 +11,11 @@ from evomagentic.core.errors import OutageError
 from evomagentic.core.programs import program_in
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
+from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt, Condition
-from evomagentic.evals.sitting import Sitting
 from evomagentic.graph.durable import Runner
+from evomagentic.learning.service import LearningService
+from evomagentic.runtime.services import Services
 
 _LONGEST_OUTPUT = 100_000
 
@@ -24,32 +24,35 @@ class Bare(Condition):
     """One call to the model. It has no tools, so the attachments' text comes with the task."""
 
     def attempt(self, task: Task) -> Attempt:
-        sitting = Sitting(self.services, task)
-        desk = sitting.desk
-        files = [f"{path}:\n{_contents(sitting, path)}" for path in sitting.attachments]
-        parts = [*map(Part, files), Part(desk.list() if task.workspace else ""), Part(task.text, keep=True)]
-        reply = sitting.call("bare", Request(Prompt(parts=tuple(parts))))
+        run = BaselineRun(self.services, task)
+        files = [f"{path}:\n{_contents(run, path)}" for path in run.attachments]
+        parts = [
+            *map(Part, files),
+            Part(run.workspace_files.list() if task.workspace else ""),
+            Part(task.text, keep=True),
+        ]
+        reply = run.call("bare", Request(Prompt(parts=tuple(parts))))
         status, reason = ("incomplete", "The reply was cut off.") if reply.cut_off else ("done", "")
         return Attempt(reply.text, status, reason, transcript=[("Reply", reply.text)])
 
 
-def _contents(sitting: Sitting, path: str) -> str:
-    is_folder = sitting.desk.preview(path).partition("\n")[0].endswith("/")
-    return sitting.desk.list(path) if is_folder else sitting.desk.read(path, lines=10_000)
+def _contents(run: BaselineRun, path: str) -> str:
+    is_folder = run.workspace_files.preview(path).partition("\n")[0].endswith("/")
+    return run.workspace_files.list(path) if is_folder else run.workspace_files.read(path, lines=10_000)
 
 
 class Program(Condition):
     """One call for a program, which is run once. What it prints is the answer, or else the program itself."""
 
     def attempt(self, task: Task) -> Attempt:
-        sitting = Sitting(self.services, task)
-        ask = render("evals/prompts/program", sandbox=sitting.sandbox.describe(bool(sitting.surroundings)))
-        prompt = Prompt(parts=(Part(task.text, keep=True), Part(sitting.surroundings))).asking(ask)
-        reply = sitting.call("program", Request(prompt))
+        run = BaselineRun(self.services, task)
+        ask = render("evals/prompts/program", sandbox=run.sandbox.describe(bool(run.surroundings)))
+        prompt = Prompt(parts=(Part(task.text, keep=True), Part(run.surroundings))).asking(ask)
+        reply = run.call("program", Request(prompt))
         transcript = [("Reply", reply.text)]
         if (code := program_in(reply.text)) is None:
             return Attempt("", "incomplete", "The reply has no program.", failure="format", transcript=transcript)
-        execution = sitting.sandbox.run_python(code, sitting.workspace, sitting.limits)
+        execution = run.sandbox.run_python(code, run.workspace, run.limits)
         transcript.append(("Output", clip(storable(described(execution)), 8000)))
         if not execution.ok:
             return Attempt("", "incomplete", "The program failed.", transcript=transcript)
@@ -61,7 +64,7 @@ class Team(Condition):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self.services = replace(services, learning=Learning())
+        self.services = replace(services, learning=LearningService(services.home))
         self._runner = Runner(self.services)
         self.run_id: str | None = None
         """Of the last attempt."""

@@ -16,7 +16,6 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 
-from evomagentic.agents.services import Services
 from evomagentic.backends.cluster import Cluster
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.clipping import one_line, storable
@@ -32,6 +31,7 @@ from evomagentic.evals.conditions import folder_name
 from evomagentic.evals.grading import graded, prepared
 from evomagentic.evals.records import Phase, Record, Section, append_record, read_records
 from evomagentic.evals.remote import Remote, Seat, schema_of
+from evomagentic.runtime.services import Services
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from evomagentic.agents.services import Services
 from evomagentic.backends.checks import keep_originals, run_check
 from evomagentic.backends.run_files import ATTACHMENTS, copy_in
 from evomagentic.backends.sandbox.protocol import Limits
@@ -12,6 +11,7 @@ from evomagentic.core.task import Task
 from evomagentic.core.workspace import Workspace
 from evomagentic.evals.benchmarks.protocol import Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
+from evomagentic.runtime.services import Services
 
 
 def prepared(stream: Stream, example: Example, folder: Path, services: Services) -> Task:

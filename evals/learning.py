@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from evomagentic.agents.services import Services
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import OutageError
 from evomagentic.core.task import Task
 from evomagentic.evals.condition import Attempt, Feedback
 from evomagentic.evals.controls import Team
 from evomagentic.graph.durable import Runner
-from evomagentic.graph.learners import learning_of
-from evomagentic.graph.outcomes import conclude
+from evomagentic.learning.learners import learning_of
+from evomagentic.learning.outcomes import conclude
+from evomagentic.runtime.services import Services
 
 
 class LearningTeam(Team):

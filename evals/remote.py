@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from evomagentic.agents.services import Services
 from evomagentic.backends.cluster import Cluster, Orders, Parcel
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError
@@ -18,6 +17,7 @@ from evomagentic.evals.conditions import find_condition
 from evomagentic.evals.controls import Team
 from evomagentic.evals.records import read_records
 from evomagentic.graph.remote import services_for
+from evomagentic.runtime.services import Services
 
 _MOST_OPEN = 4
 _open: dict[str, tuple[Home, Home]] = {}

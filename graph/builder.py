@@ -14,7 +14,6 @@ from pydantic import BaseModel, RootModel
 
 from evomagentic.agents import team
 from evomagentic.agents.manager import MANAGER
-from evomagentic.agents.services import Services
 from evomagentic.backends.models.pool import ModelSpec, Pool
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.web.visits import Web
@@ -27,9 +26,11 @@ from evomagentic.core.result import Result
 from evomagentic.core.settings import ON_THIS_MACHINE, UNATTENDED, Settings
 from evomagentic.core.state import RunInput, RunOutput, RunState
 from evomagentic.core.task import Task
-from evomagentic.graph.learners import learning_of
-from evomagentic.graph.outcomes import homes_in_use
 from evomagentic.graph.wiring import STEPS, wire
+from evomagentic.learning.learners import learning_of
+from evomagentic.learning.outcomes import homes_in_use
+from evomagentic.learning.service import LearningService
+from evomagentic.runtime.services import Services
 
 Graph = CompiledStateGraph[RunState, Context, RunInput, RunOutput]
 
@@ -108,11 +109,11 @@ def provide(
         models,
         home,
         members,
+        learning,
         shared,
         web=Web(settings, next(iter(search), None)) if settings.web else None,
         reaches_out=bool(own or shared or settings.web),
         response_format=response_format,
-        learning=learning,
         practise=_practise,
         harmless=team.harmless(members, shared),
     )
@@ -124,7 +125,8 @@ def _practise(services: Services, settings: Settings, task: Task) -> Result:
         settings = settings.model_copy(
             update={"home": Path(folder), **ON_THIS_MACHINE, "allowed_folders": None, "approve": (), **UNATTENDED}
         )
-        alone = Services(settings, services.models, Home.of(settings), team.assemble((), (), False))
+        home = Home.of(settings)
+        alone = Services(settings, services.models, home, team.assemble((), (), False), LearningService(home))
         given: Any = {"messages": [("user", task.text)], "files": [str(path) for path in task.files]}
         try:
             # A context of its own keeps it out of the checkpoints and streams of a run that it is called from.

@@ -8,9 +8,6 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
-from evomagentic.agents.learning import Notify
-from evomagentic.agents.services import Services
-from evomagentic.agents.studying import study
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.clipping import storable
@@ -19,7 +16,10 @@ from evomagentic.core.events import Event
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
-from evomagentic.graph.outcomes import apply_key
+from evomagentic.learning.outcomes import apply_key
+from evomagentic.learning.service import Notify
+from evomagentic.runtime.services import Services
+from evomagentic.runtime.studying import study
 
 _WAIT_FOR_THE_DEAD = 120
 """Seconds. A server takes up to a minute to notice that a lock's machine has gone."""

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evomagentic.agents.learning import Notify
-from evomagentic.agents.services import Services
 from evomagentic.backends.cluster import Cluster, Orders, Parcel
 from evomagentic.backends.run_files import RunFiles
 from evomagentic.core.events import Event
@@ -15,6 +13,8 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import provide
 from evomagentic.graph.durable import Runner
+from evomagentic.learning.service import Notify
+from evomagentic.runtime.services import Services
 
 _latest: list[tuple[Settings, Services]] = []
 _lock = threading.Lock()

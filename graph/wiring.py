@@ -6,14 +6,12 @@ from typing import Any, Literal
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from evomagentic.agents.services import Services
 from evomagentic.core.context import Context
 from evomagentic.core.state import RunInput, RunOutput, RunState, Update, latest_verdict
 from evomagentic.nodes.act import act
 from evomagentic.nodes.ask_user import ask_user
 from evomagentic.nodes.check_progress import check_progress
 from evomagentic.nodes.finish import finish
-from evomagentic.nodes.frame import framed
 from evomagentic.nodes.intake import intake
 from evomagentic.nodes.learn import learn
 from evomagentic.nodes.plan import plan
@@ -24,6 +22,8 @@ from evomagentic.nodes.rl_override import rl_override
 from evomagentic.nodes.route import route
 from evomagentic.nodes.try_skill import try_skill
 from evomagentic.nodes.verify import verify
+from evomagentic.nodes.wrapper import framed
+from evomagentic.runtime.services import Services
 
 STEPS = {
     step.__name__: step

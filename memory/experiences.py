@@ -14,8 +14,8 @@ from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import accounts, experiences
 from evomagentic.backends.storage.type_ids import aliases
 from evomagentic.core.episode import LogEvent, Outcome
-from evomagentic.memory.account import Account, shape
-from evomagentic.memory.likeness import wording
+from evomagentic.memory.episode_summary import EpisodeSummary, shape
+from evomagentic.memory.similarity import wording
 
 _NEAR_DUPLICATE = 0.8
 _MOST_COMPARED = 50
@@ -34,7 +34,7 @@ class Experience(BaseModel, frozen=True):
     """Confirmed successes among the runs that recalled it."""
     hurt: int
     time: float
-    account: Account
+    account: EpisodeSummary
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Experiences:
         names, c = aliases(self._connection, self._namespace, task_type), experiences.c
         return [c.namespace == self._namespace, c.subject == subject, c.type.in_(names)]
 
-    def put(self, account: Account, task_type: str, event: LogEvent) -> None:
+    def put(self, account: EpisodeSummary, task_type: str, event: LogEvent) -> None:
         """Add a run's account, or replace the one that it had."""
         earlier = self.of_run(account.run_id)
         if earlier and _way(earlier.account) == _way(account):
@@ -118,7 +118,7 @@ class Experiences:
         self._connection.execute(update(experiences).filter_by(id=name).values(time=event.time))
         return self._refresh(name)
 
-    def revise(self, account: Account) -> None:
+    def revise(self, account: EpisodeSummary) -> None:
         statement = update(accounts).filter_by(run_id=account.run_id).values(_columns(account))
         if name := self._connection.scalar(statement.returning(accounts.c.experience)):
             self._refresh(name)
@@ -131,7 +131,7 @@ class Experiences:
     def strip_those_shown(self, memory_id: str) -> None:
         """What a model wrote after reading a fact may repeat it."""
         query = select(accounts.c.account).where(cast(accounts.c.account, String).contains(f'"{memory_id}"'))
-        for account in [Account(**stored) for stored in self._connection.scalars(query)]:
+        for account in [EpisodeSummary(**stored) for stored in self._connection.scalars(query)]:
             if memory_id in account.relied_on:
                 self.revise(account.bare())
 
@@ -146,18 +146,18 @@ class Experiences:
         statement = update(experiences).filter_by(id=experience_id, reflected=False).values(reflected=True)
         return bool(self._connection.execute(statement).rowcount)
 
-    def _duplicate(self, account: Account, task_type: str, subject: str | None) -> str | None:
+    def _duplicate(self, account: EpisodeSummary, task_type: str, subject: str | None) -> str | None:
         query = select(experiences.c.id, experiences.c.account).where(*self._of_type(subject, task_type))
         query = query.filter_by(**_way(account)).order_by(experiences.c.runs.desc()).limit(_MOST_COMPARED)
         for name, stored in self._connection.execute(query).all():
-            other = Account(**stored)
+            other = EpisodeSummary(**stored)
             same_program = account.program and other.program and shape(account.program) == shape(other.program)
             same_task = wording(account.signature, other.signature) >= _NEAR_DUPLICATE
             if account.signature.layout == other.signature.layout and (same_program or same_task):
                 return str(name)
         return None
 
-    def _create(self, account: Account, task_type: str, event: LogEvent) -> str:
+    def _create(self, account: EpisodeSummary, task_type: str, event: LogEvent) -> str:
         name = f"e{hashlib.sha256(f'{account.run_id}/{event.number}'.encode()).hexdigest()[:11]}"
         scope = {"id": name, "namespace": self._namespace, "subject": event.subject, "type": task_type}
         counts = {"runs": 0, "confirmed": 0, "helped": 0, "hurt": 0, "reflected": False, "time": event.time}
@@ -182,9 +182,9 @@ class Experiences:
         return None
 
 
-def _way(account: Account) -> dict[str, Any]:
+def _way(account: EpisodeSummary) -> dict[str, Any]:
     return {"good": account.good, "worked": " ".join(account.worked), "failed": " ".join(account.failed)}
 
 
-def _columns(account: Account) -> dict[str, Any]:
+def _columns(account: EpisodeSummary) -> dict[str, Any]:
     return {"confirmed": account.confirmed, "merit": account.merit, "account": account.model_dump(mode="json")}

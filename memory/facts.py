@@ -11,7 +11,7 @@ from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import facts
 from evomagentic.core.episode import LogEvent
-from evomagentic.memory.likeness import Signature
+from evomagentic.memory.similarity import Signature
 from evomagentic.memory.task_types import type_of
 
 

@@ -8,7 +8,7 @@ from evomagentic.core.learner import Advice, Learner, Situation, Store, Workshop
 from evomagentic.core.redaction import redact
 from evomagentic.core.settings import Settings
 from evomagentic.memory import advice
-from evomagentic.memory.account import account_of
+from evomagentic.memory.episode_summary import account_of
 from evomagentic.memory.experiences import Experience, Experiences
 from evomagentic.memory.facts import Facts
 from evomagentic.memory.recall import Query, Recall

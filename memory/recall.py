@@ -9,7 +9,7 @@ from evomagentic.core.learner import Store
 from evomagentic.memory import experiences, facts
 from evomagentic.memory.experiences import Experience, Experiences, Record
 from evomagentic.memory.facts import Facts, KnownFact
-from evomagentic.memory.likeness import SAME_KIND, Signature, likeness
+from evomagentic.memory.similarity import SAME_KIND, Signature, likeness
 from evomagentic.memory.supersession import key_words, successor
 
 _CANDIDATES = 32

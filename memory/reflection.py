@@ -9,7 +9,7 @@ from evomagentic.core.learner import Store, Workshop
 from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
-from evomagentic.memory.account import REVIEW, Pitfall, gives_away, without_results
+from evomagentic.memory.episode_summary import REVIEW, Pitfall, gives_away, without_results
 from evomagentic.memory.experiences import Experience, Experiences
 
 _SCHEMA = object_of(lesson=TEXT)

@@ -6,10 +6,10 @@ from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.tables import task_types, type_examples
 from evomagentic.backends.storage.type_ids import current
-from evomagentic.core.episode import Episode, LogEvent, Typing
+from evomagentic.core.episode import Episode, LogEvent, TaskTypeMatch
 from evomagentic.core.learner import Learner, Store
 from evomagentic.core.redaction import redact
-from evomagentic.memory.likeness import SAME_KIND, Signature, likeness, wording
+from evomagentic.memory.similarity import SAME_KIND, Signature, likeness, wording
 
 _CANDIDATES = 24
 _ONE_KIND = 0.58
@@ -26,7 +26,7 @@ class TaskTypes(Learner):
     def __init__(self, index: Index) -> None:
         self._index = index
 
-    def find(self, store: Store, text: str, typing: Typing) -> Typing:
+    def find(self, store: Store, text: str, typing: TaskTypeMatch) -> TaskTypeMatch:
         """The type of the most like example, or else a new one. A type that was given stands."""
         signature = Signature.of(redact(text), typing.inputs)
         hits = {hit.key: hit for hit in self._index.nearest(shelf(store.namespace), signature.text, _CANDIDATES)}

@@ -1,10 +1,10 @@
 """An agent's turn. The graph has this node once for each agent, under the agent's name."""
 
-from evomagentic.agents.asking import needs_approval, refusal
-from evomagentic.agents.member import Report
-from evomagentic.agents.run import Run
 from evomagentic.core.ledgers import USER, Turn
 from evomagentic.core.state import RunState, Update
+from evomagentic.runtime.member import Report
+from evomagentic.runtime.questions import needs_approval, refusal
+from evomagentic.runtime.run import Run
 
 _LONGEST_WORK = 6000
 
@@ -29,5 +29,5 @@ def act(state: RunState, run: Run) -> Update:
         advice=report.advice,
     )
     run.announce("turn", step.agent, turn.result)
-    made_files = run.has_files or not run.desk.is_empty()
+    made_files = run.has_files or not run.workspace_files.is_empty()
     return {"turns": [*state["turns"], turn], "progress_ledger": None, "made_files": made_files, "used": run.used}

@@ -5,11 +5,11 @@ from typing import Any
 from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 
-from evomagentic.agents.asking import record_answer
-from evomagentic.agents.services import Services
 from evomagentic.core.clipping import storable
 from evomagentic.core.state import RunState
-from evomagentic.nodes.caller import settings_for
+from evomagentic.nodes.ownership import settings_for
+from evomagentic.runtime.questions import record_answer
+from evomagentic.runtime.services import Services
 
 _KINDS = {"effect": "unknown_end"}
 

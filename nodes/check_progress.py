@@ -1,9 +1,9 @@
 """The progress ledger, after every turn."""
 
 from evomagentic.agents.manager import MANAGER, assess
-from evomagentic.agents.run import Run
 from evomagentic.core.state import RunState, Update, current_turns, task_ledger
 from evomagentic.nodes.stalls import going_on, repeats
+from evomagentic.runtime.run import Run
 
 
 def check_progress(state: RunState, run: Run) -> Update:

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from evomagentic.agents.run import Run
 from evomagentic.backends.storage.journal import BOOKMARK, SOURCES
 from evomagentic.core.clipping import storable
 from evomagentic.core.result import FINAL, Result
+from evomagentic.runtime.run import Run
 
 _LONGEST_DIFF = 100_000
 _MOST_FILES = 1000

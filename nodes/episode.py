@@ -1,23 +1,24 @@
 """Write a finished run into the log."""
 
-from evomagentic.agents.consulting import notifier
-from evomagentic.agents.run import Run
+from datetime import datetime
+
 from evomagentic.agents.tester import changed
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
-from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import clip
-from evomagentic.core.episode import Episode, Outcome, Typing
+from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
 from evomagentic.core.errors import NoSuchRunError, StorageError
 from evomagentic.core.result import Result
 from evomagentic.core.state import RunState
-from evomagentic.nodes.outcome import transcript_of
+from evomagentic.core.trace import Trace
+from evomagentic.nodes.result import transcript_of
+from evomagentic.runtime.run import Run
 
 _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 
 
 def log_episode(state: RunState, run: Run, result: Result) -> None:
     settings, services = run.settings, run.services
-    with services.learning.guard("log", "record the run", notifier(run), but=StorageError):
+    with services.learning.guard("log", "record the run", run.notify, but=StorageError):
         try:
             services.home.runs.find(result.run_id)
         except NoSuchRunError:
@@ -29,20 +30,26 @@ def log_episode(state: RunState, run: Run, result: Result) -> None:
         episode = Episode(
             run_id=result.run_id,
             task=clip(run.task.text, _LONGEST_TASK),
-            typing=state.get("typing") or Typing(),
+            typing=state.get("typing") or TaskTypeMatch(),
             status=result.status,
             answer=clip(result.answer, _LONGEST_ANSWER),
             transcript=transcript_of(state).without_recollections(),
             usage=result.usage,
             used=result.used,
-            learners=() if settings.frozen else tuple(learner.name for learner in services.learning.learners),
             self_contained=not (state["surroundings"] or reached_out or len(state["messages"]) > 1),
             disturbed=run.journal.has("outside/broken"),
             standalone=run.standalone and not reached_out and not changed(run),
             folder=state["folder_id"],
             attachments=tuple(state["attachments"]),
         )
-        Log(services.home.engine, settings.namespace).add_episode(settings.subject, episode, _outcome(state))
+        trace = Trace(
+            run_id=result.run_id,
+            request=run.task.text,
+            time=settings.now or datetime.now().astimezone(),
+            subject=settings.subject,
+            reply=result.answer,
+        )
+        services.learning.record(settings, episode, trace, _outcome(state))
 
 
 def _outcome(state: RunState) -> Outcome | None:

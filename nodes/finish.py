@@ -1,11 +1,11 @@
 """The end of a run."""
 
-from evomagentic.agents.run import Run
 from evomagentic.core.result import FINAL
 from evomagentic.core.state import RunState, Update
 from evomagentic.nodes.deliverables import delivered
 from evomagentic.nodes.episode import log_episode
-from evomagentic.nodes.outcome import message_of, result_of
+from evomagentic.nodes.result import message_of, result_of
+from evomagentic.runtime.run import Run
 
 
 def finish(state: RunState, run: Run) -> Update:

@@ -9,25 +9,22 @@ from typing import Any, cast
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
-from evomagentic.agents.briefing import say
-from evomagentic.agents.consulting import notifier
-from evomagentic.agents.run import Run
-from evomagentic.agents.services import Services
+from evomagentic.agents.prompting import say
 from evomagentic.backends.checks import keep_originals, workspace_digest
 from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
 from evomagentic.backends.storage.journal import SELECTION
-from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.core.clipping import clip, storable
-from evomagentic.core.episode import Typing
+from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.errors import InputError
-from evomagentic.core.learner import Mode
 from evomagentic.core.redaction import redact
 from evomagentic.core.result import Used
 from evomagentic.core.state import RunState, Update
 from evomagentic.core.task import Task, check_sizes
-from evomagentic.nodes.caller import settings_for
-from evomagentic.nodes.outcome import result_of
+from evomagentic.nodes.ownership import settings_for
+from evomagentic.nodes.result import result_of
+from evomagentic.runtime.run import Run
+from evomagentic.runtime.services import Services
 
 _MOST_PREVIEWS = 20
 _LONGEST_LISTING = 3000
@@ -49,11 +46,11 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     attached = files.attach(task.files, scratch=task.workspace is None)
     update = _fresh(run_id, folder_id, task, list(dict.fromkeys([*state.get("attachments", []), *attached])))
     run = Run(services, settings, cast(RunState, {**state, **update}), "intake", runtime.stream_writer)
-    update["made_files"] = not run.desk.is_empty()
+    update["made_files"] = not run.workspace_files.is_empty()
     if task.check:
         keep_originals(task.check, run.workspace, files.originals)
     run.changes.begin(copy=task.workspace is not None)
-    previews = {path: run.desk.preview(path) for path in _attached(run)[:_MOST_PREVIEWS]}
+    previews = {path: run.workspace_files.preview(path) for path in _attached(run)[:_MOST_PREVIEWS]}
     update |= {
         "surroundings": storable(_surroundings(run, previews)),
         "workspace_digest": workspace_digest(run.workspace),
@@ -73,40 +70,11 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     )
     files.send()
     run.announce("started", "manager", task.text)
-    typing = _typing(run, previews)
-    return update | {"typing": typing, "modes": _modes(run, typing)}
-
-
-def _typing(run: Run, previews: dict[str, str]) -> Typing:
-    """Learners first hear of what other processes and late feedback have logged since."""
-    services, settings = run.services, run.settings
-    typing = Typing(id=run.task.type, named=bool(run.task.type), inputs=_inputs(run, previews))
-    if (find := services.learning.find_type) is None:
-        return typing
-    if not settings.frozen:
-        services.learning.catch_up(services.home, settings.namespace, notifier(run))
-    with (
-        services.learning.guard("task types", "type the task", notifier(run)),
-        services.home.engine.connect() as connection,
-    ):
-        return find(LearnerStore(connection, "", settings.namespace, settings.subject), run.task.text, typing)
-    return typing
-
-
-def _modes(run: Run, typing: Typing) -> dict[str, Mode]:
-    """Which learners have a say, under `auto`."""
-    services, settings = run.services, run.settings
-    if (select := services.learning.select) is None or typing.id is None:
-        return {}
-    with (
-        services.learning.guard("auto", "choose learners", notifier(run)),
-        services.home.engine.connect() as connection,
-    ):
-        store = LearnerStore(connection, "", settings.namespace, settings.subject)
-        selection = select(store, settings, run.state["run_id"], run.task.text, typing.id)
+    given = TaskTypeMatch(id=task.type, named=bool(task.type), inputs=_inputs(run, previews))
+    typing = services.learning.classify(settings, task.text, given, run.notify)
+    if selection := services.learning.select(settings, run_id, task.text, typing.id, run.notify):
         run.journal.put(SELECTION, selection.model_dump(include={"learners", "reason"}))
-        return selection.modes
-    return {}
+    return update | {"typing": typing, "modes": selection.modes if selection else {}}
 
 
 def _inputs(run: Run, previews: dict[str, str]) -> tuple[str, ...]:
@@ -177,7 +145,7 @@ def _surroundings(run: Run, previews: dict[str, str]) -> str:
     located = run.sandbox.locate(workspace, ATTACHMENTS) if mounted else ATTACHMENTS
     return say(
         "surroundings",
-        listing=clip(run.desk.list(), _LONGEST_LISTING) if others else "",
+        listing=clip(run.workspace_files.list(), _LONGEST_LISTING) if others else "",
         previews=[*previews.values(), *paths[_MOST_PREVIEWS:]],
         moved=(ATTACHMENTS, located) if located != ATTACHMENTS else None,
     )

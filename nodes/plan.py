@@ -1,9 +1,9 @@
 """The first task ledger."""
 
 from evomagentic.agents.manager import MANAGER, make_plan
-from evomagentic.agents.run import Run
 from evomagentic.core.ledgers import TaskLedger, steps_in_words
 from evomagentic.core.state import RunState, Update
+from evomagentic.runtime.run import Run
 
 
 def plan(state: RunState, run: Run) -> Update:

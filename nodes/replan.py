@@ -1,12 +1,12 @@
 """A new task ledger, after too many stalls."""
 
-from evomagentic.agents.asking import ask, is_no
-from evomagentic.agents.briefing import say
 from evomagentic.agents.manager import MANAGER, revise_plan
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import say
 from evomagentic.core.clipping import clip
 from evomagentic.core.state import RunState, Stop, Update, task_ledger
 from evomagentic.nodes.plan import announced
+from evomagentic.runtime.questions import ask, is_no
+from evomagentic.runtime.run import Run
 
 
 def replan(state: RunState, run: Run) -> Update:

@@ -3,13 +3,13 @@
 import itertools
 import re
 
-from evomagentic.agents.asking import ask, is_no, is_yes
-from evomagentic.agents.briefing import say
-from evomagentic.agents.forms import match_agent
 from evomagentic.agents.manager import amend_plan
-from evomagentic.agents.run import Run
+from evomagentic.agents.output_schemas import match_agent
+from evomagentic.agents.prompting import say
 from evomagentic.core.ledgers import Step, steps_in_words
 from evomagentic.core.state import RunState, Stop, Update, task_ledger
+from evomagentic.runtime.questions import ask, is_no, is_yes
+from evomagentic.runtime.run import Run
 
 _STEP = re.compile(r"\s*(?:\d+[.)]|[-*])?\s*([\w -]{1,64}):\s*(\S.*)")
 

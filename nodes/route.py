@@ -1,12 +1,12 @@
 """Who acts next."""
 
-from evomagentic.agents.briefing import say
 from evomagentic.agents.manager import next_in_plan
-from evomagentic.agents.run import Run
+from evomagentic.agents.prompting import say
 from evomagentic.agents.team import BUILT_IN
 from evomagentic.core.errors import InputError
 from evomagentic.core.ledgers import Step, Turn, Verdict
 from evomagentic.core.state import RunState, Update, current_turns, latest_verdict, task_ledger
+from evomagentic.runtime.run import Run
 
 
 def route(state: RunState, run: Run) -> Update:

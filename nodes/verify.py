@@ -1,12 +1,12 @@
 """Nothing is done until the tester and the critic pass it. A check, where there is one, decides alone."""
 
 from evomagentic.agents.critic import Critic
-from evomagentic.agents.run import Run
-from evomagentic.agents.shaping import shape
+from evomagentic.agents.structured_output import shape
 from evomagentic.agents.tester import Tester, changed
 from evomagentic.core.ledgers import OUTRIGHT, Verdict
 from evomagentic.core.state import RunState, Update
 from evomagentic.nodes.stalls import going_on
+from evomagentic.runtime.run import Run
 
 
 def verify(state: RunState, run: Run) -> Update:

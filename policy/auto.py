@@ -11,8 +11,8 @@ from evomagentic.core.bandit import Bandit
 from evomagentic.core.learner import Mode, Selection, Store
 from evomagentic.core.settings import Settings
 from evomagentic.policy.decisions import POLICY
+from evomagentic.policy.observation import FOLLOW
 from evomagentic.policy.rewards import ROUTING_TRIAL
-from evomagentic.policy.view import FOLLOW
 
 AUTO = "auto"
 SETS = {"memory,skills": {"memory", "skills"}, "skills": {"skills"}, "memory": {"memory"}, "none": set[str]()}

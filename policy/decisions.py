@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, delete, insert, select, update
 from evomagentic.backends.embeddings import Embedder, Vectors
 from evomagentic.backends.storage.choices import Choice, Choices
 from evomagentic.backends.storage.tables import choices, decisions, policies, rewards
-from evomagentic.policy.view import View
+from evomagentic.policy.observation import View
 
 if TYPE_CHECKING:
     from evomagentic.policy.reinforce import Lesson

@@ -7,7 +7,7 @@ import torch
 from torch.nn import Parameter, functional
 
 from evomagentic.core.ledgers import BUILT_IN_AGENTS
-from evomagentic.policy.view import FOLLOW
+from evomagentic.policy.observation import FOLLOW
 
 _HIDDEN = (640, 256)
 _LEAD = 2.5

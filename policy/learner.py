@@ -11,10 +11,10 @@ from evomagentic.core.learner import Learner, Situation, Store, Workshop
 from evomagentic.core.ledgers import WHOLE_TASK, Step
 from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
+from evomagentic.policy.action_probabilities import weighed
 from evomagentic.policy.decisions import POLICY, Decisions
+from evomagentic.policy.observation import FOLLOW, View, mask_of
 from evomagentic.policy.training import Training
-from evomagentic.policy.view import FOLLOW, View, mask_of
-from evomagentic.policy.weighing import weighed
 
 
 class Policy(Learner):

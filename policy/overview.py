@@ -15,7 +15,7 @@ from evomagentic.policy import auto
 from evomagentic.policy.decisions import POLICY
 from evomagentic.policy.head import parameter_count
 from evomagentic.policy.learner import Policy
-from evomagentic.policy.view import COUNTERS, FOLLOW
+from evomagentic.policy.observation import COUNTERS, FOLLOW
 
 _MINILM = 384
 

@@ -13,7 +13,7 @@ import torch
 from evomagentic.backends.embeddings import Vectors
 from evomagentic.core.settings import Rule
 from evomagentic.policy.head import Head, log_odds
-from evomagentic.policy.view import COUNTERS
+from evomagentic.policy.observation import COUNTERS
 
 REPLAYED = 300
 """How many of the latest runs replay draws on."""

@@ -16,7 +16,7 @@ from evomagentic.core.templates import render
 from evomagentic.skills.alignment import align
 from evomagentic.skills.examples import Example
 from evomagentic.skills.inspection import MODULES, fault_in
-from evomagentic.skills.lifting import lift
+from evomagentic.skills.parameterize import lift
 from evomagentic.skills.preconditions import fill
 from evomagentic.skills.running import call_of, failure
 from evomagentic.skills.skill import Case, Parameter, Skill, same_answer

@@ -1,1 +1,1 @@
-"""Files as agents and people use them: the desk behind the file tools, and task files."""
+"""Files as agents and people use them: the operations behind the file tools, and task files."""

@@ -1,4 +1,4 @@
-"""The file tools of langchain-community, for places that have passed the desk's checks.
+"""The file tools of langchain-community, for places that have passed the checks of `PathResolver`.
 
 Its reading, writing, listing and name search are not used: they assume UTF-8, write in place, and have no bounds.
 """
@@ -7,7 +7,7 @@ import warnings
 from functools import cache
 from types import ModuleType
 
-from evomagentic.backends.files.places import Place
+from evomagentic.backends.files.paths import Place
 from evomagentic.core.errors import InputError
 
 

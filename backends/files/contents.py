@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from evomagentic.backends.files import archives, documents, sheets
-from evomagentic.backends.files.places import Place
+from evomagentic.backends.files.paths import Place
 from evomagentic.backends.files.text import binary_kind, detect
 from evomagentic.backends.files.tree import size_text
 from evomagentic.core.errors import InputError

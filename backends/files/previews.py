@@ -2,7 +2,7 @@
 
 from evomagentic.backends.files import documents, tables, tree
 from evomagentic.backends.files.contents import Reader
-from evomagentic.backends.files.places import Place
+from evomagentic.backends.files.paths import Place
 from evomagentic.core.errors import InputError
 
 

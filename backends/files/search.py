@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from evomagentic.backends.files import contents, tree
 from evomagentic.backends.files.pages import PAGE_CHARACTERS
-from evomagentic.backends.files.places import Place
+from evomagentic.backends.files.paths import Place
 from evomagentic.core.errors import InputError
 
 MAX_MATCHES = 40

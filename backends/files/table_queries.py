@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from evomagentic.backends.files.figures import Figure
-from evomagentic.backends.files.places import Place
+from evomagentic.backends.files.paths import Place
 from evomagentic.backends.files.tables import Table, read_tables, table_files
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace

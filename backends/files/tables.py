@@ -11,7 +11,7 @@ from statistics import median_high
 
 from evomagentic.backends.files import contents, sheets, tree
 from evomagentic.backends.files.figures import Figure, decimal_mark, figure
-from evomagentic.backends.files.places import Place, Places
+from evomagentic.backends.files.paths import PathResolver, Place
 from evomagentic.backends.files.text import detect, unfenced
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
@@ -71,7 +71,7 @@ class Table:
 
 def table_files(workspace: Workspace) -> Iterator[Place]:
     """Attachments first, where they are mounted apart."""
-    for top in sorted(Places(workspace).tops, key=lambda top: top.path.name != "attachments"):
+    for top in sorted(PathResolver(workspace).tops, key=lambda top: top.path.name != "attachments"):
         entries = tree.survey(top)[0] if top.host.is_dir() else []
         yield from (entry.place for entry in entries if entry.is_file and entry.place.path.suffix.lower() in SUFFIXES)
 

@@ -12,9 +12,11 @@ from sqlalchemy.exc import IntegrityError
 from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.tables import cursors, events, learner_values
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.episode import Episode, Fact, LogEvent, Outcome
 from evomagentic.core.learner import Learner
 from evomagentic.core.redaction import redacted
+from evomagentic.core.trace import Trace
 
 _EVENTS_A_TRANSACTION = 200
 _UP_TO_DATE = select(cursors.c.learner).where(
@@ -36,11 +38,13 @@ class Log:
         self._engine = engine
         self.namespace = namespace
 
-    def add_episode(self, subject: str | None, episode: Episode, outcome: Outcome | None) -> None:
+    def add_episode(
+        self, subject: str | None, episode: Episode, outcome: Outcome | None, trace: Trace | None = None
+    ) -> None:
         """A run that ends in the same way again, as after a crash, adds nothing."""
         key = f"{episode.run_id}/{len(episode.transcript.turns)}/{episode.usage.calls}/{episode.status}"
         body = {"episode": redacted(episode).model_dump(mode="json"), "outcome": outcome and outcome.model_dump()}
-        self._add("episode", subject, episode.run_id, body, key)
+        self._add("episode", subject, episode.run_id, body, key, trace)
 
     def add_outcome(self, subject: str | None, run_id: str, outcome: Outcome) -> None:
         self._add("outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()}, secrets.token_hex(16))
@@ -55,9 +59,11 @@ class Log:
         self._add("fact", subject, fact.id, {"fact": redacted(fact).model_dump()}, secrets.token_hex(16))
 
     @repeatable
-    def _add(self, kind: str, subject: str | None, about: str, body: Any, key: str) -> None:
+    def _add(self, kind: str, subject: str | None, about: str, body: Any, key: str, trace: Trace | None = None) -> None:
         with suppress(IntegrityError), self._engine.begin() as connection:
             self._append(connection, kind, subject, about, body, key)
+            if trace:
+                Traces(connection, self.namespace).put(trace)
 
     def _append(
         self, connection: Connection, kind: str, subject: str | None, about: str | None, body: Any, key: str = ""
@@ -90,6 +96,7 @@ class Log:
             self._append(connection, "forget", None, None, {"forgotten": [*ids, *(note.id for note in corrections)]})
             for about in ids:
                 connection.execute(delete(events).filter_by(namespace=self.namespace, about=about))
+            Traces(connection, self.namespace).erase(ids)
             for note in corrections:
                 for row in self._about(connection, note.run_id):
                     if row["kind"] == "outcome" and (row["body"]["outcome"] or {}).get("note") == note.text:
@@ -139,7 +146,8 @@ class Log:
         if row["kind"] in ("fact", "forget"):
             return _read(row, **row["body"])
         history = _unfolded(self._about(connection, row["about"]), learner)
-        return next((event for event in history if event.number == row["number"]), None)
+        event = next((event for event in history if event.number == row["number"]), None)
+        return event and event.model_copy(update={"trace": Traces(connection, self.namespace).get(row["about"])})
 
 
 def _unfolded(rows: Sequence[RowMapping], learner: str | None = None) -> Iterator[LogEvent]:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, func, select
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import SELECTION
-from evomagentic.backends.storage.tables import events, journal, runs, skill_examples
+from evomagentic.backends.storage.tables import events, journal, large_results, runs, skill_examples
 from evomagentic.core.result import FINAL
 
 DAY = 86400
@@ -35,6 +35,7 @@ def prune(home: Home, days: float, most: int | None = None) -> int:
                 home.database.drop_lock(name)
         with home.engine.begin() as connection:
             connection.execute(delete(journal).filter_by(run_id=folder.name).where(journal.c.key != SELECTION))
+            connection.execute(delete(large_results).filter_by(run_id=folder.name))
         # Last, since its folder is how a run is found again after a crash.
         with suppress(OSError):
             home.folders.remove(folder.name)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, String, Table
 
-FORMAT = "4"
+FORMAT = "5"
 
 metadata = MetaData()
 
@@ -55,6 +55,27 @@ events = Table(
     Column("body", JSON, nullable=False),
     Index("ix_events_namespace", "namespace", "number"),
     sqlite_autoincrement=True,
+)
+
+traces = Table(
+    "traces",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("time", Float, nullable=False),
+    Column("body", JSON, nullable=False),
+    Index("ix_traces_scope", "namespace", "subject"),
+)
+
+large_results = Table(
+    "large_results",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("reference", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("text", String, nullable=False),
 )
 
 cursors = Table(

@@ -10,14 +10,14 @@ from agent_framework_orchestrations import (
 )
 
 from evomagentic.agents.manager import MANAGER
-from evomagentic.agents.services import Services
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
+from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt, Condition
 from evomagentic.evals.peers.agent_framework_client import InterpreterClient, ModelClient
 from evomagentic.evals.peers.ledger import ledger_schema
 from evomagentic.evals.peers.run import CODER, RESEARCHER, RESEARCHER_OFFER, PeerRun, quieten
-from evomagentic.evals.sitting import Sitting
+from evomagentic.runtime.services import Services
 
 
 class AgentFramework(Condition):
@@ -29,7 +29,7 @@ class AgentFramework(Condition):
         quieten("agent_framework", "agent_framework_orchestrations")
 
     def attempt(self, task: Task) -> Attempt:
-        return PeerRun(Sitting(self.services, task)).attempt(_play)
+        return PeerRun(BaselineRun(self.services, task)).attempt(_play)
 
 
 async def _play(run: PeerRun) -> Attempt:
@@ -38,7 +38,7 @@ async def _play(run: PeerRun) -> Attempt:
     )
     coder = Agent(
         InterpreterClient(run, CODER),
-        render("evals/peers/coder", sandbox=run.sitting.sandbox),
+        render("evals/peers/coder", sandbox=run.run.sandbox),
         name=CODER,
         description="Writes and runs Python programs.",
     )

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from evomagentic.agents.coder import MOST_REPAIRS
 from evomagentic.agents.manager import MANAGER
-from evomagentic.agents.toolbox import described
+from evomagentic.agents.tools.workspace import described
 from evomagentic.backends.sandbox.protocol import Execution
 from evomagentic.core.programs import program_in
 from evomagentic.core.schemas import Schema

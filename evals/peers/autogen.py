@@ -12,13 +12,13 @@ from autogen_core.code_executor import CodeBlock, CodeExecutor, CodeResult
 from autogen_ext.agents.magentic_one import MagenticOneCoderAgent
 
 from evomagentic.agents.manager import MANAGER
-from evomagentic.agents.services import Services
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
+from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt, Condition
 from evomagentic.evals.peers.autogen_client import TERMINAL, ModelClient
 from evomagentic.evals.peers.run import CODER, PROGRESS, RESEARCHER, RESEARCHER_OFFER, PeerRun, quieten
-from evomagentic.evals.sitting import Sitting
+from evomagentic.runtime.services import Services
 
 _OWN_LIMIT = "Max rounds reached."
 
@@ -32,7 +32,7 @@ class AutoGen(Condition):
         quieten("autogen_core", "autogen_agentchat")
 
     def attempt(self, task: Task) -> Attempt:
-        return PeerRun(Sitting(self.services, task)).attempt(_play)
+        return PeerRun(BaselineRun(self.services, task)).attempt(_play)
 
 
 async def _play(run: PeerRun) -> Attempt:
@@ -73,7 +73,7 @@ class _Terminal(CodeExecutorAgent):
         super().__init__(
             TERMINAL,
             _Sandboxed(run),
-            description=f"{self.DEFAULT_TERMINAL_DESCRIPTION} {run.sitting.sandbox.describe()}",
+            description=f"{self.DEFAULT_TERMINAL_DESCRIPTION} {run.run.sandbox.describe()}",
             approval_func=lambda request: ApprovalResponse(approved=True, reason="It runs in the sandbox."),
         )
         self._run = run

@@ -9,7 +9,6 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from evomagentic.agents.manager import MANAGER
-from evomagentic.agents.run import LONGEST_OUTPUT
 from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply
 from evomagentic.backends.sandbox.protocol import Execution
@@ -17,8 +16,9 @@ from evomagentic.core.clipping import clip, storable
 from evomagentic.core.errors import LimitReachedError
 from evomagentic.core.schemas import Schema
 from evomagentic.core.templates import render
+from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt
-from evomagentic.evals.sitting import Sitting
+from evomagentic.runtime.run import LONGEST_OUTPUT
 
 CODER = "Coder"
 RESEARCHER = "Researcher"
@@ -31,10 +31,10 @@ class HaltedError(Exception):
 
 
 class PeerRun:
-    def __init__(self, sitting: Sitting) -> None:
-        self.sitting = sitting
-        self.settings = sitting.services.settings
-        self.task = render("evals/peers/task", task=sitting.task, surroundings=sitting.surroundings)
+    def __init__(self, run: BaselineRun) -> None:
+        self.run = run
+        self.settings = run.services.settings
+        self.task = render("evals/peers/task", task=run.task, surroundings=run.surroundings)
         self.transcript: list[tuple[str, str]] = []
         self._turns: list[str] = []
         self._rounds = 0
@@ -59,19 +59,19 @@ class PeerRun:
     def ask(self, role: str, system: str, messages: Sequence[BaseMessage], schema: Schema | None = None) -> Reply:
         """The manager's replies go into the transcript here, and the agents' as turns."""
         with self._guarded():
-            reply = self.sitting.call(role.lower(), Request(Prompt(system, exchange=tuple(messages)), schema))
+            reply = self.run.call(role.lower(), Request(Prompt(system, exchange=tuple(messages)), schema))
         if role == MANAGER:
             self.transcript.append((PROGRESS if schema else "Task ledger", reply.text))
         return reply
 
     def execute(self, language: str, code: str) -> Execution:
         """Run `python` or `sh` in the sandbox. The output is cut to the length that the team sees."""
-        sitting = self.sitting
-        if language != "python" and not sitting.sandbox.has_shell:
+        run = self.run
+        if language != "python" and not run.sandbox.has_shell:
             return Execution(1, "There is no shell here. Write Python instead.")
-        run = sitting.sandbox.run_python if language == "python" else sitting.sandbox.run_shell
+        run = run.sandbox.run_python if language == "python" else run.sandbox.run_shell
         with self._guarded():
-            execution = run(code, sitting.workspace, sitting.limits)
+            execution = run(code, run.workspace, run.limits)
         return Execution(execution.exit_code, clip(storable(execution.output), LONGEST_OUTPUT))
 
     @contextmanager

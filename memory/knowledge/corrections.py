@@ -19,7 +19,7 @@ from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.programs import fenced, program_in
 from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import FLAG, TEXT, object_of
-from evomagentic.memory.account import LONGEST_TASK, gives_away, reusable
+from evomagentic.memory.episode_summary import LONGEST_TASK, gives_away, reusable
 from evomagentic.memory.knowledge.store import Graph, entries, nodes, standing
 from evomagentic.memory.knowledge.wording import say
 from evomagentic.memory.task_types import type_of

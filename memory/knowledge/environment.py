@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evomagentic.core.episode import Episode
 from evomagentic.memory.knowledge.items import Kind, Node
 from evomagentic.memory.knowledge.store import Graph, nodes
-from evomagentic.memory.likeness import without_numbers
+from evomagentic.memory.similarity import without_numbers
 
 LIFETIME = 30 * 86400
 

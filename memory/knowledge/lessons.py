@@ -10,7 +10,7 @@ from evomagentic.memory.knowledge import environment
 from evomagentic.memory.knowledge.items import Node
 from evomagentic.memory.knowledge.store import Graph
 from evomagentic.memory.knowledge.wording import say
-from evomagentic.memory.likeness import Signature, wording
+from evomagentic.memory.similarity import Signature, wording
 
 _OF_A_CAPABILITY, _MOST_PRINCIPLES = 3, 6
 _RUN_PROGRAMS = ("coder", SKILL_WRITER)

@@ -8,7 +8,7 @@ from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import TEXT, object_of
-from evomagentic.memory.account import gives_away
+from evomagentic.memory.episode_summary import gives_away
 from evomagentic.memory.knowledge.corrections import Failure, failure_of
 from evomagentic.memory.knowledge.items import MASTERED, Node
 from evomagentic.memory.knowledge.store import Graph, nodes

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from evomagentic.core.result import Result
     from evomagentic.core.settings import Settings
     from evomagentic.graph.builder import build_graph
-    from evomagentic.graph.outcomes import feedback
+    from evomagentic.learning.outcomes import feedback
 
 __all__ = ["Agent", "Learner", "Result", "Settings", "build_graph", "feedback"]
 
@@ -20,7 +20,7 @@ _MODULES = {
     "Result": "core.result",
     "Settings": "core.settings",
     "build_graph": "graph.builder",
-    "feedback": "graph.outcomes",
+    "feedback": "learning.outcomes",
 }
 
 

@@ -2,9 +2,9 @@ from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.type_ids import aliases, current
-from evomagentic.core.episode import Episode, Typing
+from evomagentic.core.episode import Episode, TaskTypeMatch
 from evomagentic.evals.benchmarks.stream import load_stream
-from evomagentic.graph.learners import catch_up
+from evomagentic.learning.learners import catch_up
 from support.command import command
 from support.remembering import SORT, UNRELATED, run, sorted_by_program
 from support.scripted import solved
@@ -45,8 +45,11 @@ def test_a_named_type_stands_gathers_tasks_like_its_own_and_recalls_however_they
 
 def test_merged_types_keep_their_ids_as_aliases_and_named_ones_are_never_merged():
     home = Home(Settings().home)
-    typings = [Typing(id="t1"), Typing(id="t2"), Typing(id="t2", akin=("t1",))]
-    typings += [Typing(id="ours", named=True, akin=("t2",)), Typing(id="theirs", named=True, akin=("ours",))]
+    typings = [TaskTypeMatch(id="t1"), TaskTypeMatch(id="t2"), TaskTypeMatch(id="t2", akin=("t1",))]
+    typings += [
+        TaskTypeMatch(id="ours", named=True, akin=("t2",)),
+        TaskTypeMatch(id="theirs", named=True, akin=("ours",)),
+    ]
     for number, typing in enumerate(typings):
         episode = Episode(run_id=str(number), task="x", answer="y", typing=typing, learners=("task types",))
         Log(home.engine, "default").add_episode(None, episode, None)

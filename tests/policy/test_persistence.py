@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from evomagentic import Settings, feedback
+from evomagentic.policy.observation import FOLLOW
 from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
-from evomagentic.policy.view import FOLLOW
 from support.command import command
 from support.remembering import files_holding
 from support.routing import Office, shown

@@ -5,7 +5,7 @@ from evomagentic import Agent, Learner, feedback
 from evomagentic.core.learner import Situation
 from evomagentic.core.ledgers import Step, Turn, Verdict
 from evomagentic.core.task import Task
-from evomagentic.policy.view import FOLLOW, mask_of
+from evomagentic.policy.observation import FOLLOW, mask_of
 from support.command import command
 from support.routing import PRODUCT, Office, shown
 from support.scripted import done, onward, passed, plan, program, script, solve, solved

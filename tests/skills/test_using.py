@@ -6,7 +6,7 @@ import pytest
 
 from evomagentic import Settings, feedback
 from evomagentic.backends.storage.home import Home
-from evomagentic.graph.outcomes import apply_key
+from evomagentic.learning.outcomes import apply_key
 from evomagentic.skills import audit
 from support.apprentice import (
     LISTS,

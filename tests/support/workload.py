@@ -17,7 +17,7 @@ from evomagentic import Settings
 from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.home import Home
 from evomagentic.cli.app import main
-from evomagentic.graph.learners import policy_of
+from evomagentic.learning.learners import policy_of
 from support.command import command
 from support.scripted import done, passed, plan, program
 from support.server import ModelServer, Says

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 import llama_cpp
 
+from evomagentic.backends.models.local.generation_request import GenerationRequest
 from evomagentic.backends.models.local.loaded import Loaded
-from evomagentic.backends.models.local.writing import Writing
 
 _PASS, _GROUP = 256, 4
 """The most tokens in a pass, and how many llama.cpp's matrix kernels take at a time."""
@@ -28,7 +28,7 @@ class _Slot:
 
     id: int
     held: list[int] = field(default_factory=list)
-    writing: Writing | None = None
+    writing: GenerationRequest | None = None
 
     @property
     def room(self) -> int:
@@ -57,10 +57,10 @@ class Decoder:
         weakref.finalize(self, lambda _: llama_cpp.llama_free(context), model).atexit = False
         self._slots: list[_Slot] = []
         """The one that has been idle for longest comes first."""
-        self._waiting: deque[Writing] = deque()
+        self._waiting: deque[GenerationRequest] = deque()
         self._changed, self._running = threading.Condition(), False
 
-    def write(self, writing: Writing) -> None:
+    def write(self, writing: GenerationRequest) -> None:
         with self._changed:
             self._waiting.append(writing)
             if not self._running:
@@ -87,7 +87,7 @@ class Decoder:
                 running = self._running = any(not writing.over for writing in self._writings())
                 self._changed.notify_all()
 
-    def _writings(self) -> list[Writing]:
+    def _writings(self) -> list[GenerationRequest]:
         return [*self._waiting.copy(), *(slot.writing for slot in self._slots if slot.writing)]
 
     def _start_over(self, cause: Exception) -> None:
@@ -142,7 +142,7 @@ class Decoder:
         while self._waiting and (self._waiting[0].over or self._seat(self._waiting[0])):
             self._waiting.popleft()
 
-    def _seat(self, writing: Writing) -> bool:
+    def _seat(self, writing: GenerationRequest) -> bool:
         busy = [slot for slot in self._slots if slot.writing]
         if len(busy) == self._most or sum(slot.room for slot in busy) + len(writing.prompt) + writing.most > self._size:
             return False

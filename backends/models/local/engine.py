@@ -15,9 +15,9 @@ from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 from llama_cpp.llama_grammar import json_schema_to_gbnf
 
 from evomagentic.backends.models.local.decoding import Decoder
+from evomagentic.backends.models.local.generation_request import GenerationRequest
 from evomagentic.backends.models.local.loaded import Loaded
 from evomagentic.backends.models.local.sampling import Sampler
-from evomagentic.backends.models.local.writing import Writing
 from evomagentic.core.errors import InputError
 
 _LEAST_ROOM = 256
@@ -73,7 +73,7 @@ class Engine:
             raise ContextOverflowError(f"{len(prompt):,} tokens, for a context of {self.n_ctx:,}")
         sampler = Sampler(self.vocabulary, json_schema_to_gbnf(json.dumps(schema)) if schema else None, temperature)
         is_end = partial(llama_cpp.llama_vocab_is_eog, self.vocabulary)
-        self.decoder.write(writing := Writing(prompt, min(max_tokens, room), sampler, is_end, deadline))
+        self.decoder.write(writing := GenerationRequest(prompt, min(max_tokens, room), sampler, is_end, deadline))
         text = self.model.text(writing.written)
         return Completion(text, len(prompt), writing.cached, len(writing.written), writing.cut_off)
 

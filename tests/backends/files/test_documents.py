@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from pptx import Presentation
 
-from evomagentic.backends.files.desk import Desk
+from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
 from support.documents import SPOKEN, archive, docx, pdf
@@ -15,42 +15,42 @@ from support.server import Says, error
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(Workspace(root=tmp_path, read_only=("kept.html",)), "openai/whisper-tiny")
+def files(tmp_path):
+    return WorkspaceFiles(Workspace(root=tmp_path, read_only=("kept.html",)), "openai/whisper-tiny")
 
 
-def test_a_long_pdf_is_paged_and_searchable_and_its_preview_is_short(desk, tmp_path):
+def test_a_long_pdf_is_paged_and_searchable_and_its_preview_is_short(files, tmp_path):
     filler = "The committee met and noted the minutes of the meeting before.\n" * 5
     pdf(
         tmp_path / "report.pdf",
         *(f"Chapter {n}\n{filler}" + "The refund cap is 417." * (n == 31) for n in range(1, 41)),
     )
-    assert desk.preview("report.pdf").split("\n")[1:3] == ["## Page 1 of 40", "Chapter 1"]
-    assert len(first := desk.read("report.pdf", lines=10_000)) < 6200 and "For more, read with start=" in first
-    line = int(desk.search("refund cap").split(":")[1])
-    assert "## Page 31 of 40" in desk.read("report.pdf", line - 15, 16)
+    assert files.preview("report.pdf").split("\n")[1:3] == ["## Page 1 of 40", "Chapter 1"]
+    assert len(first := files.read("report.pdf", lines=10_000)) < 6200 and "For more, read with start=" in first
+    line = int(files.search("refund cap").split(":")[1])
+    assert "## Page 31 of 40" in files.read("report.pdf", line - 15, 16)
 
 
-def test_word_powerpoint_and_attached_pages_are_read_as_markdown_but_a_page_to_edit_is_not(desk, tmp_path):
+def test_word_powerpoint_and_attached_pages_are_read_as_markdown_but_a_page_to_edit_is_not(files, tmp_path):
     docx(tmp_path / "memo.docx", "Bring the blue folder.")
     deck = Presentation()
     deck.slides.add_slide(deck.slide_layouts[0]).shapes.title.text = "Results for März"
     deck.save(tmp_path / "deck.pptx")
     for name in ("kept.html", "source.html"):
         (tmp_path / name).write_bytes("<script>hidden()</script><h1>Café</h1>".encode("cp1252"))
-    assert desk.read("memo.docx") == "Bring the blue folder."
-    assert "# Results for März" in desk.read("deck.pptx")
-    assert (desk.read("kept.html"), "<h1>Café" in desk.read("source.html")) == ("# Café", True)
+    assert files.read("memo.docx") == "Bring the blue folder."
+    assert "# Results for März" in files.read("deck.pptx")
+    assert (files.read("kept.html"), "<h1>Café" in files.read("source.html")) == ("# Café", True)
 
 
-def test_a_sound_track_is_transcribed_only_when_it_is_read(desk, tmp_path):
+def test_a_sound_track_is_transcribed_only_when_it_is_read(files, tmp_path):
     shutil.copy(SPOKEN, tmp_path / "call.mp4")
-    assert "transcribed when it is read" in desk.preview("call.mp4")
-    assert "not searched in full: call.mp4" in desk.search("friday")
-    assert desk.read("call.mp4").startswith("[0:00]") and "call.mp4:1:" in desk.search("friday", "call.mp4")
+    assert "transcribed when it is read" in files.preview("call.mp4")
+    assert "not searched in full: call.mp4" in files.search("friday")
+    assert files.read("call.mp4").startswith("[0:00]") and "call.mp4:1:" in files.search("friday", "call.mp4")
 
 
-def test_what_is_too_large_or_damaged_is_refused_with_the_cause(desk, tmp_path, monkeypatch):
+def test_what_is_too_large_or_damaged_is_refused_with_the_cause(files, tmp_path, monkeypatch):
     monkeypatch.setattr("evomagentic.backends.files.documents.MOST_PAGES", 2)
     monkeypatch.setattr("evomagentic.backends.files.archives.LARGEST_UNPACKED", 10_000)
     pdf(tmp_path / "long.pdf", "a", "b", "c")
@@ -67,14 +67,14 @@ def test_what_is_too_large_or_damaged_is_refused_with_the_cause(desk, tmp_path, 
     }
     for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):
-            desk.read(name)
-    assert "is damaged" in desk.preview("cut.pdf")
+            files.read(name)
+    assert "is damaged" in files.preview("cut.pdf")
 
 
-def test_a_missing_extra_names_itself(desk, tmp_path, monkeypatch):
+def test_a_missing_extra_names_itself(files, tmp_path, monkeypatch):
     monkeypatch.setattr("evomagentic.backends.files.documents.find_spec", lambda name: None)
     docx(tmp_path / "memo.docx", "Hello.")
-    assert "memo.docx needs the `documents` extra" in desk.preview("memo.docx")
+    assert "memo.docx needs the `documents` extra" in files.preview("memo.docx")
 
 
 def test_an_attached_archive_is_unpacked_and_cannot_write_outside_its_folder(tmp_path):

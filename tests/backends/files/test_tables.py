@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evomagentic.backends.files.desk import Desk
 from evomagentic.backends.files.figures import figure
 from evomagentic.backends.files.table_notes import table_notes
 from evomagentic.backends.files.table_queries import Queries
+from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
 from support.documents import workbook
@@ -40,7 +40,7 @@ def test_a_table_as_people_save_it_gives_the_same_facts_in_sql_and_in_pandas(for
     assert sql(tmp_path, "SELECT * FROM sales") == ROWS
     told = table_notes(Workspace(root=tmp_path), sql=False, attached_only=False).splitlines()[1]
     assert eval(told.partition(" A row")[0], {"pd": pd}).dropna(how="all").to_dict("records") == ROWS
-    assert Desk(Workspace(root=tmp_path)).preview("sales.csv").splitlines()[1].startswith("region")
+    assert WorkspaceFiles(Workspace(root=tmp_path)).preview("sales.csv").splitlines()[1].startswith("region")
 
 
 def test_the_coder_is_warned_of_totals_units_and_guesses(tmp_path):

@@ -11,8 +11,8 @@ from gguf.vocab import bytes_to_unicode
 from langchain_core.exceptions import ContextOverflowError
 
 from evomagentic.backends.models.local.chat import LocalChat
+from evomagentic.backends.models.local.generation_request import stuck
 from evomagentic.backends.models.local.weights import fetch, is_ready
-from evomagentic.backends.models.local.writing import stuck
 from evomagentic.core.errors import InputError, OutOfTimeError
 from support.scripted import solve
 

@@ -81,7 +81,6 @@ def test_a_home_that_an_earlier_version_made_opens_whole(kept, server, monkeypat
     resumed = command("resume", stopped["run_id"], *server.will(*solved("7")[1:]).flags)
     assert (resumed.code, resumed.out.strip()) == (0, "7") and "numbers.txt" in server.sent(0)
     assert command("doctor", *server.will("ok").flags).code == 0
-    if kept != "format_1":
-        sorting = command("run", "Sort these words alphabetically: b c a d", "--learn", "all", "--json", *server.flags)
-        assert (sorting.json["answer"], sorting.json["usage"]["calls"]) == ("a b c d", 0)
-        assert shown()["updates"] and "April" in command("memory", "search", "fiscal year", "--json").out
+    sorting = command("run", "Sort these words alphabetically: b c a d", "--learn", "all", "--json", *server.flags)
+    assert (sorting.json["answer"], sorting.json["usage"]["calls"]) == ("a b c d", 0)
+    assert shown()["updates"] and "April" in command("memory", "search", "fiscal year", "--json").out

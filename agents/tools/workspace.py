@@ -1,0 +1,77 @@
+"""The built-in tools. They touch only the workspace, through `WorkspaceFiles` or the sandbox."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool
+
+from evomagentic.backends.sandbox.protocol import Execution
+from evomagentic.core.errors import InputError
+from evomagentic.runtime.run import Run
+
+BUILT_IN = "evomagentic_built_in"
+WORKING = frozenset({"write_file", "edit_file", "move_file", "delete_file", "run_python", "run_shell"})
+NAMES = WORKING | {"list_files", "read_file", "search_files", "find_files", "view_image"}
+WEB_NAMES = frozenset(
+    {"web_search", "read_page", "download"}
+    | {f"browser_{action}" for action in ("open", "click", "type", "select", "scroll", "back", "screenshot")}
+)
+
+_schemas: dict[tuple[str, object], Any] = {}
+
+
+def built_in(name: str, function: Callable[..., str], description: str) -> BaseTool:
+    """Working out a schema takes milliseconds, and every turn makes its tools anew."""
+    key = (name, function.__code__)
+    about: dict[str, Any] = {"name": name, "description": description, "metadata": {BUILT_IN: True}}
+    tool = StructuredTool.from_function(function, args_schema=_schemas.get(key), **about)
+    _schemas[key] = tool.args_schema
+    return tool
+
+
+def reading(run: Run) -> list[BaseTool]:
+    return [
+        built_in("list_files", run.workspace_files.list, "List the files under a folder."),
+        built_in(
+            "read_file",
+            run.workspace_files.read,
+            "Read lines of a file, counted from 1. Documents and recordings come as text.",
+        ),
+        built_in(
+            "search_files", run.workspace_files.search, "Find the lines that hold a text or match a regular expression."
+        ),
+    ]
+
+
+def writing(run: Run) -> list[BaseTool]:
+    return [
+        built_in("write_file", run.workspace_files.write, "Create or replace a file."),
+        built_in("edit_file", run.workspace_files.edit, "Replace the one exact occurrence of `old` in a file."),
+    ]
+
+
+def organising(run: Run) -> list[BaseTool]:
+    return [
+        built_in("find_files", run.workspace_files.find, "Find files by name, as in *.csv."),
+        built_in("move_file", run.workspace_files.move, "Move or rename a file or folder."),
+        built_in("delete_file", run.workspace_files.delete, "Delete a file or folder."),
+    ]
+
+
+def running(run: Run) -> list[BaseTool]:
+    def run_python(code: str) -> str:
+        return described(run.in_time(run.sandbox.run_python(code, run.workspace, run.limits())))
+
+    def run_shell(command: str) -> str:
+        if not command.strip():
+            raise InputError("The command is empty.")
+        return described(run.in_time(run.sandbox.run_shell(command, run.workspace, run.limits())))
+
+    tools = [built_in("run_python", run_python, "Run a Python program in the workspace, and see what it prints.")]
+    shell = built_in("run_shell", run_shell, "Run a shell command in the workspace, without a network.")
+    return [*tools, shell] if run.sandbox.has_shell else tools
+
+
+def described(execution: Execution) -> str:
+    output = execution.output.rstrip()
+    return (output or "(no output)") if execution.ok else f"{output}\n(exit code {execution.exit_code})".lstrip()

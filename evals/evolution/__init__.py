@@ -1,1 +1,0 @@
-"""`evolve`: training offline on graded tasks."""

@@ -1,0 +1,155 @@
+"""What a namespace has learned as one file: a zip of JSON, with the policy's weights as safetensors."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+from sqlalchemy.exc import IntegrityError
+
+from evomagentic.backends.files.writing import replacing
+from evomagentic.backends.storage import learned_rows
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.learned_rows import Rows
+from evomagentic.core.errors import InputError
+from evomagentic.core.learner import Workshop
+from evomagentic.core.settings import Settings
+from evomagentic.learning.learners import catch_up, policy_of
+from evomagentic.memory import experiences, facts, task_types
+from evomagentic.memory.knowledge.items import Node
+from evomagentic.skills import library
+from evomagentic.skills.gate import Evidence, RejectedError, examine
+from evomagentic.skills.skill import Case, Skill
+
+FORMAT = 1
+LARGEST = 2_000_000_000
+"""Bytes, unpacked."""
+
+_MANIFEST, _ROWS, _POLICY = "manifest.json", "learned.json", "policy.json"
+_TENSORS = ("weights", "optimizer")
+
+
+class Manifest(BaseModel):
+    format: int
+    evomagentic: str
+    namespace: str
+    embeddings: str
+    policy_rule: str
+    counts: dict[str, int]
+
+
+def _shelves(namespace: str, rows: Rows) -> dict[str, str]:
+    """A shelf's name is a hash of its namespace, so it travels under what it is for."""
+    subjects = {None, *(row["subject"] for name in ("experiences", "facts", "skills") for row in rows[name])}
+    shelves = {"types": task_types.shelf(namespace)}
+    for subject in subjects:
+        own = {"experiences": experiences.shelf(namespace, subject)}
+        for kind, module in (("facts", facts), ("skills", library)):
+            own[kind], shelves[f"shared {kind}"] = module.shelves(namespace, subject)
+        shelves |= {json.dumps([kind, subject]): shelf for kind, shelf in own.items()}
+    return shelves
+
+
+def export_namespace(settings: Settings, path: Path) -> Manifest:
+    home, namespace = Home.of(settings), settings.namespace
+    catch_up(home, settings, namespace)
+    with policy_of(home, settings).training.network(namespace, save=not settings.frozen) as network:
+        policy = network.state() if network else None
+    with home.database.snapshot() as connection:
+        if not learned_rows.has_learned(connection, namespace):
+            raise InputError(
+                f"The namespace {namespace} of {home.database.name} has learned nothing. Check --namespace."
+            )
+        rows = learned_rows.read_rows(connection, namespace)
+        shelves = {shelf: name for name, shelf in _shelves(namespace, rows).items()}
+        rows["passages"] = learned_rows.read_passages(connection, shelves)
+    updates = sum(row["updates"] for row in rows["policies"])
+    counts = {name: len(rows[name]) for name in ("experiences", "facts", "skills", "graph_nodes")}
+    manifest = Manifest(
+        format=FORMAT,
+        evomagentic=version("evomagentic"),
+        counts=counts | {"policy_updates": updates},
+        **settings.model_dump(include={"namespace", "embeddings", "policy_rule"}),
+    )
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_MANIFEST, manifest.model_dump_json(indent=1))
+        archive.writestr(_ROWS, json.dumps(rows))
+        # If the policy has moved on meanwhile, the importing home trains it from the rewards.
+        if policy and policy["updates"] == updates:
+            archive.writestr(_POLICY, json.dumps({k: v for k, v in policy.items() if k not in _TENSORS}))
+            for name in _TENSORS:
+                archive.writestr(f"{name}.safetensors", policy[name])
+    return manifest
+
+
+def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> Manifest:
+    """All of it or nothing, into a namespace that has learned nothing yet."""
+    home, namespace = Home.of(settings), settings.namespace
+    try:
+        manifest, rows, policy = _read(path)
+        _check(rows, workshop)
+        trained = {"embeddings": manifest.embeddings, "policy_rule": manifest.policy_rule}
+        training = policy_of(home, settings.model_copy(update=trained)).training
+        policy = policy and training.checked(policy)
+        catch_up(home, settings, namespace)
+        try:
+            with home.database.exclusive() as connection:
+                _write(connection, namespace, rows)
+        except IntegrityError:
+            with home.database.exclusive() as connection:
+                _write(connection, namespace, learned_rows.with_new_ids(rows))
+    except InputError as error:
+        raise InputError(f"Cannot import {path}: {error}.") from error
+    except (KeyError, TypeError, ValueError, AttributeError, IntegrityError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise InputError(f"Cannot import {path}, which is damaged or is not an export: {cause}.") from error
+    if policy and rows["policies"]:
+        with (checkpoints := training.checkpoints(namespace)).held():
+            checkpoints.save({**policy, "generation": rows["policies"][0]["generation"]})
+    return manifest
+
+
+def _read(path: Path) -> tuple[Manifest, Rows, dict[str, Any] | None]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > LARGEST:
+                raise InputError(f"it unpacks to over {LARGEST // 10**9} GB")
+            about = json.loads(archive.read(_MANIFEST))
+            if about["format"] != FORMAT:
+                raise InputError(f"it has format {about['format']}, from a newer evomagentic. Upgrade")
+            policy = json.loads(archive.read(_POLICY)) if _POLICY in archive.namelist() else None
+            tensors = {name: archive.read(f"{name}.safetensors") for name in _TENSORS} if policy else {}
+            return Manifest(**about), json.loads(archive.read(_ROWS)), policy and policy | tensors
+    except OSError as error:
+        raise InputError(str(error.strerror).lower()) from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"it is not a whole file from `evomagentic export` ({error})") from error
+
+
+def _check(rows: Rows, workshop: Workshop) -> None:
+    """What would fail in a later run fails now. Code passes the gate again, but for the critic, which needs a model."""
+    models: Iterable[tuple[str, type[BaseModel]]] = (
+        ("experiences", experiences.Experience),
+        ("facts", facts.KnownFact),
+        ("graph_nodes", Node),
+    )
+    for name, model in models:
+        for row in rows[name]:
+            model.model_validate(row)
+    for row in rows["skill_versions"]:
+        skill, cases = Skill(**row["body"]), [Case(**case) for case in row["cases"]]
+        try:
+            row["body"] = (examine(skill, cases, Evidence(), workshop) if skill.code else skill).model_dump(mode="json")
+        except RejectedError as error:
+            raise InputError(f"the gate rejects its skill {skill.name}, since {error}") from error
+
+
+def _write(connection: Connection, namespace: str, rows: Rows) -> None:
+    if learned_rows.has_learned(connection, namespace):
+        raise InputError(f"the namespace {namespace} has learned things of its own. Name a new --namespace")
+    learned_rows.write_rows(connection, namespace, rows, _shelves(namespace, rows))

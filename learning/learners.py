@@ -1,0 +1,88 @@
+"""The built-in learners, and those that a graph's settings turn on."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
+
+from evomagentic.backends.embeddings import SentenceEmbedder
+from evomagentic.backends.index.search import Index
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.core.errors import InputError
+from evomagentic.core.learner import Learner
+from evomagentic.core.settings import LEARNERS, Settings
+from evomagentic.learning.service import LearningService
+from evomagentic.memory.knowledge.bandits import SEARCHES
+from evomagentic.memory.knowledge.learner import Knowledge
+from evomagentic.memory.learner import Memory
+from evomagentic.memory.task_types import TaskTypes
+from evomagentic.policy import auto
+from evomagentic.policy.learner import Policy
+from evomagentic.policy.rewards import Rewards
+from evomagentic.skills.learner import Skills
+
+_NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}}
+
+
+class Variation(TypedDict, total=False):
+    memory: type[Memory]
+    searches: Sequence[str]
+    exploring: bool
+
+
+def index_of(home: Home, settings: Settings) -> Index:
+    url = settings.chroma_url.get_secret_value() if settings.chroma_url else None
+    return Index(home, SentenceEmbedder(settings.embeddings), url)
+
+
+def skills_of(home: Home, settings: Settings) -> Skills:
+    return Skills(home, index_of(home, settings), settings)
+
+
+def policy_of(home: Home, settings: Settings) -> Policy:
+    return Policy(home, SentenceEmbedder(settings.embeddings), settings)
+
+
+def _built_in(
+    home: Home,
+    settings: Settings,
+    memory: type[Memory] = Memory,
+    searches: Sequence[str] = tuple(SEARCHES),
+    exploring: bool = False,
+) -> list[Learner]:
+    """In the order in which they have to learn: the graph points to memory's experiences."""
+    index = index_of(home, settings)
+    remembering = memory(index, settings)
+    graph = Knowledge(home, remembering, settings, searches, exploring)
+    skills = Skills(home, index, settings, graph.bandits.act if "graph" in settings.learning else None)
+    return [Rewards(), remembering, skills, graph, policy_of(home, settings)]
+
+
+def learning_of(
+    home: Home, settings: Settings, own: Sequence[Any] = (), **variation: Unpack[Variation]
+) -> LearningService:
+    """`own` are learners or their classes. With any learner on, tasks get types.
+
+    `variation` changes the built-in ones, for an ablation or for `evolve`.
+    """
+    on = set(settings.learning)
+    learners = [one for one in _built_in(home, settings, **variation) if on & {one.name, *_NEEDED_BY.get(one.name, ())}]
+    for given in own:
+        learner = given() if isinstance(given, type) and issubclass(given, Learner) else given
+        if not isinstance(learner, Learner):
+            raise InputError(f"A learner is a subclass of evomagentic.Learner, and {given!r} is not.")
+        if learner.name in (*LEARNERS, TaskTypes.name, Rewards.name, *(other.name for other in learners)):
+            raise InputError(f"There is a learner named {learner.name} already. Give yours another `name`.")
+        learners.append(learner)
+    learners.sort(key=lambda learner: isinstance(learner, Policy))  # A user's own routing comes before the policy's.
+    if not learners:
+        return LearningService(home)
+    types = TaskTypes(index_of(home, settings))
+    return LearningService(home, [types, *learners], types.find, auto.select if settings.learn == "auto" else None)
+
+
+def catch_up(home: Home, settings: Settings, namespace: str) -> None:
+    """Bring the built-in learners up to date with the log, whichever of them are on. Unlike a run, this may fail."""
+    log = Log(home.engine, namespace)
+    for learner in (TaskTypes(index_of(home, settings)), *_built_in(home, settings)):
+        if learner.overrides("learn"):
+            log.teach(learner, batch=200)

@@ -1,0 +1,93 @@
+"""Say later how a run went."""
+
+from typing import Literal
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.core.clipping import storable
+from evomagentic.core.episode import Episode, Outcome
+from evomagentic.core.errors import InputError, NoSuchRunError
+from evomagentic.core.grading import matches
+from evomagentic.core.result import FINAL
+from evomagentic.core.settings import Settings
+from evomagentic.learning.learners import catch_up
+
+LONGEST_NOTE = 2000
+
+homes_in_use: dict[str, Settings] = {}
+"""Those of the graphs that this process has built, so that `feedback` finds their runs without being told where."""
+
+
+def feedback(
+    run_id: str,
+    good: bool,
+    *,
+    answer: str | None = None,
+    note: str = "",
+    source: Literal["feedback", "rating"] = "feedback",
+    settings: Settings | None = None,
+) -> None:
+    """Confirm or overturn a finished run. All that was learned from it follows.
+
+    Args:
+        run_id: `result.run_id`.
+        good: Whether its answer was right.
+        answer: The right answer. It helps to explain a failure, and is never recalled.
+        note: What the team should know from now on. It is recalled for related tasks.
+        source: `feedback` is the operator's word, and is trusted. `rating` is an end user's, and is not.
+        settings: Name the home. By default, the run is looked for in the homes of this process's graphs, and then
+            in that of the environment.
+    """
+    if not isinstance(good, bool) or source not in ("feedback", "rating"):
+        raise InputError("`good` is True or False, and `source` is 'feedback' or 'rating'.")
+    outcome = Outcome(good=good, source=source, answer=_given(answer) or None, note=stated(note or "", "note"))
+    places = [settings] if settings else [*reversed(homes_in_use.values()), Settings()]
+    for place in places:
+        if not (home := Home.of(place)).database.exists:
+            continue
+        try:
+            run = home.runs.find(run_id)
+        except NoSuchRunError:
+            continue
+        conclude(home, run, outcome)
+        return catch_up(home, place, run.namespace)
+    first = Home.of(places[0]).database.name
+    raise NoSuchRunError(f"There is no run {run_id!r} in {first}. Give `settings` with the home that it ran in.")
+
+
+def _given(answer: object) -> str:
+    return "" if answer is None else storable(str(answer)).strip()
+
+
+def stated(text: str, what: str) -> str:
+    """A note or a fact is recalled whole or not at all, so it has to fit in a prompt."""
+    if len(text := storable(text).strip()) > LONGEST_NOTE:
+        raise InputError(f"The {what} has {len(text):,} characters, and the limit is {LONGEST_NOTE:,}. Split it up.")
+    return text
+
+
+def apply_key(home: Home, run_id: str, expected: str) -> bool:
+    """Grade a finished run by an answer key. With a check as well, both have to hold."""
+    run = home.runs.find(run_id)
+    verdict = run.transcript.turns[-1].verdict if run.transcript.turns else None
+    failed_check = bool(verdict and verdict.by == "check" and not verdict.passed)
+    good = not failed_check and matches(run.result.answer, expected)
+    conclude(home, run, Outcome(good=good, source="expected", answer=storable(expected)))
+    return good
+
+
+def conclude(home: Home, run: StoredRun, outcome: Outcome) -> None:
+    """Log an outcome, and put what now stands into the run's record."""
+    if run.status not in FINAL:
+        raise InputError(f"Run {run.id} has not finished ({run.status}), so it has no outcome. Resume it first.")
+    log = Log(home.engine, run.namespace)
+    if log.standing(run.id) is None:
+        # The log could not be written when the run ended, or the home had none yet.
+        about = {"run_id": run.id, "task": run.task.text, "transcript": run.transcript.without_recollections()}
+        result = run.result.model_dump(include={"status", "answer", "usage", "used"})
+        log.add_episode(run.subject, Episode.model_validate({**about, **result, "self_contained": False}), None)
+    if not (event := log.standing(run.id)) or event.outcome != outcome:  # As after a crash, it may be there.
+        log.add_outcome(run.subject, run.id, outcome)
+    if (event := log.standing(run.id)) and (standing := event.outcome) and standing.confirmed:
+        home.runs.amend(run.id, lambda result: {"correct": standing.good})

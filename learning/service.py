@@ -1,0 +1,220 @@
+"""The learning service, which a host asks about each request and tells of each finished run.
+
+Whatever goes wrong in a learner is reported, and never costs the request its answer.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.log import Log
+from evomagentic.core.clipping import one_line
+from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
+from evomagentic.core.errors import EvomagenticError
+from evomagentic.core.learner import Advice, Answer, Learner, Mode, Selection, Situation, Store, Workshop
+from evomagentic.core.ledgers import Step, Turn
+from evomagentic.core.settings import Settings
+from evomagentic.core.task import Task
+from evomagentic.core.trace import Trace
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+T = TypeVar("T")
+Notify = Callable[[str], None]
+"""Tells the user of a learner's fault."""
+
+_log = logging.getLogger("evomagentic")
+
+
+class TaskClassifier(Protocol):
+    def __call__(self, store: Store, text: str, typing: TaskTypeMatch) -> TaskTypeMatch: ...
+
+
+class LearnerSelector(Protocol):
+    def __call__(self, store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection: ...
+
+
+@dataclass(frozen=True)
+class LearningRequest:
+    """A request at work, as its host describes it. Each learner gets it as a `Situation`, with a store of its own."""
+
+    run_id: str
+    task: Task
+    settings: Settings
+    """The run's own, which name its namespace and its subject."""
+    workshop: Callable[[str], Workshop]
+    """Gives the models and the sandbox that the learner of a name may use."""
+    task_type: TaskTypeMatch = field(default_factory=TaskTypeMatch)
+    modes: Mapping[str, Mode] = field(default_factory=dict)
+    files: Mapping[str, Path] = field(default_factory=dict)
+    standalone: bool = True
+    recalled: Sequence[str] = ()
+    agents: Callable[[], Mapping[str, str]] = dict
+    harmless: Collection[str] = ()
+    turns: Sequence[Turn] = ()
+    notify: Notify | None = None
+
+
+@dataclass(frozen=True)
+class LearningService:
+    """The learners of one home. One object serves all runs and threads. With no learners, it only keeps the log."""
+
+    home: Home
+    learners: Sequence[Learner] = ()
+    """In the order in which they are taught and asked."""
+    classifier: TaskClassifier | None = None
+    selector: LearnerSelector | None = None
+    faults: deque[Exception] = field(default_factory=lambda: deque(maxlen=10))
+    """The latest, for an evaluation, which must not measure a broken learner unawares."""
+
+    def classify(self, settings: Settings, text: str, given: TaskTypeMatch, notify: Notify | None) -> TaskTypeMatch:
+        """A request's type. Learners first hear of what other processes and late feedback have logged since."""
+        if self.classifier is None:
+            return given
+        if not settings.frozen:
+            self.catch_up(settings.namespace, notify)
+        with self.guard("task types", "type the task", notify), self._store("", settings) as store:
+            return self.classifier(store, text, given)
+        return given
+
+    def select(
+        self, settings: Settings, run_id: str, text: str, task_type: str | None, notify: Notify | None
+    ) -> Selection | None:
+        """Which learners have a say in a request, under `learn="auto"`."""
+        if self.selector is None or task_type is None:
+            return None
+        with self.guard("auto", "choose learners", notify), self._store("", settings) as store:
+            return self.selector(store, settings, run_id, text, task_type)
+        return None
+
+    def advise(self, request: LearningRequest, query: str | None = None) -> list[Advice]:
+        """Text for the request's prompts, or what the learners hold on `query`."""
+
+        def ask(learner: Learner, situation: Situation) -> list[Advice]:
+            given = [Advice.model_validate(advice) for advice in learner.recall(situation) or ()]
+            return [a.model_copy(update={"sources": a.sources or (learner.name,)}) for a in given if a.text.strip()]
+
+        return [advice for given in self._consult(request, "recall", ask, query) for advice in given]
+
+    def answer(self, request: LearningRequest) -> Answer | None:
+        """The first outright answer that a learner gives, such as a skill's."""
+
+        def ask(learner: Learner, situation: Situation) -> Answer | None:
+            if (given := learner.answer(situation)) is None:
+                return None
+            answer = Answer.model_validate(given)
+            return answer.model_copy(update={"source": answer.source or learner.name}) if answer.text.strip() else None
+
+        return next(self._consult(request, "answer", ask), None)
+
+    def tools(self, request: LearningRequest, instruction: str) -> list["BaseTool"]:
+        """The tools that learners lend for one step."""
+
+        def ask(learner: Learner, situation: Situation) -> list["BaseTool"]:
+            return [tool for tool in learner.tools(situation) if tool.name]
+
+        return [tool for given in self._consult(request, "tools", ask, instruction) for tool in given]
+
+    def reroute(self, request: LearningRequest, proposal: Step) -> Step | None:
+        """The first other step that a learner gives in place of a proposed one."""
+
+        def ask(learner: Learner, situation: Situation) -> Step | None:
+            step = Step.model_validate(learner.reroute(situation, proposal) or proposal)
+            if step != proposal and step.agent not in situation.agents:
+                raise ValueError(f"{step.agent!r} is not on offer; choose from {', '.join(situation.agents)}")
+            return None if step == proposal else step
+
+        return next(self._consult(request, "reroute", ask), None)
+
+    def record(self, settings: Settings, episode: Episode, trace: Trace, outcome: Outcome | None) -> None:
+        """Put a finished run into the log, for the learners that are on. `feedback` can give its outcome later."""
+        learners = () if settings.frozen else tuple(learner.name for learner in self.learners)
+        episode = episode.model_copy(update={"learners": learners})
+        Log(self.home.engine, settings.namespace).add_episode(trace.subject, episode, outcome, trace)
+
+    def catch_up(self, namespace: str, notify: Notify | None) -> None:
+        """Give each learner the log's events that it has not had."""
+        log, learners = Log(self.home.engine, namespace), self.having("learn")
+        with self.guard("log", "be read", notify):
+            current = log.up_to_date() if learners else set()
+            for learner in (learner for learner in learners if learner.name not in current):
+                with self.guard(learner.name, "learn", notify):
+                    log.teach(learner)
+
+    def study(self, settings: Settings, workshop: Workshop, notify: Notify | None) -> None:
+        """Let each learner do the slow part of learning, unless another thread or process is at it."""
+        if settings.frozen:
+            return
+        self.catch_up(settings.namespace, notify)
+        for learner in self.having("study"):
+            with (
+                self.guard(learner.name, "study", notify),
+                self.home.if_free(f"study/{learner.name}/{settings.namespace}/{settings.subject}") as free,
+                self._store(learner.name, settings) as store,
+            ):
+                if free:
+                    learner.study(store, workshop)
+
+    def having(self, hook: str) -> list[Learner]:
+        return [learner for learner in self.learners if learner.overrides(hook)]
+
+    @contextmanager
+    def guard(
+        self, learner: str, doing: str, notify: Notify | None, but: type[Exception] | None = None
+    ) -> Iterator[None]:
+        """Without anyone to notify, as in an embedded graph, a fault goes to the `evomagentic` logger."""
+        try:
+            yield
+        except Exception as error:
+            if but and isinstance(error, but):
+                raise
+            self.faults.append(error)
+            cause = str(error) if isinstance(error, EvomagenticError) else f"{type(error).__name__}: {error}"
+            text = f"The learner {learner!r} could not {doing}: {one_line(cause, 400)}"
+            _log.log(logging.DEBUG if notify else logging.WARNING, text, exc_info=True)
+            if notify:
+                notify(text)
+
+    def _consult(
+        self,
+        request: LearningRequest,
+        hook: str,
+        ask: Callable[[Learner, Situation], T | None],
+        query: str | None = None,
+    ) -> Iterator[T]:
+        """What each learner with this hook gives, for as long as the caller wants more."""
+        for learner in self.having(hook):
+            given = None
+            with self.guard(learner.name, hook, request.notify), self._store(learner.name, request.settings) as store:
+                situation = Situation(
+                    run_id=request.run_id,
+                    task=request.task,
+                    task_type=request.task_type.id or "",
+                    inputs=request.task_type.inputs,
+                    files=request.files,
+                    standalone=request.standalone,
+                    recalled=request.recalled,
+                    agents=request.agents(),
+                    turns=request.turns,
+                    frozen=request.settings.frozen,
+                    store=store,
+                    workshop=request.workshop(learner.name),
+                    query=query,
+                    harmless=request.harmless,
+                    mode=request.modes.get(learner.name, "on"),
+                )
+                given = ask(learner, situation)
+            if given is not None:
+                yield given
+
+    @contextmanager
+    def _store(self, learner: str, settings: Settings) -> Iterator[Store]:
+        with self.home.engine.connect() as connection:
+            yield LearnerStore(connection, learner, settings.namespace, settings.subject, commits=True)

@@ -1,0 +1,168 @@
+"""Compile an episode into a short account of how it went. It keeps the method and leaves out the results."""
+
+import ast
+import re
+
+from pydantic import BaseModel
+
+from evomagentic.core.clipping import clip, one_line
+from evomagentic.core.episode import FACT_ID, Episode, Outcome
+from evomagentic.core.ledgers import NO_USABLE_REPLY, WHOLE_TASK, Step, Turn
+from evomagentic.core.programs import fenced, program_run
+from evomagentic.core.redaction import REDACTED
+from evomagentic.memory.example_cleanup import mended, quoting_its_task
+from evomagentic.memory.similarity import Signature
+
+LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
+_MOST_STEPS, _MOST_PITFALLS = 6, 2
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*", re.ASCII)
+_READS = re.compile(r"\b(open|read_\w+|load\w*|glob|rglob|iterdir|listdir|scandir|walk|connect|ExcelFile|ZipFile)\(")
+
+
+class Pitfall(BaseModel, frozen=True):
+    agent: str
+    source: str
+    """Whose words they are. They may quote a file, so they are always shown as a quotation."""
+    text: str
+
+
+class EpisodeSummary(BaseModel, frozen=True):
+    """What one run has to teach."""
+
+    run_id: str
+    task: str
+    signature: Signature
+    good: bool
+    confirmed: bool
+    worked: tuple[str, ...] = ()
+    """The agents whose work gave a good answer, in order."""
+    failed: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    tools: tuple[str, ...] = ()
+    program: str = ""
+    reasoning: str = ""
+    author: str = ""
+    """The agent whose program, tools or reasoning it is."""
+    pitfalls: tuple[Pitfall, ...] = ()
+    relied_on: tuple[str, ...] = ()
+    """The facts that the run was shown, and may have worked into its method."""
+
+    @property
+    def merit(self) -> int:
+        """Of several accounts of one experience, the one with most to show stands for them."""
+        shown = self.program or self.reasoning or any(pitfall.source == REVIEW for pitfall in self.pitfalls)
+        return 2 * bool(shown) + bool(self.pitfalls if not self.good else not self.pitfalls)
+
+    def bare(self) -> "EpisodeSummary":
+        """Who did well and who did not, and nothing that a model wrote."""
+        return self.model_copy(update={"steps": (), "program": "", "reasoning": "", "pitfalls": ()})
+
+
+REVIEW = "a later review"
+
+
+def account_of(episode: Episode, outcome: Outcome | None) -> EpisodeSummary | None:
+    """None if the run has nothing to teach: no outcome, no agent's work, or a failure that was not its fault."""
+    turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
+    if outcome is None or not turns or episode.used.skill or episode.excuses(outcome):
+        return None
+    if outcome.confirmed and not outcome.good and outcome.answer and (mend := _mended(turns[-1], outcome.answer)):
+        # The method was right, and a small model follows an example of the form where it ignores being told.
+        turns[-1], outcome = mend, outcome.model_copy(update={"good": True})
+    last = turns[-1]
+    sound = [t for t in turns if t.ok and t.plan == last.plan and (t is last or not t.verdict or t.verdict.passed)]
+    if outcome.good and not sound:
+        return None
+    sound = sound if outcome.good else []
+    unsound = [] if episode.disturbed else [turn for turn in turns if turn not in sound]
+    worked = tuple(dict.fromkeys(turn.agent for turn in sound))
+    account = EpisodeSummary(
+        run_id=episode.run_id,
+        task=clip(episode.task, LONGEST_TASK),
+        signature=Signature.of(episode.task, episode.typing.inputs),
+        good=outcome.good,
+        confirmed=outcome.confirmed,
+        worked=worked,
+        failed=tuple(dict.fromkeys(turn.agent for turn in unsound if turn.agent not in worked)),
+        steps=tuple(_step(turn, episode) for turn in sound[:_MOST_STEPS]) if len(worked) > 1 else (),
+        pitfalls=tuple(dict.fromkeys(filter(None, (_pitfall(turn, episode) for turn in unsound))))[-_MOST_PITFALLS:],
+        relied_on=tuple(name for name in episode.used.memories if FACT_ID.fullmatch(name)),
+    )
+    return account.model_copy(update=_method(sound, episode, outcome)) if sound else account
+
+
+def _mended(turn: Turn, right: str) -> Turn | None:
+    program = mended(program_run(turn.work) or "", turn.result, right) if turn.ok else None
+    return turn.model_copy(update={"work": f"{fenced(program)}\nOutput:", "verdict": None}) if program else None
+
+
+def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, object]:
+    """The decisive program, or else the tools that were called, or else the reasoning."""
+    for turn in reversed(sound):
+        if program := program_run(turn.work):
+            return {"author": turn.agent, "program": reusable(program, episode)}
+    turn = sound[-1]
+    if tools := tuple(dict.fromkeys(re.findall(r"^> ([\w-]+)\(", turn.work, re.MULTILINE))):
+        return {"author": turn.agent, "tools": tools[:_MOST_STEPS]}
+    # Reasoning holds its results, which stay true only if the text is the whole task.
+    fit = episode.self_contained and outcome.confirmed and len(turn.result) <= _LONGEST_REASONING
+    return {"author": turn.agent, "reasoning": turn.result if fit and len(episode.task) <= LONGEST_TASK else ""}
+
+
+def reusable(program: str, episode: Episode) -> str:
+    """Nothing, if the program has the old inputs or the old answer written into it."""
+    try:
+        tree = ast.parse(program)
+        literals = " ".join(str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        without_comments = ast.unparse(tree)
+        program = quoting_its_task(program, episode.task)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ""
+    if not episode.self_contained:
+        program = without_comments  # They often quote results.
+        copied = not _READS.search(program) and (
+            episode.typing.inputs or gives_away(literals, " ".join(_NUMBER.findall(literals)), episode.task)
+        )
+        if copied or gives_away(literals, episode.answer, episode.task):
+            return ""
+    return program if len(program) <= _LONGEST_PROGRAM and REDACTED not in program else ""
+
+
+def gives_away(text: str, answer: str | None, task: str) -> bool:
+    """Whether a text holds an answer, or a number of it, that the task does not. Every program has a 0, 1 or 2."""
+    answer = (answer or "").strip()
+    parts = {answer, *(number.replace(",", "") for number in _NUMBER.findall(answer))} - {"", "0", "1", "2"}
+    patterns = [re.compile(rf"(?ai)(?<![\w.]){re.escape(part)}(?!\w|\.\d*[1-9])") for part in parts]
+    return any(pattern.search(text) and not pattern.search(task) for pattern in patterns)
+
+
+def without_results(text: str, episode: Episode) -> str:
+    """One line, without the answer or any number that the task did not give."""
+    if (answer := episode.answer.strip()) and answer not in episode.task:
+        text = re.sub(rf"(?a)(?<!\w){re.escape(answer)}(?!\w)", "…", text)
+    given = set(_NUMBER.findall(episode.task))
+    return one_line(_NUMBER.sub(lambda match: match[0] if match[0] in given else "…", text), _LONGEST_LINE)
+
+
+def _step(turn: Turn, episode: Episode) -> Step:
+    return Step(agent=turn.agent, instruction=without_results(turn.instruction, episode) or WHOLE_TASK)
+
+
+def _pitfall(turn: Turn, episode: Episode) -> Pitfall | None:
+    if turn.verdict and not turn.verdict.passed:
+        if turn.verdict.by == "critic" and not episode.self_contained:
+            return None  # It tends to name what it took for the right result.
+        source, text = f"the {turn.verdict.by}", turn.verdict.reason
+    elif not turn.ok and turn.result != NO_USABLE_REPLY:
+        source, text = "its error", turn.result
+    else:
+        return None
+    lines = [line for line in text.splitlines() if line.strip()]
+    if source != "the critic":
+        lines = [line for line in lines if re.search(r"\w(Error|Exception)\b", line)][-1:] or lines[-1:]
+    return Pitfall(agent=turn.agent, source=source, text=without_results(" ".join(lines), episode)) if lines else None
+
+
+def shape(program: str) -> str:
+    """The same for programs that differ only in their constants, names and layout."""
+    return " ".join(type(node).__name__ + getattr(node, "attr", "") for node in ast.walk(ast.parse(program)))

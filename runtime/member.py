@@ -1,0 +1,32 @@
+"""What the manager needs of an agent."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from evomagentic.core.ledgers import NO_USABLE_REPLY
+
+if TYPE_CHECKING:
+    from evomagentic.runtime.run import Run
+
+
+@dataclass(frozen=True)
+class Report:
+    """What came of a turn. The fields are those of `Turn`."""
+
+    result: str
+    work: str = ""
+    ok: bool = True
+    advice: bool = False
+
+
+NO_REPLY = Report(NO_USABLE_REPLY, ok=False)
+
+
+class Member(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def offer(self, run: "Run") -> str | None:
+        """Its description for the manager, or None while it has nothing to work on."""
+
+    def act(self, run: "Run", instruction: str) -> Report: ...

@@ -1,0 +1,53 @@
+"""Put a question to the person. The run pauses, and when its node runs again, the answer is in the journal."""
+
+import re
+from fnmatch import fnmatchcase
+
+from evomagentic.backends.models.prompt import digest
+from evomagentic.backends.storage.journal import Journal
+from evomagentic.core.errors import QuestionError
+from evomagentic.runtime.run import Run
+from evomagentic.runtime.side_effects import settle
+
+_YES = re.compile(r"\W*(y|yes|ok|okay|true|approved?|accept(ed)?|go( on| ahead)?)\W*", re.IGNORECASE)
+_NO = re.compile(r"\W*(n|no|false|stop|cancel|reject(ed)?|quit)\W*", re.IGNORECASE)
+
+
+def is_yes(answer: str) -> bool:
+    """The whole answer, so that "yes, but only if..." approves nothing."""
+    return bool(_YES.fullmatch(answer))
+
+
+def is_no(answer: str) -> bool:
+    return bool(_NO.fullmatch(answer))
+
+
+def ask(run: Run, kind: str, identity: object, question: str) -> str:
+    """`identity` tells the question from the run's others of its kind."""
+    if (entry := run.journal.get(key := f"{kind}/{digest(identity)}")) is None:
+        raise QuestionError(question, key)
+    return str(entry["answer"])
+
+
+def record_answer(journal: Journal, key: str, answer: str) -> None:
+    settle(journal, key, answer) if key.startswith("effect/") else journal.put(key, {"answer": answer.strip()})
+
+
+def needs_approval(run: Run, name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in run.settings.approve)
+
+
+def program_refusal(run: Run, code: str) -> str | None:
+    """A program in a reply is a call of `run_python` by another way."""
+    return refusal(run, f"The team wants to run this program:\n{code}") if needs_approval(run, "run_python") else None
+
+
+def refusal(run: Run, what: str) -> str | None:
+    """None once the person has approved. Otherwise, what the model is told. An answer is for this one time."""
+    answer = ask(run, "approval", [run.place, what], f"{what}\nAnswer 'yes' to allow it. Any other answer refuses it.")
+    if is_yes(answer):
+        return None
+    run.note_outside(broken=True)
+    return "The user refused this, and it was not done. Try no other way to do it." + (
+        "" if is_no(answer) else f" The user says: {answer}"
+    )

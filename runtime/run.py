@@ -1,0 +1,191 @@
+"""A run as one node sees it: its state, its models, its files and its journal."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from langchain_core.tools import BaseTool
+from langgraph.types import StreamWriter
+
+from evomagentic.backends.changes import Changes
+from evomagentic.backends.files.workspace_files import WorkspaceFiles
+from evomagentic.backends.models.caller import Caller, Meter
+from evomagentic.backends.models.prompt import digest
+from evomagentic.backends.run_files import ATTACHMENTS, OUTPUTS, RunFiles
+from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
+from evomagentic.backends.storage.journal import ADVICE
+from evomagentic.core.clipping import clip, storable
+from evomagentic.core.episode import TaskTypeMatch
+from evomagentic.core.events import Event, Kind
+from evomagentic.core.learner import Advice
+from evomagentic.core.result import Used
+from evomagentic.core.settings import Settings
+from evomagentic.core.state import RunState
+from evomagentic.core.workspace import Workspace
+from evomagentic.learning.service import LearningRequest, Notify
+from evomagentic.runtime.services import Services
+
+T = TypeVar("T")
+
+LONGEST_OUTPUT = 8000
+
+
+class Run:
+    def __init__(self, services: Services, settings: Settings, state: RunState, node: str, write: StreamWriter) -> None:
+        self.services = services
+        self.settings = settings
+        self.state = state
+        self.node = node
+        self.task = state["task"]
+        self.used = state.get("used") or Used()
+        self.files = RunFiles(services.home, settings, state["run_id"], state["folder_id"])
+        self.journal = services.home.journal(state["run_id"])
+        self.meter = Meter(settings, state["usage"], state["elapsed"])
+        self._scope = f"{node}/{len(state['turns'])}/{state['replans']}"
+        self.models = Caller(services.models, self.meter, self.journal, self._scope, self.announce)
+        self._write = write
+        self._actions = 0
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return self.services.sandbox
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return self.files.workspace(self.task.workspace, self.state["attachments"])
+
+    @cached_property
+    def workspace_files(self) -> WorkspaceFiles:
+        return WorkspaceFiles(self.workspace, self.settings.transcriber)
+
+    @cached_property
+    def changes(self) -> Changes:
+        return Changes(self.workspace, self.files.changes)
+
+    def at_the_start(self, name: str, find: Callable[[], T]) -> T:
+        """Something about the files as this node first found them, so that its prompts are the same on a resume."""
+        if (found := self.journal.get(key := f"start/{self._scope}/{name}")) is None:
+            self.journal.put(key, found := {"value": find()})
+        return cast(T, found["value"])
+
+    @property
+    def has_pictures(self) -> bool:
+        return self.has_files and self.at_the_start("pictures", self.workspace_files.has_pictures)
+
+    @property
+    def has_files(self) -> bool:
+        """As of the start of the turn, so that a turn that is resumed gets the same prompts."""
+        return bool(self.task.workspace or self.state["attachments"] or self.state["made_files"])
+
+    @property
+    def standalone(self) -> bool:
+        """Whether the task's text and attachments are all that it comes with."""
+        return not (self.task.workspace or self.task.check or len(self.state["messages"]) > 1)
+
+    @property
+    def attachments(self) -> dict[str, Path]:
+        folder = self.workspace.mounts.get(ATTACHMENTS) if self.task.workspace else self.workspace.root
+        return {name: folder / name for name in self.state["attachments"]} if folder else {}
+
+    def roster(self) -> dict[str, str]:
+        """The agents that have something to work on, with their descriptions. The likeliest comes first."""
+        offers = {name: offer for name, member in self.services.team.items() if (offer := member.offer(self))}
+        return {"coder": offers["coder"], **offers} if "coder" in offers and self.has_files else offers
+
+    @property
+    def notify(self) -> Notify | None:
+        """Shows a learner's fault in the live view, if there is one."""
+        return partial(self.announce, "notice", "learning") if self.services.listener else None
+
+    def learning_request(self) -> LearningRequest:
+        """The run as it stands, for the learning service."""
+        return LearningRequest(
+            run_id=self.state["run_id"],
+            task=self.task,
+            settings=self.settings,
+            workshop=lambda name: self.services.workshop(
+                self.meter, partial(self.announce, "notice", name), self.models
+            ),
+            task_type=TaskTypeMatch.model_validate(self.state["typing"]),
+            modes=self.state.get("modes", {}),
+            files=self.attachments,
+            standalone=self.standalone,
+            recalled=tuple(self.used.memories),
+            agents=self.roster,
+            harmless=self.services.harmless,
+            turns=tuple(self.state["turns"]),
+            notify=self.notify,
+        )
+
+    def recall(self, query: str | None = None) -> list[Advice]:
+        """The learners' advice. Its sources are noted as used."""
+        advice = self.services.learning.advise(self.learning_request(), query)
+        memories = dict.fromkeys([*self.used.memories, *(name for one in advice for name in one.sources)])
+        self.used = self.used.model_copy(update={"memories": list(memories)})
+        return advice
+
+    def with_learned_tools(self, instruction: str, tools: list[BaseTool]) -> list[BaseTool]:
+        """These tools, and those that learners lend. One whose name is taken is left out."""
+        taken = {tool.name: tool for tool in tools}
+        for tool in self.services.learning.tools(self.learning_request(), instruction):
+            taken.setdefault(tool.name, tool)
+        return list(taken.values())
+
+    def advice_for(self, role: str | None) -> list[Advice]:
+        """What the learners gave for one role, or with None for all."""
+        return [advice for advice in self._advice if advice.role == role]
+
+    @cached_property
+    def _advice(self) -> list[Advice]:
+        stored = self.journal.get(ADVICE) if self.used.memories else None
+        return [Advice(**advice) for advice in stored["advice"]] if stored else []
+
+    def note_outside(self, broken: bool = False) -> None:
+        """Mark the run as one that called a tool or an agent of the user's, or saw one break down."""
+        if not self.journal.has(key := "outside/broken" if broken else "outside/called"):
+            self.journal.put(key, {})
+
+    def limits(self, seconds: float | None = None) -> Limits:
+        return Limits(self.meter.seconds(seconds or self.settings.program_seconds), self.settings.program_memory_mb)
+
+    def in_time(self, execution: Execution) -> Execution:
+        """A program that the run's own deadline cut short has not failed, and runs again on a resume."""
+        if not execution.ok:
+            self.meter.seconds(1)
+        return execution
+
+    @property
+    def place(self) -> str:
+        """Where in the run this node has got to, which is the same when it runs again."""
+        return f"{self._scope}/{self._actions}"
+
+    def once(self, identity: Any, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Do something, unless this node did it before it was cut short."""
+        self._actions += 1
+        key = f"action/{self.place}/{digest(identity)}"
+        if (done := self.journal.get(key)) is None:
+            done = action()
+            self.files.send()  # First, or another machine could skip the action and lack its files.
+            self.journal.put(key, done)
+        return done
+
+    def shortened(self, text: str, limit: int = LONGEST_OUTPUT) -> str:
+        """The text, or its head and tail and the file that has it all."""
+        text = storable(text)
+        return text if len(text) <= limit else clip(text, limit, f"{OUTPUTS}/{self.files.keep(text)}")
+
+    def announce(self, kind: Kind, role: str, text: str) -> None:
+        spent = self.meter.spent
+        event = Event(
+            kind=kind,
+            run_id=self.state["run_id"],
+            role=role,
+            text=text,
+            calls=spent.calls,
+            tokens=spent.tokens,
+            cost_usd=spent.cost_usd,
+        )
+        self._write(event)
+        if self.services.listener:
+            self.services.listener(event)

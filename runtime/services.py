@@ -1,0 +1,54 @@
+"""What all runs of one graph share."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel
+
+from evomagentic.backends.models.caller import Caller, Meter
+from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.sandbox.choose import choose_sandbox
+from evomagentic.backends.sandbox.protocol import Sandbox
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.web.visits import Web
+from evomagentic.core.events import Listener
+from evomagentic.core.result import Result
+from evomagentic.core.settings import Settings
+from evomagentic.core.task import Task
+from evomagentic.learning.service import LearningService
+from evomagentic.learning.workshop import ModelWorkshop
+from evomagentic.runtime.member import Member
+
+
+@dataclass
+class Services:
+    settings: Settings
+    models: Pool
+    home: Home
+    team: dict[str, Member]
+    learning: LearningService
+    tools: Sequence[BaseTool] = ()
+    """The user's tools, which the coder and the researcher may call."""
+    web: Web | None = None
+    reaches_out: bool = False
+    """Whether the user's tools or agents can bring in text from outside."""
+    response_format: type[BaseModel] | None = None
+    listener: Listener | None = None
+    practise: Callable[["Services", Settings, Task], Result] | None = None
+    """Runs the graph on a task, for learners."""
+    harmless: Collection[str] = ()
+    """The agents that can reach nothing of the user's with side effects."""
+    studies_by_itself: bool = True
+    """Whether slow learning follows each run in the background. The command does it in its own time instead."""
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return choose_sandbox(self.settings.sandbox, self.settings.sandbox_image)
+
+    def workshop(self, meter: Meter, say: Callable[[str], None], caller: Caller | None = None) -> ModelWorkshop:
+        """What a learner may use: within a run with that run's `caller`, and otherwise outside any."""
+        assert self.practise is not None
+        caller = caller or Caller(self.models, meter, None, "study", lambda kind, role, text: None)
+        return ModelWorkshop(lambda: self.sandbox, meter, say, caller, partial(self.practise, self))

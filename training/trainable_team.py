@@ -1,0 +1,126 @@
+"""The team as `evolve` trains it: it takes tasks frozen, practises others, and can be taken back to where it was."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from evomagentic.agents.team import imported
+from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.storage.log import Log
+from evomagentic.core.episode import Outcome
+from evomagentic.core.errors import LimitReachedError, RefusedError
+from evomagentic.core.result import FINAL
+from evomagentic.core.usage import Usage
+from evomagentic.evals.benchmarks.protocol import Example
+from evomagentic.evals.benchmarks.stream import Stream
+from evomagentic.evals.cache import Replies
+from evomagentic.learning.learners import catch_up, learning_of
+from evomagentic.learning.outcomes import conclude
+from evomagentic.learning.service import Notify
+from evomagentic.memory.knowledge.principles import deepen
+from evomagentic.memory.knowledge.store import Graph
+from evomagentic.memory.task_types import type_of
+from evomagentic.runtime.services import Services
+from evomagentic.skills.checkouts import Checkouts
+from evomagentic.skills.library import Library
+from evomagentic.training.task_runner import GradedRun, TaskRunner
+
+_AUTHOR = "evolve"
+"""Stands for a run in the entries that take an iteration back."""
+_SKILL_STATE = {"version", "since_use", "since_event"}
+
+
+SkillStates = dict[str, dict[str, int]]
+
+
+class TrainableTeam:
+    def __init__(self, services: Services, stream: Stream, folder: Path, cache: Path, notify: Notify) -> None:
+        self._home, self._settings = services.home, services.settings
+        learning = learning_of(self._home, self._settings, imported(self._settings.learners), exploring=True)
+        learner = replace(services, learning=learning)
+        frozen = replace(learner, settings=self._settings.model_copy(update={"frozen": True}))
+        self._coach = TaskRunner(learner, stream, folder / "practice", Replies(cache), notify)
+
+        def new_desk() -> TaskRunner:
+            return TaskRunner(frozen, stream, folder / secrets.token_hex(4), Replies(cache), notify)
+
+        self._new_desk = new_desk
+        self._free: list[TaskRunner] = []
+        self._log = Log(self._home.engine, self._settings.namespace)
+        self._notify = notify
+
+    def take(self, example: Example) -> GradedRun:
+        """Frozen, and its grade is given to no learner. Several threads may call it at once."""
+        try:
+            runner = self._free.pop()
+        except IndexError:
+            runner = self._new_desk()
+        graded = runner.take(example, "exam")
+        self._free.append(runner)
+        return graded
+
+    def practise(self, example: Example, label: str) -> GradedRun:
+        """What an earlier try under the same label taught before it was cut short is taken back."""
+        if earlier := self._home.runs.latest_labelled(label):
+            self._withdraw([earlier.id])
+        return self._coach.take(example, label)
+
+    def learn(self, example: Example, graded: GradedRun) -> GradedRun:
+        """Give the learners the grade, and the teacher its turn. Doing it again changes nothing."""
+        if (run := self._home.runs.find(graded.run_id)).status not in FINAL:
+            return graded
+        conclude(self._home, run, Outcome(good=graded.correct, source="expected", answer=example.expected or None))
+        self._coach.runner.study(run.result, self._notify)
+        self._coach.raise_outage()
+        event = self._log.standing(graded.run_id)
+        assert event and event.episode
+        return graded.model_copy(
+            update={"paid": graded.paid + self._coach.tally.take().paid, "type": type_of(event.episode)}
+        )
+
+    @contextmanager
+    def _graph(self) -> Iterator[Graph]:
+        with self._home.engine.connect() as connection:
+            yield Graph(connection, self._settings.namespace, self._settings.subject)
+            connection.commit()
+
+    def mastery(self, types: Sequence[str]) -> float | None:
+        with self._graph() as graph:
+            return graph.mastery([node for name in types for node in graph.capabilities(name)[0]])
+
+    def deepen(self, task_type: str) -> Usage:
+        with self._graph() as graph:
+            try:
+                deepen(graph, task_type, self._coach.services.workshop(Meter(self._settings, {}, 0), self._notify))
+            except (LimitReachedError, RefusedError) as error:
+                self._notify(f"No principles were written for the type {task_type}: {error}")
+        return self._coach.tally.take().paid
+
+    def skill_states(self) -> SkillStates:
+        with self._graph() as graph:
+            entries = Library(graph.connection, graph.namespace).own(graph.subject)
+            return {entry.id: entry.model_dump(include=_SKILL_STATE) for entry in entries}
+
+    def take_back(self, runs: Sequence[GradedRun], before: SkillStates) -> None:
+        """Undo what these runs taught, and nothing else. Doing it again changes nothing."""
+        with self._graph() as graph:
+            # A principle may rest on earlier runs too, which would keep it standing.
+            graph.say(_AUTHOR, "retired", [item for graded in runs for item in graph.taught_from(graded.run_id)])
+            library = Library(graph.connection, graph.namespace)
+            checkouts, types = Checkouts(self._home, library), library.types([graded.type for graded in runs])
+            for entry in (e for e in library.own(graph.subject) if types & set(e.skill.types) and not e.protected):
+                if entry.id not in before:
+                    checkouts.remove(entry)
+                    library.forget([entry.id])
+                elif entry.version != before[entry.id]["version"]:
+                    library.use_version(entry.id, before[entry.id]["version"])
+                    library.set(entry.id, **before[entry.id])
+                    graph.connection.commit()
+                    checkouts.write(entry.id)
+        self._withdraw([graded.run_id for graded in runs])
+
+    def _withdraw(self, run_ids: Sequence[str]) -> None:
+        self._log.withdraw(self._settings.subject, run_ids)
+        catch_up(self._home, self._settings, self._settings.namespace)
