@@ -20,7 +20,7 @@ class Coder:
     def offer(self, run: Run) -> str | None:
         return say("offers", agent=self.name, files=run.has_files, tools=run.services.tools)
 
-    def act(self, run: Run, instruction: str) -> Report:
+    async def act(self, run: Run, instruction: str) -> Report:
         """A program's output ends the turn as it stands, with no call spent on retelling it."""
         tools = run.with_learned_tools(instruction, self._tools(run))
         prompt = brief(run, "coder", instruction=instruction, sandbox=sandbox_for(run), tools=bool(tools))
@@ -29,7 +29,7 @@ class Coder:
         tried: set[str] = set()
         for _ in range(1 + MOST_REPAIRS):
             earlier = len(loop.steps)
-            if (text := loop.reply()) is None:
+            if (text := await loop.reply()) is None:
                 break
             # After work with tools, code among prose is a quotation in its report, not a program.
             worked = any(call["name"] in workspace.WORKING for call, _ in loop.steps[earlier:])

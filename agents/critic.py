@@ -16,15 +16,17 @@ class Critic:
         """Every answer gets a review anyway, so the manager is offered one only for work of several turns."""
         return say("offers", agent=self.name) if len(results(current_turns(run.state))) > 1 else None
 
-    def act(self, run: Run, instruction: str) -> Report:
-        report = ToolLoop(run, self.name, brief(run, "review", instruction=instruction)).report()
+    async def act(self, run: Run, instruction: str) -> Report:
+        report = await ToolLoop(run, self.name, brief(run, "review", instruction=instruction)).report()
         return Report(report.result, ok=report.ok, advice=True)
 
-    def judge(self, run: Run, answer: str, tested: Verdict | None) -> Verdict:
+    async def judge(self, run: Run, answer: str, tested: Verdict | None) -> Verdict:
         """A critic that gives no verdict has passed nothing."""
         same = [turn.number for turn in current_turns(run.state) if turn.result == answer and len(answer) > 200]
         prompt = brief(run, "verdict", answer=answer, same_as=same[-1] if same else None, tested=tested)
-        review = run.models.ask_for(self.name, prompt, output_schemas.REVIEW, output_schemas.Review.model_validate)
+        review = await run.models.ask_for(
+            self.name, prompt, output_schemas.REVIEW, output_schemas.Review.model_validate
+        )
         if review is None:
             return Verdict(passed=False, by="critic", reason="The critic gave no usable verdict.")
         return Verdict(passed=review.passed, by="critic", reason=run.shortened(review.review, 2000))

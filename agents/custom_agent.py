@@ -37,10 +37,10 @@ class CustomAgent:
     def offer(self, run: Run) -> str:
         return self._agent.description
 
-    def act(self, run: Run, instruction: str) -> Report:
+    async def act(self, run: Run, instruction: str) -> Report:
         prompt = brief(run, "own", agent=self._agent, instruction=instruction)
         if self._agent.run is None:
-            return ToolLoop(run, self.name, prompt, self.tools).report()
+            return await ToolLoop(run, self.name, prompt, self.tools).report()
         outcome = run.once(instruction, lambda: self._attempt(run, prompt.brief, instruction))
         run.meter.add(self.name, Usage(**outcome["usage"]))
         return Report(outcome["result"] or "The agent returned nothing.", ok=outcome["ok"] and bool(outcome["result"]))

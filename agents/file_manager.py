@@ -14,6 +14,6 @@ class FileManager:
     def offer(self, run: Run) -> str | None:
         return say("offers", agent=self.name) if run.has_files else None
 
-    def act(self, run: Run, instruction: str) -> Report:
+    async def act(self, run: Run, instruction: str) -> Report:
         tools = [*workspace.reading(run), *workspace.writing(run), *workspace.organising(run), *vision_tools(run)]
-        return ToolLoop(run, self.name, brief(run, "file_manager", instruction=instruction), tools).report()
+        return await ToolLoop(run, self.name, brief(run, "file_manager", instruction=instruction), tools).report()

@@ -19,25 +19,25 @@ _ONLY_SAYS_DONE = re.compile(
 )
 
 
-def make_plan(run: Run) -> TaskLedger:
+async def make_plan(run: Run) -> TaskLedger:
     roster = run.roster()
-    ledger = _plan(run, roster, old=None)
+    ledger = await _plan(run, roster, old=None)
     return ledger or TaskLedger(steps=[Step(agent=next(iter(roster)), instruction=WHOLE_TASK)])
 
 
-def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
+async def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
     """A new ledger. If it has no steps, the old plan stands."""
-    new = _plan(run, run.roster(), old) or old
+    new = await _plan(run, run.roster(), old) or old
     return new if new.steps else new.model_copy(update={"steps": old.steps})
 
 
-def amend_plan(run: Run, shown: TaskLedger, wishes: Sequence[str]) -> TaskLedger:
+async def amend_plan(run: Run, shown: TaskLedger, wishes: Sequence[str]) -> TaskLedger:
     """The plan as the user wants it. What a replan has kept of earlier results stays."""
-    new = _plan(run, run.roster(), None, wishes, steps_in_words(shown.steps))
+    new = await _plan(run, run.roster(), None, wishes, steps_in_words(shown.steps))
     return shown.model_copy(update={"steps": new.steps}) if new else shown
 
 
-def _plan(
+async def _plan(
     run: Run, roster: dict[str, str], old: TaskLedger | None, wishes: Sequence[str] = (), shown: str = ""
 ) -> TaskLedger | None:
     replan = old is not None
@@ -47,17 +47,19 @@ def _plan(
     about = {"old": old, "steps_left": left, "advice": advice, "suggested": suggested, "wishes": wishes, "shown": shown}
     prompt = brief(run, "plan", roster=roster, replan=replan, **about)
     schema = output_schemas.plan_schema(roster, replan)
-    return run.models.ask_for(MANAGER, prompt, schema, lambda value: output_schemas.read_plan(value, roster, replan))
+    return await run.models.ask_for(
+        MANAGER, prompt, schema, lambda value: output_schemas.read_plan(value, roster, replan)
+    )
 
 
-def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
+async def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
     """Where the run stands. It is not done, whatever the manager says, until some agent has a result."""
     roster, turns = run.roster(), current_turns(run.state)
     usable = {turn.number: turn.result for turn in results(run.state["turns"])}
     long = [turn.number for turn in results(turns) if len(turn.result) > _WORTH_A_REFERENCE or "```" in turn.result]
     prompt = brief(run, "progress", roster=roster, steps_left=_left(run, ledger), long_turns=long)
     schema = output_schemas.progress_schema(roster, long)
-    progress = run.models.ask_for(
+    progress = await run.models.ask_for(
         MANAGER, prompt, schema, lambda value: output_schemas.read_progress(value, roster, usable)
     )
     if progress is None or (progress.done and not usable):

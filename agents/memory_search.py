@@ -13,6 +13,6 @@ class MemorySearch:
         """The first plan has what was recalled for the task anyway, and without any the prompts stay the baseline's."""
         return say("offers", agent=self.name) if run.used.memories and run.state["turns"] else None
 
-    def act(self, run: Run, instruction: str) -> Report:
+    async def act(self, run: Run, instruction: str) -> Report:
         found = [advice.text for advice in run.recall(instruction)]
         return Report(say("recollection", found=found), advice=True)

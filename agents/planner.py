@@ -16,7 +16,7 @@ class Planner:
         hard = state["stalls"] or state["replans"] or any(not turn.ok for turn in current_turns(state))
         return say("offers", agent=self.name) if hard else None
 
-    def act(self, run: Run, instruction: str) -> Report:
+    async def act(self, run: Run, instruction: str) -> Report:
         roster = {name: offer for name, offer in run.roster().items() if name != self.name}
-        report = ToolLoop(run, self.name, brief(run, "planner", instruction=instruction, roster=roster)).report()
+        report = await ToolLoop(run, self.name, brief(run, "planner", instruction=instruction, roster=roster)).report()
         return Report(report.result, ok=report.ok, advice=True)

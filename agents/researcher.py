@@ -15,7 +15,7 @@ class Researcher:
     def offer(self, run: Run) -> str:
         return say("offers", agent=self.name, files=run.has_files, tools=run.services.tools, web=run.services.web)
 
-    def act(self, run: Run, instruction: str) -> Report:
+    async def act(self, run: Run, instruction: str) -> Report:
         web = web_tools(run)
         tools = [
             *(workspace.reading(run) if run.has_files or web else []),
@@ -24,6 +24,6 @@ class Researcher:
             *run.services.tools,
         ]
         tools = run.with_learned_tools(instruction, tools)
-        return ToolLoop(
+        return await ToolLoop(
             run, self.name, brief(run, "researcher", instruction=instruction, web=bool(web)), tools
         ).report()

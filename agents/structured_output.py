@@ -12,7 +12,7 @@ from evomagentic.backends.models.replies import json_values
 from evomagentic.runtime.run import Run
 
 
-def shape(run: Run, answer: str, form: type[BaseModel]) -> str | None:
+async def shape(run: Run, answer: str, form: type[BaseModel]) -> str | None:
     """JSON that the form accepts. The model is called only if the answer is not that already."""
 
     def accepted(value: Any) -> str:
@@ -25,4 +25,4 @@ def shape(run: Run, answer: str, form: type[BaseModel]) -> str | None:
         if value.keys() & form.model_json_schema().get("properties", value).keys():
             with suppress(ValidationError):
                 return accepted(value)
-    return run.models.ask_for(MANAGER, brief(run, "shape", answer=answer), form.model_json_schema(), accepted)
+    return await run.models.ask_for(MANAGER, brief(run, "shape", answer=answer), form.model_json_schema(), accepted)

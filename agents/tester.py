@@ -20,8 +20,8 @@ class Tester:
         wanted = run.task.check or run.task.workspace or changed(run)
         return say("offers", agent=self.name, check=run.task.check) if wanted else None
 
-    def act(self, run: Run, instruction: str) -> Report:
-        verdict = self.check(run, run.task.check) if run.task.check else self.test(run, instruction)
+    async def act(self, run: Run, instruction: str) -> Report:
+        verdict = self.check(run, run.task.check) if run.task.check else await self.test(run, instruction)
         if verdict is None:
             return NO_REPLY
         return Report(f"{'Passed' if verdict.passed else 'Failed'}.\n{verdict.reason}", advice=True)
@@ -33,7 +33,7 @@ class Tester:
         output = run.shortened(workspace.described(execution), _SHOWN)
         return Verdict(passed=execution.ok, by="check", reason=f"$ {command}\n{output}")
 
-    def test(self, run: Run, instruction: str) -> Verdict | None:
+    async def test(self, run: Run, instruction: str) -> Verdict | None:
         """None if the tester wrote no check. A check that fails is run once more, after the tester has looked at it."""
         prompt = brief(
             run,
@@ -45,7 +45,7 @@ class Tester:
         loop = ToolLoop(run, self.name, prompt, workspace.reading(run), free_text=True)
         verdict = None
         for _ in range(2):
-            if (code := program_in(loop.reply() or "")) is None or program_refusal(run, code):
+            if (code := program_in(await loop.reply() or "")) is None or program_refusal(run, code):
                 break
             run.announce("tool", self.name, f"running a check of {len(code.splitlines())} lines")
             outcome = run.once(code, lambda: _try_on_a_copy(run, code))

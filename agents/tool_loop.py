@@ -32,10 +32,12 @@ class ToolLoop:
         self.steps: list[tuple[ToolCall, str]] = []
         """Each tool call so far, with its result."""
 
-    def reply(self) -> str | None:
+    async def reply(self) -> str | None:
         """The model's next reply that calls no tool, or None if it gives none."""
         warned = False
-        while reply := self._run.models.ask(self._role, Request(self._prompt, None, self._specs, self._free_text)):
+        while reply := await self._run.models.ask(
+            self._role, Request(self._prompt, None, self._specs, self._free_text)
+        ):
             self._calls += 1
             self._prompt = self._prompt.then(reply.message)
             if not reply.message.tool_calls:
@@ -51,8 +53,8 @@ class ToolLoop:
     def tell(self, text: str) -> None:
         self._prompt = self._prompt.then(HumanMessage(text))
 
-    def report(self) -> Report:
-        text = self.reply()
+    async def report(self) -> Report:
+        text = await self.reply()
         return Report(NO_REPLY.result if text is None else text, self.work, ok=text is not None)
 
     @property

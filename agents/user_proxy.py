@@ -13,7 +13,7 @@ class UserProxy:
     def offer(self, run: Run) -> str:
         return say("offers", agent=self.name)
 
-    def act(self, run: Run, instruction: str) -> Report:
+    async def act(self, run: Run, instruction: str) -> Report:
         question = say("open_question") if instruction == WHOLE_TASK else instruction
         answer = ask(run, "question", [len(run.state["turns"]), question], question)
         run.note_outside()

@@ -157,11 +157,13 @@ class Prompter(Client):
 
     script: Script
 
-    def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
+    async def complete(
+        self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]
+    ) -> Reply:
         assert isinstance(self.model.chat, Instant)
         expected, self.model.chat.reply = next(self.script, ("nobody", ""))
         assert role == expected, f"The script has a reply for {expected} next, but {role} asked."
-        return super().complete(request, role, deadline, notify)
+        return await super().complete(request, role, deadline, notify)
 
 
 @dataclass(frozen=True)

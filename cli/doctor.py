@@ -16,6 +16,7 @@ from evomagentic.backends.sandbox.protocol import Limits
 from evomagentic.backends.storage.home import Home
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import note, out, plain, write_json
+from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.errors import EvomagenticError, OutageError
 from evomagentic.core.settings import Settings
 from evomagentic.core.workspace import Workspace
@@ -94,5 +95,7 @@ def _model(client: Client) -> str:
     if model.provider == "local" and not is_ready(model.name):
         return f"{model.spec} is downloaded and converted on first use.{notice}"
     client.prepare()
-    reply = client.complete(Request(Prompt(parts=(Part("Reply with the word ok.", keep=True),))), "doctor", None, note)
+    reply = run_blocking(
+        client.complete(Request(Prompt(parts=(Part("Reply with the word ok.", keep=True),))), "doctor", None, note)
+    )
     return f"{model.spec} answered in {reply.usage.seconds:.1f} s.{notice}"

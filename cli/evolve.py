@@ -40,7 +40,7 @@ class TrainingOptions:
 
 
 def run_evolve(
-    flags: Flags, training_options: TrainingOptions, limits: Limits, cache: Path | None, workers: int, recheck: bool
+    flags: Flags, options: TrainingOptions, limits: Limits, cache: Path | None, workers: int, recheck: bool
 ) -> int:
     settings = settings_from(flags)
     if settings.frozen or (settings.learn == "none" and "learn" in flags):
@@ -49,14 +49,14 @@ def run_evolve(
     # The files are its own copies, so the operator's limits on paths do not concern them.
     own = {
         "learn": ",".join(sorted({*learners, "graph"})),
-        "seed": training_options.seed,
+        "seed": options.seed,
         "allowed_folders": None,
         **UNATTENDED,
     }
     settings = settings.model_copy(update=own)
-    note(f"Preparing {training_options.tasks} for {settings.model}", "dim")
+    note(f"Preparing {options.tasks} for {settings.model}", "dim")
     try:
-        with _opened(settings, training_options, cache) as (training, still_unseen), ExitStack() as bars:
+        with _opened(settings, options, cache) as (training, still_unseen), ExitStack() as bars:
             _narrate(training, bars)
             training.workers = workers
             outcome = training.recheck(still_unseen()) if recheck else training.run(limits)
@@ -72,10 +72,10 @@ def run_evolve(
 
 @contextmanager
 def _opened(
-    settings: Settings, training_options: TrainingOptions, cache: Path | None
+    settings: Settings, options: TrainingOptions, cache: Path | None
 ) -> Iterator[tuple[TrainingLoop, Callable[[], list[int]]]]:
     """The training, and a way to ask which of its tasks the namespace has not learned from."""
-    stream = load_stream(training_options.tasks, training_options.data, training_options.n, training_options.seed)
+    stream = load_stream(options.tasks, options.data, options.n, options.seed)
     tasks, services = distinct(stream), provide(None, settings)
     if risky := sorted(services.team.keys() - services.harmless):
         raise InputError(
@@ -86,7 +86,7 @@ def _opened(
     home, candidates = services.home, list(tasks.values())
     scope = settings.model_dump(include={"namespace", "subject", "model", "teacher", "learn"})
     keys = [one.example.expected for one in candidates]
-    name = f"evolve-{digest([scope, list(tasks), keys, training_options.probe, training_options.held_out])}"
+    name = f"evolve-{digest([scope, list(tasks), keys, options.probe, options.held_out])}"
     with (
         tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder,
         home.if_free(f"evolve/{settings.namespace}") as free,
@@ -100,12 +100,10 @@ def _opened(
         ]
         if repeats := len(stream.examples) - len(used):
             note(f"Leaving out {count(repeats, 'task')}, as repeated or learned from already.")
-        partition(
-            [""] * len(used), training_options.probe, training_options.held_out
-        )  # Refuses too few, before any work.
+        partition([""] * len(used), options.probe, options.held_out)  # Refuses too few, before any work.
         texts, named = [one.example.text for one in used], [one.type for one in used]
         types = journalled(journal, "types", list[str], lambda: types_of(texts, named, embedder))
-        parts = partition(types, training_options.probe, training_options.held_out)
+        parts = partition(types, options.probe, options.held_out)
         practice = f"{count(sum(map(len, parts.practice.values())), 'task')} of {count(len(parts.practice), 'type')}"
         note(f"{practice} to practise, {len(parts.probe)} to probe with, and {len(parts.held_out)} held out.")
         services.models.prepare()

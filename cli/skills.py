@@ -82,9 +82,8 @@ def list_skills(flags: Flags) -> int:
     if session.settings.json_output:
         write_json(found)
     elif not found:
-        note(
-            f"There are no skills in the namespace {session.settings.namespace} of {Home.of(session.settings).database.name}."
-        )
+        home = Home.of(session.settings).database.name
+        note(f"There are no skills in the namespace {session.settings.namespace} of {home}.")
     else:
         names = [
             s["name"] + (f" ({one_line(s['subject'], 30)})" if s["subject"] and not subject else "") for s in found

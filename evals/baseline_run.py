@@ -9,6 +9,7 @@ from evomagentic.backends.models.prompt import Request
 from evomagentic.backends.models.replies import Reply
 from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Limits
+from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
 from evomagentic.runtime.services import Services
@@ -30,7 +31,7 @@ class BaselineRun:
     def call(self, role: str, request: Request) -> Reply:
         """Raises LimitReachedError when a budget is spent, and OutageError when the provider is down."""
         self.meter.check()
-        reply = self.services.models.main.complete(request, role, self.meter.deadline, lambda text: None)
+        reply = run_blocking(self.services.models.main.complete(request, role, self.meter.deadline, lambda text: None))
         self.meter.add(role, reply.usage)
         return reply
 

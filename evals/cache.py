@@ -100,18 +100,20 @@ class CachedClient(Client):
         self._tally = tally
         self._key = [client.model.spec, client.settings.model_dump(include=_DECODING), seed]
 
-    def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
+    async def complete(
+        self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]
+    ) -> Reply:
         key = digest([self._key, request.digest()])
         # Conditions that work side by side on the same request have to get the same reply.
         with self._replies.asking(key) if self._replies else nullcontext():
-            return self._complete(request, role, deadline, key)
+            return await self._complete(request, role, deadline, key)
 
-    def _complete(self, request: Request, role: str, deadline: float | None, key: str) -> Reply:
+    async def _complete(self, request: Request, role: str, deadline: float | None, key: str) -> Reply:
         if self._replies and (reply := self._replies.get(key)):
             self._tally.replayed += 1
         else:
             try:
-                reply = super().complete(request, role, deadline, self._notify)
+                reply = await super().complete(request, role, deadline, self._notify)
             except RefusedError:
                 self._tally.refused = True
                 raise

@@ -10,6 +10,7 @@ from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.core.clipping import storable
+from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
@@ -72,7 +73,7 @@ class ModelWorkshop(SandboxWorkshop):
         self._solve = solve
 
     def ask(self, role: str, text: str) -> str | None:
-        reply = self._caller.ask(role, Request(Prompt(parts=(Part(text),))))
+        reply = run_blocking(self._caller.ask(role, Request(Prompt(parts=(Part(text),)))))
         return reply.text if reply else None
 
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
@@ -81,7 +82,7 @@ class ModelWorkshop(SandboxWorkshop):
                 raise ValueError(f"{missing[0]} is missing")
             return dict(value)
 
-        return self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read)
+        return run_blocking(self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read))
 
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         self._meter.check()

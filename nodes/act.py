@@ -9,14 +9,14 @@ from evomagentic.runtime.run import Run
 _LONGEST_WORK = 6000
 
 
-def act(state: RunState, run: Run) -> Update:
+async def act(state: RunState, run: Run) -> Update:
     """Let the agent act on the step, and add its turn to those that all can see."""
     step = state["step"]
     assert step is not None
     run.announce("step", step.agent, step.instruction)
     asked = needs_approval(run, step.agent) and step.agent != USER
     refused = refusal(run, f"The team wants the {step.agent} to do this: {step.instruction}") if asked else None
-    report = Report(refused, ok=False) if refused else run.services.team[step.agent].act(run, step.instruction)
+    report = Report(refused, ok=False) if refused else await run.services.team[step.agent].act(run, step.instruction)
     turn = Turn(
         number=len(state["turns"]) + 1,
         plan=state["replans"],

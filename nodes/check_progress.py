@@ -6,10 +6,10 @@ from evomagentic.nodes.stalls import going_on, repeats
 from evomagentic.runtime.run import Run
 
 
-def check_progress(state: RunState, run: Run) -> Update:
+async def check_progress(state: RunState, run: Run) -> Update:
     """Ask the manager where the run stands, and count a stall when it is going nowhere."""
     run.announce("working", MANAGER, "checking progress")
-    ledger = assess(run, task_ledger(state))
+    ledger = await assess(run, task_ledger(state))
     if ledger.done:
         return {"progress_ledger": ledger}
     stalled = ledger.in_loop or not ledger.progressing or repeats(current_turns(state))

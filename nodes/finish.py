@@ -8,7 +8,7 @@ from evomagentic.nodes.result import message_of, result_of
 from evomagentic.runtime.run import Run
 
 
-def finish(state: RunState, run: Run) -> Update:
+async def finish(state: RunState, run: Run) -> Update:
     """Give the result as a message and as data. A run that stopped without any answer says why instead."""
     result = result_of(state, run)
     if result.status in FINAL:

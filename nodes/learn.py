@@ -6,7 +6,7 @@ from evomagentic.runtime.run import Run
 from evomagentic.runtime.studying import study_in_background
 
 
-def learn(state: RunState, run: Run) -> Update:
+async def learn(state: RunState, run: Run) -> Update:
     """Teach the learners the episode. What needs a model is left until the answer is out."""
     services, settings = run.services, run.settings
     if not settings.frozen:

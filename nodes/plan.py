@@ -6,10 +6,10 @@ from evomagentic.core.state import RunState, Update
 from evomagentic.runtime.run import Run
 
 
-def plan(state: RunState, run: Run) -> Update:
+async def plan(state: RunState, run: Run) -> Update:
     """Ask the manager for the facts and the steps."""
     run.announce("working", MANAGER, "planning")
-    return {"task_ledger": announced(make_plan(run), run)}
+    return {"task_ledger": announced(await make_plan(run), run)}
 
 
 def announced(ledger: TaskLedger, run: Run) -> TaskLedger:

@@ -5,7 +5,7 @@ from evomagentic.core.state import RunState, Update
 from evomagentic.runtime.run import Run
 
 
-def recall_memory(state: RunState, run: Run) -> Update:
+async def recall_memory(state: RunState, run: Run) -> Update:
     """The advice goes into the journal and only its ids into the state, so that no checkpointer keeps a copy."""
     if not (advice := run.recall()):
         return {}

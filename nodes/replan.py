@@ -9,7 +9,7 @@ from evomagentic.runtime.questions import ask, is_no
 from evomagentic.runtime.run import Run
 
 
-def replan(state: RunState, run: Run) -> Update:
+async def replan(state: RunState, run: Run) -> Update:
     """Ask the manager what went wrong and what to do now. Counting the replan clears the agents' contexts."""
     told = state.get("told", [])
     if run.settings.asks and state["replans"] >= min(run.settings.max_replans, 1):
@@ -21,5 +21,5 @@ def replan(state: RunState, run: Run) -> Update:
         told = [*told, advice] if advice else told
         run.state = {**state, "told": told}
     run.announce("working", MANAGER, "stalled, so planning again")
-    ledger = announced(revise_plan(run, task_ledger(state)), run)
+    ledger = announced(await revise_plan(run, task_ledger(state)), run)
     return {"task_ledger": ledger, "progress_ledger": None, "stalls": 0, "replans": state["replans"] + 1, "told": told}

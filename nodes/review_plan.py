@@ -14,7 +14,7 @@ from evomagentic.runtime.run import Run
 _STEP = re.compile(r"\s*(?:\d+[.)]|[-*])?\s*([\w -]{1,64}):\s*(\S.*)")
 
 
-def review_plan(state: RunState, run: Run) -> Update:
+async def review_plan(state: RunState, run: Run) -> Update:
     """Show the plan until it is approved, replaced or refused. Other words go to the manager, who plans again."""
     ledger, wishes = task_ledger(state), list[str]()
     for attempt in itertools.count():
@@ -28,7 +28,7 @@ def review_plan(state: RunState, run: Run) -> Update:
             ledger = ledger.model_copy(update={"steps": steps})
             break
         wishes += [answer] if answer else []
-        ledger = amend_plan(run, ledger, wishes) if answer else ledger
+        ledger = await amend_plan(run, ledger, wishes) if answer else ledger
     if ledger != state["task_ledger"]:
         run.announce("plan", "manager", steps_in_words(ledger.steps))
     return {"task_ledger": ledger, "told": [*state.get("told", []), *wishes]}

@@ -4,7 +4,7 @@ from evomagentic.core.state import RunState, Update
 from evomagentic.runtime.run import Run
 
 
-def rl_override(state: RunState, run: Run) -> Update:
+async def rl_override(state: RunState, run: Run) -> Update:
     """Keep the proposal, or take the first other step that a learner gives."""
     proposal = state["step"]
     assert proposal is not None

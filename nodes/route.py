@@ -9,7 +9,7 @@ from evomagentic.core.state import RunState, Update, current_turns, latest_verdi
 from evomagentic.runtime.run import Run
 
 
-def route(state: RunState, run: Run) -> Update:
+async def route(state: RunState, run: Run) -> Update:
     """Propose the next step: the mending of a rejected answer, the manager's choice, or the plan's next."""
     turns, progress = current_turns(state), state["progress_ledger"]
     if verdict := latest_verdict(state):

@@ -5,7 +5,7 @@ from evomagentic.core.state import RunState, Update
 from evomagentic.runtime.run import Run
 
 
-def try_skill(state: RunState, run: Run) -> Update:
+async def try_skill(state: RunState, run: Run) -> Update:
     """Take the first answer that a learner gives. It goes to `verify` as a turn."""
     if (answer := run.services.learning.answer(run.learning_request())) is None:
         return {}

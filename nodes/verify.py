@@ -9,10 +9,10 @@ from evomagentic.nodes.stalls import going_on
 from evomagentic.runtime.run import Run
 
 
-def verify(state: RunState, run: Run) -> Update:
+async def verify(state: RunState, run: Run) -> Update:
     """Judge the manager's answer. A rejection counts as a stall."""
     assert state["progress_ledger"] is not None
-    verdict = _judge(run, state["progress_ledger"].answer)
+    verdict = await _judge(run, state["progress_ledger"].answer)
     run.announce("verdict", verdict.by, f"{'passed' if verdict.passed else 'rejected'}: {verdict.reason}")
     *earlier, last = state["turns"]
     if last.agent == OUTRIGHT and not verdict.passed:
@@ -23,12 +23,12 @@ def verify(state: RunState, run: Run) -> Update:
     return update if verdict.passed else update | going_on(state, run.settings, state["stalls"] + 1)
 
 
-def _judge(run: Run, answer: str) -> Verdict:
-    tested = _test(run)
+async def _judge(run: Run, answer: str) -> Verdict:
+    tested = await _test(run)
     if tested and not tested.passed:
         return tested.model_copy(update={"answer": answer})
     if form := run.services.response_format:
-        if (shaped := shape(run, answer, form)) is None:
+        if (shaped := await shape(run, answer, form)) is None:
             return Verdict(passed=False, by="format", reason="It does not fill the schema.", answer=answer)
         answer = run.shortened(shaped)
     if tested and tested.by == "check":
@@ -36,11 +36,11 @@ def _judge(run: Run, answer: str) -> Verdict:
     if run.state["turns"][-1].agent == OUTRIGHT and run.state["trusted"]:
         return Verdict(passed=True, by="skill", reason=f"{run.used.skill} is trusted.", answer=answer)
     run.announce("working", Critic.name, "judging the answer")
-    return Critic().judge(run, answer, tested).model_copy(update={"answer": answer})
+    return (await Critic().judge(run, answer, tested)).model_copy(update={"answer": answer})
 
 
-def _test(run: Run) -> Verdict | None:
+async def _test(run: Run) -> Verdict | None:
     if not run.task.check and not changed(run):
         return None
     run.announce("working", Tester.name, "testing")
-    return Tester().check(run, run.task.check) if run.task.check else Tester().test(run, "")
+    return Tester().check(run, run.task.check) if run.task.check else await Tester().test(run, "")

@@ -1,14 +1,16 @@
 """What surrounds every node's own job: its run, its costs, its record, and the faults that stop a run."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, cast
 
 from langgraph.runtime import Runtime
+from langgraph.utils.runnable import RunnableCallable
 
 from evomagentic.backends.changes import LEFT
 from evomagentic.backends.storage.runs import RUNNING
+from evomagentic.core.concurrency import run_blocking, run_on_threads
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, StorageError
 from evomagentic.core.state import RunState, Stop, Update
 from evomagentic.nodes.ownership import settings_for
@@ -16,17 +18,17 @@ from evomagentic.nodes.result import message_of, result_of, transcript_of
 from evomagentic.runtime.run import Run
 from evomagentic.runtime.services import Services
 
-Node = Callable[[RunState, Run], Update]
+Node = Callable[[RunState, Run], Awaitable[Update]]
 
 _WITHOUT_FILES = ("route", "rl_override", "learn")
 """No edge leads from them to an early end, so nothing in them may stop a run."""
 
 
 def framed(name: str, node: Node, services: Services) -> Any:
-    def call(state: RunState, runtime: Runtime[Any]) -> Update:
+    async def call(state: RunState, runtime: Runtime[Any]) -> Update:
         run = Run(services, settings_for(state, runtime, services), state, name, runtime.stream_writer)
         try:
-            update = node(state, run) if name in _WITHOUT_FILES else _with_files(node, run)
+            update = await (node(state, run) if name in _WITHOUT_FILES else _with_files(node, run))
         except LimitReachedError as error:
             update = {"stop": Stop(status="incomplete", reason=str(error))}
         except OutageError as error:
@@ -42,14 +44,19 @@ def framed(name: str, node: Node, services: Services) -> Any:
             return _unsaved(run, update["stop"].reason)
         return _recorded(run, update)
 
-    call.__doc__ = node.__doc__
-    return call
+    def blocking(state: RunState, runtime: Runtime[Any]) -> Update:
+        return run_blocking(call(state, runtime))
+
+    async def awaitable(state: RunState, runtime: Runtime[Any]) -> Update:
+        return await run_on_threads(call(state, runtime))
+
+    return RunnableCallable(blocking, awaitable, name=name, trace=False)
 
 
-def _with_files(node: Node, run: Run) -> Update:
+async def _with_files(node: Node, run: Run) -> Update:
     try:
         _come_back(run)
-        update = node(run.state, run)
+        update = await node(run.state, run)
         run.files.send()
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):

@@ -113,7 +113,7 @@ class TrainingLoop:
         )
 
     def recheck(self, unseen: Collection[int]) -> Comparison:
-        """The held-out tasks as the training left them, and now. Only those that nothing has learned from since count."""
+        """The held-out tasks as training left them, and now. Those that were learned from since do not count."""
         if not (ended := self._journal.get("ended")):
             raise InputError(
                 "No training has ended on these tasks with these settings. Run it without --recheck first."

@@ -6,6 +6,7 @@ from evomagentic.agents.prompting import say
 from evomagentic.agents.tools.workspace import built_in
 from evomagentic.backends.models.caller import Caller
 from evomagentic.backends.models.prompt import Part, Prompt, Request
+from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.errors import InputError, RefusedError
 from evomagentic.core.ledgers import NO_USABLE_REPLY, VISION
 from evomagentic.runtime.run import Run
@@ -21,8 +22,10 @@ def look(run: Run, picture: tuple[str, bytes], question: str) -> str:
     # Not in the journal by itself: the tool call that it is a part of is.
     caller = Caller(run.services.models, run.meter, None, "look", run.announce)
     try:
-        reply = caller.ask(
-            VISION, Request(Prompt(parts=(Part(say("look", question=question), keep=True),), picture=picture))
+        reply = run_blocking(
+            caller.ask(
+                VISION, Request(Prompt(parts=(Part(say("look", question=question), keep=True),), picture=picture))
+            )
         )
     except RefusedError as error:
         raise InputError(f"The model did not take the picture. {error}") from error

@@ -72,7 +72,7 @@ class Caller:
         self._announce = announce
         self._calls = 0
 
-    def call(self, role: str, request: Request) -> Reply:
+    async def call(self, role: str, request: Request) -> Reply:
         self._calls += 1
         key = f"model/{self._scope}/{self._calls}/{request.digest()}"
         if self._journal and (stored := self._journal.get(key)):
@@ -80,26 +80,28 @@ class Caller:
         else:
             self._meter.check()
             client = self._pool.for_role(role)
-            reply = client.complete(request, role, self._meter.deadline, lambda t: self._announce("notice", role, t))
+            reply = await client.complete(
+                request, role, self._meter.deadline, lambda t: self._announce("notice", role, t)
+            )
             if self._journal:
                 self._journal.put(key, reply.dump())
         self._meter.add(role, reply.usage)
         self._announce("usage", role, "")
         return reply
 
-    def ask(self, role: str, request: Request) -> Reply | None:
+    async def ask(self, role: str, request: Request) -> Reply | None:
         """A reply with something in it. One that is empty or cut off is asked for once more."""
-        reply = self.call(role, request)
+        reply = await self.call(role, request)
         if not reply.usable:
             again = render("backends/models/again", cut_off=reply.cut_off, fault="", as_json=False)
-            reply = self.call(role, replace(request, prompt=request.prompt.asking(again)))
+            reply = await self.call(role, replace(request, prompt=request.prompt.asking(again)))
         return reply if reply.usable else None
 
-    def ask_for(self, role: str, prompt: Prompt, schema: Schema, read: Callable[[Any], T]) -> T | None:
+    async def ask_for(self, role: str, prompt: Prompt, schema: Schema, read: Callable[[Any], T]) -> T | None:
         """A JSON reply that `read` accepts. Its ValueError is told to the model, which is asked twice more at most."""
         unusable = 0
         for _ in range(_ASKS):
-            reply = self.call(role, Request(prompt, schema))
+            reply = await self.call(role, Request(prompt, schema))
             fault = ""
             if reply.usable:
                 try:

@@ -1,13 +1,10 @@
 """Send one request to one model, and see it through the faults that pass."""
 
-import contextvars
 import json
 import random
 import re
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +22,7 @@ from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply, repaired, was_cut_off, without_reasoning
 from evomagentic.backends.models.tracing import redacting_first
 from evomagentic.core.clipping import storable
+from evomagentic.core.concurrency import sleep, wait, wait_until
 from evomagentic.core.errors import EvomagenticError, LimitReachedError, OutageError, OutOfTimeError, RefusedError
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
@@ -49,14 +47,16 @@ class Client:
     def priced(self) -> bool:
         return self.usage_of(1, 1).cost_usd is not None
 
-    def complete(self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]) -> Reply:
+    async def complete(
+        self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]
+    ) -> Reply:
         """`deadline` is on the `time.monotonic` clock. `notify` is told of every wait and change of course."""
         model, failures = self.model, 0
         while True:
             constrains, native = model.constrains, model.native_tools
-            self._await_turn(deadline)
+            await self._await_turn(deadline)
             try:
-                return self._attempt(request, role, deadline)
+                return await self._attempt(request, role, deadline)
             except EvomagenticError:
                 raise
             except Exception as error:  # noqa: BLE001 - each provider has its own errors, and `classify` sorts them
@@ -72,17 +72,17 @@ class Client:
                     notify(f"{model.spec} has no native tool calls. Using the text form.")
                 elif fault.kind == "passing" and failures < self.settings.retries and (fault.wait or 0) <= LONGEST_WAIT:
                     failures += 1
-                    self._back_off(fault, failures, deadline, notify)
+                    await self._back_off(fault, failures, deadline, notify)
                 else:
                     # The cause is left off, since a server's words may hold the key.
                     kind = RefusedError if fault.kind == "refused" else OutageError
                     raise kind(self._explain(fault, failures)) from None
 
-    def _await_turn(self, deadline: float | None) -> None:
+    async def _await_turn(self, deadline: float | None) -> None:
         while self.model.limiter and not self.model.limiter.acquire(blocking=False):
             if deadline is not None and time.monotonic() > deadline:
                 raise OutOfTimeError
-            time.sleep(0.01)
+            await sleep(0.01)
 
     def _shortened(self, request: Request, fault: Fault) -> Request:
         if (prompt := request.prompt.shrunk()) is None:
@@ -92,13 +92,15 @@ class Client:
             )
         return replace(request, prompt=prompt)
 
-    def _back_off(self, fault: Fault, failures: int, deadline: float | None, notify: Callable[[str], None]) -> None:
+    async def _back_off(
+        self, fault: Fault, failures: int, deadline: float | None, notify: Callable[[str], None]
+    ) -> None:
         seconds = min(FIRST_WAIT * 2 ** (failures - 1), 60) * random.uniform(1, 1.25)
         seconds = seconds if fault.wait is None else fault.wait
         if deadline is not None and time.monotonic() + seconds > deadline:
             raise OutageError(self._explain(fault, failures - 1))
         notify(f"{self.model.spec}: {fault.detail} Retry {failures} of {self.settings.retries} in {seconds:.0f} s.")
-        time.sleep(seconds)
+        await sleep(seconds)
 
     def _explain(self, fault: Fault, failures: int) -> str:
         spec, key = self.model.spec, self.model.key_setting
@@ -111,7 +113,7 @@ class Client:
         }
         return f"{advice.get(fault.kind, f'{spec} refused the request.')} It said: {fault.detail}"
 
-    def _attempt(self, request: Request, role: str, deadline: float | None) -> Reply:
+    async def _attempt(self, request: Request, role: str, deadline: float | None) -> Reply:
         model, prompt, schema = self.model, request.prompt, request.schema
         chat: Any = model.chat
         options: dict[str, Any] = {}
@@ -133,9 +135,16 @@ class Client:
             config["callbacks"] = redacting_first(model.redact)
         started = time.monotonic()
         if model.provider == "local":
-            message = chat.invoke(messages, config, deadline=deadline, **options)
+            options["deadline"] = deadline
+            message = await wait(
+                lambda: chat.invoke(messages, config, **options), lambda: chat.ainvoke(messages, config, **options)
+            )
         else:
-            message = _by(deadline, lambda: chat.invoke(messages, config, **options))
+            message = await wait_until(
+                deadline,
+                lambda: chat.invoke(messages, config, **options),
+                lambda: chat.ainvoke(messages, config, **options),
+            )
         return _read(message, request, self._usage(messages, message, time.monotonic() - started))
 
     def _refuse_truncation(self, messages: list[BaseMessage], request: Request) -> None:
@@ -161,24 +170,6 @@ class Client:
 
     def _cost(self, tokens: UsageMetadata) -> float | None:
         return cost(self.model.provider if self.model.listed else "", self.model.name, tokens, self.settings.prices)
-
-
-def _by(deadline: float | None, call: Callable[[], AIMessage]) -> AIMessage:
-    """Stop waiting at the deadline. The request is left to end on its own."""
-    if deadline is None:
-        return call()
-    future: Future[AIMessage] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:  # noqa: BLE001 - raised again by result()
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    if not wait([future], max(deadline - time.monotonic(), 0)).done:
-        raise OutOfTimeError
-    return future.result()
 
 
 def _read(message: AIMessage, request: Request, usage: Usage) -> Reply:

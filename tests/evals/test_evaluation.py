@@ -35,7 +35,7 @@ class Twin(Diary):
 
 class Reflecting(Diary):
     def learn(self, task, answer, feedback):
-        self.services.models.main.complete(Request(Prompt(parts=(Part(task.text),))), "learner", None, print)
+        run_blocking(self.services.models.main.complete(Request(Prompt(parts=(Part(task.text),))), "learner", None, print))
         super().learn(task, answer, feedback)
 
 class Brittle(Diary):

@@ -151,7 +151,7 @@ def test_a_recheck_leaves_out_tasks_that_were_learned_from_since(evolve):
         ([*SUMS, {"task": "Say hello."}], (), "has no `expected` and no `check`"),
         (SUMS, ("--tool", "os:getcwd"), "with side effects"),
         (SUMS, ("--frozen",), "neither --frozen nor"),
-        (SUMS, ("--recheck",), "No course has ended"),
+        (SUMS, ("--recheck",), "No training has ended"),
     ],
 )
 def test_bad_input_is_refused_before_any_call(evolve, rows, flags, cause):

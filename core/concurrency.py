@@ -1,0 +1,141 @@
+"""One implementation of a run serves both `invoke` and `ainvoke`.
+
+Code on the way to a model or a tool is written as a coroutine, and does its waiting through `wait`. `run_blocking`
+drives it on the calling thread. `run_on_threads` drives it for an event loop: the code between two waits runs on a
+worker thread, so it may block, and each wait is awaited on the loop, where it holds no thread.
+"""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from evomagentic.core.errors import OutOfTimeError
+
+T = TypeVar("T")
+
+stop_signal: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop_signal", default=None)
+"""It is set once the caller has cancelled the run or closed its stream."""
+
+
+class StoppedError(BaseException):
+    """Nobody waits for this run any more. Like a cancellation, it is not an `Exception`, so no guard swallows it."""
+
+
+def is_stopped() -> bool:
+    return (signal := stop_signal.get()) is not None and signal.is_set()
+
+
+def raise_if_stopped() -> None:
+    if is_stopped():
+        raise StoppedError
+
+
+@dataclass(frozen=True)
+class _Wait(Generic[T]):
+    blocking: Callable[[], T]
+    awaitable: Callable[[], Awaitable[T]]
+
+    def __await__(self) -> Generator["_Wait[T]", T, T]:
+        return (yield self)
+
+
+async def wait(blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> T:
+    """Do one slow thing, in whichever of its two forms suits the caller. A stopped run starts nothing."""
+    raise_if_stopped()
+    return await _Wait(blocking, awaitable)
+
+
+async def wait_until(deadline: float | None, blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> T:
+    """As `wait`, but give up at a time on the `time.monotonic` clock. A blocking call is left to end on its own."""
+    if deadline is None:
+        return await wait(blocking, awaitable)
+
+    def blocking_until() -> T:
+        future: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(blocking())
+            except BaseException as error:  # noqa: BLE001 - raised again by result()
+                future.set_exception(error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        if not concurrent.futures.wait([future], max(deadline - time.monotonic(), 0)).done:
+            raise OutOfTimeError
+        return future.result()
+
+    async def awaitable_until() -> T:
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()) as limit:
+                return await awaitable()
+        except TimeoutError as error:
+            raise OutOfTimeError if limit.expired() else error from None
+
+    return await wait(blocking_until, awaitable_until)
+
+
+async def sleep(seconds: float) -> None:
+    def blocking() -> None:
+        signal.wait(seconds) if (signal := stop_signal.get()) else time.sleep(seconds)
+
+    await wait(blocking, lambda: asyncio.sleep(seconds))
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that waits only through `wait`, with no event loop."""
+    resume: Callable[[Any], Any] = work.send
+    value: Any = None
+    while isinstance(step := _advance(resume, value), _Wait):
+        try:
+            resume, value = work.send, step.blocking()
+        except BaseException as error:  # noqa: BLE001 - raised again where the coroutine waits
+            resume, value = work.throw, error
+    return step.value  # type: ignore[no-any-return]
+
+
+async def run_on_threads(work: Coroutine[Any, Any, T]) -> T:
+    """Run such a coroutine for an event loop. When this is cancelled, the coroutine is stopped and may clean up."""
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    context.run(stop_signal.set, signal := stop_signal.get() or threading.Event())
+    resume: Callable[[Any], Any] = work.send
+    value: Any = None
+    try:
+        while True:
+            advancing = loop.run_in_executor(None, context.run, _advance, resume, value)
+            while not advancing.done():
+                try:
+                    await asyncio.wait([advancing])
+                except asyncio.CancelledError:
+                    signal.set()
+            if not isinstance(step := advancing.result(), _Wait):
+                context.run(raise_if_stopped)
+                return step.value  # type: ignore[no-any-return]
+            try:
+                context.run(raise_if_stopped)
+                resume, value = work.send, await loop.create_task(_awaited(step), context=context.copy())
+            except asyncio.CancelledError:
+                signal.set()
+                resume, value = work.throw, StoppedError()
+            except BaseException as error:  # noqa: BLE001 - raised again where the coroutine waits
+                resume, value = work.throw, error
+    except StoppedError:
+        raise asyncio.CancelledError from None
+
+
+def _advance(resume: Callable[[Any], Any], value: Any) -> _Wait[Any] | StopIteration:
+    try:
+        step = resume(value)
+    except StopIteration as end:
+        return end
+    assert isinstance(step, _Wait), "Await asyncio's own objects inside `wait`."
+    return step
+
+
+async def _awaited(step: _Wait[T]) -> T:
+    return await step.awaitable()

@@ -1,0 +1,1 @@
+"""WorkBench: office requests that are carried out with tools."""

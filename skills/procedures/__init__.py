@@ -1,0 +1,1 @@
+"""Skills that call the user's tools."""
