@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 stop_signal: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop_signal", default=None)
 """It is set once the caller has cancelled the run or closed its stream."""
+deadline: contextvars.ContextVar[float | None] = contextvars.ContextVar("deadline", default=None)
+"""When the run at work is out of time, on the `time.monotonic` clock."""
 
 
 class StoppedError(BaseException):
@@ -31,7 +33,19 @@ def is_stopped() -> bool:
     return (signal := stop_signal.get()) is not None and signal.is_set()
 
 
+def seconds_left() -> float | None:
+    """None when the run has no time limit."""
+    return None if (end := deadline.get()) is None else max(end - time.monotonic(), 0)
+
+
 def raise_if_stopped() -> None:
+    """Long work calls this now and then, so that it ends when the run is cancelled or out of time."""
+    _raise_if_cancelled()
+    if seconds_left() == 0:
+        raise OutOfTimeError
+
+
+def _raise_if_cancelled() -> None:
     if is_stopped():
         raise StoppedError
 
@@ -51,9 +65,9 @@ async def wait(blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]])
     return await _Wait(blocking, awaitable)
 
 
-async def wait_until(deadline: float | None, blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> T:
+async def wait_until(end: float | None, blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> T:
     """As `wait`, but give up at a time on the `time.monotonic` clock. A blocking call is left to end on its own."""
-    if deadline is None:
+    if end is None:
         return await wait(blocking, awaitable)
 
     def blocking_until() -> T:
@@ -66,13 +80,13 @@ async def wait_until(deadline: float | None, blocking: Callable[[], T], awaitabl
                 future.set_exception(error)
 
         threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-        if not concurrent.futures.wait([future], max(deadline - time.monotonic(), 0)).done:
+        if not concurrent.futures.wait([future], max(end - time.monotonic(), 0)).done:
             raise OutOfTimeError
         return future.result()
 
     async def awaitable_until() -> T:
         try:
-            async with asyncio.timeout(deadline - time.monotonic()) as limit:
+            async with asyncio.timeout(end - time.monotonic()) as limit:
                 return await awaitable()
         except TimeoutError as error:
             raise OutOfTimeError if limit.expired() else error from None
@@ -114,10 +128,10 @@ async def run_on_threads(work: Coroutine[Any, Any, T]) -> T:
                 except asyncio.CancelledError:
                     signal.set()
             if not isinstance(step := advancing.result(), _Wait):
-                context.run(raise_if_stopped)
+                context.run(_raise_if_cancelled)
                 return step.value  # type: ignore[no-any-return]
             try:
-                context.run(raise_if_stopped)
+                context.run(_raise_if_cancelled)
                 resume, value = work.send, await loop.create_task(_awaited(step), context=context.copy())
             except asyncio.CancelledError:
                 signal.set()

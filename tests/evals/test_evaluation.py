@@ -35,7 +35,8 @@ class Twin(Diary):
 
 class Reflecting(Diary):
     def learn(self, task, answer, feedback):
-        run_blocking(self.services.models.main.complete(Request(Prompt(parts=(Part(task.text),))), "learner", None, print))
+        request = Request(Prompt(parts=(Part(task.text),)))
+        run_blocking(self.services.models.main.complete(request, "learner", None, print))
         super().learn(task, answer, feedback)
 
 class Brittle(Diary):
