@@ -1,4 +1,4 @@
-"""The seam for learning: what a learner is shown, what it may give back, and what it is lent."""
+"""The `Learner` base class, with what its hooks receive (`Situation`) and return (`Advice`, `Answer`, `Action`)."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.ledgers import Step, Turn
 from evomagentic.core.task import Task
+from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.trace import Trace
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -64,6 +66,36 @@ class Workshop(Protocol):
         """The built-in team's verified answer, with no learner and none of the user's tools. No run is recorded."""
 
 
+class PlannedCall(BaseModel, frozen=True):
+    """A call of one of the user's tools, for the host to make."""
+
+    name: str
+    args: dict[str, Any] = {}
+
+
+class Action(BaseModel, frozen=True):
+    """One step of a learner that handles a request with the user's tools.
+
+    With `calls`, the host makes them in order and asks again. With `reply`, the request is done. With neither, the
+    learner has declined, and the agent goes on from the calls already made.
+    """
+
+    calls: tuple[PlannedCall, ...] = ()
+    reply: str | None = None
+    reason: str = ""
+    """Why it declined."""
+    source: str = ""
+    """For `result.used.skill`. By default, the learner's name."""
+    learner: str = ""
+    """Set by the service, which asks only this learner for the next step."""
+    state: dict[str, Any] = {}
+    """JSON that the learner needs at its next step. It finds it in `situation.action`."""
+
+    @property
+    def declined(self) -> bool:
+        return not self.calls and self.reply is None
+
+
 @dataclass(frozen=True)
 class Situation:
     """A run as it stands."""
@@ -90,6 +122,12 @@ class Situation:
     harmless: Collection[str] = ()
     """The agents that can reach nothing of the user's with side effects. Experiment with no others."""
     mode: Mode = "on"
+    trace: Trace | None = None
+    """For `act`: the request with its clock, its instructions, the conversation before it and the calls so far."""
+    tools: Sequence[ToolSpec] = ()
+    """For `act`: the user's tools."""
+    action: Action | None = None
+    """For `act`: this learner's previous step in the run, if it has taken one."""
 
 
 class Selection(BaseModel, frozen=True):
@@ -141,6 +179,10 @@ class Learner:
 
     def answer(self, situation: Situation) -> Answer | None:
         """Answer outright. If the answer is rejected, the team takes the task."""
+        return None
+
+    def act(self, situation: Situation) -> Action | None:
+        """Handle the request with the user's tools, one step a call. None leaves it to the next learner."""
         return None
 
     def tools(self, situation: Situation) -> Sequence["BaseTool"]:

@@ -7,7 +7,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -17,10 +17,11 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
 from evomagentic.core.errors import EvomagenticError
-from evomagentic.core.learner import Advice, Answer, Learner, Mode, Selection, Situation, Store, Workshop
+from evomagentic.core.learner import Action, Advice, Answer, Learner, Mode, Selection, Situation, Store, Workshop
 from evomagentic.core.ledgers import Step, Turn
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
+from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import Trace
 
 if TYPE_CHECKING:
@@ -114,6 +115,43 @@ class LearningService:
 
         return next(self._consult(request, "answer", ask), None)
 
+    def act(
+        self, request: LearningRequest, trace: Trace, tools: Sequence[ToolSpec], previous: Action | None = None
+    ) -> Action | None:
+        """The next step of a learner that handles the request with the user's tools, such as a skill.
+
+        The host makes the step's calls, adds them to `trace.calls`, and asks again with the step as `previous`, until
+        one has a reply or has declined. Nothing is kept between steps, so another process can take the next one.
+
+        Args:
+            request: The request at work.
+            trace: Its clock, instructions and earlier conversation, and the calls made so far. The clock must be the
+                same at every step.
+            tools: The user's tools that may be called.
+            previous: The step that this method last gave for the request.
+
+        Returns:
+            None if no learner has anything to say of the request. After a first step, never None.
+        """
+        declined = None
+        for learner in self.having("act"):
+            if previous and previous.learner != learner.name:
+                continue
+            with self.guard(learner.name, "act", request.notify), self._store(learner.name, request.settings) as store:
+                situation = replace(self._situation(request, learner, store), trace=trace, tools=tools, action=previous)
+                if (given := learner.act(situation)) is None:
+                    continue
+                action = Action.model_validate(given)
+                action = action.model_copy(update={"learner": learner.name, "source": action.source or learner.name})
+                if unknown := {call.name for call in action.calls} - {tool.name for tool in tools}:
+                    raise ValueError(f"there is no tool {min(unknown)!r}")
+                if not action.declined:
+                    return action
+                declined = declined or action
+        if previous and not declined:
+            return Action(reason="it could not go on", source=previous.source, learner=previous.learner)
+        return declined
+
     def tools(self, request: LearningRequest, instruction: str) -> list["BaseTool"]:
         """The tools that learners lend for one step."""
 
@@ -193,26 +231,30 @@ class LearningService:
         for learner in self.having(hook):
             given = None
             with self.guard(learner.name, hook, request.notify), self._store(learner.name, request.settings) as store:
-                situation = Situation(
-                    run_id=request.run_id,
-                    task=request.task,
-                    task_type=request.task_type.id or "",
-                    inputs=request.task_type.inputs,
-                    files=request.files,
-                    standalone=request.standalone,
-                    recalled=request.recalled,
-                    agents=request.agents(),
-                    turns=request.turns,
-                    frozen=request.settings.frozen,
-                    store=store,
-                    workshop=request.workshop(learner.name),
-                    query=query,
-                    harmless=request.harmless,
-                    mode=request.modes.get(learner.name, "on"),
-                )
-                given = ask(learner, situation)
+                given = ask(learner, self._situation(request, learner, store, query))
             if given is not None:
                 yield given
+
+    def _situation(
+        self, request: LearningRequest, learner: Learner, store: Store, query: str | None = None
+    ) -> Situation:
+        return Situation(
+            run_id=request.run_id,
+            task=request.task,
+            task_type=request.task_type.id or "",
+            inputs=request.task_type.inputs,
+            files=request.files,
+            standalone=request.standalone,
+            recalled=request.recalled,
+            agents=request.agents(),
+            turns=request.turns,
+            frozen=request.settings.frozen,
+            store=store,
+            workshop=request.workshop(learner.name),
+            query=query,
+            harmless=request.harmless,
+            mode=request.modes.get(learner.name, "on"),
+        )
 
     @contextmanager
     def _store(self, learner: str, settings: Settings) -> Iterator[Store]:
