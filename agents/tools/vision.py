@@ -1,5 +1,7 @@
 """Show a picture to a model that can see. The agent gets its answer as text, so conversations hold no pictures."""
 
+from base64 import b64encode
+
 from langchain_core.tools import BaseTool
 
 from evomagentic.agents.prompting import say
@@ -21,12 +23,10 @@ def look(run: Run, picture: tuple[str, bytes], question: str) -> str:
         raise InputError("The model cannot see pictures. The user can name one that can, with --role-model vision=...")
     # Not in the journal by itself: the tool call that it is a part of is.
     caller = Caller(run.services.models, run.meter, None, "look", run.announce)
+    image = {"type": "image", "mime_type": picture[0], "base64": b64encode(picture[1]).decode()}
+    prompt = Prompt(parts=(Part(say("look", question=question), keep=True),), attachments=(image,))
     try:
-        reply = run_blocking(
-            caller.ask(
-                VISION, Request(Prompt(parts=(Part(say("look", question=question), keep=True),), picture=picture))
-            )
-        )
+        reply = run_blocking(caller.ask(VISION, Request(prompt)))
     except RefusedError as error:
         raise InputError(f"The model did not take the picture. {error}") from error
     return reply.text if reply else NO_USABLE_REPLY

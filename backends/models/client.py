@@ -11,16 +11,15 @@ from typing import Any
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.messages.ai import UsageMetadata
-from langchain_core.runnables import RunnableConfig
-from langgraph.constants import TAG_NOSTREAM
 
 from evomagentic.backends.models import tool_text
+from evomagentic.backends.models.callbacks import call_config
+from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.faults import Fault, classify
 from evomagentic.backends.models.model import Model
 from evomagentic.backends.models.prices import cost
 from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply, repaired, was_cut_off, without_reasoning
-from evomagentic.backends.models.tracing import redacting_first
 from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import sleep, wait, wait_until
 from evomagentic.core.errors import EvomagenticError, LimitReachedError, OutageError, OutOfTimeError, RefusedError
@@ -128,11 +127,9 @@ class Client:
             schema = tool_text.call_or_report(request.tools) if constrained else None
         if schema and model.constrains:
             options |= model.holding_to(schema)
-        messages = prompt.messages()
+        messages = [model.fitted(message) for message in prompt.messages()]
         self._refuse_truncation(messages, request)
-        config = RunnableConfig(tags=[TAG_NOSTREAM, f"role:{role}"], metadata={"role": role})
-        if model.secrets:
-            config["callbacks"] = redacting_first(model.redact)
+        config = call_config(request, role, model.redact)
         started = time.monotonic()
         if model.provider == "local":
             options["deadline"] = deadline
@@ -151,7 +148,7 @@ class Client:
         """Ollama drops what does not fit without a word, so its prompts are measured here, on the safe side."""
         if self.model.provider == "ollama":
             window = getattr(self.model.chat, "num_ctx", 0)
-            text = f"{request.tools}" + "".join(f"{m.text}{getattr(m, 'tool_calls', '')}" for m in messages)
+            text = f"{request.tools}" + "".join(f"{text_of(m)}{getattr(m, 'tool_calls', '')}" for m in messages)
             tokens = sum(character.isdigit() for character in text) * 2 // 3 + len(text.encode()) // 3
             if tokens > window - min(window // 4, 2048):
                 raise ContextOverflowError(f"about {tokens:,} tokens, for a context of {window:,}")
@@ -201,5 +198,12 @@ def _read(message: AIMessage, request: Request, usage: Usage) -> Reply:
         for number, call in enumerate(calls)
     ]
     extras = {key: value for key, value in message.additional_kwargs.items() if key != "tool_calls"}
-    kept = AIMessage(content, tool_calls=calls, additional_kwargs=extras, response_metadata=message.response_metadata)
+    kept = AIMessage(
+        content,
+        id=message.id,
+        tool_calls=calls,
+        additional_kwargs=extras,
+        response_metadata=message.response_metadata,
+        usage_metadata=message.usage_metadata,
+    )
     return Reply(kept, text, usage, was_cut_off(message))

@@ -4,9 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langchain_core.rate_limiters import BaseRateLimiter
 
+from evomagentic.backends.models.content import Block, is_text, keeping, standard
 from evomagentic.core.schemas import Schema
+
+_INPUTS = {"image": "image_inputs", "file": "pdf_inputs", "audio": "audio_inputs", "video": "video_inputs"}
+_TOOL_RESULTS = {"image": "image_tool_message", "file": "pdf_tool_message"}
 
 
 @dataclass
@@ -37,6 +42,30 @@ class Model:
     def sees(self) -> bool:
         """Whether it may take pictures. One of which nothing is known is tried."""
         return self.provider not in ("local", "minimax") and (self.chat.profile or {}).get("image_inputs") is not False
+
+    def fitted(self, message: BaseMessage) -> BaseMessage:
+        """The message, with a note in place of each content block that this model or its API cannot take."""
+        if not isinstance(message, HumanMessage | ToolMessage):
+            return message
+        return keeping(message, lambda block: self._takes(block, isinstance(message, ToolMessage)))
+
+    def _takes(self, block: Block, from_a_tool: bool) -> bool:
+        """What a profile does not rule out is tried."""
+        chat_completions = not getattr(self.chat, "use_responses_api", True)
+        if self.provider in ("local", "minimax") or (from_a_tool and chat_completions):
+            return False
+        if is_text(block):
+            return self.provider != "ollama"
+        block, profile = standard(block), dict(self.chat.profile or {})
+        kind = block["type"]
+        if self.provider == "ollama":
+            return kind == "image" and "base64" in block
+        if kind == "file" and block.get("mime_type", "application/pdf") != "application/pdf" and profile:
+            return False
+        if from_a_tool and kind in ("audio", "video") and profile:
+            return False
+        needs = [_INPUTS.get(kind), _TOOL_RESULTS.get(kind) if from_a_tool else None]
+        return all(profile.get(need) is not False for need in needs if need)
 
     def holding_to(self, schema: Schema) -> dict[str, Any]:
         """The arguments of a call whose reply has to fit a schema."""

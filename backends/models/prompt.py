@@ -2,17 +2,19 @@
 
 import hashlib
 import json
-from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from evomagentic.backends.models.content import Block, blocks_of, is_text, without_thinking
 from evomagentic.core.clipping import clip
 from evomagentic.core.schemas import Schema
 
 _SHORTEST = 160
+_TURNS_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,16 @@ class Part:
 
 @dataclass(frozen=True)
 class Prompt:
-    """At most one system message, one user message in parts, and the exchange since."""
+    """At most one system message, one user message in parts, and the messages since.
+
+    With no parts it is a conversation: the system message, and then exactly the messages of `exchange`.
+    """
 
     system: str = ""
     parts: tuple[Part, ...] = ()
     exchange: tuple[BaseMessage, ...] = ()
-    picture: tuple[str, bytes] | None = None
-    """Its media type and its bytes. It goes with the user message."""
+    attachments: tuple[Block, ...] = ()
+    """LangChain's content blocks (image, file, audio). They go with the first user message."""
 
     @property
     def brief(self) -> str:
@@ -40,25 +45,50 @@ class Prompt:
 
     def messages(self) -> list[BaseMessage]:
         opening = [SystemMessage(self.system), HumanMessage(self.brief)]
-        if self.picture:
-            image = {"type": "image", "mime_type": self.picture[0], "base64": b64encode(self.picture[1]).decode()}
-            opening[1] = HumanMessage([image, {"type": "text", "text": self.brief}])
-        return [*(message for message in opening if message.content), *self.exchange]
+        messages = [*(message for message in opening if message.content), *self.exchange]
+        if self.attachments:
+            if not any(isinstance(message, HumanMessage) for message in messages):
+                messages.append(HumanMessage(""))
+            first = next(place for place, message in enumerate(messages) if isinstance(message, HumanMessage))
+            content = [*self.attachments, *blocks_of(messages[first])]
+            messages[first] = messages[first].model_copy(update={"content": content})
+        return messages
 
     def asking(self, text: str) -> "Prompt":
-        return replace(self, parts=(*self.parts, Part(text, keep=True)))
+        return (
+            replace(self, parts=(*self.parts, Part(text, keep=True))) if self.parts else self.then(HumanMessage(text))
+        )
 
     def then(self, *messages: BaseMessage) -> "Prompt":
         return replace(self, exchange=(*self.exchange, *messages))
 
+    def without_thinking(self) -> "Prompt":
+        """The same, without the model's thinking blocks."""
+        return replace(
+            self, exchange=tuple(without_thinking(m) if isinstance(m, AIMessage) else m for m in self.exchange)
+        )
+
     def shrunk(self) -> "Prompt | None":
-        """About half as much of what may be cut, the longest first and no message dropped. None if nothing is left."""
-        lengths = self._lengths()
+        """About half as much of what may be cut, the longest first. None if nothing is left to cut.
+
+        What a user wrote is never cut. When nothing else is left, a long conversation loses its oldest turns.
+        """
+        plain = self.without_thinking()
+        lengths = plain._lengths()
         limit = max(lengths, default=0)
         while limit > _SHORTEST and sum(min(length, limit) for length in lengths) > sum(lengths) / 2:
             limit = max(limit * 3 // 4, _SHORTEST)
-        shorter = self._mapped(lambda text: min(text, clip(text, limit), key=len))
-        return shorter if sum(shorter._lengths()) < 0.95 * sum(lengths) else None
+        shorter = plain._mapped(lambda text: min(text, clip(text, limit), key=len))
+        return shorter if sum(shorter._lengths()) < 0.95 * sum(lengths) else plain._later_turns()
+
+    def _later_turns(self) -> "Prompt | None":
+        pairs = enumerate(pairwise(self.exchange), 1)
+        starts = [
+            place for place, (last, this) in pairs if isinstance(last, AIMessage) and isinstance(this, HumanMessage)
+        ]
+        if self.parts or len(starts) < _TURNS_KEPT:
+            return None
+        return replace(self, exchange=self.exchange[starts[(len(starts) - _TURNS_KEPT) // 2] :])
 
     def _lengths(self) -> list[int]:
         lengths = []
@@ -72,11 +102,20 @@ class Prompt:
 
     def _mapped(self, change: Callable[[str], str]) -> "Prompt":
         parts = tuple(part if part.keep else Part(change(part.text)) for part in self.parts)
-        return replace(self, parts=parts, exchange=tuple(_changed(message, change) for message in self.exchange))
+        cut = (AIMessage, ToolMessage, HumanMessage) if self.parts else (AIMessage, ToolMessage)
+        exchange = tuple(
+            _changed(message, change) if isinstance(message, cut) else message for message in self.exchange
+        )
+        return replace(self, parts=parts, exchange=exchange)
 
 
 def _changed(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage:
-    update: dict[str, Any] = {"content": change(message.content)} if isinstance(message.content, str) else {}
+    update: dict[str, Any] = {}
+    if isinstance(message.content, str):
+        update["content"] = change(message.content)
+    else:
+        blocks = blocks_of(message)
+        update["content"] = [{**block, "text": change(block["text"])} if is_text(block) else block for block in blocks]
     if isinstance(message, AIMessage):
         update["tool_calls"] = [
             {**call, "args": {k: change(v) if isinstance(v, str) else v for k, v in call["args"].items()}}
@@ -96,15 +135,19 @@ class Request:
     """Functions with `name`, `description` and `parameters`."""
     free_text: bool = False
     """The reply may be a program, so a model without native tool calls is not held to a JSON form."""
+    stream: bool = False
+    """The reply is for the user, so its tokens go to `stream_mode="messages"` as they come."""
 
     def digest(self) -> str:
         """The same for the same request, whatever ids a provider gave to the calls in it."""
-        messages = [
+        messages = self.prompt.messages()
+        texts = [
             (message.type, message.text, [(call["name"], call["args"]) for call in getattr(message, "tool_calls", [])])
-            for message in self.prompt.messages()
+            for message in messages
         ]
-        picture = [hashlib.sha256(self.prompt.picture[1]).hexdigest()] if self.prompt.picture else []
-        return digest([messages, self.schema, self.tools, self.free_text, *picture])
+        given = (block for message in messages if not isinstance(message, AIMessage) for block in blocks_of(message))
+        media = [{**block, "id": None} for block in given if not is_text(block)]
+        return digest([texts, self.schema, self.tools, self.free_text, *media])
 
 
 def digest(value: Any) -> str:

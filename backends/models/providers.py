@@ -83,7 +83,7 @@ def _build(provider: str, name: str, url: str | None, key: str | None, settings:
 
         chosen = {"source": name, "temperature": temperature, "max_tokens": longest, "n_ctx": settings.context_size}
         return LocalChat.model_validate({option: value for option, value in chosen.items() if value})
-    options: dict[str, Any] = {"temperature": temperature, "base_url": url, "disable_streaming": True}
+    options: dict[str, Any] = {"temperature": temperature, "base_url": url}
     if provider == "ollama":
         headers = {"Authorization": f"Bearer {key}"} if key else None
         options |= {"temperature": temperature or 0, "num_predict": longest or 4096}
@@ -92,6 +92,8 @@ def _build(provider: str, name: str, url: str | None, key: str | None, settings:
         # Retries are ours, so that they are shown and stop at the run's deadline.
         options |= {"timeout": settings.request_timeout, "max_retries": 0, "max_tokens": longest}
         options |= {"api_key": SecretStr(key) if key else SecretStr("none") if provider in _KEYS else None}
+    if provider in ("openai", "minimax"):
+        options["stream_usage"] = True
     if provider == "minimax" or (provider == "openai" and url and "minimax" in f"{url} {name}".lower()):
         from evomagentic.backends.models.minimax import BASE_URL, ChatMiniMax
 

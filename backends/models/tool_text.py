@@ -8,7 +8,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from evomagentic.backends.models.prompt import Prompt
+from evomagentic.backends.models.content import blocks_of, is_text, text_of
+from evomagentic.backends.models.prompt import Part, Prompt
 from evomagentic.backends.models.replies import json_values, repaired
 from evomagentic.core.schemas import Schema
 from evomagentic.core.templates import render
@@ -23,17 +24,31 @@ def as_text(prompt: Prompt, tools: Sequence[Schema], constrained: bool) -> Promp
     exchange: list[BaseMessage] = []
     for message in prompt.exchange:
         if isinstance(message, ToolMessage):
-            earlier = f"{exchange.pop().text}\n\n" if isinstance(exchange[-1], HumanMessage) else ""
-            exchange.append(HumanMessage(f"{earlier}Result of {message.name}:\n{message.text}"))
+            earlier = exchange.pop() if exchange and isinstance(exchange[-1], HumanMessage) else HumanMessage("")
+            exchange.append(_with_result(earlier, message))
         elif isinstance(message, AIMessage) and message.tool_calls:
-            calls = [json.dumps({"name": call["name"], "arguments": call["args"]}) for call in message.tool_calls]
+            calls = [_json({"name": call["name"], "arguments": call["args"]}) for call in message.tool_calls]
             lines = calls if constrained else [message.text, *(f"<tool_call>{call}</tool_call>" for call in calls)]
             exchange.append(AIMessage("\n".join(lines).strip()))
         else:
             exchange.append(message)
     described = [{**tool, "signature": _signature(tool["parameters"])} for tool in tools]
     manual = render("backends/models/tools", tools=described, constrained=constrained)
-    return replace(prompt.asking(manual), exchange=tuple(exchange))
+    if prompt.parts:
+        return replace(prompt, parts=(*prompt.parts, Part(manual, keep=True)), exchange=tuple(exchange))
+    return replace(prompt, system=f"{prompt.system}\n\n{manual}".lstrip(), exchange=tuple(exchange))
+
+
+def _with_result(earlier: BaseMessage, result: ToolMessage) -> HumanMessage:
+    """The results of one reply's calls share a message, since some chat templates need the roles to alternate."""
+    heading = f"Result of {result.name or 'the tool'}:"
+    if all(map(is_text, [*blocks_of(earlier), *blocks_of(result)])):
+        return HumanMessage(f"{text_of(earlier)}\n\n{heading}\n{text_of(result)}".lstrip())
+    return HumanMessage([*blocks_of(earlier), {"type": "text", "text": heading}, *blocks_of(result)])
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _signature(parameters: Schema) -> str:
@@ -41,7 +56,7 @@ def _signature(parameters: Schema) -> str:
     for name, schema in parameters.get("properties", {}).items():
         plain = schema.keys() <= {"type", "default", "title"} and "type" in schema
         optional = "" if name in parameters.get("required", []) else "?"
-        described.append(f"{name}{optional}: {schema['type'] if plain else json.dumps(schema)}")
+        described.append(f"{name}{optional}: {schema['type'] if plain else _json(schema)}")
     return ", ".join(described)
 
 
