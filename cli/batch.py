@@ -198,7 +198,7 @@ class _Batch:
             note(f"Correct: {sum(graded)} of {len(graded)}")
         learning = total(Usage(**line.get("learning_usage", {})) for line in self.lines)
         if learning.calls:
-            note(f"LearningService, apart: {cost(learning)}")
+            note(f"Learning, apart: {cost(learning)}")
         note(f"In all: {cost(usage)}. Results: {self.results.table or self.results.path}")
         if self.settings.json_output:
             counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}

@@ -170,7 +170,7 @@ def _studied(runner: "Runner", result: Result) -> Result:
     with suppress(KeyboardInterrupt):
         result = runner.study(result, lambda text: note(text, "yellow"))
     if result.learning_usage.calls:
-        note(f"LearningService: {cost(result.learning_usage)}", "dim")
+        note(f"Learning: {cost(result.learning_usage)}", "dim")
     return result
 
 

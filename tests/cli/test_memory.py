@@ -79,7 +79,7 @@ def test_a_batch_learns_between_tasks_and_a_changed_key_overturns_what_was_learn
         return command("batch", "tasks.jsonl", "--out", "out.jsonl", "--learn", "memory", *server.flags)
 
     server.will(*solved("b a"), *solved("b a"), LESSON, *solved("b a"))
-    assert "LearningService, apart: 1 call" in batch("a b").err
+    assert "Learning, apart: 1 call" in batch("a b").err
     lines = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
     assert [(len(line["used"]["memories"]), line["learning_usage"]["calls"]) for line in lines] == [
         (0, 0),
