@@ -46,7 +46,12 @@ def cleared(root: Path, name: str) -> Path:
         if not is_folder(folder := root / parent):
             folder.unlink(missing_ok=True)
             folder.mkdir()
-    if is_folder(path := root / name):
+    remove(root / name)
+    return root / name
+
+
+def remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it is there."""
+    if is_folder(path):
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
-    return path

@@ -126,7 +126,7 @@ def prune(
     flags: Flags,
     older_than: Annotated[float | None, typer.Option(min=0, metavar="DAYS", help="Default: keep_days, 30.")] = None,
 ) -> int:
-    """Remove the checkpoints and files of finished runs, in every namespace. Records and learning stay."""
+    """Delete old runs' checkpoints and the files that they made, in every namespace. Records and learning stay."""
     from evomagentic.cli.runs import prune_runs
 
     return prune_runs(flags, older_than)

@@ -204,7 +204,8 @@ class _Batch:
             counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}
             spent = {"usage": usage.model_dump(), "learning_usage": learning.model_dump()}
             write_json({**counts, "graded": len(graded), "correct": sum(graded), **spent})
-        return max([2 if self.bad else int(rows > len(self.lines)), *(EXIT_CODES[status] for status in statuses)])
+        fell_short = rows > len(self.lines) or not all(graded)
+        return max([2 if self.bad else int(fell_short), *(EXIT_CODES[status] for status in statuses)])
 
 
 def _lanes(waiting: list[Waiting]) -> list[list[Waiting]]:

@@ -191,7 +191,8 @@ def present(result: Result, settings: Settings, flags: Flags) -> int:
         write_json(result.model_dump(mode="json"))
     elif result.answer:
         write(result.answer)
-    return EXIT_CODES[result.status]
+    # A run that is done is still no success if its answer is known to be wrong.
+    return max(EXIT_CODES[result.status], int(result.correct is False))
 
 
 def _resuming(run_id: str, flags: Flags) -> str:

@@ -1,4 +1,4 @@
-"""`runs list` and `runs show`."""
+"""`runs list`, `runs show` and `runs prune`."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -64,7 +64,7 @@ def show_run(flags: Flags, run_id: str) -> int:
     home.folders.fetch(run.id)
     folder = run.task.workspace or home.folder(run.id) / "workspace"
     inputs: dict[str, Any] = {
-        "files": list(map(str, run.task.files)),
+        "attachments": list(map(str, run.task.files)),
         "check": run.task.check,
         "workspace": str(folder),
     }
@@ -113,7 +113,7 @@ def prune_runs(flags: Flags, days: float | None) -> int:
     settings = settings_from(flags)
     if days is None and not settings.keep_days:
         raise InputError("`keep_days` is 0, which keeps everything. Give --older-than DAYS.")
-    pruned = prune(Home.of(settings), settings.keep_days if days is None else days)
+    pruned = prune(Home.of(settings), settings.keep_days if days is None else days, made_files=True)
     if settings.json_output:
         write_json({"pruned": pruned})
     note(f"Removed the checkpoints and files of {count(pruned, 'run')}.")

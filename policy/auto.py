@@ -11,6 +11,7 @@ from evomagentic.core.bandit import Bandit
 from evomagentic.core.learner import Mode, Selection, Store
 from evomagentic.core.settings import Settings
 from evomagentic.policy.decisions import POLICY
+from evomagentic.policy.exploration import user_allows_trials
 from evomagentic.policy.observation import FOLLOW
 from evomagentic.policy.rewards import ROUTING_TRIAL
 
@@ -35,6 +36,12 @@ def bandit_of(evidence: Evidence) -> Bandit:
     return Bandit([arm for arm in SETS if SETS[START] - SETS[arm] <= _switches(evidence.helpers)], evidence.pulls)
 
 
+def _start_mostly_fails(bandit: Bandit) -> bool:
+    """Then a run with fewer learners risks no answer that was likely to be right, and may show one to do harm."""
+    start = bandit.estimates[START]
+    return bandit.leader() == START and 2 * start.right < start.pulls
+
+
 def _routes(choices: Choices, task_type: str) -> bool:
     for context, tried in choices.alternatives(POLICY, task_type).items():
         arms = list(dict.fromkeys([FOLLOW, *tried]))
@@ -53,11 +60,14 @@ def relied_on(choices: Choices, task_type: str) -> str:
 
 
 def select(store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection:
+    """Choose the learners for one run, and note the choice so that its outcome counts as evidence."""
     choices = Choices(store.connection, store.namespace)
     evidence = choices.evidence(AUTO, task_type, list(SETS), credit=credit)
-    budget = settings.explore if evidence.may_try and not settings.frozen else 0
+    bandit = bandit_of(evidence)
+    allowed = user_allows_trials(settings) or _start_mostly_fails(bandit)
+    budget = settings.explore if allowed and evidence.may_try and not settings.frozen else 0
     seeds = (settings.seed, AUTO, text, evidence.latest)
-    choice = Choice.drawn(bandit_of(evidence), budget, seeds, run_id=run_id, bandit=AUTO, type=task_type)
+    choice = Choice.drawn(bandit, budget, seeds, run_id=run_id, bandit=AUTO, type=task_type)
     if not settings.frozen:
         choices.note(choice)
         store.connection.commit()

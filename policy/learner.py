@@ -13,6 +13,7 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
 from evomagentic.policy.action_probabilities import weighed
 from evomagentic.policy.decisions import POLICY, Decisions
+from evomagentic.policy.exploration import user_allows_trials
 from evomagentic.policy.observation import FOLLOW, View, mask_of
 from evomagentic.policy.training import Training
 
@@ -54,7 +55,9 @@ class Policy(Learner):
 
         # One trial a run, so that the outcome says something about it.
         free = rule == "plain" or (evidence.may_try and not tried and situation.mode == "on")
-        budget = self._settings.explore if free and not situation.frozen else 0
+        # A check catches a trial that goes wrong before the user gets its answer. The critic may not.
+        allowed = bool(situation.task.check) or user_allows_trials(self._settings)
+        budget = self._settings.explore if free and allowed and not situation.frozen else 0
         odds = weighed(rule, bandit, lambda: self._preferences(situation, features(), bandit), budget)
         action = drawn(odds.of, self._settings.seed, POLICY, view.goal, view.turns, evidence.latest)
         if not situation.frozen:

@@ -1,28 +1,40 @@
-"""Remove what old, finished runs no longer need. Their records, and all that was learned from them, stay."""
+"""Remove what old, finished runs no longer need. Their records, and all that was learned from them, stay.
+
+So do the files that they made, unless the user asks for those to go.
+"""
 
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
+from evomagentic.backends.folders import remove
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.tables import events, journal, large_results, runs, skill_examples
-from evomagentic.core.result import FINAL
+from evomagentic.core.result import FINAL, Result
+from evomagentic.core.task import Task
 
 DAY = 86400
 _AT_A_TIME = 100
 _EXAMPLES_LAST = 12
+_PRUNED = "pruned"
+"""The journal's key for a run whose folder holds nothing but what it made."""
 
 
-def prune(home: Home, days: float, most: int | None = None) -> int:
-    """The checkpoints, journals and files of runs that nothing has happened to for so long. Gives how many."""
+def prune(home: Home, days: float, most: int | None = None, *, made_files: bool = False) -> int:
+    """Remove the checkpoints, journals and copied inputs of runs that have been idle for `days`. Returns how many.
+
+    With `made_files`, the files that they made go too.
+    """
     cutoff, pruned = time.time() - days * DAY, 0
     home.folders.sweep()
     for folder in map(home.folder, home.folders.names()):
         if pruned == most:
             break
+        if not made_files and home.journal(folder.name).has(_PRUNED):
+            continue
         with home.engine.connect() as connection:
             run = connection.execute(select(runs.c.thread_id).filter_by(id=folder.name)).first()
             due = _is_old(connection, folder.name, run.thread_id, cutoff) if run else _is_left_over(folder, cutoff)
@@ -38,14 +50,44 @@ def prune(home: Home, days: float, most: int | None = None) -> int:
             connection.execute(delete(large_results).filter_by(run_id=folder.name))
         # Last, since its folder is how a run is found again after a crash.
         with suppress(OSError):
-            home.folders.remove(folder.name)
+            if run and not made_files and _keep_only_made_files(home, folder.name, run.thread_id):
+                home.journal(folder.name).put(_PRUNED, {})
+            else:
+                home.folders.remove(folder.name)
             pruned += 1
     return pruned
 
 
+def _keep_only_made_files(home: Home, run_id: str, thread_id: str | None) -> bool:
+    """Clear a run's folder of all else, and say whether anything is left.
+
+    `changes` counts as made: it holds the team's patch, and the user's files that the patch replaced.
+    """
+    home.folders.fetch(run_id)
+    folder = home.folder(run_id)
+    with home.engine.connect() as connection:
+        records = connection.execute(select(runs.c.task, runs.c.result).where(_on_thread(run_id, thread_id))).all()
+    attached = {path.name for record in records for path in Task(**record.task).files}
+    made = {part for record in records for path in Result(**record.result).files for part in Path(path).parts}
+    for name in attached - made - {"", ".."}:
+        remove(folder / "workspace" / name)
+    kept = {"workspace"} if any(folder.glob("workspace/*")) else set()
+    if (folder / "changes" / "changes.patch").exists() or any(folder.glob("changes/after/*")):
+        kept.add("changes")
+    for path in list(folder.glob("*")):
+        if path.name not in kept:
+            remove(path)
+    home.folders.send(run_id)
+    return bool(kept)
+
+
+def _on_thread(run_id: str, thread_id: str | None) -> ColumnElement[bool]:
+    return runs.c.thread_id == thread_id if thread_id else runs.c.id == run_id
+
+
 def _is_old(connection: Connection, run_id: str, thread_id: str | None, cutoff: float) -> bool:
     """The runs of a thread share their files and checkpoints, so they go together."""
-    together = runs.c.thread_id == thread_id if thread_id else runs.c.id == run_id
+    together = _on_thread(run_id, thread_id)
     if connection.scalar(select(runs.c.id).where(together, runs.c.status.not_in(FINAL) | (runs.c.started > cutoff))):
         return False
     latest = select(func.max(events.c.time)).where(events.c.about.in_(select(runs.c.id).where(together)))

@@ -1,6 +1,8 @@
 """The record of every run in a home."""
 
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,6 +19,10 @@ from evomagentic.core.task import Task
 RUNNING = "running"
 
 _UPDATE = update(runs).where(runs.c.id == bindparam("run"))
+_MADE_FILE = re.compile(r".*?[/\\]runs[/\\]([0-9a-f]{12}[/\\]workspace[/\\].*)", re.DOTALL)
+_PATCH = re.compile(
+    r"(?:(?<=changes are in )|(?<=All of it is in )).*([0-9a-f]{12})[/\\]changes[/\\]changes\.patch(?=.\n?\Z)"
+)
 
 
 class StoredRun(BaseModel):
@@ -36,8 +42,11 @@ class StoredRun(BaseModel):
 
 
 class Runs:
-    def __init__(self, engine: Engine) -> None:
+    """Stores and finds runs. `folder` is where their folders now are, which results then name."""
+
+    def __init__(self, engine: Engine, folder: Path | None = None) -> None:
         self._engine = engine
+        self._folder = folder
 
     @repeatable
     def add(self, run: StoredRun) -> None:
@@ -96,4 +105,24 @@ class Runs:
     def _read(self, query: Select[Any], limit: int) -> list[StoredRun]:
         with self._engine.connect() as connection:
             rows = connection.execute(query.order_by(runs.c.started.desc()).limit(limit)).mappings()
-            return [StoredRun.model_validate(dict(row)) for row in rows]
+            found = [StoredRun.model_validate(dict(row)) for row in rows]
+        return [_relocated(run, self._folder) for run in found] if self._folder else found
+
+
+def _relocated(run: StoredRun, folder: Path) -> StoredRun:
+    """A result names files where they were made, and the home may have been moved or copied since."""
+
+    def made_file(path: str) -> str:
+        match = None if run.task.workspace else _MADE_FILE.fullmatch(path)
+        return str(folder / match[1]) if match else path
+
+    def with_patch(text: str) -> str:
+        return _PATCH.sub(lambda match: str(folder / match[1] / "changes" / "changes.patch"), text)
+
+    result = run.result
+    moved = {
+        "files": [made_file(path) for path in result.files],
+        "reason": with_patch(result.reason),
+        "diff": with_patch(result.diff),
+    }
+    return run.model_copy(update={"result": result.model_copy(update=moved)})

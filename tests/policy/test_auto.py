@@ -1,4 +1,7 @@
+import pytest
+
 from evomagentic import Settings
+from evomagentic.core.task import Task
 from evomagentic.policy.auto import credit
 from support.command import command
 from support.routing import PRODUCT, Office, Stubborn, shown
@@ -52,6 +55,17 @@ def test_overrides_are_relied_on_once_they_have_beaten_the_manager(monkeypatch):
     runs = [office.product(n) for n in range(36)]
     assert not any(run.used.overrides for run in runs[:2])
     assert chosen(runs[-1])["learners"] == "memory,skills,policy" and runs[-1].correct
+
+
+@pytest.mark.parametrize("learn", ["auto", "all"])
+def test_an_unchecked_task_goes_to_no_untried_agent_unless_the_user_asks(learn, monkeypatch):
+    monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
+    monkeypatch.setattr("evomagentic.policy.learner.drawn", lambda odds, *seed: min(odds, key=odds.get))
+    office = Office(learn)
+    assert not any(office.product(n).used.overrides for n in range(6))
+    checked = office.runner.start(Task(text=PRODUCT.format(3, 4), check="true"), {})
+    assert checked.used.overrides or "A trial" in chosen(checked)["reason"]
+    assert any(Office(learn, explore=0.3).product(n).used.overrides for n in range(6, 9))
 
 
 def test_a_run_counts_for_every_set_that_would_have_come_to_the_same():
