@@ -91,6 +91,8 @@ class Settings(BaseSettings):
     """The namespace of runs whose context names none."""
     subject: str | None = Field(None, max_length=LONGEST_NAME, pattern=NAME)
     """The subject (an app's customer) of runs whose context names none."""
+    single_user: bool = False
+    """Embedded and served runs that name no subject or user are the operator's, as the command's are."""
     now: datetime | None = None
     """A fixed clock, for tests and evaluations. By default the model is told this machine's date."""
     learn: str = "auto"

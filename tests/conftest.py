@@ -24,6 +24,10 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(folder / "home"))
     # Learning loads the embedding model, which takes seconds in every process. Its own tests turn it on.
     monkeypatch.setenv("EVOMAGENTIC_LEARN", "none")
+    # Most tests stand for one person's program. Those of who sees what turn this off.
+    monkeypatch.setenv("EVOMAGENTIC_SINGLE_USER", "true")
+    # An embedded graph matches words while the embedding model loads, which would make tests depend on timing.
+    monkeypatch.setattr("evomagentic.backends.index.search.WAIT_SECONDS", 300, raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(_HUB))
