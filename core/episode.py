@@ -1,6 +1,8 @@
 """What the log holds: finished runs, their outcomes, and facts that users state."""
 
+import hashlib
 import re
+from pathlib import PurePosixPath
 from typing import Literal
 
 from pydantic import BaseModel
@@ -9,14 +11,17 @@ from evomagentic.core.ledgers import OUTRIGHT, Transcript
 from evomagentic.core.result import Status, Used
 from evomagentic.core.trace import Trace
 from evomagentic.core.usage import Usage
+from evomagentic.core.words import words
 
 Source = Literal["check", "expected", "feedback", "rating", "critic"]
 
-FACT_ID, EXPERIENCE_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "fesg")
+FACT_ID, EXPERIENCE_ID, METHOD_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "femsg")
 SKILL_ANSWERED = "a skill's answer"
 """Among a run's helpers, if that answer stood."""
 
 _STANDING: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
+_DATA = ("", ".json", ".jsonl", ".ndjson", ".xml", ".parquet", ".db", ".sqlite", ".zip")
 
 
 class Outcome(BaseModel, frozen=True):
@@ -55,6 +60,26 @@ class TaskTypeMatch(BaseModel, frozen=True):
     inputs: tuple[str, ...] = ()
     """The name and the first line of each file."""
 
+    @property
+    def layout(self) -> str:
+        """A digest of the task's files, which is empty if it has none, and the same for next month's files.
+
+        A table counts by its columns, other data by its name without the numbers, and a document by its format.
+        """
+        files = sorted({_layout_of(line) for line in self.inputs if ": " in line})
+        if not files and self.inputs:
+            # Names alone are those in a workspace, which come and go as its files are worked on.
+            files = ["workspace"]
+        return hashlib.sha256("\n".join(files).encode()).hexdigest()[:16] if files else ""
+
+
+def _layout_of(line: str) -> str:
+    name, _, first_line = re.sub(r"\d+", "0", line).partition(": ")
+    suffix = PurePosixPath(name).suffix.lower()
+    if suffix in _TABLES:
+        return " ".join(sorted(set(words(first_line))))
+    return name.casefold() if suffix in _DATA else suffix
+
 
 class Episode(BaseModel, frozen=True):
     """A finished run, with its secrets redacted."""
@@ -84,7 +109,7 @@ class Episode(BaseModel, frozen=True):
         """The built-in learners that had a part in the run. What users stated is nobody's part: it is always given."""
         used, turns = self.used, self.transcript.turns
         parts = {
-            "memory": any(map(EXPERIENCE_ID.fullmatch, used.memories)),
+            "memory": any(EXPERIENCE_ID.fullmatch(name) or METHOD_ID.fullmatch(name) for name in used.memories),
             "skills": any(map(SKILL_ID.fullmatch, used.memories)) or any(turn.agent == OUTRIGHT for turn in turns),
             "graph": any(map(GRAPH_ID.fullmatch, used.memories)),
             SKILL_ANSWERED: used.skill,
@@ -105,6 +130,12 @@ class Fact(BaseModel, frozen=True):
     text: str
     expires: float | None = None
     """In seconds since the epoch."""
+    always: bool = False
+    """It is a rule, which every prompt gets."""
+    replaces: tuple[str, ...] = ()
+    """The ids of the facts and notes that it hides."""
+    stated: float | None = None
+    """When, if the clock was fixed. Otherwise it is the time of its event."""
 
 
 class LogEvent(BaseModel, frozen=True):

@@ -7,13 +7,14 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, true, update
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
+from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.derivations import derive, derived
-from evomagentic.backends.storage.tables import events, skill_examples, skill_uses, skill_versions, skills
+from evomagentic.backends.storage.tables import derivations, events, skill_examples, skill_uses, skill_versions, skills
 from evomagentic.backends.storage.type_ids import aliases
-from evomagentic.core.episode import SKILL_ID
+from evomagentic.core.episode import SKILL_ID, TaskTypeMatch
 from evomagentic.skills.skill import Case, Skill
 from evomagentic.skills.uses import Uses, trusted, turned_bad
 
@@ -59,14 +60,20 @@ def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
 
 
 class Library:
-    def __init__(self, connection: Connection, namespace: str) -> None:
+    """One namespace's skills. `procedures` says whether it shows those that call tools, or the rest; None is both."""
+
+    def __init__(self, connection: Connection, namespace: str, procedures: bool | None = False) -> None:
+        calls_tools = skills.c.id.in_(select(tables.procedures.c.skill))
+        self._kind = true() if procedures is None else calls_tools if procedures else ~calls_tools
         self.connection = connection
         self.namespace = namespace
         self.uses = Uses(connection)
 
     def where(self, *conditions: ColumnElement[bool]) -> list[Entry]:
         v = skill_versions.c
-        query = select(skills, v.body, v.review, v.by_person).where(skills.c.namespace == self.namespace, *conditions)
+        query = select(skills, v.body, v.review, v.by_person).where(
+            skills.c.namespace == self.namespace, self._kind, *conditions
+        )
         query = query.join(skill_versions, (v.skill == skills.c.id) & (v.version == skills.c.version))
         return [
             Entry(**row, skill=row["body"]) for row in self.connection.execute(query.order_by(skills.c.name)).mappings()
@@ -77,6 +84,10 @@ class Library:
 
     def open_to(self, subject: str | None) -> list[Entry]:
         return self.own(subject) + ([entry for entry in self.own(None) if entry.shared] if subject else [])
+
+    def tried_by(self, subject: str | None) -> list[Entry]:
+        """A subject's own skills, and all of the operator's, which `skills.lending` may let it use."""
+        return self.own(subject) + (self.own(None) if subject else [])
 
     def get(self, skill_id: str) -> Entry | None:
         return next(iter(self.where(skills.c.id == skill_id)), None)
@@ -95,15 +106,35 @@ class Library:
 
     def standing(self, entry: Entry) -> Standing:
         """Nothing automatic stops a skill that a person wrote or pinned, but it can lose its trust."""
-        uses, c = self.uses.telling(entry.id, entry.since_use), skill_examples.c
-        query = select(c.run_id).filter_by(namespace=self.namespace, subject=entry.subject, corrects=True)
-        query = query.where(c.type.in_(self.types(entry.skill.types)), c.event > entry.since_event)
-        corrected = self.connection.scalar(query.limit(1)) is not None
+        uses, corrected = self.uses.telling(entry.id, entry.since_use), self._corrected(entry)
         if entry.deprecated or (not entry.protected and turned_bad(uses)):
             return Standing(status="deprecated", trusted=False)
         if corrected and not entry.protected:
             return Standing(status="suspended", trusted=False)
         return Standing(status="active", trusted=trusted(uses) and not corrected)
+
+    def _corrected(self, entry: Entry) -> bool:
+        """Whether the user has since corrected one of its answers, or a task of its type over files of its layout."""
+        c = skill_examples.c
+        query = select(c.run_id).filter_by(namespace=self.namespace, subject=entry.subject, corrects=True)
+        query = query.where(c.type.in_(self.types(entry.skill.types)), c.event > entry.since_event)
+        if not (corrections := self.connection.scalars(query).all()):
+            return False
+        tests = self.connection.scalars(select(derivations.c.run_id).filter_by(made=entry.id)).all()
+        tested, corrected = self._layouts(tests), self._layouts(corrections)
+        if not tested or len(corrected) < len(corrections):
+            return True  # They came with an import, which leaves the log behind.
+        answered = {
+            use.run_id
+            for use in self.uses.where(skill_uses.c.run_id.in_(corrected))
+            if use.skill == entry.id and use.kind == "answered"
+        }
+        return bool(answered or set(tested.values()) & set(corrected.values()))
+
+    def _layouts(self, run_ids: Collection[str]) -> dict[str, str]:
+        query = select(events.c.about, events.c.body["episode"]["typing"]).where(events.c.about.in_(run_ids))
+        rows = self.connection.execute(query.where(events.c.kind == "episode"))
+        return {run_id: TaskTypeMatch(**typing).layout for run_id, typing in rows}
 
     def add(self, subject: str | None, skill: Skill, cases: Sequence[Case], review: str, by_person: bool) -> Entry:
         taken = {entry.skill.name for entry in self.own(subject)}

@@ -1,6 +1,6 @@
 """The database as the latest migration leaves it."""
 
-from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, String, Table, false
 
 FORMAT = "5"
 
@@ -134,6 +134,27 @@ type_examples = Table(
     Column("namespace", String, nullable=False),
     Column("type", String, nullable=False, index=True),
     Column("signature", JSON, nullable=False),
+    Column("subject", String),
+)
+
+methods = Table(
+    "methods",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("method", String, index=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("type", String, nullable=False),
+    Column("good", Boolean),
+    Column("confirmed", Boolean, nullable=False),
+    Column("troubled", Boolean, nullable=False),
+    Column("steps", JSON, nullable=False),
+    Column("intent", JSON, nullable=False),
+    Column("event", Integer, nullable=False),
+    Column("time", Float, nullable=False),
+    Index("ix_methods_latest", "namespace", "event"),
+    Index("ix_methods_type", "namespace", "type", "event"),
+    Index("ix_methods_troubled", "namespace", "troubled", "type"),
 )
 
 experiences = Table(
@@ -182,6 +203,9 @@ facts = Table(
     Column("expires", Float),
     Column("event", Integer, nullable=False),
     Column("time", Float, nullable=False),
+    Column("always", Boolean, nullable=False, server_default=false()),
+    Column("replaces", JSON),
+    Column("origin", JSON),
 )
 
 skills = Table(
@@ -255,6 +279,32 @@ skill_attempts = Table(
     Column("type", String, primary_key=True),
     Column("failures", Integer, nullable=False),
     Column("examples", Integer, nullable=False),
+)
+
+procedures = Table(
+    "procedures",
+    metadata,
+    Column("skill", String, primary_key=True),
+    Column("namespace", String, nullable=False, index=True),
+    Column("revision", String, nullable=False),
+    Column("body", JSON, nullable=False),
+)
+
+procedure_runs = Table(
+    "procedure_runs",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("event", Integer, nullable=False),
+    Column("family", String, nullable=False),
+    Column("request", String, nullable=False),
+    Column("good", Boolean),
+    Column("served", Boolean, nullable=False),
+    Column("reviewed", Boolean, nullable=False),
+    Column("routed", String),
+    Index("ix_procedure_runs_family", "namespace", "family", "event"),
+    Index("ix_procedure_runs_waiting", "namespace", "reviewed"),
 )
 
 rewards = Table(

@@ -1,4 +1,4 @@
-"""Traces."""
+"""Traces, shared methods, skills that call tools, rules, and the origins of notes."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +10,73 @@ down_revision = "4"
 
 
 def upgrade() -> None:
+    _add_traces()
+    _add_methods()
+    _add_procedures()
+    op.add_column("facts", sa.Column("always", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("facts", sa.Column("replaces", sa.JSON))
+    op.add_column("facts", sa.Column("origin", sa.JSON))
+    op.add_column("type_examples", sa.Column("subject", TEXT))
+    # An example that came with an import is in no log, and nothing says that it is the operator's.
+    op.execute(
+        """UPDATE type_examples SET subject = CASE
+        WHEN EXISTS (SELECT 1 FROM events WHERE about = type_examples.run_id)
+        THEN (SELECT max(subject) FROM events WHERE about = type_examples.run_id)
+        ELSE (
+            SELECT CASE WHEN count(*) = 0 THEN 'run=' || type_examples.run_id ELSE max(experiences.subject) END
+            FROM accounts JOIN experiences ON experiences.id = accounts.experience
+            WHERE accounts.run_id = type_examples.run_id
+        ) END"""
+    )
+
+
+def _add_methods() -> None:
+    op.create_table(
+        "methods",
+        sa.Column("run_id", TEXT, primary_key=True),
+        sa.Column("method", TEXT, index=True),
+        sa.Column("namespace", TEXT, nullable=False),
+        sa.Column("subject", TEXT),
+        sa.Column("type", TEXT, nullable=False),
+        sa.Column("good", sa.Boolean),
+        sa.Column("confirmed", sa.Boolean, nullable=False),
+        sa.Column("troubled", sa.Boolean, nullable=False),
+        sa.Column("steps", sa.JSON, nullable=False),
+        sa.Column("intent", sa.JSON, nullable=False),
+        sa.Column("event", sa.Integer, nullable=False),
+        sa.Column("time", sa.Float, nullable=False),
+        sa.Index("ix_methods_latest", "namespace", "event"),
+        sa.Index("ix_methods_type", "namespace", "type", "event"),
+        sa.Index("ix_methods_troubled", "namespace", "troubled", "type"),
+    )
+
+
+def _add_procedures() -> None:
+    op.create_table(
+        "procedures",
+        sa.Column("skill", TEXT, primary_key=True),
+        sa.Column("namespace", TEXT, nullable=False, index=True),
+        sa.Column("revision", TEXT, nullable=False),
+        sa.Column("body", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "procedure_runs",
+        sa.Column("run_id", TEXT, primary_key=True),
+        sa.Column("namespace", TEXT, nullable=False),
+        sa.Column("subject", TEXT),
+        sa.Column("event", sa.Integer, nullable=False),
+        sa.Column("family", TEXT, nullable=False),
+        sa.Column("request", TEXT, nullable=False),
+        sa.Column("good", sa.Boolean),
+        sa.Column("served", sa.Boolean, nullable=False),
+        sa.Column("reviewed", sa.Boolean, nullable=False),
+        sa.Column("routed", TEXT),
+        sa.Index("ix_procedure_runs_family", "namespace", "family", "event"),
+        sa.Index("ix_procedure_runs_waiting", "namespace", "reviewed"),
+    )
+
+
+def _add_traces() -> None:
     op.create_table(
         "traces",
         sa.Column("run_id", TEXT, primary_key=True),
