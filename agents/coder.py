@@ -32,7 +32,7 @@ class Coder:
             if (text := await loop.reply()) is None:
                 break
             # After work with tools, code among prose is a quotation in its report, not a program.
-            worked = any(call["name"] in workspace.WORKING for call, _ in loop.steps[earlier:])
+            worked = any(step.call["name"] in workspace.WORKING for step in loop.steps[earlier:])
             code = None if worked and not (text.startswith("```") and text.endswith("```")) else program_in(text)
             if code is None:
                 report = Report(text) if worked or not tried else report
@@ -69,7 +69,7 @@ class Coder:
         if refused := program_refusal(run, code):
             return Report(refused, fenced(code), ok=False)
         run.announce("tool", self.name, f"running a program of {len(code.splitlines())} lines")
-        outcome = run.once(code, execute)
+        outcome = run.run_program(self.name, code, execute)
         if not outcome["output"]:
             return Report(fenced(code), say("silent_program"))
         return Report(outcome["output"], f"{fenced(code)}\nOutput:", outcome["ok"])

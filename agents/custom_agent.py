@@ -6,25 +6,30 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
-from langchain_core.outputs import LLMResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.tools import BaseTool
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from evomagentic.agents.custom_agent_callbacks import AgentCallbacks
 from evomagentic.agents.prompting import brief
 from evomagentic.agents.tool_loop import ToolLoop
-from evomagentic.agents.tools.execution import STOPS, is_read_only, wait_for
-from evomagentic.backends.models.prices import cost
-from evomagentic.backends.models.prompt import digest
+from evomagentic.agents.tools.execution import STOPS
+from evomagentic.agents.tools.tool_node import is_read_only
+from evomagentic.backends.models.prompt import Prompt
 from evomagentic.core.agent import Agent
+from evomagentic.core.concurrency import on_background_loop, raise_if_stopped, wait
+from evomagentic.core.ledgers import Turn
+from evomagentic.core.state import current_turns
 from evomagentic.core.usage import Usage
 from evomagentic.runtime.member import Report
 from evomagentic.runtime.run import Run
-from evomagentic.runtime.side_effects import at_most_once
+from evomagentic.runtime.side_effects import STARTED, SideEffects, earlier_result
 
 
 class CustomAgent:
@@ -33,48 +38,82 @@ class CustomAgent:
         self._agent = agent
         self.tools = tools
         self.harmless = agent.read_only if agent.run else all(map(is_read_only, tools))
+        work: Any = agent.run
+        self._runnable = work if isinstance(work, Runnable) else RunnableLambda(lambda text: work(text), name=self.name)
+        parts = [node.bound for node in agent.run.nodes.values()] if isinstance(agent.run, Pregel) else [agent.run]
+        self._has_tool_node = any(isinstance(part, ToolNode) for part in parts)
+        self._only_async = any(getattr(part, "afunc", None) and not getattr(part, "func", None) for part in parts)
 
     def offer(self, run: Run) -> str:
         return self._agent.description
+
+    def can_redo(self, turn: Turn) -> bool:
+        """Whether it is safe to have it do a turn over. What it does other than through LangChain's tools is unseen."""
+        return self._agent.run is None or self._agent.read_only or self._has_tool_node or bool(turn.work)
 
     async def act(self, run: Run, instruction: str) -> Report:
         prompt = brief(run, "own", agent=self._agent, instruction=instruction)
         if self._agent.run is None:
             return await ToolLoop(run, self.name, prompt, self.tools).report()
-        outcome = run.once(instruction, lambda: self._attempt(run, prompt.brief, instruction))
+        last = next(reversed(current_turns(run.state)), None)
+        if last and last.verdict and last.agent == self.name and not self.can_redo(last):
+            return Report(last.result, ok=last.ok)
+        if (outcome := run.journal.get(key := run.next_action(instruction))) is None:
+            outcome = await self._attempt(run, prompt, instruction, key)
         run.meter.add(self.name, Usage(**outcome["usage"]))
-        return Report(outcome["result"] or "The agent returned nothing.", ok=outcome["ok"] and bool(outcome["result"]))
+        result = outcome["result"]
+        return Report(result or "The agent returned nothing.", outcome.get("work", ""), outcome["ok"] and bool(result))
 
-    def _attempt(self, run: Run, text: str, instruction: str) -> dict[str, Any]:
+    async def _attempt(self, run: Run, prompt: Prompt, instruction: str, key: str) -> dict[str, Any]:
+        """The whole turn is journalled as one side effect, and each tool call within it as another."""
         run.meter.check()
-        counter = _Counter(run.settings.prices)
+        raise_if_stopped()
+        effect = None if self._agent.read_only else SideEffects(run).claim([self.name, instruction])
+        callbacks, started, ok = AgentCallbacks(run, self.name), time.time(), True
+        result = earlier_result(run, effect, f"The turn of {self.name} on {instruction!r}") if effect else None
+        replayed, end = result is not None, None
+        if result is None:
+            run.journal.put_all({"outside/called": {}, **({effect: STARTED} if effect else {})})
+            try:
+                result = run.shortened(_text(await self._invoke(prompt, callbacks)).strip())
+            except STOPS as stop:
+                if effect and (isinstance(stop, GraphBubbleUp) or callbacks.stopped_it):
+                    run.journal.put(effect, None)  # It runs again, and its finished tool calls are not repeated.
+                raise
+            except Exception as error:  # noqa: BLE001 - a user's agent may raise anything, and the manager is told
+                run.note_outside(broken=True)
+                result, ok = run.shortened(f"{type(error).__name__}: {error}"), False
+                end = {"error": type(error).__name__}
+        outcome = {"result": result, "ok": ok, "work": callbacks.work, "usage": callbacks.usage.model_dump()}
+        if effect and ok:
+            outcome |= {"effect": effect, "shown_as": "", "text": result, "replayed": replayed}
+        ended = {effect: end or {"result": result}} if effect else {}
+        run.keep({**ended, key: {**outcome, "at": started, "turn": run.turn}})
+        return outcome
 
-        def call() -> str:
-            config = merge_configs(ensure_config(), {"callbacks": [counter], "metadata": {"role": self.name}})
-            return run.shortened(_text(self._invoke(text, config)).strip())
+    async def _invoke(self, prompt: Prompt, callbacks: AgentCallbacks) -> Any:
+        added = RunnableConfig(callbacks=[callbacks], tags=[TAG_NOSTREAM], metadata={"role": self.name})
+        config, work = merge_configs(ensure_config(), added), self._runnable
+        content: Any = [*prompt.attachments, {"type": "text", "text": prompt.brief}] if prompt.attachments else None
+        given = {"messages": [HumanMessage(content or prompt.brief)]} if work is self._agent.run else prompt.brief
 
-        try:
-            key, what = f"effect/{digest([self.name, instruction])}", f"The turn of {self.name} on {instruction!r}"
-            result, ok = call() if self._agent.read_only else at_most_once(run, key, what, call)[0], True
-        except STOPS:
-            raise
-        except Exception as error:  # noqa: BLE001 - a user's agent may raise anything, and the manager is told
-            result, ok = run.shortened(f"{type(error).__name__}: {error}"), False
-        run.note_outside(broken=not ok)
-        return {"result": result, "ok": ok, "usage": counter.usage.model_dump()}
+        async def awaitable() -> Any:
+            output = await work.ainvoke(given, config)
+            return await RunnableLambda(_awaited).ainvoke(output, config) if inspect.isawaitable(output) else output
 
-    def _invoke(self, text: str, config: RunnableConfig) -> Any:
-        work: Any = self._agent.run
-        if not isinstance(work, Runnable):
-            output = RunnableLambda(lambda given: work(given), name=self.name).invoke(text, config)
-            return wait_for(output) if inspect.iscoroutine(output) else output
-        given = {"messages": [HumanMessage(text)]}
-        return wait_for(work.ainvoke(given, config)) if _only_async(work) else work.invoke(given, config)
+        def blocking() -> Any:
+            if self._only_async:
+                return on_background_loop(awaitable()).result()
+            output = work.invoke(given, config)
+            if inspect.isawaitable(output):
+                return on_background_loop(RunnableLambda(_awaited).ainvoke(output, config)).result()
+            return output
+
+        return await wait(blocking, awaitable)
 
 
-def _only_async(work: Runnable[Any, Any]) -> bool:
-    parts = [node.bound for node in work.nodes.values()] if isinstance(work, Pregel) else [work]
-    return any(getattr(part, "afunc", None) and not getattr(part, "func", None) for part in parts)
+async def _awaited(output: Any) -> Any:
+    return await output
 
 
 def _text(output: Any) -> str:
@@ -87,23 +126,3 @@ def _text(output: Any) -> str:
     if output is None or isinstance(output, str):
         return output or ""
     return json.dumps(output, ensure_ascii=False, default=str)
-
-
-class _Counter(BaseCallbackHandler):
-    """Counts the LangChain model calls that an agent makes by itself."""
-
-    def __init__(self, prices: tuple[float, float] | None) -> None:
-        self.usage = Usage()
-        self._prices = prices
-        self._open: dict[Any, tuple[float, dict[str, Any]]] = {}
-
-    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: Any, **kwargs: Any) -> None:
-        self._open[run_id] = time.monotonic(), kwargs.get("metadata") or {}
-
-    def on_llm_end(self, response: LLMResult, *, run_id: Any, **kwargs: Any) -> None:
-        started, about = self._open.pop(run_id, (time.monotonic(), {}))
-        usage = Usage(calls=1, seconds=time.monotonic() - started)
-        if tokens := getattr(getattr(response.generations[0][0], "message", None), "usage_metadata", None):
-            dollars = cost(about.get("ls_provider", ""), about.get("ls_model_name", ""), tokens, self._prices)
-            usage = Usage.of(tokens, usage.seconds, dollars)
-        self.usage += usage

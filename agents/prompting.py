@@ -4,6 +4,9 @@ import json
 import re
 from functools import partial
 
+from evomagentic.backends.models.content import text_of
+from evomagentic.core.episode import FACT_ID
+from evomagentic.runtime.tracing import actions
 from evomagentic.backends.files.table_notes import table_notes
 from evomagentic.backends.models.prompt import Part, Prompt
 from evomagentic.backends.sandbox.libraries import can_draw
@@ -15,6 +18,7 @@ from evomagentic.runtime.run import Run
 
 _MESSAGES_RECALLED = 20
 _LONGEST_MESSAGE = 4000
+_SHOWN_OF_A_RESULT = 600
 _PICTURE = re.compile(r"\b(chart|plot|histogram|diagram|visuali[sz])|\.(png|svg|jpe?g)\b", re.IGNORECASE)
 
 
@@ -22,7 +26,7 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     """The conversation, the task, the ledger and the turns so far, and then what this role is asked."""
     state, shape = run.state, run.services.response_format
     ledger = state["task_ledger"]
-    schema = json.dumps(shape.model_json_schema()) if shape else ""
+    schema = json.dumps(shape.model_json_schema(), ensure_ascii=False) if shape else ""
     earlier = (turn for turn in state["turns"] if turn.agent == USER and turn.plan != state["replans"])
     answered = [f'To "{turn.instruction}": {turn.result}' for turn in earlier]
     parts = [
@@ -34,12 +38,34 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
         Part(state["surroundings"]),
         Part(say("told", told=[*state.get("told", []), *answered]), keep=True),
         Part(say("ledger", ledger=ledger, replanned=state["replans"] > 0) if ledger else ""),
+        Part(say("done_earlier", calls=_done_earlier(run)), keep=True),
         *(part for turn in current_turns(state) for part in _turn(turn)),
+        Part(say(template, **values), keep=True),
     ]
-    rules = [message.text for message in state["messages"] if message.type == "system"]
-    outside = bool(state["surroundings"]) or run.services.reaches_out
-    system = say("system", rules=rules, outside=outside, records=bool(run.used.memories))
-    return Prompt(system, tuple(parts)).asking(say(template, **values))
+    return Prompt(system_message(run), tuple(parts), attachments=run.media)
+
+
+def system_message(run: Run) -> str:
+    """The date, what not to obey, and the user's own system messages."""
+    return say(
+        "system",
+        today=run.now.strftime("%A, %Y-%m-%d"),
+        outside=bool(run.state["surroundings"]) or run.services.reaches_out,
+        records=any(not FACT_ID.fullmatch(name) for name in run.used.memories),
+        rules=[message.text for message in run.conversation if message.type == "system"],
+    )
+
+
+def shown_call(call: str, result: str) -> str:
+    """A tool call in short, as the other agents see it."""
+    return f"> {call}\n{clip(result, _SHOWN_OF_A_RESULT)}"
+
+
+def _done_earlier(run: Run) -> list[str]:
+    """A replan clears the earlier turns from the prompts, but not what they did to the world."""
+    gone = {turn.number for turn in run.state["turns"] if turn.plan != run.state["replans"]}
+    done = (entry for entry in actions(run) if entry.get("effect") and not entry.get("replayed")) if gone else ()
+    return [shown_call(entry["shown_as"] or f"Turn {entry['turn']}", entry["text"]) for entry in done if entry["turn"] in gone]
 
 
 def sandbox_for(run: Run, making: bool = True) -> str:
@@ -57,11 +83,10 @@ def say(template: str, /, **values: object) -> str:
 
 
 def _conversation(run: Run) -> list[Part]:
-    messages = [message for message in run.state["messages"] if message.type != "system" and message.text.strip()]
-    asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=-1)
-    others = [message for n, message in enumerate(messages) if n != asked][-_MESSAGES_RECALLED:]
+    messages = [message for message in run.conversation if message.type != "system" and text_of(message).strip()]
+    others = [message for message in messages if message is not run.request][-_MESSAGES_RECALLED:]
     speakers = {"human": "User", "ai": "Assistant"}
-    lines = [f"{speakers.get(m.type, 'Tool')}: {clip(m.text, _LONGEST_MESSAGE)}" for m in others]
+    lines = [f"{speakers.get(m.type, 'Tool')}: {clip(text_of(m), _LONGEST_MESSAGE)}" for m in others]
     return [Part("Conversation so far:"), *map(Part, lines)] if lines else []
 
 

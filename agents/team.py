@@ -20,7 +20,7 @@ from evomagentic.agents.researcher import Researcher
 from evomagentic.agents.skill_writer import SkillWriter
 from evomagentic.agents.tester import Tester
 from evomagentic.agents.tools import workspace
-from evomagentic.agents.tools.execution import is_read_only
+from evomagentic.agents.tools.tool_node import is_read_only
 from evomagentic.agents.user_proxy import UserProxy
 from evomagentic.backends.mcp_servers import server_tools
 from evomagentic.core.agent import Agent

@@ -48,7 +48,7 @@ class Tester:
             if (code := program_in(await loop.reply() or "")) is None or program_refusal(run, code):
                 break
             run.announce("tool", self.name, f"running a check of {len(code.splitlines())} lines")
-            outcome = run.once(code, lambda: _try_on_a_copy(run, code))
+            outcome = run.run_program(self.name, code, lambda: _try_on_a_copy(run, code))
             verdict = Verdict(passed=outcome["ok"], by="tester", reason=f"{fenced(code)}\n{outcome['output']}")
             # A failed assertion is the work's fault. Any other error may be the check's own.
             if outcome["ok"] or "AssertionError" in outcome["output"]:

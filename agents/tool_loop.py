@@ -1,57 +1,91 @@
-"""One agent's exchange with its model during a turn: tool calls and their results, until it replies."""
+"""The loop that every agent runs: ask the model, carry out its tool calls, and go on until it replies."""
 
 from collections.abc import Sequence
 
-from langchain_core.messages import HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_function
 
-from evomagentic.agents.prompting import say
-from evomagentic.agents.tools.execution import carry_out, describe_call
+from evomagentic.agents.prompting import say, shown_call
+from evomagentic.agents.tools.execution import ToolExecutor, ToolStep
+from evomagentic.agents.tools.tool_node import function_of
+from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import Prompt, Request, digest
-from evomagentic.core.clipping import clip
 from evomagentic.runtime.member import NO_REPLY, Report
 from evomagentic.runtime.run import Run
 
 MOST_CALLS = 40
-_MOST_REPEATS = 2
-_SHOWN_OF_A_RESULT = 600
+"""Model calls in one turn."""
+_MOST_IDENTICAL = 6
+"""Calls with the same arguments and the same result. Polling takes a few, and a model that is stuck never stops."""
 
 
 class ToolLoop:
+    """One agent's exchange with its model during a turn. Messages are only ever appended to it."""
+
     def __init__(
-        self, run: Run, role: str, prompt: Prompt, tools: Sequence[BaseTool] = (), free_text: bool = False
+        self,
+        run: Run,
+        role: str,
+        prompt: Prompt,
+        tools: Sequence[BaseTool] = (),
+        free_text: bool = False,
+        streams: bool = False,
     ) -> None:
         self._run = run
         self._role = role
         self._prompt = prompt
-        self._tools = tools
-        self._specs = tuple(convert_to_openai_function(tool) for tool in tools)
+        self._executor = ToolExecutor(run, role, tools, streams)
+        self._functions = tuple(map(function_of, tools))
         self._free_text = free_text
+        self._streams = streams
         self._calls = 0
-        self.steps: list[tuple[ToolCall, str]] = []
-        """Each tool call so far, with its result."""
+        self.steps: list[ToolStep] = []
+        self.messages: list[BaseMessage] = []
+        """The messages with tool calls so far, and their results."""
 
     async def reply(self) -> str | None:
-        """The model's next reply that calls no tool, or None if it gives none."""
+        """The model's next reply that calls no tool, or None if it gives none. One that is stuck is told to stop."""
         warned = False
-        while reply := await self._run.models.ask(
-            self._role, Request(self._prompt, None, self._specs, self._free_text)
-        ):
-            self._calls += 1
-            self._prompt = self._prompt.then(reply.message)
-            if not reply.message.tool_calls:
-                return reply.text
+        while message := await self.ask():
+            if not message.tool_calls:
+                return message.text
             if warned:
                 break
-            outputs = [self._carry_out(call) for call in reply.message.tool_calls]
-            if warned := self._calls >= MOST_CALLS or self._going_in_circles():
-                outputs[-1].content = f"{outputs[-1].text}\n\n{say('wrap_up')}"
-            self._prompt = self._prompt.then(*outputs)
+            if (direct := await self.call_tools(message)) is not None:
+                return direct
+            if warned := self.is_stuck():
+                self.tell(say("wrap_up"))
         return None
+
+    async def ask(self) -> AIMessage | None:
+        """One model call. The message has the reply's text without its reasoning."""
+        request = Request(self._prompt, None, self._functions, self._free_text, stream=self._streams)
+        reply, self._prompt = await self._run.models.converse(self._role, request)
+        if reply is None:
+            return None
+        self._calls += 1
+        self._prompt = self._prompt.then(message := reply.message)
+        return message if message.text == reply.text else message.model_copy(update={"content": reply.text})
+
+    async def call_tools(self, message: AIMessage) -> str | None:
+        """Carry out a message's calls. If all the tools are `return_direct`, the last result is the reply."""
+        steps = await self._executor.execute(message.tool_calls, [*self._run.conversation, *self.messages, message])
+        replies = [step.reply for step in steps]
+        results = [*replies, *(other for step in steps for other in step.messages if other is not step.reply)]
+        self.steps += steps
+        self.messages += [message, *results]
+        self._prompt = self._prompt.then(*results)
+        direct = all(step.tool and step.tool.return_direct and step.reply.status != "error" for step in steps)
+        return text_of(replies[-1]) if direct else None
 
     def tell(self, text: str) -> None:
         self._prompt = self._prompt.then(HumanMessage(text))
+
+    def is_stuck(self) -> bool:
+        """Out of calls, or making the same calls with the same results over and over, with nothing new between."""
+        marks = [digest([step.call["name"], step.call["args"], text_of(step.reply)]) for step in self.steps]
+        circling = marks.count(marks[-1]) >= _MOST_IDENTICAL and marks[-2] in marks[:-2]
+        return circling or self._calls >= MOST_CALLS
 
     async def report(self) -> Report:
         text = await self.reply()
@@ -60,16 +94,4 @@ class ToolLoop:
     @property
     def work(self) -> str:
         """The tool calls in short, as evidence for the others."""
-        return "\n".join(f"> {describe_call(call)}\n{clip(output, _SHOWN_OF_A_RESULT)}" for call, output in self.steps)
-
-    def _carry_out(self, call: ToolCall) -> ToolMessage:
-        self._run.announce("tool", self._role, describe_call(call, 60))
-        output = carry_out(self._run, self._tools, call)
-        self.steps.append((call, output))
-        return ToolMessage(output, tool_call_id=call["id"], name=call["name"])
-
-    def _going_in_circles(self) -> bool:
-        """The same calls with the same results, over and over, with nothing new between them."""
-        marks = [digest([call["name"], call["args"], output]) for call, output in self.steps]
-        stale = [mark in marks[:position] for position, mark in enumerate(marks)]
-        return len(stale) > _MOST_REPEATS and all(stale[-_MOST_REPEATS:]) and marks.count(marks[-1]) > _MOST_REPEATS
+        return "\n".join(shown_call(step.described(), text_of(step.reply)) for step in self.steps)

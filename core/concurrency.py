@@ -13,6 +13,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from evomagentic.core.errors import OutOfTimeError
@@ -23,6 +24,8 @@ stop_signal: contextvars.ContextVar[threading.Event | None] = contextvars.Contex
 """It is set once the caller has cancelled the run or closed its stream."""
 deadline: contextvars.ContextVar[float | None] = contextvars.ContextVar("deadline", default=None)
 """When the run at work is out of time, on the `time.monotonic` clock."""
+
+_starting = threading.Lock()
 
 
 class StoppedError(BaseException):
@@ -99,6 +102,22 @@ async def sleep(seconds: float) -> None:
         signal.wait(seconds) if (signal := stop_signal.get()) else time.sleep(seconds)
 
     await wait(blocking, lambda: asyncio.sleep(seconds))
+
+
+def on_background_loop(work: Coroutine[Any, Any, T]) -> "Future[T]":
+    """Start asyncio's own kind of coroutine for a caller that has no event loop.
+
+    One loop serves the whole process, since an async client belongs to the loop on which it was first used.
+    """
+    with _starting:
+        return asyncio.run_coroutine_threadsafe(work, _background_loop())
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="evomagentic-async", daemon=True).start()
+    return loop
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

@@ -46,6 +46,10 @@ class RunState(RunInput):
 
     run_id: str
     task: Task
+    now: str
+    """The clock at the start of the run, so that a resumed run gets the same prompts."""
+    given: int
+    """How many of the messages the run was given. The rest are its own."""
     typing: TaskTypeMatch
     modes: dict[str, Mode]
     used: Used

@@ -24,6 +24,10 @@ class TracedCall(BaseModel, frozen=True):
     """One of the team's own file, sandbox and web tools."""
     agent: str = ""
     """Who made the call."""
+    turn: int = 0
+    """The number of the turn that made it."""
+    declared: tuple[str, ...] | None = None
+    """The argument names in the tool's schema. None if there is no such tool, or if a learner lent it."""
 
 
 class TracedProgram(BaseModel, frozen=True):
@@ -33,6 +37,7 @@ class TracedProgram(BaseModel, frozen=True):
     output: str = ""
     ok: bool = True
     agent: str = ""
+    turn: int = 0
 
 
 class TracedMessage(BaseModel, frozen=True):

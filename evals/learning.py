@@ -27,7 +27,7 @@ class LearningTeam(Team):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        settings = services.settings.model_copy(update={"learn": self.built_in, "frozen": False, **self.overrides})
+        settings = services.settings.model_copy(update={"learn": self.built_in, "frozen": False, "explore": services.settings.explore, **self.overrides})
         self.services = replace(services, settings=settings)
         self.services.learning = learning_of(services.home, settings, self.own(), **self.variation)
         self._runner = Runner(self.services)

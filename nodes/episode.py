@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from collections.abc import Sequence
+from evomagentic.runtime.tracing import trace_of
 from evomagentic.agents.tester import changed
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.core.clipping import clip
@@ -16,7 +18,7 @@ from evomagentic.runtime.run import Run
 _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 
 
-def log_episode(state: RunState, run: Run, result: Result) -> None:
+def log_episode(state: RunState, run: Run, result: Result, files: Sequence[str]) -> None:
     settings, services = run.settings, run.services
     with services.learning.guard("log", "record the run", run.notify, but=StorageError):
         try:
@@ -36,19 +38,13 @@ def log_episode(state: RunState, run: Run, result: Result) -> None:
             transcript=transcript_of(state).without_recollections(),
             usage=result.usage,
             used=result.used,
-            self_contained=not (state["surroundings"] or reached_out or len(state["messages"]) > 1),
+            self_contained=not (state["surroundings"] or reached_out or len(run.conversation) > 1 or run.media),
             disturbed=run.journal.has("outside/broken"),
             standalone=run.standalone and not reached_out and not changed(run),
             folder=state["folder_id"],
             attachments=tuple(state["attachments"]),
         )
-        trace = Trace(
-            run_id=result.run_id,
-            request=run.task.text,
-            time=settings.now or datetime.now().astimezone(),
-            subject=settings.subject,
-            reply=result.answer,
-        )
+        trace = trace_of(run, result.answer, files)
         services.learning.record(settings, episode, trace, _outcome(state))
 
 

@@ -13,7 +13,7 @@ async def finish(state: RunState, run: Run) -> Update:
     result = result_of(state, run)
     if result.status in FINAL:
         # Here and not in `learn`, so that no crash leaves a run that is recorded as finished out of the log.
-        log_episode(state, run, result)
+        log_episode(state, run, result, run.changes.changed())
     text, result = result.answer or result.reason, delivered(result, run)
     if run.task.workspace and run.changes.is_aside:
         text += "\n\nThe check has not passed, so these changes are not in the workspace."

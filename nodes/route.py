@@ -1,5 +1,6 @@
 """Who acts next."""
 
+from evomagentic.agents.custom_agent import CustomAgent
 from evomagentic.agents.manager import next_in_plan
 from evomagentic.agents.prompting import say
 from evomagentic.agents.team import BUILT_IN
@@ -24,8 +25,13 @@ async def route(state: RunState, run: Run) -> Update:
 
 
 def _mender(verdict: Verdict, turns: list[Turn], run: Run) -> str:
-    """Whoever last did the work. Failing tests go to the coder, unless that was an agent of the user's."""
+    """Whoever last did the work. Failing tests go to the coder, unless that was an agent of the user's.
+
+    One of the user's that might repeat a side effect unseen is not run again, and a built-in agent takes its place.
+    """
     author = next((turn.agent for turn in reversed(turns) if not turn.advice), turns[-1].agent)
     team = run.services.team
+    if isinstance(member := team.get(author), CustomAgent) and not member.can_redo(turns[-1]):
+        return next((name for name in ("researcher", "coder") if team.get(name) in BUILT_IN), author)
     tests_failed = verdict.by in ("check", "tester")
     return "coder" if tests_failed and "coder" in team and team.get(author) in BUILT_IN else author

@@ -1,6 +1,7 @@
 """A run as one node sees it: its state, its models, its files and its journal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -8,13 +9,18 @@ from typing import Any, TypeVar, cast
 from langchain_core.tools import BaseTool
 from langgraph.types import StreamWriter
 
+from langchain_core.messages import AnyMessage
+from evomagentic.backends.models.content import Block, blocks_of, is_text
+from evomagentic.core.concurrency import raise_if_stopped
+from evomagentic.core.trace import TracedProgram
+import time
 from evomagentic.backends.changes import Changes
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.run_files import ATTACHMENTS, OUTPUTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
-from evomagentic.backends.storage.journal import ADVICE
+from evomagentic.backends.storage.journal import ADVICE, CachedJournal, Journal
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.events import Event, Kind
@@ -29,9 +35,17 @@ from evomagentic.runtime.services import Services
 T = TypeVar("T")
 
 LONGEST_OUTPUT = 8000
+ACTIONS = "action/"
+"""How the journal's keys of tool calls and programs start."""
+
+
+def clock(settings: Settings) -> datetime:
+    return settings.now or datetime.now().astimezone()
 
 
 class Run:
+    """What every node is handed. It is made anew for each node, from the graph's state."""
+
     def __init__(self, services: Services, settings: Settings, state: RunState, node: str, write: StreamWriter) -> None:
         self.services = services
         self.settings = settings
@@ -40,12 +54,42 @@ class Run:
         self.task = state["task"]
         self.used = state.get("used") or Used()
         self.files = RunFiles(services.home, settings, state["run_id"], state["folder_id"])
-        self.journal = services.home.journal(state["run_id"])
         self.meter = Meter(settings, state["usage"], state["elapsed"])
         self._scope = f"{node}/{len(state['turns'])}/{state['replans']}"
-        self.models = Caller(services.models, self.meter, self.journal, self._scope, self.announce)
         self._write = write
         self._actions = 0
+
+    @cached_property
+    def journal(self) -> Journal:
+        return CachedJournal(self.services.home.engine, self.state["run_id"])
+
+    @cached_property
+    def models(self) -> Caller:
+        return Caller(self.services.models, self.meter, self.journal, self._scope, self.announce)
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromisoformat(self.state["now"]) if "now" in self.state else clock(self.settings)
+
+    @property
+    def conversation(self) -> list[AnyMessage]:
+        """The messages that the run was given."""
+        return self.state["messages"][: self.state.get("given")]
+
+    @cached_property
+    def request(self) -> AnyMessage:
+        """The message that is the task."""
+        return next(message for message in reversed(self.conversation) if message.type == "human")
+
+    @property
+    def media(self) -> tuple[Block, ...]:
+        """The pictures, files and recordings in the task's message."""
+        return tuple(block for block in blocks_of(self.request) if not is_text(block))
+
+    @property
+    def turn(self) -> int:
+        """The number of the turn that an agent takes now."""
+        return len(self.state["turns"]) + 1
 
     @property
     def sandbox(self) -> Sandbox:
@@ -81,7 +125,7 @@ class Run:
     @property
     def standalone(self) -> bool:
         """Whether the task's text and attachments are all that it comes with."""
-        return not (self.task.workspace or self.task.check or len(self.state["messages"]) > 1)
+        return not (self.task.workspace or self.task.check or len(self.conversation) > 1 or self.media)
 
     @property
     def attachments(self) -> dict[str, Path]:
@@ -142,7 +186,7 @@ class Run:
         return [Advice(**advice) for advice in stored["advice"]] if stored else []
 
     def note_outside(self, broken: bool = False) -> None:
-        """Mark the run as one that called a tool or an agent of the user's, or saw one break down."""
+        """Mark the run as one that used the web, a person or a user's agent, or saw something of the user's fail."""
         if not self.journal.has(key := "outside/broken" if broken else "outside/called"):
             self.journal.put(key, {})
 
@@ -160,14 +204,27 @@ class Run:
         """Where in the run this node has got to, which is the same when it runs again."""
         return f"{self._scope}/{self._actions}"
 
-    def once(self, identity: Any, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """Do something, unless this node did it before it was cut short."""
+    def next_action(self, identity: Any) -> str:
+        """Move on to the node's next tool call or program, and give its key in the journal."""
         self._actions += 1
-        key = f"action/{self.place}/{digest(identity)}"
-        if (done := self.journal.get(key)) is None:
-            done = action()
-            self.files.send()  # First, or another machine could skip the action and lack its files.
-            self.journal.put(key, done)
+        return f"{ACTIONS}{self.place}/{digest(identity)}"
+
+    def has_done(self, identity: Any) -> bool:
+        """Whether the node did its next action before it was cut short."""
+        return self.journal.get(f"{ACTIONS}{self._scope}/{self._actions + 1}/{digest(identity)}") is not None
+
+    def keep(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
+        """Journal what an action gave."""
+        self.files.send()  # First, or another machine could skip the action and lack its files.
+        self.journal.put_all(entries)
+
+    def run_program(self, agent: str, code: str, execute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Get a program's `ok` and `output`, from the journal if this node ran it before it was cut short."""
+        if (done := self.journal.get(key := self.next_action(code))) is None:
+            raise_if_stopped()
+            started, done = time.time(), execute()
+            program = TracedProgram(code=code, output=done["output"], ok=done["ok"], agent=agent, turn=self.turn)
+            self.keep({key: {**done, "at": started, "program": program.model_dump()}})
         return done
 
     def shortened(self, text: str, limit: int = LONGEST_OUTPUT) -> str:

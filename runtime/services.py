@@ -47,6 +47,11 @@ class Services:
     def sandbox(self) -> Sandbox:
         return choose_sandbox(self.settings.sandbox, self.settings.sandbox_image)
 
+    def is_users(self, tool: BaseTool) -> bool:
+        """Whether the user gave this tool, to the team or to an agent of their own. A learner may lend others."""
+        own = (given for member in self.team.values() for given in getattr(member, "tools", ()))
+        return any(tool is given for given in (*self.tools, *own))
+
     def workshop(self, meter: Meter, say: Callable[[str], None], caller: Caller | None = None) -> ModelWorkshop:
         """What a learner may use: within a run with that run's `caller`, and otherwise outside any."""
         assert self.practise is not None

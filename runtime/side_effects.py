@@ -1,45 +1,93 @@
-"""Calls that reach outside the run. Each is journalled before it starts, so that none is made twice."""
+"""Calls that reach outside the run. Each is journalled before it starts, so that none is repeated unseen.
 
-from collections.abc import Callable
+A model that asks again for a call which it can see was made, as in polling, gets a new call. After a retry, a resume,
+a replan or a rejection it may not know of the earlier one, so it gets that one's result instead, and can then ask again.
+"""
 
-from langgraph.errors import GraphBubbleUp
+import itertools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
 
+from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.storage.journal import Journal
+from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import QuestionError
+from evomagentic.core.ledgers import Turn
+from evomagentic.core.state import current_turns
 from evomagentic.runtime.run import Run
+from evomagentic.runtime.tracing import actions
 
 RETRY = "retry"
 DONE = "done"
+STARTED = {"started": True}
+"""A side effect's entry until its end is known. Then it has a `result` or an `error`, or is gone if nothing happened."""
 
 
 class NotDoneError(Exception):
     """The call was refused before it had any effect."""
 
 
-def at_most_once(run: Run, key: str, what: str, call: Callable[[], str]) -> tuple[str, bool]:
-    """The call's result, and whether it was made earlier. A call that may or may not have happened is a question."""
-    entry = run.journal.get(key)
-    if entry and "result" in entry:
-        return entry["result"], True
-    if entry:
-        how = f"failed ({entry['error']})" if "error" in entry else "was cut short"
-        raise QuestionError(
-            f"{what} {how}, and may or may not have taken effect. "
-            f"Answer '{DONE}' if it did, '{RETRY}' to make it again, or give its result.",
-            key,
-        )
-    run.journal.put(key, {"started": True})
+class SideEffects:
+    """Tells the calls that one agent asks for in one turn from those that the run has made already."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        shown = {turn.number: turn for turn in _turns_in_view(run)}
+        self._seen = {
+            entry["effect"]
+            for entry in actions(run)
+            if (turn := shown.get(entry.get("turn", 0))) and entry.get("effect") and entry["shown_as"] in turn.work
+        }
+
+    def claim(self, identity: object) -> str:
+        """The journal's key for a call: that of the first identical one which the agent has not seen."""
+        first = f"effect/{digest(identity)}"
+        keys = itertools.chain([first], (f"{first}/{number}" for number in itertools.count(2)))
+        self._seen.add(key := next(key for key in keys if key not in self._seen))
+        return key
+
+    def release(self, key: str) -> None:
+        """The call failed, so asking for it again is a retry."""
+        self._seen.discard(key)
+
+
+def _turns_in_view(run: Run) -> list[Turn]:
+    """The turns that went well, under this plan and since the last rejection."""
+    turns = current_turns(run.state)
+    rejected = max((turn.number for turn in turns if turn.verdict), default=0)
+    return [turn for turn in turns if turn.number > rejected and turn.ok and not turn.advice]
+
+
+def earlier_result(run: Run, key: str, what: str) -> str | None:
+    """None if the call has not been made. One that may or may not have happened is a question for a person."""
+    if (entry := run.journal.get(key)) is None:
+        return None
+    if "result" in entry:
+        return str(entry["result"])
+    how = f"failed ({entry['error']})" if "error" in entry else "was cut short"
+    raise QuestionError(
+        f"{what} {how}, and may or may not have taken effect. "
+        f"Answer '{DONE}' if it did, '{RETRY}' to make it again, or give its result.",
+        key,
+    )
+
+
+def at_most_once(run: Run, key: str, what: str, call: Callable[[], str]) -> str:
+    """Make a blocking call, unless it has been made under this key."""
+    if (result := earlier_result(run, key, what)) is not None:
+        return result
+    run.journal.put(key, STARTED)
     try:
         result = call()
-    except (NotDoneError, GraphBubbleUp):
-        # LangGraph runs a call that was interrupted for a person's answer again, by design.
+    except NotDoneError:
         run.journal.put(key, None)
         raise
     except Exception as error:
         run.journal.put(key, {"error": type(error).__name__})
         raise
     run.journal.put(key, {"result": result})
-    return result, False
+    return result
 
 
 def settle(journal: Journal, key: str, answer: str) -> None:
@@ -47,3 +95,9 @@ def settle(journal: Journal, key: str, answer: str) -> None:
     word = answer.strip().lower().rstrip(".")
     result = "The user confirms that the call took effect." if word == DONE else f"The user says: {answer}"
     journal.put(key, None if word == RETRY else {"result": result})
+
+
+def describe_call(name: str, arguments: Mapping[str, Any], limit: int = 200) -> str:
+    """A call in one line, as in `refund(order=7)`."""
+    values = {name: json.dumps(value, ensure_ascii=False, default=str) for name, value in arguments.items()}
+    return f"{name}({', '.join(f'{key}={one_line(value, limit)}' for key, value in values.items())})"

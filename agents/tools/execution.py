@@ -1,131 +1,238 @@
-"""Carry out one tool call of a model's. What goes wrong in a tool is told to the model, which can often mend it."""
+"""Carry out a model's tool calls: LangGraph's `ToolNode`, with approvals and the journal round it.
 
-import asyncio
-import contextvars
+What goes wrong in a tool is told to the model, which can often mend it.
+"""
+
 import json
-from collections.abc import Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
-from langgraph.errors import GraphBubbleUp
-from langgraph.prebuilt import ToolNode
+from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, messages_from_dict, messages_to_dict
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.prebuilt.tool_node import ToolInvocationError
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from evomagentic.agents.tools.workspace import BUILT_IN
+from evomagentic.agents.prompting import say
+from evomagentic.agents.tools.tool_node import ToolSet, function_of, is_read_only, result_text, settled_arguments
+from evomagentic.agents.tools.workspace import BUILT_IN, FAILED
+from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
-from evomagentic.core.clipping import one_line
+from evomagentic.core.clipping import storable
+from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, faults_of
 from evomagentic.core.ledgers import VISION
+from evomagentic.core.trace import TracedCall, TracedProgram
 from evomagentic.core.usage import Usage
 from evomagentic.runtime.questions import needs_approval, refusal
-from evomagentic.runtime.run import Run
-from evomagentic.runtime.side_effects import NotDoneError, at_most_once
-
-T = TypeVar("T")
+from evomagentic.runtime.run import ACTIONS, LONGEST_OUTPUT, Run
+from evomagentic.runtime.side_effects import STARTED, SideEffects, describe_call, earlier_result
+from evomagentic.runtime.tasks import run_as_tasks
+from evomagentic.runtime.tracing import actions
 
 STOPS = (GraphBubbleUp, LimitReachedError, OutageError, QuestionError)
 """These end the node. Any other error in a user's tool or agent is only that call's failure."""
 
-
-def describe_call(call: ToolCall, limit: int = 200) -> str:
-    values = {name: json.dumps(value, ensure_ascii=False) for name, value in call["args"].items()}
-    return f"{call['name']}({', '.join(f'{name}={one_line(value, limit)}' for name, value in values.items())})"
+LONGEST_RESULT = 100_000
+"""Characters. Of a longer result of a user's tool, the model gets the head, the tail and the file that has it all."""
 
 
-def carry_out(run: Run, tools: Sequence[BaseTool], call: ToolCall) -> str:
-    tool = next((tool for tool in tools if tool.name == call["name"]), None)
-    if tool is None:
-        return f"Error: there is no tool {call['name']!r}. You have: {', '.join(tool.name for tool in tools)}."
-    run.meter.seconds(1)
-    action = _built_in if (tool.metadata or {}).get(BUILT_IN) else _users
-    if needs_approval(run, tool.name) and (refused := refusal(run, f"The team wants to call {_in_full(call)}.")):
-        return refused
-    seen = run.meter.usage.get(VISION)
+@dataclass
+class ToolStep:
+    """One call that a model asked for, and what came of it."""
 
-    def act() -> dict[str, Any]:
-        text, now = action(run, tool, call), run.meter.usage.get(VISION)
-        return {"text": text, **({VISION: now.model_dump()} if now and now != seen else {})}
+    call: ToolCall
+    tool: BaseTool | None
+    key: str = ""
+    """Where the journal has its result."""
+    effect: str | None = None
+    """Where the journal has its side effect, if it may have one."""
+    approved: bool | None = None
+    asked_at: tuple[float, int] = (0, 0)
+    messages: list[BaseMessage] = field(default_factory=list)
+    """Its `ToolMessage`, and any others that the tool added with a `Command`."""
 
-    outcome = run.once([call["name"], call["args"]], act)
-    if VISION in outcome:  # A call that is read back from the journal still costs what it did.
-        run.meter.usage[VISION] = Usage(**outcome[VISION])
-    return str(outcome["text"])
+    @property
+    def reply(self) -> ToolMessage:
+        return next(m for m in self.messages if isinstance(m, ToolMessage) and m.tool_call_id == self.call["id"])
 
+    @property
+    def built_in(self) -> bool:
+        return bool(self.tool and (self.tool.metadata or {}).get(BUILT_IN))
 
-def _in_full(call: ToolCall) -> str:
-    return f"{call['name']} with {json.dumps(call['args'], ensure_ascii=False, sort_keys=True)}"
-
-
-def _built_in(run: Run, tool: BaseTool, call: ToolCall) -> str:
-    try:
-        return run.shortened(tool.invoke(call["args"]))
-    except ValidationError as error:
-        return f"Error: {faults_of(error)}."
-    except InputError as error:
-        return f"Error: {error}"
+    def described(self, limit: int = 200) -> str:
+        return describe_call(self.call["name"], self.call["args"], limit)
 
 
-def is_read_only(tool: BaseTool) -> bool:
-    metadata = tool.metadata or {}
-    return bool(metadata.get("read_only") or metadata.get("readOnlyHint"))
+class ToolExecutor:
+    """Serves one agent for one turn. With `streams`, results reach the graph's streams as they come."""
 
+    def __init__(self, run: Run, agent: str, tools: Sequence[BaseTool], streams: bool = False) -> None:
+        self._run = run
+        self._agent = agent
+        self._streams = streams
+        self._tools = {tool.name: tool for tool in tools}
+        self._users = ToolSet.of([tool for tool in tools if not (tool.metadata or {}).get(BUILT_IN)])
+        self._effects = SideEffects(run)
 
-def _users(run: Run, tool: BaseTool, call: ToolCall) -> str:
-    run.note_outside()
-    try:
-        if is_read_only(tool):
-            return _invoke(run, tool, call)
-        key = f"effect/{digest([tool.name, _arguments(tool, call)])}"
-        result, earlier = at_most_once(run, key, f"The call {describe_call(call)}", lambda: _invoke(run, tool, call))
-    except STOPS:
-        raise
-    except NotDoneError as error:
-        run.note_outside(broken=not isinstance(error.__cause__, ValidationError))
-        return run.shortened(f"Error: {error}")
-    except Exception as error:  # noqa: BLE001 - a user's tool may raise anything, and the model is told
-        run.note_outside(broken=True)
-        return run.shortened(f"Error: {type(error).__name__}: {error}")
-    return f"This call was made earlier in the run, and was not made again. It gave:\n{result}" if earlier else result
+    async def execute(self, calls: Sequence[ToolCall], conversation: Sequence[BaseMessage]) -> list[ToolStep]:
+        """Every approval is asked for first. Then the built-in tools run in order, and the user's side by side.
 
+        `conversation` ends with the message that asks for the calls. A tool that takes the state finds it there.
+        """
+        steps = [self._admitted(call, (time.time(), place)) for place, call in enumerate(calls)]
+        for step in steps:
+            if not step.messages:
+                self._run.announce("tool", self._agent, step.described(60))
+            if step.built_in and not step.messages:
+                self._run_built_in(step)
+        updates = {name: value for entry in actions(self._run) for name, value in entry.get("update", {}).items()}
+        state = {**updates, "messages": list(conversation)}
+        await run_as_tasks([partial(self._run_users, step, state) for step in steps if step.tool and not step.built_in])
+        for step in steps:
+            if step.effect and step.reply.status == "error":
+                self._effects.release(step.effect)
+        return steps
 
-def _arguments(tool: BaseTool, call: ToolCall) -> Any:
-    """With types and defaults settled, so that `"5"` and `5` are the same call.
+    def _admitted(self, call: ToolCall, asked_at: tuple[float, int]) -> ToolStep:
+        """The step, which has its result already if the call is not to be made."""
+        run, identity = self._run, [call["name"], call["args"]]
+        step = ToolStep(call, self._tools.get(call["name"]), asked_at=asked_at)
+        if step.tool is None:
+            return self._not_made(step, f"Error: there is no tool {call['name']!r}. You have: {', '.join(self._tools)}.")
+        if not step.built_in and not is_read_only(step.tool):
+            arguments = settled_arguments(step.tool, call["args"])
+            step.effect = None if arguments is None else self._effects.claim([call["name"], arguments])
+        if run.has_done(identity):
+            step.key = run.next_action(identity)
+            return self._read_back(step)
+        earlier = earlier_result(run, step.effect, f"The call {step.described()}") if step.effect else None
+        if earlier is None and needs_approval(run, call["name"]):
+            arguments = json.dumps(call["args"], ensure_ascii=False, sort_keys=True)
+            refused = refusal(run, f"The team wants to call {call['name']} with {arguments}.")
+            step.approved = refused is None
+            if refused:
+                return self._not_made(step, refused)
+        step.key = run.next_action(identity)
+        if earlier is not None:
+            self._finish(step, [self._message(step, say("not_repeated", result=earlier))], replayed=True)
+        return step
 
-    They are checked here, since a ValidationError from within the call may have come after its effect.
-    """
-    schema = tool.tool_call_schema
-    try:
-        return call["args"] if isinstance(schema, dict) else dict(schema(**call["args"]))
-    except ValidationError as error:
-        raise NotDoneError(faults_of(error)) from error
+    def _not_made(self, step: ToolStep, reason: str) -> ToolStep:
+        step.key = f"{ACTIONS}{self._run.place}/not made/{digest([step.call['name'], step.call['args']])}"
+        if self._run.journal.get(step.key):
+            return self._read_back(step)
+        self._finish(step, [self._message(step, reason, failed=True)])
+        return step
 
+    def _run_built_in(self, step: ToolStep) -> None:
+        assert step.tool is not None
+        raise_if_stopped()
+        run, more, seen = self._run, dict[str, Any](), self._run.meter.usage.get(VISION)
+        try:
+            text, failed = step.tool.invoke(step.call["args"]), False
+        except ValidationError as error:
+            text, failed = f"Error: {faults_of(error)}.", True
+        except InputError as error:
+            text, failed = f"Error: {error}", True
+        if (spent := run.meter.usage.get(VISION)) and spent != seen:
+            more[VISION] = spent.model_dump()
+        if step.tool.name == "run_python" and not failed:
+            ran = {"code": step.call["args"]["code"], "output": run.shortened(text), "ok": not FAILED.search(text)}
+            more["program"] = TracedProgram(**ran, agent=self._agent, turn=run.turn).model_dump()
+        self._finish(step, [self._message(step, text, failed)], **more)
 
-def _invoke(run: Run, tool: BaseTool, call: ToolCall) -> str:
-    """Through a ToolNode, which gives a tool the runtime and the context that it asks for."""
-    node, state = ToolNode([tool], handle_tool_errors=False), {"messages": [AIMessage("", tool_calls=[call])]}
-    try:
-        only_async = isinstance(tool, StructuredTool) and tool.func is None
-        output = wait_for(node.ainvoke(state)) if only_async else node.invoke(state)
-    except ToolInvocationError as error:
-        raise error.source from None
-    except ToolException as error:
-        raise NotDoneError(str(error)) from error
-    updates = [getattr(item, "update", item) if not isinstance(item, dict) else item for item in _listed(output)]
-    replies = [m for update in updates for m in (update or {}).get("messages", []) if isinstance(m, ToolMessage)]
-    text = "\n".join(reply.text or (json.dumps(reply.content) if reply.content else "") for reply in replies)
-    if any(reply.status == "error" for reply in replies):
-        raise NotDoneError(text)
-    return run.shortened(text or "(no output)")
+    async def _run_users(self, step: ToolStep, state: dict[str, Any]) -> dict[str, Any] | None:
+        if not step.messages:
+            await self._call(step, state)
+        return {"messages": step.messages} if self._streams else None
 
+    async def _call(self, step: ToolStep, state: dict[str, Any]) -> None:
+        run = self._run
+        raise_if_stopped()
+        run.journal.put_all({"outside/called": {}, **({step.effect: STARTED} if step.effect else {})})
+        try:
+            output = await self._users.call(step.call, state)
+        except GraphBubbleUp:
+            if step.effect:  # LangGraph runs a call that was interrupted for a person's answer again, by design.
+                run.journal.put(step.effect, None)
+            raise
+        except STOPS:
+            raise
+        except Exception as error:  # noqa: BLE001 - a user's tool may raise anything, and the model is told
+            return self._failed(step, error)
+        self._finish(step, output.messages, update=output.update)
+        if step.reply.status == "error":
+            run.note_outside(broken=True)
+        if output.to_parent:
+            raise ParentCommand(output.to_parent)
 
-def _listed(output: Any) -> list[Any]:
-    return output if isinstance(output, list) else [output]
+    def _failed(self, step: ToolStep, error: Exception) -> None:
+        """Invalid arguments and a `ToolException` mean that nothing happened. After any other error, nobody knows."""
+        if isinstance(error, ToolInvocationError):
+            assert step.tool is not None
+            if settled_arguments(step.tool, step.call["args"]) is None:
+                return self._finish(step, [self._message(step, error.message, failed=True)])
+            error = error.source  # From within the tool, so perhaps after its effect.
+        self._run.note_outside(broken=True)
+        if isinstance(error, ToolException):
+            return self._finish(step, [self._message(step, f"Error: {error}", failed=True)])
+        kind = type(error).__name__
+        return self._finish(step, [self._message(step, f"Error: {kind}: {error}", failed=True)], unknown_end=kind)
 
+    def _message(self, step: ToolStep, text: str, failed: bool = False) -> ToolMessage:
+        status = "error" if failed else "success"
+        return ToolMessage(text, tool_call_id=step.call["id"], name=step.call["name"], status=status)
 
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """On a thread of its own, since this one may have an event loop already."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, lambda: asyncio.run(work)).result()
+    def _finish(self, step: ToolStep, messages: list[BaseMessage], unknown_end: str = "", **more: Any) -> None:
+        """Journal the result, the trace's part and the end of the side effect together."""
+        run, step.messages = self._run, messages
+        reply, whole = step.reply, storable(result_text(step.reply))
+        limit, failed = LONGEST_OUTPUT if step.built_in else LONGEST_RESULT, reply.status == "error"
+        if isinstance(reply.content, str) or len(whole) > limit:
+            reply.content = run.shortened(text_of(reply), limit)
+        self._name(step)
+        entry = {"text": storable(text_of(reply)), "call": self._traced(step, whole).model_dump(), **more}
+        entry |= {"at": step.asked_at[0], "place": step.asked_at[1], "turn": run.turn}
+        if len(messages) > 1 or reply.artifact is not None or not isinstance(reply.content, str):
+            entry["messages"] = messages_to_dict(messages)
+        entries: dict[str, dict[str, Any] | None] = {}
+        if step.effect and not failed:
+            entry |= {"effect": step.effect, "shown_as": step.described()}
+        if step.effect and not more.get("replayed"):
+            entries[step.effect] = {"error": unknown_end} if unknown_end else None if failed else {"result": entry["text"]}
+        run.keep({**entries, step.key: to_jsonable_python(entry, fallback=str, bytes_mode="base64")})
+
+    def _read_back(self, step: ToolStep) -> ToolStep:
+        entry = self._run.journal.get(step.key) or {}
+        failed = entry.get("call", {}).get("status", "ok") != "ok"
+        step.messages = messages_from_dict(entry.get("messages", [])) or [self._message(step, entry["text"], failed)]
+        self._name(step)
+        if VISION in entry:  # A call that is read back still costs what it did.
+            self._run.meter.usage[VISION] = Usage(**entry[VISION])
+        return step
+
+    def _name(self, step: ToolStep) -> None:
+        """The same ids when the node runs again, so that a stream shows each message once."""
+        for place, message in enumerate(step.messages):
+            message.id = message.id or digest([self._run.state["run_id"], step.key, step.call["id"], place])
+
+    def _traced(self, step: ToolStep, result: str) -> TracedCall:
+        tool, failed = step.tool, step.reply.status == "error"
+        known = tool is not None and (step.built_in or self._run.services.is_users(tool))
+        return TracedCall(
+            name=step.call["name"],
+            args=step.call["args"],
+            result=result,
+            status="refused" if step.approved is False else "error" if failed else "ok",
+            approved=step.approved,
+            read_only=bool(tool and is_read_only(tool)),
+            built_in=step.built_in,
+            agent=self._agent,
+            turn=self._run.turn,
+            declared=tuple(function_of(tool)["parameters"].get("properties", ())) if tool and known else None,
+        )

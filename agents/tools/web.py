@@ -159,6 +159,6 @@ class _WebTools:
             return self._shown(lambda browser: browser.act(action, approved=True))
 
         try:
-            return at_most_once(self._run, key, f"This: {what} It", send)[0]
+            return at_most_once(self._run, key, f"This: {what} It", send)
         except NotDoneError as error:
             raise InputError(str(error)) from error

@@ -1,5 +1,6 @@
 """The built-in tools. They touch only the workspace, through `WorkspaceFiles` or the sandbox."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from evomagentic.core.errors import InputError
 from evomagentic.runtime.run import Run
 
 BUILT_IN = "evomagentic_built_in"
+FAILED = re.compile(r"\(exit code -?\d+\)\Z")
+"""How the output of a program that failed ends."""
 WORKING = frozenset({"write_file", "edit_file", "move_file", "delete_file", "run_python", "run_shell"})
 NAMES = WORKING | {"list_files", "read_file", "search_files", "find_files", "view_image"}
 WEB_NAMES = frozenset(

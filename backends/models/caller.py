@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import ValidationError
 
+from functools import partial
+from evomagentic.backends.models.content import without_thinking
 from evomagentic.backends.models.pool import Pool
 from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply, json_values
@@ -74,28 +76,39 @@ class Caller:
 
     async def call(self, role: str, request: Request) -> Reply:
         self._calls += 1
-        key = f"model/{self._scope}/{self._calls}/{request.digest()}"
-        if self._journal and (stored := self._journal.get(key)):
-            reply = Reply.load(stored)
-        else:
+        place = f"model/{self._scope}/{self._calls}/"
+        if (reply := self._journalled(place, key := place + request.digest())) is None:
             self._meter.check()
-            client = self._pool.for_role(role)
-            reply = await client.complete(
-                request, role, self._meter.deadline, lambda t: self._announce("notice", role, t)
-            )
+            client, notify = self._pool.for_role(role), partial(self._announce, "notice", role)
+            reply = await client.complete(request, role, self._meter.deadline, notify)
             if self._journal:
                 self._journal.put(key, reply.dump())
         self._meter.add(role, reply.usage)
         self._announce("usage", role, "")
         return reply
 
+    def _journalled(self, place: str, key: str) -> Reply | None:
+        """The reply that this call got before the node was cut short.
+
+        One with tool calls stands even if the prompt has changed since, as after an upgrade, for they may have been made.
+        """
+        stored = self._journal.entries(place) if self._journal else {}
+        if key in stored:
+            return Reply.load(stored[key])
+        acted = (reply for reply in map(Reply.load, stored.values()) if reply.usable and reply.message.tool_calls)
+        return next((replace(reply, message=without_thinking(reply.message)) for reply in acted), None)
+
     async def ask(self, role: str, request: Request) -> Reply | None:
-        """A reply with something in it. One that is empty or cut off is asked for once more."""
+        """A reply with something in it, or None."""
+        return (await self.converse(role, request))[0]
+
+    async def converse(self, role: str, request: Request) -> tuple[Reply | None, Prompt]:
+        """As `ask`, with the prompt that was answered: after an empty or cut-off reply, it has one more message."""
         reply = await self.call(role, request)
         if not reply.usable:
             again = render("backends/models/again", cut_off=reply.cut_off, fault="", as_json=False)
-            reply = await self.call(role, replace(request, prompt=request.prompt.asking(again)))
-        return reply if reply.usable else None
+            reply = await self.call(role, request := replace(request, prompt=request.prompt.then(HumanMessage(again))))
+        return reply if reply.usable else None, request.prompt
 
     async def ask_for(self, role: str, prompt: Prompt, schema: Schema, read: Callable[[Any], T]) -> T | None:
         """A JSON reply that `read` accepts. Its ValueError is told to the model, which is asked twice more at most."""
@@ -111,9 +124,7 @@ class Caller:
             elif (unusable := unusable + 1) == 2:
                 break
             again = render("backends/models/again", cut_off=reply.cut_off, fault=fault, as_json=True)
-            prompt = (
-                prompt.then(AIMessage(clip(reply.text, 2000)), HumanMessage(again)) if fault else prompt.asking(again)
-            )
+            prompt = prompt.then(*([AIMessage(clip(reply.text, 2000))] if fault else []), HumanMessage(again))
         return None
 
 

@@ -1,8 +1,10 @@
 """What a run has already done, so that doing it again costs nothing and changes nothing."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Engine, delete, insert, select
+from sqlalchemy import Engine, bindparam, delete, insert, select
 
 from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.tables import journal
@@ -13,6 +15,10 @@ SELECTION = "selection"
 """The key of the learners that `auto` chose for it."""
 SOURCES, BOOKMARK = "web/sources", "web/bookmark"
 """The keys of the pages that it has read, and of where its browser stands."""
+
+_ALL = select(journal.c.key, journal.c.value).where(journal.c.run_id == bindparam("run"))
+_DELETE = delete(journal).where(journal.c.run_id == bindparam("run"), journal.c.key == bindparam("entry"))
+_INSERT = insert(journal)
 
 
 class Journal:
@@ -35,9 +41,42 @@ class Journal:
             return connection.scalar(query.limit(1)) is not None
 
     @repeatable
+    def entries(self, prefix: str = "") -> dict[str, dict[str, Any]]:
+        with self._engine.connect() as connection:
+            rows = connection.execute(_ALL, {"run": self._run_id})
+            return {row.key: row.value for row in rows if row.key.startswith(prefix)}
+
     def put(self, key: str, value: dict[str, Any] | None) -> None:
         """None removes the entry."""
+        self.put_all({key: value})
+
+    @repeatable
+    def put_all(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
+        """All of them or none."""
+        rows = [{"run_id": self._run_id, "key": key, "value": value} for key, value in entries.items()]
         with self._engine.begin() as connection:
-            connection.execute(delete(journal).filter_by(run_id=self._run_id, key=key))
-            if value is not None:
-                connection.execute(insert(journal).values(run_id=self._run_id, key=key, value=value))
+            connection.execute(_DELETE, [{"run": self._run_id, "entry": key} for key in entries])
+            if kept := [row for row in rows if row["value"] is not None]:
+                connection.execute(_INSERT, kept)
+
+
+class CachedJournal(Journal):
+    """Read once, for a node at work, which is the only writer of its run's journal."""
+
+    @cached_property
+    def _cache(self) -> dict[str, dict[str, Any]]:
+        return super().entries()
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        return self._cache.get(key)
+
+    def has(self, prefix: str) -> bool:
+        return bool(self.entries(prefix))
+
+    def entries(self, prefix: str = "") -> dict[str, dict[str, Any]]:
+        return {key: value for key, value in self._cache.copy().items() if key.startswith(prefix)}
+
+    def put_all(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
+        super().put_all(entries)
+        for key, value in entries.items():
+            self._cache.pop(key, None) if value is None else self._cache.update({key: value})

@@ -1,0 +1,111 @@
+"""Call the user's tools through LangGraph's `ToolNode`, so that each gets and gives what it does under `create_agent`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import merge_configs
+from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
+from pydantic import ValidationError
+
+from evomagentic.backends.models.content import blocks_of, text_of
+from evomagentic.core.concurrency import on_background_loop, wait
+
+_MOST_KEPT = 64
+_functions: dict[tuple[str, str, int], tuple[Any, dict[str, Any]]] = {}
+_sets: dict[tuple[int, ...], "ToolSet"] = {}
+
+
+@dataclass
+class ToolOutput:
+    messages: list[BaseMessage] = field(default_factory=list)
+    update: dict[str, Any] = field(default_factory=dict)
+    """What a `Command` sets besides messages. Later calls of the run find it in their state."""
+    to_parent: Command[Any] | None = None
+    """A `Command` for the graph in which the team is a node."""
+
+
+class ToolSet:
+    """Some of the user's tools, with their `ToolNode`."""
+
+    def __init__(self, tools: Sequence[BaseTool]) -> None:
+        self._tools = tools
+
+    @classmethod
+    def of(cls, tools: Sequence[BaseTool]) -> "ToolSet":
+        """A `ToolNode` takes about a millisecond a tool to make, so the latest are kept."""
+        if len(_sets) > _MOST_KEPT:
+            _sets.clear()
+        return _sets.setdefault(tuple(map(id, tools)), cls(tools))
+
+    @cached_property
+    def _node(self) -> ToolNode:
+        return ToolNode(self._tools, handle_tool_errors=False)
+
+    async def call(self, call: ToolCall, state: dict[str, Any]) -> ToolOutput:
+        """Under `ainvoke`, an async tool runs on the caller's event loop. A model that a tool calls is not streamed."""
+        node, given = self._node, {"__type": "tool_call_with_context", "tool_call": call, "state": state}
+        config = merge_configs(ensure_config(), RunnableConfig(tags=[TAG_NOSTREAM]))
+        tool = node.tools_by_name[call["name"]]
+
+        def blocking() -> Any:
+            if isinstance(tool, StructuredTool | Tool) and tool.func is None:
+                return on_background_loop(node.ainvoke(given, config)).result()
+            return node.invoke(given, config)
+
+        return _read(await wait(blocking, lambda: node.ainvoke(given, config)), call)
+
+
+def _read(result: Any, call: ToolCall) -> ToolOutput:
+    output = ToolOutput()
+    for item in result if isinstance(result, list) else [result]:
+        if isinstance(item, Command) and item.graph == Command.PARENT:
+            output.to_parent = item
+            continue
+        update = dict((item.update or {}) if isinstance(item, Command) else item)
+        output.messages += [m for m in convert_to_messages(update.pop("messages", [])) if m.type != "remove"]
+        output.update |= update
+    if not any(isinstance(message, ToolMessage) and message.tool_call_id == call["id"] for message in output.messages):
+        output.messages.insert(0, ToolMessage("", tool_call_id=call["id"], name=call["name"]))
+    return output
+
+
+def function_of(tool: BaseTool) -> dict[str, Any]:
+    """What a model is told of a tool. LangChain takes a millisecond to work it out, so it is kept by schema."""
+    key = (tool.name, tool.description, id(tool.args_schema or type(tool)))
+    if key not in _functions:
+        if len(_functions) > _MOST_KEPT**2:
+            _functions.clear()
+        _functions[key] = (tool.args_schema, convert_to_openai_function(tool))  # Holding the schema keeps its id.
+    return _functions[key][1]
+
+
+def is_read_only(tool: BaseTool) -> bool:
+    return says_read_only(tool.metadata)
+
+
+def says_read_only(metadata: dict[str, Any] | None) -> bool:
+    return bool(metadata and (metadata.get("read_only") or metadata.get("readOnlyHint")))
+
+
+def settled_arguments(tool: BaseTool, arguments: dict[str, Any]) -> Any:
+    """With types and defaults settled, so that `"5"` and `5` are the same call. None if they are not valid."""
+    schema = tool.tool_call_schema
+    try:
+        return arguments if isinstance(schema, dict) else dict(schema(**arguments))
+    except ValidationError:
+        return None
+
+
+def result_text(message: BaseMessage) -> str:
+    """A tool's result for a trace: its text, or a JSON list of its parts."""
+    parts = [text_of(ToolMessage([block], tool_call_id="")) for block in blocks_of(message)]
+    return json.dumps(parts, ensure_ascii=False) if len(parts) > 1 else "".join(parts)
