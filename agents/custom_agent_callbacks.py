@@ -86,13 +86,21 @@ class AgentCallbacks(BaseCallbackHandler):
         started, about = self._models.pop(run_id, (time.monotonic(), {}))
         usage = Usage(calls=1, seconds=time.monotonic() - started)
         if tokens := getattr(getattr(response.generations[0][0], "message", None), "usage_metadata", None):
-            dollars = cost(about.get("ls_provider", ""), about.get("ls_model_name", ""), tokens, self._run.settings.prices)
+            dollars = cost(
+                about.get("ls_provider", ""), about.get("ls_model_name", ""), tokens, self._run.settings.prices
+            )
             usage = Usage.of(tokens, usage.seconds, dollars)
         with self._lock:
             self.usage += usage
 
     def on_tool_start(
-        self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, parent_run_id: UUID | None = None, **more: Any
+        self,
+        serialized: dict[str, Any],
+        input_str: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        **more: Any,
     ) -> None:
         """A tool that another tool calls is a part of that one's call."""
         self._within_a_tool.add(run_id)
@@ -154,4 +162,6 @@ class AgentCallbacks(BaseCallbackHandler):
             "turn": call.turn,
             "task": self._task,
         }
-        self._run.journal.put_all({f"{ACTIONS}agent/{run_id}": entry, **({opened.effect: end} if opened.effect else {})})
+        self._run.journal.put_all(
+            {f"{ACTIONS}agent/{run_id}": entry, **({opened.effect: end} if opened.effect else {})}
+        )

@@ -5,7 +5,17 @@ from collections.abc import Sequence
 
 from evomagentic.agents import output_schemas
 from evomagentic.agents.prompting import brief
-from evomagentic.core.ledgers import WHOLE_TASK, ProgressLedger, Step, TaskLedger, Turn, steps_in_words
+from evomagentic.core.grading import stated_answer
+from evomagentic.core.ledgers import (
+    ASSISTANT,
+    OUTRIGHT,
+    WHOLE_TASK,
+    ProgressLedger,
+    Step,
+    TaskLedger,
+    Turn,
+    steps_in_words,
+)
 from evomagentic.core.state import current_turns, results
 from evomagentic.runtime.run import Run
 
@@ -50,6 +60,15 @@ async def _plan(
     return await run.models.ask_for(
         MANAGER, prompt, schema, lambda value: output_schemas.read_plan(value, roster, replan)
     )
+
+
+def answer_of_one_step(run: Run, ledger: TaskLedger) -> str | None:
+    """If the plan was one agent for the whole task and that went well, its result is the answer, with no call."""
+    turns = [turn for turn in current_turns(run.state) if turn.agent not in (ASSISTANT, OUTRIGHT)]
+    if not (ledger.is_one_step and len(turns) == 1 and results(turns)):
+        return None
+    whole = run.files.whole(turns[0].result)
+    return run.shortened(stated_answer(whole) or whole)
 
 
 async def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:

@@ -4,17 +4,17 @@ import json
 import re
 from functools import partial
 
-from evomagentic.backends.models.content import text_of
-from evomagentic.core.episode import FACT_ID
-from evomagentic.runtime.tracing import actions
 from evomagentic.backends.files.table_notes import table_notes
+from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import Part, Prompt
 from evomagentic.backends.sandbox.libraries import can_draw
 from evomagentic.core.clipping import clip
+from evomagentic.core.episode import FACT_ID
 from evomagentic.core.ledgers import USER, Turn
 from evomagentic.core.state import current_turns
 from evomagentic.core.templates import render
 from evomagentic.runtime.run import Run
+from evomagentic.runtime.tracing import actions
 
 _MESSAGES_RECALLED = 20
 _LONGEST_MESSAGE = 4000
@@ -45,10 +45,11 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
     return Prompt(system_message(run), tuple(parts), attachments=run.media)
 
 
-def system_message(run: Run) -> str:
+def system_message(run: Run, alone: bool = False) -> str:
     """The date, what not to obey, and the user's own system messages."""
     return say(
         "system",
+        alone=alone,
         today=run.now.strftime("%A, %Y-%m-%d"),
         outside=bool(run.state["surroundings"]) or run.services.reaches_out,
         records=any(not FACT_ID.fullmatch(name) for name in run.used.memories),
@@ -65,7 +66,11 @@ def _done_earlier(run: Run) -> list[str]:
     """A replan clears the earlier turns from the prompts, but not what they did to the world."""
     gone = {turn.number for turn in run.state["turns"] if turn.plan != run.state["replans"]}
     done = (entry for entry in actions(run) if entry.get("effect") and not entry.get("replayed")) if gone else ()
-    return [shown_call(entry["shown_as"] or f"Turn {entry['turn']}", entry["text"]) for entry in done if entry["turn"] in gone]
+    return [
+        shown_call(entry["shown_as"] or f"Turn {entry['turn']}", entry["text"])
+        for entry in done
+        if entry["turn"] in gone
+    ]
 
 
 def sandbox_for(run: Run, making: bool = True) -> str:

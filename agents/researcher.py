@@ -5,6 +5,7 @@ from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.agents.tools import workspace
 from evomagentic.agents.tools.vision import vision_tools
 from evomagentic.agents.tools.web import web_tools
+from evomagentic.core.state import task_ledger
 from evomagentic.runtime.member import Report
 from evomagentic.runtime.run import Run
 
@@ -16,7 +17,7 @@ class Researcher:
         return say("offers", agent=self.name, files=run.has_files, tools=run.services.tools, web=run.services.web)
 
     async def act(self, run: Run, instruction: str) -> Report:
-        web = web_tools(run)
+        web, alone = web_tools(run), task_ledger(run.state).is_one_step
         tools = [
             *(workspace.reading(run) if run.has_files or web else []),
             *vision_tools(run),
@@ -25,5 +26,5 @@ class Researcher:
         ]
         tools = run.with_learned_tools(instruction, tools)
         return await ToolLoop(
-            run, self.name, brief(run, "researcher", instruction=instruction, web=bool(web)), tools
+            run, self.name, brief(run, "researcher", instruction=instruction, web=bool(web), alone=alone), tools
         ).report()

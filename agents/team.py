@@ -25,6 +25,7 @@ from evomagentic.agents.user_proxy import UserProxy
 from evomagentic.backends.mcp_servers import server_tools
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
+from evomagentic.core.learner import Learner
 from evomagentic.core.settings import Settings
 from evomagentic.runtime.member import Member
 
@@ -58,6 +59,15 @@ def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool, a
     if has_tools and not generalists:
         raise InputError("`tools` go to the built-in coder and researcher, and both are gone. Use Agent(tools=...).")
     return team
+
+
+def is_needed(settings: Settings, team: Mapping[str, Member], learners: Sequence[Any]) -> bool:
+    """Whether the user has set up something that only works through the manager, and the assistant would pass by."""
+    workers = [member for member in BUILT_IN if isinstance(member, Researcher | Coder | FileManager)]
+    changed = any(team.get(member.name) is not member for member in workers)
+    approved = any(fnmatchcase(member.name, pattern) for member in workers for pattern in settings.approve)
+    reroutes = (getattr(one if isinstance(one, type) else type(one), "reroute", None) for one in learners)
+    return changed or approved or any(hook is not Learner.reroute for hook in reroutes)
 
 
 def harmless(team: Mapping[str, Member], shared: Sequence[BaseTool]) -> set[str]:

@@ -34,7 +34,7 @@ class ToolLoop:
         self._run = run
         self._role = role
         self._prompt = prompt
-        self._executor = ToolExecutor(run, role, tools, streams)
+        self._executor = ToolExecutor(run, role, tools)
         self._functions = tuple(map(function_of, tools))
         self._free_text = free_text
         self._streams = streams
@@ -69,7 +69,9 @@ class ToolLoop:
 
     async def call_tools(self, message: AIMessage) -> str | None:
         """Carry out a message's calls. If all the tools are `return_direct`, the last result is the reply."""
-        steps = await self._executor.execute(message.tool_calls, [*self._run.conversation, *self.messages, message])
+        steps = await self._executor.execute(
+            message.tool_calls, [*self._run.state["messages"], *self.messages, message]
+        )
         replies = [step.reply for step in steps]
         results = [*replies, *(other for step in steps for other in step.messages if other is not step.reply)]
         self.steps += steps

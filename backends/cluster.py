@@ -67,7 +67,7 @@ class Orders:
 
     def __init__(self, release: str, settings: Settings) -> None:
         self._release = release
-        self._values = settings.model_dump(exclude=_WORKERS_OWN)
+        self._values = settings.model_dump(exclude=_WORKERS_OWN | ({"explore"} - settings.model_fields_set))
 
     def settings(self) -> Settings:
         if (here := version("evomagentic")) != self._release:

@@ -2,27 +2,29 @@
 
 import asyncio
 import atexit
+import fnmatch
 import json
 import os
 import re
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, ToolException
 
 from evomagentic.backends.files.text import decode
 from evomagentic.core.clipping import one_line
+from evomagentic.core.concurrency import on_background_loop
 from evomagentic.core.errors import InputError, OutageError, missing_extra
 
 _START_SECONDS = 120
 _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "streamable_http", "streamablehttp": "streamable_http"}
 
 
-def server_tools(path: Path, taken: Collection[str], seconds: float) -> list[BaseTool]:
+def server_tools(path: Path, taken: Collection[str], seconds: float | None) -> list[BaseTool]:
     """A tool whose name is taken gets its server's name before it. A call may take `seconds`."""
     if find_spec("langchain_mcp_adapters") is None:
         raise missing_extra("--mcp", "mcp")
@@ -31,7 +33,7 @@ def server_tools(path: Path, taken: Collection[str], seconds: float) -> list[Bas
     servers = {name: _Server(name, connection, seconds) for name, connection in connections.items()}
     tools: dict[str, BaseTool] = {}
     for name, server in servers.items():
-        for tool in server.tools():
+        for tool in _chosen(name, entries[name], server.tools()):
             forms = (re.sub(r"[^a-zA-Z0-9_-]", "_", form)[:64] for form in (tool.name, f"{name}_{tool.name}"))
             if (free := next((form for form in forms if form not in {*taken, *tools}), None)) is None:
                 raise InputError(f"Two tools would be named {name}_{tool.name}. Rename the server in {path}.")
@@ -40,6 +42,17 @@ def server_tools(path: Path, taken: Collection[str], seconds: float) -> list[Bas
                 update={"name": free, "metadata": {**(tool.metadata or {}), "read_only": reads}}
             )
     return list(tools.values())
+
+
+def _chosen(server: str, entry: dict[str, Any], tools: list[BaseTool]) -> list[BaseTool]:
+    """All of a server's tools, or those that its entry lists under `tools`, by name or pattern."""
+    patterns = entry.get("tools", ["*"])
+    if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise InputError(f'The MCP server {server} has "tools" that are not a list of names.')
+    names = [tool.name for tool in tools]
+    if unknown := [pattern for pattern in entry.get("tools", ()) if not fnmatch.filter(names, pattern)]:
+        raise InputError(f"The MCP server {server} has no tool {unknown[0]}. It has: {', '.join(names)}.")
+    return [tool for tool in tools if any(fnmatch.fnmatchcase(tool.name, pattern) for pattern in patterns)]
 
 
 def _entries(path: Path) -> dict[str, dict[str, Any]]:
@@ -81,17 +94,45 @@ def _expanded(value: Any, server: str) -> Any:
     return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", variable, str(value))
 
 
-class _Server:
-    """Its session lives on a thread of its own, until the process ends."""
+class McpTool(BaseTool):
+    """One of a server's tools. It gets every argument, even one that LangChain keeps for itself, like `config`."""
 
-    def __init__(self, name: str, connection: Any, seconds: float) -> None:
+    start: Callable[[dict[str, Any]], Future[Any]]
+    seconds: float | None
+
+    def _run(self, /, **arguments: Any) -> Any:
+        future = self.start(arguments)
+        try:
+            return future.result(self.seconds)
+        finally:
+            future.cancel()
+
+    async def _arun(self, /, **arguments: Any) -> Any:
+        return await asyncio.wait_for(asyncio.wrap_future(self.start(arguments)), self.seconds)
+
+
+async def _unpacked(request: Any, handler: Any) -> Any:
+    """The adapter gets all arguments as one, since it would take one named `runtime` for its own."""
+    from mcp import McpError
+    from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
+
+    try:
+        return await handler(request.override(args=request.args["arguments"]))
+    except McpError as error:
+        if error.error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):  # The server refused, so nothing happened.
+            raise ToolException(error.error.message) from error
+        raise
+
+
+class _Server:
+    """Its session lives on the process's background loop, until the process ends."""
+
+    def __init__(self, name: str, connection: Any, seconds: float | None) -> None:
         self._name = name
         self._seconds = seconds
         self._ready: Future[list[BaseTool]] = Future()
-        self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(self._serve(connection))
-        self._thread = threading.Thread(target=self._loop.run_until_complete, args=(self._task,), daemon=True)
-        self._thread.start()
+        self._ended = threading.Event()
+        self._serving = on_background_loop(self._serve(connection))
         atexit.register(self._stop)
 
     async def _serve(self, connection: Any) -> None:
@@ -101,15 +142,17 @@ class _Server:
         try:
             async with create_session(connection) as session:
                 await session.initialize()
-                self._ready.set_result(await load_mcp_tools(session))
+                self._ready.set_result(await load_mcp_tools(session, tool_interceptors=[_unpacked]))
                 await asyncio.Event().wait()
         except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - reported by `tools`, or by the next call
             if not self._ready.done():
                 self._ready.set_exception(error)
+        finally:
+            self._ended.set()
 
     def _stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._task.cancel)
-        self._thread.join(5)
+        self._serving.cancel()
+        self._ended.wait(5)
 
     def tools(self) -> list[BaseTool]:
         if not wait([self._ready], _START_SECONDS).done:
@@ -120,19 +163,13 @@ class _Server:
                 error = error.exceptions[0]
             cause = one_line(re.sub(r"https?://\S+", "its address", str(error)), 300) or type(error).__name__
             raise OutageError(f"The MCP server {self._name} could not be started: {cause}. Check its entry.")
-        return [self._on_its_thread(tool) for tool in self._ready.result()]
+        return [self._for_any_thread(tool) for tool in self._ready.result()]
 
-    def _on_its_thread(self, tool: BaseTool) -> BaseTool:
-        assert isinstance(tool, StructuredTool)
-        coroutine: Any = tool.coroutine
-
-        def call(**arguments: Any) -> Any:
-            if self._task.done():
+    def _for_any_thread(self, tool: Any) -> BaseTool:
+        def start(arguments: dict[str, Any]) -> Future[Any]:
+            if self._ended.is_set():
                 raise ConnectionError(f"the MCP server {self._name} has stopped")
-            future = asyncio.run_coroutine_threadsafe(coroutine(**arguments), self._loop)
-            try:
-                return future.result(self._seconds)
-            finally:
-                future.cancel()
+            return on_background_loop(tool.coroutine(arguments=arguments))
 
-        return tool.model_copy(update={"func": call, "coroutine": None})
+        kept = ("name", "description", "args_schema", "response_format", "metadata", "handle_tool_error")
+        return McpTool(start=start, seconds=self._seconds, **{name: getattr(tool, name) for name in kept})

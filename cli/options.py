@@ -68,6 +68,12 @@ _TEAM = {
     "web_allow": ("--web-allow", _MANY, "HOST", "Reach only these hosts or networks, even private ones."),
     "web_deny": ("--web-deny", _MANY, "HOST", "Never reach these."),
     "ask": ("--ask", bool, None, "Let the team ask you questions, and for help when it keeps stalling."),
+    "team": (
+        "--team",
+        str,
+        "auto|always",
+        "With always, the manager and the team take every task, not one agent first.",
+    ),
     "review": ("--review", bool, None, "See and change each plan first. It implies --ask."),
     "approve": ("--approve", _MANY, "TOOL", "Approve each call of this tool or agent."),
     "mcp": ("--mcp", Path, "FILE", "Use the tools of the servers in an mcpServers file."),

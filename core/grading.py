@@ -7,16 +7,24 @@ import unicodedata
 from decimal import Decimal
 
 _NUMBER = re.compile(r"(?<![\w.])[-+]?[$€£]?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?")
+_ANSWER = re.compile(r"^\**(?:final )?answer\**:\**", re.IGNORECASE | re.MULTILINE)
 _WRAPPING = string.whitespace + "\"'`*.!"
 
 
 def matches(answer: str, expected: str) -> bool:
-    """A key that is a number is compared with the answer's last number; any other, ignoring case and spacing."""
+    """A key that is a number is compared with the answer's last number; any other, ignoring case and spacing, with
+    the whole answer or its last line."""
     key = _plain(expected)
     if _NUMBER.fullmatch(key.removesuffix("%").strip()):
         wanted, given = _last_number(key), _last_number(answer)
         return wanted is not None and given is not None and _same(given, wanted)
-    return _plain(answer) == key
+    return key in (_plain(answer), _plain(stated_answer(answer) or answer.strip().rpartition("\n")[2]))
+
+
+def stated_answer(text: str) -> str | None:
+    """What follows the last `Answer:` that starts a line."""
+    found = list(_ANSWER.finditer(text))
+    return (text[found[-1].end() :].strip() or None) if found else None
 
 
 def _last_number(text: str) -> str | None:

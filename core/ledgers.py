@@ -9,6 +9,10 @@ from pydantic import BaseModel
 
 WHOLE_TASK = "Do the whole task."
 NO_USABLE_REPLY = "The model gave no usable reply."
+ASSISTANT = "assistant"
+"""The one agent that takes a task first. The manager does not route to it."""
+TEAM = "team"
+"""Among a run's modes: "on" if the record says that the team should take the task from the start."""
 RECALLER = "memory"
 """The agent whose turns repeat what was learned earlier."""
 SKILL_WRITER = "skill_writer"
@@ -43,6 +47,10 @@ class TaskLedger(BaseModel, frozen=True):
     setback: str = ""
     """Why the previous plan was given up."""
 
+    @property
+    def is_one_step(self) -> bool:
+        return [step.instruction for step in self.steps] == [WHOLE_TASK]
+
 
 class ProgressLedger(BaseModel, frozen=True):
     """Where the run stands after a turn."""
@@ -63,6 +71,10 @@ class Verdict(BaseModel, frozen=True):
     reason: str = ""
     answer: str = ""
     """The answer that was judged."""
+    tested: bool = False
+    """Before the critic passed it, so did the tester."""
+    vouches: bool = True
+    """False for the pass of a critic that has passed wrong answers as often as right ones."""
 
 
 class Turn(BaseModel, frozen=True):

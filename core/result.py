@@ -24,11 +24,13 @@ class Result(BaseModel, frozen=True, use_attribute_docstrings=True):
 
     run_id: str
     status: Status
-    """`done` is verified, `incomplete` a best effort, `paused` waits for a person and `failed` is an outage."""
+    """`done` has an answer, `incomplete` a best effort, `paused` waits for a person and `failed` is an outage."""
     answer: str
     """The bare answer, or the best one so far."""
     reason: str
     """What passed the answer, or what stopped the run."""
+    verified_by: Literal["check", "tester", "critic", "skill"] | None = None
+    """What checked the answer and passed it. None if nothing did."""
     correct: bool | None = None
     """None without a confirmed outcome: a check, an answer key or feedback."""
     rounds: int = 0

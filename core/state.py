@@ -63,6 +63,8 @@ class RunState(RunInput):
     surroundings: str
     """What prompts say about the files. Fixed at intake, so that their prefix stays stable."""
     workspace_digest: str
+    reply_id: str | None
+    """The id under which the assistant's reply was streamed. The answer's message takes it, to be shown only once."""
     task_ledger: TaskLedger | None
     progress_ledger: ProgressLedger | None
     step: Step | None
@@ -79,8 +81,11 @@ class RunState(RunInput):
     result: Result | None
 
 
-STORED_TYPES = (ProgressLedger, Result, Step, Stop, Task, TaskLedger, Turn, TaskTypeMatch, Usage, Used, Verdict)
-"""The classes that a checkpoint may hold."""
+_STORED = (ProgressLedger, Result, Step, Stop, Task, TaskLedger, TaskTypeMatch, Turn, Usage, Used, Verdict)
+STORED_TYPES = frozenset(
+    {*((kind.__module__, kind.__name__) for kind in _STORED), (TaskTypeMatch.__module__, "Typing")}
+)
+"""The classes that a checkpoint may hold, by module and name. One of format 4 has `Typing`, which is read as a dict."""
 
 
 def task_ledger(state: RunState) -> TaskLedger:

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from evomagentic.core.tool_spec import ToolSpec
+
 
 class TracedCall(BaseModel, frozen=True):
     """One tool call, with its whole arguments and its whole result."""
@@ -56,9 +58,11 @@ class Trace(BaseModel, frozen=True):
     """The clock as the run saw it."""
     subject: str | None = None
     instructions: tuple[str, ...] = ()
-    """The system messages and the standing rules that were in force."""
+    """The system messages, and the user's rules, facts and notes that were in force."""
     history: tuple[TracedMessage, ...] = ()
     calls: tuple[TracedCall, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    """Those of the user's tools that it called."""
     programs: tuple[TracedProgram, ...] = ()
     files: tuple[str, ...] = ()
     """The files that it made or changed, relative to its workspace."""

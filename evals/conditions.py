@@ -13,6 +13,7 @@ from evomagentic.evals.controls import Bare, Program, Team
 from evomagentic.evals.learning import (
     Auto,
     Combined,
+    Default,
     Mage,
     WithMemory,
     WithPlainPolicy,
@@ -24,6 +25,7 @@ from evomagentic.evals.learning import (
 _BUILT_IN: dict[str, type[Condition]] = {
     "bare": Bare,
     "program": Program,
+    "default": Default,
     "c0": Team,
     "s1": WithMemory,
     "s2": WithSkills,

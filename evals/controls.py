@@ -1,6 +1,7 @@
 """The conditions that learn nothing: `bare`, `program` and the team itself, `c0`."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from evomagentic.agents.tools.workspace import described
 from evomagentic.backends.models.prompt import Part, Prompt, Request
@@ -62,9 +63,13 @@ class Program(Condition):
 class Team(Condition):
     """The frozen team. Its runs are in its home, for `runs show`."""
 
+    team: ClassVar[str] = "always"
+    """As for `--team`. The study's conditions measure the whole team."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self.services = replace(services, learning=LearningService(services.home))
+        settings = services.settings.model_copy(update={"team": self.team})
+        self.services = replace(services, settings=settings, learning=LearningService(services.home))
         self._runner = Runner(self.services)
         self.run_id: str | None = None
         """Of the last attempt."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from evomagentic.agents.critic_record import record_keepers
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import OutageError
 from evomagentic.core.task import Task
@@ -27,7 +28,9 @@ class LearningTeam(Team):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        settings = services.settings.model_copy(update={"learn": self.built_in, "frozen": False, "explore": services.settings.explore, **self.overrides})
+        settings = self.services.settings.model_copy(
+            update={"learn": self.built_in, "frozen": False, "explore": services.settings.explore, **self.overrides}
+        )
         self.services = replace(services, settings=settings)
         self.services.learning = learning_of(services.home, settings, self.own(), **self.variation)
         self._runner = Runner(self.services)
@@ -85,6 +88,15 @@ class Combined(LearningTeam):
 
 class Auto(LearningTeam):
     built_in = "auto"
+
+
+class Default(Auto):
+    """What a user gets with no options: one agent first, and every learner."""
+
+    team = "auto"
+
+    def own(self) -> Sequence[Any]:
+        return record_keepers(self.services.settings)
 
 
 class Mage(LearningTeam):

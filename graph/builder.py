@@ -8,31 +8,28 @@ from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
-from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer
 from pydantic import BaseModel, RootModel
 
 from evomagentic.agents import team
+from evomagentic.agents.critic_record import record_keepers
 from evomagentic.agents.manager import MANAGER
 from evomagentic.backends.models.pool import ModelSpec, Pool
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.web.visits import Web
 from evomagentic.core.agent import Agent
-from evomagentic.core.context import Context
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import TEACHER, Learner
-from evomagentic.core.ledgers import OUTRIGHT, SKILL_WRITER, VISION
+from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, SKILL_WRITER, VISION
 from evomagentic.core.result import Result
 from evomagentic.core.settings import ON_THIS_MACHINE, UNATTENDED, Settings
-from evomagentic.core.state import RunInput, RunOutput, RunState
 from evomagentic.core.task import Task
+from evomagentic.graph.compiled import Graph
 from evomagentic.graph.wiring import STEPS, wire
 from evomagentic.learning.learners import learning_of
 from evomagentic.learning.outcomes import homes_in_use
 from evomagentic.learning.service import LearningService
 from evomagentic.runtime.services import Services
-
-Graph = CompiledStateGraph[RunState, Context, RunInput, RunOutput]
 
 _RESERVED = {*STEPS, MANAGER, OUTRIGHT, VISION, "review_plan", "intake", "ask_user"}
 
@@ -51,11 +48,11 @@ def build_graph(
 
     Args:
         model: `local`, `provider:model` or a LangChain chat model. For a model a role, a mapping from `default`,
-            `manager` and agents' names. By default, the one in the settings.
+            `assistant`, `manager` and agents' names. By default, the one in the settings.
         settings: The operator's settings. By default, those of the environment and `evomagentic.toml`.
         agents: Your own agents, which join the built-in ones.
-        tools: Your own tools, for the coder and the researcher. One is taken to have side effects unless its
-            `metadata` has `"read_only": True`.
+        tools: Your own tools, for the assistant, the coder and the researcher. One is taken to have side effects
+            unless its `metadata` has `"read_only": True`.
         learners: Your own learners, which are asked after the built-in ones that `settings.learn` turns on.
         checkpointer: Needed for follow-up turns, and to go on after a pause or a crash. A subgraph uses its parent's.
         response_format: A pydantic model. The answer is validated against it and given as `result.data`.
@@ -94,7 +91,7 @@ def provide(
     main = roles.pop("default", settings.model)
     if isinstance(main, str):
         settings = settings.model_copy(update={"model": main})
-    known = dict.fromkeys([MANAGER, VISION, *(member.name for member in team.BUILT_IN), *members])
+    known = dict.fromkeys([ASSISTANT, MANAGER, VISION, *(member.name for member in team.BUILT_IN), *members])
     if unknown := roles.keys() - known:
         raise InputError(f"There is no role {unknown.pop()!r} to give a model. The roles are {', '.join(known)}.")
     if (teacher := settings.teacher or roles.get("coder")) is not None:
@@ -102,7 +99,8 @@ def provide(
     if "coder" in roles:
         roles.setdefault(SKILL_WRITER, roles["coder"])
     models, home = Pool(main, roles, settings), Home.of(settings)
-    learning = learning_of(home, settings, [*team.imported(settings.learners), *learners])
+    given = [*team.imported(settings.learners), *learners]
+    learning = learning_of(home, settings, [*given, *record_keepers(settings)])
     search = team.as_tools(team.imported([settings.search_tool])) if settings.web and settings.search_tool else []
     return Services(
         settings,
@@ -116,6 +114,7 @@ def provide(
         response_format=response_format,
         practise=_practise,
         harmless=team.harmless(members, shared),
+        needs_team=team.is_needed(settings, members, given),
     )
 
 
@@ -123,7 +122,14 @@ def _practise(services: Services, settings: Settings, task: Task) -> Result:
     """In a throwaway home, and with nothing that could have a side effect."""
     with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
         settings = settings.model_copy(
-            update={"home": Path(folder), **ON_THIS_MACHINE, "allowed_folders": None, "approve": (), **UNATTENDED}
+            update={
+                "home": Path(folder),
+                **ON_THIS_MACHINE,
+                "allowed_folders": None,
+                "approve": (),
+                "team": "always",
+                **UNATTENDED,
+            }
         )
         home = Home.of(settings)
         alone = Services(settings, services.models, home, team.assemble((), (), False), LearningService(home))
@@ -137,6 +143,5 @@ def _practise(services: Services, settings: Settings, task: Task) -> Result:
 
 def compile_graph(services: Services, checkpointer: Checkpointer) -> Graph:
     graph = wire(services).compile(checkpointer, name="evomagentic")
-    # Budgets end a run, not LangGraph's count of steps, whose default was once 25.
-    steps = 10 * services.settings.max_rounds + 1000
-    return graph.with_config(recursion_limit=steps)
+    graph.__class__ = Graph  # `compile` takes no subclass.
+    return cast(Graph, graph)

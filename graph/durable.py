@@ -95,7 +95,11 @@ class Runner:
                 )
             self.home.runs.save_options(run.id, options)
             if state.interrupts:
-                return self._invoke(Command(resume=answer), thread) if answer else self._paused(state.interrupts)
+                return (
+                    self._invoke(Command(resume={state.interrupts[0].id: answer}), thread)
+                    if answer
+                    else self._paused(state.interrupts)
+                )
             if answer:
                 raise InputError(f"Run {run.id} has asked no question. Resume it without --answer.")
             stop = state.values.get("stop")

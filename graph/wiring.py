@@ -7,9 +7,11 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
 from evomagentic.core.context import Context
+from evomagentic.core.ledgers import ASSISTANT
 from evomagentic.core.state import RunInput, RunOutput, RunState, Update, latest_verdict
 from evomagentic.nodes.act import act
 from evomagentic.nodes.ask_user import ask_user
+from evomagentic.nodes.assistant import assistant
 from evomagentic.nodes.check_progress import check_progress
 from evomagentic.nodes.finish import finish
 from evomagentic.nodes.intake import intake
@@ -22,18 +24,38 @@ from evomagentic.nodes.rl_override import rl_override
 from evomagentic.nodes.route import route
 from evomagentic.nodes.try_skill import try_skill
 from evomagentic.nodes.verify import verify
-from evomagentic.nodes.wrapper import framed
+from evomagentic.nodes.wrapper import as_runnable, wrapped
+from evomagentic.runtime.run import starts_with_team
 from evomagentic.runtime.services import Services
 
 STEPS = {
     step.__name__: step
-    for step in (recall_memory, try_skill, plan, route, rl_override, check_progress, replan, verify, finish, learn)
+    for step in (
+        recall_memory,
+        try_skill,
+        assistant,
+        plan,
+        route,
+        rl_override,
+        check_progress,
+        replan,
+        verify,
+        finish,
+        learn,
+    )
 }
 
 
 def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutput]:
-    def start(state: RunState, runtime: Runtime[Any]) -> Update:
+    async def start(state: RunState, runtime: Runtime[Any]) -> Update:
         return intake(state, runtime, services)
+
+    def first_worker(state: RunState) -> Literal["assistant", "plan"]:
+        tried = any(turn.agent == ASSISTANT for turn in state["turns"])
+        return "plan" if tried or starts_with_team(services, state) else "assistant"
+
+    def after_skill(state: RunState) -> Literal["verify", "assistant", "plan", "ask_user", "finish"]:
+        return stopped(state) or ("verify" if state["progress_ledger"] else first_worker(state))
 
     def ask(state: RunState, runtime: Runtime[Any]) -> Any:
         return ask_user(state, runtime, services)
@@ -48,28 +70,29 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
             return "verify"
         return "replan" if stalled(state) else "route"
 
-    def after_verify(state: RunState) -> Literal["route", "plan", "replan", "ask_user", "finish"]:
-        if state["stop"] and state["stop"].status == "paused":
-            return "ask_user"
-        if state["stop"] or ((verdict := latest_verdict(state)) and verdict.passed):
+    def after_verify(state: RunState) -> Literal["route", "assistant", "plan", "replan", "ask_user", "finish"]:
+        if end := stopped(state):
+            return end
+        if (verdict := latest_verdict(state)) and verdict.passed:
             return "finish"
         if state["task_ledger"] is None:
-            return "plan"
+            return first_worker(state)
         return "replan" if stalled(state) else "route"
 
     graph = StateGraph(RunState, Context, input_schema=RunInput, output_schema=RunOutput)
-    graph.add_node("intake", start)
+    graph.add_node("intake", as_runnable("intake", start))
     reviewing = {"review_plan": review_plan} if services.settings.review else {}
     first = next(iter(reviewing), "route")
-    asking = (*services.team, "verify", "replan", *reviewing)
+    asking = (*services.team, "try_skill", ASSISTANT, "verify", "replan", *reviewing)
     graph.add_node("ask_user", ask, destinations=asking)
     for name, node in (STEPS | reviewing | dict.fromkeys(services.team, act)).items():
-        graph.add_node(name, framed(name, node, services))
+        graph.add_node(name, wrapped(name, node, services))
 
     graph.add_edge(START, "intake")
-    graph.add_edge("intake", "recall_memory")
+    graph.add_conditional_edges("intake", after_intake)
     graph.add_conditional_edges("recall_memory", after_recall)
     graph.add_conditional_edges("try_skill", after_skill)
+    graph.add_conditional_edges(ASSISTANT, after_assistant)
     for planned, onward in {"plan": first, "replan": first, **dict.fromkeys(reviewing, "route")}.items():
         graph.add_conditional_edges(planned, unless_stopped(onward), [onward, "ask_user", "finish"])
     graph.add_edge("route", "rl_override")
@@ -83,14 +106,21 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
     return graph
 
 
+def after_intake(state: RunState) -> Literal["recall_memory", "finish"]:
+    return "finish" if state["stop"] else "recall_memory"
+
+
 def after_recall(state: RunState) -> Literal["try_skill", "finish"]:
     return "finish" if state["stop"] else "try_skill"
 
 
-def after_skill(state: RunState) -> Literal["verify", "plan", "finish"]:
-    if state["stop"]:
-        return "finish"
-    return "verify" if state["progress_ledger"] else "plan"
+def after_assistant(state: RunState) -> Literal["verify", "plan", "ask_user", "finish"]:
+    return stopped(state) or ("verify" if state["progress_ledger"] else "plan")
+
+
+def stopped(state: RunState) -> Literal["ask_user", "finish"] | None:
+    """Where a run goes that cannot go on by itself."""
+    return state["stop"] and ("ask_user" if state["stop"].status == "paused" else "finish")
 
 
 def to_agent(state: RunState) -> str:
@@ -100,8 +130,6 @@ def to_agent(state: RunState) -> str:
 
 def unless_stopped(onward: str) -> Callable[[RunState], str]:
     def after(state: RunState) -> str:
-        if stop := state["stop"]:
-            return "ask_user" if stop.status == "paused" else "finish"
-        return onward
+        return stopped(state) or onward
 
     return after

@@ -17,17 +17,23 @@ async def act(state: RunState, run: Run) -> Update:
     asked = needs_approval(run, step.agent) and step.agent != USER
     refused = refusal(run, f"The team wants the {step.agent} to do this: {step.instruction}") if asked else None
     report = Report(refused, ok=False) if refused else await run.services.team[step.agent].act(run, step.instruction)
+    return with_turn(run, step.agent, step.instruction, report)
+
+
+def with_turn(run: Run, agent: str, instruction: str, report: Report) -> Update:
+    """The update that adds a turn."""
+    state = run.state
     turn = Turn(
-        number=len(state["turns"]) + 1,
+        number=run.turn,
         plan=state["replans"],
-        agent=step.agent,
+        agent=agent,
         instead_of=state.get("proposed"),
-        instruction=step.instruction,
+        instruction=instruction,
         work=run.shortened(report.work, _LONGEST_WORK),
         result=run.shortened(run.files.whole(report.result)),
         ok=report.ok,
         advice=report.advice,
     )
-    run.announce("turn", step.agent, turn.result)
+    run.announce("turn", agent, turn.result)
     made_files = run.has_files or not run.workspace_files.is_empty()
     return {"turns": [*state["turns"], turn], "progress_ledger": None, "made_files": made_files, "used": run.used}

@@ -1,19 +1,17 @@
 """Write a finished run into the log."""
 
-from datetime import datetime
-
 from collections.abc import Sequence
-from evomagentic.runtime.tracing import trace_of
+
 from evomagentic.agents.tester import changed
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.core.clipping import clip
-from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
+from evomagentic.core.episode import Episode, Outcome
 from evomagentic.core.errors import NoSuchRunError, StorageError
 from evomagentic.core.result import Result
 from evomagentic.core.state import RunState
-from evomagentic.core.trace import Trace
 from evomagentic.nodes.result import transcript_of
 from evomagentic.runtime.run import Run
+from evomagentic.runtime.tracing import trace_of
 
 _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 
@@ -32,7 +30,7 @@ def log_episode(state: RunState, run: Run, result: Result, files: Sequence[str])
         episode = Episode(
             run_id=result.run_id,
             task=clip(run.task.text, _LONGEST_TASK),
-            typing=state.get("typing") or TaskTypeMatch(),
+            typing=run.task_type,
             status=result.status,
             answer=clip(result.answer, _LONGEST_ANSWER),
             transcript=transcript_of(state).without_recollections(),
@@ -49,7 +47,9 @@ def log_episode(state: RunState, run: Run, result: Result, files: Sequence[str])
 
 
 def _outcome(state: RunState) -> Outcome | None:
-    """The verdict on the last answer. There is none if a limit came first, or if a trusted skill gave the answer."""
+    """The verdict on the last answer. A trusted skill's is none, and neither is a pass that vouches for nothing."""
     if not state["turns"] or (verdict := state["turns"][-1].verdict) is None or verdict.by == "skill":
+        return None
+    if not (verdict.vouches or verdict.tested):
         return None
     return Outcome(good=verdict.passed, source="check" if verdict.by == "check" else "critic")

@@ -11,20 +11,25 @@ from langgraph.runtime import Runtime
 
 from evomagentic.agents.prompting import say
 from evomagentic.backends.checks import keep_originals, workspace_digest
-from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
+from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.content import blocks_of, is_text
+from evomagentic.backends.run_files import ATTACHMENTS
 from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.core.clipping import clip, storable
+from evomagentic.core.concurrency import deadline
 from evomagentic.core.episode import TaskTypeMatch
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import InputError, LimitReachedError, OutageError, OutOfTimeError
 from evomagentic.core.redaction import redact
 from evomagentic.core.result import Used
 from evomagentic.core.state import RunState, Update
 from evomagentic.core.task import Task, check_sizes
 from evomagentic.nodes.ownership import settings_for
 from evomagentic.nodes.result import result_of
-from evomagentic.runtime.run import Run
+from evomagentic.nodes.wrapper import full_disk_as_outage, stop_for
+from evomagentic.runtime.run import Run, clock
 from evomagentic.runtime.services import Services
+from evomagentic.runtime.stopping import note_at_work
 
 _MOST_PREVIEWS = 20
 _LONGEST_LISTING = 3000
@@ -38,43 +43,79 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
             "A check is a shell command, which the Monty sandbox cannot run. Install bubblewrap (Linux), use "
             "--sandbox docker or podman, or use --sandbox none to run it and the model's code unprotected."
         )
-    runs, run_id = services.home.runs, secrets.token_hex(6)
-    folder_id = state.get("folder_id") or run_id
-    files = RunFiles(services.home, settings, run_id, folder_id)
+    run_id = secrets.token_hex(6)
+    update = _fresh(run_id, state.get("folder_id") or run_id, task, state.get("attachments", []))
+    update |= {"now": clock(settings).isoformat(), "given": len(state["messages"])}
+    meter = Meter(settings, {}, 0)
+    deadline.set(meter.deadline)
+    note_at_work(services.home, run_id)
+
+    def run_so_far() -> Run:
+        return Run(services, settings, cast(RunState, {**state, **update}), "intake", runtime.stream_writer)
+
+    try:
+        with full_disk_as_outage():
+            try:
+                update |= _attach(run_so_far())
+                update |= _survey(run_so_far())
+            except OutOfTimeError as error:
+                update["stop"] = stop_for(error)
+            _open_record(run := run_so_far())
+        if not update["stop"]:
+            update |= _classify(run)
+    except (LimitReachedError, OutageError) as error:
+        update["stop"] = stop_for(error)
+    return update | {"elapsed": meter.elapsed}
+
+
+def _attach(run: Run) -> Update:
+    files, task = run.files, run.task
     files.fetch()
     task = task.model_copy(update={"workspace": task.workspace and files.permitted(task.workspace)})
     attached = files.attach(task.files, scratch=task.workspace is None)
-    update = _fresh(run_id, folder_id, task, list(dict.fromkeys([*state.get("attachments", []), *attached])))
-    run = Run(services, settings, cast(RunState, {**state, **update}), "intake", runtime.stream_writer)
-    update["made_files"] = not run.workspace_files.is_empty()
+    attachments = list(dict.fromkeys([*run.state["attachments"], *attached]))
+    return {"task": task, "workspace": task.workspace and str(task.workspace), "attachments": attachments}
+
+
+def _survey(run: Run) -> Update:
+    """Save the files as they are at the start, and say what prompts and learners are to know of them."""
+    task = run.task
     if task.check:
-        keep_originals(task.check, run.workspace, files.originals)
+        keep_originals(task.check, run.workspace, run.files.originals)
     run.changes.begin(copy=task.workspace is not None)
     previews = {path: run.workspace_files.preview(path) for path in _attached(run)[:_MOST_PREVIEWS]}
-    update |= {
+    return {
+        "made_files": not run.workspace_files.is_empty(),
         "surroundings": storable(_surroundings(run, previews)),
         "workspace_digest": workspace_digest(run.workspace),
+        "typing": TaskTypeMatch(id=task.type, named=bool(task.type), inputs=_inputs(run, previews)),
     }
+
+
+def _open_record(run: Run) -> None:
     thread = get_config().get("configurable", {}).get("thread_id")
-    runs.add(
-        StoredRun(
-            id=run_id,
-            namespace=settings.namespace,
-            subject=settings.subject,
-            thread_id=None if thread is None else str(thread),
-            started=time.time(),
-            status=RUNNING,
-            task=task,
-            result=result_of(run.state, run),
-        )
+    record = StoredRun(
+        id=run.state["run_id"],
+        namespace=run.settings.namespace,
+        subject=run.settings.subject,
+        thread_id=None if thread is None else str(thread),
+        started=time.time(),
+        status=RUNNING,
+        task=run.task,
+        result=result_of(run.state, run),
     )
-    files.send()
-    run.announce("started", "manager", task.text)
-    given = TaskTypeMatch(id=task.type, named=bool(task.type), inputs=_inputs(run, previews))
-    typing = services.learning.classify(settings, task.text, given, run.notify)
-    if selection := services.learning.select(settings, run_id, task.text, typing.id, run.notify):
+    run.services.home.runs.add(record)
+    run.files.send()
+    run.announce("started", "manager", run.task.text)
+
+
+def _classify(run: Run) -> Update:
+    """Find the task's type, and which learners have a say in it."""
+    learning, text = run.services.learning, run.task.text
+    typing = learning.classify(run.settings, text, run.task_type, run.notify)
+    if selection := learning.select(run.settings, run.state["run_id"], text, typing.id, run.notify):
         run.journal.put(SELECTION, selection.model_dump(include={"learners", "reason"}))
-    return update | {"typing": typing, "modes": selection.modes if selection else {}}
+    return {"typing": typing, "modes": selection.modes if selection else {}}
 
 
 def _inputs(run: Run, previews: dict[str, str]) -> tuple[str, ...]:
@@ -96,7 +137,9 @@ def _attached(run: Run) -> list[str]:
 
 def _task(state: RunState) -> Task:
     asked = [message for message in state.get("messages", []) if message.type == "human"]
-    if not asked or not asked[-1].text.strip():
+    blocks = blocks_of(asked[-1]) if asked else []
+    text = "\n".join(block["text"] for block in blocks if is_text(block)).strip()
+    if not (text := text or ("See what is attached." if not all(map(is_text, blocks)) else "")):
         raise InputError('The task is empty. Give it as the text of the last user message: [("user", "...")].')
     given = state.get("files") or []
     files = [given] if isinstance(given, str | os.PathLike) else given
@@ -109,9 +152,9 @@ def _task(state: RunState) -> Task:
         raise InputError("`check` and `task_type` are strings.")
     if not all(files):
         raise InputError("One of the files has an empty name.")
-    check_sizes(asked[-1].text, kind)
+    check_sizes(text, kind)
     return Task(
-        text=storable(asked[-1].text).strip(),
+        text=storable(text),
         files=tuple(Path(path).absolute() if not str(path).startswith("~") else Path(path) for path in files),
         workspace=Path(cast(str, workspace)) if workspace else None,
         check=storable(check or "").strip() or None,
@@ -128,6 +171,13 @@ def _fresh(run_id: str, folder_id: str, task: Task, attachments: list[str]) -> U
         "folder_id": folder_id,
         "task": task,
         "attachments": attachments,
+        "made_files": False,
+        "surroundings": "",
+        "workspace_digest": "",
+        "typing": TaskTypeMatch(),
+        "modes": {},
+        "reply_id": None,
+        "proposed": None,
         "used": Used(),
         "turns": [],
         "told": [],

@@ -9,6 +9,8 @@ from evomagentic.runtime.studying import study_in_background
 async def learn(state: RunState, run: Run) -> Update:
     """Teach the learners the episode. What needs a model is left until the answer is out."""
     services, settings = run.services, run.settings
+    if state["result"] and state["result"].status == "failed":
+        return {}
     if not settings.frozen:
         services.learning.catch_up(settings.namespace, run.notify)
         if services.studies_by_itself:

@@ -9,7 +9,7 @@ from evomagentic.runtime.run import Run
 async def plan(state: RunState, run: Run) -> Update:
     """Ask the manager for the facts and the steps."""
     run.announce("working", MANAGER, "planning")
-    return {"task_ledger": announced(await make_plan(run), run)}
+    return {"task_ledger": announced(await make_plan(run), run), "progress_ledger": None}
 
 
 def announced(ledger: TaskLedger, run: Run) -> TaskLedger:

@@ -1,5 +1,7 @@
 """Read a run's result and transcript off its state."""
 
+from typing import Any
+
 from langchain_core.messages import AIMessage
 
 from evomagentic.core.ledgers import Transcript, Verdict
@@ -21,19 +23,28 @@ def result_of(state: RunState, run: Run) -> Result:
         status=stop.status if stop else "incomplete",
         answer=answer,
         reason=stop.reason if stop else "The run has not finished.",
+        verified_by=_verifier(passed) if passed else None,
         correct=verdict.passed if verdict and verdict.by == "check" else None,
         rounds=len(state["turns"]),
         replans=state["replans"],
         usage=total(state["usage"].values()),
         usage_by_role=state["usage"],
         used=state.get("used") or Used(),
-        data=form.model_validate_json(answer) if form and passed else None,
+        data=form.model_validate_json(answer) if form and stop and stop.status == "done" else None,
     )
 
 
-def message_of(result: Result, text: str = "") -> AIMessage:
-    about = {"run_id": result.run_id, "status": result.status, "reason": result.reason, "sources": result.sources}
-    return AIMessage(text or result.answer or result.reason, id=f"evomagentic-{result.run_id}", response_metadata=about)
+def message_of(result: Result, text: str = "", name: str | None = None) -> AIMessage:
+    about: dict[str, Any] = {
+        "run_id": result.run_id,
+        "status": result.status,
+        "reason": result.reason,
+        "sources": result.sources,
+    }
+    about["verified_by"] = result.verified_by
+    return AIMessage(
+        text or result.answer or result.reason, id=name or f"evomagentic-{result.run_id}", response_metadata=about
+    )
 
 
 def _why(verdict: Verdict, state: RunState) -> str:
@@ -41,7 +52,15 @@ def _why(verdict: Verdict, state: RunState) -> str:
         return f"The check passed: {state['task'].check}"
     if verdict.by == "skill":
         return f"The skill {verdict.reason}"
+    if verdict.by == "tester":
+        return "The tester's check of the files passed."
+    if not (verdict.vouches or verdict.tested):
+        return "The critic passed it, but has passed wrong answers here as often as right ones."
     return f"The critic passed it. {verdict.reason}".strip()
+
+
+def _verifier(verdict: Verdict) -> Any:
+    return "tester" if verdict.tested else verdict.by if verdict.vouches else None
 
 
 def _best_answer(state: RunState) -> str:

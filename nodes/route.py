@@ -5,7 +5,7 @@ from evomagentic.agents.manager import next_in_plan
 from evomagentic.agents.prompting import say
 from evomagentic.agents.team import BUILT_IN
 from evomagentic.core.errors import InputError
-from evomagentic.core.ledgers import Step, Turn, Verdict
+from evomagentic.core.ledgers import ASSISTANT, Step, Turn, Verdict
 from evomagentic.core.state import RunState, Update, current_turns, latest_verdict, task_ledger
 from evomagentic.runtime.run import Run
 
@@ -13,7 +13,7 @@ from evomagentic.runtime.run import Run
 async def route(state: RunState, run: Run) -> Update:
     """Propose the next step: the mending of a rejected answer, the manager's choice, or the plan's next."""
     turns, progress = current_turns(state), state["progress_ledger"]
-    if verdict := latest_verdict(state):
+    if (verdict := latest_verdict(state)) and turns[-1].agent != ASSISTANT:
         step = Step(agent=_mender(verdict, turns, run), instruction=say("put_right", turn=turns[-1].number))
     elif progress and progress.next_step:
         step = progress.next_step

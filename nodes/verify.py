@@ -1,42 +1,59 @@
-"""Nothing is done until the tester and the critic pass it. A check, where there is one, decides alone."""
+"""Check an answer, and say what checked it.
+
+A check decides alone. The tester runs when files changed. The critic judges the team's answers, and the assistant's
+only on types of task where it has caught confirmed failures.
+"""
 
 from evomagentic.agents.critic import Critic
+from evomagentic.agents.critic_record import critic_judges_assistant, critic_vouches
 from evomagentic.agents.structured_output import shape
 from evomagentic.agents.tester import Tester, changed
-from evomagentic.core.ledgers import OUTRIGHT, Verdict
-from evomagentic.core.state import RunState, Update
+from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, Verdict
+from evomagentic.core.state import RunState, Stop, Update
 from evomagentic.nodes.stalls import going_on
 from evomagentic.runtime.run import Run
 
+UNCHECKED = "Nothing checked this answer."
+
 
 async def verify(state: RunState, run: Run) -> Update:
-    """Judge the manager's answer. A rejection counts as a stall."""
-    assert state["progress_ledger"] is not None
-    verdict = await _judge(run, state["progress_ledger"].answer)
+    """Judge the answer, if anything is there to judge it. A rejection counts as a stall."""
+    progress = state["progress_ledger"]
+    assert progress is not None
+    verdict, answer = await _judge(run, progress.answer)
+    if verdict is None:
+        unchecked = progress.model_copy(update={"answer": answer})
+        return {"progress_ledger": unchecked, "stop": Stop(status="done", reason=UNCHECKED)}
+    verdict = verdict.model_copy(update={"answer": answer})
     run.announce("verdict", verdict.by, f"{'passed' if verdict.passed else 'rejected'}: {verdict.reason}")
     *earlier, last = state["turns"]
     if last.agent == OUTRIGHT and not verdict.passed:
-        # The team starts afresh, and is not shown an answer that could mislead it.
+        # An agent starts afresh, and is not shown an answer that could mislead it.
         failed = last.model_copy(update={"verdict": verdict, "ok": False, "plan": -1})
         return {"turns": [failed], "progress_ledger": None, "used": run.used.model_copy(update={"skill": None})}
     update = {"turns": [*earlier, last.model_copy(update={"verdict": verdict})]}
-    return update if verdict.passed else update | going_on(state, run.settings, state["stalls"] + 1)
+    if verdict.passed:
+        return update
+    return update | {"reply_id": None} | going_on(state, run.settings, state["stalls"] + 1)
 
 
-async def _judge(run: Run, answer: str) -> Verdict:
-    tested = await _test(run)
+async def _judge(run: Run, answer: str) -> tuple[Verdict | None, str]:
+    """The verdict, and the answer in the form that the caller wants."""
+    tested, author = await _test(run), run.state["turns"][-1].agent
     if tested and not tested.passed:
-        return tested.model_copy(update={"answer": answer})
+        return tested, answer
     if form := run.services.response_format:
         if (shaped := await shape(run, answer, form)) is None:
-            return Verdict(passed=False, by="format", reason="It does not fill the schema.", answer=answer)
+            return Verdict(passed=False, by="format", reason="It does not fill the schema."), answer
         answer = run.shortened(shaped)
-    if tested and tested.by == "check":
-        return tested.model_copy(update={"answer": answer})
-    if run.state["turns"][-1].agent == OUTRIGHT and run.state["trusted"]:
-        return Verdict(passed=True, by="skill", reason=f"{run.used.skill} is trusted.", answer=answer)
+    if (tested and tested.by == "check") or (author == ASSISTANT and not critic_judges_assistant(run)):
+        return tested, answer
+    if author == OUTRIGHT and run.state["trusted"]:
+        return Verdict(passed=True, by="skill", reason=f"{run.used.skill} is trusted."), answer
     run.announce("working", Critic.name, "judging the answer")
-    return (await Critic().judge(run, answer, tested)).model_copy(update={"answer": answer})
+    verdict = await Critic().judge(run, answer, tested)
+    vouches = not verdict.passed or critic_vouches(run)
+    return verdict.model_copy(update={"tested": tested is not None, "vouches": vouches}), answer
 
 
 async def _test(run: Run) -> Verdict | None:

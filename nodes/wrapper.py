@@ -1,8 +1,9 @@
 """What surrounds every node's own job: its run, its costs, its record, and the faults that stop a run."""
 
+import contextvars
 import errno
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from langgraph.runtime import Runtime
@@ -10,42 +11,28 @@ from langgraph.utils.runnable import RunnableCallable
 
 from evomagentic.backends.changes import LEFT
 from evomagentic.backends.storage.runs import RUNNING
-from evomagentic.core.concurrency import run_blocking, run_on_threads
+from evomagentic.core.concurrency import deadline, run_blocking, run_on_threads
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, StorageError
 from evomagentic.core.state import RunState, Stop, Update
 from evomagentic.nodes.ownership import settings_for
 from evomagentic.nodes.result import message_of, result_of, transcript_of
 from evomagentic.runtime.run import Run
 from evomagentic.runtime.services import Services
+from evomagentic.runtime.stopping import note_at_work
 
 Node = Callable[[RunState, Run], Awaitable[Update]]
 
 _WITHOUT_FILES = ("route", "rl_override", "learn")
 """No edge leads from them to an early end, so nothing in them may stop a run."""
+_SAVED = {"result", "turns", "task_ledger", "used"}
+"""The record is written again when one of these changes."""
 
 
-def framed(name: str, node: Node, services: Services) -> Any:
-    async def call(state: RunState, runtime: Runtime[Any]) -> Update:
-        run = Run(services, settings_for(state, runtime, services), state, name, runtime.stream_writer)
-        try:
-            update = await (node(state, run) if name in _WITHOUT_FILES else _with_files(node, run))
-        except LimitReachedError as error:
-            update = {"stop": Stop(status="incomplete", reason=str(error))}
-        except OutageError as error:
-            update = {"stop": Stop(status="failed", reason=str(error))}
-        except QuestionError as error:
-            update = {"stop": Stop(status="paused", reason=str(error), key=error.key, node=name)}
-        except BaseException:  # A tool's own question, Ctrl-C or a crash.
-            _leave(run)
-            raise
-        if (stop := update.get("stop")) and stop.status == "paused":
-            _leave(run)
-        if name == "finish" and "result" not in update:
-            return _unsaved(run, update["stop"].reason)
-        return _recorded(run, update)
+def as_runnable(name: str, call: Callable[[RunState, Runtime[Any]], Coroutine[Any, Any, Update]]) -> Any:
+    """One node for both `invoke` and `ainvoke`."""
 
     def blocking(state: RunState, runtime: Runtime[Any]) -> Update:
-        return run_blocking(call(state, runtime))
+        return contextvars.copy_context().run(run_blocking, call(state, runtime))
 
     async def awaitable(state: RunState, runtime: Runtime[Any]) -> Update:
         return await run_on_threads(call(state, runtime))
@@ -53,15 +40,52 @@ def framed(name: str, node: Node, services: Services) -> Any:
     return RunnableCallable(blocking, awaitable, name=name, trace=False)
 
 
-async def _with_files(node: Node, run: Run) -> Update:
+def wrapped(name: str, node: Node, services: Services) -> Any:
+    """The node as the graph runs it. A limit, an outage or a question becomes the state's `stop`."""
+
+    async def call(state: RunState, runtime: Runtime[Any]) -> Update:
+        run = Run(services, settings_for(state, runtime, services), state, name, runtime.stream_writer)
+        note_at_work(services.home, state["run_id"])
+        try:
+            update = await (node(state, run) if name in _WITHOUT_FILES else _with_files(node, run))
+        except QuestionError as error:
+            _leave(run)
+            return _recorded(run, {"stop": Stop(status="paused", reason=str(error), key=error.key, node=name)})
+        except (LimitReachedError, OutageError) as error:
+            update = {"stop": stop_for(error)}
+        except BaseException:  # A tool's own question, a cancellation, Ctrl-C or a crash.
+            _leave(run)
+            raise
+        if name == "finish" and "result" not in update:
+            return _unsaved(run, update["stop"].reason)
+        return _recorded(run, {**update, "messages": run.messages} if run.messages else update)
+
+    return as_runnable(name, call)
+
+
+def stop_for(error: LimitReachedError | OutageError) -> Stop:
+    return Stop(status="incomplete" if isinstance(error, LimitReachedError) else "failed", reason=str(error))
+
+
+@contextmanager
+def full_disk_as_outage() -> Iterator[None]:
+    """Also where the fault was first taken for one of the user's input."""
     try:
+        yield
+    except (OSError, InputError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if getattr(cause, "errno", None) not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
+        raise StorageError(f"A file cannot be written: {cause}. Make room, or name another --home.") from error
+
+
+async def _with_files(node: Node, run: Run) -> Update:
+    with full_disk_as_outage():
+        if run.node != "finish":
+            deadline.set(run.meter.deadline)
         _come_back(run)
         update = await node(run.state, run)
         run.files.send()
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
-            raise
-        raise StorageError(f"A file cannot be written: {error}. Make room, or name another --home.") from error
     return update
 
 
@@ -81,7 +105,8 @@ def _unsaved(run: Run, reason: str) -> Update:
     result = result_of(run.state, run).model_copy(update={"status": "failed", "reason": reason})
     with suppress(StorageError):
         run.services.home.runs.save(result.status, result, transcript_of(run.state))
-    return {"messages": [message_of(result)], "result": result, "stop": Stop(status="failed", reason=reason)}
+    message = message_of(result, name=run.state.get("reply_id"))
+    return {"messages": [message], "result": result, "stop": Stop(status="failed", reason=reason)}
 
 
 def _leave(run: Run) -> None:
@@ -96,9 +121,12 @@ def _recorded(run: Run, update: Update) -> Update:
     if not update and run.meter.usage == run.state["usage"]:
         return {}
     spent = {"usage": run.meter.usage, "elapsed": run.meter.elapsed}
+    paused = bool(update.get("stop")) and update["stop"].status == "paused"
+    if not paused and _SAVED.isdisjoint(update) and run.meter.usage == run.state["usage"]:
+        return {**update, **spent}
     after = cast(RunState, {**run.state, **update, **spent})
     result = update.get("result") or result_of(after, run)
-    if result.status == "paused":
+    if paused:
         # The node runs again after the answer, and its journalled calls are counted then.
         update, spent = {**update, "result": result}, {"elapsed": run.meter.elapsed}
     try:

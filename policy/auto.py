@@ -1,4 +1,4 @@
-"""`--learn auto`: for each task type, choose which of the built-in learners have a say.
+"""`--learn auto`: for each task type, choose which of the built-in learners have a say, and whether the team starts.
 
 A bandit chooses among the sets below. The policy joins a set where its overrides have been shown to beat following the
 manager. That is judged step by step and not by this bandit, since runs with an override tend to be the hard ones.
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from evomagentic.backends.storage.choices import Choice, Choices, Evidence
 from evomagentic.core.bandit import Bandit
 from evomagentic.core.learner import Mode, Selection, Store
+from evomagentic.core.ledgers import ASSISTANT, TEAM
 from evomagentic.core.settings import Settings
 from evomagentic.policy.decisions import POLICY
 from evomagentic.policy.exploration import user_allows_trials
@@ -19,6 +20,7 @@ AUTO = "auto"
 SETS = {"memory,skills": {"memory", "skills"}, "skills": {"skills"}, "memory": {"memory"}, "none": set[str]()}
 """The first is where every type starts. The graph, which recalls memory's experiences, goes with memory."""
 START = next(iter(SETS))
+_STARTERS = (ASSISTANT, TEAM)
 
 
 def _switches(helpers: Iterable[str]) -> set[str]:
@@ -36,10 +38,10 @@ def bandit_of(evidence: Evidence) -> Bandit:
     return Bandit([arm for arm in SETS if SETS[START] - SETS[arm] <= _switches(evidence.helpers)], evidence.pulls)
 
 
-def _start_mostly_fails(bandit: Bandit) -> bool:
-    """Then a run with fewer learners risks no answer that was likely to be right, and may show one to do harm."""
-    start = bandit.estimates[START]
-    return bandit.leader() == START and 2 * start.right < start.pulls
+def _mostly_fails(bandit: Bandit) -> bool:
+    """Then a trial of something other than the default risks no answer that was likely to be right."""
+    start = bandit.estimates[bandit.default]
+    return bandit.leader() == bandit.default and 2 * start.right < start.pulls
 
 
 def _routes(choices: Choices, task_type: str) -> bool:
@@ -59,21 +61,37 @@ def relied_on(choices: Choices, task_type: str) -> str:
     return _named(leader, _routes(choices, task_type))
 
 
+def _who_starts(choices: Choices, settings: Settings, run_id: str, text: str, task_type: str) -> Choice:
+    """One agent, or the team. The team is tried where the one agent mostly fails, and kept if it does better."""
+    evidence = choices.evidence(TEAM, task_type, _STARTERS)
+    bandit = Bandit(_STARTERS, evidence.pulls)
+    allowed = user_allows_trials(settings) or _mostly_fails(bandit)
+    budget = settings.explore if allowed and evidence.may_try and not settings.frozen else 0
+    seeds = (settings.seed, TEAM, text, evidence.latest)
+    return Choice.drawn(bandit, budget, seeds, run_id=run_id, bandit=TEAM, type=task_type)
+
+
 def select(store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection:
     """Choose the learners for one run, and note the choice so that its outcome counts as evidence."""
     choices = Choices(store.connection, store.namespace)
     evidence = choices.evidence(AUTO, task_type, list(SETS), credit=credit)
     bandit = bandit_of(evidence)
-    allowed = user_allows_trials(settings) or _start_mostly_fails(bandit)
+    allowed = user_allows_trials(settings) or _mostly_fails(bandit)
+    team = _who_starts(choices, settings, run_id, text, task_type) if settings.team == "auto" else None
+    allowed = allowed and not (team and team.trial)
     budget = settings.explore if allowed and evidence.may_try and not settings.frozen else 0
     seeds = (settings.seed, AUTO, text, evidence.latest)
     choice = Choice.drawn(bandit, budget, seeds, run_id=run_id, bandit=AUTO, type=task_type)
     if not settings.frozen:
-        choices.note(choice)
+        for made in filter(None, (choice, team)):
+            choices.note(made)
         store.connection.commit()
     modes: dict[str, Mode] = {name: "on" if name in SETS[choice.arm] else "off" for name in SETS[START]}
     # One trial a run, so that the outcome says something about it.
     modes |= {"graph": modes["memory"], POLICY: "steady" if choice.trial else "on"}
     routes = _routes(choices, task_type)
     reason = choice.reason + " Overrides have beaten following the manager here." * routes
+    if team and team.arm == TEAM:
+        modes |= {TEAM: "on", POLICY: "steady" if team.trial else modes[POLICY]}
+        reason += f" The team takes the task from the start. {team.reason}"
     return Selection(learners=_named(choice.arm, routes), reason=reason, modes=modes)

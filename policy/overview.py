@@ -9,7 +9,7 @@ from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import choices, decisions, policies, rewards
 from evomagentic.backends.storage.type_ids import current
-from evomagentic.core.ledgers import BUILT_IN_AGENTS
+from evomagentic.core.ledgers import BUILT_IN_AGENTS, TEAM
 from evomagentic.core.settings import Rule, Settings
 from evomagentic.policy import auto
 from evomagentic.policy.decisions import POLICY
@@ -101,7 +101,7 @@ def reset(home: Home, policy: Policy, namespace: str) -> int:
             updates = connection.scalar(delete(policies).filter_by(namespace=namespace).returning(policies.c.updates))
             connection.execute(delete(decisions).filter_by(namespace=namespace))
             connection.execute(
-                delete(choices).filter_by(namespace=namespace).where(choices.c.bandit.in_([POLICY, auto.AUTO]))
+                delete(choices).filter_by(namespace=namespace).where(choices.c.bandit.in_([POLICY, auto.AUTO, TEAM]))
             )
             connection.execute(rewards.update().filter_by(namespace=namespace).values(routed=False))
         checkpoints.remove()

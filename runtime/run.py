@@ -1,33 +1,35 @@
 """A run as one node sees it: its state, its models, its files and its journal."""
 
+import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from langchain_core.messages import AnyMessage, BaseMessage
 from langchain_core.tools import BaseTool
+from langgraph.graph.message import push_message
 from langgraph.types import StreamWriter
 
-from langchain_core.messages import AnyMessage
-from evomagentic.backends.models.content import Block, blocks_of, is_text
-from evomagentic.core.concurrency import raise_if_stopped
-from evomagentic.core.trace import TracedProgram
-import time
 from evomagentic.backends.changes import Changes
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.backends.models.caller import Caller, Meter
+from evomagentic.backends.models.content import Block, blocks_of, is_text
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.run_files import ATTACHMENTS, OUTPUTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
 from evomagentic.backends.storage.journal import ADVICE, CachedJournal, Journal
 from evomagentic.core.clipping import clip, storable
+from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.events import Event, Kind
 from evomagentic.core.learner import Advice
+from evomagentic.core.ledgers import ASSISTANT, TEAM
 from evomagentic.core.result import Used
 from evomagentic.core.settings import Settings
 from evomagentic.core.state import RunState
+from evomagentic.core.trace import TracedProgram
 from evomagentic.core.workspace import Workspace
 from evomagentic.learning.service import LearningRequest, Notify
 from evomagentic.runtime.services import Services
@@ -41,6 +43,12 @@ ACTIONS = "action/"
 
 def clock(settings: Settings) -> datetime:
     return settings.now or datetime.now().astimezone()
+
+
+def starts_with_team(services: Services, state: RunState) -> bool:
+    """Whether the manager takes the task from the start: the user asks for it, or the record calls for it."""
+    settings = services.settings
+    return settings.team == "always" or settings.review or services.needs_team or TEAM in state.get("modes", {})
 
 
 class Run:
@@ -58,6 +66,8 @@ class Run:
         self._scope = f"{node}/{len(state['turns'])}/{state['replans']}"
         self._write = write
         self._actions = 0
+        self.messages: list[BaseMessage] = []
+        """The tool calls and results that this node adds to the conversation, even if a limit ends it."""
 
     @cached_property
     def journal(self) -> Journal:
@@ -85,6 +95,11 @@ class Run:
     def media(self) -> tuple[Block, ...]:
         """The pictures, files and recordings in the task's message."""
         return tuple(block for block in blocks_of(self.request) if not is_text(block))
+
+    @property
+    def task_type(self) -> TaskTypeMatch:
+        """A checkpoint of format 4 gives it as a dict, since its class had another name."""
+        return TaskTypeMatch.model_validate(self.state.get("typing") or {})
 
     @property
     def turn(self) -> int:
@@ -132,6 +147,11 @@ class Run:
         folder = self.workspace.mounts.get(ATTACHMENTS) if self.task.workspace else self.workspace.root
         return {name: folder / name for name in self.state["attachments"]} if folder else {}
 
+    def _advised(self) -> dict[str, str]:
+        """The agents that learners may address."""
+        first = self.state["task_ledger"] is None and not starts_with_team(self.services, self.state)
+        return {**self.roster(), **({ASSISTANT: "takes the task first, with every tool"} if first else {})}
+
     def roster(self) -> dict[str, str]:
         """The agents that have something to work on, with their descriptions. The likeliest comes first."""
         offers = {name: offer for name, member in self.services.team.items() if (offer := member.offer(self))}
@@ -151,12 +171,12 @@ class Run:
             workshop=lambda name: self.services.workshop(
                 self.meter, partial(self.announce, "notice", name), self.models
             ),
-            task_type=TaskTypeMatch.model_validate(self.state["typing"]),
+            task_type=self.task_type,
             modes=self.state.get("modes", {}),
             files=self.attachments,
             standalone=self.standalone,
             recalled=tuple(self.used.memories),
-            agents=self.roster,
+            agents=self._advised,
             harmless=self.services.harmless,
             turns=tuple(self.state["turns"]),
             notify=self.notify,
@@ -231,6 +251,10 @@ class Run:
         """The text, or its head and tail and the file that has it all."""
         text = storable(text)
         return text if len(text) <= limit else clip(text, limit, f"{OUTPUTS}/{self.files.keep(text)}")
+
+    def stream(self, message: BaseMessage) -> None:
+        """Put a message on the graph's `messages` stream now, and not only when the node ends."""
+        push_message(message, state_key=None)
 
     def announce(self, kind: Kind, role: str, text: str) -> None:
         spent = self.meter.spent

@@ -17,6 +17,7 @@ from evomagentic.core.events import Listener
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
+from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import ModelWorkshop
 from evomagentic.runtime.member import Member
@@ -30,7 +31,7 @@ class Services:
     team: dict[str, Member]
     learning: LearningService
     tools: Sequence[BaseTool] = ()
-    """The user's tools, which the coder and the researcher may call."""
+    """The user's tools, which the assistant, the coder and the researcher may call."""
     web: Web | None = None
     reaches_out: bool = False
     """Whether the user's tools or agents can bring in text from outside."""
@@ -40,12 +41,18 @@ class Services:
     """Runs the graph on a task, for learners."""
     harmless: Collection[str] = ()
     """The agents that can reach nothing of the user's with side effects."""
+    needs_team: bool = False
+    """The user has set the team up in a way that one agent would pass by, such as by replacing the coder."""
     studies_by_itself: bool = True
     """Whether slow learning follows each run in the background. The command does it in its own time instead."""
 
     @cached_property
     def sandbox(self) -> Sandbox:
         return choose_sandbox(self.settings.sandbox, self.settings.sandbox_image)
+
+    @cached_property
+    def tool_specs(self) -> list[ToolSpec]:
+        return [ToolSpec.of(tool) for tool in self.tools]
 
     def is_users(self, tool: BaseTool) -> bool:
         """Whether the user gave this tool, to the team or to an agent of their own. A learner may lend others."""

@@ -1,7 +1,7 @@
 """Calls that reach outside the run. Each is journalled before it starts, so that none is repeated unseen.
 
 A model that asks again for a call which it can see was made, as in polling, gets a new call. After a retry, a resume,
-a replan or a rejection it may not know of the earlier one, so it gets that one's result instead, and can then ask again.
+a replan or a rejection it may not know of the earlier one, so it gets that one's result, and can then ask again.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from evomagentic.runtime.tracing import actions
 RETRY = "retry"
 DONE = "done"
 STARTED = {"started": True}
-"""A side effect's entry until its end is known. Then it has a `result` or an `error`, or is gone if nothing happened."""
+"""A side effect's entry until its end is known. Then it has a `result` or an `error`, or goes if nothing happened."""
 
 
 class NotDoneError(Exception):

@@ -9,18 +9,17 @@ from langgraph.func import task
 
 from evomagentic.core.concurrency import run_blocking, run_on_threads, wait
 
-Job = Callable[[], Coroutine[Any, Any, Any]]
-"""What it returns goes to the graph's streams and checkpoints."""
+Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 @task(name="tools")
-def _blocking(job: Job) -> Any:
-    return run_blocking(job())
+def _blocking(job: Job) -> None:
+    run_blocking(job())
 
 
 @task(name="tools")
-async def _awaitable(job: Job) -> Any:
-    return await run_on_threads(job())
+async def _awaitable(job: Job) -> None:
+    await run_on_threads(job())
 
 
 async def run_as_tasks(jobs: Sequence[Job]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from evomagentic.backends.models.content import text_of
 from evomagentic.core.clipping import storable
+from evomagentic.core.episode import FACT_ID
 from evomagentic.core.trace import Trace, TracedCall, TracedMessage, TracedProgram
 from evomagentic.runtime.run import ACTIONS, Run
 
@@ -26,14 +27,17 @@ def calls_of(run: Run) -> list[TracedCall]:
 def trace_of(run: Run, reply: str = "", files: Sequence[str] = ()) -> Trace:
     earlier = [message for message in run.conversation if message is not run.request and message.type in _ROLES]
     history = [{"role": _ROLES[m.type], "text": storable(text_of(m))} for m in earlier[-_EARLIER_MESSAGES:]]
+    stated = [advice.text for advice in run.advice_for(None) if all(map(FACT_ID.fullmatch, advice.sources))]
+    calls = calls_of(run)
     return Trace(
         run_id=run.state["run_id"],
         request=run.task.text,
         time=run.now,
         subject=run.settings.subject,
-        instructions=tuple(storable(message.text) for message in run.conversation if message.type == "system"),
+        instructions=(*(storable(message.text) for message in run.conversation if message.type == "system"), *stated),
         history=tuple(map(TracedMessage.model_validate, history)),
-        calls=tuple(calls_of(run)),
+        calls=tuple(calls),
+        tools=tuple(spec for spec in run.services.tool_specs if any(call.name == spec.name for call in calls)),
         programs=tuple(TracedProgram(**entry["program"]) for entry in actions(run) if "program" in entry),
         files=tuple(map(storable, files)),
         reply=reply,

@@ -28,6 +28,8 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_SINGLE_USER", "true")
     # An embedded graph matches words while the embedding model loads, which would make tests depend on timing.
     monkeypatch.setattr("evomagentic.backends.index.search.WAIT_SECONDS", 300, raising=False)
+    # Most tests are of the manager and the team. Those of the default, one agent first, say so.
+    monkeypatch.setenv("EVOMAGENTIC_TEAM", "always")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(_HUB))

@@ -37,16 +37,20 @@ SkillStates = dict[str, dict[str, int]]
 
 class TrainableTeam:
     def __init__(self, services: Services, stream: Stream, folder: Path, cache: Path, notify: Notify) -> None:
+        # Naming `explore` allows trials, which are safe here since nobody relies on the answers.
+        services = replace(
+            services, settings=services.settings.model_copy(update={"explore": services.settings.explore})
+        )
         self._home, self._settings = services.home, services.settings
         learning = learning_of(self._home, self._settings, imported(self._settings.learners), exploring=True)
         learner = replace(services, learning=learning)
         frozen = replace(learner, settings=self._settings.model_copy(update={"frozen": True}))
         self._coach = TaskRunner(learner, stream, folder / "practice", Replies(cache), notify)
 
-        def new_desk() -> TaskRunner:
+        def new_runner() -> TaskRunner:
             return TaskRunner(frozen, stream, folder / secrets.token_hex(4), Replies(cache), notify)
 
-        self._new_desk = new_desk
+        self._new_runner = new_runner
         self._free: list[TaskRunner] = []
         self._log = Log(self._home.engine, self._settings.namespace)
         self._notify = notify
@@ -56,7 +60,7 @@ class TrainableTeam:
         try:
             runner = self._free.pop()
         except IndexError:
-            runner = self._new_desk()
+            runner = self._new_runner()
         graded = runner.take(example, "exam")
         self._free.append(runner)
         return graded

@@ -69,12 +69,11 @@ class ToolStep:
 
 
 class ToolExecutor:
-    """Serves one agent for one turn. With `streams`, results reach the graph's streams as they come."""
+    """Serves one agent for one turn."""
 
-    def __init__(self, run: Run, agent: str, tools: Sequence[BaseTool], streams: bool = False) -> None:
+    def __init__(self, run: Run, agent: str, tools: Sequence[BaseTool]) -> None:
         self._run = run
         self._agent = agent
-        self._streams = streams
         self._tools = {tool.name: tool for tool in tools}
         self._users = ToolSet.of([tool for tool in tools if not (tool.metadata or {}).get(BUILT_IN)])
         self._effects = SideEffects(run)
@@ -103,7 +102,9 @@ class ToolExecutor:
         run, identity = self._run, [call["name"], call["args"]]
         step = ToolStep(call, self._tools.get(call["name"]), asked_at=asked_at)
         if step.tool is None:
-            return self._not_made(step, f"Error: there is no tool {call['name']!r}. You have: {', '.join(self._tools)}.")
+            return self._not_made(
+                step, f"Error: there is no tool {call['name']!r}. You have: {', '.join(self._tools)}."
+            )
         if not step.built_in and not is_read_only(step.tool):
             arguments = settled_arguments(step.tool, call["args"])
             step.effect = None if arguments is None else self._effects.claim([call["name"], arguments])
@@ -146,12 +147,9 @@ class ToolExecutor:
             more["program"] = TracedProgram(**ran, agent=self._agent, turn=run.turn).model_dump()
         self._finish(step, [self._message(step, text, failed)], **more)
 
-    async def _run_users(self, step: ToolStep, state: dict[str, Any]) -> dict[str, Any] | None:
-        if not step.messages:
-            await self._call(step, state)
-        return {"messages": step.messages} if self._streams else None
-
-    async def _call(self, step: ToolStep, state: dict[str, Any]) -> None:
+    async def _run_users(self, step: ToolStep, state: dict[str, Any]) -> None:
+        if step.messages:
+            return
         run = self._run
         raise_if_stopped()
         run.journal.put_all({"outside/called": {}, **({step.effect: STARTED} if step.effect else {})})
@@ -164,7 +162,8 @@ class ToolExecutor:
         except STOPS:
             raise
         except Exception as error:  # noqa: BLE001 - a user's tool may raise anything, and the model is told
-            return self._failed(step, error)
+            self._failed(step, error)
+            return
         self._finish(step, output.messages, update=output.update)
         if step.reply.status == "error":
             run.note_outside(broken=True)
@@ -204,7 +203,9 @@ class ToolExecutor:
         if step.effect and not failed:
             entry |= {"effect": step.effect, "shown_as": step.described()}
         if step.effect and not more.get("replayed"):
-            entries[step.effect] = {"error": unknown_end} if unknown_end else None if failed else {"result": entry["text"]}
+            entries[step.effect] = (
+                {"error": unknown_end} if unknown_end else None if failed else {"result": entry["text"]}
+            )
         run.keep({**entries, step.key: to_jsonable_python(entry, fallback=str, bytes_mode="base64")})
 
     def _read_back(self, step: ToolStep) -> ToolStep:

@@ -1,4 +1,4 @@
-"""Call the user's tools through LangGraph's `ToolNode`, so that each gets and gives what it does under `create_agent`."""
+"""Call the user's tools through LangGraph's `ToolNode`, so that each behaves as it does under `create_agent`."""
 
 import json
 from collections.abc import Sequence

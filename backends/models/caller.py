@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import ValidationError
 
-from functools import partial
 from evomagentic.backends.models.content import without_thinking
 from evomagentic.backends.models.pool import Pool
 from evomagentic.backends.models.prompt import Prompt, Request
@@ -90,7 +90,7 @@ class Caller:
     def _journalled(self, place: str, key: str) -> Reply | None:
         """The reply that this call got before the node was cut short.
 
-        One with tool calls stands even if the prompt has changed since, as after an upgrade, for they may have been made.
+        One with tool calls stands even if the prompt has changed, as after an upgrade: they may have been made.
         """
         stored = self._journal.entries(place) if self._journal else {}
         if key in stored:

@@ -65,7 +65,7 @@ class Home:
 
     @property
     def runs(self) -> Runs:
-        return Runs(self.engine)
+        return Runs(self.engine, self.folders.root)
 
     def journal(self, run_id: str) -> Journal:
         return Journal(self.engine, run_id)

@@ -1,5 +1,6 @@
 """A home's database as SQLite files in its folder."""
 
+import errno
 import hashlib
 import logging
 import sqlite3
@@ -62,6 +63,8 @@ class Sqlite:
         except DatabaseError as error:
             raise InputError(f"Cannot open {self._path}: {error.orig}. Restore it, or use another --home.") from error
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise StorageError(f"Cannot use {self.name} as the home: {error.strerror}. Free some space.") from error
             raise InputError(f"Cannot use {self.name} as the home: {error.strerror}. Name another --home.") from error
         return engine
 

@@ -3,6 +3,7 @@
 import mimetypes
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from urllib.parse import unquote, urljoin, urlsplit
@@ -10,7 +11,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import httpx
 
 from evomagentic.backends.files import documents
-from evomagentic.backends.files.text import binary_kind, detect
+from evomagentic.backends.files.text import binary_kind, decode
 from evomagentic.backends.web.addresses import checked_url
 from evomagentic.backends.web.proxy import REFUSED, Proxy
 from evomagentic.core.errors import InputError
@@ -34,12 +35,13 @@ class Fetched:
     def markdown(self) -> str:
         if (suffix := PurePosixPath(self.name).suffix.lower()) in documents.DOCUMENTS and not self.is_page:
             return documents.document_text(self.data, suffix, self.url)
-        if (saved := detect(self.data)) is None:
-            raise InputError(f"{self.url} is {binary_kind(self.data)}, not a page. Download it, and read the file.")
         try:
-            text = self.data.decode(self.charset) if self.charset else saved.text
-        except (LookupError, UnicodeError):
-            text = saved.text
+            text = decode(self.data)
+        except InputError:
+            kind = binary_kind(self.data)
+            raise InputError(f"{self.url} is {kind}, not a page. Download it, and read the file.") from None
+        with suppress(LookupError, UnicodeError):  # The server's word on the encoding, if it holds.
+            text = self.data.decode(self.charset) if self.charset else text
         if not self.is_page:
             return text
         return _LINK.sub(

@@ -169,7 +169,7 @@ def test_an_mcp_server_gives_its_tools_and_keeps_its_state(monkeypatch):
     calls = [call("add", item="ivory"), call("add", item="tea"), call("add", item="tea"), call("shop_read_file")]
     model = native(plan("researcher"), *calls, "Tea.", done("tea"), passed())
     assert solve(model, settings={"mcp": "mcp.json"}).status == "done"
-    assert "not for sale" in model.sent(2) and "Reception has ['tea']" in model.sent(5)
+    assert "not for sale" in model.sent(2) and "Reception has ['tea', 'tea']" in model.sent(5)
 
 
 @pytest.mark.parametrize(

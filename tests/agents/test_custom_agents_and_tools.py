@@ -194,4 +194,7 @@ def test_a_validation_error_from_within_a_tool_does_not_mean_that_nothing_happen
 def test_a_users_agent_can_mend_its_answer_more_than_once():
     tries = iter("abc")
     model = script(plan("mine"), done(""), rejected("No."), done(""), rejected("No."), done(""), passed())
-    assert solve(model, build={"agents": [Agent("mine", "tries", lambda brief: next(tries))]}).answer == "c"
+    assert (
+        solve(model, build={"agents": [Agent("mine", "tries", lambda brief: next(tries), read_only=True)]}).answer
+        == "c"
+    )

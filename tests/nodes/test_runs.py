@@ -11,16 +11,17 @@ from evomagentic.core.errors import InputError
 from support.scripted import done, onward, passed, plan, program, rejected, script, solve, solved
 
 
-def test_a_task_that_one_agent_solves_takes_four_calls():
-    model = script(json.dumps({"one_agent": True, "agent": "researcher"}), *solved()[1:])
+def test_a_plan_of_one_step_that_went_well_needs_no_progress_call():
+    model = script(json.dumps({"one_agent": True, "agent": "researcher"}), "Six sevens.\n**Answer:** 42", passed())
     result = solve(model)
     assert (result.status, result.answer, result.correct, result.rounds, result.replans) == ("done", "42", None, 1, 0)
-    assert (result.usage.calls, result.usage.tokens, result.usage.cost_usd) == (4, 440, None)
+    assert (result.usage.calls, result.usage.tokens, result.usage.cost_usd) == (3, 330, None)
     assert {role: usage.calls for role, usage in result.usage_by_role.items()} == {
-        "manager": 2,
+        "manager": 1,
         "researcher": 1,
         "critic": 1,
     }
+    assert result.verified_by == "critic"
 
 
 def test_one_agent_sees_what_another_produced_and_sees_it_once():

@@ -1,0 +1,138 @@
+"""The assistant: one agent with the conversation and every tool. It takes a task before the manager and the team do."""
+
+import json
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.tools import BaseTool
+
+from evomagentic.agents.custom_agent import CustomAgent
+from evomagentic.agents.prompting import sandbox_for, say, system_message
+from evomagentic.agents.tool_loop import ToolLoop
+from evomagentic.agents.tools import workspace
+from evomagentic.agents.tools.vision import vision_tools
+from evomagentic.agents.tools.web import web_tools
+from evomagentic.backends.models.content import blocks_of
+from evomagentic.backends.models.prompt import Prompt
+from evomagentic.core.learner import Advice
+from evomagentic.core.ledgers import ASSISTANT, SKILL_WRITER
+from evomagentic.runtime.member import NO_REPLY, Report
+from evomagentic.runtime.questions import ask
+from evomagentic.runtime.run import Run
+
+HAND_OVER = "hand_over"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What came of the assistant's turn. It has answered if its report is `ok` and is not advice."""
+
+    report: Report
+    streamed_as: str | None = None
+    """The id of the reply's message, if it was streamed."""
+
+
+async def assist(run: Run, stream: bool) -> Attempt:
+    """Work until there is a reply, or until it hands over or is stuck. Tool calls join the conversation."""
+    tools = run.with_learned_tools(run.task.text, _tools(run))
+    loop = ToolLoop(run, ASSISTANT, _prompt(run, tools), tools, free_text=True, streams=stream)
+    while message := await loop.ask():
+        if not message.tool_calls:
+            return Attempt(Report(message.text, loop.work), message.id if stream else None)
+        message.id, earlier = message.id or str(uuid.uuid4()), len(loop.messages)
+        if not stream:
+            run.stream(message)
+        direct = await loop.call_tools(message)
+        for result in loop.messages[earlier + 1 :]:
+            run.stream(result)
+        run.messages += loop.messages[earlier:]
+        if direct is not None:
+            return Attempt(Report(direct, loop.work))
+        if any(step.built_in and step.call["name"] == HAND_OVER for step in loop.steps):
+            return Attempt(Report(f"{message.text}\n{say('handed_over')}".strip(), loop.work, advice=True))
+        if loop.is_stuck():
+            return Attempt(Report(say("went_in_circles"), loop.work, ok=False))
+    return Attempt(Report(NO_REPLY.result, loop.work, ok=False))
+
+
+def _tools(run: Run) -> list[BaseTool]:
+    """Every tool costs tokens in every call, so a built-in one comes only where it applies."""
+    users, web = run.services.tools, web_tools(run)
+    native = run.services.models.for_role(ASSISTANT).model.native_tools
+    tools: list[BaseTool] = []
+    if run.has_files:
+        tools += [*workspace.reading(run), *workspace.writing(run), *workspace.running(run), *vision_tools(run)]
+        tools += workspace.organising(run) if run.task.workspace else []
+    elif run.task.check:
+        tools += [*workspace.writing(run), *workspace.running(run)]
+    elif web:
+        tools += [*workspace.reading(run), *workspace.running(run)[:1]]
+    elif native and not users:
+        tools += workspace.running(run)[:1]
+    own = [member for member in run.services.team.values() if isinstance(member, CustomAgent)]
+    tools += [*web, *_asking(run)]
+    if native or tools or users or own:
+        offers = {member.name: member.offer(run) for member in own}
+        tools.append(workspace.built_in(HAND_OVER, _hand_over, say("hand_over", agents=offers)))
+    return [*(tool for tool in tools if all(tool.name != given.name for given in users)), *users]
+
+
+def _hand_over() -> str:
+    return "The team takes over."
+
+
+def _asking(run: Run) -> list[BaseTool]:
+    """Without `ask`, a question is simply the reply."""
+
+    def ask_user(question: str) -> str:
+        answer = ask(run, "question", [run.place, question], question)
+        run.note_outside()
+        return answer or "The user has nothing to add."
+
+    description = "Ask the user what only they can know, and wait for the answer."
+    return [workspace.built_in("ask_user", ask_user, description)] if run.settings.asks else []
+
+
+def _prompt(run: Run, tools: Sequence[BaseTool]) -> Prompt:
+    """The conversation as it is. What the task comes with follows its text, and what was learned is in the system's."""
+    form, runs_programs = run.services.response_format, any(tool.name == "run_python" for tool in tools)
+    with_it = say(
+        "assistant_task",
+        surroundings=run.state["surroundings"],
+        sandbox=sandbox_for(run) if runs_programs and (run.has_files or not run.sandbox.has_shell) else "",
+        check=run.task.check,
+        schema=json.dumps(form.model_json_schema(), ensure_ascii=False) if form else "",
+    )
+    request = run.request
+    if with_it:
+        blocks = [*blocks_of(request), {"type": "text", "text": with_it}]
+        request = HumanMessage(f"{request.content}\n\n{with_it}" if isinstance(request.content, str) else list(blocks))
+    given = [request if message is run.request else message for message in run.conversation]
+    messages = [*_sendable(given), *run.state["messages"][len(given) :]]
+    if isinstance(messages[-1], AIMessage):  # Another node has spoken since. Providers want the user to speak last.
+        messages = [*(message for message in messages if message is not request), request]
+    system = "\n\n".join([system_message(run, alone=True), *(advice.text for advice in _advice(run))])
+    return Prompt(system, exchange=tuple(messages))
+
+
+def _sendable(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
+    """Earlier turns as any provider takes them: without thinking, and with no call or result that lacks the other."""
+    answered = {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
+    asked = {call["id"] for message in messages if isinstance(message, AIMessage) for call in message.tool_calls}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            calls = [call for call in message.tool_calls if call["id"] in answered]
+            yield from [AIMessage(str(message.text), tool_calls=calls)] if calls or message.text else ()
+        elif message.type != "system" and (not isinstance(message, ToolMessage) or message.tool_call_id in asked):
+            yield message
+
+
+def _advice(run: Run) -> list[Advice]:
+    """It does the researcher's and the coder's work, so it gets what a learner has only for them."""
+    chosen = [*run.advice_for(None), *run.advice_for(ASSISTANT)]
+    for role in ("researcher", "coder", SKILL_WRITER):
+        known = {source for advice in chosen for source in advice.sources}
+        chosen += [advice for advice in run.advice_for(role) if known.isdisjoint(advice.sources)]
+    return chosen

@@ -1,0 +1,22 @@
+"""One agent's try at the whole task."""
+
+from evomagentic.agents.assistant import assist
+from evomagentic.agents.critic_record import critic_judges_assistant
+from evomagentic.core.ledgers import ASSISTANT, WHOLE_TASK, ProgressLedger
+from evomagentic.core.state import RunState, Update
+from evomagentic.nodes.act import with_turn
+from evomagentic.nodes.stalls import going_on
+from evomagentic.runtime.run import Run
+
+
+async def assistant(state: RunState, run: Run) -> Update:
+    """Let the assistant work. Its reply goes to `verify`. Without one, the manager takes over from what it did."""
+    run.announce("step", ASSISTANT, WHOLE_TASK)
+    # A reply that may yet be rejected or reshaped is shown only once it stands.
+    judged = run.task.check or run.services.response_format or critic_judges_assistant(run)
+    attempt = await assist(run, stream=not judged)
+    update = with_turn(run, ASSISTANT, WHOLE_TASK, attempt.report)
+    if not attempt.report.ok or attempt.report.advice:
+        return update | going_on({**state, "turns": update["turns"]}, run.settings, 0)
+    done = ProgressLedger(done=True, in_loop=False, progressing=True, answer=update["turns"][-1].result)
+    return update | {"progress_ledger": done, "reply_id": attempt.streamed_as}

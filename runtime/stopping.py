@@ -1,0 +1,46 @@
+"""When the caller cancels a run or closes its stream, no further call starts, and the run's record says so."""
+
+import contextvars
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.runs import RUNNING
+from evomagentic.core.concurrency import stop_signal
+from evomagentic.core.errors import EvomagenticError
+
+_current: contextvars.ContextVar["Invocation | None"] = contextvars.ContextVar("invocation", default=None)
+
+
+class Invocation:
+    """One call of `invoke` or `stream`, or of their async forms."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self.at_work: tuple[Home, str] | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """The nodes that start meanwhile belong to it."""
+        mine, signal = _current.set(self), stop_signal.set(self.stop)
+        try:
+            yield
+        finally:
+            stop_signal.reset(signal)
+            _current.reset(mine)
+
+    def record_stop(self, status: str) -> None:
+        """Such a run is not finished, and can be resumed from its checkpoint."""
+        if self.at_work is None:
+            return
+        home, run_id = self.at_work
+        with suppress(EvomagenticError):  # Nobody is left to tell.
+            if (run := home.runs.find(run_id)).status == RUNNING:
+                result = run.result.model_copy(update={"status": "incomplete", "reason": "Its caller stopped the run."})
+                home.runs.save(status, result.model_copy(update={"verified_by": None}), run.transcript)
+
+
+def note_at_work(home: Home, run_id: str) -> None:
+    if invocation := _current.get():
+        invocation.at_work = home, run_id
