@@ -9,10 +9,10 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from evomagentic.backends.files.text import detect
 from evomagentic.backends.files.writing import write_whole
 from evomagentic.backends.folders import cleared, content_of, copy_file, walk
 from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.text import encoding_of
 from evomagentic.core.workspace import Workspace
 
 KEPT_BYTES = 500_000_000
@@ -206,7 +206,7 @@ def _diff(name: str, before: Path, after: Path, existed: bool) -> str:
     labels = (f"a/{name}" if existed else "/dev/null", "/dev/null" if new is None else f"b/{name}")
     sides = [os.fsencode(side) if isinstance(side, Path) else side or b"" for side in (old, new)]
     if (existed and old is None) or any(
-        len(side) > _LONGEST_COMPARED or b"\0" in side or not detect(side) for side in sides
+        len(side) > _LONGEST_COMPARED or b"\0" in side or not encoding_of(side) for side in sides
     ):
         return f"{head}Binary files {labels[0]} and {labels[1]} differ\n"
     texts = ([line + "\n" for line in side.decode(errors="surrogateescape").split("\n")] for side in sides)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from evomagentic.backends.files import archives
 from evomagentic.backends.files.paths import numbered
+from evomagentic.backends.files.stopping import copy_contents, copy_with_mode
+from evomagentic.backends.folders import remove
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
@@ -23,6 +25,8 @@ _CLIPPED = re.compile(rf"\n\[[\d,]+ characters left out; all of it is in {OUTPUT
 
 
 class RunFiles:
+    """One run's view of its folders. The runs of a thread share the folder of the first, which is `folder_id`."""
+
     def __init__(self, home: Home, settings: Settings, run_id: str, folder_id: str) -> None:
         self._home = home
         self._allowed = settings.allowed_folders
@@ -59,7 +63,7 @@ class RunFiles:
         names = copy_in(paths, folder)
         for name in [name for name in names if name.lower().endswith(".zip") and (folder / name).is_file()]:
             names.append(next(free for free in numbered(name[:-4].strip(".") or "archive") if free not in names))
-            _remove(folder / names[-1])
+            remove(folder / names[-1])
             archives.unpack(folder / name, folder / names[-1])
         return names
 
@@ -126,15 +130,13 @@ def copy_in(paths: Iterable[Path], folder: Path) -> list[str]:
     return names
 
 
-def _remove(target: Path) -> None:
-    if target.is_dir() and not target.is_symlink():
-        shutil.rmtree(target)
-    target.unlink(missing_ok=True)
-
-
 def _replace(source: Path, target: Path) -> None:
-    _remove(target)  # A program may have left a link under this name, and a copy would write through it.
-    _copy_tree(source, target) if source.is_dir() else shutil.copyfile(source, target)
+    if source.is_relative_to(target.parent.resolve() / target.name):
+        if source.name != target.name or source.parent != target.parent.resolve():
+            raise InputError(f"{source} lies in the folder that its copy would replace. Attach a copy of it.")
+        return  # An earlier run of the thread made it, and it is in its place already.
+    remove(target)  # A program may have left a link under this name, and a copy would write through it.
+    _copy_tree(source, target) if source.is_dir() else copy_contents(source, target)
 
 
 def _copy_tree(source: Path, target: Path) -> None:
@@ -144,4 +146,4 @@ def _copy_tree(source: Path, target: Path) -> None:
         paths = (Path(folder, name) for name in names)
         return [p.name for p in paths if p.name in _PROTECTED or not (p.is_symlink() or p.is_file() or p.is_dir())]
 
-    shutil.copytree(source, target, symlinks=True, ignore=left_out)
+    shutil.copytree(source, target, symlinks=True, ignore=left_out, copy_function=copy_with_mode)

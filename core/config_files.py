@@ -1,6 +1,5 @@
 """The two `evomagentic.toml` files: the user's own, and the less trusted one in the working folder."""
 
-import codecs
 import difflib
 import os
 import re
@@ -12,6 +11,7 @@ from typing import Any
 import platformdirs
 
 from evomagentic.core.errors import InputError
+from evomagentic.core.text import text_of
 
 NAME = "evomagentic.toml"
 
@@ -23,7 +23,7 @@ _OTHER_LIMITS = ("max_stalls", "program_seconds", "check_seconds", "program_memo
 OPERATOR_ONLY = frozenset(
     {"base_url", "api_key", "sandbox", "sandbox_image", "allowed_folders", "agents", "tools", "learners", "mcp"}
     | {"web", "web_allow", "web_deny", "search_tool", "browser", "approve", "keep_days"}
-    | {"database", "database_schema", "chroma_url"}
+    | {"database", "database_schema", "chroma_url", "single_user"}
 )
 """A working folder may be a stranger's repository, so its file cannot set these."""
 
@@ -78,13 +78,10 @@ def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
     try:
         if path.stat().st_size > _LARGEST:
             raise InputError(f"{path} is over the limit of {_LARGEST // 10**6} MB. It is not a file of settings.")
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        if (text := text_of(path.read_bytes())) is None:
+            raise InputError(f"{path} is not text. Save it as UTF-8.")
         # What is pasted from a page has no-break spaces, which only a value may keep.
         table = tomllib.loads(re.sub(r"""("(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?)|\xa0""", lambda m: m[1] or " ", text))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except RecursionError as error:
         raise InputError(f"Cannot read {path}: its values are nested too deeply.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:

@@ -132,4 +132,5 @@ def _near_misses(case: Case) -> Iterator[Case]:
         texts = [f"{case.task} {added}", *(case.task.replace(text, f"{text} {added}", 1) for text in spelt)]
         yield from (case.model_copy(update={"task": text}) for text in texts)
     for name in (name for name in case.files if name.lower().endswith(".csv")):
-        yield case.model_copy(update={"files": case.files | {name: b"other," + case.files[name]}})
+        wider = b"\n".join(line + b",other" for line in case.files[name].splitlines())
+        yield case.model_copy(update={"files": case.files | {name: wider}})

@@ -1,122 +1,177 @@
-"""Files without their data: format, sheets, columns and types, and rows that are not data."""
+"""Describes files without their data, so that a skill runs only on files that are like those it was tested on.
 
-import csv
-import io
+What counts depends on the code. One that calls `read_table` or `sql` never sees a separator, a title or a row of
+totals, so only its columns' types and the reader's doubts count. One that opens a file itself may trip over any
+spelling, so all of them do. Either way, a column that the code does not read counts only by its name.
+"""
+
 import json
-import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from evomagentic.backends.files import sheets
-from evomagentic.backends.files.text import detect
+from evomagentic.backends.files import tables
+from evomagentic.backends.files.columns import (
+    LIKELY_ORDER,
+    MISSING,
+    MIXED_CASE,
+    PROVEN_ORDER,
+    Column,
+    Habits,
+    cleaned,
+    read_column,
+)
 from evomagentic.core.errors import InputError
-from evomagentic.skills.skill import Layout, Table
+from evomagentic.core.text import encoding_of, text_of
+from evomagentic.skills.file_use import FileUse
+from evomagentic.skills.skill import Layout, TableLayout
 from evomagentic.skills.wording import DeclinedError
 
-_SUMMARY = re.compile(r"(?:grand |sub-? ?)?(?:totals?|sum|summe|average|mean|overall)\b|.*\btotals?:?$", re.IGNORECASE)
-_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?", re.IGNORECASE)
-
-Rows = Sequence[Sequence[str]]
+_BETWEEN_TRAITS = "; "
+_KINDS = {"integer": "numbers", "number": "numbers", "date": "dates", "datetime": "dates with times", "text": "text"}
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_SKIPPED_BY_POSITION = re.compile("totals|above its header|of units|remarks")
+"""Code may drop such rows by their place, which in a file without them would drop data."""
 
 
 class Survey(NamedTuple):
+    """What is known of a task's files."""
+
     layouts: dict[str, Layout]
     values: dict[str, set[str]]
-    """Of the text columns, by name."""
+    """The distinct cells of each text column, by its name, as the code sees them."""
+    doubts: list[str]
+    """What the reader could not settle in the parts that the code reads. No test makes up for these."""
 
 
-def survey(files: Mapping[str, bytes]) -> Survey:
-    found = Survey({}, defaultdict(set))
+def survey(files: Mapping[str, bytes], use: FileUse, *, tested: bool = False) -> Survey:
+    """Raises DeclinedError for a file that cannot be read. A `tested` file also vouches for easier spellings."""
+    found = Survey({}, defaultdict(set), [])
     for name, content in files.items():
         try:
-            form, tables = _read(name, content)
-        except (InputError, csv.Error, ValueError, RecursionError) as error:
+            form, read = _read(name, content, use)
+        except (InputError, ValueError, RecursionError) as error:
             raise DeclinedError(f"{name} cannot be read: {error}") from error
-        found.layouts[name] = Layout(
-            format=form, tables=tuple(_table(*table, found.values) for table in tables.items())
-        )
+        text = text_of(content) or "" if use.opens_files and any(table.separator for table in read) else ""
+        layouts = []
+        for table in read:
+            wanted = use.columns_read([column.name for column in table.columns])
+            columns = [column for column in table.columns if column.name in wanted]
+            layouts.append(_layout(table, columns, text, use, tested, several=len(read) > 1))
+            found.doubts.extend(f"{name} has {doubt}" for doubt in _doubts(table, columns, use))
+            for column in (column for column in table.columns if column.kind == "text"):
+                cells = column.spellings if use.opens_files else (str(value or "") for value in set(column.values))
+                found.values[column.name].update(cells)
+        found.layouts[name] = Layout(format=form, tables=tuple(layouts))
     return found
 
 
-def _read(name: str, content: bytes) -> tuple[str, dict[str, Rows]]:
+def _read(name: str, content: bytes, use: FileUse) -> tuple[str, tuple[tables.Table, ...]]:
     suffix = PurePosixPath(name).suffix.lower()
-    if suffix in sheets.SUFFIXES:
-        return suffix, {sheet.name: sheet.rows for sheet in sheets.read_sheets(content, name)}
-    if (saved := detect(content)) is None:
-        return f"{suffix} binary", {}
-    form = f"{suffix} in {saved.encoding}{' with a byte order mark' if saved.mark else ''}"
-    if suffix in (".csv", ".tsv"):
-        separator = max(",;\t|", key=saved.text.partition("\n")[0].count)
-        return f"{form}, separated by {separator!r}", {
-            "": list(csv.reader(io.StringIO(saved.text), delimiter=separator))
-        }
-    if suffix == ".json":
-        value = json.loads(saved.text)
-        if not isinstance(value, dict) or not any(isinstance(inner, dict | list) for inner in value.values()):
-            return f"{form}, {type(value).__name__}", _records(value)
-        keys = sorted({re.sub(r"\d+", "0", key) for key in value})
-        return f"{form}, with the keys {', '.join(keys)}", {
-            key: rows for key in value for rows in _records(value[key]).values()
-        }
+    read = tables.read_tables(content, name) if suffix in tables.SUFFIXES else ()
+    if read and not use.opens_files:
+        return "a table", read
+    if read and not read[0].separator:
+        return suffix, read
+    if (text := text_of(content)) is None:
+        return f"{suffix} binary", ()
+    form = f"{suffix} in {encoding_of(content)}".replace("-sig", " with a byte order mark")
+    if read:
+        return f"{form}, separated by {read[0].separator!r}", read
     if suffix == ".jsonl":
-        return form, _records([json.loads(line) for line in saved.text.split("\n") if line.strip()])
-    return form, {}
+        return form, _records([json.loads(line) for line in text.split("\n") if line.strip()])
+    if suffix != ".json":
+        return form, ()
+    value = json.loads(text)
+    if not isinstance(value, dict) or not any(isinstance(inner, dict | list) for inner in value.values()):
+        return f"{form}, {type(value).__name__}", _records(value)
+    keys = sorted({re.sub(r"\d+", "0", key) for key in value})
+    return f"{form}, with the keys {', '.join(keys)}", tuple(t for key in value for t in _records(value[key], key))
 
 
-def _records(value: Any) -> dict[str, Rows]:
-    if not (isinstance(value, list) and value and all(isinstance(record, dict) for record in value)):
-        return {}
-    keys = sorted({key for record in value for key in record})
-    return {"": [keys, *(["" if record.get(key) is None else str(record[key]) for key in keys] for record in value)]}
+def _records(value: Any, sheet: str = "") -> tuple[tables.Table, ...]:
+    """A JSON list of objects, as a table."""
+    if not (isinstance(value, list) and value and all(isinstance(record, dict) and record for record in value)):
+        return ()
+    columns = (
+        read_column(key, ["" if record.get(key) is None else str(record[key]) for record in value], Habits())
+        for key in sorted({key for record in value for key in record})
+    )
+    return (tables.Table(tuple(columns), notes=(), header_row=0, sheet=sheet),)
 
 
-def _table(sheet: str, rows: Rows, values: dict[str, set[str]]) -> Table:
-    header, *body = [row for row in rows if any(cell.strip() for cell in row)] or [[]]
-    columns = {name: [row[place] if place < len(row) else "" for row in body] for place, name in enumerate(header)}
-    types = {name: _type(cells) for name, cells in columns.items()}
-    for name in (name for name, kind in types.items() if kind.startswith("text")):
-        values[name].update(columns[name])
-    sums = [cells for name, cells in columns.items() if types[name] == "number" and _ends_in_its_sum(cells)]
-    labels = (next(cell.strip() for cell in row if cell.strip()) for row in body)
-    oddities = {
-        "a row of totals": bool(sums) or any(_SUMMARY.match(label[:80]) for label in labels),
-        "no rows": not body,
-        "rows longer than its header": any(len(row) > len(header) for row in body),
-        "its header repeated": header in body or len(columns) < len(header),
-    }
-    return Table(sheet=sheet, columns=types, oddities=tuple(name for name, found in oddities.items() if found))
+def _layout(
+    table: tables.Table, read: list[Column], text: str, use: FileUse, tested: bool, several: bool
+) -> TableLayout:
+    quoted = {cell.replace('""', '"') for cell in _QUOTED.findall(text)}
+    traits = {column.name: "" for column in table.columns}
+    for column in read:
+        found = [*_traits(column, use, tested), *(_spellings(column, quoted) if use.opens_files else ())]
+        traits[column.name] = _BETWEEN_TRAITS.join(dict.fromkeys(found))
+    oddities = ["no rows"] if not table.length else []
+    if use.opens_files:
+        oddities += [note.topic for note in table.notes]
+        oddities += ["spaces after its separators"] if text and f'{table.separator} "' in text else []
+        oddities += ["quotes in its header"] if quoted & traits.keys() else []
+    in_order = use.opens_files or use.takes_whole_rows
+    return TableLayout(
+        sheet=table.sheet if several or use.opens_files else "",
+        columns=traits if in_order else dict(sorted(traits.items())),
+        oddities=tuple(oddities),
+    )
 
 
-def _type(cells: Sequence[str]) -> str:
-    """Dates and formatted numbers go by their punctuation, since code reads `1,5` and `1.5` differently."""
-    filled = {cell for cell in cells if cell.strip()}
-    if all(_NUMBER.fullmatch(cell) for cell in filled):
-        kind = "number"
-    elif any(re.search(r"[^\W\dT]", cell) for cell in filled):
-        kind = "text" if all(cell == cell.strip() for cell in filled) else "text with stray spaces"
+def _traits(column: Column, use: FileUse, tested: bool) -> Iterator[str]:
+    """What is true of a column's values, however they are written."""
+    if any(value is not None for value in column.values):
+        yield _KINDS[column.kind]
+    if None in column.values:
+        yield "empty cells"
+    if any(isinstance(value, float) and not value.is_integer() for value in column.values):
+        yield "decimals"
+    for topic in (note.topic for note in column.notes):
+        if use.opens_files or topic not in PROVEN_ORDER.values():
+            yield topic
+        # A guess at the order of day and month is good enough where the tested files had that order.
+        for day_first in (True, False) if tested else ():
+            if topic in (PROVEN_ORDER[day_first], LIKELY_ORDER[day_first]):
+                yield from (PROVEN_ORDER[day_first], LIKELY_ORDER[day_first])
+
+
+def _spellings(column: Column, quoted: set[str]) -> Iterator[str]:
+    """How a column's cells are written, which only code that opens the file sees."""
+    cells = {cleaned(cell) for cell in column.spellings} - {""}
+    if any(cell != cleaned(cell) for cell in column.spellings):
+        yield "stray spaces"
+    if not quoted.isdisjoint(column.spellings):
+        yield "quotes"
+    if any(cell.casefold() in MISSING for cell in cells):
+        yield "words for a missing value, such as NA"
+    shaped = sorted(cell for cell in cells if re.search(r"\d", cell))
+    if column.kind == "text":
+        yield from ("leading zeros" for cell in shaped if re.fullmatch(r"0\d+", cell))
+        yield from (f"the spelling {cell}" for cell in sorted(cells) if cell.lower() in ("true", "false"))
+    elif column.kind in ("integer", "number"):
+        shapes = {re.sub(r"\d+", "9", cell).removeprefix("-") for cell in shaped} - {"9"}
+        yield from (f"numbers written like {shape}" for shape in sorted(shapes))
     else:
-        kind = "digits with " + "".join(sorted({mark for cell in filled for mark in re.findall(r"\D", cell)}))
-        kind += "".join(sorted({f", {order}" for cell in filled if (order := date_order(cell))}))
-    return kind + "?" * any(not cell.strip() for cell in cells)
+        shapes = {re.sub(r"[^\W\d]{4,}", "aaaa", re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", cell))) for cell in shaped}
+        yield from (f"dates written like {shape}" for shape in sorted(shapes))
+        yield from ("leading zeros" for cell in shaped if re.search(r"(?<![\d:])0\d(?![\d:])", cell))
 
 
-def date_order(text: str) -> str:
-    """Day and month cannot be told apart by one value, but the year can."""
-    if re.match(r"\d{4}([-/.])\d\d?\1\d", text):
-        return "year first"
-    return "year last" if re.match(r"\d\d?([-/.])\d\d?\1\d{4}", text) else ""
-
-
-def _ends_in_its_sum(cells: Sequence[str]) -> bool:
-    numbers = [float(cell) for cell in cells]
-    return sum(map(bool, numbers)) > 3 and math.isclose(sum(numbers[:-1]), numbers[-1])
+def _doubts(table: tables.Table, read: list[Column], use: FileUse) -> Iterator[str]:
+    yield from (note.topic for note in table.notes if note.doubt)
+    for column in read:
+        for note in column.notes:
+            if note.doubt and not (note.topic == MIXED_CASE and use.ignores_case):
+                yield f"{note.topic} in the column {column.name}"
 
 
 def difference(name: str, given: Layout, known: Layout) -> str | None:
-    """How a file differs from one that was tested, if it does in any way that code could misread."""
+    """How a file differs from one that was tested, if it does in any way that the code could misread."""
     if given.format != known.format:
         return f"{name} is {given.format}, not {known.format}"
     if (names := [table.sheet for table in given.tables]) != [table.sheet for table in known.tables]:
@@ -126,10 +181,10 @@ def difference(name: str, given: Layout, known: Layout) -> str | None:
             return f"{name} has the columns {', '.join(table.columns)}, not {', '.join(tested.columns)}"
         if new := [oddity for oddity in table.oddities if oddity not in tested.oddities]:
             return f"{name} has {new[0]}"
-        if gone := [oddity for oddity in tested.oddities if oddity not in table.oddities]:
+        if gone := [one for one in tested.oddities if one not in table.oddities and _SKIPPED_BY_POSITION.search(one)]:
             return f"{name} does not have {gone[0]}, as the tested files did"
-        for column, kind in table.columns.items():
-            if tested.columns[column] not in (kind, f"{kind}?"):
-                found = "empty cells" if kind == f"{tested.columns[column]}?" else kind.rstrip("?")
-                return f"{name} has {found} in the column {column}"
+        for column, traits in table.columns.items():
+            allowed = ["", *tested.columns[column].split(_BETWEEN_TRAITS)]
+            if new := [trait for trait in traits.split(_BETWEEN_TRAITS) if trait not in allowed]:
+                return f"{name} has {new[0]} in the column {column}"
     return None

@@ -4,6 +4,7 @@ import itertools
 import secrets
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from evomagentic.backends.storage.derivations import derive, derived
 from evomagentic.backends.storage.tables import derivations, events, skill_examples, skill_uses, skill_versions, skills
 from evomagentic.backends.storage.type_ids import aliases
 from evomagentic.core.episode import SKILL_ID, TaskTypeMatch
+from evomagentic.skills.preconditions import up_to_date
 from evomagentic.skills.skill import Case, Skill
 from evomagentic.skills.uses import Uses, trusted, turned_bad
 
@@ -75,9 +77,9 @@ class Library:
             skills.c.namespace == self.namespace, self._kind, *conditions
         )
         query = query.join(skill_versions, (v.skill == skills.c.id) & (v.version == skills.c.version))
-        return [
-            Entry(**row, skill=row["body"]) for row in self.connection.execute(query.order_by(skills.c.name)).mappings()
-        ]
+        rows = self.connection.execute(query.order_by(skills.c.name)).mappings().all()
+        entries = (Entry(**row, skill=row["body"]) for row in rows)
+        return [one.model_copy(update={"skill": up_to_date(one.skill, partial(self.cases, one))}) for one in entries]
 
     def own(self, subject: str | None) -> list[Entry]:
         return self.where(skills.c.subject == subject)

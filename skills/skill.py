@@ -103,18 +103,21 @@ class Wording(BaseModel, frozen=True):
     """The arguments that it implies without spelling them out."""
 
 
-class Table(BaseModel, frozen=True):
+class TableLayout(BaseModel, frozen=True):
+    """A table without its data."""
+
     sheet: str = ""
     columns: dict[str, str]
-    """Each one's type. A `?` follows if it has empty cells."""
+    """What each holds and how that is written, as "numbers; empty cells". Nothing for one that is not read."""
     oddities: tuple[str, ...] = ()
+    """What it has besides a header and rows, as "a row of totals"."""
 
 
 class Layout(BaseModel, frozen=True):
     """A file without its data."""
 
     format: str
-    tables: tuple[Table, ...] = ()
+    tables: tuple[TableLayout, ...] = ()
 
 
 class Preconditions(BaseModel, frozen=True):
@@ -128,6 +131,8 @@ class Preconditions(BaseModel, frozen=True):
     layouts: tuple[tuple[Layout, ...], ...] = ()
     categories: dict[str, tuple[str, ...]] = {}
     """The values seen in columns whose values the code mentions."""
+    revision: int = 0
+    """Of the rules by which `layouts` and `categories` were worked out. Under other rules they are worked out again."""
 
 
 class Skill(BaseModel, frozen=True):

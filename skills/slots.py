@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from evomagentic.core.clipping import one_line
 from evomagentic.skills.inspection import literals
-from evomagentic.skills.layouts import Survey, date_order
+from evomagentic.skills.layouts import Survey
 from evomagentic.skills.skill import Case, Letters, Parameter, Slot
 from evomagentic.skills.wording import QUALIFIERS, TOKEN, DeclinedError
 
@@ -66,7 +66,15 @@ def _fault(value: object, slot: Slot, files: Mapping[str, bytes], found: Survey)
         return "is not laid out like the tested values"
     if slot.columns and not any(value in found.values.get(column, ()) for column in slot.columns):
         return f"is not in the column {slot.columns[0]}"
-    return "is not in the files" if slot.in_files and not _in_files(value, files) else None
+    # A value that is in its column need not be in the bytes, which may be a workbook's or in another encoding.
+    return "is not in the files" if slot.in_files and not slot.columns and not _in_files(value, files) else None
+
+
+def date_order(text: str) -> str:
+    """Day and month cannot be told apart by one value, but the year can."""
+    if re.match(r"\d{4}([-/.])\d\d?\1\d", text):
+        return "year first"
+    return "year last" if re.match(r"\d\d?([-/.])\d\d?\1\d{4}", text) else ""
 
 
 def _symbols(value: str) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.tools import BaseTool, StructuredTool
 
 from evomagentic.core.learner import Workshop
-from evomagentic.skills.preconditions import check_arguments, check_files
+from evomagentic.skills.preconditions import check_inputs
 from evomagentic.skills.running import call
 from evomagentic.skills.skill import Skill
 from evomagentic.skills.wording import DeclinedError
@@ -20,7 +20,7 @@ def as_tool(skill: Skill, attachments: Callable[[], Mapping[str, bytes]], worksh
         try:
             files = attachments() if any(known.layouts) else {}
             arguments = {parameter.name: parameter.read(given[parameter.name]) for parameter in skill.parameters}
-            check_arguments(known, arguments, files, check_files(known, files))
+            check_inputs(skill, arguments, files)
         except KeyError as error:
             return f"Error: {error} is missing."
         except (DeclinedError, ValueError) as error:

@@ -3,16 +3,20 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from evomagentic.backends.files.text import detect
+from evomagentic.backends.files.table_notes import describe
+from evomagentic.backends.files.tables import SUFFIXES, Table, read_tables
 from evomagentic.core.clipping import clip, one_line
+from evomagentic.core.errors import InputError
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.programs import fenced, program_in
 from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
+from evomagentic.core.text import text_of
 from evomagentic.skills.alignment import align
 from evomagentic.skills.examples import Example
 from evomagentic.skills.inspection import MODULES, fault_in
@@ -187,10 +191,22 @@ def _described(words: str, description: str, parameters: tuple[Parameter, ...]) 
 
 
 def _previews(case: Case) -> dict[str, str]:
-    texts = {name: detect(content) for name, content in case.files.items()}
-    return {
-        name: clip("\n".join(text.text.split("\n")[:4]), 500) if text else "(not text)" for name, text in texts.items()
-    }
+    return {name: _preview(name, content) for name, content in case.files.items()}
+
+
+def _preview(name: str, content: bytes) -> str:
+    """A table as `read_table` gives it, and any other file's first lines."""
+    with suppress(InputError):
+        if name.lower().endswith(SUFFIXES) and (tables := read_tables(content, name)):
+            return "\n".join(line for table in tables[:_MOST_SHOWN] for line in _table_preview(name, table, tables))
+    text = text_of(content)
+    return "(not text)" if text is None else clip("\n".join(text.split("\n")[:4]), 500)
+
+
+def _table_preview(name: str, table: Table, tables: Sequence[Table]) -> list[str]:
+    first = {column.name: column.values[0] for column in table.columns if column.values}
+    how = "Get it with read_table, which needs no import and gives a list of dicts, cleaned and typed:"
+    return [how, *describe(table, name, several=len(tables) > 1), clip(f"Its first row: {first}", 500)]
 
 
 def _definitions(code: str | None) -> str:

@@ -1,1 +1,8 @@
-"""Files as agents and people use them: the operations behind the file tools, and task files."""
+"""Reading and writing files as people save them.
+
+- `workspace_files.py` has the operations behind the agents' file tools, confined by `paths.py`.
+- `tables.py` is the one reader of CSV files and workbooks. `table_database.py` hands its tables to programs, and
+  `table_notes.py` describes them to the model.
+- `task_file.py` reads the files of tasks that `batch` and `eval` take.
+- `documents.py` converts PDFs, Office files, recordings and pictures.
+"""

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from evomagentic.backends.files.stopping import copy_stream
 from evomagentic.backends.files.tree import size_text
 from evomagentic.core.errors import InputError
 
@@ -47,7 +48,7 @@ def unpack(source: Path, folder: Path) -> None:
                     raise InputError(f"it holds {one.filename!r}, which leads outside it")
                 (target := folder.joinpath(*path.parts)).parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(one) as packed, target.open("wb") as file:
-                    shutil.copyfileobj(packed, file)
+                    copy_stream(packed, file)
     except (*_DAMAGE, OSError) as error:
         shutil.rmtree(folder, ignore_errors=True)
         raise InputError(f"Cannot unpack {source.name}: {getattr(error, 'strerror', None) or error}.") from error

@@ -9,12 +9,15 @@ from importlib.util import find_spec
 
 from evomagentic.backends.files import archives, documents, sheets
 from evomagentic.backends.files.paths import Place
-from evomagentic.backends.files.text import binary_kind, detect
+from evomagentic.backends.files.text import binary_kind
 from evomagentic.backends.files.tree import size_text
+from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError
+from evomagentic.core.text import text_of
 
 MAX_BYTES = 20_000_000
 MAX_ROWS = 20_000
+_NOT_ASCII = bytes(range(128, 256))
 # Opening a FIFO would otherwise wait for ever.
 _READ = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
@@ -39,6 +42,8 @@ class Reader:
     """Whether a web page is there to be edited, and so has to be shown as it is written."""
 
     def load(self, place: Place, *, preview: bool = False, listen: bool = True) -> Contents:
+        """With `preview`, only its start. Unless `listen`, a recording is not transcribed."""
+        raise_if_stopped()
         suffix, name = place.path.suffix.lower(), str(place)
         if suffix in documents.RECORDINGS:
             if preview or not listen:
@@ -47,7 +52,7 @@ class Reader:
             return Contents(documents.transcript(data, name, self.transcriber))
         if suffix == ".zip":
             return Contents(archives.listing(_limited(place, archives.LARGEST_UNPACKED), name))
-        if suffix in documents.DOCUMENTS and not detect(read_bytes(place, 4096), whole=False):
+        if suffix in documents.DOCUMENTS and text_of(read_bytes(place, 4096)) is None:
             return Contents(documents.document_text(_limited(place, documents.LARGEST_DOCUMENT), suffix, name, preview))
         if suffix in documents.PAGES and not self.is_source(place) and find_spec("markitdown"):
             page = _plain(place, MAX_BYTES, MAX_ROWS)
@@ -69,8 +74,9 @@ def _plain(place: Place, max_bytes: int, max_rows: int) -> Contents:
     if workbook and whole and data.startswith(b"PK"):
         found = sheets.read_sheets(data, str(place), max_rows=max_rows)
         return Contents("".join(map(_sheet_text, found)), cut=any(sheet.cut for sheet in found))
-    saved = detect(data[:limit], whole=whole)
-    return Contents(saved.text, cut=not whole) if saved else Contents(binary=binary_kind(data))
+    # Half a character at the cut would make UTF-8 look like another encoding.
+    text = text_of(data if whole else data[:limit].rstrip(_NOT_ASCII) or data[:limit])
+    return Contents(binary=binary_kind(data)) if text is None else Contents(text, cut=not whole)
 
 
 def read_bytes(place: Place, limit: int) -> bytes:

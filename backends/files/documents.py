@@ -5,13 +5,17 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from importlib.util import find_spec
+from subprocess import PIPE
 
 from evomagentic.backends.files import archives, converter
 from evomagentic.core.clipping import one_line, storable
+from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, missing_extra
 
 DOCUMENTS = {
@@ -100,11 +104,30 @@ def _require(what: str, extra: str, *modules: str) -> None:
 def _converted(data: bytes, name: str, request: dict[str, object], seconds: float) -> bytes:
     command = [sys.executable, "-P", converter.__file__, json.dumps({**request, "memory": _MEMORY})]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
-    try:
-        done = subprocess.run(command, input=data, capture_output=True, timeout=seconds, env=environment)
-    except subprocess.TimeoutExpired:
-        raise InputError(f"{name} could not be read within {seconds:g} seconds. Split it.") from None
-    if done.returncode == 0:
-        return done.stdout
-    last = one_line(done.stderr.decode(errors="replace").strip().rpartition("\n")[2], 200)
-    raise InputError(f"{name} {last}." if done.returncode == converter.REFUSED else f"{name} cannot be read ({last}).")
+    end = time.monotonic() + seconds
+    with tempfile.TemporaryFile() as given:
+        given.write(data)
+        given.seek(0)
+        with subprocess.Popen(command, stdin=given, stdout=PIPE, stderr=PIPE, env=environment) as process:
+            try:
+                output, errors = _collected(process, end)
+            except subprocess.TimeoutExpired:
+                raise InputError(f"{name} could not be read within {seconds:g} seconds. Split it.") from None
+            finally:
+                process.kill()
+    if process.returncode == 0:
+        return output
+    last = one_line(errors.decode(errors="replace").strip().rpartition("\n")[2], 200)
+    refused = process.returncode == converter.REFUSED
+    raise InputError(f"{name} {last}." if refused else f"{name} cannot be read ({last}).")
+
+
+def _collected(process: subprocess.Popen[bytes], end: float) -> tuple[bytes, bytes]:
+    """Wait in short steps, so that a run that is cancelled or out of time does not wait on."""
+    while True:
+        raise_if_stopped()
+        try:
+            return process.communicate(timeout=0.1)
+        except subprocess.TimeoutExpired:
+            if time.monotonic() > end:
+                raise

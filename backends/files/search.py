@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from evomagentic.backends.files import contents, tree
 from evomagentic.backends.files.pages import PAGE_CHARACTERS
 from evomagentic.backends.files.paths import Place
+from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError
 
 MAX_MATCHES = 40
@@ -90,6 +91,7 @@ def _unrolls_too_far(pattern: str) -> bool:
 def _matches(text: str, find: Finder, deadline: float) -> Iterator[tuple[int, str]]:
     number = 1
     for line in text.removesuffix("\n").split("\n"):
+        raise_if_stopped()
         if time.monotonic() > deadline:
             raise TimeoutError
         if text and (at := find(line)) >= 0:

@@ -1,4 +1,4 @@
-"""Reads xlsx workbooks as rows of text."""
+"""Reads Excel workbooks as rows of text."""
 
 import io
 import re
@@ -10,14 +10,19 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
+from evomagentic.backends.files.numbers import parse_number
+from evomagentic.backends.files.stopping import InterruptibleBytes, interruptible
 from evomagentic.core.errors import InputError, missing_extra
 
 SUFFIXES = (".xlsx", ".xlsm")
+_XLSX, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _MAX_UNPACKED = 300_000_000
 # openpyxl has no error class of its own for damage: it raises whatever its parsers run into.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError)
+
+Filling = Literal["none", "text", "all"]
 
 
 class Unevaluated(str):
@@ -34,8 +39,14 @@ class Sheet:
     cut: bool
 
 
-def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_merged: bool = False) -> list[Sheet]:
-    """The sheets of a workbook. With `fill_merged`, a cell merged over several rows counts in each of them."""
+def is_workbook(data: bytes) -> bool:
+    return data.startswith((_XLSX, _XLS))
+
+
+def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_merged: Filling = "none") -> list[Sheet]:
+    """The sheets of a workbook. `fill_merged` says which cells count in each row that they are merged over."""
+    if data.startswith(_XLS):
+        return _read_xls(data, name, max_rows)
     from openpyxl import load_workbook
 
     try:
@@ -46,8 +57,8 @@ def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_mer
                 # These are about styles and extensions that would be lost on saving, and nothing is saved.
                 warnings.filterwarnings("ignore", module="openpyxl")
                 with (
-                    closing(load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as values,
-                    closing(load_workbook(io.BytesIO(data), read_only=True)) as formulas,
+                    closing(load_workbook(InterruptibleBytes(data), read_only=True, data_only=True)) as values,
+                    closing(load_workbook(InterruptibleBytes(data), read_only=True)) as formulas,
                 ):
                     return [_sheet(sheet, formulas[sheet.title], max_rows, fill_merged) for sheet in values.worksheets]
     except _DAMAGE as error:
@@ -55,8 +66,7 @@ def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_mer
     raise InputError(f"{name} unpacks to over {_MAX_UNPACKED // 1_000_000} MB. Split it, or convert it to CSV.")
 
 
-def read_old_sheets(data: bytes, name: str, *, max_rows: int | None = None) -> list[Sheet]:
-    """The sheets of an xls workbook."""
+def _read_xls(data: bytes, name: str, max_rows: int | None) -> list[Sheet]:
     try:
         import xlrd
     except ImportError as error:
@@ -79,15 +89,18 @@ def read_old_sheets(data: bytes, name: str, *, max_rows: int | None = None) -> l
         raise InputError(f"{name} is not a readable xls workbook ({error}). Save it as xlsx or CSV.") from error
 
 
-def _sheet(values: Any, formulas: Any, max_rows: int | None, fill_merged: bool) -> Sheet:
+def _sheet(values: Any, formulas: Any, max_rows: int | None, fill_merged: Filling) -> Sheet:
     # Some writers state a wrong size, which would silently cut the sheet short.
     formulas.reset_dimensions()
     values.reset_dimensions()
-    found = _rows(values, formulas)
+    found = interruptible(_rows(values, formulas))
     rows = list(islice(found, max_rows))
     cut = next(found, None) is not None
-    for column, top, _, bottom in _merged(values) if fill_merged else ():
+    for column, top, _, bottom in interruptible(_merged(values) if fill_merged != "none" and not cut else ()):
         first, *below = rows[top - 1 : bottom] or [[]]
+        # An amount that is merged over an order's rows would be added up once for each.
+        if fill_merged == "text" and parse_number("".join(first[column - 1 : column]).rstrip("%"), "."):
+            continue
         for row in below:
             if any(row) and len(first) >= column:
                 row.extend([""] * (column - len(row)))
@@ -102,7 +115,7 @@ def _merged(sheet: Any) -> list[Any]:
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:
-        ranges = re.findall(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", source.read())
+        ranges = re.findall(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", source.read())
     return [range_boundaries(found.decode()) for found in ranges]
 
 

@@ -1,149 +1,164 @@
-"""Tables of data as people save them: finds the encoding, the separator, the header and the decimal mark."""
+"""The one reader of tables. Programs, skills, `sql()` and the notes for the model all get what it reads.
 
-import csv
-import io
+    [table] = read_tables(b"Sales\\nregion;amount\\nNA;1.234,50\\nEU ;7\\nTotal;1.241,50\\n", "sales.csv")
+    table.rows   # [("NA", 1234.5), ("EU", 7.0)]
+
+It finds the header, leaves out the rows that are not data, and types each column (`columns.py`). All that it leaves out
+or has to guess is in the notes of the table or of a column. It needs no pandas, which is slow to import.
+"""
+
+import hashlib
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_high
 
-from evomagentic.backends.files import contents, sheets, tree
-from evomagentic.backends.files.figures import Figure, decimal_mark, figure
-from evomagentic.backends.files.paths import PathResolver, Place
-from evomagentic.backends.files.text import detect, unfenced
+from evomagentic.backends.files import sheets
+from evomagentic.backends.files.columns import MISSING, Column, Habits, Note, Value, cleaned, read_column
+from evomagentic.backends.files.dates import parse_date, proven_orders
+from evomagentic.backends.files.delimited import split_rows
+from evomagentic.backends.files.numbers import decimal_marks, either_number
+from evomagentic.backends.files.stopping import interruptible
+from evomagentic.backends.files.totals import find_totals
+from evomagentic.core.clipping import one_line, quoted
 from evomagentic.core.errors import InputError
-from evomagentic.core.workspace import Workspace
+from evomagentic.core.text import text_of
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xls", *sheets.SUFFIXES)
-MISSING = frozenset({"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "null", "nan", "none", "#n/a"})
 LARGEST = 100_000_000
-SAMPLED_ROWS = 2000
+MOST_CELLS = 30_000_000
 
-_SEPARATORS = ("\t", ";", "|", ",")
 _HEADER_WITHIN = 50
-_MOST_WORDS = 5
-_STATED = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
-_TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b|sum\b|summe\b|gesamt", re.IGNORECASE)
+_SAMPLED_ROWS = 2000
+_CACHED_CELLS = 5_000_000
+_REMARK = re.compile(
+    r"[#*(]|-{3}|(?:source|notes?|generated|exported|printed|created|page|end of)\b|\d+ (?:rows|records)\b",
+    re.IGNORECASE,
+)
+
+Row = Sequence[str]
 
 
 @dataclass(frozen=True)
 class Table:
-    place: Place
-    columns: list[str]
-    rows: list[list[str]]
-    """Below the header, without the empty ones. Each is as wide as the header."""
-    skipped: int
-    """How many rows come before the header."""
-    decimal: str = "."
-    doubt: str = ""
-    """A number that reads either way, if none settles the decimal mark."""
-    encoding: str = ""
-    separator: str = ""
-    sheet: str = ""
-    units: tuple[str, ...] = ()
-    """The row right below the header, if it is one of units."""
-    fenced: bool = False
-    """Whether its last line closes a Markdown fence."""
+    """A CSV file, or one sheet of a workbook."""
 
-    def figures(self, column: int) -> list[Figure | None] | None:
-        """None unless it is a column of numbers. A few words among them, such as TBD, are missing values."""
-        found, words = [], Counter[str]()
-        for cell in (row[column] for row in self.rows):
-            found.append(figure(cell, self.decimal))
-            if found[-1] is None and cell.casefold() not in MISSING:
-                words[cell] += 1
-                if (any(map(str.isdigit, cell)) and cell != "#DIV/0!") or len(words) > _MOST_WORDS:
-                    return None
-        return found if sum(map(bool, found)) > words.total() else None
+    columns: tuple[Column, ...]
+    notes: tuple[Note, ...]
+    header_row: int
+    """How many rows come before the header."""
+    sheet: str = ""
+    separator: str = ""
+    cut: bool = False
+    """Whether the file may have more rows than were read."""
 
     @property
-    def ends_in_total(self) -> bool:
-        return len(self.rows) > 1 and bool(_TOTAL.match(next(filter(None, self.rows[-1]))))
+    def rows(self) -> list[tuple[Value, ...]]:
+        return list(zip(*(column.values for column in self.columns), strict=True))
 
-    def without_total(self) -> "Table":
-        """Only if its last row both says so and adds up."""
-        columns = filter(None, map(self.figures, range(len(self.columns)))) if self.ends_in_total else ()
-        sums = ((sum(one.value for one in above if one), last.value) for *above, last in columns if last)
-        return replace(self, rows=self.rows[:-1]) if any(abs(a - b) < 0.011 for a, b in sums) else self
+    @property
+    def length(self) -> int:
+        return len(self.columns[0].values)
 
 
-def table_files(workspace: Workspace) -> Iterator[Place]:
-    """Attachments first, where they are mounted apart."""
-    for top in sorted(PathResolver(workspace).tops, key=lambda top: top.path.name != "attachments"):
-        entries = tree.survey(top)[0] if top.host.is_dir() else []
-        yield from (entry.place for entry in entries if entry.is_file and entry.place.path.suffix.lower() in SUFFIXES)
+_cache: OrderedDict[tuple[bytes, bool], tuple[Table, ...]] = OrderedDict()
+_lock = threading.Lock()
 
 
-def read_tables(place: Place, max_rows: int | None = None) -> list[Table]:
-    """A workbook has one for each visible sheet with something in it."""
-    data = contents.read_bytes(place, LARGEST + 1)
+def read_tables(data: bytes, name: str, max_rows: int | None = None) -> tuple[Table, ...]:
+    """The tables in a file: one for each visible sheet with something in it. Raises InputError if it is unreadable.
+
+    The latest are remembered, since a run reads one file for its notes and again for each program.
+    """
     if len(data) > LARGEST:
-        raise InputError(f"{place} is over {LARGEST // 10**6} MB. Read it with a program.")
-    if (old := data.startswith(b"\xd0\xcf\x11\xe0")) or data.startswith(b"PK"):
-        found = (sheets.read_old_sheets if old else sheets.read_sheets)(data, str(place), max_rows=max_rows)
-        tables = (
-            (s, _table(place, s.rows, ".")) for s in found if not s.hidden and any("".join(r).strip() for r in s.rows)
-        )
-        return [replace(table, sheet=sheet.name, doubt="") for sheet, table in tables]
-    if (saved := detect(data)) is None:
-        raise InputError(f"{place} is not text or an xlsx workbook. Save it as CSV or xlsx.")
-    text = unfenced(whole := saved.text.rstrip("\x1a"))
-    fenced = text != whole
-    stated = _STATED.match(text)
-    text = "\n" + text[stated.end() :] if stated else text
-    separator = stated[1] if stated else max(_SEPARATORS, key=lambda one: _regularity(text[:100_000], one))
-    separator = separator if _regularity(text[:100_000], separator)[0] else ","
-    if re.fullmatch(r"[^,\n]+(\n-?[\d.]+(,\d+)?)+\s*", text[:100_000].rpartition("\n")[0]) and "," in text:
-        separator = ";"  # One column, with decimal commas.
-    if place.path.suffix.lower() == ".txt" and separator != "\t":
-        return []
-    try:
-        rows = list(itertools.islice(csv.reader(io.StringIO(text), delimiter=separator), max_rows))
-    except csv.Error as error:
-        raise InputError(f"{place} is not a readable table ({error}). Look for a quote that is not closed.") from error
-    if not any(cell.strip() for row in rows for cell in row):
-        return []
-    table = replace(_table(place, rows, "," if separator == ";" else "."), fenced=fenced)
-    marked = {"utf-8": "utf-8-sig"}.get(saved.encoding, saved.encoding[:6]) if saved.mark else saved.encoding
-    # Between commas, a number with a point or a quoted one with groups of thousands is what it seems.
-    return [replace(table, encoding=marked, separator=separator, doubt="" if separator == "," else table.doubt)]
+        raise InputError(f"{name} is over the limit of {LARGEST // 10**6} MB for a table.")
+    key = (hashlib.sha256(data).digest(), name.lower().endswith(".txt"))
+    with _lock:
+        tables = _cache.pop(key, None)
+    if tables is None:
+        tables = tuple(_read(data, name, max_rows))
+    if any(table.cut for table in tables):
+        return tables
+    with _lock:
+        _cache[key] = tables
+        while len(_cache) > 32 or (len(_cache) > 1 and _cells(itertools.chain(*_cache.values())) > _CACHED_CELLS):
+            _cache.popitem(last=False)
+    return tables
 
 
-def _regularity(text: str, separator: str) -> tuple[int, bool]:
-    """How many rows have the usual number of cells, if that is more than one."""
-    try:
-        rows = [row for row in itertools.islice(csv.reader(io.StringIO(text), delimiter=separator), 200) if row]
-    except csv.Error:
-        return 0, False
-    width, count = next(iter(Counter(len(row) for row in rows if len(row) > 1).most_common(1)), (0, 0))
-    return (count if 2 * count > len(rows) or count > 2 else 0), width > 2 or separator != ","
+def unique_names(names: Iterable[str]) -> Iterator[str]:
+    """The names, with _2, _3 and so on after one that is taken. Case is ignored, as in SQL."""
+    taken: set[str] = set()
+    for name in names:
+        candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        free = next(one for one in candidates if one.casefold() not in taken)
+        taken.add(free.casefold())
+        yield free
 
 
-def _table(place: Place, given: Sequence[Sequence[str]], usual_mark: str) -> Table:
-    rows = [[cell.strip() for cell in row] for row in given]
-    start = _header(rows)
-    below = [row for row in rows[start + 1 :] if any(row) and row != rows[start]]
-    width = max(max((place + 1 for place, cell in enumerate(row) if cell), default=0) for row in [rows[start], *below])
-    header, *below = ([*row, *[""] * (width - len(row))][:width] for row in [rows[start], *below])
-    decimal, doubt = decimal_mark((cell for row in below[:SAMPLED_ROWS] for cell in row), usual_mark)
-    table = Table(place, header, below, start, decimal, doubt)
-    if len(below) > 1 and any(rows[start + 1]) and _are_units(below[0], replace(table, rows=below[1:SAMPLED_ROWS])):
-        return replace(table, rows=below[1:], units=tuple(filter(None, below[0])))
-    return table
+def _cells(tables: Iterable[Table]) -> int:
+    return sum(table.length * len(table.columns) for table in tables)
 
 
-def _are_units(row: Sequence[str], rest: Table) -> bool:
-    """Short words above columns of numbers, and nothing above the others."""
-    filled = {column: cell for column, cell in enumerate(row) if cell.casefold() not in MISSING}
-    words = all(len(cell) <= 12 and not figure(cell, rest.decimal) for cell in filled.values())
-    return len(row) > 1 and bool(filled) and words and all(rest.figures(column) for column in filled)
+def _read(data: bytes, name: str, max_rows: int | None) -> Iterator[Table]:
+    if sheets.is_workbook(data):
+        for sheet in sheets.read_sheets(data, name, max_rows=max_rows, fill_merged="text"):
+            if not sheet.hidden and (table := _table(sheet.rows, name, separator="")):
+                yield replace(table, sheet=sheet.name, cut=sheet.cut)
+        return
+    if (text := text_of(data)) is None:
+        raise InputError(f"{name} is not text or a workbook. Save it as CSV or xlsx.")
+    is_prose = name.lower().endswith(".txt")
+    if is_prose and "\t" not in text:
+        return
+    rows, separator = split_rows(text, name, max_rows)
+    if (separator == "\t" or not is_prose) and (table := _table(rows, name, separator)):
+        yield replace(table, cut=len(rows) == max_rows)
 
 
-def _header(rows: Sequence[Sequence[str]]) -> int:
+def _table(given: Sequence[Row], name: str, separator: str) -> Table | None:
+    first = next((number for number, row in enumerate(interruptible(given)) if _filled(row)), None)
+    if first is None:
+        return None
+    start = first + _header([list(map(cleaned, row)) for row in given[first : first + 4 * _HEADER_WITHIN]])
+    header = [" ".join(cleaned(cell).split()) for cell in given[start]]
+    rows, notes = _data_rows(given, start, header)
+    named = max(number + 1 for number, cell in enumerate(header) if cell)
+    width = max([named, *(_width(row) for row in interruptible(rows) if len(row) > named)])
+    if width * len(rows) > MOST_CELLS:
+        raise InputError(f"{name} is over the limit of {MOST_CELLS:,} cells for a table.")
+    notes += _shape_notes(given[start], rows, named, width, separator)
+    header, *rows = (row if len(row) == width else [*row, *[""] * width][:width] for row in [header, *rows])
+    habits = _habits(rows[:_SAMPLED_ROWS], separator)
+    if _are_units(rows[:_SAMPLED_ROWS], habits):
+        notes.append(Note("a row of units", f"A row of units is left out: {_shown(rows.pop(0))}."))
+    totals, about_totals = find_totals(rows, habits.decimal)
+    rows = [row for number, row in enumerate(rows) if number not in totals] if totals else rows
+    names = unique_names(cell or f"column_{number}" for number, cell in enumerate(header, 1))
+    columns = [read_column(one, [row[number] for row in rows], habits) for number, one in enumerate(names)]
+    used = [one for one, cell in zip(columns, header, strict=True) if cell or _filled(list(one.spellings))]
+    return Table(tuple(used), (*notes, *about_totals), start, separator=separator)
+
+
+def _filled(row: Row) -> bool:
+    return bool(cleaned("".join(row)))
+
+
+def _width(row: Row) -> int:
+    return max((number + 1 for number, cell in enumerate(row) if cleaned(cell)), default=0)
+
+
+def _header(rows: Sequence[Row]) -> int:
     """The first row that is about as full as those of the data. A title, or a line such as `Date: ...`, is not."""
-    filled = {number: sum(map(bool, row)) for number, row in enumerate(rows[: 4 * _HEADER_WITHIN]) if any(row)}
+    filled = {number: sum(map(bool, row)) for number, row in enumerate(rows) if any(row)}
+    comments = [number for number in filled if rows[number][0].startswith("# ")]
+    # A comment with commas in it is no header, unless values follow it at once.
+    for number in comments:
+        if number + 1 in filled and not _has_values(rows[number + 1]):
+            del filled[number]
     usual, top = median_high(filled.values()), list(filled)[:_HEADER_WITHIN]
 
     def fits(number: int) -> bool:
@@ -153,13 +168,126 @@ def _header(rows: Sequence[Sequence[str]]) -> int:
         return count >= usual or ((nearly or beside_an_index) and number + 1 in filled)
 
     first = next(filter(fits, top), top[0])
-    if has_numbers(rows[first]):  # As in `Account,12345` above a statement.
-        return next((n for n in top if n > first and filled[n] > filled[first] and not has_numbers(rows[n])), first)
+    # A header has no values in it, unlike `Account,12345` above a statement, and is not set apart from its rows.
+    if _has_values(rows[first]) or first + 1 not in filled or rows[first][0].endswith(":"):
+        later = (n for n in top if n > first and filled[n] >= filled[first] and not _has_values(rows[n]))
+        above_values = (n for n in later if n + 1 in filled and _has_values(rows[n + 1]))
+        return next((n for n in above_values if filled[n] > filled[first] or n - 1 not in filled), first)
     return first
 
 
-def has_numbers(row: Sequence[str]) -> bool:
-    """Other than years, which name columns."""
-    return any(
-        (figure(cell, ".") or figure(cell, ",")) and not re.fullmatch(r"(19|20)[0-9][0-9]", cell) for cell in row
+def _has_values(row: Row) -> bool:
+    """Numbers or dates, other than years, which name columns."""
+    return any((either_number(c, ".") or parse_date(c)) and not re.fullmatch(r"(19|20)\d\d", c) for c in row)
+
+
+def _data_rows(given: Sequence[Row], start: int, header: Row) -> tuple[list[Row], list[Note]]:
+    """The rows below the header, without empty ones, remarks, and the title and header of a file that was appended."""
+    titles = {_key(row) for row in given[:start] if _filled(row)}
+    names, width = _key(header), sum(map(bool, header))
+    openings = {*names, *(title[0] for title in titles)}
+    notes = [Note(f"{start} rows above its header", _left_out("above the header", given[:start]))] if start else []
+    rows: list[Row] = []
+    remarks: list[Row] = []
+    order: list[int] | None = None
+    after_gap: set[int] = set()
+    repeated = False
+    for row in interruptible(given[start + 1 :]):
+        if not _filled(row):
+            after_gap.add(len(rows))
+            continue
+        opening = " ".join(cleaned(row[0]).split()).casefold()
+        key = _key(row) if opening in openings else ()
+        if key and sorted(key) == sorted(names):
+            repeated, order = True, None if key == names else [key.index(name) for name in names]
+            # Its title need not be the first one's, as when it names another month.
+            while titles and rows and width > 1 and _is_lone(rows[-1]):
+                remarks.append(rows.pop())
+        elif key in titles or (width > 1 and opening.startswith("#") and _is_lone(row)):
+            remarks.append(row)
+        else:
+            rows.append([row[at] if at < len(row) else "" for at in order] if order else row)
+    end = _footer_start(rows, after_gap, width)
+    remarks += rows[end:]
+    if repeated:
+        notes.append(Note("its header repeated", "Its header is repeated below, which is left out."))
+    if remarks:
+        notes.append(Note("remarks among its rows", _left_out("that are not data", remarks)))
+    if after_gap:
+        notes.append(Note("empty rows"))
+    return rows[:end], notes
+
+
+def _key(row: Row) -> tuple[str, ...]:
+    return tuple(" ".join(cleaned(cell).split()).casefold() for cell in row[: _width(row)])
+
+
+def _is_lone(row: Row) -> bool:
+    """Whether it has one cell only, of text."""
+    cells = [cell for cell in map(cleaned, row) if cell]
+    return len(cells) == 1 and not _has_values(cells)
+
+
+def _footer_start(rows: Sequence[Row], after_gap: set[int], width: int) -> int:
+    """Lone cells at the end are a footer if they are set apart, read as a remark, or are a sentence on a short line."""
+    start = len(rows)
+    for number in range(len(rows) - 1, 0, -1):
+        row = rows[number]
+        text = cleaned("".join(row))
+        if width > 1 and _is_lone(row):
+            if number in after_gap or _REMARK.match(text) or (len(row) == 1 and " " in text):
+                start = number
+        elif number in after_gap and _REMARK.match(text) and _width(row) <= 2:
+            start = number
+        else:
+            break
+    return start
+
+
+def _shape_notes(header: Row, rows: Sequence[Row], named: int, width: int, separator: str) -> Iterator[Note]:
+    if _has_values(list(map(cleaned, header))):
+        yield Note("values in its header", "Its header has values in it, and may be a row of data.", doubt=True)
+    if any(cell != cleaned(cell) for cell in header):
+        yield Note("stray spaces in its header")
+    if separator and width > len(header):
+        example = _shown(next(row for row in rows if _width(row) > len(header)))
+        text = f"Some rows have more cells than the header, so theirs may be in the wrong columns: {example}."
+        yield Note("rows longer than its header", text, doubt=True)
+    if separator and (short := next((row for row in rows if len(row) < named), None)):
+        text = f"Some rows have fewer cells than the header, and are filled up with None: {_shown(short)}."
+        yield Note("rows shorter than its header", text, doubt=True)
+
+
+def _habits(rows: Sequence[Row], separator: str) -> Habits:
+    cells = {cleaned(cell) for row in rows for cell in row}
+    european = separator == ";"
+    # A workbook stores its numbers with points, however it shows them.
+    marks = decimal_marks(cells) if separator else ["."]
+    if separator == "," and marks != [","]:
+        marks = ["."]
+    orders = proven_orders(filter(None, map(parse_date, cells)))
+    return Habits(
+        decimal=marks[0] if marks else "," if european else ".",
+        decimal_is_guess=len(marks) != 1,
+        day_first=True in orders if len(orders) == 1 else european,
+        order_is_proven=len(orders) == 1,
     )
+
+
+def _are_units(rows: Sequence[Row], habits: Habits) -> bool:
+    """Whether the first row has short words above columns of numbers, and nothing above the others."""
+    if len(rows) < 2 or len(rows[0]) < 2:
+        return False
+    filled = {n: cell for n, cell in enumerate(map(cleaned, rows[0])) if cell.casefold() not in MISSING}
+    if not filled or any(len(cell) > 12 or either_number(cell, habits.decimal) for cell in filled.values()):
+        return False
+    return all(read_column("", [row[n] for row in rows[1:]], habits).kind in ("integer", "number") for n in filled)
+
+
+def _left_out(which: str, rows: Sequence[Row]) -> str:
+    shown = [_shown(row) for row in rows if _filled(row)]
+    return f"Lines {which} are left out: {', '.join(shown[:3])}." if shown else ""
+
+
+def _shown(row: Row) -> str:
+    return quoted(one_line(", ".join(filter(None, map(cleaned, row))), 80))

@@ -11,14 +11,14 @@ from evomagentic.backends.files import sheets
 from evomagentic.backends.files.json_records import json_records
 from evomagentic.backends.files.records import Record
 from evomagentic.backends.files.table_records import delimited_records, sheet_records
-from evomagentic.backends.files.text import binary_kind, detect, normalise_newlines, unfenced
+from evomagentic.backends.files.text import binary_kind, unfenced
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task, check_sizes
+from evomagentic.core.text import normalise_newlines, text_of
 
 LARGEST, MOST_LINES = 200_000_000, 2_000_000
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-# What is copied out of a chat comes in a Markdown fence. The line breaks stay, so that line numbers hold.
 
 
 @dataclass(frozen=True)
@@ -75,15 +75,15 @@ def _records(path: Path) -> list[Record]:
             f"it is over the limit of {LARGEST // 10**6} MB. Split it, or attach the tasks' data as files."
         )
     if data.startswith(b"PK\x03\x04"):
-        found = sheets.read_sheets(data, "it", max_rows=MOST_LINES, fill_merged=True)
+        found = sheets.read_sheets(data, "it", max_rows=MOST_LINES, fill_merged="all")
         if any(sheet.cut for sheet in found):
             raise InputError(f"it is over the limit of {MOST_LINES:,} rows. Split it.")
         return sheet_records(found)
     # Fixed-width exports pad with NULs, which otherwise mark data as binary.
-    saved = detect(data) or detect(data.replace(b"\0", b""))
-    if saved is None:
+    text = text_of(data) or text_of(data.replace(b"\0", b""))
+    if text is None:
         raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
-    text = saved.text.replace("\0", "")
+    text = text.replace("\0", "")
     if max(text.count("\n"), text.count("\r"), text.count("},") * text[:100].lstrip().startswith("[")) > MOST_LINES:
         raise InputError(f"it is over the limit of {MOST_LINES:,} lines or records. Split it.")
     text = unfenced(text)

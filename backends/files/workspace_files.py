@@ -9,10 +9,10 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from evomagentic.backends.files import community, contents, documents, pages, tree
+from evomagentic.backends.files.editing import replace_once
 from evomagentic.backends.files.paths import PathResolver, Place, numbered
 from evomagentic.backends.files.previews import kind_of, opening
 from evomagentic.backends.files.search import search
-from evomagentic.backends.files.text import SavedText, binary_kind, detect
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import TRANSCRIBER
 from evomagentic.core.workspace import Workspace
@@ -87,10 +87,12 @@ class WorkspaceFiles:
             raise InputError("old and new are the same, so nothing would change. Put the changed text in new.")
         with _explained("edit"):
             place = self._existing(self._places.changeable(path))
-            saved = _editable(place)
-            span = _only_span(place, saved, old)
-            contents.store(place, saved.replaced(span, new))
-        return f"Edited {place} at line {saved.line_at(span[0])}."
+            data = contents.read_bytes(place, contents.MAX_BYTES + 1)
+            if len(data) > contents.MAX_BYTES:
+                raise InputError(f"{place} is too large to edit here. Change it with a program.")
+            edited, line = replace_once(data, str(place), old, new)
+            contents.store(place, edited)
+        return f"Edited {place} at line {line}."
 
     def move(self, source: str, target: str) -> str:
         """Move or rename a file or folder, never over another. A target that is a folder receives it."""
@@ -191,33 +193,6 @@ def _explained(action: str) -> Iterator[None]:
         raise InputError(
             f"The file's encoding cannot hold the character {character}. Leave it out, or write the file anew."
         ) from error
-
-
-def _editable(place: Place) -> SavedText:
-    data = contents.read_bytes(place, contents.MAX_BYTES + 1)
-    if len(data) > contents.MAX_BYTES:
-        raise InputError(f"{place} is too large to edit here. Change it with a program.")
-    saved = detect(data)
-    if saved is None:
-        raise InputError(f"{place} is {binary_kind(data)}, not text. Change it with a program.")
-    if saved.replaced((0, 0), "") != data:
-        raise InputError(f"{place} would not survive being saved again as {saved.encoding}. Change it with a program.")
-    return saved
-
-
-def _only_span(place: Place, saved: SavedText, old: str) -> tuple[int, int]:
-    spans = saved.spans(old)
-    if len(spans) == 1:
-        return spans[0]
-    if spans:
-        where = ", ".join(str(saved.line_at(start)) for start, _ in spans[:5]) + (", …" if len(spans) > 5 else "")
-        raise InputError(
-            f"old occurs {len(spans)} times in {place} (lines {where}). Add nearby text to make it unique."
-        )
-    advice = "Read the file and copy the text exactly."
-    if old.strip() and "".join(old.split()) in "".join(saved.text.split()):
-        advice = f"It is there with other spacing or indentation. {advice}"
-    raise InputError(f"old does not occur in {place}. {advice}")
 
 
 def _name_matches(place: Place, pattern: str) -> bool:

@@ -29,7 +29,7 @@ class BubblewrapSandbox(Isolated):
         if (bwrap := shutil.which("bwrap")) is None:
             raise OutageError("bubblewrap is not installed. Install it, or use --sandbox monty.")
         with (
-            staged(language, text, _rlimits(limits), supervise=False) as stage,
+            staged(language, text, workspace, _rlimits(limits), supervise=False) as stage,
             (stage / "status").open("wb") as status,
             links_restored(workspace),
         ):

@@ -50,7 +50,7 @@ class ContainerSandbox(Isolated):
     def _run(self, language: Language, text: str, workspace: Workspace, limits: Limits) -> Execution:
         root, name = checked_root(workspace), f"evomagentic-{secrets.token_hex(8)}"
         # The launcher ends the program when its input closes, as it does if this process is killed.
-        with staged(language, text, {"RLIMIT_CORE": 0}, supervise=True) as stage, links_restored(workspace):
+        with staged(language, text, workspace, {"RLIMIT_CORE": 0}, supervise=True) as stage, links_restored(workspace):
             binds = [
                 (root, ROOT, False),
                 *((path, f"{ROOT}/{path.relative_to(root).as_posix()}", kept) for path, kept in held_paths(workspace)),

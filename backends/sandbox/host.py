@@ -43,7 +43,7 @@ def _run(language: Language, text: str, workspace: Workspace, limits: Limits) ->
     root = checked_root(workspace)
     # Only Linux counts mapped memory towards RLIMIT_DATA.
     rlimits = {"RLIMIT_CORE": 0} | ({"RLIMIT_DATA": limits.memory_mb * MEGABYTE} if sys.platform == "linux" else {})
-    with staged(language, text, rlimits, supervise=True) as stage:
+    with staged(language, text, workspace, rlimits, supervise=True) as stage:
         environment = {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             **STEADY_ENVIRONMENT,

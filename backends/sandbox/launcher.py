@@ -41,6 +41,18 @@ def _report(error: BaseException, folder: Path) -> str:
     return short_traceback(frames, "".join(traceback.format_exception_only(error)))
 
 
+def _table_functions(stage: Path) -> dict[str, object]:
+    """`read_table` and `sql`, if tables were staged for the program."""
+    if not (stage / "tables.db").exists():
+        return {}
+    import runpy
+    import sqlite3
+
+    connection = sqlite3.connect(f"{(stage / 'tables.db').as_uri()}?immutable=1", uri=True, check_same_thread=False)
+    api = runpy.run_path(str(stage / "table_api.py"))["TableApi"](connection)
+    return {"read_table": api.read_table, "sql": api.sql}
+
+
 def _run_python(code: str) -> int:
     folder = Path.cwd()
     if ("multiprocessing" in code or "concurrent" in code) and "set_start_method" not in code and os.name == "posix":
@@ -51,6 +63,7 @@ def _run_python(code: str) -> int:
     linecache.cache[PROGRAM] = (len(code), None, [line + "\n" for line in code.split("\n")], PROGRAM)
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__ = str(folder / "program.py")
+    vars(module).update(_table_functions(Path(__file__).parent))
     sys.argv = ["program.py"]
     sys.path.insert(0, str(folder))
     try:

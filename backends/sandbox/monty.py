@@ -1,10 +1,12 @@
 """The portable sandbox: pydantic-monty, an interpreter for a subset of Python that has no access of its own."""
 
 import ast
+import contextvars
 import itertools
 import os
 import posixpath
 import signal
+import sqlite3
 import sys
 import threading
 import time
@@ -27,15 +29,21 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
-from evomagentic.backends.files.table_queries import Queries
+from evomagentic.backends.files.table_api import TableApi
+from evomagentic.backends.files.table_database import FUNCTIONS, load_tables
 from evomagentic.backends.sandbox.endings import MEGABYTE, Output, ended, stopped, with_last_line
 from evomagentic.backends.sandbox.launcher import PROGRAM, short_traceback
 from evomagentic.backends.sandbox.layout import checked_root, guarded_links, guarded_paths, mount_source, real_path
+from evomagentic.backends.sandbox.process import POLL_SECONDS
 from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.core.concurrency import StoppedError, is_stopped
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.workspace import ROOT, Workspace
 
 _VALUE = "_final_value"
+_LONGEST_CELL = 1_000_000
+_LARGEST_RESULT = (2_000_000, 100_000_000)
+"""In cells and in characters. Queries run in this process, outside the program's limit on memory."""
 _READS = {"exists", "is_file", "is_dir", "is_symlink", "read_text", "read_bytes"}
 _READS |= {"iterdir", "scan", "stat", "resolve", "absolute"}
 """Any other call on a path counts as a change, so that one added by a later Monty is refused, not let through."""
@@ -117,7 +125,8 @@ class _Program:
         self._root = workspace.root.resolve()
         self._guarded = [*guarded_paths(workspace), *guarded_links(workspace)]
         self._workspace = workspace
-        self._queries: Queries | None = None
+        self._database: sqlite3.Connection | None = None
+        self._tables: TableApi | None = None
         self._deadline = time.monotonic() + limits.seconds
         self._limits = limits
         self._session = session
@@ -128,9 +137,11 @@ class _Program:
 
     def run(self) -> Execution:
         with ThreadPoolExecutor(1) as executor:
-            future = executor.submit(self._serve)
+            future = executor.submit(contextvars.copy_context().run, self._serve)
             try:
-                in_time = bool(wait([future], self._limits.seconds).done)
+                while not (in_time := bool(wait([future], POLL_SECONDS).done)) and time.monotonic() < self._deadline:
+                    if is_stopped():
+                        raise StoppedError
             finally:
                 if not future.done():
                     self._kill()
@@ -161,8 +172,8 @@ class _Program:
         except MontyError as error:
             return error
         finally:
-            if self._queries:
-                self._queries.close()
+            if self._database:
+                self._database.close()
         return None
 
     def _feed(self, code: str) -> object:
@@ -178,7 +189,7 @@ class _Program:
 
     def _answer(self, call: FunctionSnapshot) -> SyncSnapshot:
         match call.function_name if call.is_os_function else None:
-            case None if call.function_name == "sql":
+            case None if call.function_name in FUNCTIONS:
                 return self._query(call)
             case None:
                 return call.resume_auto()
@@ -194,17 +205,24 @@ class _Program:
         return call.resume_auto()
 
     def _query(self, call: FunctionSnapshot) -> SyncSnapshot:
-        self._queries = self._queries or Queries(
-            self._workspace, self._deadline - time.monotonic(), self._limits.memory_mb
-        )
+        self._tables = self._tables or self._load_tables()
+        function = self._tables.sql if call.function_name == "sql" else self._tables.read_table
         try:
-            return call.resume({"return_value": self._queries.sql(*call.args, **call.kwargs)})
-        except InputError as error:
+            return call.resume({"return_value": function(*call.args, **call.kwargs)})
+        except ValueError as error:
             return call.resume({"exception": ValueError(str(error))})
         except (TypeError, AttributeError):
-            return call.resume(
-                {"exception": TypeError("sql takes a query, and optionally a list of values for its ?s")}
-            )
+            usage = "Call read_table(path, sheet=None, day_first=None) or sql(query, values_for_its_question_marks)"
+            return call.resume({"exception": TypeError(usage)})
+
+    def _load_tables(self) -> TableApi:
+        """The program waits meanwhile. The database is a file that SQLite deletes, no larger than its memory may be."""
+        self._database = database = sqlite3.connect("")
+        database.execute(f"PRAGMA max_page_count={self._limits.memory_mb * 256}")
+        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_CELL)
+        load_tables(database, self._workspace, self._code)
+        database.set_progress_handler(self._killed.is_set, 1000)
+        return TableApi(database, _LARGEST_RESULT)
 
     def _forbidden(self, call: FunctionSnapshot) -> PurePosixPath | None:
         """The read-only path that a call would change. Monty itself keeps calls, and links, inside the mounts."""

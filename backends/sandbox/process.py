@@ -4,20 +4,25 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, Literal
 
+from evomagentic.backends.files import table_api
+from evomagentic.backends.files.table_database import load_tables, uses_tables
 from evomagentic.backends.sandbox import launcher
 from evomagentic.backends.sandbox.endings import Limit, Output, ended, stopped
 from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.core.concurrency import StoppedError, is_stopped
 from evomagentic.core.errors import OutageError
+from evomagentic.core.workspace import Workspace
 
 Language = Literal["python", "shell"]
 POLL_SECONDS = 0.01
@@ -47,13 +52,20 @@ ISOLATED_ENVIRONMENT = {
 
 
 @contextmanager
-def staged(language: Language, text: str, rlimits: Mapping[str, int], *, supervise: bool) -> Iterator[Path]:
-    """A temporary folder that holds the launcher and its request."""
+def staged(
+    language: Language, text: str, workspace: Workspace, rlimits: Mapping[str, int], *, supervise: bool
+) -> Iterator[Path]:
+    """A temporary folder that holds the launcher, its request, and any tables that the program asks for."""
     with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         shutil.copyfile(launcher.__file__, folder / "launcher.py")
         request = {"language": language, "text": text, "rlimits": dict(rlimits), "supervise": supervise}
         (folder / "request.json").write_text(json.dumps(request))
+        if language == "python" and uses_tables(text):
+            shutil.copyfile(table_api.__file__, folder / "table_api.py")
+            with closing(sqlite3.connect(folder / "tables.db")) as connection:
+                connection.execute("PRAGMA synchronous=OFF")
+                load_tables(connection, workspace, text)
         yield folder
 
 
@@ -114,6 +126,8 @@ def _wait(
     process: subprocess.Popen[bytes], output: Output, deadline: float, over_limit: Callable[[], Limit | None]
 ) -> Limit | None:
     while process.poll() is None:
+        if is_stopped():
+            raise StoppedError
         if output.overflowed:
             return "output"
         if time.monotonic() >= deadline:

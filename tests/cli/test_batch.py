@@ -41,9 +41,9 @@ def test_a_bad_row_is_reported_and_the_rest_go_on(server):
 def test_run_again_it_does_only_what_is_new_or_changed(server):
     Path("n.txt").write_text("1")
     tasks("a,One?,1,", "b,Read it.,,n.txt", "c,Three?,,", "gone,Four?,,")
-    assert batch(server.will(*solved() * 4)).code == 0
+    assert batch(server.will(*solved() * 4)).code == 1  # The answer to a is known to be wrong.
     before = results()
-    assert (batch(server).code, results()) == (0, before)
+    assert (batch(server).code, results()) == (1, before)
     Path("n.txt").write_text("2")
     tasks("new,Five?,,", "a,One?,42,", "b,Read it.,,n.txt", "c,Three and a half?,,")
     assert batch(server.will(*solved() * 3)).code == 0

@@ -30,7 +30,9 @@ def test_stdout_holds_only_the_answer_and_stderr_plain_lines(server):
 
 @pytest.mark.parametrize(("key", "correct"), [("42.0", True), ("9137", False)])
 def test_json_has_the_result_and_the_key_never_reaches_the_run(server, key, correct):
-    result = command("run", TASK, "--expect", key, "--json", *server.will(*solved()).flags).json
+    outcome = command("run", TASK, "--expect", key, "--json", *server.will(*solved()).flags)
+    result = outcome.json
+    assert outcome.code == (0 if correct else 1)
     assert result.keys() >= {"run_id", "status", "answer", "reason", "rounds", "replans", "usage", "learning_usage"}
     assert (result["correct"], result["used"]) == (correct, {"memories": [], "skill": None, "overrides": 0})
     assert not any(key in server.sent(n) for n in range(4))

@@ -43,14 +43,14 @@ def test_a_changed_question_or_export_goes_to_the_team_and_says_why():
         (SALES.format("Atlantis"), clean, "is not in the column region"),
         (SALES.format("Paid"), clean, "is not in the column region"),
         (question, clean + "Total,8712,paid\n", "a row of totals"),
-        (question, clean + "North,8712,paid\n", "a row of totals"),
+        (question, clean + "North,8712,paid\n", "a row that may be a total"),
         (question, clean + "North,5,returned\n", 'the new value "returned"'),
         (question, clean + "North,,paid\n", "empty cells in the column amount"),
         (question, clean + 'North,"1,200",paid\n', "in the column amount"),
         (question, clean + "North ,5,paid\n", "stray spaces"),
         (question, clean.replace("amount", "net"), "has the columns region, net, status"),
         (question, clean.replace(",", ";"), "separated by ';'"),
-        (question, "Sales report\n" + clean, "has the columns Sales report"),
+        (question, "Sales report\n" + clean, "above its header"),
         (question, "\ufeff" + clean, "byte order mark"),
     ]
     for text, content, reason in changes:

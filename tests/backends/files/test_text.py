@@ -4,8 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evomagentic.backends.files.text import decode, detect
+from evomagentic.backends.files.editing import replace_once
+from evomagentic.backends.files.text import decode
+from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.core.errors import InputError
+from evomagentic.core.workspace import Workspace
 
 WESTERN = "Zoë paid 5 € for a “café”.\nÇa va?\n"
 RUSSIAN = "Сколько будет дважды два? Напишите ответ числом, пожалуйста.\n"
@@ -25,14 +28,14 @@ def test_legacy_encodings_are_recognised(text, encoding):
     assert decode(text.encode(encoding)) == text
 
 
-def test_a_byte_pasted_into_utf8_spoils_nothing_and_survives_an_edit():
-    data = "naïve café ".encode() + b"\x80 5"
-    saved = detect(data)
-    assert saved.text == "naïve café € 5"
-    assert saved.replaced(saved.spans("5")[0], "6") == data[:-1] + b"6"
+@pytest.mark.parametrize("text", ["region;amount\nSüd;1.234,50\n", "item,price\nnut,£5\n", "city,temp\nOslo,20°C\n"])
+def test_a_short_western_table_is_not_taken_for_another_script(text):
+    assert decode(text.encode("cp1252")) == text
 
 
-@pytest.mark.parametrize("data", [b"%PDF-1.4 all ascii", b"\x89PNG\r\n", bytes(range(256)), bytes(64)])
+@pytest.mark.parametrize(
+    "data", [b"%PDF-1.4 all ascii", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", bytes(range(256)), bytes(64)]
+)
 def test_binary_data_is_refused(data):
     with pytest.raises(InputError, match="not text"):
         decode(data)
@@ -42,8 +45,9 @@ def test_terminal_colours_are_text():
     assert decode(b"\x1b[31mred\x1b[0m") == "\x1b[31mred\x1b[0m"
 
 
-def test_data_cut_inside_a_character_keeps_its_encoding():
-    assert detect("ab€".encode()[:-1], whole=False).text == "ab"
+def test_a_preview_that_is_cut_inside_a_character_keeps_its_encoding(tmp_path):
+    (tmp_path / "a.md").write_text("Süd!\n" + "€" * 9000)
+    assert "Süd!" in WorkspaceFiles(Workspace(root=tmp_path)).preview("a.md")
 
 
 TEXT = st.text("ab é€語😀\r\n", max_size=20)
@@ -53,6 +57,5 @@ TEXT = st.text("ab é€語😀\r\n", max_size=20)
 @given(TEXT, TEXT, st.sampled_from([(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")]))
 def test_an_edit_leaves_every_other_byte_alone(before, after, form):
     mark, encoding = form
-    saved = detect(mark + f"{before}OLD{after}".encode(encoding))
-    [span] = saved.spans("OLD")
-    assert saved.replaced(span, "new") == mark + f"{before}new{after}".encode(encoding)
+    edited, _ = replace_once(mark + f"{before}OLD{after}".encode(encoding), "a.txt", "OLD", "new")
+    assert edited == mark + f"{before}new{after}".encode(encoding)

@@ -1,10 +1,13 @@
 """What every sandbox does with a program."""
 
+import contextvars
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.core.concurrency import StoppedError, stop_signal
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
 
@@ -131,3 +134,19 @@ def test_monty_says_how_to_get_a_shell(sandbox, workspace):
 def test_monty_has_the_modules_that_it_names(sandbox, workspace):
     modules = sandbox.describe().partition(":")[2].partition(";")[0]
     assert sandbox.run_python(f"import {modules}", workspace, Limits()) == Execution(0, "")
+
+
+def test_every_sandbox_hands_programs_the_same_table(sandbox, workspace, root):
+    (root / "sales 1.csv").write_text("region; zip; amount\nNA; 02134; 1.234,50\nEU ; 10001; 7\nTotal;; 1.241,50\n")
+    code = "name = 'sales' + ' 1.csv'\nprint(read_table(name)[0])\nsql('SELECT sum(amount) AS n FROM sales_1')"
+    printed = "{'region': 'NA', 'zip': '02134', 'amount': 1234.5}\n[{'n': 1241.5}]\n"
+    assert sandbox.run_python(code, workspace, Limits()) == Execution(0, printed)
+    assert "other.csv was not a table" in sandbox.run_python("read_table('other.csv')", workspace, Limits()).output
+
+
+def test_a_program_is_killed_when_its_run_is_cancelled(sandbox, workspace):
+    context = contextvars.copy_context()
+    context.run(stop_signal.set, signal := threading.Event())
+    threading.Timer(0.2, signal.set).start()
+    with pytest.raises(StoppedError):
+        context.run(sandbox.run_python, "while True: pass", workspace, Limits())

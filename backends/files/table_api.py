@@ -1,0 +1,94 @@
+"""`read_table` and `sql`, as programs call them, over the database that `table_database.py` fills.
+
+It is also loaded by path inside sandboxes, where evomagentic may not be importable, so it uses the standard library
+only.
+"""
+
+import json
+import os
+import posixpath
+import re
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+CATALOG = "_catalog"
+"""A row for each table: its file's path, its sheet, its name in SQL, its guessed dates, or why it is unreadable."""
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+
+
+def sql_name(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+class TableApi:
+    """Both functions raise ValueError with a message for the model. `limits` are a result's cells and characters."""
+
+    def __init__(self, connection: sqlite3.Connection, limits: tuple[int, int] | None = None) -> None:
+        self._connection = connection
+        self._limits = limits
+        self._catalog = connection.execute(f"SELECT * FROM {CATALOG}").fetchall()
+        connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+
+    def read_table(self, path: Any, sheet: str | None = None, day_first: bool | None = None) -> list[dict[str, Any]]:
+        """A file's rows, typed and cleaned. `day_first` overrules a guess at the order of day and month."""
+        name, guesses = self._find(os.fspath(path), sheet)
+        rows = self.sql(f"SELECT * FROM {sql_name(name)}")
+        for column, (guess, fixed) in guesses.items():
+            if day_first is not None and day_first != guess:
+                kept = set(fixed)
+                for number, row in enumerate(rows):
+                    if (value := row[column]) and number not in kept:
+                        row[column] = f"{value[:5]}{value[8:10]}-{value[5:7]}{value[10:]}"
+        return rows
+
+    def _find(self, path: str, sheet: str | None) -> tuple[str, dict[str, Any]]:
+        wanted = posixpath.normpath(path.replace("\\", "/")).split("/")
+
+        def shared_parts(known: str) -> int:
+            """The sandboxes differ in where the files lie, so paths are compared from their ends."""
+            return len(os.path.commonprefix([known.split("/")[::-1], wanted[::-1]]))  # noqa: RUF071
+
+        paths = sorted(dict.fromkeys(entry[0] for entry in self._catalog), key=lambda known: known.count("/"))
+        best = max(paths, key=shared_parts, default="")
+        if not shared_parts(best):
+            raise ValueError(
+                f"{path} was not a table when this program started. The tables are: {', '.join(paths) or 'none'}."
+            )
+        entries = {entry[1]: entry for entry in self._catalog if entry[0] == best}
+        if sheet is None and len(entries) == 1:
+            [sheet] = entries
+        if sheet not in entries:
+            raise ValueError(f"Name one of the sheets of {path} with sheet=: {', '.join(map(repr, entries))}.")
+        _, _, name, guesses, problem = entries[sheet]
+        if problem:
+            raise ValueError(problem)
+        return name, json.loads(guesses)
+
+    def sql(self, query: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        """The rows that a SELECT gives."""
+        # SQLite takes a misspelt "column" for a string, and would give a wrong answer without a word.
+        strict = re.sub(r"""'[^']*'|`[^`]*`|"((?:[^"]|"")*)\"""", _backticked, query)
+        try:
+            return self._rows(self._connection.execute(strict, parameters))
+        except (sqlite3.Error, OverflowError) as error:
+            problems = (entry[4] for entry in self._catalog if str(error) == f"no such table: {entry[2]}")
+            advice = " Only SELECT is allowed." if "authoriz" in str(error) else ""
+            raise ValueError(next(problems, f"{error}.{advice}")) from None
+
+    def _rows(self, cursor: sqlite3.Cursor) -> list[dict[str, Any]]:
+        columns: list[str] = []
+        for number, (name, *_) in enumerate(cursor.description or [], 1):
+            columns.append(f"{name}_{number}" if name in columns else name)
+        rows, size = [], 0
+        for row in cursor:
+            rows.append(dict(zip(columns, row, strict=True)))
+            if self._limits:
+                size += sum(len(value) for value in row if isinstance(value, str | bytes))
+                if len(rows) * len(columns) > self._limits[0] or size > self._limits[1]:
+                    raise ValueError("The result is too large. Aggregate it with sql(), or add LIMIT.")
+        return rows
+
+
+def _backticked(match: re.Match[str]) -> str:
+    return match[0] if match[1] is None else sql_name(match[1].replace('""', '"'))

@@ -1,0 +1,110 @@
+"""Puts a workspace's tables in a SQLite database, from which a program's `read_table` and `sql` take them.
+
+The files are read on the host before the program starts, so every sandbox gets the same values, whatever libraries it
+has, and no running program can swap a file for a link while it is being read.
+"""
+
+import ast
+import json
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+
+from evomagentic.backends.files import contents, tree
+from evomagentic.backends.files.paths import PathResolver, Place
+from evomagentic.backends.files.stopping import interruptible
+from evomagentic.backends.files.table_api import CATALOG, sql_name
+from evomagentic.backends.files.tables import LARGEST, SUFFIXES, Table, read_tables, unique_names
+from evomagentic.core.errors import InputError
+from evomagentic.core.workspace import Workspace
+
+FUNCTIONS = ("read_table", "sql")
+
+_MOST_UNNAMED = 500
+_SQL_TYPES = {"integer": "INTEGER", "number": "REAL"}
+
+
+def table_files(workspace: Workspace) -> dict[str, Place]:
+    """The files that may hold tables, each under a name that SQL takes without quotes. Attachments come first."""
+    places: list[Place] = []
+    for top in sorted(PathResolver(workspace).tops, key=lambda top: top.path.name != "attachments"):
+        entries = tree.survey(top)[0] if top.host.is_dir() and top.path.name != "outputs" else []
+        places += [entry.place for entry in entries if entry.is_file and entry.place.path.suffix.lower() in SUFFIXES]
+    stems = (_word(place.path.stem) for place in places)
+    return dict(zip(unique_names(stem if _is_free(stem) else f"t_{stem}" for stem in stems), places, strict=True))
+
+
+def tables_at(place: Place, name: str, max_rows: int | None = None) -> dict[str, Table]:
+    """A file's tables by their names in SQL, given the file's. Raises InputError."""
+    try:
+        if place.host.lstat().st_size > LARGEST:
+            raise InputError(f"{place} is over the limit of {LARGEST // 10**6} MB for a table. Read it in parts.")
+        tables = read_tables(contents.read_bytes(place, LARGEST + 1), str(place), max_rows)
+    except OSError as error:
+        raise InputError(f"Cannot read {place}: {error.strerror}.") from error
+    names = (f"{name}_{_word(table.sheet)}" if len(tables) > 1 else name for table in tables)
+    return dict(zip(unique_names(names), tables, strict=True))
+
+
+def uses_tables(code: str) -> bool:
+    """Whether a program refers to `read_table` or `sql`."""
+    return any(isinstance(node, ast.Name) and node.id in FUNCTIONS for node in _nodes(code))
+
+
+def load_tables(connection: sqlite3.Connection, workspace: Workspace, code: str) -> None:
+    """Fill an empty database with the tables that a program may ask for."""
+    connection.execute(f"CREATE TABLE {CATALOG} (path, sheet, name, guesses, problem)")
+    for name, place in _wanted(table_files(workspace), code):
+        try:
+            entries = [_store(connection, *named) for named in tables_at(place, name).items()]
+        except InputError as error:
+            entries = [("", name, "{}", str(error))]
+        except sqlite3.Error as error:
+            entries = [("", name, "{}", f"{place} cannot be loaded: {error}.")]
+        connection.executemany(f"INSERT INTO {CATALOG} VALUES (?, ?, ?, ?, ?)", [(str(place), *e) for e in entries])
+    connection.commit()
+
+
+def _wanted(files: dict[str, Place], code: str) -> Iterator[tuple[str, Place]]:
+    """Those that the program names. If it works a name out as it runs, also the others, while they fit the limit."""
+    nodes = _nodes(code)
+    uses = sum(isinstance(node, ast.Name) and node.id in FUNCTIONS for node in nodes)
+    calls = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") in FUNCTIONS]
+    computed = uses > sum(bool(call.args) and isinstance(call.args[0], ast.Constant) for call in calls)
+    texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant)).lower()
+    room, unnamed = LARGEST, 0
+    for name, place in files.items():
+        if name in texts or place.path.name.lower() in texts:
+            yield name, place
+        elif computed and unnamed < _MOST_UNNAMED and (size := place.host.lstat().st_size) <= room:
+            room, unnamed = room - size, unnamed + 1
+            yield name, place
+
+
+def _store(connection: sqlite3.Connection, name: str, table: Table) -> tuple[str, str, str, str]:
+    declared = ", ".join(f"{sql_name(one.name)} {_SQL_TYPES.get(one.kind, 'TEXT')}" for one in table.columns)
+    connection.execute(f"CREATE TABLE {sql_name(name)} ({declared})")
+    rows = interruptible(zip(*(column.values for column in table.columns), strict=True))
+    connection.executemany(f"INSERT INTO {sql_name(name)} VALUES ({', '.join('?' * len(table.columns))})", rows)
+    guesses = {column.name: column.guess for column in table.columns if column.guess}
+    return table.sheet, name, json.dumps(guesses), ""
+
+
+def _nodes(code: str) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # Running it says what is wrong with it.
+        return []
+
+
+def _word(text: str) -> str:
+    return re.sub(r"\W+", "_", text).strip("_").lower()
+
+
+def _is_free(word: str) -> bool:
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            return bool(connection.execute(f"CREATE TABLE {word} (a)"))
+        except sqlite3.Error:
+            return False
