@@ -103,12 +103,21 @@ class McpTool(BaseTool):
     def _run(self, /, **arguments: Any) -> Any:
         future = self.start(arguments)
         try:
-            return future.result(self.seconds)
+            return _lines_apart(*future.result(self.seconds))
         finally:
             future.cancel()
 
     async def _arun(self, /, **arguments: Any) -> Any:
-        return await asyncio.wait_for(asyncio.wrap_future(self.start(arguments)), self.seconds)
+        return _lines_apart(*await asyncio.wait_for(asyncio.wrap_future(self.start(arguments)), self.seconds))
+
+
+def _lines_apart(blocks: list[dict[str, Any]], artifact: Any) -> tuple[list[dict[str, Any]], Any]:
+    """A list comes as one text block an item, and some clients join blocks with nothing between them."""
+    texts = [block for block in blocks if block["type"] == "text"]
+    for block in texts:
+        block.pop("id", None)
+        block["text"] += "" if block is texts[-1] else "\n"
+    return blocks, artifact
 
 
 async def _unpacked(request: Any, handler: Any) -> Any:

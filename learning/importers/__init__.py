@@ -1,0 +1,1 @@
+"""Read traces that other programs recorded, one file a format."""

@@ -1,0 +1,1 @@
+"""`LearningMiddleware`: the learning service in any `create_agent`."""
