@@ -1,0 +1,85 @@
+"""Run code in Monty with nothing but the functions that the caller lends it: no files, no clock and no network.
+
+The workers stay warm, so a run takes about a millisecond.
+"""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic_monty import (
+    FunctionSnapshot,
+    Monty,
+    MontyComplete,
+    MontyError,
+    MontyRuntimeError,
+    MontySyntaxError,
+    NameLookupSnapshot,
+    OSPolicy,
+    ResourceLimits,
+    SyncSnapshot,
+)
+
+from evomagentic.core.errors import OutageError
+
+_LIMITS: ResourceLimits = {"max_memory": 256_000_000, "max_feed_duration_secs": 2, "max_suspensions": 20_000}
+_NO_SURROUNDINGS: OSPolicy = {"datetime": "call_host", "sleep": "call_host", "random_start": "call_host"}
+_WORKERS = 4
+
+_pools: dict[int, Monty] = {}
+"""By process id, since a forked process cannot use its parent's workers."""
+_starting = threading.Lock()
+
+
+class CodeError(Exception):
+    """The code raised an error, or went past a limit."""
+
+
+def evaluate(code: str, inputs: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]) -> Any:
+    """The value of the code's last expression.
+
+    An error in one of `functions` ends the run and reaches the caller. The code cannot catch it.
+    """
+    try:
+        with _pool().checkout(limits=_LIMITS, os_policy=_NO_SURROUNDINGS) as session:
+            step = session.feed_start(code, inputs=dict(inputs), print_callback=lambda stream, text: None)
+            while not isinstance(step, MontyComplete):
+                step = _answer(step, functions)
+            return step.output
+    except (MontyRuntimeError, MontySyntaxError) as error:
+        raise CodeError(error.display("type-msg")) from error
+    except MontyError as error:
+        raise CodeError(str(error)) from error
+
+
+def _answer(step: SyncSnapshot, functions: Mapping[str, Callable[..., Any]]) -> SyncSnapshot:
+    if isinstance(step, NameLookupSnapshot):
+        name = step.variable_name
+        return step.resume(value=_named(name)) if name in functions else step.resume()
+    if not isinstance(step, FunctionSnapshot):
+        raise CodeError("it may not wait for anything")
+    if step.is_os_function or step.function_name not in functions:
+        raise CodeError(f"it calls {step.function_name}, which it has not been given")
+    return step.resume({"return_value": functions[step.function_name](*step.args, **step.kwargs)})
+
+
+def _named(name: str) -> Callable[[], None]:
+    """Stands for a function that the code passes around. Monty calls it back by its name."""
+
+    def function() -> None: ...
+
+    function.__name__ = name
+    return function
+
+
+def _pool() -> Monty:
+    with _starting:
+        if (pool := _pools.get(os.getpid())) is None:
+            try:
+                pool = _pools[os.getpid()] = Monty(max_processes=_WORKERS).__enter__()
+            except (OSError, RuntimeError, MontyError) as error:
+                raise OutageError(f"Monty could not start: {error}. Reinstall pydantic-monty.") from error
+            atexit.register(pool.__exit__, None, None, None)
+        return pool

@@ -1,0 +1,269 @@
+"""Test a function by replaying recorded runs, and give it its standing.
+
+It has to reproduce the writes of several distinct requests, contradict no confirmed run, and repeat no failed one.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from evomagentic.skills.procedures import guards
+from evomagentic.skills.procedures.instructions import Circumstances, sentences
+from evomagentic.skills.procedures.procedure import Draft, Procedure, Standing
+from evomagentic.skills.procedures.replay import NOT_MADE, Replay, replay
+from evomagentic.skills.procedures.results import same
+from evomagentic.skills.procedures.runs import Call, Run, digest, given_arguments
+from evomagentic.skills.procedures.selections import is_category
+from evomagentic.skills.procedures.spans import has_words
+from evomagentic.skills.procedures.wordings import (
+    Values,
+    ValueShape,
+    Wording,
+    fixed_text,
+    holes_in,
+    is_quoted,
+    match,
+)
+
+CONFIRMED_NEEDED, MATCHES_NEEDED = 3, 10
+MATCHES_AFTER_A_MISS = 30
+"""A miss stops counting after so many distinct matches in a row, which bound its error rate at 10%."""
+MISSES_FOR_DRIFT = 3
+"""So many unlabelled runs in a row that went another way suspend a procedure that was confirmed."""
+
+_MATCHES_FOR_A_WORDING, _MOST_REPLAYS_A_WORDING = 3, 60
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A function's replay of one run."""
+
+    run: Run
+    template: str
+    values: Values
+    played: Replay
+    verdict: Literal["same", "different", "unknown"]
+    """Of its writes and the run's. It is unknown if it declined, or wanted a look-up that the run did not make."""
+    exact: bool
+    """Every look-up was one that the run made. Otherwise the run's call of the same tool stood in for it."""
+
+    @property
+    def supports(self) -> bool:
+        return self.verdict == "same" and self.run.good is not False and (self.exact or bool(self.run.writes))
+
+    @property
+    def key(self) -> str:
+        """Copies of one request have the same."""
+        values = {name: value.casefold() for name, value in self.values.items()}
+        return digest(values or [[call.tool, call.args] for call in self.played.calls])
+
+
+class _Recording:
+    """A finished run's results."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.left, self.exact = run, list(run.calls), True
+
+    def __call__(self, wanted: Call) -> Call | None:
+        args = given_arguments(wanted.args, self.run.tools.get(wanted.tool))
+        unused = [call for call in self.left if call.tool == wanted.tool]
+        # A look-up may be made twice, and a write may not.
+        offered = unused if wanted.writes else unused + [call for call in self.run.calls if call.tool == wanted.tool]
+        found = next((call for call in offered if same(call.args, args, any_case=not wanted.writes)), None)
+        if found is None and not wanted.writes and unused:
+            found, self.exact = unused[-1], False
+        if found is None:
+            return wanted if wanted.writes else None
+        self.left = [call for call in self.left if call is not found]
+        return Call(wanted.tool, wanted.args, found.result, wanted.writes)
+
+
+def try_on(draft: Draft, run: Run, template: str, values: Values) -> Trial:
+    recording = _Recording(run)
+    played = replay(draft.code, draft.tools, run.request, values, recording)
+    verdict: Literal["same", "different", "unknown"]
+    if any(call.result is NOT_MADE for call in played.calls):
+        verdict = "different"
+    elif played.waiting or played.declined:
+        verdict = (
+            "different" if played.waiting and any(call.tool not in draft.tools for call in run.writes) else "unknown"
+        )
+    elif any(call.writes for call in recording.left):
+        verdict = "different"
+    else:
+        only_reads = not any(draft.tools.values())
+        verdict = "different" if only_reads and played.reply not in (None, run.reply) else "same"
+    if verdict == "different" and not recording.exact:
+        verdict = "unknown"
+    return Trial(run, template, values, played, verdict, recording.exact)
+
+
+def trials_of(draft: Draft, runs: Sequence[Run]) -> list[Trial]:
+    """On the latest runs in each of its wordings, oldest first. One that it served counts only if judged."""
+    trials: list[Trial] = []
+    counts: dict[tuple[str, bool], int] = defaultdict(int)
+    for run in reversed([run for run in runs if run.good is not None or run.refused or not run.served]):
+        for template in draft.templates:
+            if (values := match(template, draft.parameters, run.request.text)) is not None:
+                counts[key := (template, run.good is None)] += 1
+                trials += [try_on(draft, run, template, values)] if counts[key] <= _MOST_REPLAYS_A_WORDING else []
+                break
+    return trials[::-1]
+
+
+def assess(draft: Draft, runs: Sequence[Run], trials: Sequence[Trial] | None = None) -> Procedure:
+    """`runs` are all those that may bear on it, oldest first."""
+    trials = list(trials_of(draft, runs) if trials is None else trials)
+    procedure, against = _limits(draft, trials, runs)
+    # A wording with little for it and something against it has been filed under the wrong procedure.
+    misfiled = {t.template for t in against if len(_distinct([o for o in trials if o.template == t.template])) < 2}
+    if misfiled:
+        trials = [trial for trial in trials if trial.template not in misfiled]
+        procedure, against = _limits(draft, trials, runs)
+    support = _distinct(trials)
+    confirmed = _distinct([trial for trial in trials if trial.run.good])
+    standing, reason = _standing(trials, against, support, confirmed)
+    proven = {trial.template for trial in (confirmed if standing == "right" else support)} | {
+        template
+        for template in draft.templates
+        if len(_distinct([t for t in trials if t.template == template])) >= _MATCHES_FOR_A_WORDING
+    }
+    proven |= {trial.template for trial in trials if trial.supports and trial.run.good}
+    needed = CONFIRMED_NEEDED if standing == "right" else MATCHES_NEEDED
+    update = {
+        "wordings": tuple(wording for wording in procedure.wordings if wording.template in proven),
+        "circumstances": _circumstances(support, confirmed, needed),
+        "standing": standing,
+        "reason": reason,
+        "confirmed": len(confirmed),
+        "matched": len(support),
+        "runs": tuple(trial.run.id for trial in trials if trial.supports),
+    }
+    return procedure.model_copy(update=update)
+
+
+def _circumstances(support: list[Trial], confirmed: list[Trial], needed: int) -> Circumstances:
+    """New instructions are proven by either kind of evidence."""
+    unlabelled = Circumstances.of([trial.run for trial in support], MATCHES_NEEDED)
+    if needed == MATCHES_NEEDED:
+        return unlabelled
+    labelled = Circumstances.of([trial.run for trial in confirmed], needed)
+    if len(support) < MATCHES_NEEDED:
+        return labelled
+    schemas = {name: seen | labelled.schemas.get(name, frozenset()) for name, seen in unlabelled.schemas.items()}
+    merged = {"known": labelled.known | unlabelled.known, "required": labelled.required & unlabelled.required}
+    return unlabelled.model_copy(update=merged | {"schemas": schemas})
+
+
+def _limits(draft: Draft, trials: list[Trial], runs: Sequence[Run]) -> tuple[Procedure, list[Trial]]:
+    """The procedure with the guards that its supporting runs give it, and the runs against it that get past them."""
+    supporting = [trial for trial in trials if trial.supports]
+    limits = guards.guards_from([(trial.played.calls, trial.run.request.now) for trial in supporting], runs)
+    wordings = {t: _wording(t, draft, supporting) for t in draft.templates if any(s.template == t for s in supporting)}
+    always_writes = all(trial.run.writes for trial in supporting)
+
+    def gets_through(trial: Trial) -> bool:
+        wording, calls = wordings.get(trial.template), trial.played.calls
+        if wording is None or wording.objection(trial.values) or unmet(wording, calls):
+            return False
+        return guards.objection(limits, calls, trial.run.request.now) is None
+
+    against = [trial for trial in trials if _is_against(trial, always_writes) and gets_through(trial)]
+    about = {"parameters": draft.parameters, "tools": draft.tools, "family": draft.family, "author": draft.author}
+    return Procedure(**about, templates=draft.templates, wordings=tuple(wordings.values()), guards=limits), against  # type: ignore[arg-type]
+
+
+def _is_against(trial: Trial, always_writes: bool) -> bool:
+    run = trial.run
+    if any(
+        c.tool == refused.tool and same(c.args, refused.args) for c in trial.played.writes for refused in run.refused
+    ):
+        return True
+    if run.good is False:
+        return trial.verdict == "same" and trial.exact
+    # The agent did not so much as look, where the procedure would always go on to write.
+    return trial.verdict == "different" or (
+        not run.calls and not run.refused and always_writes and not trial.played.declined
+    )
+
+
+def _standing(
+    trials: list[Trial], against: list[Trial], support: list[Trial], confirmed: list[Trial]
+) -> tuple[Standing, str]:
+    standing_against = [trial for trial in against if not _outlived(trial, trials)]
+    if wrong := [trial for trial in standing_against if trial.run.good is not None or trial.run.refused]:
+        run = wrong[-1].run
+        how = "makes a call that was refused in" if run.refused else "contradicts" if run.good else "repeats the failed"
+        return "suspended", f"it {how} run {run.id}"
+    writing = [
+        trial for trial in support if trial.exact and (trial.run.writes or not any(t.run.writes for t in support))
+    ]
+    if len(confirmed) >= CONFIRMED_NEEDED and sum(bool(trial.run.good) for trial in writing) >= 2:
+        latest = [trial for trial in trials if trial.supports or trial in against][-MISSES_FOR_DRIFT:]
+        if all(trial in against for trial in latest):
+            return "suspended", f"the agent has gone another way {MISSES_FOR_DRIFT} times in a row"
+        return "right", f"it reproduces {len(confirmed)} distinct confirmed requests"
+    if standing_against:
+        return "shadow", f"it differs from the agent in run {standing_against[-1].run.id}"
+    if len(support) >= MATCHES_NEEDED and len(writing) >= CONFIRMED_NEEDED:
+        return "matches your agent", f"it matched the agent on {len(support)} distinct requests, with no miss"
+    lacking = (
+        f"{max(CONFIRMED_NEEDED - len(confirmed), 1)} more confirmed, or {max(MATCHES_NEEDED - len(support), 1)} more"
+    )
+    return "shadow", f"it has matched {len(support)} distinct requests, and needs {lacking} without labels"
+
+
+def _outlived(miss: Trial, trials: list[Trial]) -> bool:
+    """A miss no longer counts after a long clean record, or once it is proven again under other instructions."""
+    later = trials[trials.index(miss) + 1 :]
+    then = set(sentences(miss.run.request).values())
+    changed = [trial for trial in later if set(sentences(trial.run.request).values()) != then]
+    proven = (
+        len(_distinct(changed)) >= MATCHES_NEEDED
+        or len(_distinct([t for t in changed if t.run.good])) >= CONFIRMED_NEEDED
+    )
+    return (proven and len(changed) == len(later)) or len(_distinct(later)) >= MATCHES_AFTER_A_MISS
+
+
+def _distinct(trials: Sequence[Trial]) -> list[Trial]:
+    """One supporting trial of each distinct request: the latest, or a confirmed or exact one."""
+    best: dict[str, Trial] = {}
+    for trial in (trial for trial in trials if trial.supports):
+        rival = best.pop(trial.key, trial)
+        best[trial.key] = max(trial, rival, key=lambda one: (bool(one.run.good), one.exact))
+    return list(best.values())
+
+
+def _wording(template: str, draft: Draft, supporting: list[Trial]) -> Wording:
+    """A wording with few values of its own is held to the shapes of all the procedure's."""
+    own = [trial for trial in supporting if trial.template == template]
+    texts = {parameter.name for parameter in draft.parameters if parameter.kind == "text"}
+    shapes = {}
+    for name in sorted(name for name in texts.intersection(holes_in(template)) if not is_quoted(template, name)):
+        values, pooled = ({trial.values[name] for trial in some} for some in (own, supporting))
+        single_words = len(values) >= 2 and all(" " not in value for value in values)
+        shapes[name] = ValueShape.of(values if single_words else pooled)
+    stated = [
+        {name: value for name, value in _categories(trial.played.calls) if has_words(fixed_text(template), value)}
+        for trial in own
+    ]
+    expects = {name: value for name, value in stated[0].items() if all(one.get(name) == value for one in stated)}
+    return Wording(template=template, shapes=shapes, expects=expects)
+
+
+def _categories(calls: Sequence[Call]) -> list[tuple[str, str]]:
+    fields = [item for call in calls if not call.writes for item in guards.records_used(call, calls)]
+    return [
+        (str(path[-1]), value)
+        for path, value in fields
+        if is_category(path, value) and isinstance(value, str) and value
+    ]
+
+
+def unmet(wording: Wording, calls: Sequence[Call]) -> str | None:
+    """Why the records do not bear out what the request says of them."""
+    for name, value in _categories(calls):
+        if wording.expects.get(name, value) != value:
+            return f'the request says "{wording.expects[name]}", and the {name} is another'
+    return None

@@ -1,0 +1,182 @@
+"""Learn procedures from one family of runs, with no model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from evomagentic.skills.procedures.conditions import Branch, Case, branches_of
+from evomagentic.skills.procedures.gate import assess
+from evomagentic.skills.procedures.grouping import Group, Member, group_runs
+from evomagentic.skills.procedures.mentions import mentions_in
+from evomagentic.skills.procedures.plans import Plan, fit, settled
+from evomagentic.skills.procedures.procedure import Draft, Procedure
+from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.source_code import write_function
+from evomagentic.skills.procedures.spans import Lexicon
+from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS, cues_in, is_question, speaks_of_several, words_in
+from evomagentic.skills.procedures.wordings import Parameter, fixed_text, holes_in, is_quoted, match, renamed
+
+_MOST_OTHER_RUNS, _AGREEING_REPLIES = 60, 3
+_RANK = {"right": 3, "matches your agent": 2, "suspended": 1, "shadow": 0}
+
+
+@dataclass(frozen=True)
+class Learned:
+    draft: Draft
+    procedure: Procedure
+
+
+def induce(family: str, runs: Sequence[Run]) -> list[Learned]:
+    """The best procedure for each set of wordings, whether or not it may serve yet.
+
+    Args:
+        family: Learn from the runs of this family.
+        runs: Those, and any others in the same wordings, oldest first.
+    """
+    usable = [run for run in runs if run.good or (run.good is None and not run.served and not run.refused)]
+    confirmed = [run for run in usable if run.good]
+    drafts: dict[tuple[str, tuple[str, ...]], Draft] = {}
+    # The agent's own mistakes are among the unlabelled runs, so the confirmed ones are also tried alone.
+    for evidence in [confirmed] if len(confirmed) == len(usable) else [confirmed, usable]:
+        groups, lexicon = group_runs([run for run in evidence if run.family == family and run.calls])
+        wordings = _Wordings(groups)
+        for group in (group for group in groups if len(group.members) > 1):
+            if draft := _draft(group, wordings, evidence, lexicon):
+                drafts.setdefault((draft.code, draft.templates), draft)
+    return best_for_each_wording([Learned(draft, assess(draft, runs)) for draft in drafts.values()], runs)
+
+
+def best_for_each_wording(candidates: Sequence[Learned], runs: Sequence[Run]) -> list[Learned]:
+    """A wording goes to the candidate with the most for it. The others are tested again without it."""
+    chosen: list[Learned] = []
+    taken: set[str] = set()
+    for one in sorted(candidates, key=lambda one: merit(one.procedure), reverse=True):
+        free = tuple(template for template in one.draft.templates if wording_key(template) not in taken)
+        if free and free != one.draft.templates:
+            one = Learned(draft := replace(one.draft, templates=free), assess(draft, runs))
+        if free and (one.procedure.matched > 1 or one.procedure.standing == "suspended"):
+            chosen.append(one)
+            taken.update(map(wording_key, free))
+    return chosen
+
+
+def merit(procedure: Procedure) -> tuple[int, int, int]:
+    return _RANK[procedure.standing], procedure.confirmed, procedure.matched
+
+
+def wording_key(template: str) -> str:
+    """The same for two wordings that differ only in the names of their holes."""
+    return fixed_text(template).casefold()
+
+
+class _Wordings:
+    """Each group's wordings. Groups that share one did the same job in two ways, so each may take the other's."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.own = {id(group): _templates(group) for group in groups}
+        self.groups: dict[str, list[tuple[Group, str]]] = defaultdict(list)
+        for group in groups:
+            for template in self.own[id(group)]:
+                self.groups[wording_key(template)].append((group, template))
+
+    def of(self, group: Group) -> list[str]:
+        found = {wording_key(template): template for template in self.own[id(group)]}
+        for key, ours in list(found.items()):
+            for other, theirs in self.groups[key]:
+                names = dict(zip(holes_in(theirs), holes_in(ours), strict=True))
+                kinds_agree = all(other.plan.slots[one] == group.plan.slots[two] for one, two in names.items())
+                if kinds_agree and renamed(theirs, names).casefold() == ours.casefold():
+                    for template in self.own[id(other)]:
+                        found.setdefault(wording_key(template), renamed(template, names))
+        return list(found.values())
+
+
+def _quoted(group: Group) -> frozenset[str]:
+    first = group.members[0]
+    template = first.template(frozenset(first.spans)) or ""
+    return frozenset(slot for slot in first.spans if is_quoted(template, slot))
+
+
+def _slots(plan: Plan) -> frozenset[str]:
+    """Those that its calls use, and limits, which a condition may."""
+    return frozenset(slot for slot, kind in plan.slots.items() if slot in plan.variables or kind == "limit")
+
+
+def _templates(group: Group) -> list[str]:
+    plan = settled(group.plan, _quoted(group))
+    found = {
+        t.casefold(): t for member in group.members if (t := member.template(_slots(plan))) and _fits(t, plan, member)
+    }
+    return list(found.values())
+
+
+def _fits(template: str, plan: Plan, member: Member) -> bool:
+    """Whether the wording asks for what the plan does, as far as its words show."""
+    text = fixed_text(template)
+    if not set(words_in(text)) - FUNCTION_WORDS and not is_question(text):
+        return False
+    if not any(step.writes for step in plan.steps):
+        return is_question(text)
+    return not any(step.each for step in plan.steps) or len(member.run.writes) > 1 or speaks_of_several(text)
+
+
+def _parameters(plan: Plan, slots: Sequence[str]) -> list[Parameter]:
+    return [Parameter(name=slot, kind=plan.slots[slot], choices=tuple(plan.tables.get(slot, ()))) for slot in slots]
+
+
+def _draft(group: Group, wordings: _Wordings, evidence: Sequence[Run], lexicon: Lexicon) -> Draft | None:
+    plan, templates, quoted = group.plan, wordings.of(group), _quoted(group)
+    slots = sorted(_slots(settled(plan, quoted)))
+    cases, others = [Case(member.run, member.values) for member in group.members], []
+    # Runs that rightly did nothing are in no group. They rule explanations out, or call for a condition.
+    for case in _other_cases(templates, _parameters(plan, slots), evidence, {case.run for case in cases}):
+        narrowed = fit(plan, case.run, group.members[0].values | case.values)
+        if narrowed and sorted(_slots(settled(narrowed, quoted))) == slots:
+            plan, cases = narrowed, [*cases, case]
+        else:
+            others.append(case)
+    main = Branch(replace(plan, slots={slot: plan.slots[slot] for slot in slots}), tuple(cases))
+    opening, branches = branches_of(main, others, lexicon, group.cues) or (0, [main])
+    branches = [_finished(branch, quoted, plan) for branch in branches]
+    used = frozenset().union(*(b.plan.variables for b in branches), *(t.variables for b in branches for t in b.tests))
+    filters = any(rule.filters for found in plan.selections.values() for rule in found.written)
+    templates = [t for t in templates if len(branches) > 1 or filters or not _is_conditional(t)]
+    if not templates or not used >= set(slots):
+        return None
+    source = write_function(branches, opening, slots)
+    return Draft(
+        name=source.name,
+        description=source.description,
+        code=source.code,
+        parameters=tuple(
+            one.model_copy(update={"name": source.parameters[one.name]}) for one in _parameters(plan, slots)
+        ),
+        templates=tuple(renamed(template, source.parameters) for template in templates),
+        tools={step.tool: step.writes for branch in branches for step in branch.plan.steps},
+        family=group.members[0].run.family,
+    )
+
+
+def _other_cases(
+    templates: Sequence[str], parameters: Sequence[Parameter], runs: Sequence[Run], known: set[Run]
+) -> Iterator[Case]:
+    found = 0
+    for run in reversed(runs):
+        for template in templates if run not in known and found < _MOST_OTHER_RUNS else ():
+            if (values := match(template, parameters, run.request.text)) is not None:
+                found += 1
+                yield Case(run, values)
+                break
+
+
+def _finished(branch: Branch, quoted: frozenset[str], main: Plan) -> Branch:
+    """A reply becomes a template only if several requests had it, since one reply may hold anything."""
+    plan = settled(replace(branch.plan, slots=main.slots), quoted)
+    replies = {(case.run.request.text, case.run.request.subject) for case in branch.cases if not case.run.served}
+    return replace(branch, plan=plan if len(replies) >= _AGREEING_REPLIES else replace(plan, reply=()))
+
+
+def _is_conditional(template: str) -> bool:
+    """With no condition learned, such a wording has a branch that was never seen."""
+    text = fixed_text(template)
+    return bool(cues_in(text) & {"condition", "exception"}) or any(m.kind == "limit" for m in mentions_in(text))

@@ -1,0 +1,59 @@
+"""What is kept of a procedure beside its code: the requests that it takes, its guards, and its standing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from evomagentic.skills.procedures.guards import Guards
+from evomagentic.skills.procedures.instructions import Circumstances
+from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, match
+
+Standing = Literal["right", "matches your agent", "shadow", "suspended"]
+"""It serves on confirmed runs or on unlabelled ones; is still compared with the agent; or has been shown wrong."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A function that has not been through the gate."""
+
+    name: str
+    description: str
+    code: str
+    parameters: tuple[Parameter, ...]
+    templates: tuple[str, ...]
+    tools: dict[str, bool]
+    """Whether each of the tools that it calls writes."""
+    family: str
+    author: Literal["code", "model", "person"] = "code"
+
+
+class Procedure(BaseModel, frozen=True):
+    parameters: tuple[Parameter, ...]
+    tools: dict[str, bool]
+    family: str
+    author: Literal["code", "model", "person"] = "code"
+    templates: tuple[str, ...] = ()
+    """The wordings that it is compared with the agent on."""
+    wordings: tuple[Wording, ...] = ()
+    """Those of them that it has passed in."""
+    guards: Guards = {}
+    circumstances: Circumstances = Circumstances()
+    standing: Standing = "shadow"
+    reason: str = ""
+    """Its evidence, or what it lacks, in words."""
+    confirmed: int = 0
+    """Distinct confirmed requests that it reproduced."""
+    matched: int = 0
+    """Distinct requests that it reproduced, with a label or without."""
+    runs: tuple[str, ...] = ()
+    """The ids of the runs that it reproduced. They are its tests."""
+
+    @property
+    def serves(self) -> bool:
+        return self.standing in ("right", "matches your agent")
+
+    def read(self, text: str) -> tuple[Wording, Values] | None:
+        """The first of its wordings that a request is in, preferring one that has no objection to the values."""
+        found = [(w, values) for w in self.wordings if (values := match(w.template, self.parameters, text)) is not None]
+        return min(found, key=lambda one: one[0].objection(one[1]) is not None, default=None)
