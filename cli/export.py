@@ -20,9 +20,12 @@ from evomagentic.skills.folders import digest_of
 from evomagentic.skills.library import Library
 
 
-def export_learned(flags: Flags, path: Path) -> int:
+def export_learned(flags: Flags, path: Path, all_subjects: bool = False) -> int:
     settings = settings_from(flags)
-    return _done(export_namespace(settings, path.expanduser()), settings, f"Wrote {path}")
+    _done(export_namespace(settings, path.expanduser(), all_subjects), settings, f"Wrote {path}")
+    if not all_subjects:
+        note("Subjects' own text and files are left out. --all-subjects puts them in.", "dim")
+    return 0
 
 
 def import_learned(flags: Flags, path: Path) -> int:

@@ -17,10 +17,19 @@ SkillName = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name."
 @memory_app.command("list")
 @with_flags(STORE)
 def memory_list(flags: Flags, limit: Limit = 50) -> int:
-    """List experiences, corrections, facts and lessons, the latest first."""
+    """List experiences, corrections, facts, rules and lessons, the latest first."""
     from evomagentic.cli.memory import list_memories
 
     return list_memories(flags, limit)
+
+
+@memory_app.command("methods")
+@with_flags(NAMESPACE)
+def memory_methods(flags: Flags, limit: Limit = 50) -> int:
+    """List the methods that all subjects share: which agents and tools worked, in what order."""
+    from evomagentic.cli.memory import list_methods
+
+    return list_methods(flags, limit)
 
 
 @memory_app.command("show")
@@ -47,11 +56,13 @@ def memory_add(
     flags: Flags,
     fact: Annotated[str, typer.Argument(help="Without --subject, it holds for the whole namespace.")],
     expires: Annotated[str | None, typer.Option(metavar="WHEN", help="A date, or a span such as 30d or 12h.")] = None,
+    always: Annotated[bool, typer.Option("--always", help="Make it a rule, which every prompt gets.")] = False,
+    replaces: Annotated[list[str] | None, typer.Option(metavar="ID", help="A fact that no longer holds.")] = None,
 ) -> int:
-    """State a fact for related tasks to use."""
+    """State a fact for related tasks to use, or a rule for all tasks."""
     from evomagentic.cli.memory import add_memory
 
-    return add_memory(flags, fact, expires)
+    return add_memory(flags, fact, expires, always, replaces or [])
 
 
 @memory_app.command("graph")

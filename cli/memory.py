@@ -1,7 +1,6 @@
 """`feedback`, and the `memory` commands."""
 
 import re
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +11,16 @@ from rich.padding import Padding
 
 from evomagentic.backends.files.writing import replacing
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.log import Log
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import count, note, out, plain, write, write_json
 from evomagentic.core.clipping import one_line
-from evomagentic.core.episode import Fact
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
 from evomagentic.learning.forgetting import Forgetting
 from evomagentic.learning.learners import catch_up, index_of
 from evomagentic.learning.outcomes import feedback, stated
-from evomagentic.memory.catalogue import Catalogue, Entry
+from evomagentic.learning.remembering import remember
+from evomagentic.memory.catalogue import Catalogue, MemoryEntry
 from evomagentic.memory.knowledge.audit import as_graphml, as_html
 from evomagentic.memory.knowledge.snapshot import snapshot
 
@@ -73,7 +71,7 @@ def search_memories(flags: Flags, query: str, limit: int) -> int:
     return _table(entries, settings, "No memory is close to that.")
 
 
-def _table(entries: list[Entry], settings: Settings, if_empty: str) -> int:
+def _table(entries: list[MemoryEntry], settings: Settings, if_empty: str) -> int:
     if settings.json_output:
         write_json([entry.model_dump(mode="json") for entry in entries])
     elif not entries:
@@ -109,7 +107,7 @@ def show_memory(flags: Flags, memory_id: str) -> int:
         "Task type": entry.type,
         "From runs": ", ".join(entry.runs),
         "Runs that recalled it": (entry.helped or entry.hurt) and f"{entry.helped} right, {entry.hurt} wrong",
-        "Superseded by": entry.superseded_by,
+        "Replaced by": entry.superseded_by,
         "Expires": entry.expires and f"{entry.expires.astimezone():%Y-%m-%d %H:%M}",
         "Updated": f"{entry.updated.astimezone():%Y-%m-%d %H:%M}",
     }
@@ -117,21 +115,26 @@ def show_memory(flags: Flags, memory_id: str) -> int:
     return 0
 
 
-def add_memory(flags: Flags, text: str, expires: str | None) -> int:
+def list_methods(flags: Flags, limit: int) -> int:
     settings = settings_from(flags)
-    if not (text := stated(text, "fact")):
-        raise InputError("The fact is empty.")
-    fact = Fact(id=f"f{secrets.token_hex(6)[1:]}", text=text, expires=None if expires is None else _moment(expires))
-    Log(Home.of(settings).engine, settings.namespace).add_fact(settings.subject, fact)
     with _catalogue(settings) as catalogue:
-        entry, replaced = catalogue.find(fact.id), catalogue.superseded_by(fact.id)
+        entries = catalogue.methods(limit)
+    return _table(entries, settings, f"There are no methods in the namespace {settings.namespace}.")
+
+
+def add_memory(flags: Flags, text: str, expires: str | None, always: bool, replaces: list[str]) -> int:
+    settings = settings_from(flags)
+    until = None if expires is None else datetime.fromtimestamp(_moment(expires))
+    fact_id = remember(text, always=always, replaces=replaces, expires=until, settings=settings)
+    with _catalogue(settings) as catalogue:
+        entry = catalogue.find(fact_id)
     assert entry is not None
-    write_json(entry.model_dump(mode="json")) if settings.json_output else write(fact.id)
-    if entry.text != text:
+    write_json(entry.model_dump(mode="json")) if settings.json_output else write(fact_id)
+    if entry.text != stated(text, "fact"):
         note(f"A secret was taken out. It is kept as: {entry.text}", "yellow")
-    for older in replaced:
-        note(f"It supersedes {older.id}: {one_line(older.text, 200)}")
-    _say_if_off(settings, True)
+    if entry.kind == "rule" and not always:
+        note("It replaces a rule, so it always applies too.")
+    _say_if_off(settings, entry.kind == "fact")
     return 0
 
 

@@ -1,5 +1,7 @@
-"""What a caller may choose for one run, within the operator's settings."""
+"""What a caller may choose for one run, within the operator's settings, and whom the run then belongs to."""
 
+import hashlib
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +10,9 @@ from pydantic import BaseModel, Field, ValidationError
 from evomagentic.core.config_files import CEILINGS
 from evomagentic.core.errors import InputError, faults_of
 from evomagentic.core.settings import LONGEST_NAME, NAME, Settings
+
+UNNAMED = ("user_id=", "thread_id=", "run=")
+"""How the subject of a run begins when its caller named none. So a subject, a user and a thread `7` are three."""
 
 
 class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
@@ -31,13 +36,51 @@ class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
 
 def narrow(settings: Settings, context: Any) -> Settings:
     """The settings of one run. Inside another graph, `context` is the parent's and may be of any type."""
-    given = context if isinstance(context, Mapping) else {n: getattr(context, n, None) for n in Context.model_fields}
     try:
-        chosen = Context.model_validate({name: given.get(name) for name in Context.model_fields})
+        chosen = Context.model_validate({name: _value(context, name) for name in Context.model_fields})
     except ValidationError as error:
         raise InputError(f"The run's context is not valid: {faults_of(error)}.") from error
-    update = chosen.model_dump(exclude_none=True)
+    update = {name: value for name, value in chosen if value not in (None, "")}
     for name in CEILINGS:
         if name in update and (ceiling := getattr(settings, name)) is not None:
             update[name] = min(update[name], ceiling)
     return settings.model_copy(update=update)
+
+
+def subject_of(settings: Settings, context: Any, configurable: Mapping[str, Any]) -> str | None:
+    """Whom an embedded or served run belongs to: its subject, else its user, else its thread, else itself alone.
+
+    Args:
+        settings: The run's own, from `narrow`.
+        context: The run's context.
+        configurable: That part of the run's config.
+
+    Returns:
+        The subject to store the run under. None is the operator, and comes only with `settings.single_user`.
+    """
+    if settings.subject:
+        return settings.subject
+    for user in (_value(context, "user_id"), configurable.get("user_id")):
+        if user not in (None, ""):
+            return _labelled("user_id", user)
+    if settings.single_user:
+        return None
+    if (thread := configurable.get("thread_id")) not in (None, ""):
+        return _labelled("thread_id", thread)
+    return f"run={secrets.token_hex(8)}"
+
+
+def is_named(subject: str | None) -> bool:
+    """Whether a run's caller, or a server's sign-in, gave it this subject."""
+    return bool(subject and not subject.startswith(UNNAMED))
+
+
+def _labelled(label: str, value: object) -> str:
+    subject = f"{label}={value}"
+    if len(subject) <= LONGEST_NAME and subject.isprintable():
+        return subject
+    return f"{label}={hashlib.sha256(ascii(value).encode()).hexdigest()}"
+
+
+def _value(context: Any, name: str) -> Any:
+    return context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)

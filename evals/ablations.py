@@ -9,7 +9,7 @@ from evomagentic.core.clipping import clip
 from evomagentic.core.learner import Advice, Situation
 from evomagentic.core.templates import render
 from evomagentic.evals.learning import LearningTeam, WithMemory
-from evomagentic.memory.advice import Budget
+from evomagentic.memory.advice import TokenBudget
 from evomagentic.memory.experiences import Experience, Experiences
 from evomagentic.memory.learner import Memory
 from evomagentic.memory.recall import Recall
@@ -30,7 +30,9 @@ class _Ungated(Memory):
 
 
 class _Raw(Memory):
-    def presented(self, ranked: list[Experience], recall: Recall, situation: Situation, budget: Budget) -> list[Advice]:
+    def presented(
+        self, ranked: list[Experience], recall: Recall, situation: Situation, budget: TokenBudget
+    ) -> list[Advice]:
         log, advice = Log(situation.store.connection.engine, situation.store.namespace), []
         for experience in ranked[: self.settings.recall_count]:
             if (event := log.standing(experience.account.run_id)) and event.episode:

@@ -57,7 +57,7 @@ def build_graph(
         checkpointer: Needed for follow-up turns, and to go on after a pause or a crash. A subgraph uses its parent's.
         response_format: A pydantic model. The answer is validated against it and given as `result.data`.
     """
-    services = provide(model, settings or Settings(), agents, tools, response_format, learners)
+    services = provide(model, settings or Settings(), agents, tools, response_format, learners, waits=False)
     homes_in_use.pop(services.home.database.name, None)
     homes_in_use[services.home.database.name] = services.settings
     return compile_graph(services, checkpointer)
@@ -70,8 +70,9 @@ def provide(
     tools: Sequence[BaseTool | Callable[..., Any]] = (),
     response_format: type[BaseModel] | None = None,
     learners: Sequence[Learner] = (),
+    waits: bool = True,
 ) -> Services:
-    """Check and gather all that a graph's runs share."""
+    """Check and gather all that a graph's runs share. `waits` is whether a run waits for the embedding model."""
     if response_format is not None and not (
         isinstance(response_format, type) and issubclass(response_format, BaseModel)
     ):
@@ -100,7 +101,7 @@ def provide(
         roles.setdefault(SKILL_WRITER, roles["coder"])
     models, home = Pool(main, roles, settings), Home.of(settings)
     given = [*team.imported(settings.learners), *learners]
-    learning = learning_of(home, settings, [*given, *record_keepers(settings)])
+    learning = learning_of(home, settings, [*given, *record_keepers(settings)], waits)
     search = team.as_tools(team.imported([settings.search_tool])) if settings.web and settings.search_tool else []
     return Services(
         settings,

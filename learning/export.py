@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
@@ -19,14 +19,17 @@ from evomagentic.backends.storage.learned_rows import Rows
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Workshop
 from evomagentic.core.settings import Settings
+from evomagentic.core.trace import Trace
+from evomagentic.learning.anonymizing import anonymized
 from evomagentic.learning.learners import catch_up, policy_of
 from evomagentic.memory import experiences, facts, task_types
 from evomagentic.memory.knowledge.items import Node
+from evomagentic.memory.methods import MethodStep
 from evomagentic.skills import library
 from evomagentic.skills.gate import Evidence, RejectedError, examine
 from evomagentic.skills.skill import Case, Skill
 
-FORMAT = 1
+FORMAT = 2
 LARGEST = 2_000_000_000
 """Bytes, unpacked."""
 
@@ -41,6 +44,8 @@ class Manifest(BaseModel):
     embeddings: str
     policy_rule: str
     counts: dict[str, int]
+    all_subjects: bool = True
+    """Whether it holds callers' text and files, and not only the operator's."""
 
 
 def _shelves(namespace: str, rows: Rows) -> dict[str, str]:
@@ -55,7 +60,8 @@ def _shelves(namespace: str, rows: Rows) -> dict[str, str]:
     return shelves
 
 
-def export_namespace(settings: Settings, path: Path) -> Manifest:
+def export_namespace(settings: Settings, path: Path, all_subjects: bool = False) -> Manifest:
+    """Write a namespace's learning to a file. Only with `all_subjects` does it hold callers' text and files."""
     home, namespace = Home.of(settings), settings.namespace
     catch_up(home, settings, namespace)
     with policy_of(home, settings).training.network(namespace, save=not settings.frozen) as network:
@@ -68,10 +74,12 @@ def export_namespace(settings: Settings, path: Path) -> Manifest:
         rows = learned_rows.read_rows(connection, namespace)
         shelves = {shelf: name for name, shelf in _shelves(namespace, rows).items()}
         rows["passages"] = learned_rows.read_passages(connection, shelves)
+    rows = rows if all_subjects else anonymized(rows)
     updates = sum(row["updates"] for row in rows["policies"])
     counts = {name: len(rows[name]) for name in ("experiences", "facts", "skills", "graph_nodes")}
     manifest = Manifest(
         format=FORMAT,
+        all_subjects=all_subjects,
         evomagentic=version("evomagentic"),
         counts=counts | {"policy_updates": updates},
         **settings.model_dump(include={"namespace", "embeddings", "policy_rule"}),
@@ -120,11 +128,13 @@ def _read(path: Path) -> tuple[Manifest, Rows, dict[str, Any] | None]:
             if sum(entry.file_size for entry in archive.infolist()) > LARGEST:
                 raise InputError(f"it unpacks to over {LARGEST // 10**9} GB")
             about = json.loads(archive.read(_MANIFEST))
-            if about["format"] != FORMAT:
+            if about["format"] not in (1, FORMAT):
                 raise InputError(f"it has format {about['format']}, from a newer evomagentic. Upgrade")
             policy = json.loads(archive.read(_POLICY)) if _POLICY in archive.namelist() else None
             tensors = {name: archive.read(f"{name}.safetensors") for name in _TENSORS} if policy else {}
-            return Manifest(**about), json.loads(archive.read(_ROWS)), policy and policy | tensors
+            rows = json.loads(archive.read(_ROWS))
+            rows = learned_rows.from_format_1(rows) if about["format"] == 1 else rows
+            return Manifest(**about), rows, policy and policy | tensors
     except OSError as error:
         raise InputError(str(error.strerror).lower()) from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -141,6 +151,10 @@ def _check(rows: Rows, workshop: Workshop) -> None:
     for name, model in models:
         for row in rows[name]:
             model.model_validate(row)
+    for row in rows["traces"]:
+        Trace.model_validate(row["body"])
+    for row in rows["methods"]:
+        TypeAdapter(tuple[list[MethodStep], list[str]]).validate_python((row["steps"], row["intent"]))
     for row in rows["skill_versions"]:
         skill, cases = Skill(**row["body"]), [Case(**case) for case in row["cases"]]
         try:

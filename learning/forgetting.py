@@ -7,12 +7,13 @@ from sqlalchemy import delete, select
 
 from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.derivations import derived
-from evomagentic.backends.storage.erasure import erase_recollections, erase_runs, learned_from
+from evomagentic.backends.storage.erasure import erase_instructions, erase_recollections, erase_runs, learned_from
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log, Note
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.tables import skill_attempts, skills
+from evomagentic.core.context import UNNAMED
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.settings import Settings
 from evomagentic.learning.learners import catch_up, index_of, policy_of, skills_of
@@ -25,6 +26,8 @@ from evomagentic.skills import library
 
 
 class Forgotten(BaseModel, frozen=True):
+    """The ids of what was erased."""
+
     runs: list[str] = []
     memories: list[str] = []
     """Those that went, and those that lost a run and go on with their others."""
@@ -33,6 +36,8 @@ class Forgotten(BaseModel, frozen=True):
 
 
 class Forgetting:
+    """Erases from one namespace, by an id (`named`) or by a `subject`."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._namespace = settings.namespace
@@ -71,10 +76,17 @@ class Forgetting:
         with self._home.engine.connect() as connection:
             stated += connection.scalars(select(skills.c.id).filter_by(namespace=self._namespace, subject=subject))
         if not runs and not stated:
-            raise self._nothing(f"The namespace {self._namespace} holds nothing of the subject {subject!r}.")
+            raise self._nothing(
+                f"The namespace {self._namespace} holds nothing of the subject {subject!r}.{self._hint(subject)}"
+            )
         with self._home.engine.begin() as connection:
             connection.execute(delete(skill_attempts).filter_by(namespace=self._namespace, subject=subject))
         return self._erase(subject, runs, stated)
+
+    def _hint(self, subject: str) -> str:
+        """A user's or a thread's runs are stored under a label, which the operator may not know of."""
+        others = [start + subject for start in UNNAMED if self._home.runs.of_subject(self._namespace, start + subject)]
+        return f" It does hold runs of --subject {others[0]}." if others else ""
 
     def _erase(
         self,
@@ -104,6 +116,7 @@ class Forgetting:
         shown_to = [
             run_id for run_id in erase_recollections(home, namespace, [*memories, *quoted]) if run_id not in runs
         ]
+        erase_instructions(home, shown_to, memories)
         erase_runs(home, namespace, runs)
         with home.engine.connect() as connection:
             routed = any(Choices(connection, namespace).of_run(run_id, POLICY) for run_id in runs)
@@ -114,11 +127,12 @@ class Forgetting:
             with (checkpoints := policy_of(home, self._settings).training.checkpoints(namespace)).held():
                 checkpoints.remove()
         of_runs = [task_types.shelf(namespace), experiences.shelf(namespace, subject)] if runs else []
-        self._index.discard([*of_runs, *facts.shelves(namespace, subject), *library.shelves(namespace, subject)])
+        of_facts = {*facts.shelves(namespace, subject), *facts.shelves(namespace, None)}
+        self._index.discard([*of_runs, *of_facts, *library.shelves(namespace, subject)])
         with home.engine.connect() as connection:
             # The folders of other skills list the runs that tried them.
             store = LearnerStore(connection, "skills", namespace, subject)
-            for entry in learner.library(store).open_to(subject):
+            for entry in learner.library(store).tried_by(subject):
                 learner.checkouts(store).write(entry.id)
         home.database.scrub()
         return Forgotten(runs=list(runs), memories=memories, shown_to=shown_to)

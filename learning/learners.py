@@ -14,6 +14,7 @@ from evomagentic.learning.service import LearningService
 from evomagentic.memory.knowledge.bandits import SEARCHES
 from evomagentic.memory.knowledge.learner import Knowledge
 from evomagentic.memory.learner import Memory
+from evomagentic.memory.rules import Rules
 from evomagentic.memory.task_types import TaskTypes
 from evomagentic.policy import auto
 from evomagentic.policy.learner import Policy
@@ -29,17 +30,17 @@ class Variation(TypedDict, total=False):
     exploring: bool
 
 
-def index_of(home: Home, settings: Settings) -> Index:
+def index_of(home: Home, settings: Settings, waits: bool = True) -> Index:
     url = settings.chroma_url.get_secret_value() if settings.chroma_url else None
-    return Index(home, SentenceEmbedder(settings.embeddings), url)
+    return Index(home, SentenceEmbedder(settings.embeddings), url, waits)
 
 
 def skills_of(home: Home, settings: Settings) -> Skills:
     return Skills(home, index_of(home, settings), settings)
 
 
-def policy_of(home: Home, settings: Settings) -> Policy:
-    return Policy(home, SentenceEmbedder(settings.embeddings), settings)
+def policy_of(home: Home, settings: Settings, waits: bool = True) -> Policy:
+    return Policy(home, SentenceEmbedder(settings.embeddings), settings, waits)
 
 
 def _built_in(
@@ -48,36 +49,40 @@ def _built_in(
     memory: type[Memory] = Memory,
     searches: Sequence[str] = tuple(SEARCHES),
     exploring: bool = False,
+    waits: bool = True,
 ) -> list[Learner]:
     """In the order in which they have to learn: the graph points to memory's experiences."""
-    index = index_of(home, settings)
+    index = index_of(home, settings, waits)
     remembering = memory(index, settings)
     graph = Knowledge(home, remembering, settings, searches, exploring)
     skills = Skills(home, index, settings, graph.bandits.act if "graph" in settings.learning else None)
-    return [Rewards(), remembering, skills, graph, policy_of(home, settings)]
+    return [Rewards(), remembering, skills, graph, policy_of(home, settings, waits)]
 
 
 def learning_of(
-    home: Home, settings: Settings, own: Sequence[Any] = (), **variation: Unpack[Variation]
+    home: Home, settings: Settings, own: Sequence[Any] = (), waits: bool = True, **variation: Unpack[Variation]
 ) -> LearningService:
     """`own` are learners or their classes. With any learner on, tasks get types.
 
+    Without `waits`, a request is matched by its words while the embedding model loads in the background.
     `variation` changes the built-in ones, for an ablation or for `evolve`.
     """
     on = set(settings.learning)
-    learners = [one for one in _built_in(home, settings, **variation) if on & {one.name, *_NEEDED_BY.get(one.name, ())}]
+    built_in = _built_in(home, settings, waits=waits, **variation)
+    learners = [one for one in built_in if on & {one.name, *_NEEDED_BY.get(one.name, ())}]
     for given in own:
         learner = given() if isinstance(given, type) and issubclass(given, Learner) else given
         if not isinstance(learner, Learner):
             raise InputError(f"A learner is a subclass of evomagentic.Learner, and {given!r} is not.")
-        if learner.name in (*LEARNERS, TaskTypes.name, Rewards.name, *(other.name for other in learners)):
+        if learner.name in (*LEARNERS, TaskTypes.name, Rewards.name, Rules.name, *(other.name for other in learners)):
             raise InputError(f"There is a learner named {learner.name} already. Give yours another `name`.")
         learners.append(learner)
     learners.sort(key=lambda learner: isinstance(learner, Policy))  # A user's own routing comes before the policy's.
     if not learners:
-        return LearningService(home)
-    types = TaskTypes(index_of(home, settings))
-    return LearningService(home, [types, *learners], types.find, auto.select if settings.learn == "auto" else None)
+        return LearningService(home, [Rules()])
+    types = TaskTypes(index_of(home, settings, waits))
+    selector = auto.select if settings.learn == "auto" else None
+    return LearningService(home, [types, Rules(), *learners], types.find, selector)
 
 
 def catch_up(home: Home, settings: Settings, namespace: str) -> None:

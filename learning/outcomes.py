@@ -34,7 +34,7 @@ def feedback(
         run_id: `result.run_id`.
         good: Whether its answer was right.
         answer: The right answer. It helps to explain a failure, and is never recalled.
-        note: What the team should know from now on. It is recalled for related tasks.
+        note: What the team should know from now on. It is recalled for tasks of this kind over files of this layout.
         source: `feedback` is the operator's word, and is trusted. `rating` is an end user's, and is not.
         settings: Name the home. By default, the run is looked for in the homes of this process's graphs, and then
             in that of the environment.

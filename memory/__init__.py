@@ -1,1 +1,4 @@
-"""Task types, experiences and facts: what is kept of earlier runs, and how it is recalled."""
+"""What the team remembers: facts, rules and notes, each subject's experiences, and the methods that subjects share.
+
+Start at `learner.py`. `recall.py` finds what bears on a task, and `advice.py` words it for the prompts.
+"""

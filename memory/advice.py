@@ -1,14 +1,17 @@
 """Turn what was recalled into text for the roles that can use it, within a budget."""
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
+from datetime import date
 
 from evomagentic.core.clipping import one_line, quoted
-from evomagentic.core.learner import Advice
+from evomagentic.core.learner import Advice, Situation
 from evomagentic.core.programs import fenced
 from evomagentic.core.templates import render
-from evomagentic.memory.experiences import Experience, Record
+from evomagentic.memory.experiences import Experience, TypeRecord
 from evomagentic.memory.facts import KnownFact
+from evomagentic.memory.methods import Method
 
 _CHARACTERS_A_TOKEN = 3.5
 _GENERALISTS = ("coder", "researcher")
@@ -17,25 +20,58 @@ _UNCONFIRMED = 0.1
 """What an unconfirmed outcome counts for. All of an agent's together count for no more than half a confirmed one."""
 
 
-class Budget:
+class TokenBudget:
+    """How much recalled text a run's prompts still have room for."""
+
     def __init__(self, tokens: int) -> None:
         self._left = tokens * _CHARACTERS_A_TOKEN
 
     def fits(self, text: str) -> bool:
-        """And if it does, it is paid for."""
+        """Whether there is room for a text. If so, that room is taken."""
         if len(text) > self._left:
             return False
         self._left -= len(text)
         return True
 
 
-def on_facts(facts: Sequence[KnownFact], budget: Budget) -> list[Advice]:
+def on_facts(facts: Sequence[KnownFact], situation: Situation, budget: TokenBudget) -> list[Advice]:
+    """Each with its date, and a note with its origin. A subject's own come first, and then the latest."""
     kept = sorted((fact for fact in facts if budget.fits(fact.text)), key=lambda f: (f.shared, -f.event))
-    return [Advice(text=_say("facts", facts=kept), sources=tuple(fact.id for fact in kept))] if kept else []
+    if not kept:
+        return []
+    reader = {"subject": situation.store.subject, "has_files": bool(situation.inputs)}
+    text = _say("facts", facts=kept, day=date.fromtimestamp, **reader)
+    return [Advice(text=text, sources=tuple(fact.id for fact in kept))]
+
+
+def on_method(found: Method, budget: TokenBudget) -> list[Advice]:
+    """Each agent hears of its own calls, and the manager of the whole."""
+    sources, alone = (found.id,), len(found.agents) == 1
+    opening = "Earlier requests of this kind " + ("were" if found.confirmed(good=True) else "seem to have been")
+    whole = f"{opening} solved by {steps_in_words(found)}."
+    if not budget.fits(whole):
+        return []
+    advice = [Advice(text=whole, role="manager", agent=found.agents[0] if alone else None, sources=sources)]
+    for agent in dict.fromkeys(step.agent for step in found.steps if step.tool):
+        text = f"{opening} solved with {steps_in_words(found, agent)}. Do only what this request calls for."
+        advice.append(Advice(text=text, role=agent, sources=sources))
+    return advice
+
+
+def steps_in_words(found: Method, agent: str | None = None) -> str:
+    """Such as "researcher with look_up(order), then refund(order, amount)". For one agent, only its calls."""
+    turns = []
+    for name, steps in itertools.groupby(found.steps, lambda step: step.agent):
+        calls = ", then ".join(f"{step.tool}({', '.join(step.arguments)})" for step in steps if step.tool)
+        if agent is None:
+            turns.append(f"{name} with {calls}" if calls else name)
+        elif agent == name and calls:
+            turns.append(calls)
+    return "; then ".join(turns)
 
 
 def on_experiences(
-    ranked: Sequence[Experience], record: Record, agents: Collection[str], count: int, budget: Budget
+    ranked: Sequence[Experience], record: TypeRecord, agents: Collection[str], count: int, budget: TokenBudget
 ) -> list[Advice]:
     """The manager hears of each way that was tried. An agent gets one example, since more tend to do worse."""
     ways: dict[object, Experience] = {}
@@ -63,7 +99,7 @@ def on_experiences(
     return advice
 
 
-def on_search(found: Sequence[Experience], budget: Budget) -> list[Advice]:
+def on_search(found: Sequence[Experience], budget: TokenBudget) -> list[Advice]:
     texts = {experience.id: described(experience) for experience in found}
     return [Advice(text=text, sources=(name,)) for name, text in texts.items() if budget.fits(text)]
 

@@ -11,22 +11,26 @@ from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.tables import experiences, facts, graph_nodes
 from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.errors import InputError
-from evomagentic.memory.advice import described
-from evomagentic.memory.experiences import Experience, Experiences, Record
+from evomagentic.core.words import key_words
+from evomagentic.memory.advice import described, steps_in_words
+from evomagentic.memory.experiences import Experience, Experiences, TypeRecord
 from evomagentic.memory.facts import Facts, KnownFact
 from evomagentic.memory.knowledge.items import WRITTEN, Node
 from evomagentic.memory.knowledge.snapshot import stories, text_of
 from evomagentic.memory.knowledge.store import nodes
 from evomagentic.memory.learner import Memory
+from evomagentic.memory.methods import Method, Methods
 from evomagentic.memory.recall import Query, Recall
-from evomagentic.memory.supersession import successor
+from evomagentic.memory.rules import standing_rules
 
-Remembered = KnownFact | Experience | Node
+Remembered = KnownFact | Experience | Node | Method
 
 
-class Entry(BaseModel, frozen=True):
+class MemoryEntry(BaseModel, frozen=True):
+    """A memory of any kind, as the `memory` commands show it."""
+
     id: str
-    kind: Literal["experience", "correction", "fact", "lesson"]
+    kind: Literal["experience", "correction", "fact", "rule", "lesson", "method"]
     status: Literal["active", "retired", "superseded", "expired", "withdrawn"]
     text: str
     subject: str | None
@@ -51,35 +55,39 @@ class Catalogue:
         self._index = index
         self._experiences = Experiences(connection, namespace)
         self._facts = Facts(connection, namespace)
-        self._records: dict[tuple[str | None, str], Record] = {}
+        self._methods = Methods(connection, namespace)
+        self._records: dict[tuple[str | None, str], TypeRecord] = {}
         self._known: dict[str | None, list[KnownFact]] = {}
 
-    def latest(self, limit: int) -> list[Entry]:
+    def latest(self, limit: int) -> list[MemoryEntry]:
         subject = self._store.subject
         stated = self._facts.known_to(subject) if subject else self._facts.where()
         learned = self._experiences.where(*([experiences.c.subject == subject] if subject else []), limit=limit)
-        found: list[Remembered] = [*stated, *learned, *self._lessons(limit=limit)]
+        found: list[KnownFact | Experience | Node] = [*stated, *learned, *self._lessons(limit=limit)]
         return [self._entry(memory) for memory in sorted(found, key=lambda memory: -memory.time)[:limit]]
 
-    def find(self, prefix: str) -> Entry | None:
+    def methods(self, limit: int) -> list[MemoryEntry]:
+        """The latest used first. They belong to no subject."""
+        return [self._entry(method) for method in self._methods.starting_with()[:limit]]
+
+    def find(self, prefix: str) -> MemoryEntry | None:
         found: list[Remembered] = [
             *self._lessons(nodes.id.startswith(prefix, autoescape=True), limit=2),
             *self._facts.where(facts.c.id.startswith(prefix, autoescape=True)),
             *self._experiences.where(experiences.c.id.startswith(prefix, autoescape=True), limit=2),
+            *(self._methods.starting_with(prefix) if prefix else []),
         ]
         entries = [self._entry(memory) for memory in found[:2] if prefix]
         if len(entries) > 1:
             raise InputError(f"Several memories start with {prefix}. Give more of the id.")
         return next((entry for entry in entries if self._store.subject in (None, entry.subject)), None)
 
-    def search(self, text: str, limit: int) -> list[Entry]:
-        recall = Recall(self._index, self._store, Query(text, loose=True))
-        found: list[Remembered] = [*recall.facts(), *recall.experiences()]
+    def search(self, text: str, limit: int) -> list[MemoryEntry]:
+        recall = Recall(self._index, self._store, Query(text, loose=True, any_layout=True))
+        rules = standing_rules(self._store.connection, self._store.namespace, self._store.subject)
+        named = [rule for rule in rules if key_words(text) & key_words(rule.text)]
+        found: list[Remembered] = [*named, *recall.facts(), *recall.experiences()]
         return [self._entry(memory) for memory in found[:limit]]
-
-    def superseded_by(self, fact_id: str) -> list[Entry]:
-        entries = (self._entry(fact) for fact in self._facts.known_to(self._store.subject))
-        return [entry for entry in entries if entry.superseded_by == fact_id]
 
     def from_run(self, run_id: str) -> list[str]:
         """The ids of the memories that a run has a part in."""
@@ -96,10 +104,10 @@ class Catalogue:
             Node(**row) for row in store.connection.execute(query.order_by(nodes.time.desc()).limit(limit)).mappings()
         ]
 
-    def _lesson(self, node: Node) -> Entry:
+    def _lesson(self, node: Node) -> MemoryEntry:
         store = self._store
         story = stories(store.connection, [node.id])[node.id]
-        return Entry(
+        return MemoryEntry(
             **story.model_dump(include={"status", "runs", "helped", "hurt"}),
             id=node.id,
             kind="lesson",
@@ -110,9 +118,11 @@ class Catalogue:
             updated=datetime.fromtimestamp(int(node.time), UTC),
         )
 
-    def _entry(self, memory: Remembered) -> Entry:
+    def _entry(self, memory: Remembered) -> MemoryEntry:
         if isinstance(memory, Node):
             return self._lesson(memory)
+        if isinstance(memory, Method):
+            return self._method(memory)
         about = {
             "id": memory.id,
             "subject": memory.subject,
@@ -120,8 +130,23 @@ class Catalogue:
             "confirmed": bool(memory.confirmed),
             "updated": datetime.fromtimestamp(int(memory.time), UTC),
         }
-        return Entry.model_validate(
+        return MemoryEntry.model_validate(
             about | (self._fact(memory) if isinstance(memory, KnownFact) else self._experience(memory))
+        )
+
+    def _method(self, method: Method) -> MemoryEntry:
+        latest = method.runs[0]
+        return MemoryEntry(
+            id=method.id,
+            kind="method",
+            status="active" if method.score > 0 else "retired",
+            text=steps_in_words(method),
+            subject=None,
+            type=current(self._store.connection, self._store.namespace, latest.type),
+            confirmed=any(run.confirmed for run in method.runs),
+            updated=datetime.fromtimestamp(int(latest.time), UTC),
+            runs=[run.run_id for run in method.runs],
+            count=len(method.runs),
         )
 
     def _experience(self, experience: Experience) -> dict[str, object]:
@@ -141,9 +166,9 @@ class Catalogue:
     def _fact(self, fact: KnownFact) -> dict[str, object]:
         if fact.subject not in self._known:
             self._known[fact.subject] = self._facts.known_to(fact.subject)
-        newer = successor(fact, self._known[fact.subject], self._index.embedder)
+        newer = fact.successor(self._known[fact.subject])
         return {
-            "kind": "correction" if fact.run_id else "fact",
+            "kind": "correction" if fact.run_id else "rule" if fact.always else "fact",
             "status": "superseded" if newer else "expired" if fact.expired else "active",
             "text": fact.text,
             "runs": [fact.run_id] if fact.run_id else [],

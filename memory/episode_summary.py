@@ -2,14 +2,15 @@
 
 import ast
 import re
+from collections.abc import Sequence
 
 from pydantic import BaseModel
 
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import FACT_ID, Episode, Outcome
 from evomagentic.core.ledgers import NO_USABLE_REPLY, WHOLE_TASK, Step, Turn
-from evomagentic.core.programs import fenced, program_run
 from evomagentic.core.redaction import REDACTED
+from evomagentic.core.trace import Trace, TracedCall, TracedProgram
 from evomagentic.memory.example_cleanup import mended, quoting_its_task
 from evomagentic.memory.similarity import Signature
 
@@ -20,6 +21,8 @@ _READS = re.compile(r"\b(open|read_\w+|load\w*|glob|rglob|iterdir|listdir|scandi
 
 
 class Pitfall(BaseModel, frozen=True):
+    """Something that went wrong in an agent's turn."""
+
     agent: str
     source: str
     """Whose words they are. They may quote a file, so they are always shown as a quotation."""
@@ -39,6 +42,10 @@ class EpisodeSummary(BaseModel, frozen=True):
     failed: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     tools: tuple[str, ...] = ()
+    actions: tuple[str, ...] | None = None
+    """The tools of the user's that it called and that may have side effects. None if it is older than format 5."""
+    arguments: tuple[str, ...] = ()
+    """The names of those calls' arguments."""
     program: str = ""
     reasoning: str = ""
     author: str = ""
@@ -61,18 +68,28 @@ class EpisodeSummary(BaseModel, frozen=True):
 REVIEW = "a later review"
 
 
-def account_of(episode: Episode, outcome: Outcome | None) -> EpisodeSummary | None:
+def sound_turns(episode: Episode) -> list[Turn]:
+    """The turns whose work led to the answer: those of the last plan that neither failed nor were rejected."""
+    turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
+    last = turns[-1:]
+    return [t for t in turns if t.ok and t.plan == last[0].plan and (t in last or not t.verdict or t.verdict.passed)]
+
+
+def summarize(episode: Episode, trace: Trace | None, outcome: Outcome | None) -> EpisodeSummary | None:
     """None if the run has nothing to teach: no outcome, no agent's work, or a failure that was not its fault."""
     turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
     if outcome is None or not turns or episode.used.skill or episode.excuses(outcome):
         return None
-    if outcome.confirmed and not outcome.good and outcome.answer and (mend := _mended(turns[-1], outcome.answer)):
+    calls, sound = trace.calls if trace else (), sound_turns(episode)
+    stood = {turn.number for turn in sound}
+    programs = [program for program in (trace.programs if trace else ()) if program.ok and program.turn in stood]
+    if outcome.confirmed and not outcome.good and outcome.answer and (mend := _mended(programs, turns, outcome.answer)):
         # The method was right, and a small model follows an example of the form where it ignores being told.
-        turns[-1], outcome = mend, outcome.model_copy(update={"good": True})
-    last = turns[-1]
-    sound = [t for t in turns if t.ok and t.plan == last.plan and (t is last or not t.verdict or t.verdict.passed)]
+        programs, outcome = [mend], outcome.model_copy(update={"good": True})
     if outcome.good and not sound:
         return None
+    acting = [call for call in calls if call.status == "ok" and not (call.read_only or call.built_in)]
+    acting = [call for call in acting if call.declared is not None]
     sound = sound if outcome.good else []
     unsound = [] if episode.disturbed else [turn for turn in turns if turn not in sound]
     worked = tuple(dict.fromkeys(turn.agent for turn in sound))
@@ -86,23 +103,36 @@ def account_of(episode: Episode, outcome: Outcome | None) -> EpisodeSummary | No
         failed=tuple(dict.fromkeys(turn.agent for turn in unsound if turn.agent not in worked)),
         steps=tuple(_step(turn, episode) for turn in sound[:_MOST_STEPS]) if len(worked) > 1 else (),
         pitfalls=tuple(dict.fromkeys(filter(None, (_pitfall(turn, episode) for turn in unsound))))[-_MOST_PITFALLS:],
+        actions=tuple(dict.fromkeys(call.name for call in acting)),
+        arguments=tuple(dict.fromkeys(name for call in acting for name in call.declared or ())),
         relied_on=tuple(name for name in episode.used.memories if FACT_ID.fullmatch(name)),
     )
-    return account.model_copy(update=_method(sound, episode, outcome)) if sound else account
+    if not sound:
+        return account
+    calls = tuple(call for call in calls if call.status == "ok")
+    return account.model_copy(update=_method(sound, programs, calls, episode, outcome))
 
 
-def _mended(turn: Turn, right: str) -> Turn | None:
-    program = mended(program_run(turn.work) or "", turn.result, right) if turn.ok else None
-    return turn.model_copy(update={"work": f"{fenced(program)}\nOutput:", "verdict": None}) if program else None
+def _mended(programs: Sequence[TracedProgram], turns: Sequence[Turn], right: str) -> TracedProgram | None:
+    if not programs or (last := programs[-1]).turn != turns[-1].number:
+        return None
+    code = mended(last.code, last.output, right)
+    return last.model_copy(update={"code": code}) if code else None
 
 
-def _method(sound: list[Turn], episode: Episode, outcome: Outcome) -> dict[str, object]:
+def _method(
+    sound: Sequence[Turn],
+    programs: Sequence[TracedProgram],
+    calls: Sequence[TracedCall],
+    episode: Episode,
+    outcome: Outcome,
+) -> dict[str, object]:
     """The decisive program, or else the tools that were called, or else the reasoning."""
-    for turn in reversed(sound):
-        if program := program_run(turn.work):
-            return {"author": turn.agent, "program": reusable(program, episode)}
+    if programs:
+        author = next(turn.agent for turn in sound if turn.number == programs[-1].turn)
+        return {"author": author, "program": reusable(programs[-1].code, episode)}
     turn = sound[-1]
-    if tools := tuple(dict.fromkeys(re.findall(r"^> ([\w-]+)\(", turn.work, re.MULTILINE))):
+    if tools := tuple(dict.fromkeys(call.name for call in calls if call.turn == turn.number)):
         return {"author": turn.agent, "tools": tools[:_MOST_STEPS]}
     # Reasoning holds its results, which stay true only if the text is the whole task.
     fit = episode.self_contained and outcome.confirmed and len(turn.result) <= _LONGEST_REASONING

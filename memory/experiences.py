@@ -23,6 +23,8 @@ _HURTS = 5
 
 
 class Experience(BaseModel, frozen=True):
+    """A subject's runs that went the same way. `account` is the summary of the one that has most to show."""
+
     id: str
     namespace: str
     subject: str | None
@@ -38,7 +40,7 @@ class Experience(BaseModel, frozen=True):
 
 
 @dataclass
-class Record:
+class TypeRecord:
     """How the runs of one task type have gone, in all and by agent. Keys hold `good` and then `confirmed`."""
 
     runs: Counter[tuple[bool, bool]] = field(default_factory=Counter)
@@ -61,6 +63,8 @@ def shelf(namespace: str, subject: str | None) -> str:
 
 
 class Experiences:
+    """One namespace's experiences, and the summary of each run that they are made of."""
+
     def __init__(self, connection: Connection, namespace: str) -> None:
         self._connection = connection
         self._namespace = namespace
@@ -82,8 +86,8 @@ class Experiences:
         query = select(accounts.c.run_id).filter_by(experience=experience_id).order_by(accounts.c.event)
         return list(self._connection.scalars(query))
 
-    def record(self, subject: str | None, task_type: str) -> Record:
-        c, record = experiences.c, Record()
+    def record(self, subject: str | None, task_type: str) -> TypeRecord:
+        c, record = experiences.c, TypeRecord()
         query = select(c.good, c.worked, c.failed, func.sum(c.runs), func.sum(c.confirmed))
         query = query.where(*self._of_type(subject, task_type)).group_by(c.type, c.good, c.worked, c.failed)
         for good, worked, failed, runs, confirmed in self._connection.execute(query):
@@ -93,6 +97,16 @@ class Experiences:
             for tally, right in tallies:
                 tally.update({(right, True): confirmed, (right, False): runs - confirmed})
         return record
+
+    def troubled(self, subject: str | None, types: Collection[str]) -> bool:
+        """Whether an agent has failed on a subject's tasks of a type."""
+        c = experiences.c
+        query = select(c.id).where(c.namespace == self._namespace, c.subject == subject, c.type.in_(types))
+        return self._connection.scalar(query.where(~c.good | (c.failed != "")).limit(1)) is not None
+
+    def account(self, run_id: str) -> EpisodeSummary | None:
+        stored = self._connection.scalar(select(accounts.c.account).filter_by(run_id=run_id))
+        return EpisodeSummary(**stored) if stored else None
 
     def best_of(self, subject: str | None, task_type: str) -> list[Experience]:
         """A type's best-attested success, and its best-attested failure."""

@@ -1,21 +1,30 @@
-"""Facts in SQL: what users stated outright, and the corrections that they wrote on runs."""
+"""Facts in SQL: what the operator stated outright, and the notes that were written on runs."""
 
 import hashlib
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import facts
-from evomagentic.core.episode import LogEvent
+from evomagentic.core.context import UNNAMED, is_named
+from evomagentic.core.episode import Episode, Fact, LogEvent, Outcome
+from evomagentic.memory.note_origin import NoteOrigin
 from evomagentic.memory.similarity import Signature
 from evomagentic.memory.task_types import type_of
 
+_c = facts.c
+_SHARED = _c.subject.is_(None) & _c.run_id.is_(None)
+_UNNAMED = or_(_c.subject.is_(None), *(_c.subject.startswith(start, autoescape=True) for start in UNNAMED))
+_COMMON = _c.run_id.is_not(None) & _c.confirmed & _UNNAMED
+
 
 class KnownFact(BaseModel, frozen=True):
+    """A fact, a rule or a note."""
+
     id: str
     namespace: str
     subject: str | None
@@ -25,15 +34,25 @@ class KnownFact(BaseModel, frozen=True):
     confirmed: bool = True
     """False for a note that came with an end user's rating."""
     expires: float | None = None
+    always: bool = False
+    """It is a rule, which every prompt gets."""
+    replaces: tuple[str, ...] | None = None
     run_id: str | None = None
-    """For a correction, the run that it was written on. The type and the signature are that run's."""
+    """For a note, the run that it was written on. The type, the signature and the origin are that run's."""
     type: str | None = None
     signature: Signature | None = None
+    origin: NoteOrigin | None = None
+    """None for a note that was stored before format 5."""
 
     @property
     def shared(self) -> bool:
-        """What the operator states for no subject holds for all. A correction may quote its task, so it never does."""
+        """What the operator states for no subject holds for all."""
         return self.subject is None and self.run_id is None
+
+    @property
+    def common(self) -> bool:
+        """The operator's note on a run that was given no subject holds for all runs that are given none."""
+        return self.run_id is not None and self.confirmed and not is_named(self.subject)
 
     @property
     def expired(self) -> bool:
@@ -41,7 +60,12 @@ class KnownFact(BaseModel, frozen=True):
 
     @property
     def shelf(self) -> str:
-        return shelves(self.namespace, self.subject)[self.shared]
+        return shelves(self.namespace, None if self.common else self.subject)[self.shared]
+
+    def successor(self, known: Sequence["KnownFact"]) -> "KnownFact | None":
+        """The fact that the operator put in this one's place, of `known`, which are the latest first."""
+        newer = next((fact for fact in known if self.id in (fact.replaces or ()) and not fact.expired), None)
+        return newer and (newer.successor([fact for fact in known if fact.event > newer.event]) or newer)
 
 
 def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
@@ -50,49 +74,71 @@ def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
 
 
 class Facts:
+    """One namespace's facts, rules and notes."""
+
     def __init__(self, connection: Connection, namespace: str) -> None:
         self._connection = connection
         self._namespace = namespace
 
     def where(self, *conditions: ColumnElement[bool]) -> list[KnownFact]:
         """The latest first."""
-        query = select(facts).filter_by(namespace=self._namespace).where(*conditions).order_by(facts.c.event.desc())
+        query = select(facts).where(_c.namespace == self._namespace, *conditions).order_by(_c.event.desc())
         return [KnownFact(**row) for row in self._connection.execute(query).mappings()]
 
     def known_to(self, subject: str | None) -> list[KnownFact]:
-        return self.where((facts.c.subject == subject) | (facts.c.subject.is_(None) & facts.c.run_id.is_(None)))
+        """All that a subject's runs may be shown."""
+        theirs = (_c.subject == subject) | _SHARED
+        return self.where(theirs if is_named(subject) else theirs | _COMMON)
 
     def holds(self, ids: Collection[str]) -> bool:
         """Whether none of these was withdrawn or forgotten."""
-        return not ids or len(self.where(facts.c.id.in_(ids))) == len(ids)
+        return not ids or len(self.where(_c.id.in_(ids))) == len(ids)
 
     def apply(self, event: LogEvent) -> list[str]:
         """Give the ids of the facts that were forgotten."""
-        stamp = {"namespace": event.namespace, "subject": event.subject, "event": event.number, "time": event.time}
         if event.fact:
-            self._add(KnownFact(**event.fact.model_dump(), **stamp))
-        if event.kind == "outcome" and (episode := event.episode) and (outcome := event.outcome):
-            earlier = self.where(facts.c.run_id == episode.run_id)
-            if event.previous and event.previous.note and event.previous.good != outcome.good:
-                self._remove(earlier)
-                earlier = []
-            # An end user's word counts for that user alone, and without a subject nothing says who that is.
-            heard = outcome.note and (outcome.confirmed or event.subject)
-            if heard and (outcome.note, outcome.confirmed) not in [(fact.text, fact.confirmed) for fact in earlier[:1]]:
-                name = f"f{hashlib.sha256(f'{episode.run_id}/{event.number}'.encode()).hexdigest()[:11]}"
-                said = {"id": name, "text": outcome.note, "confirmed": outcome.confirmed, "run_id": episode.run_id}
-                source = {"type": type_of(episode), "signature": Signature.of(episode.task, episode.typing.inputs)}
-                self._add(KnownFact.model_validate(said | source | stamp))
-                derive(self._connection, episode.run_id, name)
-        gone = [
-            fact for name in event.forgotten for fact in self.where((facts.c.id == name) | (facts.c.run_id == name))
-        ]
+            self._add_stated(event, event.fact)
+        if event.kind == "outcome" and event.episode and event.outcome:
+            self._add_note(event, event.episode, event.outcome)
+        gone = [fact for name in event.forgotten for fact in self.where((_c.id == name) | (_c.run_id == name))]
         self._remove(gone)
         return [fact.id for fact in gone]
 
+    def _add_stated(self, event: LogEvent, fact: Fact) -> None:
+        stamp = {"namespace": event.namespace, "subject": event.subject, "event": event.number}
+        self._add(KnownFact.model_validate(fact.model_dump() | stamp | {"time": fact.stated or event.time}))
+
+    def _add_note(self, event: LogEvent, episode: Episode, outcome: Outcome) -> None:
+        earlier = self.where(_c.run_id == episode.run_id)
+        if event.previous and event.previous.note and event.previous.good != outcome.good:
+            self._remove(earlier)
+            earlier = []
+        # An end user's word counts for that user alone, and without a subject nothing says who that is.
+        if not (outcome.note and (outcome.confirmed or event.subject)):
+            return
+        if earlier and (earlier[0].text, earlier[0].confirmed) == (outcome.note, outcome.confirmed):
+            return
+        note = KnownFact(
+            id=f"f{hashlib.sha256(f'{episode.run_id}/{event.number}'.encode()).hexdigest()[:11]}",
+            namespace=event.namespace,
+            subject=event.subject,
+            text=outcome.note,
+            event=event.number,
+            time=event.time,
+            confirmed=outcome.confirmed,
+            run_id=episode.run_id,
+            type=type_of(episode),
+            signature=Signature.of(episode.task, episode.typing.inputs),
+            origin=NoteOrigin.of(outcome.note, episode, event.trace, by_operator=event.subject is None),
+        )
+        self._add(note)
+        derive(self._connection, episode.run_id, note.id)
+
     def _add(self, fact: KnownFact) -> None:
         self._connection.execute(insert(facts).values(fact.model_dump(mode="json")))
-        shelve(self._connection, fact.shelf, fact.id, fact.text, *([fact.signature.text] if fact.signature else []))
+        if not fact.always:
+            texts = [fact.text, fact.signature.text] if fact.signature else [fact.text]
+            shelve(self._connection, fact.shelf, fact.id, *texts)
 
     def _remove(self, gone: list[KnownFact]) -> None:
         for fact in gone:

@@ -58,7 +58,7 @@ def wording(a: Signature, b: Signature) -> float:
     return len(a.pairs & b.pairs) / float(max(len(a.pairs) * len(b.pairs), 1) ** 0.5)
 
 
-def likeness(a: Signature, b: Signature, closeness: float) -> float:
+def similarity(a: Signature, b: Signature, closeness: float) -> float:
     """About 1 for the same task. `closeness` is the cosine of their embeddings."""
     opening = sum(
         1 for _ in itertools.takewhile(lambda p: p[0] == p[1], zip(a.words[:_OPENING_WORDS], b.words, strict=False))

@@ -9,7 +9,7 @@ from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.episode import Episode, LogEvent, TaskTypeMatch
 from evomagentic.core.learner import Learner, Store
 from evomagentic.core.redaction import redact
-from evomagentic.memory.similarity import SAME_KIND, Signature, likeness, wording
+from evomagentic.memory.similarity import SAME_KIND, Signature, similarity, wording
 
 _CANDIDATES = 24
 _ONE_KIND = 0.58
@@ -33,7 +33,7 @@ class TaskTypes(Learner):
         rows = store.connection.execute(select(type_examples).where(type_examples.c.run_id.in_(hits)))
         fits: dict[str, float] = {}
         for row in rows.all():
-            fit = likeness(signature, Signature(**row.signature), hits[row.run_id].closeness)
+            fit = similarity(signature, Signature(**row.signature), hits[row.run_id].closeness)
             fits[row.type] = max(fit, fits.get(row.type, 0))
         ranked = sorted((name for name in fits if fits[name] >= SAME_KIND), key=lambda name: (-fits[name], name))
         found = typing.id or next(iter(ranked), signature.new_type)
@@ -53,7 +53,7 @@ class TaskTypes(Learner):
             connection.execute(insert(task_types).values(namespace=event.namespace, **row))
         for other in typing.akin:
             _merge(connection, event.namespace, name, other)
-        _add_example(connection, event.namespace, current(connection, event.namespace, name), event.episode)
+        _add_example(store, current(connection, event.namespace, name), event.episode)
 
 
 def shelf(namespace: str) -> str:
@@ -76,8 +76,9 @@ def _merge(connection: Connection, namespace: str, *names: str) -> None:
         connection.execute(update(type_examples).filter_by(namespace=namespace, type=other.id).values(type=kept.id))
 
 
-def _add_example(connection: Connection, namespace: str, name: str, episode: Episode) -> None:
+def _add_example(store: Store, name: str, episode: Episode) -> None:
     """A type keeps a few tasks in any case, so that it outlives a forgotten one, and then only new wordings."""
+    connection, namespace = store.connection, store.namespace
     if connection.scalar(select(type_examples.c.type).filter_by(run_id=episode.run_id)):
         return
     signature = Signature.of(episode.task, episode.typing.inputs)
@@ -86,5 +87,5 @@ def _add_example(connection: Connection, namespace: str, name: str, episode: Epi
     new = all(wording(signature, other) < _NOTHING_NEW or signature.layout != other.layout for other in known)
     if len(known) < (_MOST_EXAMPLES if new else _FEWEST_EXAMPLES):
         row = {"run_id": episode.run_id, "namespace": namespace, "type": name, "signature": signature.model_dump()}
-        connection.execute(insert(type_examples).values(row))
+        connection.execute(insert(type_examples).values(**row, subject=store.subject))
         shelve(connection, shelf(namespace), episode.run_id, signature.text)

@@ -4,29 +4,51 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from langgraph.config import get_config
 from langgraph.runtime import Runtime
+from sqlalchemy import bindparam, select
 
-from evomagentic.core.context import narrow
-from evomagentic.core.errors import InputError, NoSuchRunError
+from evomagentic.backends.storage.database import repeatable
+from evomagentic.backends.storage.tables import runs
+from evomagentic.core.context import narrow, subject_of
+from evomagentic.core.errors import InputError, StorageError
 from evomagentic.core.settings import Settings
 from evomagentic.runtime.services import Services
 
+_OWNER = select(runs.c.namespace, runs.c.subject).where(runs.c.id == bindparam("run_id"))
+
 
 def settings_for(state: Mapping[str, Any], runtime: Runtime[Any], services: Services) -> Settings:
-    """An authenticated user's namespace and subject come from the server, whatever the request says."""
-    operator, settings = services.settings, narrow(services.settings, runtime.context)
+    """The settings of the run in `state`, whose namespace and subject say whom it belongs to."""
+    settings = narrow(services.settings, runtime.context)
     if any(PurePath(name).name != name or name == ".." for name in state.get("attachments") or ()):
         raise InputError("The state's attachments are not plain file names.")
-    if (server := runtime.server_info) is None:
-        return settings
-    settings = settings.model_copy(update={"allowed_folders": operator.allowed_folders or ()})
-    if not (user := server.user) or not user.identity or _field(user, "kind") == "StudioUser":
-        return settings
-    own = {"namespace": _field(user, "namespace") or operator.namespace, "subject": _field(user, "subject")}
-    settings = narrow(settings, own | {"subject": own["subject"] or user.identity})
+    if server := runtime.server_info:
+        settings = settings.model_copy(update={"allowed_folders": services.settings.allowed_folders or ()})
+        if server.user and server.user.identity and _field(server.user, "kind") != "StudioUser":
+            return _signed_in(server.user, state, settings, services)
+    if not services.studies_by_itself:
+        return settings  # The command's runs are the operator's, whatever threads it keeps them on.
+    config = get_config()
+    starting = config.get("metadata", {}).get("langgraph_node") == "intake"
+    # A caller who resumes a run need not repeat its context, so the owner is settled once, at the start.
+    if not starting and (owner := _owner(state["run_id"], services)):
+        return settings.model_copy(update=owner)
+    subject = subject_of(settings, runtime.context, config.get("configurable", {}))
+    return settings.model_copy(update={"subject": subject})
+
+
+def _signed_in(user: Any, state: Mapping[str, Any], settings: Settings, services: Services) -> Settings:
+    """An authenticated user's namespace and subject come from the server, whatever the request says."""
+    own = {
+        "namespace": _field(user, "namespace") or services.settings.namespace,
+        "subject": _field(user, "subject") or user.identity,
+    }
     for run_id in filter(None, {state.get("run_id"), state.get("folder_id")}):
-        _require_own(run_id, settings, services)
-    return settings
+        # One that has no record has been forgotten, and its files with it.
+        if _owner(run_id, services) not in (None, own):
+            raise InputError("This thread's run is another user's. Start a new thread.")
+    return narrow(settings, own)
 
 
 def _field(user: Any, name: str) -> str | None:
@@ -37,10 +59,15 @@ def _field(user: Any, name: str) -> str | None:
     return None if value is None else str(value)
 
 
-def _require_own(run_id: str, settings: Settings, services: Services) -> None:
+def _owner(run_id: str, services: Services) -> dict[str, str | None] | None:
     try:
-        run = services.home.runs.find(run_id)
-    except NoSuchRunError:
-        return  # It has been forgotten, and its files with it.
-    if (run.namespace, run.subject) != (settings.namespace, settings.subject):
-        raise InputError("This thread's run is another user's. Start a new thread.")
+        return _recorded_owner(services, run_id)
+    except StorageError:
+        return None  # The node that follows meets the same fault, and ends the run with its reason.
+
+
+@repeatable
+def _recorded_owner(services: Services, run_id: str) -> dict[str, str | None] | None:
+    with services.home.engine.connect() as connection:
+        row = connection.execute(_OWNER, {"run_id": run_id}).mappings().first()
+    return dict(row) if row else None

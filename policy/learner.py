@@ -1,9 +1,10 @@
 """The routing policy as a learner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from evomagentic.backends.embeddings import Embedder, Vectors
+from evomagentic.backends.index.search import is_ready
 from evomagentic.backends.storage.choices import Choice, Choices
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.bandit import Bandit, drawn
@@ -21,10 +22,11 @@ from evomagentic.policy.training import Training
 class Policy(Learner):
     name = POLICY
 
-    def __init__(self, home: Home, embedder: Embedder, settings: Settings) -> None:
+    def __init__(self, home: Home, embedder: Embedder, settings: Settings, waits: bool = True) -> None:
         self.training = Training(home, embedder, settings)
         self._embedder = embedder
         self._settings = settings
+        self._waits = waits
 
     def reroute(self, situation: Situation, proposal: Step) -> Step | None:
         if not situation.task_type:
@@ -58,7 +60,7 @@ class Policy(Learner):
         # A check catches a trial that goes wrong before the user gets its answer. The critic may not.
         allowed = bool(situation.task.check) or user_allows_trials(self._settings)
         budget = self._settings.explore if free and allowed and not situation.frozen else 0
-        odds = weighed(rule, bandit, lambda: self._preferences(situation, features(), bandit), budget)
+        odds = weighed(rule, bandit, lambda: self._preferences(situation, features, bandit), budget)
         action = drawn(odds.of, self._settings.seed, POLICY, view.goal, view.turns, evidence.latest)
         if not situation.frozen:
             reason = evidence.qualified(bandit.why(action, odds.leader))
@@ -79,18 +81,22 @@ class Policy(Learner):
             decisions.note(choice, store.subject, proposal.agent, mask, view, known)
         return action
 
-    def _preferences(self, situation: Situation, features: Vectors, bandit: Bandit) -> Mapping[str, float]:
+    def _preferences(
+        self, situation: Situation, features: Callable[[], Vectors], bandit: Bandit
+    ) -> Mapping[str, float]:
         """While the network is being trained anew, a run goes by the evidence alone. A frozen one waits."""
+        rule, frozen = self._settings.policy_rule, situation.frozen
+        by_evidence = {arm: bandit.chance(arm, bandit.default) for arm in bandit.arms}
+        if not (self._waits or rule == "plain" or is_ready(self._embedder)):
+            return by_evidence  # So it does while the embedding model loads.
         from evomagentic.policy.reinforce import Reinforce
 
-        rule, frozen = self._settings.policy_rule, situation.frozen
+        seen = features()
         try:
             with self.training.network(situation.store.namespace, not frozen, frozen or rule == "plain") as network:
-                return (network or Reinforce(len(features), rule, self._settings.seed)).preferences(
-                    features, bandit.arms
-                )
+                return (network or Reinforce(len(seen), rule, self._settings.seed)).preferences(seen, bandit.arms)
         except TimeoutError:
-            return {arm: bandit.chance(arm, bandit.default) for arm in bandit.arms}
+            return by_evidence
 
     def study(self, store: Store, workshop: Workshop) -> None:
         self.train(store.namespace)

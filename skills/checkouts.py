@@ -11,8 +11,10 @@ import shutil
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from sqlalchemy import select
+
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.backends.storage.tables import runs, skill_uses
 from evomagentic.skills.archives import drafted, read_folder
 from evomagentic.skills.folders import EDITABLE, as_json, digest_of, files_of
 from evomagentic.skills.library import Entry, Library
@@ -35,10 +37,14 @@ class Checkouts:
     def _records(self, entry: Entry) -> dict[str, str]:
         library = self._library
         stats = {**library.standing(entry).model_dump(), "pinned": entry.pinned, **library.uses.counts(entry.id)}
-        uses = reversed(library.uses.where(skill_uses.c.skill == entry.id, limit=_USES_LISTED))
-        # A shared skill is used by many subjects, and its folder may be exported.
-        hidden = {"number", "skill", *(("text", "run_id") if entry.shared else ())}
-        lines = (json.dumps(use.model_dump(exclude=hidden), ensure_ascii=False) + "\n" for use in uses)
+        uses = library.uses.where(skill_uses.c.skill == entry.id, limit=_USES_LISTED)
+        # The operator's skills are used by many subjects, and their folders may be exported.
+        own = select(runs.c.id).where(runs.c.id.in_([use.run_id for use in uses]), runs.c.subject == entry.subject)
+        shown = set() if entry.shared else set(library.connection.scalars(own))
+        lines = []
+        for use in reversed(uses):
+            hidden = {"number", "skill", *(() if use.run_id in shown else ("text", "run_id"))}
+            lines.append(json.dumps(use.model_dump(exclude=hidden), ensure_ascii=False) + "\n")
         return {"stats.json": as_json(stats), "experience.jsonl": "".join(lines)}
 
     def edit(self, entry: Entry) -> dict[str, bytes] | None:
@@ -53,7 +59,7 @@ class Checkouts:
         """The skills whose folders may be behind: those last tried, and those that are new or have changed."""
         uses = self._library.uses
         lately = {use.skill for use in uses.where(limit=_LATELY)}
-        found = self._library.open_to(subject)
+        found = self._library.tried_by(subject)
         return [e for e in found if e.id in lately or not e.checked_out or e.since_use >= uses.last_number()]
 
     def write(self, skill_id: str, accepted: str = "") -> None:

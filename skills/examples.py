@@ -11,8 +11,8 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import runs, skill_examples
 from evomagentic.core.episode import FACT_ID, SKILL_ID, Episode, LogEvent, Outcome
 from evomagentic.core.learner import Store
-from evomagentic.core.programs import program_run
 from evomagentic.core.redaction import REDACTED, redact
+from evomagentic.core.trace import Trace
 from evomagentic.skills.skill import LARGEST_FILES, Case
 
 _LONGEST_ANSWER = 4000
@@ -40,6 +40,7 @@ class Examples:
 
     def apply(self, event: LogEvent) -> None:
         episode, outcome = event.episode, event.outcome
+        program = _program(episode, event.trace) if episode and event.trace else self._earlier_program(episode)
         for run_id in (*event.forgotten, *([episode.run_id] if episode else [])):
             self._connection.execute(delete(skill_examples).filter_by(run_id=run_id))
         if not (episode and outcome and episode.typing.id):
@@ -49,12 +50,17 @@ class Examples:
         refuted = episode.answer if vouched and outcome.confirmed and not outcome.good else None
         corrects = outcome.source == "feedback" and not outcome.good and bool(outcome.note or refuted)
         answer = outcome.answer or (episode.answer if outcome.good else "")
-        body = _body(episode, answer, outcome) if answer or refuted else {}
+        body = _body(episode, program, answer, outcome) if answer or refuted else {}
         if body or corrects:
             hit = bool(episode.used.skill) and outcome.good
             flags = {"hit": hit, "reviewed": hit, "corrects": corrects, "restates": corrects and bool(outcome.note)}
             row = {"run_id": episode.run_id, "type": episode.typing.id, "event": event.number, "refuted": refuted}
             self._connection.execute(insert(skill_examples).values(**self._scope, **row, **flags, body=body))
+
+    def _earlier_program(self, episode: Episode | None) -> str:
+        """A run from before format 5 has no trace."""
+        body = self._connection.scalar(select(_c.body).filter_by(run_id=episode.run_id)) if episode else None
+        return str((body or {}).get("program", ""))
 
     def waiting(self, limit: int) -> list[str]:
         """The types with examples that the librarian has not seen, the latest first."""
@@ -119,11 +125,16 @@ class Examples:
         return Example(case, row.event, *about)
 
 
-def _body(episode: Episode, answer: str, outcome: Outcome) -> dict[str, Any]:
+def _program(episode: Episode, trace: Trace) -> str:
+    """The last that ran well, in a turn that did."""
+    turns = {turn.number for turn in episode.transcript.turns if turn.ok}
+    programs = [program.code for program in trace.programs if program.ok and program.turn in turns]
+    return programs[-1] if programs and REDACTED not in programs[-1] else ""
+
+
+def _body(episode: Episode, program: str, answer: str, outcome: Outcome) -> dict[str, Any]:
     """Empty unless a function could have given the answer, and there is reason to believe the answer."""
     good, confirmed = outcome.good, outcome.confirmed
-    programs = [program for turn in episode.transcript.turns if turn.ok and (program := program_run(turn.work))]
-    program = programs[-1] if programs and REDACTED not in programs[-1] else ""
     # The critic's word counts only for what a program computed.
     believed = confirmed or (good and program and not episode.used.skill)
     if not (episode.standalone and believed and len(answer) <= _LONGEST_ANSWER) or REDACTED in episode.task + answer:

@@ -21,10 +21,11 @@ from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.examples import Examples
 from evomagentic.skills.folders import guidance_in
 from evomagentic.skills.importing import Importer
+from evomagentic.skills.lending import lendable
 from evomagentic.skills.librarian import Librarian
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.preconditions import admit, speaks_to
-from evomagentic.skills.retrieval import USABLE, Match, matches
+from evomagentic.skills.retrieval import USABLE, Match, has_skills, matches
 from evomagentic.skills.running import call, call_of
 from evomagentic.skills.tools import as_tool
 from evomagentic.skills.wording import DeclinedError
@@ -40,6 +41,8 @@ Choose = Callable[[Situation, Sequence[str]], str | None]
 
 
 class Skills(Learner):
+    """Answers a task with a tested function where one fits, and has new ones written from solved tasks."""
+
     name = "skills"
 
     def __init__(self, home: Home, index: Index, settings: Settings, choose: Choose | None = None) -> None:
@@ -64,6 +67,8 @@ class Skills(Learner):
 
     def _found(self, situation: Situation, text: str) -> list[Match]:
         """Nothing automatic switches off a skill that a person wrote or pinned."""
+        if not has_skills(situation.store):
+            return []
         found = matches(self.library(situation.store), self._index, situation, text)
         return [match for match in found if situation.mode != "off" or match.entry.protected]
 
@@ -88,7 +93,7 @@ class Skills(Learner):
         return advice
 
     def answer(self, situation: Situation) -> Answer | None:
-        if not situation.standalone:
+        if not situation.standalone or not has_skills(situation.store):
             return None
         library = self.library(situation.store)
         found = self._found(situation, situation.task.text)
@@ -97,6 +102,9 @@ class Skills(Learner):
             if not situation.frozen and entry.subject == situation.store.subject:
                 entry = self.importer(situation.store, situation.workshop).take_edit(entry)
             if answer := self._tried(entry, library, situation):
+                return answer
+        for entry in lendable(library, situation)[:_MOST_TRIED] if situation.mode != "off" else []:
+            if answer := self._tried(entry, library, situation, lent=True):
                 return answer
         return None
 
@@ -113,7 +121,8 @@ class Skills(Learner):
             return [entry for entry in entries if entry.protected or entry not in arms.values()]
         return sorted(entries, key=lambda entry: entry is not arms[chosen])
 
-    def _tried(self, entry: Entry, library: Library, situation: Situation) -> Answer | None:
+    def _tried(self, entry: Entry, library: Library, situation: Situation, lent: bool = False) -> Answer | None:
+        """Why a lent skill gave no answer may quote its tests, so that is not said."""
         skill, standing, workshop = entry.skill, library.standing(entry), situation.workshop
         same_facts = _same_facts(entry, situation)
 
@@ -131,12 +140,14 @@ class Skills(Learner):
             arguments = admit(skill, situation.task.text, files, workshop)
         except DeclinedError as error:
             note("declined", str(error))
-            workshop.say(f"The skill {skill.name} does not take this task, since {error}.")
+            if not lent:
+                workshop.say(f"The skill {skill.name} does not take this task, since {error}.")
             return None
         answer, fault = call(skill.code, arguments, files, workshop)
         if answer is None:
             note("failed", fault)
-            workshop.say(f"The skill {skill.name} failed, so the team takes the task: {fault}")
+            if not lent:
+                workshop.say(f"The skill {skill.name} failed, so the team takes the task: {fault}")
             return None
         # A value that the task only implies is a model's reading of it, unless a test had the same wording.
         read = wording.bound(situation.task.text, skill.parameters, skill.preconditions) is not None

@@ -4,8 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from sqlalchemy import bindparam, select
+
 from evomagentic.backends.index.search import Index
-from evomagentic.core.learner import Situation
+from evomagentic.backends.storage.tables import skills
+from evomagentic.core.learner import Situation, Store
 from evomagentic.core.redaction import redact
 from evomagentic.skills.library import Entry, Library, Standing, shelves
 from evomagentic.skills.preconditions import speaks_to
@@ -13,6 +16,7 @@ from evomagentic.skills.preconditions import speaks_to
 USABLE = 60
 _TYPE, _MEANING, _TAGS, _CONTEXT = 45, 25, 15, 15
 _CANDIDATES = 16
+_ANY = select(skills.c.id).where(skills.c.namespace == bindparam("namespace")).limit(1)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,11 @@ class Match:
     standing: Standing
     score: int
     closeness: float
+
+
+def has_skills(store: Store) -> bool:
+    """Whether the namespace has any, which is much cheaper to ask than which of them match."""
+    return store.connection.scalar(_ANY, {"namespace": store.namespace}) is not None
 
 
 def matches(library: Library, index: Index, situation: Situation, text: str) -> list[Match]:

@@ -17,8 +17,12 @@ from evomagentic.backends.storage.tables import (
     graph_entries,
     graph_nodes,
     journal,
+    methods,
     runs,
+    traces,
+    type_examples,
 )
+from evomagentic.core.clipping import quoted
 from evomagentic.core.ledgers import RECALLER
 
 
@@ -49,7 +53,7 @@ def learned_from(home: Home, namespace: str, subject: str) -> tuple[set[str], se
     queries = [
         select(accounts.c.run_id).where(accounts.c.experience.in_(select(experiences.c.id).filter_by(**scope))),
         select(graph_entries.c.run_id).where(graph_entries.c.item.in_(select(graph_nodes.c.id).filter_by(**scope))),
-        select(decisions.c.run_id).filter_by(**scope),
+        *(select(table.c.run_id).filter_by(**scope) for table in (decisions, methods, traces, type_examples)),
         select(facts.c.run_id).filter_by(**scope).where(facts.c.run_id.is_not(None)),
     ]
     with home.engine.connect() as connection:
@@ -73,3 +77,14 @@ def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str])
                 transcript = run.transcript.without_recollections().model_dump(mode="json")
                 connection.execute(update(runs).filter_by(id=run_id).values(transcript=transcript))
     return shown
+
+
+def erase_instructions(home: Home, run_ids: Collection[str], memory_ids: Collection[str]) -> None:
+    """Take facts, rules and notes out of the traces of the runs that were shown them."""
+    with home.engine.begin() as connection:
+        texts = connection.scalars(select(facts.c.text).where(facts.c.id.in_(memory_ids))).all()
+        forms = [form for text in texts for form in (text, quoted(text))]
+        for run_id in run_ids if forms else ():
+            if body := connection.scalar(select(traces.c.body).filter_by(run_id=run_id)):
+                kept = [given for given in body["instructions"] if not any(form in given for form in forms)]
+                connection.execute(update(traces).filter_by(run_id=run_id).values(body=body | {"instructions": kept}))

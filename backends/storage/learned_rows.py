@@ -1,4 +1,4 @@
-"""All that a namespace has learned, as plain rows that another home can take in. Runs and the log stay behind."""
+"""All that a namespace has learned, as plain rows for another home. Runs' records and the log stay behind."""
 
 import json
 import re
@@ -7,7 +7,20 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import JSON, ColumnElement, Connection, LargeBinary, Select, Table, insert, literal, null, select, true
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    Connection,
+    LargeBinary,
+    Select,
+    Table,
+    insert,
+    literal,
+    null,
+    select,
+    true,
+    union,
+)
 
 from evomagentic.backends.storage import tables as t
 from evomagentic.core.errors import InputError
@@ -29,7 +42,7 @@ _BELONGS = {
     "derivations": {"made": list(_OWNERS)},
 }
 """Tables without a namespace, and the tables that their columns point into."""
-_SCOPED = (
+_LEARNED = (
     "task_types",
     "type_examples",
     *_OWNERS,
@@ -39,12 +52,16 @@ _SCOPED = (
     "policies",
     "skill_examples",
     "learner_values",
+    "methods",
 )
+_TRACES = ("traces", "large_results")
+_SCOPED = (*_LEARNED, *_TRACES)
 TABLES = (*_SCOPED, *_BELONGS, "passages")
 _EVENTS = {
     "task_types": "event",
     "accounts": "event",
     "facts": "event",
+    "methods": "event",
     "skills": "since_event",
     "skill_examples": "event",
 }
@@ -62,6 +79,9 @@ def _query(name: str, namespace: str) -> Select[Any]:
             blank[column.name].label(column.name) if column.name in blank else column for column in table.columns
         ]
         return select(*columns).where(table.c.namespace == namespace, table.c.corrects)
+    if name in _TRACES:
+        learned = union(*(select(source.c.run_id) for source in (t.methods, t.skill_examples, t.procedure_runs)))
+        return select(table).filter_by(namespace=namespace).where(table.c.run_id.in_(learned))
     if name in _SCOPED:
         confirmed = [table.c.run_id.in_(select(t.rewards.c.run_id))] if name in ("choices", "decisions") else []
         return select(table).filter_by(namespace=namespace).where(*confirmed)
@@ -90,7 +110,33 @@ def _plain(connection: Connection, name: str, query: Select[Any]) -> list[dict[s
 
 
 def has_learned(connection: Connection, namespace: str) -> bool:
-    return any(connection.execute(_query(name, namespace).limit(1)).first() for name in _SCOPED)
+    return any(connection.execute(_query(name, namespace).limit(1)).first() for name in _LEARNED)
+
+
+def without_orphans(rows: Rows) -> Rows:
+    """Without the rows that point to one that was left out."""
+    rows = dict(rows)
+    for name, columns in _BELONGS.items():
+        for column, owners in columns.items():
+            known = {row["id"] for owner in owners for row in rows[owner]}
+            rows[name] = [row for row in rows[name] if row[column] in known]
+    return rows
+
+
+def from_format_1(rows: Rows) -> Rows:
+    """Add the tables and the columns that the first format of exports did not have."""
+    subjects = {row["id"]: row["subject"] for row in rows["experiences"]}
+    owners = {row["run_id"]: subjects.get(row["experience"]) for row in rows["accounts"]}
+    # An example that left no experience may be any subject's, if there were any.
+    unknown = "run=" if any(subjects.values()) else None
+    return (
+        {name: [] for name in ("methods", *_TRACES)}
+        | rows
+        | {
+            "facts": [row | {"always": False, "replaces": None, "origin": None} for row in rows["facts"]],
+            "type_examples": [row | {"subject": owners.get(row["run_id"], unknown)} for row in rows["type_examples"]],
+        }
+    )
 
 
 def with_new_ids(rows: Rows) -> Rows:

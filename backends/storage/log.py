@@ -23,6 +23,14 @@ _UP_TO_DATE = select(cursors.c.learner).where(
     cursors.c.namespace == bindparam("namespace"),
     ~exists().where(events.c.namespace == cursors.c.namespace, events.c.number > cursors.c.number),
 )
+_AFTER = select(events).where(events.c.namespace == bindparam("namespace"), events.c.number > bindparam("number"))
+_AFTER = _AFTER.order_by(events.c.number).limit(bindparam("most"))
+_ABOUT = select(events).where(events.c.about == bindparam("about")).order_by(events.c.number)
+_CURSORS = update(cursors).where(
+    cursors.c.namespace == bindparam("space"), cursors.c.learner.in_(bindparam("learners", expanding=True))
+)
+_HOLD = _CURSORS.values(number=cursors.c.number).returning(cursors.c.learner, cursors.c.number)
+_MOVE = _CURSORS.values(number=bindparam("last"))
 
 
 class Note(NamedTuple):
@@ -84,8 +92,8 @@ class Log:
             return [about for about in connection.scalars(query) if about]
 
     def _about(self, connection: Connection, about: str) -> Sequence[RowMapping]:
-        query = select(events).filter_by(about=about).order_by(events.c.number)
-        return [row for row in connection.execute(query).mappings() if row["namespace"] == self.namespace]
+        rows = connection.execute(_ABOUT, {"about": about}).mappings()
+        return [row for row in rows if row["namespace"] == self.namespace]
 
     def erase(self, ids: Sequence[str], corrections: Sequence[Note] = ()) -> None:
         """Delete the events of runs and facts, and the notes that corrections were made from.
@@ -133,21 +141,39 @@ class Log:
                 if (number := connection.scalar(held)) is None:
                     continue
                 for row in self._after(connection, number, min(batch, _EVENTS_A_TRANSACTION)):
-                    if event := self._event(connection, row, learner.name):
-                        learner.learn(event, LearnerStore(connection, learner.name, self.namespace, event.subject))
+                    self._give(connection, row, [learner])
                     number = row["number"]
                 connection.execute(update(cursors).filter_by(**mine).values(number=number))
 
-    def _after(self, connection: Connection, number: int, limit: int) -> Sequence[RowMapping]:
-        query = select(events).filter_by(namespace=self.namespace).where(events.c.number > number)
-        return connection.execute(query.order_by(events.c.number).limit(limit)).mappings().all()
+    def teach_together(self, learners: Sequence[Learner]) -> None:
+        """Give the latest events to several learners in one transaction, which spares a request a commit for each.
 
-    def _event(self, connection: Connection, row: RowMapping, learner: str) -> LogEvent | None:
-        if row["kind"] in ("fact", "forget"):
-            return _read(row, **row["body"])
-        history = _unfolded(self._about(connection, row["about"]), learner)
-        event = next((event for event in history if event.number == row["number"]), None)
-        return event and event.model_copy(update={"trace": Traces(connection, self.namespace).get(row["about"])})
+        It does nothing unless they have all had the same events, and suits only those whose state is all in the
+        database, since one's error undoes what the others learned. `teach` does whatever is left.
+        """
+        theirs = {"space": self.namespace, "learners": [learner.name for learner in learners]}
+        with self._engine.begin() as connection:
+            numbers = [row.number for row in connection.execute(_HOLD, theirs)]
+            if len(numbers) < len(learners) or len(set(numbers)) != 1:
+                return
+            if rows := self._after(connection, numbers[0], _EVENTS_A_TRANSACTION):
+                for row in rows:
+                    self._give(connection, row, learners)
+                connection.execute(_MOVE, {**theirs, "last": rows[-1]["number"]})
+
+    def _after(self, connection: Connection, number: int, most: int) -> Sequence[RowMapping]:
+        given = {"namespace": self.namespace, "number": number, "most": most}
+        return connection.execute(_AFTER, given).mappings().all()
+
+    def _give(self, connection: Connection, row: RowMapping, learners: Sequence[Learner]) -> None:
+        of_a_run = row["kind"] not in ("fact", "forget")
+        history = self._about(connection, row["about"]) if of_a_run else ()
+        trace = Traces(connection, self.namespace).get(row["about"]) if of_a_run else None
+        for learner in learners:
+            heard = _unfolded(history, learner.name) if of_a_run else [_read(row, **row["body"])]
+            if event := next((event for event in heard if event.number == row["number"]), None):
+                store = LearnerStore(connection, learner.name, self.namespace, event.subject)
+                learner.learn(event.model_copy(update={"trace": trace}), store)
 
 
 def _unfolded(rows: Sequence[RowMapping], learner: str | None = None) -> Iterator[LogEvent]:

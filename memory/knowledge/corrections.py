@@ -19,6 +19,7 @@ from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.programs import fenced, program_in
 from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import FLAG, TEXT, object_of
+from evomagentic.core.words import borrowed_words
 from evomagentic.memory.episode_summary import LONGEST_TASK, gives_away, reusable
 from evomagentic.memory.knowledge.store import Graph, entries, nodes, standing
 from evomagentic.memory.knowledge.wording import say
@@ -40,6 +41,12 @@ class Failure:
     outcome: Outcome
     facts: dict[str, str]
     """What users have said that bears on it, by id."""
+
+    def words_in(self, lesson: str, *more: str) -> list[str]:
+        """The words that a lesson shares with this run's text, or with `more` that its teacher was shown."""
+        episode = self.episode
+        shown = [episode.task, episode.answer, self.outcome.answer or "", *episode.typing.inputs, *self.facts.values()]
+        return sorted(borrowed_words(lesson, " ".join([*shown, *more])))
 
 
 def failure_of(graph: Graph, run_id: str) -> Failure | None:
@@ -143,7 +150,9 @@ class Corrector:
         made = [
             graph.node("correction", None, task_type, worked, task=clip(episode.task, LONGEST_TASK), form=form, **under)
         ]
-        made += [graph.node("strategy", None, task_type, strategy, **under)] if strategy else []
+        if strategy:
+            borrowed = failure.words_in(strategy, *_openings(self._files(episode) or {}).values())
+            made.append(graph.node("strategy", None, task_type, strategy, borrowed=borrowed, **under))
         capability = graph.node("capability", task_type, task_type)
         for node in made:
             graph.written([episode.run_id], node, graph.edge(node, "experience_of", capability))
@@ -154,8 +163,7 @@ class Corrector:
     def _worked(self, failure: Failure, form: Form) -> str:
         episode, workshop = failure.episode, self._workshop
         files = self._files(episode) or {}
-        openings = {name: clip(redact(content[:600].decode(errors="replace")), 600) for name, content in files.items()}
-        asked = say("correct", failure=failure, form=form, files=openings, sandbox=workshop.sandbox)
+        asked = say("correct", failure=failure, form=form, files=_openings(files), sandbox=workshop.sandbox)
         reply = redact(workshop.ask(TEACHER, asked) or "").strip()
         if form == "reasoning":
             lines = [line for line in reply.splitlines() if line.strip()]
@@ -187,6 +195,10 @@ class Corrector:
         )
         text = one_line(redact(str(reply["strategy"])), _LONGEST_STRATEGY) if reply else ""
         return "" if gives_away(text, failure.outcome.answer, failure.episode.task) else text
+
+
+def _openings(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: clip(redact(content[:600].decode(errors="replace")), 600) for name, content in files.items()}
 
 
 def _ends_with(line: str, answer: str) -> bool:

@@ -1,17 +1,18 @@
 """The tools, sites, files and table columns that runs have met. What is not met again expires."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from evomagentic.core.episode import Episode
+from evomagentic.core.trace import Trace
 from evomagentic.memory.knowledge.items import Kind, Node
 from evomagentic.memory.knowledge.store import Graph, nodes
 from evomagentic.memory.similarity import without_numbers
 
 LIFETIME = 30 * 86400
 
-_CALL = re.compile(r"^> ([\w-]+)\((.*)$", re.MULTILINE)
 _HOST = re.compile(r"https?://(?:[^\s/@\"']*@)?([a-z0-9.-]+)", re.IGNORECASE)
 _TABLE = re.compile(r"\.(csv|tsv|xlsx|xlsm)$", re.IGNORECASE)
 _MOST_OF_A_KIND = 8
@@ -23,12 +24,12 @@ class Change:
     earlier: Node
 
 
-def met(graph: Graph, episode: Episode, type_node: str) -> list[str]:
+def met(graph: Graph, episode: Episode, trace: Trace | None, type_node: str) -> list[str]:
     """The ids of the nodes and edges for what a run met."""
-    calls = [call for turn in episode.transcript.turns if turn.ok for call in _CALL.findall(turn.work)]
+    calls = [call for call in (trace.calls if trace else ()) if call.status == "ok"]
     found: dict[Kind, list[str]] = {
-        "tool": [name for name, _ in calls],
-        "site": [host.lower() for _, arguments in calls for host in _HOST.findall(arguments)],
+        "tool": [call.name for call in calls],
+        "site": [host.lower() for call in calls for host in _HOST.findall(json.dumps(call.args))],
         "file": [name for name, _ in _files(episode.typing.inputs)],
     }
     items = []
@@ -42,9 +43,9 @@ def met(graph: Graph, episode: Episode, type_node: str) -> list[str]:
     return items
 
 
-def proven(graph: Graph, types: Sequence[Node], kind: Kind) -> list[Node]:
-    """The tools or sites that a type's confirmed successes have used lately."""
-    used = graph.targets(types, "uses", nodes.kind == kind, says=["good"])
+def proven_sites(graph: Graph, types: Sequence[Node]) -> list[Node]:
+    """The sites that a type's confirmed successes have used lately. Tools are recalled as methods instead."""
+    used = graph.targets(types, "uses", nodes.kind == "site", says=["good"])
     return sorted(used, key=lambda node: node.text)[:_MOST_OF_A_KIND]
 
 

@@ -6,7 +6,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.learner import Advice, Learner, Situation, Store, Workshop
 from evomagentic.core.settings import Settings
-from evomagentic.memory.advice import Budget
+from evomagentic.memory.advice import TokenBudget
 from evomagentic.memory.knowledge.bandits import SEARCHES, Bandits
 from evomagentic.memory.knowledge.corrections import Corrector
 from evomagentic.memory.knowledge.lessons import Lessons, on_environment
@@ -16,6 +16,8 @@ from evomagentic.memory.learner import Memory
 
 
 class Knowledge(Learner):
+    """Enters runs into the graph, has the teacher correct failures, and recalls its lessons."""
+
     name = "graph"
 
     def __init__(self, home: Home, memory: Memory, settings: Settings, ways: Sequence[str], exploring: bool) -> None:
@@ -29,13 +31,17 @@ class Knowledge(Learner):
     def recall(self, situation: Situation) -> Sequence[Advice]:
         if situation.mode == "off":
             return []
-        graph, budget = _graph(situation.store), Budget(self._settings.recall_tokens)
+        graph, budget = _graph(situation.store), TokenBudget(self._settings.recall_tokens)
         recall = self._memory.recall_for(situation)
         lessons = Lessons.of(graph, situation, recall.hold)
-        ranked = recall.experiences()
+        if graph.subject is not None:
+            operators = Lessons.of(Graph(graph.connection, graph.namespace, None), situation, recall.hold)
+            lessons = lessons.with_the_operators(operators, situation)
+        pays = self._memory.pays(recall, situation)
+        ranked = recall.experiences() if pays else []
         if "memory" not in self._settings.learning:
             ranked = [experience for experience in ranked if experience.type in recall.types or situation.query]
-        met = on_environment(graph, situation, budget)
+        met = on_environment(graph, situation, budget) if pays else []
         if not (lessons or ranked or met):
             return []
         kinds = SEARCHES[self.bandits.search(situation, self._ways)]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from evomagentic.core.learner import Advice, Situation
 from evomagentic.core.ledgers import SKILL_WRITER
-from evomagentic.memory.advice import Budget
+from evomagentic.core.words import key_words
+from evomagentic.memory.advice import TokenBudget
 from evomagentic.memory.knowledge import environment
 from evomagentic.memory.knowledge.items import Node
 from evomagentic.memory.knowledge.store import Graph
@@ -34,6 +35,8 @@ class Lessons:
             alike = wording(task, Signature.of(node.body["task"]))
             return len(node.facts), (helped + 1) / (helped + hurt + 2) + alike / 2
 
+        if not graph.has_lessons():
+            return cls([], [])
         corrections = [node for node in graph.of_type("correction", task_type) if hold(node.facts)]
         strategies = [node for node in graph.of_type("strategy", task_type) if hold(node.facts)]
         principles: list[Node] = []
@@ -43,10 +46,19 @@ class Lessons:
                 principles += [node for node in found if hold(node.facts)][:_OF_A_CAPABILITY]
         return cls(sorted(corrections, key=promise, reverse=True), strategies[:1] + principles[:_MOST_PRINCIPLES])
 
+    def with_the_operators(self, operators: "Lessons", situation: Situation) -> "Lessons":
+        """Add those of the operator's rules, as from `evolve`, that would show this subject no word of another's task.
+
+        A rule from before format 5 does not say which words it took from its tasks, and stays the operator's.
+        """
+        own = key_words(" ".join([situation.task.text, *situation.inputs]))
+        general = [node for node in operators.rules if "borrowed" in node.body and own >= set(node.body["borrowed"])]
+        return Lessons(self.corrections, [*self.rules, *general][: 1 + _MOST_PRINCIPLES])
+
     def __bool__(self) -> bool:
         return bool(self.corrections or self.rules)
 
-    def advice(self, situation: Situation, budget: Budget, suggest: bool) -> list[Advice]:
+    def advice(self, situation: Situation, budget: TokenBudget, suggest: bool) -> list[Advice]:
         """Every role gets the rules. An agent gets one worked correction, and a program only if it can run one."""
         rules = [node for node in self.rules if budget.fits(node.text)]
         best: dict[str, Node] = {}
@@ -74,14 +86,16 @@ def _advice(role: str | None, rules: Sequence[Node], corrections: Sequence[Node]
     return Advice(text=text, role=role, sources=tuple(node.id for node in [*rules, *corrections]))
 
 
-def on_environment(graph: Graph, situation: Situation, budget: Budget) -> list[Advice]:
+def on_environment(graph: Graph, situation: Situation, budget: TokenBudget) -> list[Advice]:
     """Only what the task does not show by itself."""
     types = graph.of_type("type", situation.task_type)
-    tools, sites = environment.proven(graph, types, "tool"), environment.proven(graph, types, "site")
-    changes = environment.changes(graph, types, situation.inputs)
-    if not (met := [*tools, *sites, *(change.earlier for change in changes)]):
+    if not types:
         return []
-    text = say("environment", tools=tools, sites=sites, changes=changes)
+    sites = environment.proven_sites(graph, types)
+    changes = environment.changes(graph, types, situation.inputs)
+    if not (met := [*sites, *(change.earlier for change in changes)]):
+        return []
+    text = say("environment", sites=sites, changes=changes)
     roles = [None] if situation.query is not None else situation.agents
     sources = tuple(node.id for node in met)
     return [Advice(text=text, role=role, sources=sources) for role in roles] if budget.fits(text) else []

@@ -8,6 +8,7 @@ from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import TEXT, object_of
+from evomagentic.core.words import borrowed_words, key_words
 from evomagentic.memory.episode_summary import gives_away
 from evomagentic.memory.knowledge.corrections import Failure, failure_of
 from evomagentic.memory.knowledge.items import MASTERED, Node
@@ -44,6 +45,7 @@ class _Teacher:
         self._type = task_type
         self._failures = failures
         self._workshop = workshop
+        self._principles: Sequence[Node] = ()
         self._runs = [failure.episode.run_id for failure in failures]
 
     def _ask(self, template: str, schema: dict[str, Any], **values: object) -> list[Any]:
@@ -58,7 +60,7 @@ class _Teacher:
 
     def split(self, whole: Node, principles: Sequence[Node], related: Sequence[Node]) -> None:
         """A part that another type has under the same name is shared, which is how one type helps another."""
-        graph = self._graph
+        graph, self._principles = self._graph, principles
         named = graph.where(nodes.kind == "capability", nodes.type == "", limit=_NAMES_SHOWN)
         names = [node.text for node in named if node not in related]
         for part in self._ask("split", _SPLIT, whole=whole, principles=principles, names=names):
@@ -86,6 +88,10 @@ class _Teacher:
     def _add(self, text: str, capability: str) -> None:
         if text := self._sound(text):
             under = sorted({name for failure in self._failures for name in failure.facts})
-            node = self._graph.node("principle", None, self._type, text, facts=under)
+            borrowed = sorted({word for failure in self._failures for word in failure.words_in(text)})
+            # The teacher of a split reads earlier principles, and may repeat what they took from other tasks.
+            earlier = (word for node in self._principles for word in node.body.get("borrowed", key_words(node.text)))
+            borrowed = sorted({*borrowed, *borrowed_words(text, " ".join(earlier))})
+            node = self._graph.node("principle", None, self._type, text, facts=under, borrowed=borrowed)
             self._graph.written(self._runs, node, self._graph.edge(node, "principle_of", capability))
             self._workshop.say(f"A principle for the type {self._type}: {text}")

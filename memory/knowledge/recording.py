@@ -22,10 +22,11 @@ def record(graph: Graph, event: LogEvent) -> None:
     if (episode := event.episode) is None:
         return
     run_id, outcome = episode.run_id, event.outcome
-    said = graph.said_by(run_id, *SUPPORT, "helped", "hurt", "taught", "dropped", "retired")
     if _same_verdict(outcome, event.previous) and event.kind == "outcome":
         return
-    graph.say(run_id, "withdrawn", said)
+    if event.previous or event.kind == "outcome":
+        said = graph.said_by(run_id, *SUPPORT, "helped", "hurt", "taught", "dropped", "retired")
+        graph.say(run_id, "withdrawn", said)
     if outcome is None or episode.excuses(outcome):
         return
     says: Says = "seen" if not outcome.confirmed else "good" if outcome.good else "bad"
@@ -33,7 +34,7 @@ def record(graph: Graph, event: LogEvent) -> None:
     kind, capability = graph.node("type", task_type, task_type), graph.node("capability", task_type, task_type)
     graph.say(run_id, says, [kind, capability, graph.edge(kind, "needs", capability)])
     graph.say(run_id, says, [node.id for level in graph.capabilities(task_type)[1:] for node in level])
-    graph.say(run_id, says, environment.met(graph, episode, kind), event.time + environment.LIFETIME)
+    graph.say(run_id, says, environment.met(graph, episode, event.trace, kind), event.time + environment.LIFETIME)
     experience = Experiences(graph.connection, graph.namespace).of_run(run_id)
     if experience and experience.account.good:
         trace = graph.node("trace", experience.id, task_type)

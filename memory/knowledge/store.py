@@ -11,11 +11,13 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, exi
 from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import graph_edges, graph_entries, graph_nodes
 from evomagentic.backends.storage.type_ids import aliases
-from evomagentic.memory.knowledge.items import SUPPORT, Kind, Node, Relation, Says, mastery
+from evomagentic.memory.knowledge.items import SUPPORT, WRITTEN, Kind, Node, Relation, Says, mastery
 
 nodes, edges, entries = graph_nodes.c, graph_edges.c, graph_entries.c
 
 _OUTCOMES_READ = 50
+_ANY_LESSON = select(nodes.id).where(nodes.namespace == bindparam("namespace"), nodes.subject == bindparam("subject"))
+_ANY_LESSON = _ANY_LESSON.where(nodes.kind.in_(WRITTEN)).limit(1)
 
 
 @cache
@@ -79,6 +81,10 @@ class Graph:
         lessons = select(nodes.id).where(nodes.id.in_(said), nodes.kind != "skill")
         links = select(edges.id).where(edges.id.in_(said), edges.relation != "skill_of")
         return [*self.connection.scalars(lessons), *self.connection.scalars(links)]
+
+    def has_lessons(self) -> bool:
+        """Whether a teacher has ever written here. It is cheap, and spares most requests the walk through the graph."""
+        return self.connection.scalar(_ANY_LESSON, self._scope) is not None
 
     def where(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Node]:
         """Those that are live, the latest first."""

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from evomagentic.core.settings import Settings
     from evomagentic.graph.builder import build_graph
     from evomagentic.learning.outcomes import feedback
+    from evomagentic.learning.remembering import remember
 
-__all__ = ["Agent", "Learner", "Result", "Settings", "build_graph", "feedback"]
+__all__ = ["Agent", "Learner", "Result", "Settings", "build_graph", "feedback", "remember"]
 
 # Names load on first use, so that the command can print its help without importing LangGraph.
 _MODULES = {
@@ -21,6 +22,7 @@ _MODULES = {
     "Settings": "core.settings",
     "build_graph": "graph.builder",
     "feedback": "learning.outcomes",
+    "remember": "learning.remembering",
 }
 
 

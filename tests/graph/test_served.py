@@ -73,7 +73,7 @@ def test_the_server_waits_for_a_person_and_learns_as_the_command_does(client, se
         assert client.runs.wait(thread, "evomagentic", input=given)["__interrupt__"][0]["value"]["kind"] == "plan"
         return client.runs.wait(thread, "evomagentic", command={"resume": "yes"})["result"]
 
-    feedback(ask()["run_id"], True)
+    feedback(ask()["run_id"], True, note="Give the bare number.")
     assert ask()["used"]["memories"]
     deadline = time.monotonic() + 120
     while not list(Settings().home.glob("policy/*.db")):

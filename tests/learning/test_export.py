@@ -10,7 +10,7 @@ from evomagentic.backends.storage.learned_rows import TABLES, read_rows
 from evomagentic.backends.storage.tables import metadata
 from support.apprentice import apprentice, learned_sorting, skills, sort
 from support.command import command
-from support.remembering import memories
+from support.remembering import coded, everything_sent, memories, run
 from support.routing import Office
 from support.student import TEACHING, ask, digits, graph
 
@@ -31,6 +31,7 @@ def changed(change, name="learned.json"):
 
 def test_every_table_is_either_shipped_or_known_to_stay():
     stay = {"runs", "journal", "events", "cursors", "skill_attempts", "identity", "run_files"}
+    stay |= {"procedures", "procedure_runs"}
     assert {*TABLES, *stay} == set(metadata.tables)
 
 
@@ -39,7 +40,7 @@ def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
     command("memory", "add", "Our fiscal year starts in April.")
     digits(987, learn="all"), digits(4561, learn="all"), digits(333, learn="all", subject="customer")
     learned_sorting(trusted=True, settings={"learn": "all"})
-    assert command("export", "learned.zip").code == 0
+    assert command("export", "learned.zip", "--all-subjects").code == 0
     there = {"home": Path(home).absolute() if home else Settings().home, "namespace": "served"}
     flags = ("--home", there["home"], "--namespace", "served")
     imported = command("import", "learned.zip", "--json", *flags)
@@ -55,7 +56,8 @@ def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
     assert Office(**there).weights() == Office().weights()
     assert len(graph(*flags)["edges"]) == len(graph()["edges"]) and skills(*flags)[0]["trusted"]
 
-    newer = command("memory", "add", "Our fiscal year starts in July.", "--json", *flags).json
+    (older,) = (entry["id"] for entry in memories(*flags) if entry["kind"] == "fact")
+    newer = command("memory", "add", "Our fiscal year starts in July.", "--replaces", older, "--json", *flags).json
     assert [entry["superseded_by"] for entry in memories(*flags) if entry["kind"] == "fact"] == [None, newer["id"]]
     assert "has learned things of its own" in command("import", "learned.zip", *flags).err
 
@@ -64,12 +66,27 @@ def test_a_suspended_skill_stays_suspended_and_an_imported_subject_can_be_forgot
     model = learned_sorting(settings={"learn": "all"})
     command("feedback", sort(model, "kiwi lime date", confirmed=False, settings={"learn": "all"}).run_id, "--bad")
     ask("Add up the digits of the number 987, Quillfeather.", "24", learn="all", subject="customer")
-    command("export", "learned.zip")
+    command("export", "learned.zip", "--all-subjects")
     flags = ("--home", Path("elsewhere").absolute())
     command("import", "learned.zip", *flags)
     assert skills(*flags)[0]["status"] == "suspended"
     assert command("memory", "forget", "--subject", "customer", *flags).code == 0
     assert not any(b"Quillfeather" in path.read_bytes() for path in flags[1].rglob("*") if path.is_file())
+
+
+def test_a_file_of_format_1_imports_whole_and_its_subjects_stay_out_of_the_next_export():
+    assert command("import", Path(__file__).with_name("format_1.zip")).code == 0
+    assert sorted(memory["kind"] for memory in memories()) == ["correction", "experience", "experience", "fact"]
+    assert "April" in everything_sent("When does our fiscal year end?")
+    (sales := Path("sales_02.csv").absolute()).write_text("region,amount\nNorth,1250\n")
+    assert "in cents" in everything_sent("What is the total amount?", files=[sales])
+    sales.write_text("vendor,amount\nAcme,12.50\n")
+    assert "in cents" not in everything_sent("What is the total amount?", files=[sales])
+    asked = "Sort these words alphabetically: tin zinc"
+    assert "quokka" in run(coded("print(1)", "1"), asked, context={"subject": "ann"}, frozen=True)[1].sent(1)
+    command("export", "again.zip")
+    with zipfile.ZipFile("again.zip") as archive:
+        assert b"quokka" not in archive.read("learned.json")
 
 
 def test_a_file_that_is_damaged_newer_or_hostile_is_refused_whole():
@@ -84,7 +101,7 @@ def test_a_file_that_is_damaged_newer_or_hostile_is_refused_whole():
     refusals = {
         "not a whole file": command("import", "cut.zip", "--namespace", "served"),
         "no such file": command("import", "missing.zip"),
-        "from a newer evomagentic": changed(lambda about: about.update(format=2), "manifest.json"),
+        "from a newer evomagentic": changed(lambda about: about.update(format=3), "manifest.json"),
         "it lacks 'accounts'": changed(lambda rows: rows.pop("accounts")),
         "the gate rejects its skill": changed(networking),
         "which it does not hold": changed(lambda rows: rows["skills"].clear()),

@@ -1,11 +1,13 @@
 import time
+from datetime import date, datetime
+from pathlib import Path
 
 import pytest
 
-from evomagentic import Settings, build_graph, feedback
-from evomagentic.backends.embeddings import SentenceEmbedder
-from evomagentic.memory.supersession import clash
+from evomagentic import Settings, build_graph, feedback, remember
+from support.apprentice import SALES, ask, learned_totals, skills, total
 from support.command import command
+from support.help_desk import REFUND, serve
 from support.remembering import UNRELATED, coded, everything_sent, memories, run
 from support.scripted import script, solved
 
@@ -27,58 +29,68 @@ def test_one_correction_reaches_every_role_of_a_related_task_and_no_unrelated_on
     assert "April" not in everything_sent(UNRELATED)
 
 
-def test_a_newer_correction_supersedes_an_older_even_where_only_the_older_is_related():
+def test_two_facts_that_read_alike_both_hold_and_are_shown_with_their_dates():
+    remember("The stand-up is at 9:00 for the Oslo team.", settings=Settings(now=datetime(2025, 3, 4, 12)))
+    command("memory", "add", "The stand-up is at 11:00 for the Lima team.")
+    sent = everything_sent("When is the stand-up for the Oslo team?")
+    assert f"Lima team. ({date.today()})\n- The stand-up is at 9:00 for the Oslo team. (2025-03-04)" in sent
+
+
+def test_a_fact_that_replaces_a_note_is_shown_even_where_only_the_note_is_related():
     corrected("Our fiscal year starts in April.")
-    corrected("Correction: our fiscal year now begins in July.", "Draft the calendar for the board's meetings.")
-    sent = everything_sent(RELATED)
-    assert "July" in sent
-    assert "April" not in sent
-    newer, older = (memory for memory in memories() if memory["kind"] == "correction")
-    assert (older["status"], older["superseded_by"], newer["status"]) == ("superseded", newer["id"], "active")
-    command("memory", "forget", newer["id"])
+    (older,) = (memory for memory in memories() if memory["kind"] == "correction")
+    newer = command("memory", "add", "The board has moved it to July.", "--replaces", older["id"]).out.strip()
+    assert "July" in (sent := everything_sent(RELATED)) and "April" not in sent
+    shown = command("memory", "show", older["id"], "--json").json
+    assert (shown["status"], shown["superseded_by"]) == ("superseded", newer)
+    command("memory", "forget", newer)
     assert "April" in everything_sent(RELATED)
 
 
-@pytest.mark.parametrize(
-    ("older", "newer", "supersedes"),
-    [
-        ("Our fiscal year starts in April.", "Our fiscal year starts in July.", True),
-        ("our fiscal year starts in april", "Actually the fiscal year starts on 1 October, not April.", True),
-        ("Our fiscal year starts in April.", "We moved the start of our fiscal year to July.", True),
-        ("The VAT rate is 19%.", "The VAT rate is now 21%.", True),
-        ("Give distances in miles.", "Always give distances in kilometres.", True),
-        ("The currency is the dollar.", "Our currency is the euro.", True),
-        ("Refunds count as sales.", "Refunds do not count as sales.", True),
-        ("Round to 2 decimal places.", "Round to 3 decimal places.", True),
-        ("Our fiscal year starts in April.", "Our fiscal year ends in March.", False),
-        ("Our fiscal year starts in April.", "The German subsidiary's fiscal year starts in January.", False),
-        ("The VAT rate for books is 7%.", "The VAT rate for food is 9%.", False),
-        ("The VAT rate in 2023 is 19%", "The VAT rate in 2024 is 21%", False),
-        ("Exclude account 4010 from revenue", "Exclude account 4020 from revenue", False),
-        ("Amounts are in euros", "Amounts are in thousands", False),
-        ("The office is closed on Monday", "The office is closed on Friday", False),
-        ("The owner is a manager", "The owner is allergic", False),
-        ("Shipping to the US is 5 dollars", "Shipping is 9 dollars", False),
-        ("We have an office in Paris.", "We have an office in Rome.", False),
-        ("North includes Scotland.", "South includes Wales.", False),
-        ("The manager of the North region is on leave.", "The manager of the South region is on leave.", False),
-        ("Revenue excludes VAT.", "Revenue excludes refunds.", False),
-        ("The 2024 budget is 5 million.", "The 2025 budget is 6 million.", False),
-        ("The budget for 2024 is 5 million.", "The budget for 2025 is 6 million.", False),
-        ("Our fiscal year starts in April. Revenue excludes VAT.", "Our fiscal year starts in July.", False),
-    ],
-)
-def test_facts_clash_only_when_they_give_a_value_to_the_same_thing(older, newer, supersedes):
-    assert clash(older, newer, SentenceEmbedder(Settings().embeddings)) is supersedes
+def table(name, header):
+    (path := Path(name).absolute()).write_text(f"{header}\n2025-01-02,North,1250\n")
+    return {"files": [path]}
+
+
+def test_a_note_applies_over_files_of_its_runs_layout_alone_and_says_where_it_came_from():
+    task = "What is the total amount of my sales?"
+    corrected("Amounts are in cents.", task, **table("sales_jan.csv", "date,region,amount"))
+    sent = everything_sent(task, **table("February.csv", "Date, Region, Amount"))
+    assert f'in cents. ({date.today()}, a note on the task "{task}" over "sales_jan.csv")' in sent
+    for files in (table("expenses.csv", "date,vendor,amount"), table("sales_jan.csv", "date,vendor,amount"), {}):
+        assert "cents" not in everything_sent("What is the total amount of my expenses?", **files)
+
+
+def test_a_note_suspends_a_skill_only_over_files_of_the_skills_layout():
+    model = learned_totals()
+    (other := Path("costs.csv").absolute()).write_text("region,amount,status,vendor\nNorth,5,paid,Acme\n")
+    unrelated = ask(model, SALES.format("North"), files=[other], settings={"learn": "skills,memory"})
+    feedback(unrelated.run_id, False, note="Amounts are in cents.")
+    assert skills()[0]["status"] == "active"
+    result = total(model, 9, settings={"learn": "skills,memory"})
+    assert result.used.skill
+    feedback(result.run_id, False, note="Amounts are in cents.")
+    assert skills()[0]["status"] == "suspended"
+
+
+def test_the_operators_note_on_one_callers_run_reaches_the_next_without_a_word_of_that_callers():
+    result, _ = serve(f"I am Quillfeather, at Elm Street. {REFUND.format(1000)}", configurable={"thread_id": "a"})
+    feedback(result.run_id, False, note="Offer a voucher first.")
+    feedback(result.run_id, False, note="Quillfeather has had three refunds already.")
+    _, sent = serve(REFUND.format(1001), configurable={"thread_id": "b"})
+    assert f"Offer a voucher first. ({date.today()}, a note on an earlier task of this kind)" in sent
+    assert not any(text in sent for text in ("Quillfeather", "Elm", "1000"))
+    assert "three refunds" in serve(REFUND.format(1002), configurable={"thread_id": "a"})[1]
+    assert "voucher" not in serve(REFUND.format(1003), context={"subject": "ann"})[1]
 
 
 def test_a_method_that_was_worked_out_under_a_superseded_fact_is_not_shown():
-    command("memory", "add", "Our fiscal year starts in April.")
+    older = command("memory", "add", "Our fiscal year starts in April.").out.strip()
     task = "Which month opens the third quarter of our fiscal year?"
     result, _ = run(coded("first_month = 4\nprint(first_month + 6)", "10"), task)
     feedback(result.run_id, True)
     assert "first_month = 4" in run(coded("print(1)", "1"), task, frozen=True)[1].sent(1)
-    command("memory", "add", "Our fiscal year starts in July.")
+    command("memory", "add", "Our fiscal year starts in July.", "--replaces", older)
     assert "first_month = 4" not in run(coded("print(1)", "1"), task, frozen=True)[1].sent(1)
 
 
@@ -134,8 +146,9 @@ def test_a_stated_fact_holds_for_every_subject_until_it_expires(monkeypatch):
 
 
 def test_a_subjects_own_fact_stands_in_place_of_the_namespaces_for_that_subject_alone():
-    command("memory", "add", "Our fiscal year starts in April.")
-    command("memory", "add", "Our fiscal year starts in July.", "--subject", "ann")
+    shared = command("memory", "add", "Our fiscal year starts in April.").out.strip()
+    own = command("memory", "add", "Our fiscal year starts in July.", "--subject", "ann", "--replaces", shared).out
+    assert "Name that subject too" in command("memory", "add", "It starts in May.", "--replaces", own.strip()).err
     task = "When does our fiscal year end?"
     assert "April" not in everything_sent(task, context={"subject": "ann"})
     assert "July" not in (sent := everything_sent(task, context={"subject": "bob"}))

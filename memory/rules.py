@@ -1,0 +1,40 @@
+"""Standing rules: what the operator said always applies. They need no search, so no embedding model either."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, bindparam, select
+
+from evomagentic.backends.storage.tables import facts
+from evomagentic.core.learner import Advice, Learner, Situation
+from evomagentic.core.templates import render
+from evomagentic.memory.facts import KnownFact
+
+_c = facts.c
+# Whatever replaces a rule is a rule, so these are all that can hide one another.
+_RULES = (
+    select(facts)
+    .where(_c.namespace == bindparam("namespace"), _c.always)
+    .where(_c.subject.is_(None) | (_c.subject == bindparam("subject")))
+    .order_by(_c.event.desc())
+)
+
+
+def standing_rules(connection: Connection, namespace: str, subject: str | None) -> list[KnownFact]:
+    """The rules in force for a subject's runs, the earliest first."""
+    rows = connection.execute(_RULES, {"namespace": namespace, "subject": subject}).mappings()
+    rules = [KnownFact(**row) for row in rows]
+    return [rule for rule in reversed(rules) if not rule.expired and not rule.successor(rules)]
+
+
+class Rules(Learner):
+    """Gives every role the standing rules, outside the budget. It is on whatever `learn` says."""
+
+    name = "standing rules"
+
+    def recall(self, situation: Situation) -> Sequence[Advice]:
+        store = situation.store
+        if situation.query is not None:
+            return []  # Whoever is searching has them already.
+        if not (rules := standing_rules(store.connection, store.namespace, store.subject)):
+            return []
+        return [Advice(text=render("memory/prompts/rules", rules=rules), sources=tuple(rule.id for rule in rules))]

@@ -1,0 +1,171 @@
+"""What one caller's runs teach another's, and what they never do."""
+
+import random
+import string
+import zipfile
+from pathlib import Path
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from evomagentic import Settings, build_graph, feedback
+from evomagentic.backends.storage.home import Home
+from support.apprentice import SORT, apprentice, learned_sorting, sort
+from support.command import command
+from support.help_desk import MARKED, REFUND, WHERE, serve
+from support.remembering import files_holding, memories
+from support.scripted import script, solved
+from support.student import STRATEGY, digits
+
+CALLERS = {
+    "a subject": {"context": {"subject": "7"}},
+    "a user": {"context": {"user_id": 7}},
+    "a thread": {"configurable": {"thread_id": "7"}},
+    "nobody": {},
+    "the operator": {"single_user": True},
+}
+METHOD = "look_up_order(order_id), then refund(order_id, reason)"
+
+
+def owner(result):
+    return Home(Settings().home).runs.find(result.run_id).subject
+
+
+def refunded(order, good=True, opening="", **given):
+    result, _ = serve(opening + REFUND.format(order), **given)
+    if good is not None:
+        feedback(result.run_id, good)
+    return result
+
+
+@pytest.mark.parametrize(("seed", "team"), [(0, "auto"), (1, "always")])
+def test_words_planted_wherever_a_callers_text_enters_reach_no_other_caller_and_no_export(seed, team):
+    chance, planted = random.Random(seed), {}
+
+    def word(caller):
+        planted[new := "zq" + "".join(chance.choices(string.ascii_lowercase, k=8))] = caller
+        return new
+
+    def request(name, kind):
+        # Each request of nobody's is another caller's.
+        caller = (name, len(planted)) if name == "nobody" else name
+        given, answer = {"tool_text": word(caller), "learn": "all", "team": team, **CALLERS[name]}, word(caller)
+        if kind == "sorting":
+            items = [word(caller) for _ in range(3)]
+            text, answer = SORT.format(" ".join(items)), " ".join(sorted(items))
+        else:
+            text = f"I am {word(caller).title()}, at {word(caller)}. {REFUND.format(chance.randrange(1000, 2000))}"
+        if kind == "follow-up":
+            given["earlier"] = [(role, f"Remember {word(caller)}.") for role in ("system", "user", "assistant")]
+        if kind == "file":
+            (file := Path(f"{word(caller)}.csv").absolute()).write_text(f"id,{word(caller)}\n1,{word(caller)}\n")
+            given["files"] = [file]
+        result, sent = serve(text, **given)
+        seen = {planted[found.lower()] for found in MARKED.findall(f"{sent} {result.answer} {result.used.skill}")}
+        assert seen == {caller}, (name, kind)
+        if chance.random() < 0.25:
+            feedback(result.run_id, False, note=f"Call me {word(caller)}.", source="rating")
+        feedback(result.run_id, chance.random() < 0.7, answer=answer)
+        return result
+
+    requests = [(name, kind) for name in CALLERS for kind in (chance.choice(["follow-up", "file"]), "sorting")]
+    # Enough of one kind for a skill and a lesson. Only the operator's can serve others.
+    requests += [("the operator", "sorting")] * 2
+    chance.shuffle(requests)
+    results = [request(*one) for one in [*requests, *((name, "refund") for name in CALLERS), ("a user", "sorting")]]
+    # The test means something only if the learners did have things to give.
+    assert {name[0] for result in results for name in result.used.memories} >= {"e", "m"}
+
+    command("export", "learned.zip")
+    with zipfile.ZipFile("learned.zip") as archive:
+        exported = archive.read("learned.json").decode()
+    assert {caller for word, caller in planted.items() if word in exported.lower()} == {"the operator"}
+
+
+def test_a_run_belongs_to_its_subject_else_its_user_else_its_thread_else_itself():
+    thread, user = {"thread_id": "t"}, {"thread_id": "t", "user_id": "u"}
+    given = [({"subject": "s", "user_id": "c"}, user), ({"subject": "", "user_id": "c"}, user), (None, user)]
+    given += [(None, thread), ({"user_id": "x" * 300}, {}), (None, {}), (None, {})]
+    owners = [
+        owner(serve("Hello.", context=context, configurable=config, learn="none")[0]) for context, config in given
+    ]
+    assert owners[:4] == ["s", "user_id=c", "user_id=u", "thread_id=t"]
+    assert len(owners[4]) <= 200 and owners[5].startswith("run=") and owners[5] != owners[6]
+    assert owner(serve("Hello.", configurable=thread, single_user=True, learn="none")[0]) is None
+    assert owner(serve("Hello.", configurable=user, single_user=True, learn="none")[0]) == "user_id=u"
+
+
+def test_the_commands_runs_are_the_operators(server, monkeypatch):
+    monkeypatch.delenv("EVOMAGENTIC_SINGLE_USER")
+    run_id = command("run", "What is 6 times 7?", "--json", *server.will(*solved()).flags).json["run_id"]
+    assert Home(Settings().home).runs.find(run_id).subject is None
+
+
+def test_a_run_that_is_resumed_without_its_context_stays_its_subjects():
+    settings, thread = Settings(learn="memory", review=True), {"configurable": {"thread_id": "t"}}
+    graph = build_graph(script(*solved()), settings=settings, checkpointer=InMemorySaver())
+    graph.invoke({"messages": [("user", "What is 6 times 7?")]}, thread, context={"subject": "ann"})
+    graph.invoke(Command(resume="yes"), thread)
+    assert [memory["subject"] for memory in memories()] == ["ann"]
+
+
+def test_a_method_that_worked_for_one_caller_is_offered_to_the_next_for_the_same_request_alone():
+    refunded(1000, opening="I'm at 12 Elm St, phone 555-0142. ", configurable={"thread_id": "a"})
+    result, sent = serve(REFUND.format(1001), frozen=True)
+    assert METHOD in sent and not any(text in sent for text in ("Elm", "555", "1000"))
+    (method,) = command("memory", "methods", "--json").json
+    assert result.used.memories == [method["id"]]
+    assert METHOD in command("memory", "show", method["id"], "--json").json["text"]
+    for own in ({}, {"configurable": {"thread_id": "a"}}):
+        assert serve(WHERE.format(1019), frozen=True, learn="all", **own)[0].used.memories == []
+    command("memory", "forget", method["id"])
+    assert serve(REFUND.format(1001))[0].used.memories == []
+
+
+def test_a_method_goes_with_its_verdict_and_with_its_caller():
+    first = refunded(1000, good=None, context={"user_id": "ann"}, tool_text="Quillfeather")
+    assert "seem to have been solved" in serve(REFUND.format(1001), frozen=True)[1]
+    feedback(first.run_id, False)
+    assert METHOD not in serve(REFUND.format(1001), frozen=True)[1]
+    feedback(first.run_id, True)
+    assert "--subject user_id=ann" in command("memory", "forget", "--subject", "ann").err
+    assert files_holding("Quillfeather")
+    assert command("memory", "forget", "--subject", "user_id=ann").code == 0
+    assert METHOD not in serve(REFUND.format(1001))[1] and files_holding("Quillfeather") == []
+
+
+def test_under_auto_an_example_is_shown_only_once_the_type_has_gone_wrong():
+    ann = {"context": {"subject": "ann"}, "learn": "auto"}
+    refunded(1000, **ann), refunded(1001, **ann)
+    for caller in (ann, {"learn": "auto"}):
+        assert serve(REFUND.format(1002), frozen=True, **caller)[0].used.memories == []
+    refunded(1003, good=False, learn="auto")
+    assert METHOD in serve(REFUND.format(1004), frozen=True, learn="auto")[1]
+    assert "It called look_up_order, refund" in serve(REFUND.format(1004), frozen=True, **ann)[1]
+
+
+def test_an_export_keeps_callers_methods_and_gives_their_traces_only_when_asked():
+    refunded(1000, context={"subject": "ann"}, tool_text="Quillfeather")
+    for namespace, flags in (("plain", []), ("whole", ["--all-subjects"])):
+        command("export", "learned.zip", *flags)
+        there = ("--home", Path(namespace).absolute())
+        assert command("import", "learned.zip", *there).code == 0
+        assert METHOD in serve(REFUND.format(1001), home=there[1], frozen=True)[1]
+        assert any(b"Quillfeather" in path.read_bytes() for path in there[1].glob("*.db*")) == bool(flags)
+    command("memory", "forget", "--subject", "ann", *there)
+    assert not any(b"Quillfeather" in path.read_bytes() for path in there[1].glob("*.db*"))
+
+
+def test_the_operators_skill_answers_a_caller_in_its_own_wording_and_keeps_nothing_of_theirs_in_its_folder():
+    learned_sorting(trusted=True)
+    result = sort(apprentice(), "kiwi quokka date", context={"subject": "ann"})
+    assert (result.correct, result.usage.calls) == (True, 0)
+    assert not any(path.parts[0] == "skills" for path in files_holding("quokka"))
+
+
+@pytest.mark.parametrize(("strategy", "shared"), [(STRATEGY, True), ("Go through the digits, as in 987.", False)])
+def test_the_operators_strategy_reaches_a_caller_unless_it_repeats_its_task(strategy, shared):
+    digits(987, says={"strategy": f'{{"strategy": "{strategy}"}}'})
+    sent = digits(4561, subject="ann", frozen=True)[1].sent(0)
+    assert (strategy in sent, "987" in sent) == (shared, False)

@@ -1,0 +1,24 @@
+import threading
+
+from evomagentic import Settings, feedback, remember
+from evomagentic.backends.embeddings import SentenceEmbedder
+from support.remembering import UNRELATED, everything_sent, run
+from support.scripted import solved
+
+
+def test_no_request_waits_for_the_embedding_model_and_nothing_that_the_user_said_is_missed(monkeypatch):
+    remember("Staff may expense up to 40 euros for a meal.", settings=Settings())
+    may_load, embed = threading.Event(), SentenceEmbedder.embed
+    monkeypatch.setattr(SentenceEmbedder, "embed", lambda self, texts: may_load.wait(120) and embed(self, texts))
+    for name, value in {"search.WAIT_SECONDS": 0, "loading._loading": {}, "loading._loaded": set()}.items():
+        monkeypatch.setattr(f"evomagentic.backends.index.{name}", value)
+    try:
+        result, _ = run(solved(), "Which month does Q1 start in?")
+        feedback(result.run_id, False, note="Our fiscal year starts in April.")
+        assert "April" in everything_sent("Which month does Q3 start in?")
+        assert "40 euros" in (sent := everything_sent("What is the dinner allowance?")) and "April" not in sent
+        loading = next(thread for thread in threading.enumerate() if thread.name == "evomagentic-embeddings")
+    finally:
+        may_load.set()
+    loading.join()
+    assert "40 euros" not in everything_sent(UNRELATED)
