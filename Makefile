@@ -34,8 +34,9 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -c requirements.lock -e ".[local]"
 	@touch $@
 
-# torch is installed by now, with the CUDA libraries if its build needs them.
+# torch goes first, with the CUDA libraries if its build needs them.
 .venv/.dev: .venv/.local
+	$(BIN)/pip install -q -c requirements.lock torch
 	grep -vE '^(nvidia-|cuda-|triton)' requirements.lock > .venv/requirements.txt
 	$(BIN)/pip install -q --no-deps -r .venv/requirements.txt
 	@touch $@

@@ -1,9 +1,12 @@
 """The errors that users see. Each message names the cause and the way out."""
 
+import json
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+    from evomagentic.core.usage import Usage
 
 
 class EvomagenticError(Exception):
@@ -28,6 +31,18 @@ class StorageError(OutageError):
 
 class RefusedError(OutageError):
     """A provider refused one request for what was in it, and may well serve others."""
+
+
+class ModelRefusalError(RefusedError):
+    """A model, or its provider's content filter, declined to answer. `usage` is what the call cost all the same."""
+
+    def __init__(self, model: str, reason: str, usage: "Usage") -> None:
+        super().__init__(model, reason, usage)
+        self.usage = usage
+
+    def __str__(self) -> str:
+        model, reason, _ = self.args
+        return f"{model} refused to answer ({reason}). Reword the task, or choose another --model."
 
 
 class LimitReachedError(EvomagenticError):
@@ -59,4 +74,14 @@ def faults_of(error: "ValidationError") -> str:
 
 
 def missing_extra(what: str, extra: str) -> InputError:
-    return InputError(f'{what} needs the `{extra}` extra. In a clone of evomagentic, run: pip install ".[{extra}]"')
+    """The error for a feature whose packages are not installed, with the command that suits this installation."""
+    from importlib.metadata import distribution
+
+    origin = json.loads(distribution("evomagentic").read_text("direct_url.json") or "{}")
+    if "vcs_info" in origin:
+        command = f'Run: pip install "evomagentic[{extra}] @ git+{origin["url"]}@{origin["vcs_info"]["commit_id"]}"'
+    elif "archive_info" in origin:
+        command = f'Run: pip install "evomagentic[{extra}] @ {origin["url"]}"'
+    else:
+        command = f'In a clone of evomagentic, run: pip install ".[{extra}]"'
+    return InputError(f"{what} needs the `{extra}` extra. {command}")

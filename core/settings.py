@@ -18,7 +18,7 @@ def _split(value: Any) -> Any:
 
 
 def _pairs(value: Any) -> Any:
-    """Read `critic=openai:gpt-5,coder=local`, as variables and flags spell a table."""
+    """Read `critic=openai:<model>,coder=local`, as variables and flags spell a table."""
     items = _split(value)
     if not isinstance(items, list):
         return value
@@ -61,19 +61,19 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     """The key for the same models, in place of the provider's own variable."""
     temperature: float | None = Field(None, ge=0)
-    """By default 0 for `local` and Ollama, and the provider's own choice elsewhere."""
+    """By default 0 for `local`, and the model's own choice elsewhere."""
     reply_tokens: int | None = Field(None, gt=0)
-    """The longest reply. By default one that suits the provider."""
+    """The longest reply, thinking included. By default 1,024 for `local`, and the provider's own limit elsewhere."""
     context_size: int | None = Field(None, ge=512)
     """The context window to allocate for `local` and Ollama, in tokens."""
     tool_calls: Literal["auto", "text"] = "auto"
     """`auto` uses native tool calls where the model has them; `text` never does."""
     prices: Annotated[tuple[float, float] | None, NoDecode, Listed] = None
     """Dollars for a million input tokens and a million output tokens, for models with no published price."""
-    request_timeout: float = Field(300, gt=0)
-    """Seconds to wait for one reply from a server."""
+    request_timeout: float = Field(600, gt=0)
+    """Seconds that a server may stay silent."""
     retries: int = Field(5, ge=0)
-    """How often a request is sent again after a passing fault."""
+    """How often a request is sent again after a rate limit, an outage or a lost connection."""
     requests_per_minute: float | None = Field(None, gt=0)
     """The most requests that one process sends to each model, whatever the number of runs at work."""
 

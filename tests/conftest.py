@@ -8,6 +8,7 @@ from support.engines import Postgres
 from support.server import ModelServer
 
 PRIVATE_PREFIXES = ("EVOMAGENTIC_", "OPENAI_", "ANTHROPIC_", "MINIMAX_", "OLLAMA_", "LANGSMITH_", "LANGCHAIN_")
+PRIVATE_PREFIXES += ("AZURE_", "AWS_", "GOOGLE_", "GEMINI_", "OPENROUTER_")
 
 # The embedding model is read from the developer's cache, which the tests' own XDG_CACHE_HOME would hide.
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -34,6 +35,7 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(_HUB))
     monkeypatch.setenv("HF_HUB_CACHE", str(_HUB))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("LANGGRAPH_NO_VERSION_CHECK", "true")
     monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")

@@ -1,44 +1,59 @@
-"""Send one request to one model, and see it through the faults that pass."""
+"""Send one request to one model: retry what may pass, adapt what the server turns down, and name the rest."""
 
-import json
+import copy
 import random
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import UsageMetadata
+from langchain_core.runnables import RunnableBinding
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from evomagentic.backends.models import tool_text
 from evomagentic.backends.models.callbacks import call_config
-from evomagentic.backends.models.content import text_of
-from evomagentic.backends.models.faults import Fault, classify
+from evomagentic.backends.models.content import text_of, without_thinking
+from evomagentic.backends.models.failures import CallError
 from evomagentic.backends.models.model import Model
 from evomagentic.backends.models.prices import cost
-from evomagentic.backends.models.prompt import Request, digest
-from evomagentic.backends.models.replies import Reply, repaired, was_cut_off, without_reasoning
-from evomagentic.core.clipping import storable
+from evomagentic.backends.models.prompt import Request
+from evomagentic.backends.models.replies import Reply, refusal_in, was_cut_off
+from evomagentic.core.clipping import one_line
 from evomagentic.core.concurrency import sleep, wait, wait_until
-from evomagentic.core.errors import EvomagenticError, LimitReachedError, OutageError, OutOfTimeError, RefusedError
+from evomagentic.core.errors import (
+    EvomagenticError,
+    LimitReachedError,
+    ModelRefusalError,
+    OutageError,
+    OutOfTimeError,
+    RefusedError,
+)
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
 
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 300.0
 
+Notify = Callable[[str], None]
+
+_SCHEMA_PARAMETER = r"response_format|text\.format|json_schema|structured output|grammar|invalid format"
+_TOOLS_PARAMETER = r"support.{0,30}\btool|\btools?\b.{0,60}(?:not supported|requires)"
+
 
 class Client:
-    """Safe to share between runs and threads."""
+    """The calls to one model. It is safe to share between runs and threads."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
         self.settings = settings
 
     def prepare(self) -> None:
-        """Download and load an embedded model now, so that no run's time pays for it."""
+        """Download and load a local model now, so that no run's time pays for it."""
         if load := getattr(self.model.chat, "load_weights", None):
             load()
 
@@ -46,112 +61,113 @@ class Client:
     def priced(self) -> bool:
         return self.usage_of(1, 1).cost_usd is not None
 
-    async def complete(
-        self, request: Request, role: str, deadline: float | None, notify: Callable[[str], None]
-    ) -> Reply:
-        """`deadline` is on the `time.monotonic` clock. `notify` is told of every wait and change of course."""
-        model, failures = self.model, 0
+    async def complete(self, request: Request, role: str, deadline: float | None, notify: Notify) -> Reply:
+        """The model's reply. `deadline` is on the `time.monotonic` clock, and `notify` is told of each wait and change.
+
+        Raises `ModelRefusalError` if the model declines, `RefusedError` if its server rejects this request,
+        `OutageError` if the server cannot be used at all, and `LimitReachedError` if the time or the context is spent.
+        """
+        sent = request
         while True:
-            constrains, native = model.constrains, model.native_tools
-            await self._await_turn(deadline)
+            model = copy.copy(self.model)  # Another run may find out meanwhile what the server lacks.
+            retrying = AsyncRetrying(
+                retry=retry_if_exception(partial(self._is_retryable, model, sent)),
+                wait=_backoff,
+                stop=partial(self._gives_up, deadline),
+                before_sleep=partial(self._announce_retry, notify),
+                sleep=sleep,
+                reraise=True,
+            )
+            retrying._local = SimpleNamespace()  # type: ignore[assignment]  # Not by thread: a run moves between them.
             try:
-                return await self._attempt(request, role, deadline)
-            except EvomagenticError:
-                raise
-            except Exception as error:  # noqa: BLE001 - each provider has its own errors, and `classify` sorts them
-                fault = classify(error, model.provider)
-                fault = replace(fault, detail=model.redact(fault.detail))
-                if fault.kind == "overflow":
-                    request = self._shortened(request, fault)
-                    notify("The context is too long for the model. Shortening earlier work.")
-                elif fault.kind == "no_schema" and constrains:
-                    model.constrains = False
-                elif fault.kind == "no_tools" and native and request.tools:
-                    model.native_tools = False
-                    notify(f"{model.spec} has no native tool calls. Using the text form.")
-                elif fault.kind == "passing" and failures < self.settings.retries and (fault.wait or 0) <= LONGEST_WAIT:
-                    failures += 1
-                    await self._back_off(fault, failures, deadline, notify)
-                else:
+                reply: Reply = await retrying(self._send, model, sent, role, deadline)
+            except CallError as error:
+                if (adapted := self._adapted(model, sent, error, notify)) is None:
                     # The cause is left off, since a server's words may hold the key.
-                    kind = RefusedError if fault.kind == "refused" else OutageError
-                    raise kind(self._explain(fault, failures)) from None
+                    raise self._explained(error, retrying.statistics["attempt_number"]) from None
+                sent = adapted
+            else:
+                # Thinking is signed over what was sent, and the caller goes on from what it asked to send.
+                return reply if sent is request else replace(reply, message=without_thinking(reply.message))
 
-    async def _await_turn(self, deadline: float | None) -> None:
-        while self.model.limiter and not self.model.limiter.acquire(blocking=False):
-            if deadline is not None and time.monotonic() > deadline:
-                raise OutOfTimeError
+    async def _send(self, model: Model, request: Request, role: str, deadline: float | None) -> Reply:
+        while model.limiter and not model.limiter.acquire(blocking=False) and not _is_past(deadline):
             await sleep(0.01)
+        if _is_past(deadline):
+            raise OutOfTimeError
+        started = time.monotonic()
+        try:
+            chat, messages, options = _prepared(model, request)
+            config = call_config(request, role, model.redact)
+            if model.provider == "local":
+                options["deadline"] = deadline  # It stops writing by itself.
+            waiting = wait if model.provider == "local" else partial(wait_until, deadline)
+            message = await waiting(
+                lambda: chat.invoke(messages, config, **options), lambda: chat.ainvoke(messages, config, **options)
+            )
+        except EvomagenticError:
+            raise
+        except Exception as error:  # noqa: BLE001 - each client has its own errors, and `CallError` sorts them
+            if (failure := CallError(error, model.provider)).kind != "malformed_reply":
+                raise failure from None
+            message = AIMessage("")
+        self.model.has_used_tools |= bool(request.tools) and model.native_tools
+        usage = self._usage(messages, message, time.monotonic() - started)
+        if (reason := refusal_in(message)) is not None:
+            raise ModelRefusalError(model.spec, one_line(reason, 400), usage)
+        kept, text = tool_text.with_calls_read(message, request)
+        return Reply(kept, text, usage, was_cut_off(message))
 
-    def _shortened(self, request: Request, fault: Fault) -> Request:
-        if (prompt := request.prompt.shrunk()) is None:
-            raise LimitReachedError(
-                f"The task does not fit the context of {self.model.spec} ({fault.detail}). "
+    def _is_retryable(self, model: Model, request: Request, error: BaseException) -> bool:
+        return isinstance(error, CallError) and error.kind == "retryable" and not _unsupported(model, request, error)
+
+    def _gives_up(self, deadline: float | None, state: RetryCallState) -> bool:
+        too_long = state.upcoming_sleep > LONGEST_WAIT or _is_past(deadline and deadline - state.upcoming_sleep)
+        return too_long or state.attempt_number > self.settings.retries
+
+    def _announce_retry(self, notify: Notify, state: RetryCallState) -> None:
+        retry = f"Retry {state.attempt_number} of {self.settings.retries} in {state.upcoming_sleep:.0f} s."
+        notify(f"{self.model.spec}: {self._said(_error_of(state))} {retry}")
+
+    def _adapted(self, model: Model, request: Request, error: CallError, notify: Notify) -> Request | None:
+        """The request to send after one that cannot pass as it is, if there is one."""
+        unsupported = _unsupported(model, request, error)
+        if error.kind == "overflow" and (shorter := request.prompt.shrunk()):
+            notify("The context is too long for the model. Shortening earlier work.")
+            return replace(request, prompt=shorter)
+        if unsupported == "schema":
+            self.model.structured_output = False
+        elif unsupported == "tools" and model.uses_chat_completions and model.profile.get("tool_calling"):
+            self.model.chat = model.chat.model_copy(update={"use_responses_api": True})
+        elif unsupported == "tools":
+            self.model.native_tools = False
+            notify(f"{model.spec} has no native tool calls. Using the text form.")
+        elif error.kind == "invalid" and (plain := request.prompt.without_thinking()) != request.prompt:
+            return replace(request, prompt=plain)
+        return request if unsupported else None
+
+    def _explained(self, error: CallError, attempts: int) -> EvomagenticError:
+        spec, key, said = self.model.spec, self.model.key_setting, self._said(error)
+        if error.kind == "overflow":
+            return LimitReachedError(
+                f"The task does not fit the context of {spec} ({said}). "
                 "Attach long text with --file, raise --context-size, or use a model with a larger context."
             )
-        return replace(request, prompt=prompt)
-
-    async def _back_off(
-        self, fault: Fault, failures: int, deadline: float | None, notify: Callable[[str], None]
-    ) -> None:
-        seconds = min(FIRST_WAIT * 2 ** (failures - 1), 60) * random.uniform(1, 1.25)
-        seconds = seconds if fault.wait is None else fault.wait
-        if deadline is not None and time.monotonic() + seconds > deadline:
-            raise OutageError(self._explain(fault, failures - 1))
-        notify(f"{self.model.spec}: {fault.detail} Retry {failures} of {self.settings.retries} in {seconds:.0f} s.")
-        await sleep(seconds)
-
-    def _explain(self, fault: Fault, failures: int) -> str:
-        spec, key = self.model.spec, self.model.key_setting
-        asked = f" It asks for a wait of {fault.wait:.0f} s." if fault.wait else ""
+        if error.kind == "refusal":
+            return ModelRefusalError(spec, said, Usage())
+        if error.kind == "invalid":
+            return RefusedError(f"{spec} refused the request. It said: {said}")
+        asked = f" It asks for a wait of {error.wait:.0f} s." if error.wait else ""
         advice = {
             "key": f"{spec} refused the key. Check {key}.",
             "quota": f"The quota for {spec} is spent. Add credit, change {key}, or choose another --model.",
             "unknown_model": f"The server does not know {spec}. Check --model and --base-url.",
-            "passing": f"{spec} is not answering (tried {failures + 1} times).{asked} Check the server, then resume.",
+            "retryable": f"{spec} is not answering (tried {attempts} times).{asked} Check the server, then resume.",
         }
-        return f"{advice.get(fault.kind, f'{spec} refused the request.')} It said: {fault.detail}"
+        return OutageError(f"{advice[error.kind]} It said: {said}")
 
-    async def _attempt(self, request: Request, role: str, deadline: float | None) -> Reply:
-        model, prompt, schema = self.model, request.prompt, request.schema
-        chat: Any = model.chat
-        options: dict[str, Any] = {}
-        native = bool(request.tools) and model.native_tools
-        if native:
-            chat = chat.bind_tools([{"type": "function", "function": tool} for tool in request.tools])
-            if model.provider == "anthropic":
-                options["cache_control"] = {"type": "ephemeral"}
-        elif request.tools:
-            constrained = model.constrains and model.provider != "openai" and not request.free_text
-            prompt = tool_text.as_text(prompt, request.tools, constrained)
-            schema = tool_text.call_or_report(request.tools) if constrained else None
-        if schema and model.constrains:
-            options |= model.holding_to(schema)
-        messages = [model.fitted(message) for message in prompt.messages()]
-        self._refuse_truncation(messages, request)
-        config = call_config(request, role, model.redact)
-        started = time.monotonic()
-        if model.provider == "local":
-            options["deadline"] = deadline
-            message = await wait(
-                lambda: chat.invoke(messages, config, **options), lambda: chat.ainvoke(messages, config, **options)
-            )
-        else:
-            message = await wait_until(
-                deadline,
-                lambda: chat.invoke(messages, config, **options),
-                lambda: chat.ainvoke(messages, config, **options),
-            )
-        return _read(message, request, self._usage(messages, message, time.monotonic() - started))
-
-    def _refuse_truncation(self, messages: list[BaseMessage], request: Request) -> None:
-        """Ollama drops what does not fit without a word, so its prompts are measured here, on the safe side."""
-        if self.model.provider == "ollama":
-            window = getattr(self.model.chat, "num_ctx", 0)
-            text = f"{request.tools}" + "".join(f"{text_of(m)}{getattr(m, 'tool_calls', '')}" for m in messages)
-            tokens = sum(character.isdigit() for character in text) * 2 // 3 + len(text.encode()) // 3
-            if tokens > window - min(window // 4, 2048):
-                raise ContextOverflowError(f"about {tokens:,} tokens, for a context of {window:,}")
+    def _said(self, error: CallError) -> str:
+        return one_line(self.model.redact(error.detail), 400)
 
     def _usage(self, sent: list[BaseMessage], message: AIMessage, seconds: float) -> Usage:
         tokens = message.usage_metadata
@@ -162,6 +178,7 @@ class Client:
         return Usage.of(tokens, seconds, self._cost(tokens))
 
     def usage_of(self, read: int, written: int, seconds: float = 0) -> Usage:
+        """What a call of so many input and output tokens costs."""
         tokens = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
         return Usage.of(tokens, seconds, self._cost(tokens))
 
@@ -169,41 +186,54 @@ class Client:
         return cost(self.model.provider if self.model.listed else "", self.model.name, tokens, self.settings.prices)
 
 
-def _read(message: AIMessage, request: Request, usage: Usage) -> Reply:
-    content = storable(message.content) if isinstance(message.content, str) else message.content
-    text, calls = without_reasoning(storable(message.text)), []
-    if request.tools:
-        calls = list(message.tool_calls)
-        for damaged in message.invalid_tool_calls:
-            arguments = repaired(damaged["args"] or "{}")
-            arguments = arguments if isinstance(arguments, dict) else {}
-            calls.append(ToolCall(name=damaged["name"] or "", args=arguments, id=damaged["id"]))
-        if not calls:
-            text, calls = tool_text.read_calls(text, request.tools)
-            if calls:
-                reasoning, closing, _ = storable(message.text).rpartition("</think>")
-                content = f"{reasoning}{closing}{text}"
+def _prepared(model: Model, request: Request) -> tuple[Any, list[BaseMessage], dict[str, Any]]:
+    """The runnable, the messages and the arguments that put a request in this model's terms."""
+    chat: Any = model.chat
+    prompt, schema, options = request.prompt, request.schema, dict[str, Any]()
+    if request.tools and model.native_tools:
+        chat = chat.bind_tools([{"type": "function", "function": tool} for tool in request.tools])
+        if isinstance(chat, RunnableBinding):  # It would merge the run's own callbacks back into the call's.
+            chat, options = chat.bound, dict(chat.kwargs)
+        if model.provider == "anthropic":
+            options["cache_control"] = {"type": "ephemeral"}
+    elif request.tools:
+        constrained = model.structured_output and model.provider in ("local", "ollama") and not request.free_text
+        prompt = tool_text.as_text(prompt, request.tools, constrained)
+        schema = tool_text.call_or_report(request.tools) if constrained else None
+    if schema and model.structured_output:
+        options |= model.schema_options(schema)
+    messages = [model.fitted(message) for message in prompt.messages()]
+    if model.provider == "ollama":
+        _check_fit(messages, request, getattr(model.chat, "num_ctx", 0))
+    return chat, messages, options
 
-    def known(name: str) -> str:
-        return next((tool["name"] for tool in request.tools if name.endswith(tool["name"])), "unnamed")
 
-    stem = digest([request.digest(), text])[:16]
-    calls = [
-        ToolCall(
-            # It goes back in the next request, where providers refuse a name of any other form.
-            name=call["name"] if re.fullmatch(r"[\w-]{1,64}", call["name"], re.ASCII) else known(call["name"]),
-            args=json.loads(storable(json.dumps(call["args"], ensure_ascii=False, default=str))),
-            id=call["id"] or f"call_{stem}_{number}",
-        )
-        for number, call in enumerate(calls)
-    ]
-    extras = {key: value for key, value in message.additional_kwargs.items() if key != "tool_calls"}
-    kept = AIMessage(
-        content,
-        id=message.id,
-        tool_calls=calls,
-        additional_kwargs=extras,
-        response_metadata=message.response_metadata,
-        usage_metadata=message.usage_metadata,
-    )
-    return Reply(kept, text, usage, was_cut_off(message))
+def _check_fit(messages: list[BaseMessage], request: Request, window: int) -> None:
+    """Ollama drops what does not fit without a word, so its prompts are measured here, on the safe side."""
+    text = f"{request.tools}" + "".join(f"{text_of(m)}{getattr(m, 'tool_calls', '')}" for m in messages)
+    tokens = sum(character.isdigit() for character in text) * 2 // 3 + len(text.encode()) // 3
+    if tokens > window - min(window // 4, 2048):
+        raise ContextOverflowError(f"about {tokens:,} tokens, for a context of {window:,}")
+
+
+def _unsupported(model: Model, request: Request, error: CallError) -> str | None:
+    """What the server turned out to lack: `tools` or `schema`."""
+    if request.tools and model.native_tools:
+        return "tools" if not model.has_used_tools and error.rejects(_TOOLS_PARAMETER) else None
+    return "schema" if model.structured_output and error.rejects(_SCHEMA_PARAMETER) else None
+
+
+def _error_of(state: RetryCallState) -> CallError:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, CallError)
+    return error
+
+
+def _backoff(state: RetryCallState) -> float:
+    """The wait that the server asked for, else one that doubles up to a minute."""
+    asked = _error_of(state).wait
+    return min(FIRST_WAIT * 2.0 ** (state.attempt_number - 1), 60) * random.uniform(1, 1.25) if asked is None else asked
+
+
+def _is_past(deadline: float | None) -> bool:
+    return deadline is not None and time.monotonic() >= deadline

@@ -16,7 +16,7 @@ _TOOL_RESULTS = {"image": "image_tool_message", "file": "pdf_tool_message"}
 
 @dataclass
 class Model:
-    """The abilities start from the provider's and are switched off when its server refuses them."""
+    """Abilities come from LangChain's profile of the model. One without a profile is tried until its server objects."""
 
     chat: BaseChatModel
     provider: str
@@ -28,20 +28,32 @@ class Model:
     """Whether the provider's published prices apply. They do not on another server."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     limiter: BaseRateLimiter | None = None
-    constrains: bool = field(init=False)
+    has_used_tools: bool = False
+    """Whether its server has taken a request with tools, so that no later error is blamed on them."""
+    structured_output: bool = field(init=False)
     """Whether it can be held to a JSON schema."""
 
     def __post_init__(self) -> None:
-        self.constrains = self.provider in ("local", "ollama", "openai")
+        takes_schemas = self.provider in ("local", "ollama", "openai", "azure_openai")
+        self.structured_output = takes_schemas and self.profile.get("structured_output", True)
 
     @property
     def spec(self) -> str:
         return f"{self.provider}:{self.name}"
 
     @property
+    def profile(self) -> dict[str, Any]:
+        return dict(self.chat.profile or {})
+
+    @property
+    def uses_chat_completions(self) -> bool:
+        """Whether it is reached through the older of OpenAI's two APIs."""
+        return not getattr(self.chat, "use_responses_api", True)
+
+    @property
     def sees(self) -> bool:
-        """Whether it may take pictures. One of which nothing is known is tried."""
-        return self.provider not in ("local", "minimax") and (self.chat.profile or {}).get("image_inputs") is not False
+        """Whether it may take pictures."""
+        return self._takes({"type": "image", "mime_type": "image/png", "base64": ""}, from_a_tool=False)
 
     def fitted(self, message: BaseMessage) -> BaseMessage:
         """The message, with a note in place of each content block that this model or its API cannot take."""
@@ -50,33 +62,34 @@ class Model:
         return keeping(message, lambda block: self._takes(block, isinstance(message, ToolMessage)))
 
     def _takes(self, block: Block, from_a_tool: bool) -> bool:
-        """What a profile does not rule out is tried."""
-        chat_completions = not getattr(self.chat, "use_responses_api", True)
-        if self.provider in ("local", "minimax") or (from_a_tool and chat_completions):
+        only_text_results = self.uses_chat_completions or self.provider == "openrouter"
+        if self.provider in ("local", "minimax") or (from_a_tool and only_text_results):
             return False
         if is_text(block):
-            return self.provider != "ollama"
-        block, profile = standard(block), dict(self.chat.profile or {})
+            return True
+        block, profile = standard(block), self.profile
         kind = block["type"]
         if self.provider == "ollama":
             return kind == "image" and "base64" in block
-        if kind == "file" and block.get("mime_type", "application/pdf") != "application/pdf" and profile:
+        if profile and kind == "file" and block.get("mime_type", "application/pdf") != "application/pdf":
             return False
-        if from_a_tool and kind in ("audio", "video") and profile:
+        if profile and from_a_tool and kind in ("audio", "video"):
             return False
         needs = [_INPUTS.get(kind), _TOOL_RESULTS.get(kind) if from_a_tool else None]
         return all(profile.get(need) is not False for need in needs if need)
 
-    def holding_to(self, schema: Schema) -> dict[str, Any]:
+    def schema_options(self, schema: Schema) -> dict[str, Any]:
         """The arguments of a call whose reply has to fit a schema."""
         if self.provider == "local":
             return {"json_schema": schema}
         if self.provider == "ollama":
             return {"format": schema}
-        if self.listed and "anyOf" in schema:
-            return {}  # OpenAI itself takes no alternatives at the root, and its models keep to the prompt's form.
-        # As an ordinary argument it would make the client parse the reply, and raise on one that we can repair.
+        if "anyOf" in schema and (self.listed or "tool_calling" in self.profile or self.provider == "azure_openai"):
+            return {}  # OpenAI's own models take no alternatives at the root, and keep to the prompt's form.
         wanted = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema, "strict": _strict(schema)}}
+        if not self.uses_chat_completions:
+            return {"response_format": wanted}
+        # As an ordinary argument it would make the client parse the reply, and raise on one that we can repair.
         return {"extra_body": {**(getattr(self.chat, "extra_body", None) or {}), "response_format": wanted}}
 
     def redact(self, text: str) -> str:

@@ -11,8 +11,8 @@ from langchain_core.messages import AIMessage, message_to_dict, messages_from_di
 
 from evomagentic.core.usage import Usage
 
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"}
 _REASONING = re.compile(r"<(think|thinking)>.*?</\1>", re.DOTALL)
+_BYTES = "evomagentic:bytes"
 _LONGEST_REPAIR = 200_000
 
 
@@ -23,6 +23,7 @@ class Reply:
     message: AIMessage
     """As it goes back into the exchange, reasoning included, since some models need that to go on."""
     text: str
+    """The answer alone, without reasoning or tool calls."""
     usage: Usage
     cut_off: bool = False
 
@@ -31,19 +32,45 @@ class Reply:
         return bool(self.text or self.message.tool_calls) and not self.cut_off
 
     def dump(self) -> dict[str, Any]:
-        message, usage = message_to_dict(self.message), self.usage.model_dump()
+        """As JSON values, for the journal. Bedrock gives redacted reasoning as bytes."""
+        message, usage = (
+            json.loads(json.dumps(message_to_dict(self.message), default=_encoded)),
+            self.usage.model_dump(),
+        )
         return {"message": message, "text": self.text, "usage": usage, "cut_off": self.cut_off}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "Reply":
-        (message,) = messages_from_dict([stored["message"]])
+        (message,) = messages_from_dict([json.loads(json.dumps(stored["message"]), object_hook=_decoded)])
         assert isinstance(message, AIMessage)
         return cls(message, stored["text"], Usage(**stored["usage"]), stored["cut_off"])
 
 
+def _encoded(value: Any) -> Any:
+    return {_BYTES: value.hex()} if isinstance(value, bytes) else str(value)
+
+
+def _decoded(fields: dict[str, Any]) -> Any:
+    return bytes.fromhex(fields[_BYTES]) if fields.keys() == {_BYTES} else fields
+
+
 def was_cut_off(message: AIMessage) -> bool:
-    keys = ("finish_reason", "stop_reason", "done_reason", "stopReason", "status")
-    return any(str(message.response_metadata.get(key)).lower() in _CUT_OFF for key in keys)
+    return _finish_reason(message) in ("length", "max_tokens", "context_exceeded")
+
+
+def refusal_in(message: AIMessage) -> str | None:
+    """The reason that a model or its provider's filter gave for declining, or None if neither declined."""
+    for block in message.content_blocks:
+        if block["type"] == "refusal":
+            return block.get("refusal") or block.get("extras", {}).get("category") or "no reason was given"
+    reason = _finish_reason(message)
+    return message.additional_kwargs.get("refusal") or (reason if reason in ("refusal", "content_filter") else None)
+
+
+def _finish_reason(message: AIMessage) -> str:
+    """Under LangChain's common name if the client gives one, else under the provider's."""
+    keys = ("normalized_finish_reason", "finish_reason", "stop_reason", "done_reason")
+    return str(next(filter(None, map(message.response_metadata.get, keys)), "")).lower()
 
 
 def without_reasoning(text: str) -> str:

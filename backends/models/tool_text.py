@@ -9,8 +9,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from evomagentic.backends.models.content import blocks_of, is_text, text_of
-from evomagentic.backends.models.prompt import Part, Prompt
-from evomagentic.backends.models.replies import json_values, repaired
+from evomagentic.backends.models.prompt import Part, Prompt, Request, digest
+from evomagentic.backends.models.replies import json_values, repaired, without_reasoning
+from evomagentic.core.clipping import storable
 from evomagentic.core.schemas import Schema
 from evomagentic.core.templates import render
 
@@ -66,6 +67,42 @@ def call_or_report(tools: Sequence[Schema]) -> Schema:
     forms.append({"report": {"type": "string"}})
     closed = {"type": "object", "additionalProperties": False}
     return {"anyOf": [{**closed, "properties": form, "required": list(form)} for form in forms]}
+
+
+def with_calls_read(message: AIMessage, request: Request) -> tuple[AIMessage, str]:
+    """The message as it can be stored and sent back, with all its calls as `tool_calls`, and its answer's text."""
+    content = storable(message.content) if isinstance(message.content, str) else message.content
+    text, calls = without_reasoning(storable(message.text)), []
+    if request.tools:
+        calls = list(message.tool_calls)
+        for damaged in message.invalid_tool_calls:
+            name, arguments = _call({"name": damaged["name"] or "", "arguments": damaged["args"] or "{}"})
+            calls.append(ToolCall(name=name, args=arguments, id=damaged["id"]))
+        if not calls:
+            text, calls = read_calls(text, request.tools)
+            if calls:
+                reasoning, closing, _ = storable(message.text).rpartition("</think>")
+                content = f"{reasoning}{closing}{text}"
+    stem = digest([request.digest(), text])[:16] if calls else ""
+    calls = [
+        ToolCall(
+            name=_valid_name(call["name"], request.tools),
+            args=json.loads(storable(json.dumps(call["args"], ensure_ascii=False, default=str))),
+            id=call["id"] or f"call_{stem}_{number}",
+            type="tool_call",
+        )
+        for number, call in enumerate(calls)
+    ]
+    extras = {key: value for key, value in message.additional_kwargs.items() if key != "tool_calls"}
+    changes = {"content": content, "tool_calls": calls, "invalid_tool_calls": [], "additional_kwargs": extras}
+    return message.model_copy(update=changes), text
+
+
+def _valid_name(name: str, tools: Sequence[Schema]) -> str:
+    """A call goes back in the next request, where providers refuse a name of any other form."""
+    if re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+        return name
+    return next((tool["name"] for tool in tools if name.endswith(tool["name"])), "unnamed")
 
 
 def read_calls(text: str, tools: Sequence[Schema]) -> tuple[str, list[ToolCall]]:

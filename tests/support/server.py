@@ -1,10 +1,12 @@
-"""A loopback server that speaks OpenAI's, Anthropic's and Ollama's protocols, with prepared replies."""
+"""A loopback server that speaks the providers' protocols, with prepared replies."""
 
 import json
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support import protocols
 
 
 @dataclass
@@ -16,12 +18,15 @@ class Says:
     cut_off: bool = False
     cached: int = 0
     delay: float = 0
+    signature: str = ""
+    """Of the reasoning before its calls, which the provider wants back."""
+    refuses: bool = False
 
 
 @dataclass
 class Raw:
     status: int
-    body: dict | str = "fault"
+    body: dict | str | bytes = "fault"
     headers: dict = field(default_factory=dict)
 
 
@@ -30,52 +35,6 @@ def error(status, message, headers=None, **fields):
 
 
 HANG_UP = object()
-
-
-def _openai(request, says):
-    calls = [
-        {
-            "id": f"c{n}",
-            "type": "function",
-            "function": {"name": name, "arguments": a if isinstance(a, str) else json.dumps(a)},
-        }
-        for n, (name, a) in enumerate(says.calls)
-    ]
-    message = {"role": "assistant", "content": says.text, **({"tool_calls": calls} if calls else {})}
-    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-    return {
-        "id": "reply",
-        "object": "chat.completion",
-        "created": 0,
-        "model": request["model"],
-        "choices": [{"index": 0, "message": message, "finish_reason": "length" if says.cut_off else "stop"}],
-        "usage": {**usage, "prompt_tokens_details": {"cached_tokens": says.cached}},
-    }
-
-
-def _anthropic(request, says):
-    calls = [{"type": "tool_use", "id": f"c{n}", "name": name, "input": a} for n, (name, a) in enumerate(says.calls)]
-    return {
-        "id": "reply",
-        "type": "message",
-        "role": "assistant",
-        "model": request["model"],
-        "content": ([{"type": "text", "text": says.text}] if says.text else []) + calls,
-        "stop_reason": "max_tokens" if says.cut_off else "end_turn",
-        "usage": {"input_tokens": 100 - says.cached, "cache_read_input_tokens": says.cached, "output_tokens": 10},
-    }
-
-
-def _ollama(request, says):
-    calls = [{"function": {"name": name, "arguments": arguments}} for name, arguments in says.calls]
-    return {
-        "model": request["model"],
-        "message": {"role": "assistant", "content": says.text, "tool_calls": calls},
-        "done": True,
-        "done_reason": "length" if says.cut_off else "stop",
-        "prompt_eval_count": 100,
-        "eval_count": 10,
-    }
 
 
 class Loopback:
@@ -90,7 +49,8 @@ class Loopback:
                 reply = outer.handle(self.command, self.path, self.headers, body)
                 if reply is HANG_UP:
                     return
-                data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+                data = reply.body if isinstance(reply.body, str | bytes) else json.dumps(reply.body)
+                data = data.encode() if isinstance(data, str) else data
                 try:
                     self.send_response(reply.status)
                     for name, value in {"content-type": "application/json", **reply.headers}.items():
@@ -126,6 +86,7 @@ class ModelServer(Loopback):
         self.replies = []
         self.requests = []
         self.headers = []
+        self.paths = []
 
     def will(self, *replies):
         self.replies += replies
@@ -135,6 +96,7 @@ class ModelServer(Loopback):
         request = json.loads(body)
         self.requests.append(request)
         self.headers.append(headers)
+        self.paths.append(path)
         reply = self.replies.pop(0) if self.replies else error(400, "The test has no reply left.")
         reply = reply(request) if callable(reply) else reply
         return self.answer(path, request, reply)
@@ -144,8 +106,8 @@ class ModelServer(Loopback):
         if not isinstance(reply, Says):
             return reply
         time.sleep(reply.delay)
-        dialect = {"messages": _anthropic, "chat": _ollama, "completions": _openai}[path.split("?")[0].split("/")[-1]]
-        return Raw(200, dialect(request, reply))
+        body = protocols.answer(path, request, reply)
+        return Raw(200, body) if isinstance(body, dict) else Raw(200, body[1], {"content-type": body[0]})
 
     def sent(self, number):
         return json.dumps(self.requests[number], ensure_ascii=False)

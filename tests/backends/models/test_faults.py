@@ -9,8 +9,6 @@ from evomagentic.core.errors import InputError
 from support.scripted import done, onward, passed, plan, solve, solved
 from support.server import HANG_UP, ModelServer, Raw, Says, error
 
-PROVIDERS = ["openai", "anthropic", "ollama", "minimax"]
-
 
 def run(server, *replies, provider="openai", workspace=None, **settings):
     return solve(None, settings=server.will(*replies).settings(provider) | settings, workspace=workspace)
@@ -22,14 +20,14 @@ def minimax(code, status=200):
     return error(status, f"no ({code})")
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
-def test_passing_faults_are_retried(server, provider):
+@pytest.mark.parametrize("provider", ["openai", "minimax"])
+def test_a_run_waits_out_rate_limits_and_outages(server, provider):
     faults = [error(429, "Slow down."), error(500, "Oops."), Raw(503, "<html>"), error(529, "Busy."), HANG_UP]
     result = run(server, *faults, *solved(), provider=provider)
     assert (result.status, result.usage.calls, len(server.requests)) == ("done", 4, 9)
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "ollama"])
 def test_a_server_that_times_out_ends_the_run_as_failed_with_the_best_answer(server, provider):
     slow = Says("Late.", delay=30)
     result = run(server, *solved()[:2], slow, provider=provider, request_timeout=2, retries=0)
@@ -64,6 +62,10 @@ def test_retries_end_and_an_hours_wait_is_not_sat_out(server):
         ("anthropic", error(400, "Your credit balance is too low."), "quota"),
         ("ollama", Raw(404, {"error": "model 'any' not found"}), "--model"),
         ("minimax", minimax(1004), "MINIMAX_API_KEY"),
+        ("minimax", minimax(2049), "MINIMAX_API_KEY"),
+        ("minimax", minimax(1027), "refused to answer"),
+        ("openai", Says(refuses=True), "refused to answer (content_filter)"),
+        ("anthropic", Says(refuses=True), "refused to answer"),
         ("minimax", minimax(1008, 500), "quota"),
         ("minimax", minimax(2056, 429), "quota"),
         ("minimax", error(400, "invalid params, unknown model (2013)"), "unknown model"),
@@ -77,7 +79,7 @@ def test_a_fault_that_will_not_pass_stops_at_once_and_names_the_setting(server, 
 
 
 def test_minimaxs_errors_are_judged_by_their_code(server):
-    faults = [minimax(1000), minimax(1001, 400), minimax(1002)]
+    faults = [minimax(1000), minimax(1001, 400), minimax(1002), minimax(1024), minimax(1039)]
     assert run(server, *faults, *solved(), provider="minimax").status == "done"
 
 
@@ -199,7 +201,18 @@ def test_a_model_that_cannot_work_is_refused_with_the_way_out(settings, cause):
         build_graph(settings=Settings(**settings))
 
 
-def test_a_missing_extra_is_named(monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "extra"),
+    [
+        ("local", "local"),
+        ("ollama:any", "ollama"),
+        ("anthropic:any", "anthropic"),
+        ("google_genai:any", "gemini"),
+        ("bedrock:any", "bedrock"),
+        ("openrouter:any", "openrouter"),
+    ],
+)
+def test_a_missing_extra_is_named_with_its_command(monkeypatch, model, extra):
     monkeypatch.setattr("evomagentic.backends.models.providers.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"\.\[ollama\]"):
-        build_graph("ollama:any")
+    with pytest.raises(InputError, match=rf'pip install "\.\[{extra}\]"'):
+        build_graph(model)

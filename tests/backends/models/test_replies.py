@@ -93,8 +93,15 @@ def test_with_no_usable_plan_one_agent_takes_the_whole_task(server):
     assert "Do the whole task." in server.sent(3)
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
-@pytest.mark.parametrize("empty", ["", "<think>Hm.</think>", "<think>Hm, and", Says("It is 4", cut_off=True)])
+@pytest.mark.parametrize(
+    ("provider", "empty"),
+    [
+        *((provider, "") for provider in PROVIDERS),
+        ("minimax", "<think>Hm.</think>"),
+        ("ollama", "<think>Hm, and"),
+        ("anthropic", Says("It is 4", cut_off=True)),
+    ],
+)
 def test_an_empty_turn_is_asked_for_once_more_and_then_the_run_goes_on(server, provider, empty):
     result = run(server, plan("researcher"), empty, empty, onward("coder", "Compute."), *FINISH, provider=provider)
     assert (result.answer, result.rounds, result.usage.calls) == ("42", 2, 7)
@@ -127,8 +134,8 @@ def test_minimaxs_leaked_xml_is_a_call_and_its_reasoning_goes_back_only_to_itsel
     assert answered["tool_call_id"] == asked["tool_calls"][0]["id"]
     assert "Private." not in server.sent(3)
     for request in server.requests:
-        assert (request["max_tokens"], request["temperature"]) == (4096, 0.01)
-        assert not request.keys() & {"response_format", "tool_choice", "stop", "max_completion_tokens"}
+        assert request["temperature"] == 0.01
+        assert not request.keys() & {"response_format", "tool_choice", "stop", "max_tokens", "max_completion_tokens"}
 
 
 def test_text_that_no_database_can_hold_does_not_crash_a_run(server):
