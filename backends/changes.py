@@ -11,6 +11,7 @@ from pathlib import Path
 
 from evomagentic.backends.files.writing import write_whole
 from evomagentic.backends.folders import cleared, content_of, copy_file, walk
+from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.text import encoding_of
 from evomagentic.core.workspace import Workspace
@@ -52,6 +53,7 @@ class Changes:
         try:
             self.before.mkdir(parents=True, exist_ok=True)
             for size, name in sorted((stamp[0], name) for name, stamp in stamps.items() if stamp):
+                raise_if_stopped()
                 if (room := room - size) >= 0 and (
                     os.access(self._root / name, os.R_OK) or (self._root / name).is_symlink()
                 ):

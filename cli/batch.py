@@ -12,7 +12,7 @@ from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
 from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.progress import Bar
 from evomagentic.cli.results_file import Line, ResultsFile
-from evomagentic.cli.run import EXIT_CODES, broken_off, cluster_at, open_runner, workers_for
+from evomagentic.cli.run import EXIT_CODES, broken_off, checked_by, cluster_at, open_runner, workers_for
 from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, NoSuchRunError, OutageError
@@ -222,7 +222,7 @@ def _lanes(waiting: list[Waiting]) -> list[list[Waiting]]:
 def _outcome(result: Result) -> str:
     spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
     shown = one_line(result.answer, 60) if result.status in FINAL else result.reason
-    return f"{result.status}{correctness(result.correct)} ({spent}): {shown}"
+    return f"{result.status}{checked_by(result)}{correctness(result.correct)} ({spent}): {shown}"
 
 
 def _digest(task: Task) -> str:

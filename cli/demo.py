@@ -37,7 +37,7 @@ def _tasks() -> Iterator[tuple[Task, str]]:
 
 def run_demo(flags: Flags) -> int:
     """It starts from nothing, in a namespace of its own. A wrong answer is shown as wrong; only an outage fails it."""
-    flags = {"learn": "memory,skills", "namespace": f"demo-{secrets.token_hex(3)}", **flags}
+    flags = {"learn": "memory,skills", "team": "always", "namespace": f"demo-{secrets.token_hex(3)}", **flags}
     settings, view, rows = settings_from(flags), View(), list[_Row]()
     runner = open_runner(settings, view)
     try:

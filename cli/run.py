@@ -176,7 +176,7 @@ def _studied(runner: "Runner", result: Result) -> Result:
 
 def present(result: Result, settings: Settings, flags: Flags) -> int:
     style = {"done": "green", "failed": "red"}.get(result.status, "yellow")
-    outcome = f"{result.status.capitalize()}{correctness(result.correct)}"
+    outcome = f"{result.status.capitalize()}{checked_by(result)}{correctness(result.correct)}"
     note(f"{outcome}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}")
     if result.status != "done":
         note(result.reason, style)
@@ -193,6 +193,19 @@ def present(result: Result, settings: Settings, flags: Flags) -> int:
         write(result.answer)
     # A run that is done is still no success if its answer is known to be wrong.
     return max(EXIT_CODES[result.status], int(result.correct is False))
+
+
+def checked_by(result: Result) -> str:
+    """What passed an answer, as a clause for a line that starts with its status."""
+    if result.status != "done":
+        return ""
+    return {
+        None: ", not checked" if result.correct is None else "",
+        "check": ", passed the check",
+        "tester": ", passed the tester",
+        "critic": ", passed the critic",
+        "skill": ", by a trusted skill",
+    }[result.verified_by]
 
 
 def _resuming(run_id: str, flags: Flags) -> str:

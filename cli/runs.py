@@ -15,6 +15,7 @@ from evomagentic.backends.storage.pruning import prune
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.backends.storage.tables import skill_uses, skills
 from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.run import checked_by
 from evomagentic.cli.terminal import count, note, out, plain, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Outcome
@@ -93,7 +94,7 @@ def show_run(flags: Flags, run_id: str) -> int:
     about += [f"Recalled: {', '.join(run.result.used.memories)}"] if run.result.used.memories else []
     about += [f"Skill {names[use.skill]} {use.kind}: {one_line(use.text, 300)}" for use in uses]
     sections = [
-        (f"Run {run.id}: {summary['status']}", run.result.reason),
+        (f"Run {run.id}: {summary['status']}{checked_by(run.result)}", run.result.reason),
         ("Task", "\n".join(about)),
         *run.transcript.sections(),
         ("Answer" + {None: "", True: " (correct)", False: " (not correct)"}[run.result.correct], run.result.answer),

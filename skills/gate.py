@@ -10,7 +10,7 @@ from evomagentic.core.programs import fenced
 from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
 from evomagentic.skills.inspection import fault_in, has_its_answers
-from evomagentic.skills.preconditions import admit, with_preconditions
+from evomagentic.skills.preconditions import admit, check_inputs, with_preconditions
 from evomagentic.skills.running import failure
 from evomagentic.skills.skill import Case, Skill
 from evomagentic.skills.wording import DeclinedError
@@ -93,7 +93,7 @@ def _faults(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: W
         if (read := taken(skill, case)) and read.arguments != case.arguments and failure(skill.code, read, workshop):
             yield f'it reads the wrong arguments from the test "{one_line(case.task, 80)}"'
     if not admitted:
-        yield "no test shows where its arguments stand in the task. Add one whose values each appear once"
+        yield _why_no_test_is_taken(skill, cases[0])
     for case in (case for case in evidence.inherited if case not in admitted):
         if not answers(skill, case, workshop):
             yield f'it does not pass a test that the last version did: "{one_line(case.task, 80)}"'
@@ -110,6 +110,14 @@ def _faults(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: W
     for rival in evidence.rivals:
         if rival.code and all(answers(rival, case, workshop) for case in cases):
             yield f"it is a duplicate of {rival.name}, which passes all of its tests"
+
+
+def _why_no_test_is_taken(skill: Skill, case: Case) -> str:
+    try:
+        check_inputs(skill, case.arguments, case.files)
+    except DeclinedError as error:
+        return f"it would decline its own tests, since {error}"
+    return "no test shows where its arguments stand in the task. Add one whose values each appear once"
 
 
 def taken(skill: Skill, case: Case) -> Case | None:

@@ -1,13 +1,14 @@
 """Finds the rows of a table that sum up other rows, which a program would otherwise count twice."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
 from evomagentic.backends.files.columns import Note, cleaned
 from evomagentic.backends.files.numbers import either_number
+from evomagentic.backends.files.rows import Row, shown_row
 from evomagentic.backends.files.stopping import interruptible
-from evomagentic.core.clipping import one_line, quoted
 
 _WORD = (
     r"(?:grand |sub[- ]?|sous-)?(?:totals?|totale|totaal|totalt)|sum|summa|suma|soma|(?:gesamt|zwischen)?summe"
@@ -16,10 +17,10 @@ _WORD = (
 _BARE_LABEL = re.compile(rf"\W*(?:{_WORD}|all)\W*", re.IGNORECASE)
 _LABEL = re.compile(rf"^\W*(?:{_WORD})\b|\b(?:{_WORD})\W*$|^all$", re.IGNORECASE)
 _NEVER_A_NAME = re.compile(r"\b(?:grand |sub[- ]?|sous-)total|zwischensumme|gesamtsumme|totals?:$", re.IGNORECASE)
+_PLAIN_TOTAL = re.compile(r"\W*(?:totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
 _FEWEST_BY_CHANCE = 4
+_ROWS_TRIED = 20
 _MOST_TOTALS_TRIED = 200
-
-Row = Sequence[str]
 
 
 def find_totals(rows: Sequence[Row], decimal: str) -> tuple[set[int], list[Note]]:
@@ -30,27 +31,41 @@ def find_totals(rows: Sequence[Row], decimal: str) -> tuple[set[int], list[Note]
     """
     if len(rows) < 2:
         return set(), []
-    labels = _labels(rows)
+    labels = _unlabelled(rows, decimal) | _labels(rows)
     sums = _Sums(rows, set(labels), decimal)
-    totals = {number for number, label in labels.items() if _is_total(number, label, rows, sums)}
+    totals = _confirmed(labels, rows, sums)
+    uses = Counter(labels.values())
+    # A label that is on many rows and sums up none is a value, as Average is beside Good and Poor.
+    bare = {n: label for n, label in labels.items() if uses[label] <= 2 and _BARE_LABEL.fullmatch(label)}
+    if labels.keys() - totals - bare.keys():
+        # Some rows have turned out to be data, which the totals include.
+        sure = {n: label for n, label in labels.items() if n in totals or n in bare or _PLAIN_TOTAL.fullmatch(label)}
+        sums = _Sums(rows, set(sure), decimal)
+        totals |= _confirmed(sure, rows, sums)
     notes = []
     if totals:
-        shown = ", ".join(_shown(rows[number]) for number in sorted(totals)[:3])
+        shown = ", ".join(shown_row(rows[number]) for number in sorted(totals)[:3])
         where = "a row of totals" if totals == {len(rows) - 1} else "rows of subtotals"
         notes.append(Note(where, f"Rows of totals are left out ({len(totals)}): {shown}."))
-    if kept := [n for n, label in labels.items() if n not in totals and _BARE_LABEL.fullmatch(label)]:
-        text = f"The row {_shown(rows[kept[0]])} is kept, since it does not add up, but it may be a total."
+    kept = [n for n in sorted(bare.keys() - totals) if n == len(rows) - 1 or _PLAIN_TOTAL.fullmatch(bare[n])]
+    if kept:
+        text = f"The row {shown_row(rows[kept[0]])} is kept, since it does not add up, but it may be a total."
         notes.append(Note("a row that may be a total", text, doubt=True))
-    last = len(rows) - 1
-    if last not in labels and sums.is_sum_of_all(last):
-        only_numbers = all(either_number(cell, decimal) for cell in map(cleaned, rows[last]) if cell)
-        if only_numbers and sums.lacks_text(last):
-            totals.add(last)
-            notes.append(Note("a row of totals", f"The last row is left out, as a total: {_shown(rows[last])}."))
-        elif last >= _FEWEST_BY_CHANCE:
-            text = f"The last row, {_shown(rows[last])}, is kept, but it equals the sum of the others."
-            notes.append(Note("a row that may be a total", text, doubt=True))
+    elif (suspect := sums.unnamed_total()) is not None:
+        text = f"The row {shown_row(rows[suspect])} is kept, but it may be a total: it is the sum of the rows above it."
+        notes.append(Note("a row that may be a total", text, doubt=True))
     return totals, notes
+
+
+def _unlabelled(rows: Sequence[Row], decimal: str) -> dict[int, str]:
+    """The rows with nothing but numbers, in a table whose first row has text too."""
+    texts = [n for n, cell in enumerate(map(cleaned, rows[0])) if cell and not either_number(cell, decimal)]
+    blank = (number for number, row in enumerate(rows) if not row[texts[0]].strip()) if texts else ()
+    return {
+        number: ""
+        for number in interruptible(blank)
+        if all(either_number(cell, decimal) for cell in map(cleaned, rows[number]) if cell)
+    }
 
 
 def _labels(rows: Sequence[Row]) -> dict[int, str]:
@@ -62,7 +77,22 @@ def _labels(rows: Sequence[Row]) -> dict[int, str]:
     return {number: next(cleaned(cell) for cell in rows[number] if cell in found) for number in labelled}
 
 
+def _confirmed(labels: dict[int, str], rows: Sequence[Row], sums: "_Sums") -> set[int]:
+    """One row may add up by chance, so a label counts only if most rows with it are totals."""
+    groups: dict[str, list[int]] = defaultdict(list)
+    for number, label in labels.items():
+        groups[label].append(number)
+    totals: set[int] = set()
+    for label, numbers in interruptible(groups.items()):
+        tried = [_is_total(number, label, rows, sums) for number in numbers[:_ROWS_TRIED]]
+        if 3 * sum(tried) >= 2 * len(tried):
+            totals.update(number for number in interruptible(numbers) if _is_total(number, label, rows, sums))
+    return totals
+
+
 def _is_total(number: int, label: str, rows: Sequence[Row], sums: "_Sums") -> bool:
+    if not label:
+        return sums.adds_up(number, fewest=2)
     if _NEVER_A_NAME.search(label) and sums.has_data:
         return True
     # "North total" names its group, while "Total Fitness" is a name of its own.
@@ -105,17 +135,17 @@ class _Sums:
             self._running[column] = [0, *accumulate(counted)]
         return self._running[column]
 
-    def _matches(self, number: int, spans: Sequence[tuple[int, int]], mean: bool = False) -> bool:
-        for column, cell in enumerate(self._rows[number]):
-            if not (stated := self._value(cell)):
-                continue
-            sums = self._sums(column)
-            for start, end in spans:
-                count = self._counts[end] - self._counts[start]
-                found = (sums[end] - sums[start]) / (count if mean else 1)
-                # Each row may have been rounded to the cent after the total was taken.
-                if abs(found - stated) <= (0.051 if mean else min(0.005 * count + 0.001, 0.05)):
-                    return True
+    def _matches(self, number: int, spans: Sequence[tuple[int, int]], mean: bool) -> bool:
+        """In a row that looks like data, one column may add up by chance, so half of them have to."""
+        stated = {column: value for column, cell in enumerate(self._rows[number]) if (value := self._value(cell))}
+        needed = 1 if self.lacks_text(number) else max(len(stated) / 2, 1)
+        for start, end in spans:
+            count = self._counts[end] - self._counts[start]
+            # Each row may have been rounded to the cent after the total was taken.
+            slack = 0.051 if mean else min(0.005 * count + 0.001, 0.05)
+            found = {n: (self._sums(n)[end] - self._sums(n)[start]) / (count if mean else 1) for n in stated}
+            if sum(abs(found[n] - value) <= slack for n, value in stated.items()) >= needed:
+                return True
         return False
 
     def adds_up(self, number: int, fewest: int) -> bool:
@@ -123,18 +153,31 @@ class _Sums:
         place, end = self._places[number], len(self._rows)
         earlier = self._breaks[max(place - _MOST_TOTALS_TRIED, 0) : place]
         later = self._breaks[place + 1 : place + 2]
-        spans = [*((start, number) for start in [0, *earlier]), *((number, stop) for stop in [*later, end])]
+        spans = [*((start, number) for start in [*reversed(earlier), 0]), *((number, stop) for stop in [*later, end])]
+        if mean := any(re.search("average|mean", cell, re.IGNORECASE) for cell in self._rows[number]):
+            # A value often equals a mean by chance, so only a mean of all rows, below them, counts.
+            spans, fewest = [(0, number)] if self._counts[number] == self._counts[end] else [], 2
         spans = [(start, stop) for start, stop in spans if self._counts[stop] - self._counts[start] >= fewest]
-        mean = any(re.search("average|mean", cell, re.IGNORECASE) for cell in self._rows[number])
         return self._matches(number, spans, mean)
 
-    def is_sum_of_all(self, last: int) -> bool:
-        return self._counts[last] > 1 and self._matches(last, [(0, last)])
+    def unnamed_total(self) -> int | None:
+        """The last row of data, if it has the sum of all rows or of the last of several groups that each end so."""
+        data = [number for number in range(len(self._rows)) if number not in self._labelled]
+        for column, cell in enumerate(self._rows[data[-1]] if data else ()):
+            if not self._value(cell):
+                continue
+            sums, start, ends = self._sums(column), 0, []
+            for place, number in enumerate(data):
+                value, above = sums[number + 1] - sums[number], sums[number] - sums[data[start]]
+                if place - start > 1 and value and abs(value - above) < 0.006:
+                    ends.append(number)
+                    start = min(place + 1, len(data) - 1)
+            last = data[-1]
+            of_all = len(data) > _FEWEST_BY_CHANCE and abs(sums[last + 1] - 2 * sums[last]) < 0.006
+            if of_all or (len(ends) > 1 and ends[-1] == last):
+                return last
+        return None
 
     def lacks_text(self, number: int) -> bool:
         """Whether it is empty in a column where the rows of data always have text."""
         return any(not cleaned(self._rows[number][column]) for column in self._text_columns)
-
-
-def _shown(row: Row) -> str:
-    return quoted(one_line(", ".join(filter(None, map(cleaned, row))), 60))

@@ -78,6 +78,10 @@ def test_the_coder_is_told_of_totals_units_and_guesses(tmp_path):
         ("region,n\nNorth,1\nnorth,2\n", '"north" beside "North"'),
         ("city,n\nNew York,1\nNew  york,2\n", "which may mean the same"),
         ("day,n\n04/03/2025,1\n09/03/2025,2\n", '"04/03/2025" was read as 2025-03-04, which is a guess'),
+        ("id,n\na,1\nb,2\nc,4\nQ1,7\nd,5\ne,6\nQ2,11\n", '"Q2, 11" is kept, but it may be a total'),
+        ("region,id,n\nNorth,a,1\n,b,2\nSouth,c,5\n,d,7\n", "may stand for the one above it"),
+        ("id,n\nNorth,\na,1\nb,2\nSouth,\nc,5\n", "may head the rows below it"),
+        ("date,n\n45720,1\n45721,2\n", "may be dates"),
         ("id,n\na,$5\nb,€7\n", "mixes units"),
         ("id,n\na,5\nb,7\nc,TBD\n", '"TBD" became None'),
         ("id,n\na,5\nb,7\nc,8 or 9\n", 'mostly numbers, but is text because of "8 or 9"'),
@@ -122,6 +126,14 @@ def test_a_program_can_overrule_a_guess_at_the_order_of_day_and_month(tmp_path):
     (tmp_path / "t.csv").write_text("day,n\n04/03/2025,1\n09/03/2025,2\n2025-03-05,3\n")
     days = [row["day"] for row in api(tmp_path).read_table("t.csv", day_first=False)]
     assert days == ["2025-04-03", "2025-09-03", "2025-03-05"]
+
+
+@pytest.mark.parametrize("label", ["Average", "Total", "All"])
+def test_a_value_that_reads_like_a_totals_label_loses_no_row(label):
+    for seed in range(30):
+        draw = Random(seed)
+        lines = [f"{n},{draw.choice([label, 'Good', 'Poor'])},{draw.randint(1, 5)}" for n in range(1, 31)]
+        assert read_tables("\n".join(["id,rating,count", *lines]).encode(), "t.csv")[0].length == 30, seed
 
 
 def test_a_quote_that_is_not_closed_swallows_no_rows():
@@ -178,6 +190,10 @@ def test_any_mix_of_an_exports_habits_gives_the_same_rows(seed):
         ("id,amount\na,1\nb,2\nc,3\nd,4\nSubtotal,10\ne,50\nf,5\n", "sum(amount)", 65),
         ("id,amount\na,1\nb,2\nc,3\nd,4\nid,amount\ne,50\n", "sum(amount)", 60),
         ("id,amount\na,1\nb,2\namount,id\n50,e\n", "sum(amount)", 53),
+        ("id,amount\na,1\nb,2\n,3\nc,5\nd,2\n,7\n", "sum(amount)", 10),
+        ("id,amount\na,1\n,2\nTotal Gym,4\nb,9\nTotal,16\n", "sum(amount)", 16),
+        ("id,amount\n\na,NA\nb,5\n", "count(*) + sum(amount)", 7),
+        ("| id | amount |\n|---|---|\n| #1 | 1 |\n| #2 | |\n", "count(*)", 2),
         ("id,amount\nTotal,6\na,1\nb,2\nc,3\n", "sum(amount)", 6),
         ("id,amount\na,1\nb,2\n,3\n", "sum(amount)", 3),
         ("id,amount\na,1\nb,3\nTotal,4\nAverage,2\n", "sum(amount)", 4),
