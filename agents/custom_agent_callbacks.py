@@ -12,7 +12,6 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolInvocationError
-from langgraph.runtime import get_runtime
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -26,6 +25,7 @@ from evomagentic.core.trace import TracedCall
 from evomagentic.core.usage import Usage
 from evomagentic.runtime.run import ACTIONS, Run
 from evomagentic.runtime.side_effects import STARTED, SideEffects, describe_call, earlier_result
+from evomagentic.runtime.tasks import task_id
 from evomagentic.runtime.tracing import actions
 
 
@@ -61,7 +61,7 @@ class AgentCallbacks(BaseCallbackHandler):
         self._tools: dict[UUID, _OpenCall] = {}
         self._within_a_tool: set[UUID] = set()
         # Under the same task's id, a graph goes on from its own checkpoint, and has the calls that it made before.
-        self._task = getattr(get_runtime().execution_info, "task_id", "")
+        self._task = task_id()
         for entry in self._entries():
             if entry.get("task") == self._task and entry.get("effect"):
                 self._effects.claim([entry["call"]["name"], entry["call"]["args"]])

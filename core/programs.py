@@ -16,13 +16,6 @@ def program_in(text: str) -> str | None:
     return "\n\n".join(python or plain[:1]) or None
 
 
-def program_run(work: str) -> str | None:
-    """The program whose output is a turn's result. It ends the work; fences further up are in what tools gave."""
-    opening = re.search(r"^(`{3,})\nOutput:\Z", work, re.MULTILINE)
-    start = f"\n{work}".rfind(f"\n{opening[1]}python\n") if opening else -1
-    return program_in(work[start:]) if start >= 0 else None
-
-
 def fenced(code: str, language: str = "python") -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
     return f"{fence}{language}\n{code}\n{fence}"

@@ -11,7 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from evomagentic.core.context import Context
 from evomagentic.core.state import STORED_TYPES, RunInput, RunOutput, RunState
-from evomagentic.runtime.stopping import Invocation
+from evomagentic.runtime.invocation import Invocation
 
 _END: Any = object()
 _MOST_STEPS = 10**6

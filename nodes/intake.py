@@ -27,9 +27,9 @@ from evomagentic.core.task import Task, check_sizes
 from evomagentic.nodes.ownership import settings_for
 from evomagentic.nodes.result import result_of
 from evomagentic.nodes.wrapper import full_disk_as_outage, stop_for
+from evomagentic.runtime.invocation import note_at_work
 from evomagentic.runtime.run import Run, clock
 from evomagentic.runtime.services import Services
-from evomagentic.runtime.stopping import note_at_work
 
 _MOST_PREVIEWS = 20
 _LONGEST_LISTING = 3000

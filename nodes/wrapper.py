@@ -16,9 +16,10 @@ from evomagentic.core.errors import InputError, LimitReachedError, OutageError, 
 from evomagentic.core.state import RunState, Stop, Update
 from evomagentic.nodes.ownership import settings_for
 from evomagentic.nodes.result import message_of, result_of, transcript_of
+from evomagentic.runtime.invocation import note_at_work
 from evomagentic.runtime.run import Run
 from evomagentic.runtime.services import Services
-from evomagentic.runtime.stopping import note_at_work
+from evomagentic.runtime.tasks import ReenterError
 
 Node = Callable[[RunState, Run], Awaitable[Update]]
 
@@ -51,6 +52,8 @@ def wrapped(name: str, node: Node, services: Services) -> Any:
         except QuestionError as error:
             _leave(run)
             return _recorded(run, {"stop": Stop(status="paused", reason=str(error), key=error.key, node=name)})
+        except ReenterError:
+            return {"stop": Stop(status="paused", reason="", node=name), "elapsed": run.meter.elapsed}
         except (LimitReachedError, OutageError) as error:
             update = {"stop": stop_for(error)}
         except BaseException:  # A tool's own question, a cancellation, Ctrl-C or a crash.

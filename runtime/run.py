@@ -32,6 +32,7 @@ from evomagentic.core.state import RunState
 from evomagentic.core.trace import TracedProgram
 from evomagentic.core.workspace import Workspace
 from evomagentic.learning.service import LearningRequest, Notify
+from evomagentic.runtime.invocation import is_new_to_the_stream
 from evomagentic.runtime.services import Services
 
 T = TypeVar("T")
@@ -66,6 +67,8 @@ class Run:
         self._scope = f"{node}/{len(state['turns'])}/{state['replans']}"
         self._write = write
         self._actions = 0
+        self.batches = 0
+        """How often this node has called the user's tools."""
         self.messages: list[BaseMessage] = []
         """The tool calls and results that this node adds to the conversation, even if a limit ends it."""
 
@@ -254,7 +257,8 @@ class Run:
 
     def stream(self, message: BaseMessage) -> None:
         """Put a message on the graph's `messages` stream now, and not only when the node ends."""
-        push_message(message, state_key=None)
+        if is_new_to_the_stream(message.id):
+            push_message(message, state_key=None)
 
     def announce(self, kind: Kind, role: str, text: str) -> None:
         spent = self.meter.spent

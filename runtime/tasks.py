@@ -5,9 +5,12 @@ import concurrent.futures
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from langgraph.errors import GraphInterrupt
 from langgraph.func import task
+from langgraph.runtime import get_runtime
 
 from evomagentic.core.concurrency import run_blocking, run_on_threads, wait
+from evomagentic.runtime.run import Run
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 
@@ -22,11 +25,22 @@ async def _awaitable(job: Job) -> None:
     await run_on_threads(job())
 
 
-async def run_as_tasks(jobs: Sequence[Job]) -> None:
-    """Wait for all of them, and then raise the first error.
+class ReenterError(Exception):
+    """The node has to start again from a new checkpoint. What it has done so far comes from the journal."""
+
+
+async def run_as_tasks(run: Run, jobs: Sequence[Job]) -> None:
+    """Wait for all of them. Then raise the first error, or all their interrupts as one.
 
     A task is known by its place in the node. So a node that runs again has to pass the finished jobs too.
     """
+    if not jobs:
+        return
+    # LangGraph keeps a resume's value with the checkpoint, where a later `interrupt()` could take it for its answer.
+    run.batches += 1
+    marker = f"interrupted/{task_id()}"
+    if (earlier := run.journal.get(marker)) and earlier["batch"] < run.batches:
+        raise ReenterError
 
     def blocking() -> list[BaseException | None]:
         futures: list[Any] = [_blocking(job) for job in jobs]
@@ -36,6 +50,15 @@ async def run_as_tasks(jobs: Sequence[Job]) -> None:
     async def awaitable() -> list[Any]:
         return await asyncio.gather(*(_awaitable(job) for job in jobs), return_exceptions=True)
 
-    for outcome in await wait(blocking, awaitable) if jobs else ():
-        if isinstance(outcome, BaseException):
-            raise outcome
+    errors = [outcome for outcome in await wait(blocking, awaitable) if isinstance(outcome, BaseException)]
+    if asking := [error for error in errors if isinstance(error, GraphInterrupt)]:
+        run.journal.put(marker, {"batch": run.batches})
+    if others := [error for error in errors if error not in asking]:
+        raise others[0]
+    if asking:
+        raise GraphInterrupt([asked for error in asking for asked in error.args[0]])
+
+
+def task_id() -> str:
+    """LangGraph's id of the node at work. It stays the same when the node is resumed from the same checkpoint."""
+    return info.task_id if (info := get_runtime().execution_info) else ""

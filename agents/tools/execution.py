@@ -14,6 +14,7 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, messages
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.prebuilt.tool_node import ToolInvocationError
+from langgraph.types import Command
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -55,6 +56,7 @@ class ToolStep:
     asked_at: tuple[float, int] = (0, 0)
     messages: list[BaseMessage] = field(default_factory=list)
     """Its `ToolMessage`, and any others that the tool added with a `Command`."""
+    to_parent: Command[Any] | None = None
 
     @property
     def reply(self) -> ToolMessage:
@@ -91,10 +93,13 @@ class ToolExecutor:
                 self._run_built_in(step)
         updates = {name: value for entry in actions(self._run) for name, value in entry.get("update", {}).items()}
         state = {**updates, "messages": list(conversation)}
-        await run_as_tasks([partial(self._run_users, step, state) for step in steps if step.tool and not step.built_in])
+        users = [step for step in steps if step.tool and not step.built_in]
+        await run_as_tasks(self._run, [partial(self._run_users, step, state) for step in users])
         for step in steps:
             if step.effect and step.reply.status == "error":
                 self._effects.release(step.effect)
+            if step.to_parent:
+                raise ParentCommand(step.to_parent)
         return steps
 
     def _admitted(self, call: ToolCall, asked_at: tuple[float, int]) -> ToolStep:
@@ -164,11 +169,10 @@ class ToolExecutor:
         except Exception as error:  # noqa: BLE001 - a user's tool may raise anything, and the model is told
             self._failed(step, error)
             return
+        step.to_parent = output.to_parent
         self._finish(step, output.messages, update=output.update)
         if step.reply.status == "error":
             run.note_outside(broken=True)
-        if output.to_parent:
-            raise ParentCommand(output.to_parent)
 
     def _failed(self, step: ToolStep, error: Exception) -> None:
         """Invalid arguments and a `ToolException` mean that nothing happened. After any other error, nobody knows."""

@@ -1,4 +1,4 @@
-"""When the caller cancels a run or closes its stream, no further call starts, and the run's record says so."""
+"""One call of the graph. When its caller cancels it or closes its stream, no call starts, and the record says so."""
 
 import contextvars
 import threading
@@ -19,6 +19,7 @@ class Invocation:
     def __init__(self) -> None:
         self.stop = threading.Event()
         self.at_work: tuple[Home, str] | None = None
+        self.streamed: set[str | None] = set()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -44,3 +45,11 @@ class Invocation:
 def note_at_work(home: Home, run_id: str) -> None:
     if invocation := _current.get():
         invocation.at_work = home, run_id
+
+
+def is_new_to_the_stream(message_id: str | None) -> bool:
+    """True only once, since a node that starts again comes to the same messages."""
+    if (invocation := _current.get()) is None or message_id in invocation.streamed:
+        return False
+    invocation.streamed.add(message_id)
+    return True
