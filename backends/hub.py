@@ -13,20 +13,17 @@ _failed: dict[str, tuple[float, str]] = {}
 """Offline, every learner of every run would otherwise wait for the hub."""
 
 
-def load_pretrained(opened: Callable[[bool], T], what: str, variable: str) -> T:
+def load_pretrained(opened: Callable[[bool], T], what: str, advice: str) -> T:
     """`opened` is told whether to keep to this machine. A copy here is used without asking for a newer one."""
     if what in _failed and time.monotonic() < _failed[what][0]:
         raise OutageError(_failed[what][1])
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         try:
             return opened(True)
         except OSError:
             return opened(False)
-    except (OSError, ValueError, RuntimeError) as error:
+    except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        advice = f"It is downloaded once from the Hugging Face hub. Offline, name its folder in {variable}."
+        advice = f"It is downloaded once from the Hugging Face hub. {advice}"
         _failed[what] = time.monotonic() + _RETRY_AFTER, f"Cannot load the {what}: {reason} {advice}"
         raise OutageError(_failed[what][1]) from error

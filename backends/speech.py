@@ -45,6 +45,7 @@ def _heard(samples: Any, name: str) -> str:
 @lru_cache(maxsize=1)
 def _load(name: str) -> tuple[Any, Any]:
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
+    from transformers.utils import logging
 
     def opened(cached: bool) -> tuple[Any, Any]:
         model: Any = WhisperForConditionalGeneration.from_pretrained(
@@ -52,4 +53,5 @@ def _load(name: str) -> tuple[Any, Any]:
         )
         return WhisperProcessor.from_pretrained(name, local_files_only=cached), model.float()
 
-    return load_pretrained(opened, f"speech model {name}", "EVOMAGENTIC_TRANSCRIBER")
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    return load_pretrained(opened, f"speech model {name}", "Offline, name its folder in EVOMAGENTIC_TRANSCRIBER.")

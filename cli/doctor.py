@@ -1,6 +1,5 @@
 """`doctor`: try each thing that a run needs, and say how to mend what fails."""
 
-import os
 import platform
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,6 +7,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from evomagentic.backends.embeddings import check_installed, is_downloaded
 from evomagentic.backends.models.client import Client
 from evomagentic.backends.models.local.weights import DEFAULT, SMALL_MODEL_NOTICE, is_ready
 from evomagentic.backends.models.prompt import Part, Prompt, Request
@@ -46,7 +46,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
         yield _tried("index", lambda: examine_index(Home.of(settings), settings))
     yield _tried("sandbox", partial(_sandbox, settings))
     if settings.learning:
-        yield "learning", True, _learning(settings)
+        yield _tried("learning", partial(_learning, settings))
     try:
         services = provide(None, settings)
     except EvomagenticError as error:
@@ -77,15 +77,9 @@ def _sandbox(settings: Settings) -> str:
 
 
 def _learning(settings: Settings) -> str:
-    from huggingface_hub import try_to_load_from_cache
-
-    name = settings.embeddings
-    cached = Path(name).is_dir() or (
-        name.count("/") < 2
-        and try_to_load_from_cache(name, "config.json", os.environ.get("SENTENCE_TRANSFORMERS_HOME"))
-    )
-    waiting = "is downloaded on first use. Offline, name its folder in EVOMAGENTIC_EMBEDDINGS, or use --learn none"
-    return f"{settings.learn}. {name} {'is on this machine' if cached else waiting}."
+    check_installed(name := settings.embeddings)
+    where = "is on this machine" if is_downloaded(name) else "is downloaded on first use. Offline, use --learn none"
+    return f"{settings.learn}. {name} {where}."
 
 
 def _model(client: Client) -> str:

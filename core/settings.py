@@ -30,6 +30,7 @@ def _pairs(value: Any) -> Any:
 Listed = BeforeValidator(_split)
 
 LEARNERS = ("memory", "skills", "policy", "graph")
+EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 TRANSCRIBER = "openai/whisper-base"
 SandboxKind = Literal["auto", "bubblewrap", "docker", "podman", "monty", "none"]
 UNATTENDED = {"ask": False, "review": False}
@@ -107,7 +108,7 @@ class Settings(BaseSettings):
     """Of the policy's first weights, and of every draw that a learner makes."""
     teacher: str | None = None
     """A stronger model to write skills, corrections and principles with. By default the coder's model does."""
-    embeddings: str = Field("sentence-transformers/all-MiniLM-L6-v2", min_length=1)
+    embeddings: str = Field(EMBEDDINGS, min_length=1)
     """The sentence-transformers model that learners search with: its name on the hub, or its folder."""
     recall_count: int = Field(3, gt=0)
     """The most experiences that a run recalls."""

@@ -7,18 +7,18 @@ from random import Random
 from typing import Any
 
 import numpy as np
-import safetensors.torch
-import torch
+import safetensors.numpy
 
 from evomagentic.backends.embeddings import Vectors
 from evomagentic.core.settings import Rule
-from evomagentic.policy.head import Head, log_odds
+from evomagentic.policy.head import Array, Head, probabilities
 from evomagentic.policy.observation import COUNTERS
 
 REPLAYED = 300
 """How many of the latest runs replay draws on."""
 
-_RATE = 1e-3
+_RATE, _DECAY, _SQUARE_DECAY, _EPSILON = 1e-3, 0.9, 0.999, 1e-8
+"""Adam's usual constants."""
 _SMOOTHING = 0.1
 _OF_EACH_WAY, _OF_ANY_TYPE = 6, 12
 _WEIGHTS = (0.5, 2.0)
@@ -57,13 +57,13 @@ class Reinforce:
         self.baselines: dict[str, float] = {}
         self.cost_weight = 0.0
         self.history: deque[Lesson] = deque(maxlen=REPLAYED)
-        self._centre = torch.zeros(inputs, dtype=torch.float32)
-        self._optimizer = torch.optim.Adam(self.head.weights.values(), _RATE, fused=True)
+        self._centre = np.zeros(inputs, dtype=np.float32)
+        self._moments: dict[str, Array] = {}
+        """Adam's `step`, `exp_avg` and `exp_avg_sq` for each weight, as `<kind>/<weight's name>`."""
 
     def preferences(self, features: Vectors, mask: Sequence[str]) -> dict[str, float]:
-        with torch.no_grad():
-            odds = log_odds(self.head.leanings(self._inputs([features]), mask), mask, [mask]).exp()
-        return dict(zip(mask, odds[0].tolist(), strict=True))
+        scores, _ = self.head.forward(self._inputs([features]), mask)
+        return dict(zip(mask, probabilities(scores, mask, np.array(True))[0].tolist(), strict=True))
 
     def update(self, lesson: Lesson) -> None:
         self.updates += 1
@@ -71,7 +71,7 @@ class Reinforce:
         if self.rule == "plain":
             self._step([(decision, lesson.reward - self.baseline) for decision in lesson.decisions])
         else:
-            self._centre += (torch.tensor(lesson.decisions[0].features) - self._centre) / min(self.updates + 1, 100)
+            self._centre += (lesson.decisions[0].features - self._centre) / min(self.updates + 1, 100)
             self.baselines.setdefault(lesson.type, lesson.reward)
             lessons = [lesson, *self._replayed(lesson.type)]
             self._step([(d, one.reward - self.baselines[one.type]) for one in lessons for d in one.decisions])
@@ -91,29 +91,41 @@ class Reinforce:
         return alike + Random(self.updates).sample(others, min(len(others), _OF_ANY_TYPE))
 
     def _step(self, batch: Sequence[tuple[Decision, float]]) -> None:
-        decisions, advantages = [decision for decision, _ in batch], torch.tensor([value for _, value in batch])
+        """Descend the loss `-advantage * log p(action)`. Its gradient for the scores is `advantage * (p - taken)`."""
+        decisions, advantages = [decision for decision, _ in batch], np.array([value for _, value in batch])
         actions = sorted({name for decision in decisions for name in decision.mask})
-        for row in self.head.add(actions):
-            self._optimizer.add_param_group({"params": [row]})
-        with torch.enable_grad():
-            leanings = self.head.leanings(self._inputs([decision.features for decision in decisions]), actions)
-            scores = log_odds(leanings, actions, [decision.mask for decision in decisions])
-            taken = scores[torch.arange(len(batch)), [actions.index(decision.action) for decision in decisions]]
-            if self.rule == "plain":
-                loss = -(advantages * taken).sum()
-            else:
-                weights = (taken.detach().exp() / torch.tensor([d.probability for d in decisions])).clamp(*_WEIGHTS)
-                # As in PPO, a poor action is not pushed down once it is unlikely: its logarithm has no floor.
-                weights = weights * ((advantages > 0) | (taken.detach().exp() > 0.05))
-                offered = leanings * scores.isfinite()
-                loss = -(weights * advantages * taken).mean() + _RESTRAINT * offered.square().sum(dim=1).mean()
-            self._optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-        self._optimizer.step()
+        self.head.add(actions)
+        offered = np.array([[name in decision.mask for name in actions] for decision in decisions])
+        taken = np.array([[name == decision.action for name in actions] for decision in decisions])
+        scores, layers = self.head.forward(self._inputs([decision.features for decision in decisions]), actions)
+        chances = probabilities(scores, actions, offered)
+        gradient = advantages[:, None] * (chances - taken)
+        if self.rule != "plain":
+            weights = np.clip(chances[taken] / [max(decision.probability, 1e-9) for decision in decisions], *_WEIGHTS)
+            # As in PPO, a poor action is not pushed down once it is unlikely: its logarithm has no floor.
+            weights *= (advantages > 0) | (chances[taken] > 0.05)
+            gradient = (weights[:, None] * gradient + 2 * _RESTRAINT * scores * offered) / len(batch)
+        for name, of_weight in self.head.backward(gradient.astype(np.float32), layers, actions).items():
+            self._adam(name, of_weight)
 
-    def _inputs(self, features: Sequence[Vectors]) -> torch.Tensor:
+    def _adam(self, name: str, gradient: Array) -> None:
+        step, mean, square = (self._moment(kind, name) for kind in ("step", "exp_avg", "exp_avg_sq"))
+        step += 1
+        mean *= _DECAY
+        mean += (1 - _DECAY) * gradient
+        square *= _SQUARE_DECAY
+        square += (1 - _SQUARE_DECAY) * gradient * gradient
+        spread = np.sqrt(square / (1 - _SQUARE_DECAY ** float(step))) + _EPSILON
+        self.head.weights[name] -= _RATE / (1 - _DECAY ** float(step)) * mean / spread
+
+    def _moment(self, kind: str, name: str) -> Array:
+        if (key := f"{kind}/{name}") not in self._moments:
+            self._moments[key] = np.zeros(() if kind == "step" else self.head.weights[name].shape, dtype=np.float32)
+        return self._moments[key]
+
+    def _inputs(self, features: Sequence[Vectors]) -> Array:
         """Centred, since tasks have much in common, and scaled so that an embedding's numbers are about 1."""
-        batch = torch.from_numpy(np.stack(features))
+        batch = np.stack(features)
         if self.rule == "plain":
             return batch
         batch = batch - self._centre
@@ -122,14 +134,9 @@ class Reinforce:
 
     def state(self) -> dict[str, Any]:
         """Plain values and safetensors' bytes, so that nothing is pickled."""
-        moments = {
-            f"{kind}/{name}": value
-            for name, weight in self.head.weights.items()
-            for kind, value in self._optimizer.state.get(weight, {}).items()
-        }
         return {
-            "weights": safetensors.torch.save({"centre": self._centre, **self.head.weights}),
-            "optimizer": safetensors.torch.save(moments),
+            "weights": safetensors.numpy.save({"centre": self._centre, **self.head.weights}),
+            "optimizer": safetensors.numpy.save(self._moments),
             "actions": self.head.actions,
             "inputs": len(self._centre),
             "updates": self.updates,
@@ -141,15 +148,13 @@ class Reinforce:
     @classmethod
     def restored(cls, state: dict[str, Any], rule: Rule) -> "Reinforce":
         self = cls(state["inputs"], rule, 0)
-        for row in self.head.add(state["actions"]):
-            self._optimizer.add_param_group({"params": [row]})
-        weights = safetensors.torch.load(state["weights"])
-        self._centre = weights["centre"].clone()
-        for name, weight in self.head.weights.items():
-            weight.data.copy_(weights[name])
-        for key, value in safetensors.torch.load(state["optimizer"]).items():
+        self.head.add(state["actions"])
+        weights = safetensors.numpy.load(state["weights"])
+        for name, weight in {"centre": self._centre, **self.head.weights}.items():
+            np.copyto(weight, weights[name])
+        for key, value in safetensors.numpy.load(state["optimizer"]).items():
             kind, _, name = key.partition("/")
-            self._optimizer.state[self.head.weights[name]][kind] = value.clone()
+            np.copyto(self._moment(kind, name), value)
         self.updates, self.baseline = state["updates"], state["baseline"]
         self.baselines, self.cost_weight = dict(state["baselines"]), state["cost_weight"]
         return self

@@ -5,21 +5,21 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError
 
 from evomagentic.backends.embeddings import Embedder
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.settings import Settings
 from evomagentic.policy.checkpoints import Checkpoints
 from evomagentic.policy.decisions import Decisions, Version
-
-if TYPE_CHECKING:
-    from evomagentic.policy.reinforce import Reinforce
+from evomagentic.policy.reinforce import REPLAYED, Reinforce
 
 RETRAINED = 2000
 """How many of the latest confirmed runs weights are trained on, when they have to be made again."""
 
-Held = tuple[Version, "Reinforce | None"]
+Held = tuple[Version, Reinforce | None]
 
 _SECONDS_IN_A_RUN, _UPDATES_IN_A_RUN = 1, 20
 _NAMESPACES_HELD = 8
@@ -55,20 +55,16 @@ class Training:
 
     def checked(self, state: dict[str, Any]) -> dict[str, Any]:
         """A state from elsewhere, if a network can be made of it. Else ValueError."""
-        from safetensors import SafetensorError
-
-        from evomagentic.policy.reinforce import Reinforce
-
         try:
             if not 0 < state["inputs"] <= _MOST_INPUTS:
                 raise ValueError("its policy has no network of a usable size")
             return Reinforce.restored(state, self._settings.policy_rule).state()
-        except (SafetensorError, RuntimeError) as error:
+        except (SafetensorError, TypeError) as error:
             raise ValueError(f"its policy cannot be loaded ({error})") from error
 
     @contextmanager
-    def network(self, namespace: str, save: bool = True, wait: bool = True) -> Iterator["Reinforce | None"]:
-        """None before the first confirmed run, so that torch is not loaded for nothing.
+    def network(self, namespace: str, save: bool = True, wait: bool = True) -> Iterator[Reinforce | None]:
+        """None before the first confirmed run.
 
         Unless it is to `wait`, it raises TimeoutError where much training is due or under way.
         """
@@ -91,8 +87,6 @@ class Training:
             self._lock.release()
 
     def _caught_up(self, decisions: Decisions, checkpoints: Checkpoints, held: Held, save: bool, most: int) -> Held:
-        from evomagentic.policy.reinforce import REPLAYED, Reinforce
-
         (version, network), rule, wanted = held, self._settings.policy_rule, decisions.version()
         if not (
             network and version.generation == wanted.generation and 0 < wanted.updates - version.updates <= _UNSAVED

@@ -40,6 +40,7 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_NO_VERSION_CHECK", "true")
     monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
 
 
