@@ -1,13 +1,15 @@
 """A GGUF model on llama.cpp, as a LangChain chat model."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.ai import UsageMetadata
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.language_models.chat_models import generate_from_stream
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
+from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.local.weights import DEFAULT, fetch
 
 _ROLES = {"system": "system", "ai": "assistant"}
@@ -41,16 +43,18 @@ class LocalChat(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        chat = [{"role": _ROLES.get(message.type, "user"), "content": message.text} for message in messages]
-        completion = self.load_weights().complete(
-            chat, kwargs.get("json_schema"), self.max_tokens, self.temperature, kwargs.get("deadline")
-        )
-        usage = UsageMetadata(
-            input_tokens=completion.read,
-            output_tokens=completion.written,
-            total_tokens=completion.read + completion.written,
-            input_token_details={"cache_read": completion.cached},
-        )
-        metadata = {"finish_reason": "length" if completion.cut_off else "stop", "model_name": self.source}
-        message = AIMessage(completion.text, usage_metadata=usage, response_metadata=metadata)
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        return generate_from_stream(self._stream(messages, **kwargs))
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        chat = [{"role": _ROLES.get(message.type, "user"), "content": text_of(message)} for message in messages]
+        schema, deadline = kwargs.get("json_schema"), kwargs.get("deadline")
+        for chunk in self.load_weights().stream(chat, schema, self.max_tokens, self.temperature, deadline):
+            if chunk.chunk_position == "last":
+                chunk.response_metadata["model_name"] = self.source
+            yield ChatGenerationChunk(message=chunk)

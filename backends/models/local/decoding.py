@@ -5,19 +5,23 @@ So each pass takes a token from every reply, and is filled up with guessed ones,
 chooses them too.
 """
 
+import itertools
 import threading
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import llama_cpp
 
 from evomagentic.backends.models.local.generation_request import GenerationRequest
 from evomagentic.backends.models.local.loaded import Loaded
+from evomagentic.core.concurrency import raise_if_stopped
 
 _PASS, _GROUP = 256, 4
 """The most tokens in a pass, and how many llama.cpp's matrix kernels take at a time."""
 _MOST_AT_ONCE = 16
+_LONGEST_PASS = 60
 _COMMON = 40
 """Unrelated prompts share about so many tokens of their opening."""
 
@@ -28,11 +32,11 @@ class _Slot:
 
     id: int
     held: list[int] = field(default_factory=list)
-    writing: GenerationRequest | None = None
+    request: GenerationRequest | None = None
 
     @property
     def room(self) -> int:
-        return len(self.writing.prompt) + self.writing.most if self.writing else len(self.held)
+        return len(self.request.prompt) + self.request.max_tokens if self.request else len(self.held)
 
 
 class Decoder:
@@ -60,21 +64,32 @@ class Decoder:
         self._waiting: deque[GenerationRequest] = deque()
         self._changed, self._running = threading.Condition(), False
 
-    def write(self, writing: GenerationRequest) -> None:
+    def generate(self, request: GenerationRequest) -> Iterator[int]:
+        """The reply's tokens as they are chosen. If the caller stops reading, the reply is given up."""
         with self._changed:
-            self._waiting.append(writing)
+            self._waiting.append(request)
             if not self._running:
                 self._running = True
                 threading.Thread(target=self._run, name="evomagentic-llama", daemon=True).start()
-            try:
-                self._changed.wait_for(lambda: writing.over)
-            except KeyboardInterrupt:
-                writing.fail(RuntimeError("It was interrupted."))
+        try:
+            for place in itertools.count():
+                with self._changed:
+                    while place >= len(request.written) and not request.finished:
+                        self._changed.wait()
+                        raise_if_stopped()
+                if place >= len(request.written):
+                    break
+                yield request.written[place]
+        except BaseException:
+            with self._changed:
+                request.fail(RuntimeError("It was interrupted."))
                 if self._running:
-                    self._changed.wait()  # For the pass to end, since the program's exit frees the weights.
-                raise
-        if writing.error:
-            raise writing.error
+                    self._changed.wait(
+                        _LONGEST_PASS
+                    )  # For the pass to end, since the program's exit frees the weights.
+            raise
+        if request.error:
+            raise request.error
 
     def _run(self) -> None:
         running = True
@@ -84,40 +99,40 @@ class Decoder:
             except Exception as error:  # noqa: BLE001 - each caller raises it
                 self._start_over(error)
             with self._changed:
-                running = self._running = any(not writing.over for writing in self._writings())
+                running = self._running = any(not request.finished for request in self._requests())
                 self._changed.notify_all()
 
-    def _writings(self) -> list[GenerationRequest]:
-        return [*self._waiting.copy(), *(slot.writing for slot in self._slots if slot.writing)]
+    def _requests(self) -> list[GenerationRequest]:
+        return [*self._waiting.copy(), *(slot.request for slot in self._slots if slot.request)]
 
     def _start_over(self, cause: Exception) -> None:
         """After a pass that broke off, the context's state is unknown."""
-        for writing in self._writings():
-            writing.fail(cause)
+        for request in self._requests():
+            request.fail(cause)
         self._slots.clear()
         llama_cpp.llama_memory_clear(self._memory, True)
 
     def _pass(self) -> None:
         self._admit()
-        work = [(slot, slot.writing) for slot in self._slots if slot.writing]
-        unread = {slot: writing.tokens[len(slot.held) :] for slot, writing in work}
+        work = [(slot, slot.request) for slot in self._slots if slot.request]
+        unread = {slot: request.tokens[len(slot.held) :] for slot, request in work}
         work.sort(key=lambda pair: len(unread[pair[0]]))
         spare = -sum(map(len, unread.values())) % _GROUP * self._steps_back
         self._batch.n_tokens, due = 0, []
-        for slot, writing in work:
+        for slot, request in work:
             taken = unread[slot][: _PASS - self._batch.n_tokens]
             whole = len(taken) == len(unread[slot])
-            guesses = writing.guess(min(spare, _PASS - self._batch.n_tokens - len(taken)))
+            guesses = request.guess(min(spare, _PASS - self._batch.n_tokens - len(taken)))
             spare -= len(guesses)
             self._put(slot, [*taken, *guesses], scored=whole + len(guesses))
             if whole:
-                due.append((slot, writing, self._batch.n_tokens - len(guesses) - 1, guesses))
+                due.append((slot, request, self._batch.n_tokens - len(guesses) - 1, guesses))
         if work and (status := llama_cpp.llama_decode(self._context, self._batch)):
             raise RuntimeError(f"llama.cpp could not make a pass (status {status}).")
-        for slot, writing, first, guesses in due:
+        for slot, request, first, guesses in due:
             for position, guess in enumerate([*guesses, None], first):
-                writing.add(token := writing.sampler.choose(self._context, position))
-                if writing.over or token != guess:
+                request.add(token := request.sampler.choose(self._context, position))
+                if request.finished or token != guess:
                     break
             self._back_to(slot, len(slot.held) - (first + len(guesses) - position))
 
@@ -133,27 +148,30 @@ class Decoder:
 
     def _admit(self) -> None:
         """Requests start in order, each when there is room for its longest reply."""
-        for writing in self._writings():
-            writing.mind_the_time()
-        for slot in [slot for slot in self._slots if slot.writing and slot.writing.over]:
-            slot.writing = None
+        for request in self._requests():
+            request.check_deadline()
+        for slot in [slot for slot in self._slots if slot.request and slot.request.finished]:
+            slot.request = None
             self._slots.remove(slot)
             self._slots.append(slot)
-        while self._waiting and (self._waiting[0].over or self._seat(self._waiting[0])):
+        while self._waiting and (self._waiting[0].finished or self._start(self._waiting[0])):
             self._waiting.popleft()
 
-    def _seat(self, writing: GenerationRequest) -> bool:
-        busy = [slot for slot in self._slots if slot.writing]
-        if len(busy) == self._most or sum(slot.room for slot in busy) + len(writing.prompt) + writing.most > self._size:
+    def _start(self, request: GenerationRequest) -> bool:
+        busy = [slot for slot in self._slots if slot.request]
+        if (
+            len(busy) == self._most
+            or sum(slot.room for slot in busy) + len(request.prompt) + request.max_tokens > self._size
+        ):
             return False
         # A slot that has just fallen idle is about to get its run's next prompt, so others are kept to spare.
         if len(self._slots) < min(2 * len(busy) + 1, self._most):
             self._slots.insert(0, _Slot(len(self._slots)))
-        idle = [slot for slot in self._slots if not slot.writing]
-        shared = {slot: llama_cpp.Llama.longest_token_prefix(slot.held, writing.prompt[:-1]) for slot in idle}
+        idle = [slot for slot in self._slots if not slot.request]
+        shared = {slot: llama_cpp.Llama.longest_token_prefix(slot.held, request.prompt[:-1]) for slot in idle}
         chosen = max(idle, key=lambda slot: max(shared[slot], _COMMON))
         self._back_to(chosen, shared[chosen])
-        chosen.writing, writing.cached = writing, len(chosen.held)
+        chosen.request, request.cached = request, len(chosen.held)
         for slot in idle:
             if slot is not chosen and sum(one.room for one in self._slots) > self._size:
                 self._back_to(slot, 0)

@@ -1,16 +1,19 @@
 """One loaded llama.cpp model, which turns messages into a reply."""
 
+import codecs
 import json
 import os
 import re
 import threading
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import llama_cpp
 from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AIMessageChunk
+from langchain_core.messages.ai import UsageMetadata
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 from llama_cpp.llama_grammar import json_schema_to_gbnf
 
@@ -22,15 +25,6 @@ from evomagentic.core.errors import InputError
 
 _LEAST_ROOM = 256
 _loading = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    read: int
-    cached: int
-    written: int
-    cut_off: bool
 
 
 class Engine:
@@ -59,23 +53,32 @@ class Engine:
         tokens = (t for t in every if llama_cpp.llama_vocab_is_control(self.vocabulary, t))
         return re.compile("|".join(re.escape(piece) for piece in map(self._piece, tokens) if piece) or "(?!)")
 
-    def complete(
+    def stream(
         self,
         messages: list[dict[str, str]],
         schema: dict[str, Any] | None,
         max_tokens: int,
         temperature: float,
         deadline: float | None,
-    ) -> Completion:
+    ) -> Iterator[AIMessageChunk]:
+        """The reply's text as it is written. The last chunk has the token counts and the finish reason."""
         prompt = self._tokens(messages)
         room = self.n_ctx - len(prompt)
         if room < min(max_tokens, _LEAST_ROOM):
             raise ContextOverflowError(f"{len(prompt):,} tokens, for a context of {self.n_ctx:,}")
         sampler = Sampler(self.vocabulary, json_schema_to_gbnf(json.dumps(schema)) if schema else None, temperature)
         is_end = partial(llama_cpp.llama_vocab_is_eog, self.vocabulary)
-        self.decoder.write(writing := GenerationRequest(prompt, min(max_tokens, room), sampler, is_end, deadline))
-        text = self.model.text(writing.written)
-        return Completion(text, len(prompt), writing.cached, len(writing.written), writing.cut_off)
+        request = GenerationRequest(prompt, min(max_tokens, room), sampler, is_end, deadline)
+        for text in codecs.iterdecode(map(self.model.piece, self.decoder.generate(request)), "utf-8", "replace"):
+            yield AIMessageChunk(text)
+        usage = UsageMetadata(
+            input_tokens=len(prompt),
+            output_tokens=len(request.written),
+            total_tokens=len(request.tokens),
+            input_token_details={"cache_read": request.cached},
+        )
+        about = {"finish_reason": "length" if request.cut_off else "stop"}
+        yield AIMessageChunk("", usage_metadata=usage, response_metadata=about, chunk_position="last")
 
     def _tokens(self, messages: list[dict[str, str]]) -> list[int]:
         """A control token spelt out in a message is broken by a zero-width space, so that it stays text."""

@@ -11,14 +11,14 @@ from evomagentic.core.errors import OutOfTimeError
 @dataclass(eq=False)
 class GenerationRequest:
     prompt: Sequence[int]
-    most: int
+    max_tokens: int
     sampler: Sampler
     is_end: Callable[[int], bool]
     deadline: float | None
     written: list[int] = field(default_factory=list)
     cached: int = 0
     cut_off: bool = False
-    over: bool = False
+    finished: bool = False
     error: Exception | None = None
 
     @property
@@ -28,15 +28,15 @@ class GenerationRequest:
     def add(self, token: int) -> None:
         if not (ended := self.is_end(token)):
             self.written.append(token)
-            self.cut_off = len(self.written) >= self.most or stuck(self.written)
+            self.cut_off = len(self.written) >= self.max_tokens or stuck(self.written)
         if ended or self.cut_off:
-            self.over = True
+            self.finished = True
 
     def fail(self, error: Exception) -> None:
-        if not self.over:
-            self.error, self.over = error, True
+        if not self.finished:
+            self.error, self.finished = error, True
 
-    def mind_the_time(self) -> None:
+    def check_deadline(self) -> None:
         if self.deadline is not None and time.monotonic() > self.deadline:
             self.fail(OutOfTimeError())
 
@@ -45,7 +45,7 @@ class GenerationRequest:
         tokens = self.tokens
         met = (n for n in range(len(tokens) - 1, 1, -1) if tokens[n - 1] == tokens[-1] and tokens[n - 2] == tokens[-2])
         start = next(met, len(tokens))
-        return tokens[start : start + min(count, self.most - len(self.written) - 1)]
+        return tokens[start : start + min(count, self.max_tokens - len(self.written) - 1)]
 
 
 def stuck(tokens: list[int]) -> bool:

@@ -34,9 +34,10 @@ class Loaded:
         return list(tokens)
 
     def text(self, tokens: list[int], *, controls: bool = False) -> str:
-        return b"".join(self._piece(token, controls) for token in tokens).decode(errors="replace")
+        return b"".join(self.piece(token, controls) for token in tokens).decode(errors="replace")
 
-    def _piece(self, token: int, controls: bool) -> bytes:
+    def piece(self, token: int, controls: bool = False) -> bytes:
+        """A token's bytes, which may be a part of a character."""
         size = -llama_cpp.llama_token_to_piece(self.vocabulary, token, None, 0, 0, controls)
         piece = ctypes.create_string_buffer(size)
         llama_cpp.llama_token_to_piece(self.vocabulary, token, piece, size, 0, controls)

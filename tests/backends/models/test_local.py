@@ -85,6 +85,20 @@ def test_even_random_weights_keep_to_a_schema(checkpoint):
     assert reply.response_metadata["finish_reason"] == "stop"
 
 
+def test_a_reply_streams_in_whole_characters_and_one_that_nobody_reads_is_given_up(checkpoint):
+    model, schema = LocalChat(source=checkpoint), {"enum": ["naïve 数 reply"]}
+    chunks = list(model.stream("Say it.", json_schema=schema))
+    assert len(chunks) > 10
+    assert "".join(chunk.text for chunk in chunks) == model.invoke("Say it.", json_schema=schema).text
+    assert json.loads("".join(chunk.text for chunk in chunks)) == "naïve 数 reply"
+    assert chunks[-1].usage_metadata["output_tokens"] >= len(chunks) - 1
+
+    unread = model.stream("Say it.", json_schema={"enum": [" ".join(map(str, range(250)))]})
+    next(unread)
+    unread.close()
+    assert all(request.finished for request in model.load_weights().decoder._requests())
+
+
 def test_a_prefix_is_reused_and_counted(checkpoint):
     model = LocalChat(source=checkpoint, max_tokens=4)
     first, longer, again = (model.invoke("x" * 100 + end) for end in ("", " and more", ""))
