@@ -4,9 +4,10 @@ Whatever goes wrong in a learner is reported, and never costs the request its an
 """
 
 import logging
+import zlib
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Notify = Callable[[str], None]
 """Tells the user of a learner's fault."""
+
+_STUDY_LOCKS = 16
+"""Subjects share them, since each lock leaves a file and there may be as many subjects as runs."""
 
 _log = logging.getLogger("evomagentic")
 
@@ -182,6 +186,11 @@ class LearningService:
         log, learners = Log(self.home.engine, namespace), self.having("learn")
         with self.guard("log", "be read", notify):
             current = log.up_to_date() if learners else set()
+            built_in = [one for one in learners if type(one).__module__.startswith("evomagentic.")]
+            if len(behind := [one for one in built_in if one.name not in current]) > 1:
+                with suppress(Exception):  # It is undone, and `teach` meets the fault again and names the learner.
+                    log.teach_together(behind)
+                    current = log.up_to_date()
             for learner in (learner for learner in learners if learner.name not in current):
                 with self.guard(learner.name, "learn", notify):
                     log.teach(learner)
@@ -191,10 +200,11 @@ class LearningService:
         if settings.frozen:
             return
         self.catch_up(settings.namespace, notify)
+        turn = zlib.crc32(str(settings.subject).encode()) % _STUDY_LOCKS
         for learner in self.having("study"):
             with (
                 self.guard(learner.name, "study", notify),
-                self.home.if_free(f"study/{learner.name}/{settings.namespace}/{settings.subject}") as free,
+                self.home.if_free(f"study/{learner.name}/{settings.namespace}/{turn}") as free,
                 self._store(learner.name, settings) as store,
             ):
                 if free:

@@ -14,7 +14,7 @@ from evomagentic.skills.procedures.procedure import Draft, Procedure, Standing
 from evomagentic.skills.procedures.replay import NOT_MADE, Replay, replay
 from evomagentic.skills.procedures.results import same
 from evomagentic.skills.procedures.runs import Call, Run, digest, given_arguments
-from evomagentic.skills.procedures.selections import is_category
+from evomagentic.skills.procedures.sharing import are_many
 from evomagentic.skills.procedures.spans import has_words
 from evomagentic.skills.procedures.wordings import (
     Values,
@@ -92,7 +92,7 @@ def try_on(draft: Draft, run: Run, template: str, values: Values) -> Trial:
     elif any(call.writes for call in recording.left):
         verdict = "different"
     else:
-        only_reads = not any(draft.tools.values())
+        only_reads = not any(draft.tools.values()) and draft.author == "code"
         verdict = "different" if only_reads and played.reply not in (None, run.reply) else "same"
     if verdict == "different" and not recording.exact:
         verdict = "unknown"
@@ -112,9 +112,9 @@ def trials_of(draft: Draft, runs: Sequence[Run]) -> list[Trial]:
     return trials[::-1]
 
 
-def assess(draft: Draft, runs: Sequence[Run], trials: Sequence[Trial] | None = None) -> Procedure:
+def assess(draft: Draft, runs: Sequence[Run]) -> Procedure:
     """`runs` are all those that may bear on it, oldest first."""
-    trials = list(trials_of(draft, runs) if trials is None else trials)
+    trials = trials_of(draft, runs)
     procedure, against = _limits(draft, trials, runs)
     # A wording with little for it and something against it has been filed under the wrong procedure.
     misfiled = {t.template for t in against if len(_distinct([o for o in trials if o.template == t.template])) < 2}
@@ -124,12 +124,11 @@ def assess(draft: Draft, runs: Sequence[Run], trials: Sequence[Trial] | None = N
     support = _distinct(trials)
     confirmed = _distinct([trial for trial in trials if trial.run.good])
     standing, reason = _standing(trials, against, support, confirmed)
-    proven = {trial.template for trial in (confirmed if standing == "right" else support)} | {
-        template
-        for template in draft.templates
-        if len(_distinct([t for t in trials if t.template == template])) >= _MATCHES_FOR_A_WORDING
-    }
-    proven |= {trial.template for trial in trials if trial.supports and trial.run.good}
+    proven = {trial.template for trial in trials if trial.supports and (trial.run.good or standing != "right")}
+    for template in draft.templates:
+        own = [trial for trial in trials if trial.template == template]
+        if len(_distinct(own)) >= _MATCHES_FOR_A_WORDING and not any(trial in against for trial in own):
+            proven.add(template)
     needed = CONFIRMED_NEEDED if standing == "right" else MATCHES_NEEDED
     update = {
         "wordings": tuple(wording for wording in procedure.wordings if wording.template in proven),
@@ -138,6 +137,7 @@ def assess(draft: Draft, runs: Sequence[Run], trials: Sequence[Trial] | None = N
         "reason": reason,
         "confirmed": len(confirmed),
         "matched": len(support),
+        "misses": len(against),
         "runs": tuple(trial.run.id for trial in trials if trial.supports),
     }
     return procedure.model_copy(update=update)
@@ -159,19 +159,28 @@ def _circumstances(support: list[Trial], confirmed: list[Trial], needed: int) ->
 def _limits(draft: Draft, trials: list[Trial], runs: Sequence[Run]) -> tuple[Procedure, list[Trial]]:
     """The procedure with the guards that its supporting runs give it, and the runs against it that get past them."""
     supporting = [trial for trial in trials if trial.supports]
-    limits = guards.guards_from([(trial.played.calls, trial.run.request.now) for trial in supporting], runs)
+    subjects = {t: {one.run.request.subject for one in trials if one.template == t} for t in draft.templates}
     wordings = {t: _wording(t, draft, supporting) for t in draft.templates if any(s.template == t for s in supporting)}
-    always_writes = all(trial.run.writes for trial in supporting)
+    procedure = Procedure(
+        parameters=draft.parameters,
+        tools=draft.tools,
+        family=draft.family,
+        author=draft.author,
+        templates=draft.templates,
+        private=tuple(template for template in draft.templates if not are_many(subjects[template])),
+        wordings=tuple(wordings.values()),
+        guards=guards.guards_from([(trial.played.calls, trial.run.request.now) for trial in supporting], runs),
+        endings=tuple(sorted({trial.played.ending for trial in supporting})),
+    )
 
     def gets_through(trial: Trial) -> bool:
-        wording, calls = wordings.get(trial.template), trial.played.calls
-        if wording is None or wording.objection(trial.values) or unmet(wording, calls):
-            return False
-        return guards.objection(limits, calls, trial.run.request.now) is None
+        wording, now = wordings.get(trial.template), trial.run.request.now
+        return bool(
+            wording and not wording.objection(trial.values) and not procedure.objection(wording, trial.played, now)
+        )
 
-    against = [trial for trial in trials if _is_against(trial, always_writes) and gets_through(trial)]
-    about = {"parameters": draft.parameters, "tools": draft.tools, "family": draft.family, "author": draft.author}
-    return Procedure(**about, templates=draft.templates, wordings=tuple(wordings.values()), guards=limits), against  # type: ignore[arg-type]
+    always_writes = "" not in procedure.endings
+    return procedure, [trial for trial in trials if _is_against(trial, always_writes) and gets_through(trial)]
 
 
 def _is_against(trial: Trial, always_writes: bool) -> bool:
@@ -245,25 +254,12 @@ def _wording(template: str, draft: Draft, supporting: list[Trial]) -> Wording:
         single_words = len(values) >= 2 and all(" " not in value for value in values)
         shapes[name] = ValueShape.of(values if single_words else pooled)
     stated = [
-        {name: value for name, value in _categories(trial.played.calls) if has_words(fixed_text(template), value)}
+        {
+            name: value
+            for name, value in guards.categories_in(trial.played.calls)
+            if has_words(fixed_text(template), value)
+        }
         for trial in own
     ]
     expects = {name: value for name, value in stated[0].items() if all(one.get(name) == value for one in stated)}
     return Wording(template=template, shapes=shapes, expects=expects)
-
-
-def _categories(calls: Sequence[Call]) -> list[tuple[str, str]]:
-    fields = [item for call in calls if not call.writes for item in guards.records_used(call, calls)]
-    return [
-        (str(path[-1]), value)
-        for path, value in fields
-        if is_category(path, value) and isinstance(value, str) and value
-    ]
-
-
-def unmet(wording: Wording, calls: Sequence[Call]) -> str | None:
-    """Why the records do not bear out what the request says of them."""
-    for name, value in _categories(calls):
-        if wording.expects.get(name, value) != value:
-            return f'the request says "{wording.expects[name]}", and the {name} is another'
-    return None

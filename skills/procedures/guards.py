@@ -201,6 +201,12 @@ def records_used(call: Call, calls: Sequence[Call]) -> Iterator[tuple[Path, Any]
             )
 
 
+def categories_in(calls: Sequence[Call]) -> list[tuple[str, str]]:
+    """The short texts, such as a status, in the records that were looked up and used."""
+    fields = [item for call in calls if not call.writes for item in records_used(call, calls)]
+    return [(name_of(path), v) for path, v in fields if is_category(path, v) and isinstance(v, str) and v]
+
+
 def _fields(call: Call, calls: Sequence[Call], now: datetime) -> Iterator[tuple[Path, Any]]:
     """A date counts only as past or to come, and one of today's not at all. An argument that is repeated is no news."""
     given = {str(value).casefold() for _, value in leaves(call.args, into_lists=True)}

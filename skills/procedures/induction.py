@@ -1,7 +1,7 @@
 """Learn procedures from one family of runs, with no model."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from evomagentic.skills.procedures.conditions import Branch, Case, branches_of
@@ -11,10 +11,14 @@ from evomagentic.skills.procedures.mentions import mentions_in
 from evomagentic.skills.procedures.plans import Plan, fit, settled
 from evomagentic.skills.procedures.procedure import Draft, Procedure
 from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.sharing import are_many
 from evomagentic.skills.procedures.source_code import write_function
 from evomagentic.skills.procedures.spans import Lexicon
 from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS, cues_in, is_question, speaks_of_several, words_in
 from evomagentic.skills.procedures.wordings import Parameter, fixed_text, holes_in, is_quoted, match, renamed
+
+Worded = Callable[[Sequence[str]], Sequence[Run]]
+"""Gives the runs that may be in any of these wordings, of whatever family, oldest first."""
 
 _MOST_OTHER_RUNS, _AGREEING_REPLIES = 60, 3
 _RANK = {"right": 3, "matches your agent": 2, "suspended": 1, "shadow": 0}
@@ -26,37 +30,42 @@ class Learned:
     procedure: Procedure
 
 
-def induce(family: str, runs: Sequence[Run]) -> list[Learned]:
-    """The best procedure for each set of wordings, whether or not it may serve yet.
-
-    Args:
-        family: Learn from the runs of this family.
-        runs: Those, and any others in the same wordings, oldest first.
-    """
-    usable = [run for run in runs if run.good or (run.good is None and not run.served and not run.refused)]
+def induce(runs: Sequence[Run], worded: Worded) -> list[Learned]:
+    """Every procedure that explains several of these runs, which are of one family and oldest first."""
+    usable = [run for run in runs if run.calls and _is_usable(run)]
     confirmed = [run for run in usable if run.good]
     drafts: dict[tuple[str, tuple[str, ...]], Draft] = {}
     # The agent's own mistakes are among the unlabelled runs, so the confirmed ones are also tried alone.
-    for evidence in [confirmed] if len(confirmed) == len(usable) else [confirmed, usable]:
-        groups, lexicon = group_runs([run for run in evidence if run.family == family and run.calls])
+    for only_confirmed in [True] if len(confirmed) == len(usable) else [True, False]:
+        groups, lexicon = group_runs(confirmed if only_confirmed else usable)
         wordings = _Wordings(groups)
         for group in (group for group in groups if len(group.members) > 1):
-            if draft := _draft(group, wordings, evidence, lexicon):
+            templates = wordings.of(group)
+            alike = [run for run in worded(templates) if (run.good if only_confirmed else _is_usable(run))]
+            if draft := _draft(group, templates, alike, lexicon):
                 drafts.setdefault((draft.code, draft.templates), draft)
-    return best_for_each_wording([Learned(draft, assess(draft, runs)) for draft in drafts.values()], runs)
+    return [tested(draft, worded) for draft in drafts.values()]
 
 
-def best_for_each_wording(candidates: Sequence[Learned], runs: Sequence[Run]) -> list[Learned]:
-    """A wording goes to the candidate with the most for it. The others are tested again without it."""
+def tested(draft: Draft, worded: Worded) -> Learned:
+    return Learned(draft, assess(draft, worded(draft.templates)))
+
+
+def _is_usable(run: Run) -> bool:
+    return bool(run.good) or (run.good is None and not run.served and not run.refused)
+
+
+def best_for_each_wording(candidates: Sequence[Learned], worded: Worded, taken: Collection[str] = ()) -> list[Learned]:
+    """A wording that is not `taken` goes to the candidate with most for it. The others are tested again without it."""
     chosen: list[Learned] = []
-    taken: set[str] = set()
+    keys = set(map(wording_key, taken))
     for one in sorted(candidates, key=lambda one: merit(one.procedure), reverse=True):
-        free = tuple(template for template in one.draft.templates if wording_key(template) not in taken)
+        free = tuple(template for template in one.draft.templates if wording_key(template) not in keys)
         if free and free != one.draft.templates:
-            one = Learned(draft := replace(one.draft, templates=free), assess(draft, runs))
+            one = tested(replace(one.draft, templates=free), worded)
         if free and (one.procedure.matched > 1 or one.procedure.standing == "suspended"):
             chosen.append(one)
-            taken.update(map(wording_key, free))
+            keys.update(map(wording_key, free))
     return chosen
 
 
@@ -124,8 +133,8 @@ def _parameters(plan: Plan, slots: Sequence[str]) -> list[Parameter]:
     return [Parameter(name=slot, kind=plan.slots[slot], choices=tuple(plan.tables.get(slot, ()))) for slot in slots]
 
 
-def _draft(group: Group, wordings: _Wordings, evidence: Sequence[Run], lexicon: Lexicon) -> Draft | None:
-    plan, templates, quoted = group.plan, wordings.of(group), _quoted(group)
+def _draft(group: Group, templates: Sequence[str], evidence: Sequence[Run], lexicon: Lexicon) -> Draft | None:
+    plan, quoted = group.plan, _quoted(group)
     slots = sorted(_slots(settled(plan, quoted)))
     cases, others = [Case(member.run, member.values) for member in group.members], []
     # Runs that rightly did nothing are in no group. They rule explanations out, or call for a condition.
@@ -173,7 +182,9 @@ def _finished(branch: Branch, quoted: frozenset[str], main: Plan) -> Branch:
     """A reply becomes a template only if several requests had it, since one reply may hold anything."""
     plan = settled(replace(branch.plan, slots=main.slots), quoted)
     replies = {(case.run.request.text, case.run.request.subject) for case in branch.cases if not case.run.served}
-    return replace(branch, plan=plan if len(replies) >= _AGREEING_REPLIES else replace(plan, reply=()))
+    subjects = {subject for _, subject in replies}
+    agreed = len(replies) >= _AGREEING_REPLIES and (len(subjects) == 1 or are_many(subjects))
+    return replace(branch, plan=plan if agreed else replace(plan, reply=()))
 
 
 def _is_conditional(template: str) -> bool:

@@ -1,12 +1,15 @@
 """What is kept of a procedure beside its code: the requests that it takes, its guards, and its standing."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
+from evomagentic.skills.procedures import guards
 from evomagentic.skills.procedures.guards import Guards
 from evomagentic.skills.procedures.instructions import Circumstances
+from evomagentic.skills.procedures.replay import Replay
 from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, match
 
 Standing = Literal["right", "matches your agent", "shadow", "suspended"]
@@ -38,6 +41,10 @@ class Procedure(BaseModel, frozen=True):
     wordings: tuple[Wording, ...] = ()
     """Those of them that it has passed in."""
     guards: Guards = {}
+    endings: tuple[str, ...] = ()
+    """The sets of tools that its tested runs wrote with. An empty one is a run that rightly did nothing."""
+    private: tuple[str, ...] = ()
+    """The templates that only one or two subjects have used, which an export leaves out."""
     circumstances: Circumstances = Circumstances()
     standing: Standing = "shadow"
     reason: str = ""
@@ -46,12 +53,24 @@ class Procedure(BaseModel, frozen=True):
     """Distinct confirmed requests that it reproduced."""
     matched: int = 0
     """Distinct requests that it reproduced, with a label or without."""
+    misses: int = 0
+    """Runs that it would have handled otherwise, or that it repeats though they failed."""
     runs: tuple[str, ...] = ()
     """The ids of the runs that it reproduced. They are its tests."""
 
     @property
     def serves(self) -> bool:
         return self.standing in ("right", "matches your agent")
+
+    def objection(self, wording: Wording, played: Replay, now: datetime) -> str | None:
+        """Why the function's calls, made or still to be made, are outside what was tested."""
+        whole = not (played.waiting or played.declined)
+        if reason := guards.objection(self.guards, played.calls, now, complete=whole or bool(played.writes)):
+            return reason
+        for name, value in guards.categories_in(played.calls):
+            if wording.expects.get(name, value) != value:
+                return f'the request says "{wording.expects[name]}", and the {name} is another'
+        return "no tested run ended the way this one would" if whole and played.ending not in self.endings else None
 
     def read(self, text: str) -> tuple[Wording, Values] | None:
         """The first of its wordings that a request is in, preferring one that has no objection to the values."""

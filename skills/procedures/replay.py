@@ -42,6 +42,10 @@ class Replay:
     def writes(self) -> list[Call]:
         return [call for call in self.calls if call.writes]
 
+    @property
+    def ending(self) -> str:
+        return ",".join(sorted({call.tool for call in self.writes}))
+
 
 class _NoResultError(Exception):
     pass

@@ -10,6 +10,7 @@ from typing import Any
 from evomagentic.skills.procedures.mentions import PATTERNS, Kind, mentions_in
 from evomagentic.skills.procedures.results import as_moment, leaves, name_of
 from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.sharing import is_public
 from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS, QUALIFIERS, words_in
 
 Argument = tuple[str, str]
@@ -63,7 +64,10 @@ def _table(seen: dict[str, list[tuple[Run, Any]]]) -> dict[str, Any]:
     repeated = any(len({run.request.text for run, _ in uses}) > 1 for uses in seen.values())
     if not repeated or len(seen) > _MOST_CHOICES or any(len(values) > 1 for values in meanings.values()):
         return {}
-    return {phrase: values.pop() for phrase, values in sorted(meanings.items())}
+    # What "home" means to one customer is not for the others.
+    several = len({run.request.subject for uses in seen.values() for run, _ in uses}) > 1
+    table = {phrase: values.pop() for phrase, values in sorted(meanings.items())}
+    return {p: value for p, value in table.items() if not several or is_public(str(value), [run for run, _ in seen[p]])}
 
 
 def _own_spans(run: Run) -> list[Span]:

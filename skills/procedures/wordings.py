@@ -185,3 +185,10 @@ def _symbols(value: str) -> set[str]:
 
 def _has_digit(value: str) -> bool:
     return any(character.isdigit() for character in value)
+
+
+@lru_cache(maxsize=8192)
+def anchors(template: str) -> frozenset[str]:
+    """Words that any request in this wording has, for finding candidates quickly."""
+    text = re.sub(ASKING, "", fixed_text(template), flags=re.IGNORECASE)
+    return frozenset(re.findall(r"(?<![\w\0])\w+(?![\w\0])", text.lower())) - FUNCTION_WORDS

@@ -1,0 +1,232 @@
+"""Have a model write the function for confirmed runs that code could not explain, and repair it against the gate."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+from sqlalchemy import Row, delete, insert, select
+
+from evomagentic.backends.storage.tables import procedure_runs, skill_attempts
+from evomagentic.core.clipping import clip, one_line
+from evomagentic.core.errors import faults_of
+from evomagentic.core.learner import TEACHER, Workshop
+from evomagentic.core.programs import program_in
+from evomagentic.core.templates import render
+from evomagentic.core.words import key_words
+from evomagentic.skills.procedures import builtins
+from evomagentic.skills.procedures.catalogue import Listed, worded_like
+from evomagentic.skills.procedures.editing import fault_in
+from evomagentic.skills.procedures.evidence import FOLLOW_UP, Evidence
+from evomagentic.skills.procedures.gate import CONFIRMED_NEEDED, Trial, trials_of
+from evomagentic.skills.procedures.induction import Learned, tested
+from evomagentic.skills.procedures.mentions import mentions_in
+from evomagentic.skills.procedures.procedure import Draft
+from evomagentic.skills.procedures.replay import function_name
+from evomagentic.skills.procedures.runs import Call, Run
+from evomagentic.skills.procedures.sharing import all_text, are_many
+from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS, cues_in
+from evomagentic.skills.procedures.wordings import Parameter
+from evomagentic.skills.skill import Name
+
+_TRIES, _KINDS_A_STUDY, _LATEST, _ALIKE = 3, 20, 1000, 0.4
+_MOST_SHOWN, _LONGEST_RESULT = 8, 900
+_PROGRESS = "procedures"
+"""The attempt under this name holds the last event that was looked at."""
+_WORD = re.compile(r"\d{4}-\d\d-\d\d|\\[nt]|[^\W\d_]+|\d{4,}")
+_c = procedure_runs.c
+
+
+class _Declaration(BaseModel):
+    name: Name = Field(max_length=56)
+    description: str = Field(min_length=1, max_length=300)
+    parameters: tuple[Parameter, ...] = ()
+    wordings: tuple[str, ...] = Field(min_length=1, max_length=40)
+
+
+class _NoModelError(Exception):
+    pass
+
+
+def written(evidence: Evidence, listed: list[Listed], workshop: Workshop) -> Iterator[tuple[Learned, str | None]]:
+    """The functions that pass the gate, each with the subject whose runs it is from, if they are all one's.
+
+    A kind of request that failed is tried again once it has twice the confirmed runs.
+    """
+    attempts = _Attempts(evidence)
+    newest = evidence.rows(_c.good.is_(True), limit=1)
+    if not newest or newest[0].event == attempts.examples(_PROGRESS):
+        return
+    covering = [one for one in listed if one.procedure.serves]
+    rows = evidence.rows(_c.good.is_(True), _c.family != FOLLOW_UP, limit=_LATEST)
+    kinds = _alike([row for row in rows if not worded_like(covering, row.request)])
+    due = [kind for kind in kinds if _is_enough(kind) and len(kind) >= 2 * attempts.examples(kind[0].run_id)]
+    for kind in due[:_KINDS_A_STUDY]:
+        try:
+            learned = write(evidence.runs(kind), evidence, workshop)
+        except _NoModelError:
+            return
+        attempts.note(kind[0].run_id, len(kind))
+        if learned:
+            yield learned, kind[0].subject if len({row.subject for row in kind}) == 1 else None
+    if len(due) <= _KINDS_A_STUDY:
+        attempts.note(_PROGRESS, newest[0].event)
+
+
+class _Attempts:
+    def __init__(self, evidence: Evidence) -> None:
+        self._connection, self._scope = evidence.connection, {"namespace": evidence.namespace, "subject": ""}
+
+    def examples(self, kind: str) -> int:
+        query = select(skill_attempts.c.examples).filter_by(**self._scope, type=f"procedure/{kind}")
+        return self._connection.scalar(query) or 0
+
+    def note(self, kind: str, examples: int) -> None:
+        key = self._scope | {"type": f"procedure/{kind}"}
+        self._connection.execute(delete(skill_attempts).filter_by(**key))
+        self._connection.execute(insert(skill_attempts), key | {"failures": 0, "examples": examples})
+        self._connection.commit()
+
+
+def _alike(rows: Sequence[Row[Any]]) -> list[list[Row[Any]]]:
+    """Kinds of request, by their words and their logic, the largest first."""
+    kinds: list[tuple[frozenset[str], bool, list[Row[Any]]]] = []
+    for row in rows:
+        text = list(row.request)
+        for mention in mentions_in(row.request):
+            text[mention.start : mention.end] = " " * (mention.end - mention.start)
+        words, conditional = key_words("".join(text)), "condition" in cues_in("".join(text))
+        scores = [len(words & own) / len(words | own | {""}) * (logic == conditional) for own, logic, _ in kinds]
+        if scores and max(scores) >= _ALIKE:
+            kinds[scores.index(max(scores))][2].append(row)
+        else:
+            kinds.append((words, conditional, [row]))
+    return sorted((members for _, _, members in kinds), key=len, reverse=True)
+
+
+def _is_enough(kind: Sequence[Row[Any]]) -> bool:
+    writing = {row.request for row in kind if not row.family.startswith("reads:")}
+    return len({row.request for row in kind}) >= CONFIRMED_NEEDED and len(writing) >= 2
+
+
+def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learned | None:
+    """A third of the runs are kept from the model, and the function has to reproduce one of them."""
+    distinct = list({run.request.text: run for run in runs}.values())
+    by_outcome = sorted(distinct, key=lambda run: (not run.writes, run.family if run.writes else ""))
+    hidden = by_outcome[1::3] if len(distinct) > 1 else []
+    shown = _varied([run for run in by_outcome if run not in hidden])
+    mask, previous, fault = _Pseudonyms(runs), "", ""
+    tools = {call.tool: call.writes for run in runs for call in run.calls}
+    specs = {name: tool for run in runs for name, tool in run.tools.items()}
+    lines = [
+        f"{function_name(name)}({json.dumps(specs[name].parameters.get('properties', {}))}): {specs[name].description}"
+        if name in specs
+        else function_name(name)
+        for name in tools
+    ]
+    for _ in range(_TRIES if hidden else 0):
+        prompt = render(
+            "skills/procedures/write",
+            tools=lines,
+            runs=[mask(_described(run)) for run in shown],
+            unseen=[mask(run.request.text) for run in hidden[:_MOST_SHOWN]],
+            builtins=builtins.manual(),
+            previous=previous,
+            fault=mask(fault) if fault.startswith("for ") else fault,
+        )
+        if (previous := workshop.ask(TEACHER, prompt) or "") == "":
+            raise _NoModelError
+        if isinstance(draft := _read(previous, tools, by_outcome[0].family), str):
+            fault = draft
+            continue
+        learned = tested(draft, evidence.worded)
+        if learned.procedure.standing == "right" and {run.id for run in hidden} & set(learned.procedure.runs):
+            return learned
+        fault = _first_fault(draft, shown) or f"on the runs that you were not shown, {learned.procedure.reason}"
+    workshop.say(f"No function that the model wrote for {len(runs)} confirmed runs passed the gate.")
+    return None
+
+
+def _varied(runs: Sequence[Run]) -> list[Run]:
+    """Each outcome is shown before any is shown twice."""
+    by_family: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_family[run.family].append(run)
+    return sorted(runs, key=lambda run: by_family[run.family].index(run))[:_MOST_SHOWN]
+
+
+def _read(reply: str, tools: dict[str, bool], family: str) -> Draft | str:
+    """The draft, or what is wrong with the reply."""
+    block, code = re.search(r"```json\s*(.*?)```", reply, re.DOTALL), program_in(reply)
+    if not block or not code:
+        return "the reply needs a ```json block and a ```python block"
+    try:
+        about = _Declaration.model_validate_json(block[1])
+    except ValidationError as error:
+        return f"the JSON is not as asked: {faults_of(error)}"
+    used = {name: writes for name, writes in tools.items() if re.search(rf"\b{function_name(name)}\b", code)}
+    parameters = tuple(
+        one.model_copy(update={"choices": tuple(map(str.casefold, one.choices))}) for one in about.parameters
+    )
+    draft = Draft(about.name, about.description, code + "\n", parameters, about.wordings, used, family)
+    return fault_in(draft) or replace(draft, author="model")
+
+
+def _first_fault(draft: Draft, shown: Sequence[Run]) -> str | None:
+    trials = {trial.run: trial for trial in trials_of(draft, shown)}
+    faults = [f'for "{trial.run.request.text}", {_fault(trial)}' for trial in trials.values() if not trial.supports]
+    faults += [f'for "{run.request.text}", no wording matches' for run in shown if run not in trials]
+    return "; ".join(faults[:3]) or None
+
+
+def _fault(trial: Trial) -> str:
+    played = trial.played
+    if played.declined:
+        return f"it declined: {played.declined}"
+    if played.waiting:
+        return f"it wanted {_called(played.waiting)}, which the run did not call"
+    return f"it made the calls {', '.join(map(_called, played.calls)) or 'none'}, which are not the run's"
+
+
+def _called(call: Call) -> str:
+    given = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.args.items())
+    return f"{function_name(call.tool)}({', '.join(given)})"
+
+
+def _described(run: Run) -> str:
+    lines = [
+        f"Request: {run.request.text}",
+        f"Now: {run.request.now:%Y-%m-%d %H:%M}, weekday {run.request.now.weekday()}",
+    ]
+    lines += [f"Instructions: {one_line(text, 600)}" for text in run.request.instructions]
+    for call in run.calls:
+        lines.append(f"{_called(call)} gave {clip(json.dumps(call.result, ensure_ascii=False), _LONGEST_RESULT)}")
+    return "\n".join([*lines, *["It rightly changed nothing."] * (not run.writes)])
+
+
+class _Pseudonyms:
+    """Where the runs are several customers', each word or long number that few of them had is replaced.
+
+    So no prompt holds two customers' own words, and the model cannot copy any into a skill.
+    """
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        users: dict[str, set[str | None]] = defaultdict(set)
+        for run in runs if len({run.request.subject for run in runs}) > 1 else ():
+            for word in _WORD.findall(all_text(run).casefold()):
+                users[word].add(run.request.subject)
+        schemas = " ".join(tool.model_dump_json() for run in runs for tool in run.tools.values())
+        names = " ".join(f"{call.tool} {' '.join(call.args)}" for run in runs for call in run.calls)
+        common = FUNCTION_WORDS | set(_WORD.findall(f"{schemas} {names} true false null".casefold()))
+        own = sorted(word for word, subjects in users.items() if not are_many(subjects) and word not in common)
+        self._names = {
+            word: str(10 ** (len(word) - 1) + number) if word.isdigit() else f"word{number}"
+            for number, word in enumerate(own)
+            if word.isalnum()
+        }
+
+    def __call__(self, text: str) -> str:
+        return _WORD.sub(lambda found: self._names.get(found[0].casefold(), found[0]), text)

@@ -1,0 +1,125 @@
+"""The runs that procedures are learned from and tested on: an index in SQL over the stored traces."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, true, update
+
+from evomagentic.backends.storage.tables import procedure_runs, traces
+from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.episode import LogEvent
+from evomagentic.core.trace import Trace
+from evomagentic.skills.procedures.runs import Run, is_learnable, run_of
+from evomagentic.skills.procedures.wordings import anchors
+
+FOLLOW_UP = "follow-up"
+"""The family of runs that came after other turns. Their requests do not stand alone, so they give no wording."""
+
+_IN_A_FAMILY, _IN_A_WORDING, _AT_A_TIME = 2000, 200, 500
+_c = procedure_runs.c
+
+
+class Evidence:
+    """One namespace's runs, or with `only` one subject's. It keeps the runs that it has read."""
+
+    def __init__(self, connection: Connection, namespace: str, only: str | None = None) -> None:
+        self.connection, self.namespace = connection, namespace
+        self._scope = (_c.namespace == namespace) & (_c.subject == only if only else true())
+        self._runs: dict[tuple[str, bool | None], Run | None] = {}
+        self._worded: dict[str, Sequence[Row[Any]]] = {}
+
+    def of(self, subject: str | None) -> "Evidence":
+        """What bears on a procedure that this subject owns. One with no owner is shared, so all runs do."""
+        if subject is None:
+            return self
+        narrower = Evidence(self.connection, self.namespace, subject)
+        narrower._runs = self._runs
+        return narrower
+
+    def note(self, event: LogEvent) -> Run | None:
+        """Index a run as it now stands. Gives it, unless it is no evidence."""
+        if (episode := event.episode) is None or event.trace is None:
+            return None
+        self.connection.execute(delete(procedure_runs).filter_by(run_id=episode.run_id, namespace=self.namespace))
+        trace, outcome = Traces(self.connection, self.namespace).whole(event.trace), event.outcome
+        confirmed = outcome is not None and outcome.confirmed
+        doubtful = not confirmed and (episode.status != "done" or episode.disturbed or (outcome and not outcome.good))
+        if doubtful or episode.attachments or episode.excuses(outcome) or not is_learnable(trace):
+            return None
+        run = run_of(trace, outcome.good if outcome and confirmed else None)
+        served = bool(episode.used.skill) and bool(trace.calls)
+        row = {
+            "family": FOLLOW_UP if trace.history else run.family,
+            "request": run.request.text,
+            "good": run.good,
+            "served": served,
+            "reviewed": served and run.good is None and event.previous is None,
+        }
+        about = {"run_id": run.id, "namespace": self.namespace, "subject": trace.subject, "event": event.number}
+        self.connection.execute(insert(procedure_runs), about | row)
+        return run
+
+    def rows(self, *conditions: ColumnElement[bool], limit: int | None = None) -> Sequence[Row[Any]]:
+        """The latest that meet the conditions, oldest first."""
+        query = select(procedure_runs).where(self._scope, *conditions).order_by(_c.event.desc()).limit(limit)
+        return self.connection.execute(query).all()[::-1]
+
+    def mark(self, run_ids: Sequence[str], **values: object) -> None:
+        for start in range(0, len(run_ids), _AT_A_TIME):
+            some = _c.run_id.in_(run_ids[start : start + _AT_A_TIME])
+            self.connection.execute(update(procedure_runs).where(self._scope, some).values(values))
+
+    def mark_reviewed(self, last_event: int) -> None:
+        waiting = (~_c.reviewed) & (_c.event <= last_event)
+        self.connection.execute(update(procedure_runs).where(self._scope, waiting).values(reviewed=True))
+
+    def forget(self, run_ids: Collection[str]) -> set[str]:
+        """Gives the runs' families."""
+        families: set[str] = set()
+        for run_id in run_ids:
+            gone = delete(procedure_runs).filter_by(run_id=run_id, namespace=self.namespace).returning(_c.family)
+            families.update(self.connection.scalars(gone))
+        return families
+
+    def size_of(self, family: str) -> int:
+        telling = _c.good.is_not(None) | ~_c.served
+        return self.connection.scalar(select(func.count()).where(self._scope, _c.family == family, telling)) or 0
+
+    def family(self, name: str) -> list[Run]:
+        return self.runs(self._telling(_c.family == name, _IN_A_FAMILY))
+
+    def worded(self, templates: Sequence[str]) -> list[Run]:
+        """The runs that have the words of any of these wordings."""
+        for template in templates:
+            if template not in self._worded:
+                words = sorted((word for word in anchors(template) if re.fullmatch("[a-z0-9]+", word)), key=len)[-6:]
+                condition = _c.family != FOLLOW_UP
+                for word in words:
+                    condition &= func.lower(_c.request).contains(word)
+                self._worded[template] = self._telling(condition, _IN_A_WORDING)
+        return self.runs(list({row.run_id: row for template in templates for row in self._worded[template]}.values()))
+
+    def _telling(self, condition: ColumnElement[bool], limit: int) -> list[Row[Any]]:
+        """Labelled runs are not crowded out by the rest."""
+        labelled = self.rows(condition, _c.good.is_not(None), limit=limit)
+        return [*labelled, *self.rows(condition, _c.good.is_(None), ~_c.served, limit=limit)]
+
+    def runs(self, rows: Sequence[Row[Any]]) -> list[Run]:
+        """Oldest first. One whose large results have been pruned is left out."""
+        unread = {row.run_id: row.good for row in rows if (row.run_id, row.good) not in self._runs}
+        for trace in self.traces(list(unread)):
+            good = unread[trace.run_id]
+            self._runs[trace.run_id, good] = run_of(trace, good) if is_learnable(trace) else None
+        found = (self._runs.get((row.run_id, row.good)) for row in sorted(rows, key=lambda row: row.event))
+        return [run for run in found if run]
+
+    def traces(self, run_ids: Sequence[str]) -> list[Trace]:
+        store, found = Traces(self.connection, self.namespace), []
+        for start in range(0, len(run_ids), _AT_A_TIME):
+            query = select(traces.c.run_id, traces.c.body).where(
+                traces.c.run_id.in_(run_ids[start : start + _AT_A_TIME])
+            )
+            rows = self.connection.execute(query).all()
+            found += [store.whole(Trace.model_validate({**body, "run_id": run_id})) for run_id, body in rows]
+        return found

@@ -1,0 +1,185 @@
+"""Take a request in a new wording, or a follow-up, to a procedure with one small model call.
+
+The route earns trust as a procedure does. Until then it is only tried on finished runs, and compared with the agent.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from evomagentic.backends.storage.tables import procedure_runs
+from evomagentic.core.clipping import clip
+from evomagentic.core.learner import Workshop
+from evomagentic.core.templates import render
+from evomagentic.core.trace import Trace
+from evomagentic.core.words import key_words
+from evomagentic.skills.procedures.catalogue import Listed, worded_like
+from evomagentic.skills.procedures.evidence import FOLLOW_UP, Evidence
+from evomagentic.skills.procedures.gate import MATCHES_AFTER_A_MISS, MATCHES_NEEDED, try_on
+from evomagentic.skills.procedures.mentions import PATTERNS, mentions_in
+from evomagentic.skills.procedures.runs import SKILL, Run, run_of
+from evomagentic.skills.procedures.store import ProcedureStore, Stored
+from evomagentic.skills.procedures.vocabulary import (
+    FUNCTION_WORDS,
+    QUALIFIERS,
+    cues_in,
+    is_question,
+    without_courtesy,
+    words_in,
+)
+from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, fixed_text
+
+MISS, NO_PICK, NOT_TRIED = "miss", "none", "untried"
+"""With `match:KEY`, what the route made of a run."""
+
+_CHOICES, _NEAR, _EARLIER_MESSAGES = 3, 0.125, 6
+_WINDOW, _TRIALS_A_WINDOW = 400, 40
+"""In shadow, the route is tried on at most so many of the latest runs."""
+_c = procedure_runs.c
+
+
+class Route(NamedTuple):
+    stored: Stored
+    wording: Wording
+    """It has no text, and holds the shapes of the values."""
+    values: Values
+
+
+def near(listed: Sequence[Listed], trace: Trace) -> list[Listed]:
+    """The serving procedures that share most words with the request, and that none of its words rules out."""
+    text = without_courtesy(trace.request)
+    words = key_words(re.sub(r"\d+", "", text))
+    scores = [
+        (len(words & one.key_words) / len(words), one)
+        for one in (listed if words else ())
+        if one.procedure.serves and one.subject in (None, trace.subject)
+    ]
+    ranked = sorted((item for item in scores if item[0] >= _NEAR), key=lambda item: -item[0])
+    return [one for _, one in ranked[: _CHOICES * 3] if _has_the_same_logic(one, text)][:_CHOICES]
+
+
+def _has_the_same_logic(one: Listed, text: str) -> bool:
+    """A "don't", an "if" or a "latest" that none of its wordings has makes it another request."""
+    bare = re.sub(r"""(?<!\w)(['"]).+?\1(?!\w)""", "", text)
+    known = [fixed_text(wording.template) for wording in one.procedure.wordings]
+    limits = {"above", "below"} if any(parameter.kind == "limit" for parameter in one.procedure.parameters) else set()
+    if not any(cues_in(bare) - limits == cues_in(wording) for wording in known):
+        return False
+    if (
+        any(one.procedure.tools.values())
+        and is_question(bare)
+        and "?" not in bare
+        and bare.split()[0].lower() in FUNCTION_WORDS
+    ):
+        return False
+    return not (set(words_in(bare)) & QUALIFIERS).difference(*map(words_in, known))
+
+
+def route(choices: Sequence[Stored], trace: Trace, workshop: Workshop) -> Route | None:
+    """The model's pick, if its values are the user's own words and leave no number or date unaccounted for."""
+    history = [message for message in trace.history if message.role != "tool"][-_EARLIER_MESSAGES:]
+    history = [message.model_copy(update={"text": clip(message.text, 500)}) for message in history]
+    shown = [_shown(stored, trace.request) for stored in choices]
+    prompt = render("skills/procedures/route", choices=shown, history=history, request=trace.request)
+    answer = workshop.ask_for(SKILL, prompt, _schema(choices)) or {}
+    stored = next((one for one in choices if one.entry.skill.name == answer.get("procedure")), None)
+    if stored is None or not isinstance(given := answer.get("values") or {}, dict):
+        return None
+    said = "\n".join([trace.request, *(message.text for message in history)])
+    values = {one.name: _as_said(one, given.get(one.name), said) for one in stored.procedure.parameters}
+    if not all(values.values()) or _unaccounted(stored, values, trace.request):
+        return None
+    wordings = stored.procedure.wordings
+    quoted = {trace.request[m.start : m.end] for m in mentions_in(trace.request) if m.kind == "quoted"}
+    for wording in wordings:
+        shapes = {name: shape for name, shape in wording.shapes.items() if values[name] not in quoted}
+        if (found := Wording(template="", shapes=shapes, expects=wording.expects)).objection(values) is None:
+            return Route(stored, found, values)
+    return None
+
+
+def _shown(stored: Stored, request: str) -> dict[str, str]:
+    """An example is shown only in words that are common, or that this request or the tools' names have too."""
+    procedure, skill = stored.procedure, stored.entry.skill
+    allowed = key_words(" ".join([request, *procedure.tools, skill.description]))
+
+    def masked(template: str) -> str:
+        def word(found: re.Match[str]) -> str:
+            is_plain = found[0][0] == "{" or found[0].lower() in FUNCTION_WORDS or key_words(found[0]) <= allowed
+            return found[0] if is_plain else "_"
+
+        return re.sub(r"\{\w+\}|\w+", word, template)
+
+    examples = [masked(wording.template) for wording in procedure.wordings]
+    return {
+        "name": skill.name,
+        "description": skill.description,
+        "example": min(examples, key=lambda text: (len(re.findall(r"(?<!\w)_(?!\w)", text)), len(text)), default=""),
+        "parameters": ", ".join(f"{one.name} ({one.kind})" for one in procedure.parameters),
+    }
+
+
+def _schema(choices: Sequence[Stored]) -> dict[str, Any]:
+    names = {one.name: {"type": "string"} for stored in choices for one in stored.procedure.parameters}
+    properties = {
+        "procedure": {"type": "string", "enum": [*(stored.entry.skill.name for stored in choices), "none"]},
+        "values": {"type": "object", "properties": names},
+    }
+    return {"type": "object", "properties": properties, "required": ["procedure", "values"]}
+
+
+def _as_said(parameter: Parameter, given: object, said: str) -> str:
+    """The value in the user's own spelling, or nothing."""
+    text = str(given).strip().strip("'\"") if isinstance(given, str | int | float) else ""
+    if not text or not (found := re.search(rf"(?<!\w){re.escape(text)}(?!\w)", said, re.IGNORECASE)):
+        return ""
+    if parameter.kind in PATTERNS:
+        inside = [
+            m for m in mentions_in(said) if m.kind == parameter.kind and m.start < found.end() and found.start() < m.end
+        ]
+        return said[inside[0].start : inside[0].end] if len(inside) == 1 else ""
+    return found[0] if not parameter.choices or found[0].casefold() in parameter.choices else ""
+
+
+def _unaccounted(stored: Stored, values: Values, request: str) -> bool:
+    covered = [*values.values(), *(fixed_text(wording.template) for wording in stored.procedure.wordings)]
+    mentioned = [request[m.start : m.end] for m in mentions_in(request)]
+    return any(text.lower() != "one" and not any(text in one or one in text for one in covered) for text in mentioned)
+
+
+def is_trusted(evidence: Evidence) -> bool:
+    """Whether its picks have matched the agent on enough distinct requests since its last miss."""
+    picks = [
+        row.routed for row in evidence.rows(_c.routed.not_in((NO_PICK, NOT_TRIED)), limit=4 * MATCHES_AFTER_A_MISS)
+    ]
+    clean = picks[len(picks) - picks[::-1].index(MISS) :] if MISS in picks else picks
+    return len(set(clean)) >= (MATCHES_AFTER_A_MISS if MISS in picks else MATCHES_NEEDED)
+
+
+def shadow(store: ProcedureStore, listed: list[Listed], evidence: Evidence, workshop: Workshop) -> None:
+    """Try the route on the finished runs that no wording took, and note whether it would have done as the agent did."""
+    if not any(one.procedure.serves for one in listed):
+        return
+    latest = evidence.rows(limit=_WINDOW)
+    budget = _TRIALS_A_WINDOW - sum(row.routed not in (None, NOT_TRIED) and not row.served for row in latest)
+    waiting = [row for row in latest if row.routed is None and not row.served]
+    new = {row.run_id: row for row in waiting if row.family == FOLLOW_UP or not worded_like(listed, row.request)}
+    findings = {row.run_id: NOT_TRIED for row in waiting}
+    for trace in evidence.traces(list(new)) if budget > 0 else ():
+        choices = [stored for one in near(listed, trace) if (stored := store.get(one.id)) and stored.serves]
+        if choices and (budget := budget - 1) >= 0:
+            findings[trace.run_id] = _finding(route(choices, trace, workshop), run_of(trace, new[trace.run_id].good))
+    for finding in set(findings.values()):
+        evidence.mark([run_id for run_id in findings if findings[run_id] == finding], routed=finding)
+    store.connection.commit()
+
+
+def _finding(picked: Route | None, run: Run) -> str:
+    if picked is None:
+        return NO_PICK
+    trial = try_on(picked.stored.draft, run, "", picked.values)
+    if trial.played.declined or picked.stored.procedure.objection(picked.wording, trial.played, run.request.now):
+        return NO_PICK
+    if run.good is False:
+        return MISS if trial.verdict == "same" else NO_PICK
+    return f"match:{trial.key}" if trial.supports else MISS
