@@ -41,7 +41,11 @@ _BUILT_IN: dict[str, type[Condition]] = {
     "mage-corrections": CorrectionsOnly,
     "mage-both": BothKinds,
 }
-_PEERS = {"autogen": ("autogen", "AutoGen"), "agent-framework": ("agent_framework", "AgentFramework")}
+_PEERS = {
+    "create-agent": ("create_agent", "CreateAgent"),
+    "autogen": ("autogen", "AutoGen"),
+    "agent-framework": ("agent_framework", "AgentFramework"),
+}
 
 
 def find_condition(name: str) -> type[Condition]:

@@ -48,7 +48,7 @@ class Program(Condition):
     def attempt(self, task: Task) -> Attempt:
         run = BaselineRun(self.services, task)
         ask = render("evals/prompts/program", sandbox=run.sandbox.describe(bool(run.surroundings)))
-        prompt = Prompt(parts=(Part(task.text, keep=True), Part(run.surroundings))).asking(ask)
+        prompt = Prompt(parts=(Part(task.text, keep=True), Part(run.surroundings), Part(ask, keep=True)))
         reply = run.call("program", Request(prompt))
         transcript = [("Reply", reply.text)]
         if (code := program_in(reply.text)) is None:

@@ -18,7 +18,7 @@ _PACKAGES = (
     "langgraph",
     "langchain-core",
     "llama-cpp-python",
-    "sentence-transformers",
+    "onnxruntime",
     "math-verify",
     "autogen-agentchat",
     "agent-framework-core",

@@ -38,7 +38,7 @@ async def _play(run: PeerRun) -> Attempt:
     )
     coder = Agent(
         InterpreterClient(run, CODER),
-        render("evals/peers/coder", sandbox=run.run.sandbox),
+        render("evals/peers/coder", sandbox=run.baseline.sandbox),
         name=CODER,
         description="Writes and runs Python programs.",
     )

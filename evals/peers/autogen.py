@@ -73,7 +73,7 @@ class _Terminal(CodeExecutorAgent):
         super().__init__(
             TERMINAL,
             _Sandboxed(run),
-            description=f"{self.DEFAULT_TERMINAL_DESCRIPTION} {run.run.sandbox.describe()}",
+            description=f"{self.DEFAULT_TERMINAL_DESCRIPTION} {run.baseline.sandbox.describe()}",
             approval_func=lambda request: ApprovalResponse(approved=True, reason="It runs in the sandbox."),
         )
         self._run = run

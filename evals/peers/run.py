@@ -31,10 +31,10 @@ class HaltedError(Exception):
 
 
 class PeerRun:
-    def __init__(self, run: BaselineRun) -> None:
-        self.run = run
-        self.settings = run.services.settings
-        self.task = render("evals/peers/task", task=run.task, surroundings=run.surroundings)
+    def __init__(self, baseline: BaselineRun) -> None:
+        self.baseline = baseline
+        self.settings = baseline.services.settings
+        self.task = render("evals/peers/task", task=baseline.task, surroundings=baseline.surroundings)
         self.transcript: list[tuple[str, str]] = []
         self._turns: list[str] = []
         self._rounds = 0
@@ -59,19 +59,19 @@ class PeerRun:
     def ask(self, role: str, system: str, messages: Sequence[BaseMessage], schema: Schema | None = None) -> Reply:
         """The manager's replies go into the transcript here, and the agents' as turns."""
         with self._guarded():
-            reply = self.run.call(role.lower(), Request(Prompt(system, exchange=tuple(messages)), schema))
+            reply = self.baseline.call(role.lower(), Request(Prompt(system, exchange=tuple(messages)), schema))
         if role == MANAGER:
             self.transcript.append((PROGRESS if schema else "Task ledger", reply.text))
         return reply
 
     def execute(self, language: str, code: str) -> Execution:
         """Run `python` or `sh` in the sandbox. The output is cut to the length that the team sees."""
-        run = self.run
-        if language != "python" and not run.sandbox.has_shell:
+        baseline = self.baseline
+        if language != "python" and not baseline.sandbox.has_shell:
             return Execution(1, "There is no shell here. Write Python instead.")
-        run = run.sandbox.run_python if language == "python" else run.sandbox.run_shell
+        run = baseline.sandbox.run_python if language == "python" else baseline.sandbox.run_shell
         with self._guarded():
-            execution = run(code, run.workspace, run.limits)
+            execution = run(code, baseline.workspace, baseline.limits)
         return Execution(execution.exit_code, clip(storable(execution.output), LONGEST_OUTPUT))
 
     @contextmanager

@@ -107,7 +107,7 @@ def audit(lines, server, outages=False):
 def forked(*arguments):
     """The command in a process of its own, which is spared the seconds of importing."""
     context = multiprocessing.get_context("forkserver")
-    heavy = ["evomagentic.backends.bert", "chromadb", "langchain_chroma", "langchain_openai", "torch._dynamo"]
+    heavy = ["chromadb", "langchain_chroma", "langchain_openai"]
     context.set_forkserver_preload([*heavy, "langchain.chat_models", "evomagentic.graph.durable", "alembic.command"])
     process = context.Process(target=_command, args=(dict(os.environ), Path.cwd(), [*map(str, arguments)]))
     process.start()
