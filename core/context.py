@@ -70,6 +70,27 @@ def subject_of(settings: Settings, context: Any, configurable: Mapping[str, Any]
     return f"run={secrets.token_hex(8)}"
 
 
+def signed_in(user: Any, settings: Settings) -> dict[str, str] | None:
+    """The `namespace` and `subject` of a server's authenticated user, which hold whatever the request says.
+
+    None if nobody is signed in, or only Studio. `settings` are the operator's.
+    """
+    if not user or not user.identity or _user_field(user, "kind") == "StudioUser":
+        return None
+    return {
+        "namespace": _user_field(user, "namespace") or settings.namespace,
+        "subject": _user_field(user, "subject") or user.identity,
+    }
+
+
+def _user_field(user: Any, name: str) -> str | None:
+    try:
+        value = user[name]
+    except (KeyError, TypeError, AttributeError):
+        return None
+    return None if value is None else str(value)
+
+
 def is_named(subject: str | None) -> bool:
     """Whether a run's caller, or a server's sign-in, gave it this subject."""
     return bool(subject and not subject.startswith(UNNAMED))

@@ -20,8 +20,10 @@ from evomagentic.policy import auto
 from evomagentic.policy.learner import Policy
 from evomagentic.policy.rewards import Rewards
 from evomagentic.skills.learner import Skills
+from evomagentic.skills.procedures.learner import Procedures
 
-_NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}}
+_NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}, Procedures.name: {"skills"}}
+_RESERVED = (*LEARNERS, *_NEEDED_BY, TaskTypes.name, Rules.name)
 
 
 class Variation(TypedDict, total=False):
@@ -56,7 +58,7 @@ def _built_in(
     remembering = memory(index, settings)
     graph = Knowledge(home, remembering, settings, searches, exploring)
     skills = Skills(home, index, settings, graph.bandits.act if "graph" in settings.learning else None)
-    return [Rewards(), remembering, skills, graph, policy_of(home, settings, waits)]
+    return [Rewards(), remembering, skills, Procedures(home), graph, policy_of(home, settings, waits)]
 
 
 def learning_of(
@@ -74,7 +76,7 @@ def learning_of(
         learner = given() if isinstance(given, type) and issubclass(given, Learner) else given
         if not isinstance(learner, Learner):
             raise InputError(f"A learner is a subclass of evomagentic.Learner, and {given!r} is not.")
-        if learner.name in (*LEARNERS, TaskTypes.name, Rewards.name, Rules.name, *(other.name for other in learners)):
+        if learner.name in (*_RESERVED, *(other.name for other in learners)):
             raise InputError(f"There is a learner named {learner.name} already. Give yours another `name`.")
         learners.append(learner)
     learners.sort(key=lambda learner: isinstance(learner, Policy))  # A user's own routing comes before the policy's.

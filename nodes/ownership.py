@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select
 
 from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.tables import runs
-from evomagentic.core.context import narrow, subject_of
+from evomagentic.core.context import narrow, signed_in, subject_of
 from evomagentic.core.errors import InputError, StorageError
 from evomagentic.core.settings import Settings
 from evomagentic.runtime.services import Services
@@ -25,8 +25,9 @@ def settings_for(state: Mapping[str, Any], runtime: Runtime[Any], services: Serv
         raise InputError("The state's attachments are not plain file names.")
     if server := runtime.server_info:
         settings = settings.model_copy(update={"allowed_folders": services.settings.allowed_folders or ()})
-        if server.user and server.user.identity and _field(server.user, "kind") != "StudioUser":
-            return _signed_in(server.user, state, settings, services)
+        if own := signed_in(server.user, services.settings):
+            _require_own(state, own, services)
+            return narrow(settings, own)
     if not services.studies_by_itself:
         return settings  # The command's runs are the operator's, whatever threads it keeps them on.
     config = get_config()
@@ -38,25 +39,11 @@ def settings_for(state: Mapping[str, Any], runtime: Runtime[Any], services: Serv
     return settings.model_copy(update={"subject": subject})
 
 
-def _signed_in(user: Any, state: Mapping[str, Any], settings: Settings, services: Services) -> Settings:
-    """An authenticated user's namespace and subject come from the server, whatever the request says."""
-    own = {
-        "namespace": _field(user, "namespace") or services.settings.namespace,
-        "subject": _field(user, "subject") or user.identity,
-    }
+def _require_own(state: Mapping[str, Any], own: Mapping[str, str], services: Services) -> None:
     for run_id in filter(None, {state.get("run_id"), state.get("folder_id")}):
         # One that has no record has been forgotten, and its files with it.
-        if _owner(run_id, services) not in (None, own):
+        if _recorded_owner(services, run_id) not in (None, own):
             raise InputError("This thread's run is another user's. Start a new thread.")
-    return narrow(settings, own)
-
-
-def _field(user: Any, name: str) -> str | None:
-    try:
-        value = user[name]
-    except (KeyError, TypeError, AttributeError):
-        return None
-    return None if value is None else str(value)
 
 
 def _owner(run_id: str, services: Services) -> dict[str, str | None] | None:

@@ -139,7 +139,7 @@ class Library:
         return {run_id: TaskTypeMatch(**typing).layout for run_id, typing in rows}
 
     def add(self, subject: str | None, skill: Skill, cases: Sequence[Case], review: str, by_person: bool) -> Entry:
-        taken = {entry.skill.name for entry in self.own(subject)}
+        taken = set(self.connection.scalars(select(skills.c.name).filter_by(namespace=self.namespace, subject=subject)))
         names = itertools.chain([skill.name], (f"{skill.name}-{number}" for number in itertools.count(2)))
         skill = skill.model_copy(update={"name": next(name for name in names if name not in taken)})
         row = {

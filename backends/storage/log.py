@@ -46,13 +46,28 @@ class Log:
         self._engine = engine
         self.namespace = namespace
 
+    @repeatable
     def add_episode(
         self, subject: str | None, episode: Episode, outcome: Outcome | None, trace: Trace | None = None
     ) -> None:
         """A run that ends in the same way again, as after a crash, adds nothing."""
+        with suppress(IntegrityError), self._engine.begin() as connection:
+            self.append_episode(connection, subject, episode, outcome, trace)
+
+    def append_episode(
+        self,
+        connection: Connection,
+        subject: str | None,
+        episode: Episode,
+        outcome: Outcome | None,
+        trace: Trace | None = None,
+    ) -> None:
+        """As `add_episode`, within the caller's transaction. One that is there already raises IntegrityError."""
         key = f"{episode.run_id}/{len(episode.transcript.turns)}/{episode.usage.calls}/{episode.status}"
         body = {"episode": redacted(episode).model_dump(mode="json"), "outcome": outcome and outcome.model_dump()}
-        self._add("episode", subject, episode.run_id, body, key, trace)
+        self._append(connection, "episode", subject, episode.run_id, body, key)
+        if trace:
+            Traces(connection, self.namespace).put(trace)
 
     def add_outcome(self, subject: str | None, run_id: str, outcome: Outcome) -> None:
         self._add("outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()}, secrets.token_hex(16))
@@ -67,17 +82,15 @@ class Log:
         self._add("fact", subject, fact.id, {"fact": redacted(fact).model_dump()}, secrets.token_hex(16))
 
     @repeatable
-    def _add(self, kind: str, subject: str | None, about: str, body: Any, key: str, trace: Trace | None = None) -> None:
+    def _add(self, kind: str, subject: str | None, about: str, body: Any, key: str) -> None:
         with suppress(IntegrityError), self._engine.begin() as connection:
             self._append(connection, kind, subject, about, body, key)
-            if trace:
-                Traces(connection, self.namespace).put(trace)
 
     def _append(
         self, connection: Connection, kind: str, subject: str | None, about: str | None, body: Any, key: str = ""
     ) -> None:
         row = {"namespace": self.namespace, "subject": subject, "about": about, "kind": kind, "body": body}
-        connection.execute(insert(events).values(key=key or secrets.token_hex(16), time=time.time(), **row))
+        connection.execute(insert(events), {"key": key or secrets.token_hex(16), "time": time.time(), **row})
 
     @repeatable
     def standing(self, run_id: str) -> LogEvent | None:

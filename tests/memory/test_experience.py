@@ -296,7 +296,7 @@ def test_recall_keeps_within_its_budget_and_facts_come_first():
     feedback(result.run_id, True, note="Sort without regard to capital letters.")
     _, model = sorted_by_program("zinc tin lead", frozen=True, settings={"recall_tokens": 25})
     assert "capital letters" in model.sent(1)
-    assert "pear fig" not in model.sent(1)
+    assert "For its method only" not in model.sent(1)
 
 
 def test_an_experience_of_an_agent_that_was_dropped_is_not_recalled():
@@ -305,11 +305,11 @@ def test_an_experience_of_an_agent_that_was_dropped_is_not_recalled():
     assert result.used.memories == []
 
 
-def test_without_its_embedding_model_a_run_still_answers_and_says_why(tmp_path, caplog):
+def test_without_its_embedding_model_a_run_goes_by_words_and_says_why(tmp_path, caplog):
     sorted_by_program("pear fig apple")
     with caplog.at_level(logging.WARNING, "evomagentic"):
         result, _ = run(solved(), NEW, settings={"embeddings": str(tmp_path / "missing")})
-    assert (result.status, result.used.memories) == ("done", [])
+    assert (result.status, len(result.used.memories)) == ("done", 1)
     assert "Cannot load the embedding model" in caplog.text
 
 

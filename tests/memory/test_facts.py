@@ -64,7 +64,7 @@ def test_a_note_applies_over_files_of_its_runs_layout_alone_and_says_where_it_ca
 def test_a_note_suspends_a_skill_only_over_files_of_the_skills_layout():
     model = learned_totals()
     (other := Path("costs.csv").absolute()).write_text("region,amount,status,vendor\nNorth,5,paid,Acme\n")
-    unrelated = ask(model, SALES.format("North"), files=[other], settings={"learn": "skills,memory"})
+    unrelated = ask(model, SALES.format("North"), files=[other], settings={"learn": "memory"})
     feedback(unrelated.run_id, False, note="Amounts are in cents.")
     assert skills()[0]["status"] == "active"
     result = total(model, 9, settings={"learn": "skills,memory"})
