@@ -93,7 +93,7 @@ class Skills(Learner):
         return advice
 
     def answer(self, situation: Situation) -> Answer | None:
-        if not situation.standalone or not has_skills(situation.store):
+        if not situation.standalone:
             return None
         library = self.library(situation.store)
         found = self._found(situation, situation.task.text)
@@ -103,7 +103,9 @@ class Skills(Learner):
                 entry = self.importer(situation.store, situation.workshop).take_edit(entry)
             if answer := self._tried(entry, library, situation):
                 return answer
-        for entry in lendable(library, situation)[:_MOST_TRIED] if situation.mode != "off" else []:
+        if situation.mode == "off" or not has_skills(situation.store):
+            return None
+        for entry in lendable(library, situation)[:_MOST_TRIED]:
             if answer := self._tried(entry, library, situation, lent=True):
                 return answer
         return None
