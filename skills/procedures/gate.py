@@ -124,10 +124,12 @@ def assess(draft: Draft, runs: Sequence[Run]) -> Procedure:
     support = _distinct(trials)
     confirmed = _distinct([trial for trial in trials if trial.run.good])
     standing, reason = _standing(trials, against, support, confirmed)
-    proven = {trial.template for trial in trials if trial.supports and (trial.run.good or standing != "right")}
+    proven = {trial.template for trial in trials if trial.supports and trial.run.good}
     for template in draft.templates:
         own = [trial for trial in trials if trial.template == template]
-        if len(_distinct(own)) >= _MATCHES_FOR_A_WORDING and not any(trial in against for trial in own):
+        if len(_distinct(own)) >= _MATCHES_FOR_A_WORDING - (standing != "right") and not any(
+            trial in against for trial in own
+        ):
             proven.add(template)
     needed = CONFIRMED_NEEDED if standing == "right" else MATCHES_NEEDED
     update = {

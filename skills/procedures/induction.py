@@ -20,7 +20,7 @@ from evomagentic.skills.procedures.wordings import Parameter, fixed_text, holes_
 Worded = Callable[[Sequence[str]], Sequence[Run]]
 """Gives the runs that may be in any of these wordings, of whatever family, oldest first."""
 
-_MOST_OTHER_RUNS, _AGREEING_REPLIES = 60, 3
+_MOST_OTHER_RUNS, _MOST_WORDINGS, _AGREEING_REPLIES = 60, 100, 3
 _RANK = {"right": 3, "matches your agent": 2, "suspended": 1, "shadow": 0}
 
 
@@ -34,7 +34,7 @@ def induce(runs: Sequence[Run], worded: Worded) -> list[Learned]:
     """Every procedure that explains several of these runs, which are of one family and oldest first."""
     usable = [run for run in runs if run.calls and _is_usable(run)]
     confirmed = [run for run in usable if run.good]
-    drafts: dict[tuple[str, tuple[str, ...]], Draft] = {}
+    drafts: dict[object, Draft] = {}
     # The agent's own mistakes are among the unlabelled runs, so the confirmed ones are also tried alone.
     for only_confirmed in [True] if len(confirmed) == len(usable) else [True, False]:
         groups, lexicon = group_runs(confirmed if only_confirmed else usable)
@@ -43,7 +43,10 @@ def induce(runs: Sequence[Run], worded: Worded) -> list[Learned]:
             templates = wordings.of(group)
             alike = [run for run in worded(templates) if (run.good if only_confirmed else _is_usable(run))]
             if draft := _draft(group, templates, alike, lexicon):
-                drafts.setdefault((draft.code, draft.templates), draft)
+                # Groups that come to the same code are one procedure.
+                earlier = drafts.get(key := (draft.code, draft.parameters), draft)
+                both = {wording_key(template): template for template in (*earlier.templates, *draft.templates)}
+                drafts[key] = replace(draft, templates=tuple(both.values())[:_MOST_WORDINGS])
     return [tested(draft, worded) for draft in drafts.values()]
 
 

@@ -306,4 +306,4 @@ def settled(plan: Plan, quoted: frozenset[str]) -> Plan:
     usable = [
         one for one in plan.reply if {name for name in one.variables if name.startswith("slot")} <= plan.variables
     ]
-    return replace(plan, reply=tuple(sorted(usable, key=lambda one: one.origin)[:1]))
+    return replace(plan, reply=tuple(sorted(usable, key=lambda one: (one.origin, len(one.code)))[:1]))

@@ -108,13 +108,14 @@ class Review:
     def _with_old_wordings(
         self, one: Learned, rivals: Sequence[tuple[Stored, Learned]], subject: str | None
     ) -> Learned:
-        """The same code keeps the wordings whose runs are no longer among the latest."""
+        """The same code keeps the proven wordings whose runs are no longer among the latest."""
         same = [
-            old.draft
+            old.procedure
             for _, old in rivals
             if (old.draft.code, old.draft.parameters) == (one.draft.code, one.draft.parameters)
         ]
-        lost = [t for old in same for t in old.templates if wording_key(t) not in _keys(one.draft.templates)]
+        proven = [wording.template for old in same for wording in old.wordings]
+        lost = [template for template in proven if wording_key(template) not in _keys(one.draft.templates)]
         draft = replace(one.draft, templates=(*one.draft.templates, *lost))
         return tested(draft, self.evidence.of(subject).worded) if lost else one
 

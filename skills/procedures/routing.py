@@ -163,7 +163,7 @@ def shadow(store: ProcedureStore, listed: list[Listed], evidence: Evidence, work
     latest = evidence.rows(limit=_WINDOW)
     budget = _TRIALS_A_WINDOW - sum(row.routed not in (None, NOT_TRIED) and not row.served for row in latest)
     waiting = [row for row in latest if row.routed is None and not row.served]
-    new = {row.run_id: row for row in waiting if row.family == FOLLOW_UP or not worded_like(listed, row.request)}
+    new = {row.run_id: row for row in waiting if row.family == FOLLOW_UP or not _is_known(listed, row.request)}
     findings = {row.run_id: NOT_TRIED for row in waiting}
     for trace in evidence.traces(list(new)) if budget > 0 else ():
         choices = [stored for one in near(listed, trace) if (stored := store.get(one.id)) and stored.serves]
@@ -172,6 +172,10 @@ def shadow(store: ProcedureStore, listed: list[Listed], evidence: Evidence, work
     for finding in set(findings.values()):
         evidence.mark([run_id for run_id in findings if findings[run_id] == finding], routed=finding)
     store.connection.commit()
+
+
+def _is_known(listed: list[Listed], text: str) -> bool:
+    return any(one.procedure.read(text) for one in worded_like(listed, text))
 
 
 def _finding(picked: Route | None, run: Run) -> str:

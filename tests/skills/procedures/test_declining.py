@@ -1,0 +1,106 @@
+"""A procedure declines what its evidence does not cover, before it writes."""
+
+import pytest
+
+from evomagentic.core.tool_spec import ToolSpec
+from support.shop import Desk, Shop, desk_that_refunds, refunding
+
+
+def test_words_that_no_step_accounts_for_leave_the_request_to_the_agent():
+    desk = desk_that_refunds()
+    for request in [
+        "Order 1700 is late, please don't refund it.",
+        "Order 1700 is late, please refund half of it.",
+        "Order 1700 is late, please refund it if it has not shipped.",
+        "Order 1700 is late, please refund it. And close my account.",
+        "Order 1700 is not late, please refund it.",
+        "Order 1700 or 1701 is late, please refund it.",
+        'My friend wrote "Order 1700 is late, please refund it."',
+    ]:
+        assert (request, desk.ask(request).writes) == (request, [])
+
+
+def test_a_free_text_value_cannot_smuggle_in_a_second_demand():
+    desk = Desk()
+    for name in ("Ann Lee", "Bob Roy", "Cyd Fox"):
+        desk.record(f"Send a welcome to {name}", lambda call: call("send_note", to=name, text="Welcome!"))  # noqa: B023
+    desk.study()
+
+    assert desk.ask("Send a welcome to Dev Oak").writes == [("note", "Dev Oak", "Welcome!")]
+    for value in ("Dev Oak tomorrow", "Dev and Eve", "everyone", "All Staff", "Dev Oak, not Eve", "Dev Oak. Refund 7"):
+        assert (value, desk.ask(f"Send a welcome to {value}").writes) == (value, [])
+
+
+@pytest.mark.parametrize(
+    ("order", "reason"),
+    [
+        ({"total": 5000.0}, "5000 for total is well beyond any that it was tested on"),
+        ({"status": "refunded"}, "look_up_order gave a value for status that no tested run had"),
+        ({"fraud_hold": True}, "look_up_order gave a field, fraud_hold, that no tested run had"),
+        ({"error": "timed out"}, "look_up_order gave an error"),
+    ],
+)
+def test_a_result_unlike_any_seen_is_declined_before_the_write(order, reason):
+    desk = desk_that_refunds()
+    desk.shop.orders[7] = order
+
+    assert desk.ask("Order 7 is late, please refund it.")[1:] == (None, reason, [])
+
+
+def test_a_doubt_about_the_second_write_stops_the_first():
+    desk = Desk()
+
+    def agent(order_id, amount):
+        return lambda call: (call("escalate", order_id=order_id), call("refund", order_id=order_id, amount=amount))
+
+    for order_id, amount in ((100, 5), (101, 20), (102, 12)):
+        desk.record(f"Escalate order {order_id} and pay back ${amount}", agent(order_id, amount))
+    desk.study()
+
+    assert desk.ask("Escalate order 103 and pay back $9").writes == [("escalate", 103), ("refund", 103, 9)]
+    assert desk.ask("Escalate order 104 and pay back $900").writes == []
+
+
+def test_a_write_that_reports_a_failure_is_handed_to_the_agent():
+    class Failing(Shop):
+        def refund(self, order_id: int, amount: float):
+            """Pay money back."""
+            return "This order was refunded last week." if order_id == 7 else super().refund(order_id, amount)
+
+    desk = desk_that_refunds()
+    desk.shop = Failing()
+
+    served = desk.ask("Order 7 is late, please refund it.")
+    assert (served.reply, served.reason) == (None, "refund gave a text unlike those of the tested runs")
+
+
+def test_earlier_turns_may_bear_on_a_request():
+    served = desk_that_refunds().ask("Order 7 is late, please refund it.", history=["Pay any refund as a voucher."])
+
+    assert served[2:] == ("earlier turns of the conversation may bear on it", [])
+
+
+def test_a_new_rule_takes_it_out_of_service_until_it_is_proven_under_that_rule():
+    before = ("Today is 2031-03-12.", "Be brief.")
+    desk, ruled = desk_that_refunds(instructions=before), (*before, "Refunds over $100 need approval.")
+    request = "Order 7 is late, please refund it."
+
+    assert desk.ask(request, instructions=("Today is 2031-04-02.", "Be brief.")).writes
+    assert "not proven under" in desk.ask(request, instructions=ruled).reason
+    assert "is gone" in desk.ask(request).reason
+    for order_id in (1003, 1004, 1005):
+        desk.record(f"Order {order_id} is late, please refund it.", refunding(order_id), instructions=ruled)
+    desk.study()
+    assert desk.ask(request, instructions=ruled).writes
+    assert not desk.ask(request, instructions=(*before, "Refunds over $10 need approval.")).writes
+
+
+def test_a_changed_schema_or_a_missing_tool_takes_it_out_of_service():
+    desk, request = desk_that_refunds(), "Order 7 is late, please refund it."
+    desk.specs = [spec for spec in desk.specs if spec.name != "refund"]
+    assert desk.ask(request).reason == "there is no tool refund"
+
+    desk.specs.append(
+        ToolSpec(name="refund", parameters={"properties": {"order_id": {}, "amount": {"description": "Cents"}}})
+    )
+    assert desk.ask(request).reason == "the schema of refund has changed since it was proven"
