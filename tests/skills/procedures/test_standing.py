@@ -34,7 +34,8 @@ def test_one_miss_keeps_an_unlabelled_procedure_in_shadow():
         desk.record(REQUEST.format(order_id), refunding(order_id), good=None)
     desk.study()
 
-    assert "it differs from the agent in run" in desk.ask(REQUEST.format(7)).reason
+    assert "it differs from the agent in run" in desk.skills()[0].procedure.reason
+    assert desk.ask(REQUEST.format(7)).writes == []
 
 
 def test_feedback_counts_for_the_very_next_request():
