@@ -17,6 +17,7 @@ from evomagentic.core.episode import LogEvent
 from evomagentic.core.learner import Learner, Store, Workshop
 from evomagentic.core.ledgers import ASSISTANT
 from evomagentic.core.settings import Settings
+from evomagentic.runtime.invocation import once
 from evomagentic.runtime.run import Run
 from evomagentic.runtime.side_effects import describe_call
 
@@ -58,7 +59,7 @@ def record_keepers(settings: Settings) -> list[Learner]:
 
 def critic_judges_assistant(run: Run) -> bool:
     """Only on a type of task where it has caught confirmed failures."""
-    tally = _tally(run, run.task_type.id)
+    tally = once(("critic", run.state["run_id"]), lambda: _tally(run, run.task_type.id))
     return tally is not None and tally.wrong - tally.wrong_passed >= _ENOUGH_CAUGHT and tally.tells_them_apart
 
 

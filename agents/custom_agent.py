@@ -22,6 +22,7 @@ from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.agents.tools.execution import STOPS
 from evomagentic.agents.tools.tool_node import is_read_only
 from evomagentic.backends.models.prompt import Prompt
+from evomagentic.backends.storage.journal import STARTED
 from evomagentic.core.agent import Agent
 from evomagentic.core.concurrency import on_background_loop, raise_if_stopped, wait
 from evomagentic.core.ledgers import Turn
@@ -29,7 +30,7 @@ from evomagentic.core.state import current_turns
 from evomagentic.core.usage import Usage
 from evomagentic.runtime.member import Report
 from evomagentic.runtime.run import Run
-from evomagentic.runtime.side_effects import STARTED, SideEffects, earlier_result
+from evomagentic.runtime.side_effects import SideEffects, earlier_result
 
 
 class CustomAgent:

@@ -18,13 +18,14 @@ from pydantic_core import to_jsonable_python
 from evomagentic.agents.prompting import say, shown_call
 from evomagentic.agents.tools.tool_node import result_text, says_read_only
 from evomagentic.backends.models.prices import cost
+from evomagentic.backends.storage.journal import STARTED
 from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import LimitReachedError, QuestionError
 from evomagentic.core.trace import TracedCall
 from evomagentic.core.usage import Usage
 from evomagentic.runtime.run import ACTIONS, Run
-from evomagentic.runtime.side_effects import STARTED, SideEffects, describe_call, earlier_result
+from evomagentic.runtime.side_effects import SideEffects, describe_call, earlier_result
 from evomagentic.runtime.tasks import task_id
 from evomagentic.runtime.tracing import actions
 

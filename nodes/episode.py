@@ -6,7 +6,7 @@ from evomagentic.agents.tester import changed
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import Episode, Outcome
-from evomagentic.core.errors import NoSuchRunError, StorageError
+from evomagentic.core.errors import StorageError
 from evomagentic.core.result import Result
 from evomagentic.core.state import RunState
 from evomagentic.nodes.result import transcript_of
@@ -19,9 +19,7 @@ _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 def log_episode(state: RunState, run: Run, result: Result, files: Sequence[str]) -> None:
     settings, services = run.settings, run.services
     with services.learning.guard("log", "record the run", run.notify, but=StorageError):
-        try:
-            services.home.runs.find(result.run_id)
-        except NoSuchRunError:
+        if not services.home.runs.has(result.run_id):
             # It was forgotten while it ran, and what it has written since goes too.
             erase_runs(services.home, settings.namespace, [result.run_id])
             erase_choices(services.home, result.run_id)

@@ -13,6 +13,7 @@ from evomagentic.backends.storage.tables import runs
 from evomagentic.core.context import narrow, signed_in, subject_of
 from evomagentic.core.errors import InputError, StorageError
 from evomagentic.core.settings import Settings
+from evomagentic.runtime.invocation import once
 from evomagentic.runtime.services import Services
 
 _OWNER = select(runs.c.namespace, runs.c.subject).where(runs.c.id == bindparam("run_id"))
@@ -33,7 +34,7 @@ def settings_for(state: Mapping[str, Any], runtime: Runtime[Any], services: Serv
     config = get_config()
     starting = config.get("metadata", {}).get("langgraph_node") == "intake"
     # A caller who resumes a run need not repeat its context, so the owner is settled once, at the start.
-    if not starting and (owner := _owner(state["run_id"], services)):
+    if not starting and (owner := once(("owner", state["run_id"]), lambda: _owner(state["run_id"], services))):
         return settings.model_copy(update=owner)
     subject = subject_of(settings, runtime.context, config.get("configurable", {}))
     return settings.model_copy(update={"subject": subject})

@@ -89,7 +89,7 @@ def select(store: Store, settings: Settings, run_id: str, text: str, task_type: 
     modes: dict[str, Mode] = {name: "on" if name in SETS[choice.arm] else "off" for name in SETS[START]}
     # One trial a run, so that the outcome says something about it.
     modes |= {"graph": modes["memory"], POLICY: "steady" if choice.trial else "on"}
-    routes = _routes(choices, task_type)
+    routes = bool(evidence.pulls) and _routes(choices, task_type)
     reason = choice.reason + " Overrides have beaten following the manager here." * routes
     if team and team.arm == TEAM:
         modes |= {TEAM: "on", POLICY: "steady" if team.trial else modes[POLICY]}

@@ -2,13 +2,16 @@
 
 import contextvars
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any, TypeVar, cast
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.core.concurrency import stop_signal
 from evomagentic.core.errors import EvomagenticError
+
+T = TypeVar("T")
 
 _current: contextvars.ContextVar["Invocation | None"] = contextvars.ContextVar("invocation", default=None)
 
@@ -19,6 +22,7 @@ class Invocation:
     def __init__(self) -> None:
         self.stop = threading.Event()
         self.at_work: tuple[Home, str] | None = None
+        self.found: dict[Hashable, Any] = {}
         self.streamed: set[str | None] = set()
 
     @contextmanager
@@ -45,6 +49,14 @@ class Invocation:
 def note_at_work(home: Home, run_id: str) -> None:
     if invocation := _current.get():
         invocation.at_work = home, run_id
+
+
+def once(key: Hashable, find: Callable[[], T]) -> T:
+    """Look something up only in the first node that needs it."""
+    found = invocation.found if (invocation := _current.get()) else {}
+    if key not in found:
+        found[key] = find()
+    return cast(T, found[key])
 
 
 def is_new_to_the_stream(message_id: str | None) -> bool:

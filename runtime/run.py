@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -179,7 +179,7 @@ class Run:
             files=self.attachments,
             standalone=self.standalone,
             recalled=tuple(self.used.memories),
-            agents=self._advised,
+            agents=cache(self._advised),
             harmless=self.services.harmless,
             turns=tuple(self.state["turns"]),
             notify=self.notify,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from evomagentic.backends.models.prompt import digest
-from evomagentic.backends.storage.journal import Journal
+from evomagentic.backends.storage.journal import STARTED, Journal
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import QuestionError
 from evomagentic.core.ledgers import Turn
@@ -20,8 +20,6 @@ from evomagentic.runtime.tracing import actions
 
 RETRY = "retry"
 DONE = "done"
-STARTED = {"started": True}
-"""A side effect's entry until its end is known. Then it has a `result` or an `error`, or goes if nothing happened."""
 
 
 class NotDoneError(Exception):

@@ -23,6 +23,7 @@ from evomagentic.agents.tools.tool_node import ToolSet, function_of, is_read_onl
 from evomagentic.agents.tools.workspace import BUILT_IN, FAILED
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
+from evomagentic.backends.storage.journal import STARTED
 from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, faults_of
@@ -31,7 +32,7 @@ from evomagentic.core.trace import TracedCall, TracedProgram
 from evomagentic.core.usage import Usage
 from evomagentic.runtime.questions import needs_approval, refusal
 from evomagentic.runtime.run import ACTIONS, LONGEST_OUTPUT, Run
-from evomagentic.runtime.side_effects import STARTED, SideEffects, describe_call, earlier_result
+from evomagentic.runtime.side_effects import SideEffects, describe_call, earlier_result
 from evomagentic.runtime.tasks import run_as_tasks
 from evomagentic.runtime.tracing import actions
 

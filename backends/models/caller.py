@@ -15,7 +15,7 @@ from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply, json_values
 from evomagentic.backends.storage.journal import Journal
 from evomagentic.core.clipping import clip
-from evomagentic.core.errors import LimitReachedError, OutOfTimeError, faults_of
+from evomagentic.core.errors import LimitReachedError, ModelRefusalError, OutOfTimeError, faults_of
 from evomagentic.core.events import Announce
 from evomagentic.core.schemas import Schema
 from evomagentic.core.settings import Settings
@@ -80,7 +80,11 @@ class Caller:
         if (reply := self._journalled(place, key := place + request.digest())) is None:
             self._meter.check()
             client, notify = self._pool.for_role(role), partial(self._announce, "notice", role)
-            reply = await client.complete(request, role, self._meter.deadline, notify)
+            try:
+                reply = await client.complete(request, role, self._meter.deadline, notify)
+            except ModelRefusalError as error:
+                self._meter.add(role, error.usage)
+                raise
             if self._journal:
                 self._journal.put(key, reply.dump())
         self._meter.add(role, reply.usage)

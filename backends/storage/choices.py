@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from evomagentic.backends.storage.tables import choices, rewards
 from evomagentic.backends.storage.type_ids import aliases
@@ -18,6 +18,16 @@ MOST_WAITING = 3
 
 WINDOW = 80
 _c = choices.c
+_INSERT = insert(choices)
+_DELETE = delete(choices).where(
+    _c.run_id == bindparam("run"), _c.bandit == bindparam("name"), _c.turn == bindparam("at")
+)
+_CONFIRMED = (
+    select(_c.number)
+    .where(_c.namespace == bindparam("space"), _c.bandit == bindparam("name"), _c.confirmed.is_(True))
+    .where(_c.type.in_(bindparam("types", expanding=True)))
+    .limit(1)
+)
 
 Credit = Callable[[str, Sequence[str]], Iterable[str]]
 """From the arm that was chosen and the learners that had a part in the run, the arms that its outcome counts for."""
@@ -68,9 +78,9 @@ class Choices:
         self._namespace = namespace
 
     def note(self, choice: Choice) -> None:
-        self._connection.execute(delete(choices).filter_by(**choice.model_dump(include={"run_id", "bandit", "turn"})))
+        self._connection.execute(_DELETE, {"run": choice.run_id, "name": choice.bandit, "at": choice.turn})
         row = {**choice.model_dump(), "namespace": self._namespace, "confirmed": False}
-        self._connection.execute(insert(choices).values(row))
+        self._connection.execute(_INSERT, row)
 
     def of_run(self, run_id: str, bandit: str | None = None) -> list[Choice]:
         rows = self._connection.execute(select(choices).filter_by(run_id=run_id).order_by(_c.number)).mappings()
@@ -87,6 +97,10 @@ class Choices:
     ) -> Evidence:
         """With `pooled`, a new type gets the evidence of all types from when they were new."""
         names, confirmed = aliases(self._connection, self._namespace, task_type), _c.confirmed.is_(True)
+        if not pooled and not self._connection.scalar(
+            _CONFIRMED, {"space": self._namespace, "name": bandit, "types": names}
+        ):
+            return Evidence([], new=False, may_try=True, helpers=(), latest=0)  # Most requests have no outcome.
         mine = [_c.namespace == self._namespace, _c.bandit == bandit]
         runs = select(_c.run_id).where(*mine, _c.type.in_(names), confirmed).distinct().limit(NEW_UNTIL)
         new = pooled and len(self._connection.scalars(runs).all()) < NEW_UNTIL

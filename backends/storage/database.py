@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 from sqlalchemy import Connection, Engine
@@ -65,6 +65,13 @@ class Database(Protocol):
     def damage(self) -> str | None: ...
 
     def close(self) -> None: ...
+
+
+@contextmanager
+def durably(engine: Engine) -> Iterator[Connection]:
+    """A transaction that survives a power cut, as do all before it. Any other survives the death of its process."""
+    with engine.connect().execution_options(durable=True) as connection, connection.begin():
+        yield connection
 
 
 class ConnectionLostError(StorageError):

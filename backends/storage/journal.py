@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Engine, bindparam, delete, insert, select
 
-from evomagentic.backends.storage.database import repeatable
+from evomagentic.backends.storage.database import durably, repeatable
 from evomagentic.backends.storage.tables import journal
 
 ADVICE = "advice"
@@ -15,6 +15,8 @@ SELECTION = "selection"
 """The key of the learners that `auto` chose for it."""
 SOURCES, BOOKMARK = "web/sources", "web/bookmark"
 """The keys of the pages that it has read, and of where its browser stands."""
+STARTED = {"started": True}
+"""A side effect's entry until its end is known. It survives a power cut, so that the call is not made twice."""
 
 _ALL = select(journal.c.key, journal.c.value).where(journal.c.run_id == bindparam("run"))
 _DELETE = delete(journal).where(journal.c.run_id == bindparam("run"), journal.c.key == bindparam("entry"))
@@ -22,7 +24,7 @@ _INSERT = insert(journal)
 
 
 class Journal:
-    """One run's entries. Each is on disk when `put` returns."""
+    """One run's entries. Each is committed when `put` returns."""
 
     def __init__(self, engine: Engine, run_id: str) -> None:
         self._engine = engine
@@ -54,7 +56,7 @@ class Journal:
     def put_all(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
         """All of them or none."""
         rows = [{"run_id": self._run_id, "key": key, "value": value} for key, value in entries.items()]
-        with self._engine.begin() as connection:
+        with durably(self._engine) if STARTED in entries.values() else self._engine.begin() as connection:
             connection.execute(_DELETE, [{"run": self._run_id, "entry": key} for key in entries])
             if kept := [row for row in rows if row["value"] is not None]:
                 connection.execute(_INSERT, kept)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Engine, RowMapping, bindparam, delete, exists, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from evomagentic.backends.storage.database import repeatable
+from evomagentic.backends.storage.database import durably, repeatable
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.tables import cursors, events, learner_values
 from evomagentic.backends.storage.traces import Traces
@@ -40,7 +40,7 @@ class Note(NamedTuple):
 
 
 class Log:
-    """One namespace's events. Secrets are redacted on the way in, and an event is on disk when its method returns."""
+    """One namespace's events. Secrets are redacted on the way in, and an event is committed when its method returns."""
 
     def __init__(self, engine: Engine, namespace: str) -> None:
         self._engine = engine
@@ -83,7 +83,8 @@ class Log:
 
     @repeatable
     def _add(self, kind: str, subject: str | None, about: str, body: Any, key: str) -> None:
-        with suppress(IntegrityError), self._engine.begin() as connection:
+        """What a person said outlasts a power cut."""
+        with suppress(IntegrityError), durably(self._engine) as connection:
             self._append(connection, kind, subject, about, body, key)
 
     def _append(
@@ -113,7 +114,7 @@ class Log:
 
         Nothing says which of a learner's own values came from them, so it loses them all and reads the log again.
         """
-        with self._engine.begin() as connection:
+        with durably(self._engine) as connection:
             self._append(connection, "forget", None, None, {"forgotten": [*ids, *(note.id for note in corrections)]})
             for about in ids:
                 connection.execute(delete(events).filter_by(namespace=self.namespace, about=about))

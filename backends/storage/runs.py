@@ -18,6 +18,8 @@ from evomagentic.core.task import Task
 
 RUNNING = "running"
 
+_INSERT, _DELETE = insert(runs), delete(runs).where(runs.c.id == bindparam("run"))
+_ID = select(runs.c.id).where(runs.c.id == bindparam("run"))
 _UPDATE = update(runs).where(runs.c.id == bindparam("run"))
 _MADE_FILE = re.compile(r".*?[/\\]runs[/\\]([0-9a-f]{12}[/\\]workspace[/\\].*)", re.DOTALL)
 _PATCH = re.compile(
@@ -51,8 +53,8 @@ class Runs:
     @repeatable
     def add(self, run: StoredRun) -> None:
         with self._engine.begin() as connection:
-            connection.execute(delete(runs).filter_by(id=run.id))
-            connection.execute(insert(runs).values(run.model_dump(mode="json")))
+            connection.execute(_DELETE, {"run": run.id})
+            connection.execute(_INSERT, run.model_dump(mode="json"))
 
     def save(self, status: str, result: Result, transcript: Transcript) -> None:
         stored = result.model_dump(mode="json", fallback=str)
@@ -74,6 +76,11 @@ class Runs:
     def _update(self, run_id: str, **values: Any) -> None:
         with self._engine.begin() as connection:
             connection.execute(_UPDATE, {"run": run_id, **values})
+
+    @repeatable
+    def has(self, run_id: str) -> bool:
+        with self._engine.connect() as connection:
+            return connection.scalar(_ID, {"run": run_id}) is not None
 
     def find(self, prefix: str, namespace: str | None = None) -> StoredRun:
         """The run whose id starts so."""

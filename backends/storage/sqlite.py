@@ -49,7 +49,7 @@ class Sqlite:
         url = URL.create("sqlite", database=str(self._path))
         # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
         engine = create_engine(url, max_overflow=-1, connect_args={"timeout": _WAIT}, json_serializer=as_json)
-        event.listen(engine, "connect", _configure)
+        event.listen(engine, "begin", _choose_durability)
         event.listen(engine, "handle_error", self._explain)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -190,9 +190,13 @@ class Sqlite:
             saver.conn.close()
 
 
-def _configure(connection: Any, _: Any) -> None:
-    # A side effect is journalled before it starts, and that has to survive a power cut.
-    connection.execute("PRAGMA synchronous=FULL")
+def _choose_durability(connection: Connection) -> None:
+    """Waiting for the disk takes milliseconds, and a request commits a dozen times."""
+    wanted = "FULL" if connection.get_execution_options().get("durable") else "NORMAL"
+    if connection.info.get("synchronous") != wanted:
+        with suppress(sqlite3.DatabaseError):  # The statement that follows meets the same fault, and names it.
+            connection.connection.execute(f"PRAGMA synchronous={wanted}")
+            connection.info["synchronous"] = wanted
 
 
 def _fault(error: BaseException, path: Path) -> StorageError | None:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from evomagentic.backends.storage.tables import large_results, traces
 from evomagentic.core.redaction import redacted
@@ -11,6 +11,13 @@ from evomagentic.core.trace import Trace, TracedCall
 
 LARGE = 8000
 """Characters. A longer result is read only by whoever needs it, and goes when its run is pruned."""
+
+_ERASE = [
+    delete(table).where(table.c.run_id == bindparam("run"), table.c.namespace == bindparam("space"))
+    for table in (traces, large_results)
+]
+_BODY = select(traces.c.body).where(traces.c.run_id == bindparam("run"), traces.c.namespace == bindparam("space"))
+_INSERT = insert(traces)
 
 
 class Traces:
@@ -34,13 +41,13 @@ class Traces:
         body = trace.model_copy(update={"calls": tuple(map(stored, trace.calls))}).model_dump(mode="json")
         self.erase([trace.run_id])
         owner = {"run_id": trace.run_id, "namespace": self._namespace, "subject": trace.subject}
-        self._connection.execute(insert(traces), {**owner, "time": trace.time.timestamp(), "body": body})
+        self._connection.execute(_INSERT, {**owner, "time": trace.time.timestamp(), "body": body})
         if large:
             rows = [{**owner, "reference": reference, "text": text} for reference, text in large.items()]
             self._connection.execute(insert(large_results), rows)
 
     def get(self, run_id: str) -> Trace | None:
-        body = self._connection.scalar(select(traces.c.body).filter_by(run_id=run_id, namespace=self._namespace))
+        body = self._connection.scalar(_BODY, {"run": run_id, "space": self._namespace})
         return None if body is None else Trace.model_validate({**body, "run_id": run_id})
 
     def whole(self, trace: Trace) -> Trace:
@@ -58,6 +65,5 @@ class Traces:
         return trace.model_copy(update={"calls": tuple(calls)})
 
     def erase(self, run_ids: Collection[str]) -> None:
-        for table in (traces, large_results):
-            for run_id in run_ids:
-                self._connection.execute(delete(table).filter_by(run_id=run_id, namespace=self._namespace))
+        for statement in _ERASE if run_ids else ():
+            self._connection.execute(statement, [{"run": run_id, "space": self._namespace} for run_id in run_ids])

@@ -1,15 +1,20 @@
 """A task type's id never changes, but after a merger it stands for another."""
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from evomagentic.backends.storage.tables import task_types
 
+_named, _c = task_types.alias(), task_types.c
+_CURRENT = select(_named.c.stands_for).where(_named.c.namespace == bindparam("space"), _named.c.id == bindparam("name"))
+_ALIASES = select(_c.id).where(
+    _c.namespace == bindparam("space"), _c.stands_for == func.coalesce(_CURRENT.scalar_subquery(), bindparam("name"))
+)
+
 
 def current(connection: Connection, namespace: str, name: str) -> str:
-    return connection.scalar(select(task_types.c.stands_for).filter_by(namespace=namespace, id=name)) or name
+    return connection.scalar(_CURRENT, {"space": namespace, "name": name}) or name
 
 
 def aliases(connection: Connection, namespace: str, name: str) -> list[str]:
     """Every id of a type."""
-    query = select(task_types.c.id).filter_by(namespace=namespace, stands_for=current(connection, namespace, name))
-    return list(connection.scalars(query)) or [name]
+    return list(connection.scalars(_ALIASES, {"space": namespace, "name": name})) or [name]
