@@ -56,7 +56,7 @@ def overview(home: Home, policy: Policy, settings: Settings) -> Overview:
             types = _types(connection, settings.namespace, network.baselines if network else {})
         return Overview(
             rule=settings.policy_rule,
-            parameters=sum(weight.numel() for weight in network.head.weights.values()) if network else untrained,
+            parameters=sum(weight.size for weight in network.head.weights.values()) if network else untrained,
             updates=network.updates if network else 0,
             baseline=network.baseline if network else 0.0,
             cost_weight=network.cost_weight if network else 0.0,

@@ -1,6 +1,6 @@
 import pytest
 
-from evomagentic import Settings
+from evomagentic import Settings, feedback
 from evomagentic.core.task import Task
 from evomagentic.policy.auto import credit
 from support.command import command
@@ -37,6 +37,8 @@ def test_a_learner_that_does_harm_on_a_type_is_switched_off_there_but_facts_stil
     monkeypatch.setattr("support.routing.Stubborn", Misled)
     monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
     office = Office("auto", drop_agents=["coder"], explore=0.6)
+    # Under auto, experiences are shown only on a type that has gone wrong before.
+    feedback(office.product(99).run_id, good=False)
     runs = [office.product(n) for n in range(30)]
     assert runs[1].used.memories and not runs[1].correct
     assert sum(run.correct for run in runs[-8:]) >= 7
