@@ -13,8 +13,6 @@ from functools import cache
 from random import Random
 from statistics import mean
 
-import torch
-
 from evomagentic.backends.embeddings import SentenceEmbedder, Vectors
 from evomagentic.backends.storage.choices import NEW_UNTIL, WINDOW, Evidence
 from evomagentic.core.bandit import Bandit, Pull, drawn
@@ -128,7 +126,6 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--systems", default=",".join(SYSTEMS))
     options = parser.parse_args()
-    torch.set_num_threads(1)
     print("Simulated. Per cent, as the mean over seeds (and the worst seed).\n")
     print("| | Wrong pick: put right | Other types overridden | Right pick: points lost | After a change |")
     print("|---|--:|--:|--:|--:|")

@@ -175,11 +175,15 @@ def evolve(
 
 @app.command()
 @with_flags(NAMESPACE)
-def export(flags: Flags, file: Annotated[Path, typer.Argument(help="Such as learned.zip.")]) -> int:
-    """Write all that a namespace has learned, for every subject, to one file."""
+def export(
+    flags: Flags,
+    file: Annotated[Path, typer.Argument(help="Such as learned.zip.")],
+    all_subjects: Annotated[bool, typer.Option("--all-subjects", help="Include subjects' text and files.")] = False,
+) -> int:
+    """Write what a namespace has learned to one file, without its subjects' text and files."""
     from evomagentic.cli.export import export_learned
 
-    return export_learned(flags, file)
+    return export_learned(flags, file, all_subjects)
 
 
 @app.command("import")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import date, time
 from typing import NamedTuple
 
-from dateutil.parser import parserinfo
+from dateutil.parser import parserinfo  # type: ignore[import-untyped]
 
 _DATE = re.compile(
     r"""(?:(?P<weekday>[a-z]{3,9}),?[ ])??
@@ -32,7 +32,9 @@ class WrittenDate(NamedTuple):
 
     def iso(self, day_first: bool, with_time: bool) -> str | None:
         day = self.day_first if day_first else self.month_first
-        return day and day.isoformat() + (f" {self.time or '00:00:00'}" if with_time else "")
+        if day is None:
+            return None
+        return f"{day} {self.time or '00:00:00'}" if with_time else str(day)
 
 
 def parse_date(cell: str) -> WrittenDate | None:
@@ -50,7 +52,7 @@ def parse_date(cell: str) -> WrittenDate | None:
             readings = _date(c, b, a), _date(c, a, b)
             return WrittenDate(*readings, clock, fixed=False) if any(readings) else None
     day = _date(a, b, c) if len(a) == 4 and a.isdigit() else _date(c, b, a) if a.isdigit() else _date(c, a, b)
-    return day and WrittenDate(day, day, clock, fixed=True)
+    return WrittenDate(day, day, clock, fixed=True) if day else None
 
 
 def _date(year: str, month: str, day: str) -> date | None:

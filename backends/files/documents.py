@@ -103,7 +103,7 @@ def _require(what: str, extra: str, *modules: str) -> None:
 
 def _converted(data: bytes, name: str, request: dict[str, object], seconds: float) -> bytes:
     command = [sys.executable, "-P", converter.__file__, json.dumps({**request, "memory": _MEMORY})]
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1", "ORT_DISABLE_TELEMETRY": "1"}
     end = time.monotonic() + seconds
     with tempfile.TemporaryFile() as given:
         given.write(data)

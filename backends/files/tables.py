@@ -122,7 +122,8 @@ def _table(given: Sequence[Row], name: str, separator: str) -> Table | None:
     if width * len(rows) > MOST_CELLS:
         raise InputError(f"{name} is over the limit of {MOST_CELLS:,} cells for a table.")
     notes += _shape_notes(given[start], rows, named, width, separator)
-    header, *rows = (row if len(row) == width else [*row, *[""] * width][:width] for row in [header, *rows])
+    header = [*header, *[""] * width][:width]
+    rows = [row if len(row) == width else [*row, *[""] * width][:width] for row in rows]
     habits = _habits(rows[:_SAMPLED_ROWS], separator)
     if _are_units(rows[:_SAMPLED_ROWS], habits):
         notes.append(Note("a row of units", f"A row of units is left out: {shown_row(rows.pop(0))}."))

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from evomagentic import Settings, feedback
 from evomagentic.policy.observation import FOLLOW
@@ -78,7 +77,7 @@ def test_two_processes_at_once_lose_no_update_and_a_third_goes_on_from_their_bas
 
 def test_a_new_agent_changes_nothing_of_what_is_known_about_the_others():
     features = np.random.default_rng(0).normal(size=(1154,)).astype(np.float32) / 20
-    seed = torch.random.get_rng_state()
+    seed = np.random.get_state()[1].copy()
     network = Reinforce(1154, "guarded", 0)
     for action, reward in [(FOLLOW, 0), ("coder", 1)] * 5:
         network.update(Lesson("t", reward, 0, (Decision(features, (FOLLOW, "coder"), action, 0.5),)))
@@ -87,8 +86,8 @@ def test_a_new_agent_changes_nothing_of_what_is_known_about_the_others():
     assert before["coder"] > 0.5 and np.isclose(wider["coder"] / wider[FOLLOW], before["coder"] / before[FOLLOW])
 
     network.history.clear()
-    row = network.head.weights["action/coder"].clone()
+    row = network.head.weights["action/coder"].copy()
     network.update(Lesson("t", 1, 0, (Decision(features, (FOLLOW, "analyst"), "analyst", 0.5),)))
-    assert torch.equal(network.head.weights["action/coder"], row)
+    assert np.array_equal(network.head.weights["action/coder"], row)
     assert Reinforce.restored(network.state(), "guarded").state() == network.state()
-    assert torch.equal(torch.random.get_rng_state(), seed)
+    assert np.array_equal(np.random.get_state()[1].copy(), seed)
