@@ -1,0 +1,221 @@
+"""`import_traces`: read another agent's traces, store them as runs, and learn from them."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool, tool
+from pydantic import BaseModel
+from sqlalchemy import func, select
+
+from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.sandbox.choose import choose_sandbox
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.tables import runs
+from evomagentic.core.episode import Outcome
+from evomagentic.core.errors import InputError
+from evomagentic.core.learner import TEACHER
+from evomagentic.core.result import Result
+from evomagentic.core.settings import Settings
+from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.usage import Usage
+from evomagentic.learning.hosted_runs import (
+    HOST,
+    IMPORT,
+    HostedRun,
+    for_study,
+    hosted_learning,
+    with_tools,
+    workshop_of,
+)
+from evomagentic.learning.importers import langsmith_runs
+from evomagentic.learning.importers.conversations import CONTENT_DIGITS, NO_RECORD, Recorded
+from evomagentic.learning.importers.reading import Format, read
+from evomagentic.learning.importers.report import ImportReport, summaries
+from evomagentic.learning.importers.sources import Progress, Record, files_in, records_in
+from evomagentic.learning.outcomes import conclude, homes_in_use
+from evomagentic.learning.service import LearningService
+from evomagentic.skills.procedures.kinds import kinds
+
+PROJECT = "langsmith:"
+"""How a source starts that names a LangSmith project."""
+
+_AT_A_TIME = 200
+_LABEL = "label"
+"""The key in a run's options of the outcome that it was imported with."""
+
+
+def import_traces(
+    source: str | os.PathLike[str] | Iterable[Any],
+    *,
+    tools: Sequence[BaseTool | Callable[..., Any]] = (),
+    settings: Settings | None = None,
+    model: str | BaseChatModel | None = None,
+    format: Format = "auto",
+    feedback_key: str | None = None,
+    days: int = 30,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Learn from what an agent has already done. No tool is called, and a trace that is there already adds nothing.
+
+    Args:
+        source: A file of traces, a folder of them, `langsmith:PROJECT`, or the records themselves.
+        tools: The agent's tools. With them, a skill knows which only read, and goes out of service if one changes.
+        settings: Name the home and the namespace. By default, those of the environment.
+        model: Writes the skills that code alone cannot work out. By default `settings.teacher`, and else none does.
+        format: `openai`, `langchain`, `anthropic`, `langsmith` or `otel`. By default, each record's shape says.
+        feedback_key: The LangSmith feedback key, or OpenTelemetry evaluation, whose 1 means right and 0 wrong.
+        days: How far back to read a LangSmith project.
+        progress: Is called with the stage, how much of it is done, and how much there is.
+
+    Example:
+        >>> print(import_traces("last_month.jsonl", tools=[look_up_order, refund]))
+    """
+    settings, progress = settings or Settings(), progress or (lambda stage, done, total: None)
+    if format not in get_args(Format):
+        raise InputError(f"The format is one of {', '.join(get_args(Format))}, not {format!r}.")
+    if settings.frozen or "skills" not in settings.learning:
+        raise InputError("Nothing would be learned, since learning is frozen or skills are off. Use --learn auto.")
+    specs = {spec.name: spec for spec in map(_spec, tools)}
+    writer = model or settings.teacher
+    models = Pool(writer, {TEACHER: settings.teacher or writer}, settings) if writer else None
+    reading = read(_records(source, days, progress), format, settings, feedback_key)
+    if feedback_key in reading.unused_feedback:
+        raise InputError(f"The feedback {feedback_key!r} has scores above 1. Name a key whose 1 is right and 0 wrong.")
+    report = ImportReport(problems=reading.problems, unused_feedback=dict(reading.unused_feedback))
+    if not reading.recorded:
+        return report
+    home = Home.of(settings)
+    homes_in_use[home.database.name] = settings
+    learning = hosted_learning(home, settings)
+    with home.if_free(f"import/{settings.namespace}") as free:
+        if not free:
+            raise InputError(f"Another import into the namespace {settings.namespace} is at work. Let it finish.")
+        distinct, known = _distinct(reading.recorded, earlier := _imported(home, settings.namespace))
+        _relabel(home, known, earlier)
+        new = [one for one in distinct if one.trace.run_id not in earlier]
+        _store([_as_run(one, specs, learning) for one in new], learning, settings, progress)
+        progress("Looking for skills", 0, None)
+        spent = _study(learning, settings, models)
+    if spent.calls:
+        last = distinct[-1].trace.run_id
+        home.runs.amend(last, lambda result: {"learning_usage": result.learning_usage + spent})
+    with home.engine.connect() as connection:
+        found = kinds(connection, settings.namespace, {one.trace.run_id for one in distinct})
+    called = {call.name for one in distinct for call in one.trace.calls}
+    return report.model_copy(
+        update={
+            "traces": len(new),
+            "already_there": len(known),
+            "labelled": sum(bool(one.outcome and one.outcome.confirmed) for one in distinct),
+            "kinds": summaries(found, distinct),
+            "unknown_tools": sorted(called - specs.keys()),
+            "faults": [f"{type(fault).__name__}: {fault}" for fault in learning.faults],
+            "learning_usage": spent,
+        }
+    )
+
+
+def _spec(given: Any) -> ToolSpec:
+    if not isinstance(given, BaseTool) and not (callable(given) and given.__doc__):
+        raise InputError(f"A tool is a LangChain tool or a function with a docstring, and {given!r} is neither.")
+    return ToolSpec.of(given if isinstance(given, BaseTool) else tool(given))
+
+
+def _records(source: Any, days: int, progress: Progress) -> Iterator[Record]:
+    if isinstance(source, str) and source.startswith(PROJECT):
+        source = langsmith_runs.project_runs(source.removeprefix(PROJECT), days)
+    if isinstance(source, str | os.PathLike):
+        yield from records_in(files_in(Path(source).expanduser()), progress)
+        return
+    for number, item in enumerate(source, 1):
+        yield Record(f"record {number}", _plain(item))
+        progress("Reading", number, None)
+
+
+def _plain(item: Any) -> Any:
+    """A LangSmith run or a LangChain message may be given as the object itself."""
+    if isinstance(item, BaseModel):
+        return item.model_dump(mode="json", exclude={"attachments"}, fallback=str)
+    if isinstance(item, dict) and isinstance(item.get("messages"), list):
+        return {**item, "messages": [list(one) if isinstance(one, tuple) else _plain(one) for one in item["messages"]]}
+    return item
+
+
+def _imported(home: Home, namespace: str) -> dict[str, Any]:
+    """The ids of the runs that earlier imports stored, with the labels that they had."""
+    query = select(runs.c.id, runs.c.options).filter_by(namespace=namespace)
+    with home.engine.connect() as connection:
+        rows = connection.execute(query.where(func.length(runs.c.id) == CONTENT_DIGITS + len(NO_RECORD)))
+        return {row.id: row.options.get(_LABEL) for row in rows}
+
+
+def _distinct(recorded: Sequence[Recorded], earlier: dict[str, Any]) -> tuple[list[Recorded], list[Recorded]]:
+    """Each turn once, and those that are stored. One may have a record of its own and be in later ones' history."""
+    ids = [*earlier, *(one.trace.run_id for one in recorded)]
+    on_record = {run_id[:CONTENT_DIGITS] for run_id in ids if not run_id.endswith(NO_RECORD)}
+    distinct: dict[str, Recorded] = {}
+    for one in recorded:
+        run_id = one.trace.run_id
+        as_history = run_id[:CONTENT_DIGITS] + NO_RECORD
+        if run_id not in earlier and as_history in earlier:
+            one = replace(one, trace=one.trace.model_copy(update={"run_id": as_history}))
+        elif run_id == as_history and run_id not in earlier and run_id[:CONTENT_DIGITS] in on_record:
+            continue
+        if one.outcome or one.trace.run_id not in distinct:
+            distinct[one.trace.run_id] = one
+    return list(distinct.values()), [one for run_id, one in distinct.items() if run_id in earlier]
+
+
+def _options(outcome: Outcome | None) -> dict[str, Any]:
+    return {HOST: IMPORT, _LABEL: outcome and [outcome.good, outcome.source]}
+
+
+def _relabel(home: Home, known: Sequence[Recorded], earlier: dict[str, Any]) -> None:
+    """A label that has changed in the source is feedback. One that has not leaves any later feedback standing."""
+    for one in known:
+        if one.outcome and (options := _options(one.outcome))[_LABEL] != earlier[one.trace.run_id]:
+            conclude(home, home.runs.find(one.trace.run_id), one.outcome)
+            home.runs.save_options(one.trace.run_id, options)
+
+
+def _as_run(one: Recorded, specs: dict[str, ToolSpec], learning: LearningService) -> HostedRun:
+    trace, outcome = with_tools(one.trace, specs), one.outcome
+    result = Result(
+        run_id=trace.run_id,
+        status="done",
+        answer=trace.reply,
+        reason="It was imported.",
+        correct=outcome.good if outcome and outcome.confirmed else None,
+        rounds=1,
+        usage=one.usage,
+    )
+    return HostedRun(trace, result, _options(outcome), outcome, [learner.name for learner in learning.learners])
+
+
+def _store(new: Sequence[HostedRun], learning: LearningService, settings: Settings, progress: Progress) -> None:
+    """In short transactions, so that an app on the same home can go on working."""
+    log = Log(learning.home.engine, settings.namespace)
+    for start in range(0, len(new), _AT_A_TIME):
+        with learning.home.engine.begin() as connection:
+            for run in new[start : start + _AT_A_TIME]:
+                run.store(connection, log)
+        for learner in learning.having("learn"):
+            with learning.guard(learner.name, "learn", None):
+                log.teach(learner, batch=_AT_A_TIME)
+        progress("Storing", min(start + _AT_A_TIME, len(new)), len(new))
+
+
+def _study(learning: LearningService, settings: Settings, models: Pool | None) -> Usage:
+    meter, sandbox = Meter(settings, {}, 0), partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
+    for_study(learning).study(
+        settings, workshop_of(sandbox, models, meter, logging.getLogger("evomagentic").info), None
+    )
+    return meter.spent

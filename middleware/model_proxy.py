@@ -1,0 +1,88 @@
+"""Stand in for the agent's model at the last moment, after all other middleware has had its say.
+
+A skill must see the system prompt and the tools that the model would get. Middleware that comes later in the list may
+change both, for instance to keep a tool from some users, so the choice is made where the model is called.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+
+Intercept = Callable[[list[BaseMessage], Sequence[Any], Any], AIMessage | list[BaseMessage]]
+"""Is given the messages, the tools and the tool choice. Gives a skill's message, or the messages to send on."""
+
+
+class ModelProxy:
+    """To other middleware it is the model itself, of the same class and with the same attributes."""
+
+    def __init__(self, model: BaseChatModel, intercept: Intercept) -> None:
+        self._model = model
+        self._intercept = intercept
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._model)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def __repr__(self) -> str:
+        return repr(self._model)
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> "_ModelCall":
+        return _ModelCall(lambda: self._model.bind_tools(tools, **options), self._intercept, tools, options)
+
+    def bind(self, **options: Any) -> "_ModelCall":
+        return _ModelCall(lambda: self._model.bind(**options), self._intercept, (), options)
+
+
+class _ModelCall(Runnable[Any, Any]):
+    def __init__(
+        self, bound: Callable[[], Runnable[Any, Any]], intercept: Intercept, tools: Sequence[Any], options: Any
+    ) -> None:
+        self._bound = bound
+        self._intercept = lambda messages: intercept(messages, tools, options.get("tool_choice"))
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        if not isinstance(given := self._intercept(input), AIMessage):
+            return self._bound().invoke(given, config, **options)
+        return SkillModel(message=given).invoke(input, config) if _is_streamed(config) else given
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        if not isinstance(given := await asyncio.to_thread(self._intercept, input), AIMessage):
+            return await self._bound().ainvoke(given, config, **options)
+        return await SkillModel(message=given).ainvoke(input, config) if _is_streamed(config) else given
+
+
+def _is_streamed(config: RunnableConfig | None) -> bool:
+    handlers = getattr(ensure_config(config).get("callbacks"), "handlers", ())
+    return any(hasattr(handler, "tap_output_iter") for handler in handlers)
+
+
+class SkillModel(BaseChatModel):
+    """Gives a skill's message as a chunk, since that is all that many clients of a stream look for."""
+
+    message: AIMessage
+    cache: bool = False
+
+    @property
+    def _llm_type(self) -> str:
+        return "evomagentic-skill"
+
+    def _generate(self, *given: Any, **options: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.message)])
+
+    def _stream(self, *given: Any, **options: Any) -> Iterator[ChatGenerationChunk]:
+        calls = [
+            tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=place)
+            for place, call in enumerate(self.message.tool_calls)
+        ]
+        fields = cast(dict[str, Any], self.message.model_dump(include={"content", "id", "response_metadata"}))
+        yield ChatGenerationChunk(message=AIMessageChunk(**fields, tool_call_chunks=calls, chunk_position="last"))

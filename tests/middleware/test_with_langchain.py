@@ -1,0 +1,177 @@
+"""A skill's calls are ordinary ones to the rest of LangChain, wherever the middleware stands in the list."""
+
+import asyncio
+
+import pytest
+from deepagents import create_deep_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelFallbackMiddleware,
+    SummarizationMiddleware,
+    ToolCallLimitMiddleware,
+    dynamic_prompt,
+    wrap_model_call,
+)
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import AIMessageChunk
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from evomagentic import LearningMiddleware, Settings, feedback, remember
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.traces import Traces
+from support.order_desk import PROMPT, Clerk, Desk, refund_of, refund_request
+
+ASKED = {"messages": [("user", refund_request(112))]}
+REPLY = "I have refunded $24.5 for order 112."
+
+
+def trace_of(result):
+    with Home.of(Settings()).engine.connect() as connection:
+        return Traces(connection, "default").get(result.run_id)
+
+
+def reviewed(desk, number, *decisions, mode="batched", durability=None):
+    out = desk.ask(refund_request(number), f"buyer-{number}", thread := f"t{number}", durability=durability)
+    for decision in decisions:
+        assert out["__interrupt__"]
+        answer = {"decisions": [decision]} if mode == "batched" else decision
+        out = desk.agent.invoke(Command(resume=answer), {"configurable": {"thread_id": thread}}, durability=durability)
+    return out["result"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "first", "durability"), [("batched", True, None), ("batched", False, "exit"), ("per_call", True, None)]
+)
+def test_three_approvals_make_a_skill_whose_calls_wait_for_approval_too(learning, mode, first, durability):
+    review = HumanInTheLoopMiddleware({"refund": True, "send_receipt": True}, interrupt_mode=mode)
+    desk = Desk(*([learning, review] if first else [review, learning]), checkpointer=InMemorySaver())
+    for number in (101, 102, 108, 112):
+        result = reviewed(desk, number, *[{"type": "approve"}] * 2, mode=mode, durability=durability)
+        learning.wait()
+    assert (result.usage.calls, result.answer, desk.shop.writes[-2:]) == (0, REPLY, refund_of(112))
+    trace = trace_of(result)
+    assert ([call.approved for call in trace.calls], trace.subject) == ([None, True, True], "buyer-112")
+
+
+def test_a_rejected_call_is_not_made_and_takes_the_skill_out(skilled):
+    desk = Desk(HumanInTheLoopMiddleware({"refund": True}), skilled, checkpointer=InMemorySaver())
+    result = reviewed(desk, 112, {"type": "reject", "message": "It was not broken."})
+    assert (result.answer, result.usage.calls, desk.shop.writes) == ("I could not do that.", 1, [])
+    skilled.wait()
+    assert reviewed(desk, 113, {"type": "approve"}).used.skill is None
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+def test_an_edited_call_is_traced_as_it_was_made(skilled, mode):
+    desk = Desk(HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=mode), skilled, checkpointer=InMemorySaver())
+    edit = {"type": "edit", "edited_action": {"name": "refund", "args": {"order_id": 112, "amount": 5}}}
+    result = reviewed(desk, 112, edit, mode=mode)
+    assert (desk.shop.writes[0], result.used.skill) == (("refund", 112, 5), None)
+    refused, made = trace_of(result).calls[1:3]
+    assert (refused.args["amount"], refused.status) == (24.5, "refused")
+    assert (made.args["amount"], made.approved, made.result) == (5, True, '{"ok": true}')
+
+
+def test_a_skill_streams_as_a_model_does(skilled):
+    desk = Desk(skilled)
+    streamed = [
+        (message, about["langgraph_node"]) for message, about in desk.agent.stream(ASKED, stream_mode="messages")
+    ]
+    chunks = [message for message, node in streamed if node == "model"]
+    assert all(isinstance(message, AIMessageChunk) for message in chunks)
+    assert [call["name"] for chunk in chunks for call in chunk.tool_calls] == ["get_order", "refund", "send_receipt"]
+    assert "".join(chunk.text for chunk in chunks) == REPLY
+
+    async def events():
+        return [event async for event in desk.agent.astream_events(ASKED)]
+
+    seen = asyncio.run(events())
+    assert "".join(e["data"]["chunk"].text for e in seen if e["event"] == "on_chat_model_stream") == REPLY
+    assert (seen[-1]["data"]["output"]["result"].verified_by, desk.model.requests) == ("skill", [])
+
+
+def test_a_tracer_sees_the_tools_calls_and_no_model_call(skilled):
+    def kinds(run):
+        return [(run.run_type, run.name), *(kind for child in run.child_runs for kind in kinds(child))]
+
+    Desk(skilled).agent.invoke(ASKED, {"callbacks": [collector := RunCollectorCallbackHandler()]})
+    seen = [name for kind, name in kinds(collector.traced_runs[0]) if kind != "chain"]
+    assert seen == ["get_order", "refund", "send_receipt"]
+
+
+class Reply(BaseModel):
+    text: str
+
+
+def test_structured_output_is_left_to_the_model_and_the_calls_are_not(learning):
+    desk = Desk(learning, response_format=ToolStrategy(Reply))
+    for number in (101, 102, 108):
+        feedback(desk.ask(refund_request(number))["result"].run_id, good=True)
+    out = desk.agent.invoke(ASKED)
+    assert out["structured_response"] == out["result"].data == Reply(text=REPLY)
+    assert (out["result"].usage.calls, desk.shop.writes[-2:]) == (1, refund_of(112))
+    assert out["result"].used.skill
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_skill_calls_no_tool_that_other_middleware_keeps_from_the_model(skilled, first):
+    @wrap_model_call
+    def no_refunds(request, handler):
+        assert isinstance(request.model, Clerk)
+        return handler(request.override(tools=[tool for tool in request.tools if tool.name != "refund"]))
+
+    desk = Desk(*([skilled, no_refunds] if first else [no_refunds, skilled]))
+    assert (desk.agent.invoke(ASKED)["result"].answer, desk.shop.writes) == ("I may not do that.", [])
+
+
+def test_a_system_prompt_that_is_written_later_counts_and_still_gets_the_rules(skilled):
+    prompts = [PROMPT]
+
+    @dynamic_prompt
+    def latest(request):
+        return prompts[-1]
+
+    desk = Desk(skilled, latest, ModelFallbackMiddleware(Clerk()), system_prompt=None)
+    assert desk.agent.invoke(ASKED)["result"].used.skill
+    prompts.append(f"{PROMPT} This customer is under review for fraud.")
+    assert desk.agent.invoke(ASKED)["result"].used.skill is None
+    remember("Sign as Sam.", always=True)
+    desk.agent.invoke(ASKED)
+    assert "Sign as Sam." in desk.model.requests[-1][0][0].text
+
+
+def test_later_middleware_that_picks_another_model_gets_its_way_and_a_warning(caplog):
+    other, middleware = Clerk(), LearningMiddleware()
+
+    @wrap_model_call
+    def route(request, handler):
+        return handler(request.override(model=other))
+
+    result = Desk(middleware, route).agent.invoke(ASKED)["result"]
+    middleware.wait()
+    assert (result.answer, len(other.requests), trace_of(result).instructions) == (REPLY, 4, (PROMPT,))
+    assert "Put LearningMiddleware last" in caplog.text
+
+
+def test_a_limit_on_tool_calls_holds_for_a_skill(skilled):
+    desk = Desk(skilled, ToolCallLimitMiddleware(tool_name="refund", run_limit=0))
+    assert (desk.agent.invoke(ASKED)["result"].used.skill, desk.shop.writes) == (None, [])
+
+
+def test_nothing_is_learned_from_a_request_whose_calls_were_summarised_away(learning):
+    summarise = SummarizationMiddleware(Clerk(), trigger=("messages", 7), keep=("messages", 2))
+    result = Desk(summarise, learning).agent.invoke(ASKED)["result"]
+    assert result.usage.calls == 4
+    assert Log(Home.of(Settings()).engine, "default").standing(result.run_id).episode.learners == ()
+
+
+def test_a_deep_agent_learns_and_is_served(learning):
+    desk = Desk(learning, make=lambda model, tools, **options: create_deep_agent(model=model, tools=tools, **options))
+    for number in (101, 102, 108):
+        feedback(desk.ask(refund_request(number))["result"].run_id, good=True)
+    result = desk.agent.invoke(ASKED)["result"]
+    assert (result.usage.calls, result.answer, desk.shop.writes[-2:]) == (0, REPLY, refund_of(112))
