@@ -1,1 +1,4 @@
-"""The manager, the team and their tools."""
+"""The assistant, the manager, the team's agents, their prompts and their tools.
+
+Start with `tool_loop.py`, the loop that every agent runs, and `assistant.py`, which takes a task first.
+"""

@@ -1,1 +1,1 @@
-"""All that touches the outside: models, sandboxes, files and storage."""
+"""All that touches the outside: models, embeddings, the search index, sandboxes, files, the web and storage."""

@@ -1,1 +1,1 @@
-"""Commands and terminal output."""
+"""The `evomagentic` command. Start with `app.py`, which declares the commands. Most have a file of their own."""

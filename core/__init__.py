@@ -1,1 +1,1 @@
-"""The project's data: state, ledgers, settings and errors."""
+"""Data without I/O, which every other package may import. Start with `state.py`, `trace.py` and `settings.py`."""

@@ -14,7 +14,12 @@ from evomagentic.core.errors import InputError
 
 @dataclass(frozen=True)
 class Agent:
-    """A name, a description and something to run: a function, a graph, or the model with instructions and tools."""
+    """A name, a description and something to run: a function, a graph, or the model with instructions and tools.
+
+    Example:
+        >>> rates = Agent("rates", "knows shipping prices", lambda brief: "Shipping costs $3.", read_only=True)
+        >>> graph = build_graph(agents=[rates])
+    """
 
     name: str
     """Also the name of its node. A built-in agent of the same name is replaced."""

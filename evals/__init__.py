@@ -1,1 +1,1 @@
-"""Benchmarks, conditions, statistics and reports."""
+"""`evomagentic eval`: run benchmarks under several conditions, and report. Start with `evaluation.py`."""

@@ -44,7 +44,11 @@ def build_graph(
     checkpointer: Checkpointer = None,
     response_format: type[BaseModel] | None = None,
 ) -> Graph:
-    """The team as a compiled LangGraph graph.
+    """Build the agents as a compiled LangGraph graph, which takes `messages` and gives `messages` and a `result`.
+
+    Example:
+        >>> graph = build_graph("anthropic:claude-sonnet-5-5", tools=[look_up_order, refund])
+        >>> graph.invoke({"messages": [("user", "Refund order 7.")]})["result"].answer
 
     Args:
         model: `local`, `provider:model` or a LangChain chat model. For a model a role, a mapping from `default`,

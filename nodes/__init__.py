@@ -1,1 +1,1 @@
-"""The graph's nodes, one to a file."""
+"""The graph's nodes, one to a file. `graph/wiring.py` joins them, and `wrapper.py` surrounds each one."""

@@ -1,1 +1,1 @@
-"""What is kept in the home folder."""
+"""What a home stores, in SQLite or PostgreSQL. Start with `home.py`. `tables.py` has the schema."""
