@@ -9,19 +9,33 @@ if TYPE_CHECKING:
     from evomagentic.core.result import Result
     from evomagentic.core.settings import Settings
     from evomagentic.graph.builder import build_graph
+    from evomagentic.learning.importers.importing import import_traces
     from evomagentic.learning.outcomes import feedback
     from evomagentic.learning.remembering import remember
+    from evomagentic.middleware.learning_middleware import LearningMiddleware
 
-__all__ = ["Agent", "Learner", "Result", "Settings", "build_graph", "feedback", "remember"]
+__all__ = [
+    "Agent",
+    "Learner",
+    "LearningMiddleware",
+    "Result",
+    "Settings",
+    "build_graph",
+    "feedback",
+    "import_traces",
+    "remember",
+]
 
 # Names load on first use, so that the command can print its help without importing LangGraph.
 _MODULES = {
     "Agent": "core.agent",
     "Learner": "core.learner",
+    "LearningMiddleware": "middleware.learning_middleware",
     "Result": "core.result",
     "Settings": "core.settings",
     "build_graph": "graph.builder",
     "feedback": "learning.outcomes",
+    "import_traces": "learning.importers.importing",
     "remember": "learning.remembering",
 }
 
