@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import date, time
 from typing import NamedTuple
 
-from dateutil.parser import parserinfo  # type: ignore[import-untyped]
+from dateutil.parser import parserinfo
 
 _DATE = re.compile(
     r"""(?:(?P<weekday>[a-z]{3,9}),?[ ])??
