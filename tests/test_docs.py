@@ -1,7 +1,9 @@
 """The manual says what the code does."""
 
+import inspect
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -36,6 +38,23 @@ def test_the_architecture_shows_the_compiled_graph():
 def test_every_setting_is_listed():
     page = (ROOT / "docs" / "settings.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+
+
+def test_every_model_that_is_named_is_one_that_its_client_lists():
+    texts = [path.read_text() for path in (*PAGES, *(ROOT / "examples").rglob("*.py"))]
+    packages = {"openai": "openai", "anthropic": "anthropic", "google_genai": "google_genai"}
+    packages |= {"bedrock": "aws", "openrouter": "openrouter"}
+    named = set(re.findall(rf"\b({'|'.join(packages)}):([\w./-]*\w)", "\n".join(texts)))
+    openais, _, retiring = inspect.getsource(import_module("openai.types.shared.chat_model")).partition("Deprecated")
+    current = {
+        "openai": set(re.findall('"(.*?)"', openais)) - set(re.findall('"(.*?)"', retiring)),
+        "anthropic": set(re.findall('"(.*?)"', inspect.getsource(import_module("anthropic.types.model")))),
+    }
+    assert {provider for provider, _ in named} == packages.keys()
+    for provider, name in named:
+        profiles = import_module(f"langchain_{packages[provider]}.data._profiles")._PROFILES
+        assert name in profiles and name in current.get(provider, profiles), f"{provider}:{name}"
+        assert profiles[name].get("status") != "deprecated", f"{provider}:{name}"
 
 
 def anchors(page):

@@ -6,10 +6,14 @@ import subprocess
 import sys
 import sysconfig
 import tomllib
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from evomagentic.backends.models.providers import PROVIDERS
 from support.scripted import solved
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +32,22 @@ def test_every_package_is_listed_and_linked():
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES if path.suffix == ".py"}
     assert set(SETUPTOOLS["packages"]) == {"evomagentic", *(f"evomagentic.{name}" for name in found)}
     assert all((ROOT / "src/evomagentic" / folder).resolve() == ROOT / folder for folder in FOLDERS)
+
+
+def test_a_hosted_model_needs_nothing_that_is_compiled_here_or_built_for_a_gpu():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = (project["optional-dependencies"][known.extra] for name, known in PROVIDERS.items() if name != "local")
+    waiting = [(Requirement(line), "") for lines in (project["dependencies"], *extras) for line in lines]
+    needed = set()
+    while waiting:
+        requirement, wanted_for = waiting.pop()
+        if requirement.marker is None or requirement.marker.evaluate({"extra": wanted_for}):
+            for name, extra in {(canonicalize_name(requirement.name), e) for e in ("", *requirement.extras)} - needed:
+                needed.add((name, extra))
+                waiting += [(Requirement(line), extra) for line in requires(name) or ()]
+    names = {name for name, _ in needed}
+    assert {"onnxruntime", "boto3"} <= names
+    assert not names & {"torch", "transformers", "llama-cpp-python"}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

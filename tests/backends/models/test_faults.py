@@ -1,5 +1,8 @@
 """What servers really do, through the real clients."""
 
+import json
+from itertools import pairwise
+
 import pytest
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
@@ -216,3 +219,24 @@ def test_a_missing_extra_is_named_with_its_command(monkeypatch, model, extra):
     monkeypatch.setattr("evomagentic.backends.models.providers.find_spec", lambda name: None)
     with pytest.raises(InputError, match=rf'pip install "\.\[{extra}\]"'):
         build_graph(model)
+
+
+@pytest.mark.parametrize("team", ["auto", "always"])
+def test_after_an_empty_or_cut_off_reply_the_history_only_grows(server, repository, team):
+    """Claude's thinking is signed over all that came before it."""
+    reading = Says(calls=[("read_file", {"path": "stats.py"})], signature="signed")
+    turn = [reading, "", reading, Says("It fl", cut_off=True), "It floors."]
+    replies = [plan("researcher"), *turn, done("It floors."), passed()] if team == "always" else turn
+    result = run(server, *replies, provider="anthropic", workspace=str(repository), team=team)
+    assert (result.status, result.answer) == ("done", "It floors.")
+    sent = [request for request in server.requests if request.get("tools")][:5]
+    assert json.dumps(sent[-1]).count('"signed"') == 2
+    for earlier, later in pairwise(sent):
+        assert (earlier["system"], earlier["tools"]) == (later["system"], later["tools"])
+        before, after = blocks(earlier), blocks(later)
+        assert after[: len(before)] == before
+
+
+def blocks(request):
+    contents = [message["content"] for message in request["messages"]]
+    return [block for content in contents for block in ([content] if isinstance(content, str) else content)]
