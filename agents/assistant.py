@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool
 
 from evomagentic.agents.custom_agent import CustomAgent
 from evomagentic.agents.prompting import sandbox_for, say, system_message
-from evomagentic.agents.tool_loop import ToolLoop
+from evomagentic.agents.tool_loop import ToolLoop, work_of
 from evomagentic.agents.tools import workspace
 from evomagentic.agents.tools.vision import vision_tools
 from evomagentic.agents.tools.web import web_tools
@@ -50,8 +50,9 @@ async def assist(run: Run, stream: bool) -> Attempt:
         run.messages += loop.messages[earlier:]
         if direct is not None:
             return Attempt(Report(direct, loop.work))
-        if any(step.built_in and step.call["name"] == HAND_OVER for step in loop.steps):
-            return Attempt(Report(f"{message.text}\n{say('handed_over')}".strip(), loop.work, advice=True))
+        done = [step for step in loop.steps if not (step.built_in and step.call["name"] == HAND_OVER)]
+        if len(done) < len(loop.steps):
+            return Attempt(Report(f"{message.text}\n{say('handed_over')}".strip(), work_of(done), advice=True))
         if loop.is_stuck():
             return Attempt(Report(say("went_in_circles"), loop.work, ok=False))
     return Attempt(Report(NO_REPLY.result, loop.work, ok=False))
@@ -75,7 +76,13 @@ def _tools(run: Run) -> list[BaseTool]:
     tools += [*web, *_asking(run)]
     if native or tools or users or own:
         offers = {member.name: member.offer(run) for member in own}
-        tools.append(workspace.built_in(HAND_OVER, _hand_over, say("hand_over", agents=offers)))
+        tools.append(
+            workspace.built_in(
+                HAND_OVER,
+                _hand_over,
+                say("hand_over", agents=offers, codes=any(tool.name == "run_python" for tool in tools)),
+            )
+        )
     return [*(tool for tool in tools if all(tool.name != given.name for given in users)), *users]
 
 

@@ -65,6 +65,9 @@ async def _plan(
 def answer_of_one_step(run: Run, ledger: TaskLedger) -> str | None:
     """If the plan was one agent for the whole task and that went well, its result is the answer, with no call."""
     turns = [turn for turn in current_turns(run.state) if turn.agent not in (ASSISTANT, OUTRIGHT)]
+    # What was done before a hand-over belongs in the answer too, and only the manager can put the two together.
+    if any(turn.advice and turn.work for turn in current_turns(run.state) if turn not in turns):
+        return None
     if not (ledger.is_one_step and len(turns) == 1 and results(turns)):
         return None
     whole = run.files.whole(turns[0].result)

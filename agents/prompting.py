@@ -50,6 +50,7 @@ def system_message(run: Run, alone: bool = False) -> str:
     return say(
         "system",
         alone=alone,
+        serves_an_app=bool(run.services.tools or run.services.response_format),
         today=run.now.strftime("%A, %Y-%m-%d"),
         outside=bool(run.state["surroundings"]) or run.services.reaches_out,
         records=any(not FACT_ID.fullmatch(name) for name in run.used.memories),

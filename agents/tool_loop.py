@@ -10,6 +10,7 @@ from evomagentic.agents.tools.execution import ToolExecutor, ToolStep
 from evomagentic.agents.tools.tool_node import function_of
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import Prompt, Request, digest
+from evomagentic.core.programs import fenced
 from evomagentic.runtime.member import NO_REPLY, Report
 from evomagentic.runtime.run import Run
 
@@ -95,5 +96,14 @@ class ToolLoop:
 
     @property
     def work(self) -> str:
-        """The tool calls in short, as evidence for the others."""
-        return "\n".join(shown_call(step.described(), text_of(step.reply)) for step in self.steps)
+        return work_of(self.steps)
+
+
+def work_of(steps: Sequence[ToolStep]) -> str:
+    """Tool calls in short, as evidence for the other agents. A program is shown whole, so that it can be judged."""
+
+    def described(step: ToolStep) -> str:
+        code = step.call["args"].get("code") if step.built_in and step.call["name"] == "run_python" else None
+        return f"run_python:\n{fenced(code)}" if isinstance(code, str) else step.described()
+
+    return "\n".join(shown_call(described(step), text_of(step.reply)) for step in steps)

@@ -5,7 +5,7 @@ from evomagentic.agents.manager import next_in_plan
 from evomagentic.agents.prompting import say
 from evomagentic.agents.team import BUILT_IN
 from evomagentic.core.errors import InputError
-from evomagentic.core.ledgers import ASSISTANT, Step, Turn, Verdict
+from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, WHOLE_TASK, Step, Turn, Verdict
 from evomagentic.core.state import RunState, Update, current_turns, latest_verdict, task_ledger
 from evomagentic.runtime.run import Run
 
@@ -19,6 +19,8 @@ async def route(state: RunState, run: Run) -> Update:
         step = progress.next_step
     else:
         step = next_in_plan(task_ledger(state), turns)
+        if step.instruction == WHOLE_TASK and any(turn.agent in (ASSISTANT, OUTRIGHT) and turn.work for turn in turns):
+            step = Step(agent=step.agent, instruction=say("the_rest"))
     if step.agent not in run.services.team:
         raise InputError(f"This run needs the agent {step.agent}, which is no longer on the team. Add it again.")
     return {"step": step, "proposed": None}

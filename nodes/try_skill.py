@@ -4,9 +4,8 @@ import itertools
 
 from langchain_core.messages import AIMessage, ToolCall
 
-from evomagentic.agents.prompting import shown_call
+from evomagentic.agents.tool_loop import work_of
 from evomagentic.agents.tools.execution import ToolExecutor, ToolStep
-from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
 from evomagentic.core.learner import Action, Answer, PlannedCall
 from evomagentic.core.ledgers import OUTRIGHT, WHOLE_TASK, ProgressLedger
@@ -21,7 +20,7 @@ from evomagentic.runtime.tracing import trace_of
 async def try_skill(state: RunState, run: Run) -> Update:
     """Let a skill call the user's tools, or take a learner's outright answer. Either goes to `verify` as a turn."""
     action, steps = await _act(run) if run.services.tools and not run.media else (None, [])
-    work = "\n".join(shown_call(step.described(), text_of(step.reply)) for step in steps)
+    work = work_of(steps)
     if action and action.reply is not None:
         return _answered(run, Answer(text=action.reply, work=work, source=action.source, trusted=True))
     if action:

@@ -70,7 +70,7 @@ def running(run: Run) -> list[BaseTool]:
             raise InputError("The command is empty.")
         return described(run.in_time(run.sandbox.run_shell(command, run.workspace, run.limits())))
 
-    tools = [built_in("run_python", run_python, "Run a Python program, and see what it prints.")]
+    tools = [built_in("run_python", run_python, "Run a whole Python program, and see what it prints.")]
     shell = built_in("run_shell", run_shell, "Run a shell command in the workspace, without a network.")
     return [*tools, shell] if run.sandbox.has_shell else tools
 

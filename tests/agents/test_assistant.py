@@ -214,3 +214,12 @@ def test_the_assistant_goes_on_from_the_calls_of_a_skill_that_declined(tools):
     model = by_role(assistant=["It is late."])
     result = solve(model, build={"tools": tools, "learners": [Acting(False)]})
     assert (result.answer, result.used.skill, results_in(model.to("assistant")[0])) == ("It is late.", None, ["late"])
+
+
+def test_after_a_hand_over_the_answer_covers_what_was_done_before_it(tools):
+    briefs = []
+    legal = Agent("legal", "drafts letters", lambda brief: briefs.append(brief) or "Dear customer.")
+    manager = [one_agent("legal"), done("Refunded. The letter: Dear customer.")]
+    model = by_role(assistant=[REFUND, call("hand_over")], manager=manager, critic=[passed()])
+    assert solve(model, build={"tools": tools, "agents": [legal]}).answer == "Refunded. The letter: Dear customer."
+    assert "Your step: Do what is left" in briefs[0]
