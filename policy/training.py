@@ -55,11 +55,11 @@ class Training:
 
     def checked(self, state: dict[str, Any]) -> dict[str, Any]:
         """A state from elsewhere, if a network can be made of it. Else ValueError."""
+        if not 0 < state["inputs"] <= _MOST_INPUTS:
+            raise ValueError("its policy has no network of a usable size")
         try:
-            if not 0 < state["inputs"] <= _MOST_INPUTS:
-                raise ValueError("its policy has no network of a usable size")
             return Reinforce.restored(state, self._settings.policy_rule).state()
-        except (SafetensorError, TypeError) as error:
+        except (SafetensorError, TypeError, ValueError) as error:
             raise ValueError(f"its policy cannot be loaded ({error})") from error
 
     @contextmanager
