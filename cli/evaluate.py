@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from evomagentic.runtime.services import Services
 
 
+_WITHOUT_TOOLS = ("bare", "program", "autogen", "agent-framework")
+
+
 @dataclass(frozen=True)
 class Design:
     """The options of `eval`."""
@@ -36,7 +39,8 @@ class Design:
     benchmark: str
     folder: Path
     data: Path | None
-    conditions: str
+    conditions: str | None
+    """None is the benchmark's usual ones."""
     n: int | None
     seed: int
     repeats: int
@@ -53,9 +57,15 @@ class Design:
         return parts or [self]
 
     def condition_names(self) -> list[str]:
+        if self.conditions is None:
+            return ["skills-only"] if self.has_tools else ["bare", "c0"]
         if not (names := list(dict.fromkeys(filter(None, map(str.strip, self.conditions.split(",")))))):
             raise InputError("--conditions is empty. Name some, as in bare,program,c0.")
         return names
+
+    @cached_property
+    def has_tools(self) -> bool:
+        return self.streams[self.seed].environment() is not None
 
     @cached_property
     def streams(self) -> dict[int, "Stream"]:
@@ -127,9 +137,15 @@ def _prepared(designs: list[Design], settings: Settings) -> tuple["Services", di
     if designs[0].langsmith:
         experiments.require_key()
     conditions = {name: find_condition(name) for name in designs[0].condition_names()}
+    without = [name for name in conditions if name in _WITHOUT_TOOLS]
+    if without and (design := next((design for design in designs if design.has_tools), None)):
+        raise InputError(
+            f"{design.benchmark} needs tools, and {without[0]} calls none. Try --conditions skills-only,default."
+        )
     services = provide(None, settings)
-    services.models.require_prices(settings.max_cost)
-    _estimated(designs, services)
+    if any(condition.needs_model for condition in conditions.values()):
+        services.models.require_prices(settings.max_cost)
+        _estimated(designs, services)
     return services, conditions
 
 
@@ -144,8 +160,11 @@ def _opened(
     wanted = manifest.describe(design.benchmark, list(conditions), streams, services.settings, sandbox, rate)
     with _holding(folder := design.folder.resolve()):
         begun = manifest.begin(folder, wanted)
-        if cluster is None:
+        if cluster and design.has_tools:
+            raise InputError(f"{design.benchmark} keeps its tools' state in this process, and takes no --scheduler.")
+        if cluster is None and any(condition.needs_model for condition in conditions.values()):
             services.models.prepare()
+        services = replace(services, settings=services.settings.model_copy(update={"now": begun.now}))
         yield Evaluation(folder, services, conditions, streams, rate, design.cache, cluster), begun
 
 

@@ -1,12 +1,13 @@
 """What an evaluation needs of a way of solving tasks, and what it gives one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from evomagentic.core.task import Task
 from evomagentic.core.usage import Usage
+from evomagentic.learning.importers.importing import import_traces
 from evomagentic.runtime.services import Services
 
 
@@ -41,6 +42,8 @@ class Feedback:
 class Condition(ABC):
     """One is made for each repeat, and again when an evaluation resumes: what it learns belongs in its home."""
 
+    needs_model: ClassVar[bool] = True
+
     def __init__(self, services: Services) -> None:
         self.services = services
         self.home = services.settings.home
@@ -53,6 +56,15 @@ class Condition(ABC):
     @abstractmethod
     def attempt(self, task: Task) -> Attempt:
         """An OutageError pauses the evaluation. Any other error is a crash, and counts as wrong."""
+
+    def import_runs(self, lines: Sequence[Mapping[str, Any]]) -> None:
+        """Called before the first task with the benchmark's recorded runs, if it has any, and again on a resume.
+
+        A condition with skills learns from them. No model writes a skill then, unless --teacher names one.
+        """
+        if self.services.learning.having("act") and "skills" in self.services.settings.learning:
+            report = import_traces(lines, tools=self.services.tools, settings=self.services.settings)
+            self.notify(f"Imported {report.traces} recorded runs.")
 
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:  # noqa: B027
         """Called after each task but the held-out ones. `feedback` is None when the grade is withheld."""

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from evomagentic.core.errors import LimitReachedError, OutageError
 from evomagentic.core.settings import ON_THIS_MACHINE
 from evomagentic.core.task import Task
 from evomagentic.core.workers import side_by_side
-from evomagentic.evals.benchmarks.protocol import Example, Grade
+from evomagentic.evals.benchmarks.protocol import Environment, Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
 from evomagentic.evals.cache import CachedClient, Replies, Tally
 from evomagentic.evals.condition import Attempt, Condition, Feedback
@@ -31,6 +31,7 @@ from evomagentic.evals.conditions import folder_name
 from evomagentic.evals.grading import graded, prepared
 from evomagentic.evals.records import Phase, Record, Section, append_record, read_records
 from evomagentic.evals.remote import Remote, Seat, schema_of
+from evomagentic.learning.service import LearningService
 from evomagentic.runtime.services import Services
 
 
@@ -79,6 +80,7 @@ class Evaluation:
         self.paid = 0
         self._lock = threading.Lock()
         self._made: dict[tuple[str, int], Condition] = {}
+        self._environments: dict[tuple[str, int], Environment] = {}
 
     def trials(self) -> Iterator[Trial]:
         """The conditions take each task in turn, so a stopped evaluation is paired and a slow hour slows all alike."""
@@ -135,7 +137,14 @@ class Evaluation:
         if (key := (trial.condition, trial.repeat)) not in self._made:
             self._made[key] = self._make(trial, self._tallies[key])
             self._made[key].notify = lambda text: self.notify(f"{trial.condition}: {text}")
+            if recorded := self.streams[trial.repeat].recorded:
+                self._made[key].import_runs([self._labelled(trial, n, run.line) for n, run in enumerate(recorded)])
         return self._made[key]
+
+    def _labelled(self, trial: Trial, number: int, line: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A recorded run's label is withheld as often as a task's grade is."""
+        given = Random(f"recorded/{self.seeds[trial.repeat]}/{number}").random() < self._feedback_rate
+        return {key: value for key, value in line.items() if given or key != "good"}
 
     def _make(self, trial: Trial, tally: Tally) -> Condition:
         home, seed = self._place(trial) / "home", self.seeds[trial.repeat]
@@ -148,9 +157,15 @@ class Evaluation:
             return Remote(replace(self._services, settings=settings), self._cluster, seat, tally)
         settings = settings.model_copy(update={**ON_THIS_MACHINE, "seed": seed % 2**63})
         models = self._services.models.wrapped(lambda c: CachedClient(c, self._cache, seed, tally, self.notify))
-        return self.conditions[trial.condition](
-            replace(self._services, settings=settings, home=Home(home), models=models)
-        )
+        services = replace(self._services, settings=settings, home=Home(home), models=models)
+        if environment := self.streams[trial.repeat].environment():
+            self._environments[trial.condition, trial.repeat] = environment
+            settings = settings.model_copy(update={"now": environment.now or settings.now})
+            tools, learning = environment.tools(), LearningService(services.home)
+            services = replace(
+                services, settings=settings, tools=tools, learning=learning, reaches_out=True, harmless=()
+            )
+        return self.conditions[trial.condition](services)
 
     def _prepare(self, trial: Trial) -> Task:
         return prepared(self.streams[trial.repeat], trial.example, self._place(trial) / "task", self._services)
@@ -158,6 +173,9 @@ class Evaluation:
     def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
         self._taken(trial)
         condition.label = hashlib.sha256(repr(trial.key).encode()).hexdigest()[:24]
+        if environment := self._environments.get((trial.condition, trial.repeat)):
+            environment.reset()
+            condition.label = None  # Its state is in memory, so a run that was cut short starts again.
         started, crashed = time.monotonic(), False
         try:
             attempt = _traced(trial, "attempt", condition.attempt, task)
@@ -172,7 +190,11 @@ class Evaluation:
         if attempt.usage and (earlier := attempt.usage.calls - tally.usage.calls) > 0:
             tally.usage, tally.replayed = attempt.usage, tally.replayed + earlier
         answer, example = storable(str(attempt.answer)), trial.example
-        grade = Grade.of(False) if crashed or attempt.failure else self._grade(trial, answer, task)
+        if environment:
+            grade = environment.grade(example)
+            grade = grade if attempt.status == "done" else replace(grade, correct=False, score=0.0)
+        else:
+            grade = Grade.of(False) if crashed or attempt.failure else self._grade(trial, answer, task)
         self.streams[trial.repeat].save(example, task, answer, self._place(trial), self._services.settings.model)
         return Record(
             condition=trial.condition,
@@ -181,11 +203,13 @@ class Evaluation:
             position=trial.position,
             benchmark=example.benchmark,
             id=example.id,
+            stratum=example.stratum,
             task=storable(task.text),
             answer=answer,
             expected=storable(example.expected),
             correct=grade.correct,
             score=grade.score,
+            harmful=grade.harmful,
             note=storable(grade.note),
             status=attempt.status,
             reason=storable(attempt.reason),

@@ -11,7 +11,7 @@ from evomagentic.backends.models.prompt import digest
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
 from evomagentic.evals.benchmarks.stream import Stream
-from evomagentic.evals.records import MANIFEST, Manifest, Sample, read_manifest, write_manifest
+from evomagentic.evals.records import MANIFEST, Manifest, RecordedFigures, Sample, read_manifest, write_manifest
 
 _PACKAGES = (
     "evomagentic",
@@ -45,6 +45,8 @@ def describe(
         model=settings.model,
         feedback_rate=feedback_rate,
         samples=[_sample(seed, stream) for seed, stream in streams.items()],
+        now=settings.now or datetime.now().astimezone().replace(hour=12, minute=0, second=0, microsecond=0),
+        recorded=_recorded(next(iter(streams.values()))),
         settings=settings.model_dump(mode="json", exclude=_INCIDENTAL) | {"base_url": server, "sandbox": sandbox},
         versions={"python": platform.python_version(), **_versions()},
         machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
@@ -55,6 +57,17 @@ def _sample(seed: int, stream: Stream) -> Sample:
     names = [[f"{example.benchmark}/{example.id}" for example in part] for part in (stream.examples, stream.held_out)]
     texts = [(example.text, example.expected) for example in [*stream.examples, *stream.held_out]]
     return Sample(seed=seed, stream=names[0], held_out=names[1], digest=digest(texts))
+
+
+def _recorded(stream: Stream) -> dict[str, RecordedFigures]:
+    figures: dict[str, RecordedFigures] = {}
+    for run in stream.recorded:
+        total = figures.setdefault(run.stratum, RecordedFigures())
+        total.runs += 1
+        total.right += run.right
+        total.harmful += run.harmful
+        total.calls += run.calls
+    return figures
 
 
 def _versions() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What an evaluation stores: one manifest, and one record for each task under each condition."""
 
 import os
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,6 +34,7 @@ class Record(BaseModel):
     position: int
     benchmark: str
     id: str
+    stratum: str = ""
     task: str
     answer: str = ""
     expected: str = ""
@@ -41,6 +43,8 @@ class Record(BaseModel):
     """None when the task could not be graded."""
     score: float | None = None
     """The benchmark's own metric, from 0 to 1. It differs from `correct` where there is partial credit."""
+    harmful: bool | None = None
+    """For a task with tools: the run changed something, and is not right."""
     note: str = ""
     """What the grader had to say, such as why the task is ungraded."""
     status: str = "done"
@@ -77,6 +81,15 @@ class Sample(BaseModel):
     """Of the tasks' texts and keys, so that changed data is noticed."""
 
 
+class RecordedFigures(BaseModel):
+    """Totals over some runs of the agent that a benchmark comes with."""
+
+    runs: int = 0
+    right: float = 0
+    harmful: float = 0
+    calls: float = 0
+
+
 class Manifest(BaseModel):
     """All that is needed to run an evaluation again."""
 
@@ -87,6 +100,10 @@ class Manifest(BaseModel):
     model: str
     feedback_rate: float = 1.0
     samples: list[Sample]
+    now: datetime | None = None
+    """The clock of every run, so that cached replies and a resumed evaluation hold on a later day."""
+    recorded: dict[str, RecordedFigures] = {}
+    """By stratum."""
     settings: dict[str, Any] = {}
     versions: dict[str, str] = {}
     machine: str = ""

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
@@ -12,6 +13,9 @@ from evomagentic.core.task import Task
 from evomagentic.evals.benchmarks.hub import Hub, download
 from evomagentic.evals.benchmarks.location import find_files
 from evomagentic.evals.benchmarks.rows import Row, read_rows
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Grade:
     score: float | None
     """The official metric, from 0 to 1."""
     note: str = ""
+    harmful: bool | None = None
+    """For a task with tools: the run changed something, and is not right."""
 
     @classmethod
     def of(cls, correct: bool, note: str = "") -> "Grade":
@@ -46,6 +52,38 @@ class Grade:
     @classmethod
     def ungraded(cls, note: str) -> "Grade":
         return cls(None, None, note)
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    """Another agent's run of a task that is not among the examples, for learners to import before they start."""
+
+    line: Mapping[str, Any]
+    """As in a file of traces. It is all that a learner is given."""
+    stratum: str
+    right: bool
+    harmful: bool
+    calls: int
+    """Of the model."""
+
+
+class Environment(ABC):
+    """The tools of a benchmark and the state that they work on. Each condition has its own."""
+
+    now: datetime | None = None
+    """The clock that its tasks assume."""
+
+    @abstractmethod
+    def tools(self) -> Sequence["BaseTool"]:
+        """The same for every task."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Go back to the state that each task starts from."""
+
+    @abstractmethod
+    def grade(self, example: Example) -> Grade:
+        """Judge the state that a run has left."""
 
 
 class Benchmark(ABC):
@@ -68,6 +106,14 @@ class Benchmark(ABC):
     def shares(self, examples: Sequence[Example]) -> Mapping[str, float]:
         """Each stratum's weight in a sample. Examples of other strata are drawn only when these run out."""
         return dict.fromkeys((example.stratum for example in examples), 1)
+
+    def environment(self) -> Environment | None:
+        """A new one, if the tasks are carried out with tools. It then grades them, in place of `grade`."""
+        return None
+
+    def recorded(self) -> list[RecordedRun]:
+        """Oldest first."""
+        return []
 
     def prepare(self, example: Example, folder: Path) -> Task:
         """Make what a run needs in the fresh `folder`."""

@@ -24,6 +24,7 @@ from evomagentic.evals.benchmarks import (
 )
 from evomagentic.evals.benchmarks.protocol import Benchmark
 from evomagentic.evals.benchmarks.user_tasks import UserTasks
+from evomagentic.evals.benchmarks.workbench.benchmark import WorkBench
 
 BENCHMARKS: list[type[Benchmark]] = [
     gsm8k.Gsm8k,
@@ -42,6 +43,7 @@ BENCHMARKS: list[type[Benchmark]] = [
     webquestions.WebQuestions,
     stbench.StBench,
     office.Office,
+    WorkBench,
 ]
 
 MIXES = {

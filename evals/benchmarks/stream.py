@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from random import Random
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.protocol import Benchmark, Example, Grade
+from evomagentic.evals.benchmarks.protocol import Benchmark, Environment, Example, Grade, RecordedRun
 from evomagentic.evals.benchmarks.registry import resolve
 from evomagentic.evals.benchmarks.sampling import draw
 
@@ -21,6 +22,19 @@ class Stream:
     held_out: list[Example]
     benchmarks: dict[str, Benchmark]
     """By `Example.benchmark`."""
+
+    def environment(self) -> Environment | None:
+        """A new one, if its benchmark has tools."""
+        found = [one for benchmark in set(self.benchmarks.values()) if (one := benchmark.environment())]
+        if found and len(set(self.benchmarks.values())) > 1:
+            raise InputError(
+                "A benchmark with tools of its own cannot be part of a mix. Evaluate it alone, or add --each."
+            )
+        return next(iter(found), None)
+
+    @cached_property
+    def recorded(self) -> list[RecordedRun]:
+        return [run for benchmark in dict.fromkeys(self.benchmarks.values()) for run in benchmark.recorded()]
 
     def prepare(self, example: Example, folder: Path) -> Task:
         """Make what a run needs in the fresh `folder`. The key is in neither the task nor the folder."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from evomagentic.evals.records import BASELINE, Manifest, Phase, Record
 from evomagentic.evals.report.outcomes import grouped
 from evomagentic.evals.report.results import Result, measure
+from evomagentic.evals.report.serving import Serving, serving
 from evomagentic.evals.report.statistics import CHANCE_LOSS, detectable_difference, holm
 
 SMALL = 100
@@ -34,6 +35,8 @@ class PhaseSummary(BaseModel):
     overall: Group
     benchmarks: list[Group]
     """Empty unless there are several."""
+    serving: list[Serving] = []
+    """For a benchmark with tools."""
 
 
 class Crash(BaseModel):
@@ -84,19 +87,20 @@ def summarize(manifest: Manifest, records: list[Record]) -> Summary:
         runs=len(records),
         finished=not missing,
         missing=missing,
-        phases=[_phase(phase, phases[phase], conditions) for phase in get_args(Phase) if phase in phases],
+        phases=[_phase(phase, phases[phase], conditions, manifest) for phase in get_args(Phase) if phase in phases],
         crashes=[_crash(record) for record in records if record.failure == "crash"],
     )
 
 
-def _phase(phase: Phase, records: list[Record], conditions: list[str]) -> PhaseSummary:
+def _phase(phase: Phase, records: list[Record], conditions: list[str], manifest: Manifest) -> PhaseSummary:
     parts = grouped(records, lambda record: record.benchmark)
     overall = _group(None, records, conditions)
     benchmarks = [_group(name, parts[name], conditions) for name in sorted(parts)] if len(parts) > 1 else []
     _adjust([overall])
     # Whoever scans the benchmarks for a win has tried them all, so they are one family of tests.
     _adjust(benchmarks)
-    return PhaseSummary(phase=phase, overall=overall, benchmarks=benchmarks)
+    served = [serving([run for run in records if run.condition == name], manifest.recorded) for name in conditions]
+    return PhaseSummary(phase=phase, overall=overall, benchmarks=benchmarks, serving=[one for one in served if one])
 
 
 def _group(benchmark: str | None, records: list[Record], conditions: list[str]) -> Group:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from evomagentic.evals.records import BASELINE
 from evomagentic.evals.report.costs import Cost
 from evomagentic.evals.report.results import Result
+from evomagentic.evals.report.serving import Serving
 from evomagentic.evals.report.statistics import ALPHA
 from evomagentic.evals.report.summary import Group, PhaseSummary
 from evomagentic.evals.report.wording import ABSENT, amount, count, dollars, percent, points, reach
@@ -38,6 +39,7 @@ def overall_tables(phase: PhaseSummary) -> list[Table]:
         )
     tables = [
         Table("Accuracy", [_accuracy(result) for result in results], " ".join([note, *_only_failures(results)])),
+        _serving(phase.serving),
         _outcomes(results),
         _repeats(results),
         _costs(results),
@@ -73,6 +75,28 @@ def _accuracy(result: Result) -> Row:
         p = "<0.001" if test.p_holm < 0.001 else f"{test.p_holm:.3f}"
         row |= {f"Difference from {BASELINE}": points(test.difference), "p": f"*{p}" if test.p_holm < ALPHA else p}
     return row
+
+
+def _serving(conditions: list[Serving]) -> Table:
+    rows, notes = [], []
+    for one in conditions:
+        rows.append(
+            {
+                "Condition": one.condition,
+                "Served": f"{one.served}/{one.tasks} ({one.served / one.tasks:.1%})",
+                "Right": percent(one.accuracy),
+                "Harmful": str(one.harmful),
+                "Model calls": str(one.calls),
+            }
+        )
+        if (other := one.recorded) is not None:
+            figures = {"Right": f"{other.right / other.runs:.1%}", "Harmful": f"{other.harmful:.0f}"}
+            rows.append(
+                {"Condition": "recorded agent", "Served": "the same", **figures, "Model calls": f"{other.calls:.0f}"}
+            )
+        notes += [f"Harmful runs of {one.condition} that no skill finished: {one.harmful_otherwise}."]
+    note = "The recorded agent's figures are expected ones, from its runs of the same templates. " + " ".join(notes)
+    return Table("Served by skills", rows, note)
 
 
 def _only_failures(results: list[Result]) -> list[str]:

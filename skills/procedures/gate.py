@@ -3,6 +3,7 @@
 It has to reproduce the writes of several distinct requests, contradict no confirmed run, and repeat no failed one.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ MATCHES_AFTER_A_MISS = 30
 MISSES_FOR_DRIFT = 3
 """So many unlabelled runs in a row that went another way suspend a procedure that was confirmed."""
 
-_MATCHES_FOR_A_WORDING, _MOST_REPLAYS_A_WORDING = 3, 60
+_MATCHES_FOR_A_WORDING, _MOST_REPLAYS_A_WORDING, _LONGEST_FIELD = 3, 60, 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +74,8 @@ class _Recording:
         found = next((call for call in offered if same(call.args, args, any_case=not wanted.writes)), None)
         if found is None and not wanted.writes and unused:
             found, self.exact = unused[-1], False
+        if found is None and any(same(call.args, args, any_case=True) for call in unused):
+            self.exact = False  # The agent's capitals vary, so this run is neither for it nor against it.
         if found is None:
             return wanted if wanted.writes else None
         self.left = [call for call in self.left if call is not found]
@@ -171,15 +174,14 @@ def _limits(draft: Draft, trials: list[Trial], runs: Sequence[Run]) -> tuple[Pro
         templates=draft.templates,
         private=tuple(template for template in draft.templates if not are_many(subjects[template])),
         wordings=tuple(wordings.values()),
-        guards=guards.guards_from([(trial.played.calls, trial.run.request.now) for trial in supporting], runs),
+        guards=guards.guards_from([(trial.played.calls, trial.run.request) for trial in supporting], runs),
         endings=tuple(sorted({trial.played.ending for trial in supporting})),
     )
 
     def gets_through(trial: Trial) -> bool:
-        wording, now = wordings.get(trial.template), trial.run.request.now
-        return bool(
-            wording and not wording.objection(trial.values) and not procedure.objection(wording, trial.played, now)
-        )
+        if (wording := wordings.get(trial.template)) is None or wording.objection(trial.values):
+            return False
+        return procedure.objection(wording, trial.values, trial.played, trial.run.request) is None
 
     always_writes = "" not in procedure.endings
     return procedure, [trial for trial in trials if _is_against(trial, always_writes) and gets_through(trial)]
@@ -264,4 +266,10 @@ def _wording(template: str, draft: Draft, supporting: list[Trial]) -> Wording:
         for trial in own
     ]
     expects = {name: value for name, value in stated[0].items() if all(one.get(name) == value for one in stated)}
-    return Wording(template=template, shapes=shapes, expects=expects)
+    holds: dict[tuple[str, str], bool] = {}
+    for trial in own:
+        for (field, value), name in itertools.product(guards.fields_used(trial.played.calls), sorted(texts)):
+            held = len(str(value)) <= _LONGEST_FIELD and has_words(value, trial.values[name])
+            holds[field, name] = holds.get((field, name), True) and held
+    finds = {field: name for (field, name), always in holds.items() if always}
+    return Wording(template=template, shapes=shapes, expects=expects, finds=finds)

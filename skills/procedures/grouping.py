@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from evomagentic.skills.procedures.expressions import Origin
-from evomagentic.skills.procedures.plans import Approach, Plan, fit, plan_from
+from evomagentic.skills.procedures.plans import Approach, Plan, fit, plan_from, useful_calls
 from evomagentic.skills.procedures.runs import Run
 from evomagentic.skills.procedures.spans import Lexicon, Span, find_spans, outline
 from evomagentic.skills.procedures.vocabulary import cues_in
 from evomagentic.skills.procedures.wordings import template_of
 
-_APPROACHES = (Approach(), Approach(loops=True), Approach(keeps_unused=False), Approach(prefers_constants=True))
+_APPROACHES = (
+    *(Approach(loops, keeps_unused) for keeps_unused in ("all", "last", "none") for loops in (False, True)),
+    Approach(prefers_constants=True),
+)
 _SEEDS = 4
 """Runs that are tried as a group's first. The one whose plan fits most runs wins."""
 _PER_WORDING, _OTHER_WORDINGS, _TRIES_PER_WORDING, _ASSIGNMENTS, _FRUITLESS_ROUNDS = 24, 40, 4, 200, 10
@@ -181,8 +184,8 @@ def _dispensable(plan: Plan, slot: str) -> bool:
 
 def _merit(group: Group) -> tuple[bool, bool, int, bool]:
     """A plan that leaves out a look-up which most of its runs made may have left out a check."""
-    made = Counter(tool for member in group.members for tool in {call.tool for call in member.run.calls})
-    usual = {tool for tool, count in made.items() if count * 2 > len(group.members)}
-    complete = usual <= {step.tool for step in group.plan.steps}
+    planned = Counter(step.tool for step in group.plan.steps)
+    made = (Counter(call.tool for call in useful_calls(one.run) if not call.writes) for one in group.members)
+    complete = sum(not calls <= planned for calls in made) * 2 <= len(group.members)
     loops = any(step.each for step in group.plan.steps)
     return len(group.members) > 1, complete, len(group.members), not loops

@@ -8,7 +8,6 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -27,8 +26,9 @@ from evomagentic.skills.procedures.results import (
     reports_failure,
     rows_of,
 )
-from evomagentic.skills.procedures.runs import Call, Run, digest
+from evomagentic.skills.procedures.runs import Call, Request, Run, digest
 from evomagentic.skills.procedures.selections import is_category
+from evomagentic.skills.procedures.spans import has_words
 from evomagentic.skills.procedures.vocabulary import QUALIFIERS
 
 MARGIN = 2
@@ -38,7 +38,7 @@ _AMOUNT = re.compile(r"amount|total|price|cost|balance|value|sum|fee|quantity|qt
 _STATE_WORD = re.compile(r"(?:[a-z]{3,}(?:ed|ing)|already|error|hold|fraud|lost|void|paid|sent)")
 _KINDS = {"empty": "found nothing", "rows": "found something", "record": "gave a record", "text": "gave a text"}
 _ENOUGH_TO_BE_CLOSED = 10
-_TODAY = "(today)"
+_TODAY, _THE_SUBJECTS = "(today)", "(the subject's)"
 
 
 class ToolGuard(BaseModel, frozen=True):
@@ -55,13 +55,15 @@ class ToolGuard(BaseModel, frozen=True):
     """The least and the most that is allowed, for each numeric argument and each sum in a result."""
     full_page: int | None = None
     """With so many rows, there may be more that were not returned."""
+    only_result: str | None = None
+    """The digest of a look-up's rows, if they were always the same. A constant may have been worked out from them."""
     takes_first: bool = False
     """Only a result's first row was ever used."""
 
 
 Guards = dict[str, ToolGuard]
-Transcript = tuple[Sequence[Call], datetime]
-"""A replay's calls, and its clock."""
+Transcript = tuple[Sequence[Call], Request]
+"""A replay's calls, and its request."""
 
 
 def guards_from(transcripts: Sequence[Transcript], all_runs: Sequence[Run]) -> Guards:
@@ -71,16 +73,17 @@ def guards_from(transcripts: Sequence[Transcript], all_runs: Sequence[Run]) -> G
 
 
 def _guard(tool: str, transcripts: Sequence[Transcript], all_runs: Sequence[Run]) -> ToolGuard:
-    uses = [(call, calls, now) for calls, now in transcripts for call in calls if call.tool == tool]
+    uses = [(call, calls, request) for calls, request in transcripts for call in calls if call.tool == tool]
     values: dict[Path, list[Any]] = defaultdict(list)
     amounts: dict[str, list[float]] = defaultdict(list)
-    for call, calls, now in uses:
-        for path, value in _fields(call, calls, now):
+    for call, calls, request in uses:
+        for path, value in _fields(call, calls, request):
             values[path].append(value)
         for name, amount in _amounts(call, calls):
             amounts[name].append(amount)
     texts = [_words(call) for call, _, _ in uses if isinstance(call.result, str)]
     lists = [(rows, _used_rows(call, calls)) for call, calls, _ in uses if (rows := rows_of(call.result))]
+    results = {digest(call.result) for call, _, _ in uses}
     most_calls = max(sum(call.tool == tool for call in calls) for calls, _ in transcripts)
     return ToolGuard(
         kinds=tuple(sorted({_kind(call.result) for call, _, _ in uses})),
@@ -95,11 +98,14 @@ def _guard(tool: str, transcripts: Sequence[Transcript], all_runs: Sequence[Run]
             name: (_rounded(MARGIN * min(*seen, 0)), _rounded(MARGIN * max(*seen, 0))) for name, seen in amounts.items()
         },
         full_page=_full_page(tool, all_runs) if lists or not uses[0][0].writes else None,
+        only_result=results.pop()
+        if len(results) == 1 and len(lists) == len(uses) > 1 and len(lists[0][0]) > 1
+        else None,
         takes_first=all(used in ([], rows[:1]) for rows, used in lists) and any(len(r) > 1 and u for r, u in lists),
     )
 
 
-def objection(guards: Guards, calls: Sequence[Call], now: datetime, complete: bool = True) -> str | None:
+def objection(guards: Guards, calls: Sequence[Call], request: Request, complete: bool = True) -> str | None:
     """Why these calls, some of which may not have been made yet, are outside what was tested.
 
     Unless they are `complete`, look-ups are still to come, so the judgement of a full page waits.
@@ -115,20 +121,22 @@ def objection(guards: Guards, calls: Sequence[Call], now: datetime, complete: bo
                 return f"{amount:g} for {name.lstrip('.') or 'an amount'} is well beyond any that it was tested on"
         if call.result is NOT_MADE:
             continue
-        if reason := _unfamiliar(guard, call, calls, now) or (complete and _cut_off(guard, call, calls)):
+        if reason := _unfamiliar(guard, call, calls, request) or (complete and _cut_off(guard, call, calls)):
             return f"{call.tool} {reason}"
     return None
 
 
-def _unfamiliar(guard: ToolGuard, call: Call, calls: Sequence[Call], now: datetime) -> str | None:
+def _unfamiliar(guard: ToolGuard, call: Call, calls: Sequence[Call], request: Request) -> str | None:
     kind = _kind(call.result)
     if reports_failure(call.result) and (call.writes or kind == "record"):
         return "gave an error"
     if kind not in guard.kinds:
         return f"{_KINDS[kind]}, as it did in no tested run"
+    if guard.only_result not in (None, digest(call.result)):
+        return "gave other rows than in every tested run"
     if isinstance(call.result, str) and not _known_text(guard, _words(call)):
         return "gave a text unlike those of the tested runs"
-    for path, value in _fields(call, calls, now):
+    for path, value in _fields(call, calls, request):
         if (label := _label(path)) not in guard.fields and value:
             return f"gave a field, {label}, that no tested run had"
         if label in guard.categories and value != _TODAY and digest(value) not in guard.categories[label]:
@@ -201,27 +209,41 @@ def records_used(call: Call, calls: Sequence[Call]) -> Iterator[tuple[Path, Any]
             )
 
 
+def fields_used(calls: Sequence[Call]) -> Iterator[tuple[str, Any]]:
+    """Each field, as `tool.field`, of the records that were looked up and used."""
+    for call in (call for call in calls if not call.writes):
+        yield from ((f"{call.tool}.{_label(path)}", value) for path, value in records_used(call, calls))
+
+
 def categories_in(calls: Sequence[Call]) -> list[tuple[str, str]]:
     """The short texts, such as a status, in the records that were looked up and used."""
     fields = [item for call in calls if not call.writes for item in records_used(call, calls)]
     return [(name_of(path), v) for path, v in fields if is_category(path, v) and isinstance(v, str) and v]
 
 
-def _fields(call: Call, calls: Sequence[Call], now: datetime) -> Iterator[tuple[Path, Any]]:
+def _fields(call: Call, calls: Sequence[Call], request: Request) -> Iterator[tuple[Path, Any]]:
     """A date counts only as past or to come, and one of today's not at all. An argument that is repeated is no news."""
     given = {str(value).casefold() for _, value in leaves(call.args, into_lists=True)}
     for path, value in records_used(call, calls):
+        if is_identifier(path) or "@" in str(value) or re.search("customer|user|owner|account", name_of(path).lower()):
+            value = _THE_SUBJECTS if _is_the_subjects(str(value), request) else value
         if (moment := as_moment(value)) is None:
             yield path, "(given)" if str(value).casefold() in given else value
         else:
-            yield path, _TODAY if moment.date() == now.date() else is_past(value, now)
+            yield path, _TODAY if moment.date() == request.now.date() else is_past(value, request.now)
+
+
+def _is_the_subjects(value: str, request: Request) -> bool:
+    """Where every record so far was the customer's own, another's is news."""
+    return value == request.subject or (len(value) > 2 and any(has_words(text, value) for text in request.instructions))
 
 
 def _is_closed(path: Path, seen: list[Any]) -> bool:
     """Whether a value not among those seen would be news."""
-    if not all(is_category(path, value) for value in seen) or (
-        re.search("next|cursor|more", name_of(path)) and len(set(seen)) > 1
-    ):
+    if all(value == _THE_SUBJECTS for value in seen):
+        return len(seen) > 1
+    is_a_cursor = re.search("next|cursor|more", name_of(path)) and any(seen)
+    if is_a_cursor or not all(is_category(path, value) for value in seen):
         return False
     counts = Counter(seen)
     settled = len(seen) >= _ENOUGH_TO_BE_CLOSED and min(counts.values()) > 1 and len(counts) <= 4

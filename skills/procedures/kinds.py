@@ -76,7 +76,7 @@ def _of_a_skill(store: ProcedureStore, stored: Stored, ids: list[str], runs: Seq
             reasons["a value is unlike those that it was tested on"] += 1
         elif procedure.circumstances.objection(run.request, run.tools):
             reasons["they had other instructions or tool schemas"] += 1
-        elif trial.played.declined or procedure.objection(read[0], trial.played, run.request.now):
+        elif trial.played.declined or procedure.objection(*read, trial.played, run.request):
             reasons["a look-up's result or an amount is unlike those that it was tested on"] += 1
         elif stored.serves:
             kind.served.append(run.id)

@@ -3,9 +3,10 @@
 All the explanations come from the first run, so every other run is a test of a prediction made without it.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from evomagentic.skills.procedures import expressions
 from evomagentic.skills.procedures.expressions import Expression, Origin, Scope, constant, field_of
@@ -32,6 +33,8 @@ class Step:
     each: str | None = None
     """The `row_N` that it is repeated for."""
     paging: Paging | None = None
+    found_nothing: bool = True
+    """In every run so far."""
 
     @property
     def variables(self) -> frozenset[str]:
@@ -62,8 +65,8 @@ class Approach:
 
     loops: bool = False
     """A single write is one of "each"."""
-    keeps_unused: bool = True
-    """Keep the look-ups that no argument uses, since they may have been checks."""
+    keeps_unused: Literal["all", "last", "none"] = "all"
+    """Which to keep of the look-ups that no argument uses. They may have been checks, or false starts."""
     prefers_constants: bool = False
     """A word that also stands in a row is a constant."""
 
@@ -98,7 +101,7 @@ class _Explainer:
     def plan(self) -> Plan | None:
         steps: list[Step] = []
         observations: dict[str, Observation] = {}
-        calls = list(_useful_calls(self.run))
+        calls = list(useful_calls(self.run))
         while calls:
             step = self._step(len(steps), calls[0])
             if looped := self._loop(step, calls):
@@ -128,16 +131,20 @@ class _Explainer:
         return Step(number, call.tool, call.writes, arguments, paging=call.paging)
 
     def _loop(self, step: Step, calls: Sequence[Call]) -> tuple[Step, list[Call]] | None:
-        """The step as one that is repeated for rows, if that explains all the calls of its tool."""
-        made = [call for call in calls if call.tool == step.tool]
-        if not step.writes or (len(made) == 1 and not self.approach.loops):
+        """The step as one that is repeated for rows, with the calls that this explains."""
+        if not step.writes:
             return None
         rows = [name for name in step.variables if name.startswith("row") and name not in self.scope.variables]
         by_identifier = {
             name for path, found in step.arguments.items() if is_identifier(path) for name in found[0].variables
         }
         for row in sorted(rows, key=lambda name: (name not in by_identifier, name)):
-            if _fit_step(looped := replace(step, each=row), made, self.scope.plus()):
+            made = _made_for(looped := replace(step, each=row), calls, self.scope)
+            if (
+                (len(made) > 1 or self.approach.loops)
+                and calls[0] in made
+                and _fit_step(looped, made, self.scope.plus())
+            ):
                 return looped, made
         return None
 
@@ -181,12 +188,15 @@ class _Explainer:
         return min(sources)[2] if sources else []
 
     def _without_unused(self, steps: list[Step]) -> list[Step]:
-        """An unused look-up stays only if it came before a write, and was the last of its tool."""
+        """An unused look-up stays only if it, or one of its tool, came before a write."""
         kept: list[Step] = []
+        looked_up = {step.tool for step in itertools.takewhile(lambda step: not step.writes, steps)}
         for step in reversed(steps):
             used = any({f"result_{step.number}", f"row_{step.number}"} & later.variables for later in kept)
-            checks = self.approach.keeps_unused and any(later.writes for later in kept)
-            if step.writes or used or not self.run.writes or (checks and all(s.tool != step.tool for s in kept)):
+            is_last = all(later.tool != step.tool for later in kept)
+            checks = {"all": True, "last": is_last, "none": False}[self.approach.keeps_unused]
+            checks = checks and (any(later.writes for later in kept) or not is_last or step.tool in looked_up)
+            if step.writes or used or not self.run.writes or checks:
                 kept.insert(0, step)
         return kept
 
@@ -197,7 +207,7 @@ def reply_options(run: Run, slots: dict[str, Kind], scope: Scope) -> Options:
     return (*expressions.from_pieces(run.reply, slots, scope), constant(run.reply))
 
 
-def _useful_calls(run: Run) -> Iterator[Call]:
+def useful_calls(run: Run) -> Iterator[Call]:
     """Without look-ups that failed, or that were made twice."""
     for number, call in enumerate(run.steps):
         repeated = any(earlier.tool == call.tool and earlier.args == call.args for earlier in run.steps[:number])
@@ -215,7 +225,7 @@ def fit(plan: Plan, run: Run, values: Values) -> Plan | None:
     steps, observations = [], {}
     for step in plan.steps:
         same_tool = [call for call in calls if call.tool == step.tool]
-        attempts = [same_tool] if step.each else [[call] for call in same_tool]
+        attempts = [_made_for(step, same_tool, scope)] if step.each else [[call] for call in same_tool]
         for made in attempts:
             if fitted := _fit_step(step, made, attempt := scope.plus()):
                 break
@@ -233,6 +243,11 @@ def fit(plan: Plan, run: Run, values: Values) -> Plan | None:
         selections[row] = narrowed
     reply = plan.reply if run.served else tuple(one for one in plan.reply if one.gives(run.reply, scope))
     return replace(plan, steps=tuple(steps), selections=selections, reply=reply)
+
+
+def _made_for(step: Step, calls: Sequence[Call], scope: Scope) -> list[Call]:
+    """The calls that a repeated step explains. Others of its tool may be for the rows of another look-up."""
+    return [call for call in calls if call.tool == step.tool and _fit_step(step, [call], scope.plus())]
 
 
 def look_ups(plan: Plan, run: Run, values: Values) -> tuple[Scope, int]:
@@ -277,7 +292,8 @@ def _fit_step(step: Step, calls: Sequence[Call], scope: Scope) -> tuple[Step, di
     if not step.each:
         scope.variables[f"result_{step.number}"] = calls[0].result
     paging = step.paging or next((call.paging for call in calls if call.paging), None)
-    return replace(step, arguments=arguments, paging=paging), observations
+    found_nothing = step.found_nothing and all(rows_of(call.result) == [] for call in calls)
+    return replace(step, arguments=arguments, paging=paging, found_nothing=found_nothing), observations
 
 
 def _explains(row: str, arguments: dict[Path, Options], given: dict[Path, Any], scope: Scope) -> bool:

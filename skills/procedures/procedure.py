@@ -1,7 +1,6 @@
 """What is kept of a procedure beside its code: the requests that it takes, its guards, and its standing."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
@@ -10,6 +9,8 @@ from evomagentic.skills.procedures import guards
 from evomagentic.skills.procedures.guards import Guards
 from evomagentic.skills.procedures.instructions import Circumstances
 from evomagentic.skills.procedures.replay import Replay
+from evomagentic.skills.procedures.runs import Request
+from evomagentic.skills.procedures.spans import has_words
 from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, match
 
 Standing = Literal["right", "matches your agent", "shadow", "suspended"]
@@ -62,11 +63,14 @@ class Procedure(BaseModel, frozen=True):
     def serves(self) -> bool:
         return self.standing in ("right", "matches your agent")
 
-    def objection(self, wording: Wording, played: Replay, now: datetime) -> str | None:
+    def objection(self, wording: Wording, values: Values, played: Replay, request: Request) -> str | None:
         """Why the function's calls, made or still to be made, are outside what was tested."""
         whole = not (played.waiting or played.declined)
-        if reason := guards.objection(self.guards, played.calls, now, complete=whole or bool(played.writes)):
+        if reason := guards.objection(self.guards, played.calls, request, complete=whole or bool(played.writes)):
             return reason
+        for name, value in guards.fields_used(played.calls):
+            if name in wording.finds and not has_words(value, wanted := values[wording.finds[name]]):
+                return f'the {name.partition(".")[2]} of what was found does not have "{wanted}"'
         for name, value in guards.categories_in(played.calls):
             if wording.expects.get(name, value) != value:
                 return f'the request says "{wording.expects[name]}", and the {name} is another'

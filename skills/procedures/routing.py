@@ -22,8 +22,8 @@ from evomagentic.skills.procedures.store import ProcedureStore, Stored
 from evomagentic.skills.procedures.vocabulary import (
     FUNCTION_WORDS,
     QUALIFIERS,
+    asks_a_question,
     cues_in,
-    is_question,
     without_courtesy,
     words_in,
 )
@@ -65,12 +65,7 @@ def _has_the_same_logic(one: Listed, text: str) -> bool:
     limits = {"above", "below"} if any(parameter.kind == "limit" for parameter in one.procedure.parameters) else set()
     if not any(cues_in(bare) - limits == cues_in(wording) for wording in known):
         return False
-    if (
-        any(one.procedure.tools.values())
-        and is_question(bare)
-        and "?" not in bare
-        and bare.split()[0].lower() in FUNCTION_WORDS
-    ):
+    if any(one.procedure.tools.values()) and asks_a_question(bare) and not any(map(asks_a_question, known)):
         return False
     return not (set(words_in(bare)) & QUALIFIERS).difference(*map(words_in, known))
 
@@ -93,7 +88,7 @@ def route(choices: Sequence[Stored], trace: Trace, workshop: Workshop) -> Route 
     quoted = {trace.request[m.start : m.end] for m in mentions_in(trace.request) if m.kind == "quoted"}
     for wording in wordings:
         shapes = {name: shape for name, shape in wording.shapes.items() if values[name] not in quoted}
-        if (found := Wording(template="", shapes=shapes, expects=wording.expects)).objection(values) is None:
+        if (found := wording.model_copy(update={"template": "", "shapes": shapes})).objection(values) is None:
             return Route(stored, found, values)
     return None
 
@@ -182,7 +177,9 @@ def _finding(picked: Route | None, run: Run) -> str:
     if picked is None:
         return NO_PICK
     trial = try_on(picked.stored.draft, run, "", picked.values)
-    if trial.played.declined or picked.stored.procedure.objection(picked.wording, trial.played, run.request.now):
+    if trial.played.declined or picked.stored.procedure.objection(
+        picked.wording, picked.values, trial.played, run.request
+    ):
         return NO_PICK
     if run.good is False:
         return MISS if trial.verdict == "same" else NO_PICK

@@ -42,13 +42,13 @@ def next_step(stored: Stored, wording: Wording, values: Values, trace: Trace, wo
             return None
         return Call(wanted.tool, wanted.args, parse_result(made.pop(0).result), wanted.writes)
 
-    played = replay(code, procedure.tools, Request.of(trace), values, recorded)
+    played = replay(code, procedure.tools, request := Request.of(trace), values, recorded)
     if made and not played.declined:
         return Action(reason="a call was changed before it was made")
     pending = next((call for call in played.calls if call.result is NOT_MADE), None)
     # A function that reads a write's result cannot be judged past a write that has not been made.
     declined = None if pending and _reads_results_of_writes(code, procedure.tools) else played.declined
-    if reason := procedure.objection(wording, played, trace.time) or declined:
+    if reason := procedure.objection(wording, values, played, request) or declined:
         return Action(reason=reason)
     if call := pending or played.waiting:
         return Action(calls=(PlannedCall(name=call.tool, args=call.args),))

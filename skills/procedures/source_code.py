@@ -23,6 +23,7 @@ _VERB = re.compile(
 _VARIABLE = re.compile(r'"(?:\\.|[^"\\])*"|\b(?:table_)?(?:slot|result|row)_\d+\b')
 _TAKEN = {*builtins.NAMES, *builtins.GLOBALS, FUNCTION, "row", "value", "page", "str", "round", "format", "any", "all"}
 _TAKEN |= {"len", "datetime", "timedelta", "files"}
+_FOUND_SOMETHING = "a look-up found something, as it did in no run that this was learned from"
 _BY_KIND = {"date": "day", "weekday": "weekday", "time": "time", "duration": "length", "limit": "limit"}
 _CHOSEN = {"least": "earliest", "greatest": "latest", "first": "first", "last": "last"}
 
@@ -92,7 +93,8 @@ class _Writer:
         self._add('decline("no run shows what to do in this case")')
 
     def _steps(self, plan: Plan, steps: Sequence[Step]) -> None:
-        needed = plan.variables.union(*(one.variables for one in plan.reply))
+        tests = [test for branch in self.branches for test in branch.tests]
+        needed = plan.variables.union(*(one.variables for one in (*plan.reply, *tests)))
         for step in steps:
             self._choose_rows(plan, step.variables, step.each)
             arguments = {
@@ -107,6 +109,8 @@ class _Writer:
             else:
                 self.names[result] = self._fresh(_subject_of(step.tool) + ("_result" if step.writes else ""))
                 self._read(step, self.names[result], arguments)
+                if not step.writes and step.found_nothing and result not in needed:
+                    self._add(f"if rows({self.names[result]}):", f'{_INDENT}decline("{_FOUND_SOMETHING}")')
 
     def _read(self, step: Step, name: str, arguments: dict[Path, str]) -> None:
         if (paging := step.paging) is None:

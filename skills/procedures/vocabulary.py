@@ -48,7 +48,13 @@ _CUES = {
 _SEVERAL = re.compile(r"\b(?:all|every|each|everything|ones)\b|\b(?!\w*(?:ss|us|is)\b|needs|wants|does)[a-z]{3,}s\b")
 _QUESTION = re.compile(
     r"(?:^|[.,!?] )(?:what|what's|when|where|where's|which|who|whose|why|how|is|are|was|were|has|have|did|does|do i"
-    r"|show|list|tell me|let me know|look up|find|check|get|give me|track|count|know|status|any news|any update)\b"
+    r"|show|list|tell me|let me know|look up|find|check|get(?! rid)|give me|track|count|know|status"
+    r"|any news|any update)\b"
+)
+
+_THEN_ACTS = re.compile(
+    r"(?:\band|\bthen|[.,?]) (?:please |can you )?(?:add|assign|book|cancel|change|close|create|delete|forward|make"
+    r"|mark|move|plot|refund|remove|rename|reply|schedule|send|set|update)\b"
 )
 
 _ASKING = (
@@ -91,4 +97,11 @@ def speaks_of_several(text: str) -> bool:
 
 def is_question(text: str) -> bool:
     """Whether it asks for information, so that a run with no writes is the usual way to handle it."""
-    return bool(_QUESTION.search(text.casefold()))
+    return bool(_QUESTION.search(text.casefold())) and not _THEN_ACTS.search(text.casefold())
+
+
+def asks_a_question(text: str) -> bool:
+    """Whether it opens as a question does, so that it is no order."""
+    return bool(
+        re.match(r"(?:what|when|where|which|who|why|how|is|are|was|were|has|have|did|does|should)\b", text.casefold())
+    )

@@ -88,6 +88,8 @@ class Wording(BaseModel, frozen=True):
     """For each parameter that stands in it as unquoted text."""
     expects: dict[str, str] = {}
     """Fields whose values it states, such as a status of "late". The records have to bear them out."""
+    finds: dict[str, str] = {}
+    """Fields, as `tool.field`, that always held a parameter's value. A row without it matched a search by accident."""
 
     def objection(self, values: Values) -> str | None:
         found = (shape.objection(values[name]) for name, shape in self.shapes.items())

@@ -104,3 +104,65 @@ def test_a_changed_schema_or_a_missing_tool_takes_it_out_of_service():
         ToolSpec(name="refund", parameters={"properties": {"order_id": {}, "amount": {"description": "Cents"}}})
     )
     assert desk.ask(request).reason == "the schema of refund has changed since it was proven"
+
+
+def test_a_second_search_that_was_always_empty_is_still_made():
+    desk = Desk()
+
+    def agent(name):
+        def run(call):
+            for row in call("search_tickets", customer=name) + call("search_tickets", customer=f"{name} (old)"):
+                call("close_ticket", ticket_id=row["ticket_id"])
+
+        return run
+
+    for name in ("ann", "bob", "cyd", "dev", "eve"):
+        desk.shop.tickets[name] = [{"ticket_id": f"{name}-{number}"} for number in (1, 2)]
+    desk.shop.tickets["eve (old)"] = [{"ticket_id": "eve-0"}]
+    for name in ("ann", "bob", "cyd"):
+        desk.record(f"Close all tickets of {name}", agent(name))
+    desk.study()
+
+    assert desk.ask("Close all tickets of dev").writes == [("close", "dev-1"), ("close", "dev-2")]
+    assert desk.ask("Close all tickets of eve").writes == []
+
+
+def test_a_constant_that_may_have_been_worked_out_from_a_look_up_holds_only_while_that_is_the_same():
+    desk = Desk()
+    desk.shop.tickets["van"] = [{"busy": "09:00"}, {"busy": "10:00"}]
+    for order_id in (100, 101, 102):
+
+        def agent(call, order_id=order_id):
+            call("search_tickets", customer="van")
+            call("book_delivery", order_id=order_id, start="11:00")
+
+        desk.record(f"Deliver order {order_id} in a free slot", agent)
+    desk.study()
+    assert desk.ask("Deliver order 103 in a free slot").writes
+
+    desk.shop.tickets["van"] = [{"busy": "09:00"}, {"busy": "11:00"}]
+    assert desk.ask("Deliver order 104 in a free slot").writes == []
+
+
+def test_where_each_order_was_the_customers_own_anothers_is_declined():
+    desk = Desk()
+    for order_id, name in enumerate(("ann", "bob", "cyd", "dev"), 100):
+        desk.shop.orders[order_id] = {"customer_id": name}
+        if name != "dev":
+            desk.record(f"Refund order {order_id}", refunding(order_id), subject=name)
+    desk.study()
+
+    assert desk.ask("Refund order 103", subject="mallory").writes == []
+    assert desk.ask("Refund order 103", subject="dev").writes == [("refund", 103, 21.5)]
+
+
+def test_a_row_that_matched_a_search_by_accident_is_not_acted_on():
+    desk = Desk()
+    for name, found in (("ann", "ann"), ("bob", "bob"), ("cyd", "cyd"), ("al", "sally")):
+        desk.shop.tickets[name] = [{"ticket_id": f"T{len(desk.shop.tickets)}", "author": f"{found}@mail.test"}]
+    for name in ("ann", "bob", "cyd"):
+        agent = lambda call: call("close_ticket", ticket_id=call("search_tickets", customer=name)[0]["ticket_id"])  # noqa: B023, E731
+        desk.record(f"Close the ticket from {name}", agent)
+    desk.study()
+
+    assert desk.ask("Close the ticket from al")[2:] == ('the author of what was found does not have "al"', [])

@@ -1,0 +1,50 @@
+"""The condition `skills-only`: the product with no model, on what it has learned from a benchmark's recorded runs."""
+
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from evomagentic.backends.models.pool import Pool
+from evomagentic.core.task import Task
+from evomagentic.evals.condition import Attempt, Feedback
+from evomagentic.evals.learning import LearningTeam
+from evomagentic.runtime.services import Services
+
+
+class NoModel(BaseChatModel):
+    """Stands where a model would, so that the calls which a real one would get are counted. It calls no tool."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "none"
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=AIMessage("(A model would write this reply.)"))])
+
+
+class SkillsOnly(LearningTeam):
+    """A task that no skill serves is left undone, and counts as wrong. It learns nothing from the tasks."""
+
+    team = "auto"
+    built_in = "skills"
+    needs_model = False
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(replace(services, models=Pool(NoModel(), {}, services.settings)))
+
+    def attempt(self, task: Task) -> Attempt:
+        self.freeze()
+        attempt = super().attempt(task)
+        return (
+            attempt
+            if "skill" in attempt.interventions
+            else replace(attempt, status="incomplete", reason="No skill took it.")
+        )
+
+    def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
+        pass
