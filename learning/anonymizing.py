@@ -5,6 +5,7 @@ from typing import Any
 from evomagentic.backends.storage.learned_rows import Rows, without_orphans
 from evomagentic.memory.facts import KnownFact
 from evomagentic.memory.methods import MethodStep, cues_of
+from evomagentic.skills.procedures.procedure import Procedure
 
 Row = dict[str, Any]
 
@@ -16,6 +17,7 @@ def anonymized(rows: Rows) -> Rows:
     notes = [_note(row) for row in rows["facts"] if row["subject"] and _is_general(KnownFact(**row))]
     # The operator's skills answer callers too, and a use holds the answer.
     kept["skill_uses"] = [row | {"text": ""} for row in rows["skill_uses"]]
+    kept["procedures"] = [row | {"body": _public(Procedure.model_validate(row["body"]))} for row in rows["procedures"]]
     searchable = {row["id"] for name in ("experiences", "facts", "skills") for row in kept[name]}
     searchable |= {row["run_id"] for row in kept["type_examples"]}
     texts = {(note["id"], note["text"]) for note in notes}
@@ -24,6 +26,14 @@ def anonymized(rows: Rows) -> Rows:
     ]
     kept["facts"] += notes
     return without_orphans(kept)
+
+
+def _public(procedure: Procedure) -> Row:
+    """Without the wordings that only one or two callers have used."""
+    templates = tuple(template for template in procedure.templates if template not in procedure.private)
+    wordings = tuple(wording for wording in procedure.wordings if wording.template in templates)
+    public = procedure.model_copy(update={"templates": templates, "wordings": wordings, "private": ()})
+    return public.model_dump(mode="json")
 
 
 def _method(row: Row) -> Row:

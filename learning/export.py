@@ -27,6 +27,7 @@ from evomagentic.memory.knowledge.items import Node
 from evomagentic.memory.methods import MethodStep
 from evomagentic.skills import library
 from evomagentic.skills.gate import Evidence, RejectedError, examine
+from evomagentic.skills.procedures.procedure import Procedure
 from evomagentic.skills.skill import Case, Skill
 
 FORMAT = 2
@@ -155,8 +156,12 @@ def _check(rows: Rows, workshop: Workshop) -> None:
         Trace.model_validate(row["body"])
     for row in rows["methods"]:
         TypeAdapter(tuple[list[MethodStep], list[str]]).validate_python((row["steps"], row["intent"]))
+    # One that calls tools is tested on recorded runs, which may have stayed behind, so it keeps its record.
+    calls_tools = {row["skill"] for row in rows["procedures"] if Procedure.model_validate(row["body"])}
     for row in rows["skill_versions"]:
         skill, cases = Skill(**row["body"]), [Case(**case) for case in row["cases"]]
+        if row["skill"] in calls_tools:
+            continue
         try:
             row["body"] = (examine(skill, cases, Evidence(), workshop) if skill.code else skill).model_dump(mode="json")
         except RejectedError as error:

@@ -37,11 +37,12 @@ _BELONGS = {
     "accounts": {"experience": ["experiences"]},
     "skill_versions": {"skill": ["skills"]},
     "skill_uses": {"skill": ["skills"]},
+    "procedures": {"skill": ["skills"]},
     "graph_edges": {"source": ["graph_nodes"], "target": ["graph_nodes"]},
     "graph_entries": {"item": ["graph_nodes", "graph_edges"]},
     "derivations": {"made": list(_OWNERS)},
 }
-"""Tables without a namespace, and the tables that their columns point into."""
+"""Tables whose rows belong to others, and the tables that their columns point into."""
 _LEARNED = (
     "task_types",
     "type_examples",
@@ -53,6 +54,7 @@ _LEARNED = (
     "skill_examples",
     "learner_values",
     "methods",
+    "procedure_runs",
 )
 _TRACES = ("traces", "large_results")
 _SCOPED = (*_LEARNED, *_TRACES)
@@ -62,12 +64,13 @@ _EVENTS = {
     "accounts": "event",
     "facts": "event",
     "methods": "event",
+    "procedure_runs": "event",
     "skills": "since_event",
     "skill_examples": "event",
 }
 _COUNTED = ("skill_uses", "choices", "graph_entries", "passages")
 """The home numbers their rows."""
-_ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11}\b")
+_ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11,63}\b")
 
 
 def _query(name: str, namespace: str) -> Select[Any]:
@@ -130,7 +133,7 @@ def from_format_1(rows: Rows) -> Rows:
     # An example that left no experience may be any subject's, if there were any.
     unknown = "run=" if any(subjects.values()) else None
     return (
-        {name: [] for name in ("methods", *_TRACES)}
+        {name: [] for name in ("methods", "procedures", "procedure_runs", *_TRACES)}
         | rows
         | {
             "facts": [row | {"always": False, "replaces": None, "origin": None} for row in rows["facts"]],
@@ -143,7 +146,9 @@ def with_new_ids(rows: Rows) -> Rows:
     """For a home that has these ids already, as when a namespace is copied within it."""
     ids = {row.get(column) for table in rows.values() for row in table for column in ("id", "run_id")}
     ids -= {row["id"] for row in rows["task_types"]}
-    new = {old: old[0] + secrets.token_hex(6)[1:] for old in ids if isinstance(old, str) and _ID.fullmatch(old)}
+    new = {
+        old: old[0] + secrets.token_hex(32)[1 : len(old)] for old in ids if isinstance(old, str) and _ID.fullmatch(old)
+    }
     return json.loads(_ID.sub(lambda match: new.get(match[0], match[0]), json.dumps(rows)))  # type: ignore[no-any-return]
 
 
@@ -161,7 +166,7 @@ def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapp
         table, values = t.metadata.tables[name], []
         for given in rows[name]:
             row = _typed(table, given)
-            row |= {"namespace": namespace} if name in _SCOPED else {}
+            row |= {"namespace": namespace} if "namespace" in table.c else {}
             row |= {_EVENTS[name]: row[_EVENTS[name]] - shift} if name in _EVENTS else {}
             if name == "passages":
                 row |= {"shelf": shelves[row["shelf"]], "id": secrets.token_hex(12)}

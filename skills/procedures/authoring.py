@@ -27,8 +27,8 @@ from evomagentic.skills.procedures.mentions import mentions_in
 from evomagentic.skills.procedures.procedure import Draft
 from evomagentic.skills.procedures.replay import function_name
 from evomagentic.skills.procedures.runs import Call, Run
-from evomagentic.skills.procedures.sharing import all_text, are_many
-from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS, cues_in
+from evomagentic.skills.procedures.sharing import Pseudonyms
+from evomagentic.skills.procedures.vocabulary import cues_in
 from evomagentic.skills.procedures.wordings import Parameter
 from evomagentic.skills.skill import Name
 
@@ -36,7 +36,6 @@ _TRIES, _KINDS_A_STUDY, _LATEST, _ALIKE = 3, 20, 1000, 0.4
 _MOST_SHOWN, _LONGEST_RESULT = 8, 900
 _PROGRESS = "procedures"
 """The attempt under this name holds the last event that was looked at."""
-_WORD = re.compile(r"\d{4}-\d\d-\d\d|\\[nt]|[^\W\d_]+|\d{4,}")
 _c = procedure_runs.c
 
 
@@ -118,7 +117,7 @@ def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learne
     by_outcome = sorted(distinct, key=lambda run: (not run.writes, run.family if run.writes else ""))
     hidden = by_outcome[1::3] if len(distinct) > 1 else []
     shown = _varied([run for run in by_outcome if run not in hidden])
-    mask, previous, fault = _Pseudonyms(runs), "", ""
+    mask, previous, fault = Pseudonyms(runs, evidence.rows(limit=_LATEST)), "", ""
     tools = {call.tool: call.writes for run in runs for call in run.calls}
     specs = {name: tool for run in runs for name, tool in run.tools.items()}
     lines = [
@@ -131,7 +130,7 @@ def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learne
         prompt = render(
             "skills/procedures/write",
             tools=lines,
-            runs=[mask(_described(run)) for run in shown],
+            runs=[_described(run, mask) for run in shown],
             unseen=[mask(run.request.text) for run in hidden[:_MOST_SHOWN]],
             builtins=builtins.manual(),
             previous=previous,
@@ -142,6 +141,7 @@ def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learne
         if isinstance(draft := _read(previous, tools, by_outcome[0].family), str):
             fault = draft
             continue
+        draft = replace(draft, templates=tuple(map(mask.restored, draft.templates)))
         learned = tested(draft, evidence.worded)
         if learned.procedure.standing == "right" and {run.id for run in hidden} & set(learned.procedure.runs):
             return learned
@@ -196,37 +196,11 @@ def _called(call: Call) -> str:
     return f"{function_name(call.tool)}({', '.join(given)})"
 
 
-def _described(run: Run) -> str:
-    lines = [
-        f"Request: {run.request.text}",
-        f"Now: {run.request.now:%Y-%m-%d %H:%M}, weekday {run.request.now.weekday()}",
-    ]
-    lines += [f"Instructions: {one_line(text, 600)}" for text in run.request.instructions]
+def _described(run: Run, mask: Pseudonyms) -> str:
+    now = run.request.now
+    lines = [f"Request: {mask(run.request.text)}", f"Now: {now:%Y-%m-%d %H:%M}, weekday() {now.weekday()}"]
+    lines += [f"Instructions: {one_line(mask(text), 600)}" for text in run.request.instructions]
     for call in run.calls:
-        lines.append(f"{_called(call)} gave {clip(json.dumps(call.result, ensure_ascii=False), _LONGEST_RESULT)}")
+        result = mask(json.dumps(call.result, ensure_ascii=False))
+        lines.append(f"{mask(_called(call))} gave {clip(result, _LONGEST_RESULT)}")
     return "\n".join([*lines, *["It rightly changed nothing."] * (not run.writes)])
-
-
-class _Pseudonyms:
-    """Where the runs are several customers', each word or long number that few of them had is replaced.
-
-    So no prompt holds two customers' own words, and the model cannot copy any into a skill.
-    """
-
-    def __init__(self, runs: Sequence[Run]) -> None:
-        users: dict[str, set[str | None]] = defaultdict(set)
-        for run in runs if len({run.request.subject for run in runs}) > 1 else ():
-            for word in _WORD.findall(all_text(run).casefold()):
-                users[word].add(run.request.subject)
-        schemas = " ".join(tool.model_dump_json() for run in runs for tool in run.tools.values())
-        names = " ".join(f"{call.tool} {' '.join(call.args)}" for run in runs for call in run.calls)
-        common = FUNCTION_WORDS | set(_WORD.findall(f"{schemas} {names} true false null".casefold()))
-        own = sorted(word for word, subjects in users.items() if not are_many(subjects) and word not in common)
-        self._names = {
-            word: str(10 ** (len(word) - 1) + number) if word.isdigit() else f"word{number}"
-            for number, word in enumerate(own)
-            if word.isalnum()
-        }
-
-    def __call__(self, text: str) -> str:
-        return _WORD.sub(lambda found: self._names.get(found[0].casefold(), found[0]), text)

@@ -65,13 +65,16 @@ class Folders(Checkouts):
         super().__init__(home, store.library)
         self._store = store
 
-    def files(self, entry: Entry) -> dict[str, str]:
+    def files(self, entry: Entry, for_export: bool = False) -> dict[str, str]:
+        """`for_export` leaves out of a shared procedure the wordings that only one or two subjects have used."""
         if (stored := self._store.get(entry.id)) is None:
             return {}
         skill, procedure = entry.skill, stored.procedure
         front = {"name": skill.name, "description": re.sub("-{3,}", "-", skill.description)}
         body = render("skills/procedures/SKILL.md", skill=skill, procedure=procedure, builtins=builtins.manual())
-        manifest = _Manifest(parameters=procedure.parameters, tools=procedure.tools, wordings=procedure.templates)
+        hidden = procedure.private if for_export and entry.subject is None else ()
+        wordings = tuple(template for template in procedure.templates if template not in hidden)
+        manifest = _Manifest(parameters=procedure.parameters, tools=procedure.tools, wordings=wordings)
         record = procedure.model_dump(include={"reason", "confirmed", "matched"}) | self._store.library.uses.counts(
             entry.id
         )

@@ -1,14 +1,22 @@
-"""Decide whether a procedure may serve every subject: only if it holds nothing that is particular to one."""
+"""Keep what is particular to one subject out of shared procedures, and out of the prompts that write them."""
 
 import ast
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
+from sqlalchemy import Row
+
+from evomagentic.skills.procedures.mentions import PATTERNS
 from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS
 
 MANY = 3
 """What so many subjects have in common is nobody's own."""
+
+_WORD = re.compile(r"\d{4}-\d\d-\d\d|\\[nt]|[^\W\d_]+|\d{4,}")
 
 
 def are_many(subjects: Collection[str | None]) -> bool:
@@ -70,3 +78,39 @@ def _constants(code: str) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and node not in harmless and re.search(r"[^\W\d]|[1-9]\d\d", str(node.value)):
             yield from [] if isinstance(node.value, bool) or node.value is None else [str(node.value)]
+
+
+class Pseudonyms:
+    """Where the runs are several customers', each word or long number that few of them had is replaced.
+
+    So no prompt holds two customers' own words, and the model cannot copy any into a skill.
+    """
+
+    def __init__(self, runs: Sequence[Run], others: Sequence[Row[Any]]) -> None:
+        """The requests of `others` help to show which words are common."""
+        users: dict[str, set[str | None]] = defaultdict(set)
+        for run in runs if len({run.request.subject for run in runs}) > 1 else ():
+            for word in _WORD.findall(all_text(run).casefold()):
+                users[word].add(run.request.subject)
+        for row in others:
+            for word in users.keys() & _WORD.findall(row.request.casefold()):
+                users[word].add(row.subject)
+        schemas = " ".join(tool.model_dump_json() for run in runs for tool in run.tools.values())
+        names = " ".join(f"{call.tool} {' '.join(call.args)}" for run in runs for call in run.calls)
+        common = FUNCTION_WORDS | set(
+            _WORD.findall(f"{schemas} {names} {' '.join(PATTERNS.values())} true false null".casefold())
+        )
+        own = sorted(word for word, subjects in users.items() if not are_many(subjects) and word not in common)
+        self._names = {
+            word: str(10 ** (len(word) - 1) + number) if word.isdigit() else f"word{number}"
+            for number, word in enumerate(own)
+            if word.isalnum()
+        }
+
+    def __call__(self, text: str) -> str:
+        return _WORD.sub(lambda found: self._names.get(found[0].casefold(), found[0]), text)
+
+    def restored(self, wording: str) -> str:
+        """A wording is only matched by code, so it may have the real words."""
+        words = {name: word for word, name in self._names.items()}
+        return re.sub(r"word\d+", lambda found: words.get(found[0], found[0]), wording)

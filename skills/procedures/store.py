@@ -3,12 +3,15 @@
 import itertools
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from evomagentic.backends.storage.tables import procedures, skill_uses, skill_versions, skills
+from evomagentic.core.errors import InputError
 from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.procedures.evidence import Evidence
+from evomagentic.skills.procedures.induction import tested
 from evomagentic.skills.procedures.procedure import Draft, Procedure
 from evomagentic.skills.skill import Skill
 
@@ -101,6 +104,16 @@ class ProcedureStore:
         self.connection.execute(delete(procedures).filter_by(skill=skill_id))
         row = {"skill": skill_id, "namespace": self.namespace, "revision": revision}
         self.connection.execute(insert(procedures), row | {"body": procedure.model_dump(mode="json")})
+
+    def use_version(self, stored: Stored, version: int) -> None:
+        """Go back to other code, which has to pass the gate on today's runs. Raises InputError if it does not."""
+        body = self.connection.scalar(select(skill_versions.c.body).filter_by(skill=stored.entry.id, version=version))
+        draft = replace(stored.draft, code=Skill.model_validate(body).code)
+        procedure = tested(draft, Evidence(self.connection, self.namespace).of(stored.entry.subject).worded).procedure
+        if not procedure.serves:
+            raise InputError(f"Version {version} of {draft.name} does not pass the gate now: {procedure.reason}.")
+        self.library.set(stored.entry.id, version=version)
+        self.put(stored.entry.id, procedure)
 
     def remove(self, skill_id: str) -> None:
         for table in (procedures, skill_versions, skill_uses):
