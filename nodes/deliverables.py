@@ -1,8 +1,11 @@
 """What a run leaves besides its answer: files, a diff and sources. A failed check leaves the workspace as it was."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from evomagentic.backends.files import contents
+from evomagentic.backends.files.paths import PathResolver
 from evomagentic.backends.storage.journal import BOOKMARK, SOURCES
 from evomagentic.core.clipping import storable
 from evomagentic.core.result import FINAL, Result
@@ -23,6 +26,18 @@ def delivered(result: Result, run: Run) -> Result:
         update |= _of_workspace(result, run, names)
         run.changes.keep_only(names) if result.status == "done" else run.changes.leave()
     return result.model_copy(update=update | {"files": [storable(str(path)) for path in update["files"][:_MOST_FILES]]})
+
+
+def place_files(run: Run, files: Mapping[str, bytes]) -> None:
+    """Put the files that came with a learner's answer into the workspace."""
+    for name, content in files.items():
+        contents.store(PathResolver(run.workspace).changeable(name), content)
+
+
+def take_back_files(run: Run) -> None:
+    """Those of a learner's answer that was rejected. The agent that goes on must not deliver them as its own."""
+    for path in [] if run.task.workspace else run.changes.present(run.changes.changed()):
+        path.unlink()
 
 
 def _of_workspace(result: Result, run: Run, names: list[str]) -> dict[str, Any]:

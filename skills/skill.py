@@ -148,6 +148,8 @@ class Skill(BaseModel, frozen=True):
     facts: tuple[str, ...] = ()
     """The ids of the users' facts that its tests' answers were given under."""
     preconditions: Preconditions = Preconditions()
+    head_start: int = 0
+    """How many confirmed answers it is credited with on probation, until its first setback."""
 
 
 def same_answer(given: str, verified: str) -> bool:
