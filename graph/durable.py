@@ -110,7 +110,8 @@ class Runner:
             return self._invoke(None, before.config)
 
     def _invoke(self, given: Any, config: RunnableConfig) -> Result:
-        output = self._graph.invoke(given, config, durability="sync")
+        context: Any = {"subject": self._options.get("flags", {}).get("subject")}  # A batch's row may have its own.
+        output = self._graph.invoke(given, config, context=context, durability="sync")
         return self._paused(output["__interrupt__"]) if output.get("__interrupt__") else output["result"]
 
     def _paused(self, interrupts: Sequence[Interrupt]) -> Result:
@@ -131,5 +132,6 @@ class Runner:
         """Do the slow learning that waits after a run. The result that comes back has its cost."""
         if result.status not in FINAL:
             return result
-        spent = study(self._services, self._services.settings, result.run_id, notify)
+        settings = self._services.settings.model_copy(update={"subject": self.home.runs.find(result.run_id).subject})
+        spent = study(self._services, settings, result.run_id, notify)
         return result.model_copy(update={"learning_usage": result.learning_usage + spent})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from evomagentic.core.errors import InputError
 
 TASK_ALIASES = ("question", "prompt")
-COLUMNS = ("task", "id", "expected", "check", "files", "type", "workspace")
+COLUMNS = ("task", "id", "expected", "check", "files", "type", "workspace", "subject")
 
 
 @dataclass(frozen=True)

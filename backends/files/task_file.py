@@ -29,6 +29,7 @@ class TaskRow:
     task: Task
     expected: str | None
     line: int
+    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def _row(row_id: str, record: Record, folder: Path) -> TaskRow | BadRow:
             type=_text(record, "type"),
         )
         check_sizes(task.text, task.type)
-        return TaskRow(row_id, task, _text(record, "expected"), record.line)
+        return TaskRow(row_id, task, _text(record, "expected"), record.line, _text(record, "subject"))
     except InputError as error:
         return BadRow(row_id, record.line, str(error))
 
@@ -169,12 +170,12 @@ def _stated_id(record: Record) -> str:
 
 def _derived_id(record: Record) -> str:
     try:
-        text, names = _text(record, "task"), _file_names(record)
+        text, names, subject = _text(record, "task"), _file_names(record), _text(record, "subject")
     except InputError:
-        text, names = None, []  # `_row` reports it.
+        text, names, subject = None, [], None  # `_row` reports it.
     if text is None or record.problem:
         return f"line-{record.line}"
-    parts = [text, *(PureWindowsPath(name).as_posix() for name in names)]
+    parts = [text, *(PureWindowsPath(name).as_posix() for name in names), *filter(None, [subject])]
     return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()[:10]
 
 
