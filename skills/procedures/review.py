@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 from evomagentic.backends.storage.tables import procedure_runs, skills
 from evomagentic.skills.procedures.catalogue import Catalogue, worded_like
@@ -28,6 +29,7 @@ class Review:
     ) -> None:
         self._store, self._catalogue, self._folders, self._say = store, catalogue, folders, say
         self.evidence = Evidence(store.connection, store.namespace)
+        self._family = cache(self.evidence.family)
 
     def run(self) -> bool:
         """Says whether any run was waiting."""
@@ -55,7 +57,7 @@ class Review:
     def learn(self, family: str) -> set[str]:
         """Learn from a family afresh. Gives the ids of the procedures that were tested again."""
         shared, owners = [], Counter[str]()
-        for one in induce(self.evidence.family(family), self.evidence.worded):
+        for one in induce(self._family(family), self.evidence.worded):
             if self.is_shareable(one):
                 shared.append(one)
             else:
@@ -70,7 +72,7 @@ class Review:
 
     def is_shareable(self, one: Learned) -> bool:
         runs = [run for run in self.evidence.worded(one.draft.templates) if run.id in one.procedure.runs]
-        return may_be_shared(one.draft.code, runs, confirmed=one.procedure.confirmed > 1)
+        return may_be_shared(one.draft.code, runs, self._family(one.draft.family), one.procedure.confirmed > 1)
 
     def settle(self, subject: str | None, new: Sequence[Learned]) -> set[str]:
         """Let new procedures compete with the stored ones for their wordings. A winner is the loser's next version."""

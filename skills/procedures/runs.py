@@ -94,6 +94,14 @@ class Run:
         return tuple(steps)
 
     @cached_property
+    def all_text(self) -> str:
+        """In lower case, for telling whose words are whose."""
+        calls = [[call.args, call.result] for call in self.calls]
+        return json.dumps(
+            [self.request.text, self.request.instructions, calls, self.reply], ensure_ascii=False
+        ).casefold()
+
+    @cached_property
     def family(self) -> str:
         """What it did, in outline: the tools that it wrote with, or else those that it read with."""
         if self.writes:

@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import Row
 
+from evomagentic.core.words import key_words
 from evomagentic.skills.procedures.mentions import PATTERNS
 from evomagentic.skills.procedures.runs import Run
 from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS
@@ -25,39 +26,34 @@ def are_many(subjects: Collection[str | None]) -> bool:
 
 
 def is_public(text: str, runs: Sequence[Run]) -> bool:
-    """Whether a text is in a tool's schema, or in the runs of many subjects."""
-    wanted = json.dumps(text, ensure_ascii=False)[1:-1].casefold()
+    """Whether a text is in the runs of many subjects, or all its words are in the tools' schemas."""
     tools = {name: tool for run in runs for name, tool in run.tools.items()}
-    if any(
-        re.search(rf"(?<!\w){re.escape(wanted)}(?!\w)", tool.model_dump_json().casefold()) for tool in tools.values()
-    ):
+    if key_words(text) and key_words(text) <= key_words(" ".join(tool.model_dump_json() for tool in tools.values())):
         return True
     subjects: set[str | None] = set()
     for run in runs:
-        if run.request.subject not in subjects and wanted in all_text(run).casefold():
-            subjects.add(run.request.subject)
+        subjects |= {run.request.subject} if _holds(run, text) else set()
         if are_many(subjects):
             return True
     return False
 
 
-def all_text(run: Run) -> str:
-    calls = [[call.args, call.result] for call in run.calls]
-    return json.dumps([run.request.text, run.request.instructions, calls, run.reply], ensure_ascii=False)
+def _holds(run: Run, text: str) -> bool:
+    return json.dumps(text, ensure_ascii=False)[1:-1].casefold() in run.all_text
 
 
-def may_be_shared(code: str, runs: Sequence[Run], confirmed: bool) -> bool:
-    """`runs` are those that it reproduced. With no labels, one customer alone cannot teach what the others get."""
-    subjects = {run.request.subject for run in runs}
-    if subjects == {None}:
-        return True
-    texts = [all_text(run).casefold() for run in runs]
+def may_be_shared(code: str, tests: Sequence[Run], others: Sequence[Run], confirmed: bool) -> bool:
+    """With no labels, one customer alone cannot teach what the others get.
+
+    Args:
+        code: The procedure's.
+        tests: The runs that it reproduced.
+        others: Other runs that it may have been learned from.
+        confirmed: Whether its tests have labels.
+    """
+    subjects, runs = {run.request.subject for run in tests}, [*tests, *others]
     # A constant that no run holds, such as a format, came from nobody.
-    borrowed = [
-        text
-        for text in _constants(code)
-        if any(json.dumps(text, ensure_ascii=False)[1:-1].casefold() in t for t in texts)
-    ]
+    borrowed = [text for text in _constants(code) if any(_holds(run, text) for run in runs)]
     return (confirmed or are_many(subjects)) and all(is_public(text, runs) for text in borrowed)
 
 
@@ -90,7 +86,7 @@ class Pseudonyms:
         """The requests of `others` help to show which words are common."""
         users: dict[str, set[str | None]] = defaultdict(set)
         for run in runs if len({run.request.subject for run in runs}) > 1 else ():
-            for word in _WORD.findall(all_text(run).casefold()):
+            for word in _WORD.findall(run.all_text):
                 users[word].add(run.request.subject)
         for row in others:
             for word in users.keys() & _WORD.findall(row.request.casefold()):

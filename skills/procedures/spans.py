@@ -50,7 +50,7 @@ def find_spans(runs: Sequence[Run]) -> tuple[dict[Run, list[Span]], Lexicon]:
             if len({found[argument] for found in unexplained}) > 1:
                 for (run, phrase), found in zip(variants, unexplained, strict=True):
                     phrases[argument][phrase.casefold()].append((run, found[argument]))
-    lexicon = {argument: table for argument, seen in phrases.items() if (table := _table(seen))}
+    lexicon = {argument: table for argument, seen in phrases.items() if (table := _table(seen, runs))}
     for run in runs:
         tools = {call.tool for call in run.calls}
         known = {phrase for (tool, _), table in lexicon.items() if tool in tools for phrase in table}
@@ -58,16 +58,17 @@ def find_spans(runs: Sequence[Run]) -> tuple[dict[Run, list[Span]], Lexicon]:
     return spans, lexicon
 
 
-def _table(seen: dict[str, list[tuple[Run, Any]]]) -> dict[str, Any]:
+def _table(seen: dict[str, list[tuple[Run, Any]]], runs: Sequence[Run]) -> dict[str, Any]:
     """A phrase must always have meant the same, and one of them must have been seen in two requests."""
     meanings = {phrase: {value for _, value in uses} for phrase, uses in seen.items()}
     repeated = any(len({run.request.text for run, _ in uses}) > 1 for uses in seen.values())
     if not repeated or len(seen) > _MOST_CHOICES or any(len(values) > 1 for values in meanings.values()):
         return {}
-    # What "home" means to one customer is not for the others.
-    several = len({run.request.subject for uses in seen.values() for run, _ in uses}) > 1
     table = {phrase: values.pop() for phrase, values in sorted(meanings.items())}
-    return {p: value for p, value in table.items() if not several or is_public(str(value), [run for run, _ in seen[p]])}
+    if len({run.request.subject for run in runs}) == 1:
+        return table
+    # What "home" means to one customer is not for the others.
+    return {phrase: value for phrase, value in table.items() if is_public(phrase, runs) and is_public(str(value), runs)}
 
 
 def _own_spans(run: Run) -> list[Span]:
