@@ -62,6 +62,11 @@ class Workshop(Protocol):
     def run_python(self, code: str, files: Mapping[str, bytes], seconds: float | None = None) -> tuple[bool, str]:
         """Run a program in the sandbox, in a throwaway folder with these files. Gives its success and its output."""
 
+    def make_files(
+        self, code: str, files: Mapping[str, bytes], seconds: float | None = None
+    ) -> tuple[bool, str, dict[str, bytes]]:
+        """As `run_python`, and also gives the files that the program made, by their relative paths."""
+
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         """The built-in team's verified answer, with no learner and none of the user's tools. No run is recorded."""
 
@@ -160,6 +165,8 @@ class Answer(BaseModel, frozen=True):
     """For `result.used.skill`. By default, the learner's name."""
     trusted: bool = False
     """It skips the critic."""
+    files: dict[str, bytes] = {}
+    """Files to deliver with it, by their relative paths."""
 
 
 class Learner:

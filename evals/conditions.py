@@ -21,11 +21,13 @@ from evomagentic.evals.learning import (
     WithSkills,
     with_learner,
 )
+from evomagentic.evals.skills_only import SkillsOnly
 
 _BUILT_IN: dict[str, type[Condition]] = {
     "bare": Bare,
     "program": Program,
     "default": Default,
+    "skills-only": SkillsOnly,
     "c0": Team,
     "s1": WithMemory,
     "s2": WithSkills,

@@ -11,7 +11,6 @@ from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL
 from evomagentic.core.settings import Settings
-from evomagentic.learning.learners import catch_up
 
 LONGEST_NOTE = 2000
 
@@ -39,6 +38,9 @@ def feedback(
         settings: Name the home. By default, the run is looked for in the homes of this process's graphs, and then
             in that of the environment.
     """
+    # Here, since the command only logs an outcome, and importing the learners would treble its time.
+    from evomagentic.learning.learners import catch_up
+
     if not isinstance(good, bool) or source not in ("feedback", "rating"):
         raise InputError("`good` is True or False, and `source` is 'feedback' or 'rating'.")
     outcome = Outcome(good=good, source=source, answer=_given(answer) or None, note=stated(note or "", "note"))

@@ -1,6 +1,5 @@
 """The `Workshop` that learners use: a sandbox, and with it the host's models and its work on a task."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import Any
 from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
-from evomagentic.core.clipping import storable
+from evomagentic.backends.sandbox.scratch import run_in_scratch
 from evomagentic.core.concurrency import run_blocking
-from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.errors import OutageError
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
-from evomagentic.core.workspace import Workspace
 
 
 class SandboxWorkshop:
@@ -34,18 +32,18 @@ class SandboxWorkshop:
         return self._sandbox().describe()
 
     def run_python(self, code: str, files: Mapping[str, bytes], seconds: float | None = None) -> tuple[bool, str]:
+        return self.make_files(code, files, seconds)[:2]
+
+    def make_files(
+        self, code: str, files: Mapping[str, bytes], seconds: float | None = None
+    ) -> tuple[bool, str, dict[str, bytes]]:
         settings = self._meter.settings
         wanted = min(seconds or settings.program_seconds, settings.program_seconds)
-        with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
-            for name, content in files.items():
-                if Path(name).name != name:
-                    raise InputError(f"{name!r} is not a plain file name.")
-                Path(folder, name).write_bytes(content)
-            limits = Limits(self._meter.seconds(wanted), settings.program_memory_mb)
-            execution = self._sandbox().run_python(code, Workspace(root=Path(folder).resolve()), limits)
-        if not execution.ok:
+        limits = Limits(self._meter.seconds(wanted), settings.program_memory_mb)
+        ok, output, made = run_in_scratch(self._sandbox(), code, files, limits)
+        if not ok:
             self._meter.seconds(1)  # A program that the budget cut short has not failed.
-        return execution.ok, storable(execution.output)
+        return ok, output, made
 
     def ask(self, role: str, text: str) -> str | None:
         return None

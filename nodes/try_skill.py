@@ -12,6 +12,7 @@ from evomagentic.core.ledgers import OUTRIGHT, WHOLE_TASK, ProgressLedger
 from evomagentic.core.state import RunState, Update
 from evomagentic.core.usage import Usage
 from evomagentic.nodes.act import with_turn
+from evomagentic.nodes.deliverables import place_files
 from evomagentic.runtime.member import Report
 from evomagentic.runtime.run import Run
 from evomagentic.runtime.tracing import trace_of
@@ -35,6 +36,7 @@ async def try_skill(state: RunState, run: Run) -> Update:
 
 def _answered(run: Run, answer: Answer) -> Update:
     run.announce("step", OUTRIGHT, answer.source)
+    place_files(run, answer.files)
     update = with_turn(run, OUTRIGHT, WHOLE_TASK, Report(answer.text, answer.work))
     done = ProgressLedger(done=True, in_loop=False, progressing=True, answer=update["turns"][-1].result)
     used = run.used.model_copy(update={"skill": answer.source})

@@ -10,6 +10,7 @@ from evomagentic.agents.structured_output import shape
 from evomagentic.agents.tester import Tester, changed
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, Verdict
 from evomagentic.core.state import RunState, Stop, Update
+from evomagentic.nodes.deliverables import take_back_files
 from evomagentic.nodes.stalls import going_on
 from evomagentic.runtime.run import Run
 
@@ -29,6 +30,7 @@ async def verify(state: RunState, run: Run) -> Update:
     *earlier, last = state["turns"]
     if last.agent == OUTRIGHT and not verdict.passed:
         # An agent starts afresh, and is not shown an answer that could mislead it.
+        take_back_files(run)
         failed = last.model_copy(update={"verdict": verdict, "ok": False, "plan": -1})
         return {"turns": [failed], "progress_ledger": None, "used": run.used.model_copy(update={"skill": None})}
     update = {"turns": [*earlier, last.model_copy(update={"verdict": verdict})]}
@@ -57,7 +59,8 @@ async def _judge(run: Run, answer: str) -> tuple[Verdict | None, str]:
 
 
 async def _test(run: Run) -> Verdict | None:
-    if not run.task.check and not changed(run):
+    """A skill's files come from tested code, so no check is written for them."""
+    if not run.task.check and (run.state["turns"][-1].agent == OUTRIGHT or not changed(run)):
         return None
     run.announce("working", Tester.name, "testing")
     return Tester().check(run, run.task.check) if run.task.check else await Tester().test(run, "")

@@ -113,7 +113,7 @@ class Library:
             return Standing(status="deprecated", trusted=False)
         if corrected and not entry.protected:
             return Standing(status="suspended", trusted=False)
-        return Standing(status="active", trusted=trusted(uses) and not corrected)
+        return Standing(status="active", trusted=trusted(uses, entry.skill.head_start) and not corrected)
 
     def _corrected(self, entry: Entry) -> bool:
         """Whether the user has since corrected one of its answers, or a task of its type over files of its layout."""

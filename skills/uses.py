@@ -37,9 +37,14 @@ class Use(BaseModel, frozen=True):
         return self.good is False or (self.good is None and (self.rejected or self.audit == "disagreed"))
 
 
-def trusted(uses: Sequence[Use]) -> bool:
-    """`uses` are the latest first."""
-    return sum(bool(use.good) for use in itertools.takewhile(lambda use: not use.setback, uses)) >= TRUSTED_AFTER
+def confirmations(uses: Sequence[Use], head_start: int) -> int:
+    """How many right answers count towards trust. `uses` are the latest first, and a setback starts it again."""
+    clean = list(itertools.takewhile(lambda use: not use.setback, uses))
+    return sum(bool(use.good) for use in clean) + (head_start if len(clean) == len(uses) else 0)
+
+
+def trusted(uses: Sequence[Use], head_start: int = 0) -> bool:
+    return confirmations(uses, head_start) >= TRUSTED_AFTER
 
 
 def turned_bad(uses: Sequence[Use]) -> bool:

@@ -205,10 +205,10 @@ def test_a_process_that_is_killed_just_after_its_answer_and_its_feedback_has_sav
     source = f"""
 import os, signal
 from evomagentic import Settings, build_graph, feedback
-from evomagentic.learning import outcomes
+from evomagentic.learning import learners
 from support.scripted import script, solved
 graph = build_graph(script(*solved()), settings=Settings(learn="memory"))
-outcomes.catch_up = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
+learners.catch_up = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
 for update in graph.stream({{"messages": [("user", {TASK!r})]}}):
     if "finish" in update:
         feedback(update["finish"]["result"].run_id, True, note="Numbers are in base ten.")
