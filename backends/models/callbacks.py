@@ -76,7 +76,7 @@ class _AnswerFilter(BaseCallbackHandler):
         answer = without_reasoning(message.text)
         answer = tool_text.read_calls(answer, self._tools)[0] if self._tools else answer
         if self._streamed and (rest := self._new_part(answer)):
-            last = ChatGenerationChunk(message=AIMessageChunk(rest, id=message.id))
+            last = ChatGenerationChunk(message=AIMessageChunk(content=rest, id=message.id))
             self._handler.on_llm_new_token(rest, chunk=last, **about)
         if answer != message.text:
             message = message.model_copy(update={"content": answer})

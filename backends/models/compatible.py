@@ -21,7 +21,7 @@ class ChatCompatible(ChatOpenAI):
         _keep_reasoning(body["choices"][0]["message"], result.generations[0].message)
         return result
 
-    def _convert_chunk_to_generation_chunk(self, chunk: dict[str, Any], *rest: Any) -> ChatGenerationChunk | None:  # type: ignore[override]
+    def _convert_chunk_to_generation_chunk(self, chunk: dict[str, Any], *rest: Any) -> ChatGenerationChunk | None:
         _raise_reported_error(chunk)
         generation = super()._convert_chunk_to_generation_chunk(chunk, *rest)
         if generation and chunk.get("choices"):

@@ -54,11 +54,6 @@ class Prompt:
             messages[first] = messages[first].model_copy(update={"content": content})
         return messages
 
-    def asking(self, text: str) -> "Prompt":
-        return (
-            replace(self, parts=(*self.parts, Part(text, keep=True))) if self.parts else self.then(HumanMessage(text))
-        )
-
     def then(self, *messages: BaseMessage) -> "Prompt":
         return replace(self, exchange=(*self.exchange, *messages))
 

@@ -70,7 +70,7 @@ class Engine:
         is_end = partial(llama_cpp.llama_vocab_is_eog, self.vocabulary)
         request = GenerationRequest(prompt, min(max_tokens, room), sampler, is_end, deadline)
         for text in codecs.iterdecode(map(self.model.piece, self.decoder.generate(request)), "utf-8", "replace"):
-            yield AIMessageChunk(text)
+            yield AIMessageChunk(content=text)
         usage = UsageMetadata(
             input_tokens=len(prompt),
             output_tokens=len(request.written),
@@ -78,7 +78,7 @@ class Engine:
             input_token_details={"cache_read": request.cached},
         )
         about = {"finish_reason": "length" if request.cut_off else "stop"}
-        yield AIMessageChunk("", usage_metadata=usage, response_metadata=about, chunk_position="last")
+        yield AIMessageChunk(content="", usage_metadata=usage, response_metadata=about, chunk_position="last")
 
     def _tokens(self, messages: list[dict[str, str]]) -> list[int]:
         """A control token spelt out in a message is broken by a zero-width space, so that it stays text."""
