@@ -8,7 +8,7 @@ import numpy as np
 
 from evomagentic.backends.embeddings import Embedder
 from evomagentic.core.errors import InputError
-from evomagentic.memory.similarity import SAME_KIND, Signature, likeness
+from evomagentic.memory.similarity import SAME_KIND, Signature, similarity
 
 OTHERS = "others"
 _FEWEST_OF_A_TYPE = 3
@@ -33,7 +33,7 @@ def types_of(texts: Sequence[str], named: Sequence[str | None], embedder: Embedd
     for place, signature in enumerate(signatures):
         closeness = vectors[:place] @ vectors[place]
         fits = [
-            (likeness(signature, signatures[n], float(closeness[n])), found[n])
+            (similarity(signature, signatures[n], float(closeness[n])), found[n])
             for n in np.argsort(-closeness)[:_COMPARED]
         ]
         fit, name = max(fits, default=(0, ""))
