@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 from evomagentic.skills.procedures import mentions
@@ -66,7 +67,7 @@ class Expression:
     spec: str = ""
     """How it is formatted within a text."""
 
-    @property
+    @cached_property
     def variables(self) -> frozenset[str]:
         if self.parts:
             return frozenset().union(*(part.variables for part in self.parts if isinstance(part, Expression)))

@@ -7,15 +7,12 @@ from dataclasses import dataclass, replace
 
 from evomagentic.skills.procedures.expressions import Origin
 from evomagentic.skills.procedures.plans import Approach, Plan, fit, plan_from, useful_calls
+from evomagentic.skills.procedures.results import rows_of
 from evomagentic.skills.procedures.runs import Run
 from evomagentic.skills.procedures.spans import Lexicon, Span, find_spans, outline
 from evomagentic.skills.procedures.vocabulary import cues_in
 from evomagentic.skills.procedures.wordings import template_of
 
-_APPROACHES = (
-    *(Approach(loops, keeps_unused) for keeps_unused in ("all", "last", "none") for loops in (False, True)),
-    Approach(prefers_constants=True),
-)
 _SEEDS = 4
 """Runs that are tried as a group's first. The one whose plan fits most runs wins."""
 _PER_WORDING, _OTHER_WORDINGS, _TRIES_PER_WORDING, _ASSIGNMENTS, _FRUITLESS_ROUNDS = 24, 40, 4, 200, 10
@@ -112,7 +109,7 @@ class _Grouper:
 
     def _starts(self, run: Run) -> Iterator[Group]:
         seen = []
-        for approach in _APPROACHES:
+        for approach in _approaches(run):
             if (member := self._slots_used(run, approach)) is None or not (plan := self._plan(member, approach)):
                 continue
             if plan.steps and plan.steps not in seen:
@@ -173,6 +170,17 @@ class _Grouper:
 
     def _in_order(self, run: Run) -> list[Span]:
         return sorted(self.spans[run], key=lambda span: span.places)
+
+
+def _approaches(run: Run) -> Iterator[Approach]:
+    """Only those that could make a difference to this run."""
+    reads = [call for call in run.steps if not call.writes]
+    has_rows = any(rows_of(call.result) for call in reads)
+    for loops in (False, True) if has_rows else (False,):
+        yield Approach(loops, "all")
+        yield from [Approach(loops, "last")] * (len({call.tool for call in reads}) < len(reads))
+        yield from [Approach(loops, "none")] * bool(reads)
+    yield from [Approach(prefers_constants=True)] * has_rows
 
 
 def _dispensable(plan: Plan, slot: str) -> bool:

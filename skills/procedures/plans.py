@@ -6,6 +6,7 @@ All the explanations come from the first run, so every other run is a test of a 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from evomagentic.skills.procedures import expressions
@@ -36,7 +37,7 @@ class Step:
     found_nothing: bool = True
     """In every run so far."""
 
-    @property
+    @cached_property
     def variables(self) -> frozenset[str]:
         return frozenset().union(*(one.variables for options in self.arguments.values() for one in options))
 
@@ -51,7 +52,7 @@ class Plan:
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each slot that is a choice, what its phrases stand for."""
 
-    @property
+    @cached_property
     def variables(self) -> frozenset[str]:
         """Those that its calls depend on."""
         filters = [test for found in self.selections.values() for rule in found.written for test in rule.filters]
