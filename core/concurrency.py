@@ -65,7 +65,8 @@ class _Wait(Generic[T]):
 async def wait(blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> T:
     """Do one slow thing, in whichever of its two forms suits the caller. A stopped run starts nothing."""
     raise_if_stopped()
-    return await _Wait(blocking, awaitable)
+    result: T = await _Wait(blocking, awaitable)
+    return result
 
 
 async def wait_until(end: float | None, blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> T:

@@ -1,8 +1,8 @@
 """The compiled graph. It differs from LangGraph's own only in how a run ends."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde import _msgpack
@@ -18,14 +18,15 @@ _MOST_STEPS = 10**6
 
 # A checkpointer warns of every class that it is not told of. It may be a parent graph's or a server's, which is out of
 # our reach, and LangGraph has no public way to register a class for all of them.
-_msgpack.SAFE_MSGPACK_TYPES |= STORED_TYPES  # type: ignore[misc]
+_msgpack.SAFE_MSGPACK_TYPES |= STORED_TYPES
 
 
 class Graph(CompiledStateGraph[RunState, Context, RunInput, RunOutput]):
     """`invoke`, `batch` and the rest all come through `stream` or `astream`."""
 
-    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:  # type: ignore[override]
-        invocation, chunks = Invocation(), super().stream(input, self._unlimited(config), **options)
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        invocation = Invocation()
+        chunks = cast(Generator[Any, None, None], super().stream(input, self._unlimited(config), **options))
         try:
             while True:
                 with invocation.active():
@@ -38,8 +39,9 @@ class Graph(CompiledStateGraph[RunState, Context, RunInput, RunOutput]):
             invocation.record_stop("interrupted" if isinstance(cause, KeyboardInterrupt) else "stopped")
             raise
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:  # type: ignore[override]
-        invocation, chunks = Invocation(), super().astream(input, self._unlimited(config), **options)
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
+        invocation = Invocation()
+        chunks = cast(AsyncGenerator[Any, None], super().astream(input, self._unlimited(config), **options))
         try:
             while True:
                 with invocation.active():

@@ -120,7 +120,9 @@ def after_assistant(state: RunState) -> Literal["verify", "plan", "ask_user", "f
 
 def stopped(state: RunState) -> Literal["ask_user", "finish"] | None:
     """Where a run goes that cannot go on by itself."""
-    return state["stop"] and ("ask_user" if state["stop"].status == "paused" else "finish")
+    if (stop := state["stop"]) is None:
+        return None
+    return "ask_user" if stop.status == "paused" else "finish"
 
 
 def to_agent(state: RunState) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from langgraph.runtime import Runtime
-from langgraph.utils.runnable import RunnableCallable
+from langgraph.utils.runnable import RunnableCallable  # type: ignore[attr-defined]
 
 from evomagentic.backends.changes import LEFT
 from evomagentic.backends.storage.runs import RUNNING

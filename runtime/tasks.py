@@ -15,14 +15,16 @@ from evomagentic.runtime.run import Run
 Job = Callable[[], Coroutine[Any, Any, None]]
 
 
-@task(name="tools")
-def _blocking(job: Job) -> None:
+def _run_blocking(job: Job) -> None:
     run_blocking(job())
 
 
-@task(name="tools")
-async def _awaitable(job: Job) -> None:
+async def _run_on_threads(job: Job) -> None:
     await run_on_threads(job())
+
+
+_as_task: Any = task(name="tools")
+_blocking, _awaitable = _as_task(_run_blocking), _as_task(_run_on_threads)
 
 
 class ReenterError(Exception):
