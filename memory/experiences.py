@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, String, cast, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, String, bindparam, cast, delete, func, insert, select, update
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.derivations import derive
@@ -20,6 +20,15 @@ from evomagentic.memory.similarity import wording
 _NEAR_DUPLICATE = 0.8
 _MOST_COMPARED = 50
 _HURTS = 5
+_c = experiences.c
+_FAILED = (
+    select(_c.id)
+    .where(_c.namespace == bindparam("namespace"), _c.type.in_(bindparam("types", expanding=True)))
+    .where(~_c.good | (_c.failed != ""))
+    .limit(1)
+)
+_TROUBLED = {True: _FAILED.where(_c.subject.is_(None)), False: _FAILED.where(_c.subject == bindparam("subject"))}
+"""For the operator, and for a subject."""
 
 
 class Experience(BaseModel, frozen=True):
@@ -100,9 +109,8 @@ class Experiences:
 
     def troubled(self, subject: str | None, types: Collection[str]) -> bool:
         """Whether an agent has failed on a subject's tasks of a type."""
-        c = experiences.c
-        query = select(c.id).where(c.namespace == self._namespace, c.subject == subject, c.type.in_(types))
-        return self._connection.scalar(query.where(~c.good | (c.failed != "")).limit(1)) is not None
+        given = {"namespace": self._namespace, "subject": subject, "types": list(types)}
+        return self._connection.scalar(_TROUBLED[subject is None], given) is not None
 
     def account(self, run_id: str) -> EpisodeSummary | None:
         stored = self._connection.scalar(select(accounts.c.account).filter_by(run_id=run_id))

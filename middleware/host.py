@@ -24,8 +24,8 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
 from evomagentic.learning.hosted_runs import for_study, hosted_learning, workshop_of
 from evomagentic.learning.outcomes import homes_in_use
-from evomagentic.middleware.background import Background
 from evomagentic.middleware.tracing import ModelView
+from evomagentic.runtime.background import Background
 
 _SECONDS_DOWN = 10
 """How long requests pass a home by after it could not be used, so that they do not each wait for it."""

@@ -3,7 +3,7 @@
 from evomagentic.backends.storage.pruning import prune_daily
 from evomagentic.core.state import RunState, Update
 from evomagentic.runtime.run import Run
-from evomagentic.runtime.studying import study_in_background
+from evomagentic.runtime.studying import learn_after
 
 
 async def learn(state: RunState, run: Run) -> Update:
@@ -12,9 +12,7 @@ async def learn(state: RunState, run: Run) -> Update:
     if state["result"] and state["result"].status == "failed":
         return {}
     if not settings.frozen:
-        services.learning.catch_up(settings.namespace, run.notify)
-        if services.studies_by_itself:
-            study_in_background(services, settings, state["run_id"])
+        learn_after(services, settings, state["run_id"], run.notify)
     with services.learning.guard("home", "prune old runs", run.notify):
         prune_daily(services.home, settings.keep_days)
     return {}

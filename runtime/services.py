@@ -1,7 +1,8 @@
 """What all runs of one graph share."""
 
+import threading
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from langchain_core.tools import BaseTool
@@ -20,6 +21,7 @@ from evomagentic.core.task import Task
 from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import ModelWorkshop
+from evomagentic.runtime.background import Background
 from evomagentic.runtime.member import Member
 
 
@@ -45,6 +47,9 @@ class Services:
     """The user has set the team up in a way that one agent would pass by, such as by replacing the coder."""
     studies_by_itself: bool = True
     """Whether slow learning follows each run in the background. The command does it in its own time instead."""
+    background: Background = field(default_factory=Background)
+    teaching: threading.Lock = field(default_factory=threading.Lock)
+    """Held by the run that is giving the learners the log's new events."""
 
     @cached_property
     def sandbox(self) -> Sandbox:

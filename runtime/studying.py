@@ -1,7 +1,7 @@
 """The slow part of learning, which follows an answer and is counted apart from it."""
 
 import logging
-import threading
+from functools import partial
 
 from evomagentic.backends.models.caller import Meter
 from evomagentic.core.settings import Settings
@@ -19,7 +19,16 @@ def study(services: Services, settings: Settings, run_id: str, notify: Notify | 
     return meter.spent
 
 
-def study_in_background(services: Services, settings: Settings, run_id: str) -> None:
-    """Not as a daemon: a program that ends waits for it, and so keeps what it paid for."""
-    if services.learning.having("study"):
-        threading.Thread(target=study, args=(services, settings, run_id, None), name="evomagentic-study").start()
+def learn_after(services: Services, settings: Settings, run_id: str, notify: Notify | None) -> None:
+    """Teach the learners a finished run. In an app the slow part follows on a thread, which also catches up for a run
+    that ends while another is teaching, so that runs do not queue for it."""
+    learning, in_an_app = services.learning, services.studies_by_itself
+    if services.teaching.acquire(blocking=not in_an_app):
+        try:
+            learning.catch_up(settings.namespace, notify)
+        finally:
+            services.teaching.release()
+    if in_an_app and (learning.having("learn") or learning.having("study")):
+        services.background.add(
+            (settings.namespace, settings.subject), partial(study, services, settings, run_id, None)
+        )

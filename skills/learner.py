@@ -179,7 +179,8 @@ class Skills(Learner):
         library = self.library(store)
         Examples(store, self._home).apply(event)
         library.uses.apply(event)
-        library.forget(event.forgotten)
+        if event.forgotten:
+            library.forget(event.forgotten)
 
     def study(self, store: Store, workshop: Workshop) -> None:
         library, checkouts = self.library(store), self.checkouts(store)
