@@ -33,6 +33,20 @@ class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
     timeout: float | None = Field(None, gt=0)
     """Seconds that the run may work."""
 
+    # A tool that was written for `create_agent` may read a context that was given as a dict in a dict's ways.
+
+    def __getitem__(self, key: str) -> Any:
+        return self._given()[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._given()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._given().get(key, default)
+
+    def _given(self) -> dict[str, Any]:
+        return {key: value for key, value in self if key in self.model_fields_set}
+
 
 def narrow(settings: Settings, context: Any) -> Settings:
     """The settings of one run. Inside another graph, `context` is the parent's and may be of any type."""

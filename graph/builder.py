@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 from pydantic import BaseModel, RootModel
 
@@ -42,6 +43,7 @@ def build_graph(
     tools: Sequence[BaseTool | Callable[..., Any]] = (),
     learners: Sequence[Learner] = (),
     checkpointer: Checkpointer = None,
+    store: BaseStore | None = None,
     response_format: type[BaseModel] | None = None,
 ) -> Graph:
     """Build the agents as a compiled LangGraph graph, which takes `messages` and gives `messages` and a `result`.
@@ -59,12 +61,13 @@ def build_graph(
             unless its `metadata` has `"read_only": True`.
         learners: Your own learners, which are asked after the built-in ones that `settings.learn` turns on.
         checkpointer: Needed for follow-up turns, and to go on after a pause or a crash. A subgraph uses its parent's.
+        store: A LangGraph store for your tools, which find it in their runtime. A subgraph uses its parent's.
         response_format: A pydantic model. The answer is validated against it and given as `result.data`.
     """
     services = provide(model, settings or Settings(), agents, tools, response_format, learners, waits=False)
     homes_in_use.pop(services.home.database.name, None)
     homes_in_use[services.home.database.name] = services.settings
-    return compile_graph(services, checkpointer)
+    return compile_graph(services, checkpointer, store)
 
 
 def provide(
@@ -146,7 +149,7 @@ def _practise(services: Services, settings: Settings, task: Task) -> Result:
             alone.home.database.close()
 
 
-def compile_graph(services: Services, checkpointer: Checkpointer) -> Graph:
-    graph = wire(services).compile(checkpointer, name="evomagentic")
+def compile_graph(services: Services, checkpointer: Checkpointer, store: BaseStore | None = None) -> Graph:
+    graph = wire(services).compile(checkpointer, store=store, name="evomagentic")
     graph.__class__ = Graph  # `compile` takes no subclass.
     return cast(Graph, graph)

@@ -16,6 +16,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool, ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from evomagentic import Settings, build_graph
@@ -59,8 +60,7 @@ def shop():
     @tool
     def history(state: Annotated[dict, InjectedState], runtime: ToolRuntime[Any], config: RunnableConfig) -> str:
         """Read the state, the context and the config."""
-        context = runtime.context
-        token = context["token"] if isinstance(context, dict) else context.token
+        token = runtime.context["token"], runtime.context.get("other"), runtime.store.search(("notes",))
         received.append(([(m.type, m.text) for m in state["messages"]], token, config["configurable"]["till"]))
         return "read"
 
@@ -123,8 +123,8 @@ def test_the_same_calls_give_the_same_arguments_and_results(name, role, asynchro
     theirs = by_role(agent=list(SCRIPTS[name]))
     ours = by_role(manager=[one_agent(role)], critic=[passed()], **{role: list(SCRIPTS[name])})
     settings = Settings(team="auto" if role == "assistant" else "always")
-    expected = invoked(create_agent(theirs, their_tools), asynchronous)["messages"]
-    output = invoked(build_graph(ours, tools=tools, settings=settings), asynchronous)
+    expected = invoked(create_agent(theirs, their_tools, store=InMemoryStore()), asynchronous)["messages"]
+    output = invoked(build_graph(ours, tools=tools, settings=settings, store=InMemoryStore()), asynchronous)
     assert received == they_received
     assert list(map(shown, ours.to(role))) == list(map(shown, theirs.to("agent")))
     assert output["result"].answer == expected[-1].text
