@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Learner
 from evomagentic.core.settings import Settings
+from evomagentic.runtime.approval_rules import SIDE_EFFECTS, rule_of
 from evomagentic.runtime.member import Member
 
 BUILT_IN: tuple[Member, ...] = (
@@ -65,7 +65,7 @@ def is_needed(settings: Settings, team: Mapping[str, Member], learners: Sequence
     """Whether the user has set up something that only works through the manager, and the assistant would pass by."""
     workers = [member for member in BUILT_IN if isinstance(member, Researcher | Coder | FileManager)]
     changed = any(team.get(member.name) is not member for member in workers)
-    approved = any(fnmatchcase(member.name, pattern) for member in workers for pattern in settings.approve)
+    approved = any(rule_of(entry).names(member.name) for member in workers for entry in settings.approve)
     reroutes = (getattr(one if isinstance(one, type) else type(one), "reroute", None) for one in learners)
     return changed or approved or any(hook is not Learner.reroute for hook in reroutes)
 
@@ -108,10 +108,18 @@ def _built_in_tools(settings: Settings) -> frozenset[str]:
 
 def check_approvals(settings: Settings, team: Mapping[str, Member], shared: Sequence[BaseTool]) -> None:
     """A slip in a name would let calls through unasked."""
-    own = (made for member in team.values() if isinstance(member, CustomAgent) for made in member.tools)
-    names = {*team, *_built_in_tools(settings), *(made.name for made in [*shared, *own])}
-    if unknown := [pattern for pattern in settings.approve if not any(fnmatchcase(name, pattern) for name in names)]:
-        raise InputError(f"--approve {unknown[0]} names no tool or agent. There are: {', '.join(sorted(names))}.")
+    tools = [*shared, *(made for member in team.values() if isinstance(member, CustomAgent) for made in member.tools)]
+    names = {*team, *_built_in_tools(settings), *(made.name for made in tools)}
+    for entry in (entry for entry in settings.approve if entry != SIDE_EFFECTS):
+        rule = rule_of(entry)
+        if not any(map(rule.names, names)):
+            raise InputError(f"--approve {entry} names no tool or agent. There are: {', '.join(sorted(names))}.")
+        if any(map(rule.names, _built_in_tools(settings))):
+            continue
+        declared = {argument for made in tools if rule.names(made.name) for argument in made.args}
+        if unknown := rule.arguments - declared:
+            has = f"It has: {', '.join(sorted(declared))}" if declared else "It has none"
+            raise InputError(f"--approve {entry}: {rule.pattern} has no argument {min(unknown)}. {has}.")
 
 
 def imported(paths: Iterable[str]) -> list[Any]:

@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,9 +19,9 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, NoSuchRunError, OutageError
 from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL, Result
-from evomagentic.core.task import Task
 from evomagentic.core.usage import Usage, total
 from evomagentic.core.workers import side_by_side
+from evomagentic.runtime.approval_rules import HELD, SIDE_EFFECTS
 
 if TYPE_CHECKING:
     from evomagentic.graph.durable import Runner
@@ -32,12 +33,19 @@ _OUTAGES_IN_A_ROW = 3
 
 
 def run_batch(
-    flags: Flags, tasks: Path, out: Path, workers: int | None, budget: int | None, scheduler: str | None
+    flags: Flags,
+    tasks: Path,
+    out: Path,
+    workers: int | None,
+    budget: int | None,
+    scheduler: str | None,
+    side_effects: bool = False,
 ) -> int:
-    rows = read_tasks(tasks)
+    """Without `side_effects`, a run pauses before any call of the user's tools or agents that may have one."""
+    rows = _with_subjects(read_tasks(tasks), settings_from(flags).subject)
     if out.exists() and out.samefile(tasks):
         raise InputError("--out names the task file. Name another file for the results.")
-    batch = _Batch(flags, ResultsFile(out.resolve()), workers, budget)
+    batch = _Batch(flags, ResultsFile(out.resolve()), workers, budget, side_effects)
     try:
         batch.run(rows, scheduler)
     except KeyboardInterrupt as cause:
@@ -48,11 +56,16 @@ def run_batch(
 
 
 class _Batch:
-    def __init__(self, flags: Flags, results: ResultsFile, workers: int | None, budget: int | None) -> None:
+    def __init__(
+        self, flags: Flags, results: ResultsFile, workers: int | None, budget: int | None, side_effects: bool
+    ) -> None:
         self.workers = workers
         self.budget = budget
         self.flags = flags
-        self.settings = settings_from(flags)
+        self.side_effects = side_effects
+        self.settings = settings = settings_from(flags)
+        if not side_effects:
+            self.settings = settings.model_copy(update={"approve": (*settings.approve, SIDE_EFFECTS)})
         self.results = results
         self.bar = Bar()
         self.lines: list[Line] = []
@@ -69,7 +82,7 @@ class _Batch:
                 self._refuse(row, row.problem)
                 continue
             try:
-                inputs = _digest(row.task)
+                inputs = _digest(row)
             except OSError as error:
                 self._refuse(row, f"Cannot read {error.filename}: {error.strerror}.")
                 continue
@@ -126,6 +139,7 @@ class _Batch:
         if result is None:
             return
         line = {"id": row.id, **result.model_dump(mode="json"), "expected": row.expected, "inputs": inputs}
+        line |= {"subject": row.subject} if row.subject else {}
         self.results.add(line)
         note(f"[{number}/{waiting}] {row.id}: {_outcome(result)}")
         learned = result.learning_usage
@@ -153,11 +167,16 @@ class _Batch:
 
         whose = (self.settings.namespace, self.settings.subject)
         label = hashlib.sha256(repr((self.results.path, *whose, row.id, inputs)).encode()).hexdigest()
-        options = for_resume(self.flags, self.settings, row.expected)
+        options = for_resume(
+            self.flags | ({"subject": row.subject} if row.subject else {}), self.settings, row.expected
+        )
 
         @repeatable
         def attempt() -> Result:
-            return runner.graded(runner.start_or_resume(row.task, options, label[:24]), row.expected)
+            result = runner.start_or_resume(row.task, options, label[:24])
+            if self.side_effects and _is_held(result.model_dump(include={"status", "reason"})):
+                result = runner.resume(runner.home.runs.find(result.run_id), options, "yes")
+            return runner.graded(result, row.expected)
 
         try:
             return attempt()
@@ -194,6 +213,13 @@ class _Batch:
         note(
             f"{count(rows, 'task')}: {parts}" + (f" ({self.skipped} finished earlier)" if self.skipped else ""), "bold"
         )
+        if held := sum(map(_is_held, self.lines)):
+            note(
+                f"{count(held, 'task')} stopped before a call that may have side effects, and nothing was changed. "
+                "To make the calls, run this again with --side-effects. "
+                'Give a tool that only looks things up the metadata {"read_only": True}.',
+                "yellow",
+            )
         if graded:
             note(f"Correct: {sum(graded)} of {len(graded)}")
         learning = total(Usage(**line.get("learning_usage", {})) for line in self.lines)
@@ -206,6 +232,22 @@ class _Batch:
             write_json({**counts, "graded": len(graded), "correct": sum(graded), **spent})
         fell_short = rows > len(self.lines) or not all(graded)
         return max([2 if self.bad else int(fell_short), *(EXIT_CODES[status] for status in statuses)])
+
+
+def _is_held(line: Line) -> bool:
+    return bool(line["status"] == "paused" and line["reason"].startswith(HELD))
+
+
+def _with_subjects(rows: list[TaskRow | BadRow], default: str | None) -> list[TaskRow | BadRow]:
+    """Among customers' rows, one that names nobody is not the operator's. It belongs to itself alone."""
+    if default or not any(isinstance(row, TaskRow) and row.subject for row in rows):
+        return rows
+    return [
+        replace(row, subject=f"run={_digest_of(row.id, row.task.text).hexdigest()[:16]}")
+        if isinstance(row, TaskRow) and not row.subject
+        else row
+        for row in rows
+    ]
 
 
 def _lanes(waiting: list[Waiting]) -> list[list[Waiting]]:
@@ -225,11 +267,15 @@ def _outcome(result: Result) -> str:
     return f"{result.status}{checked_by(result)}{correctness(result.correct)} ({spent}): {shown}"
 
 
-def _digest(task: Task) -> str:
+def _digest_of(*values: object) -> "hashlib._Hash":
+    return hashlib.sha256(repr(values).encode())
+
+
+def _digest(row: TaskRow) -> str:
     """Files count by name and content. A workspace counts by its path, since the run itself changes what is in it."""
-    digest = hashlib.sha256(
-        repr((task.text, task.check, task.type, task.workspace and str(task.workspace.resolve()))).encode()
-    )
+    task = row.task
+    workspace = task.workspace and str(task.workspace.resolve())
+    digest = _digest_of(task.text, task.check, task.type, workspace, *filter(None, [row.subject]))
     for given in task.files:
         for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
             if path.is_file():

@@ -1,11 +1,14 @@
 """Put a question to the person. The run pauses, and when its node runs again, the answer is in the journal."""
 
 import re
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
+from typing import Any
 
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.storage.journal import Journal
 from evomagentic.core.errors import QuestionError
+from evomagentic.core.ledgers import USER
+from evomagentic.runtime.approval_rules import HELD, SIDE_EFFECTS, rule_of
 from evomagentic.runtime.run import Run
 from evomagentic.runtime.side_effects import settle
 
@@ -33,13 +36,31 @@ def record_answer(journal: Journal, key: str, answer: str) -> None:
     settle(journal, key, answer) if key.startswith("effect/") else journal.put(key, {"answer": answer.strip()})
 
 
-def needs_approval(run: Run, name: str) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in run.settings.approve)
+def needs_approval(run: Run, name: str, arguments: Mapping[str, Any] | None = None) -> bool:
+    """Whether an entry of `approve` names this tool or agent, and its condition holds."""
+    return any(rule.names(name) and rule.holds(arguments or {}) for rule in map(rule_of, run.settings.approve))
+
+
+def approval(run: Run, name: str, arguments: Mapping[str, Any] | None, has_effects: bool) -> str | None:
+    """How the question about a call of a tool or an agent starts. None if the call need not wait."""
+    if needs_approval(run, name, arguments):
+        return ""
+    return f"{HELD} " if has_effects and SIDE_EFFECTS in run.settings.approve else None
+
+
+def turn_refusal(run: Run, agent: str, instruction: str) -> str | None:
+    """Of an agent with tools, each call waits by itself. What one of the user's own does otherwise is not seen."""
+    member = run.services.team[agent]
+    has_effects = not getattr(member, "harmless", True) and not getattr(member, "tools", ())
+    if agent == USER or (opening := approval(run, agent, None, has_effects)) is None:
+        return None
+    return refusal(run, f"{opening}The team wants the {agent} to do this: {instruction}")
 
 
 def program_refusal(run: Run, code: str) -> str | None:
     """A program in a reply is a call of `run_python` by another way."""
-    return refusal(run, f"The team wants to run this program:\n{code}") if needs_approval(run, "run_python") else None
+    waits = needs_approval(run, "run_python", {"code": code})
+    return refusal(run, f"The team wants to run this program:\n{code}") if waits else None
 
 
 def refusal(run: Run, what: str) -> str | None:

@@ -21,6 +21,7 @@ from pydantic_core import to_jsonable_python
 from evomagentic.agents.prompting import say
 from evomagentic.agents.tools.tool_node import ToolSet, function_of, is_read_only, result_text, settled_arguments
 from evomagentic.agents.tools.workspace import BUILT_IN, FAILED
+from evomagentic.backends.files.proposals import proposal
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.storage.journal import STARTED
@@ -30,7 +31,7 @@ from evomagentic.core.errors import InputError, LimitReachedError, OutageError, 
 from evomagentic.core.ledgers import VISION
 from evomagentic.core.trace import TracedCall, TracedProgram
 from evomagentic.core.usage import Usage
-from evomagentic.runtime.questions import needs_approval, refusal
+from evomagentic.runtime.questions import approval, refusal
 from evomagentic.runtime.run import ACTIONS, LONGEST_OUTPUT, Run
 from evomagentic.runtime.side_effects import SideEffects, describe_call, earlier_result
 from evomagentic.runtime.tasks import run_as_tasks
@@ -118,9 +119,8 @@ class ToolExecutor:
             step.key = run.next_action(identity)
             return self._read_back(step)
         earlier = earlier_result(run, step.effect, f"The call {step.described()}") if step.effect else None
-        if earlier is None and needs_approval(run, call["name"]):
-            arguments = json.dumps(call["args"], ensure_ascii=False, sort_keys=True)
-            refused = refusal(run, f"The team wants to call {call['name']} with {arguments}.")
+        if earlier is None and (question := self._approval(step, step.tool)):
+            refused = refusal(run, question)
             step.approved = refused is None
             if refused:
                 return self._not_made(step, refused)
@@ -128,6 +128,18 @@ class ToolExecutor:
         if earlier is not None:
             self._finish(step, [self._message(step, say("not_repeated", result=earlier))], replayed=True)
         return step
+
+    def _approval(self, step: ToolStep, tool: BaseTool) -> str | None:
+        """A condition sees the arguments as the tool would get them, with their types and defaults."""
+        run, given = self._run, step.call["args"]
+        if not run.settings.approve:
+            return None
+        has_effects = step.effect is not None and run.services.is_users(tool)
+        if (opening := approval(run, tool.name, settled_arguments(tool, given) or given, has_effects)) is None:
+            return None
+        edit = proposal(run.workspace, tool.name, given) if step.built_in else None
+        arguments = json.dumps(given, ensure_ascii=False, sort_keys=True)
+        return opening + (edit or f"The team wants to call {tool.name} with {arguments}.")
 
     def _not_made(self, step: ToolStep, reason: str) -> ToolStep:
         step.key = f"{ACTIONS}{self._run.place}/not made/{digest([step.call['name'], step.call['args']])}"

@@ -78,7 +78,7 @@ def turns_of(conversation: Conversation, settings: Settings, now: datetime) -> I
     messages, details = _joined(conversation.messages), conversation.details
     starts = [number for number, message in enumerate(messages) if message.role == "user"]
     spans = [(start, end) for start, end in itertools.pairwise([*starts, len(messages)]) if end - start > 1]
-    if not spans:
+    if not spans or (conversation.one_turn and spans[-1][1] < len(messages)):
         yield ValueError("nothing follows the user's message" if starts else "it has no message from the user")
         return
     digests = _digests(messages, [settings.namespace, details.subject, details.user_id])
@@ -88,7 +88,7 @@ def turns_of(conversation: Conversation, settings: Settings, now: datetime) -> I
     judged_from = acting[-1] if acting and not conversation.one_turn else spans[-1][0]
     instructions, history = list[str](), list[TracedMessage]()
     for start, end in itertools.pairwise([0, *starts, len(messages)]):
-        turn, is_last = messages[start:end], (start, end) == spans[-1]
+        turn, is_last = messages[start:end], end == len(messages)
         instructions += [message.text for message in turn if message.role == "system"]
         if len(turn) > 1 and turn[0].role == "user":
             try:

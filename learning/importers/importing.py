@@ -37,9 +37,9 @@ from evomagentic.learning.hosted_runs import (
 )
 from evomagentic.learning.importers import langsmith_runs
 from evomagentic.learning.importers.conversations import CONTENT_DIGITS, NO_RECORD, Recorded
-from evomagentic.learning.importers.reading import Format, read
+from evomagentic.learning.importers.reading import MOST_TRACES, Format, check_count, read
 from evomagentic.learning.importers.report import ImportReport, summaries
-from evomagentic.learning.importers.sources import Progress, Record, files_in, records_in
+from evomagentic.learning.importers.sources import Progress, Record, chat_lines, files_in, records_in
 from evomagentic.learning.outcomes import conclude, homes_in_use
 from evomagentic.learning.service import LearningService
 from evomagentic.skills.procedures.kinds import kinds
@@ -133,7 +133,9 @@ def _records(source: Any, days: int, progress: Progress) -> Iterator[Record]:
     if isinstance(source, str) and source.startswith(PROJECT):
         source = langsmith_runs.project_runs(source.removeprefix(PROJECT), days)
     if isinstance(source, str | os.PathLike):
-        yield from records_in(files_in(Path(source).expanduser()), progress)
+        files = files_in(Path(source).expanduser())
+        check_count(chat_lines(files, MOST_TRACES + 1))
+        yield from records_in(files, progress)
         return
     for number, item in enumerate(source, 1):
         yield Record(f"record {number}", _plain(item))

@@ -5,6 +5,8 @@ import io
 import json
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -44,6 +46,18 @@ def files_in(path: Path) -> list[Path]:
     if size > LARGEST:
         raise InputError(f"{path} is {_TOO_LARGE}.")
     return found
+
+
+def chat_lines(files: list[Path], most: int) -> int:
+    """A quick count, up to `most`, of the lines that seem to be whole conversations."""
+    count = 0
+    for file in filter(Path.is_file, files):
+        with suppress(OSError), file.open("rb") as raw:
+            for line in iter(partial(raw.readline, _SAMPLE), b""):
+                count += line.startswith(b"{") and b'"messages"' in line and b'"run_type"' not in line
+                if count == most:
+                    return count
+    return count
 
 
 def records_in(files: list[Path], progress: Progress) -> Iterator[Record]:

@@ -3,9 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from evomagentic import Settings, remember
+from evomagentic.agents.team import import_path
+from evomagentic.backends.storage.home import Home
 from support.command import command
 from support.scripted import plan, solved
-from support.server import error
+from support.server import Says, error
 
 
 def batch(server, *options):
@@ -108,3 +111,48 @@ def test_a_finished_run_whose_line_was_never_written_is_taken_up_once(server):
         Path("out/results.jsonl").unlink()
         assert batch(server.will(*solved() * again)).code == 0
         assert (results()["a"]["run_id"] != run_id) == again
+
+
+SHOP = """
+from support.order_desk import Shop
+
+shop = Shop()
+shop.tools[0].metadata = {"read_only": True}
+tools = shop.tools
+"""
+
+
+def test_no_side_effect_is_made_without_the_flag_and_none_twice_with_it(server):
+    Path("shop.py").write_text(SHOP)
+    tasks("a,Refund order 7.,,", "b,Cancel order 8.,,", "c,Where is order 9?,,")
+    shop, options = import_path("shop.py:shop"), ("--team", "auto", "--tool", "shop.py:tools", "--approve", "cancel_*")
+    calls = [
+        ("refund", {"order_id": 7, "amount": 5}),
+        ("cancel_order", {"order_id": 8}),
+        ("get_order", {"order_id": 9}),
+    ]
+    outcome = batch(server.will(*(Says(calls=[call]) for call in calls), "It is shipped."), *options)
+    assert (outcome.code, shop.writes) == (1, [])
+    assert [line["status"] for line in results().values()] == ["paused", "paused", "done"]
+    assert 'refund with {"amount": 5, "order_id": 7}' in results()["a"]["reason"]
+    assert "1 task stopped before a call that may have side effects" in outcome.err
+    batch(server.will("Refunded."), *options, "--side-effects")
+    batch(server, *options, "--side-effects")
+    assert shop.writes == [("refund", 7, 5)]
+    assert [line["status"] for line in results().values()] == ["done", "paused", "done"]
+
+
+def test_an_agent_of_the_users_own_is_held_too(server):
+    Path("own.py").write_text("from evomagentic import Agent\nagent = Agent('bank', 'pays', lambda brief: 1 / 0)")
+    tasks("a,Pay Ann.,,")
+    batch(server.will(plan("bank")), "--agent", "own.py:agent")
+    assert (results()["a"]["status"], len(server.requests)) == ("paused", 1)
+
+
+def test_each_row_is_its_own_subjects(server):
+    remember("Her parcels go to her neighbour.", always=True, settings=Settings(subject="ann"))
+    Path("tasks.csv").write_text("task,subject\nWhere is it?,ann\nWhere is it?,bob\nWhere is it?,\nAnd mine?,")
+    assert batch(server.will(*["Here."] * 4), "--team", "auto").code == 0
+    assert ["her neighbour" in server.sent(number) for number in range(4)] == [True, False, False, False]
+    subjects = [Home.of(Settings()).runs.find(line["run_id"]).subject for line in results().values()]
+    assert (subjects[:2], len(set(subjects) - {None})) == (["ann", "bob"], 4)

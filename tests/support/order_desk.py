@@ -177,3 +177,19 @@ def chat(text, **details):
 def confirmed_refunds():
     """Enough for a skill."""
     return [chat(refund_request(number), good=True, subject=f"buyer-{number}") for number in (101, 102, 108, 115)]
+
+
+def as_told(trace):
+    """What any format's record of a refund has to come to."""
+    calls = [(call.name, call.args, json.loads(call.result), call.status) for call in trace.calls]
+    return trace.instructions, trace.request, calls, trace.reply
+
+
+def refund_told(number):
+    (_, _, total), (_, email, _) = refund_of(number)
+    calls = [
+        ("get_order", {"order_id": number}, order(number), "ok"),
+        ("refund", {"order_id": number, "amount": total}, {"ok": True}, "ok"),
+        ("send_receipt", {"email": email, "order_id": number}, {"ok": True}, "ok"),
+    ]
+    return (PROMPT,), refund_request(number), calls, f"I have refunded ${total} for order {number}."
