@@ -1,9 +1,9 @@
 """An agent's turn. The graph has this node once for each agent, under the agent's name."""
 
-from evomagentic.core.ledgers import USER, Turn
+from evomagentic.core.ledgers import Turn
 from evomagentic.core.state import RunState, Update
 from evomagentic.runtime.member import Report
-from evomagentic.runtime.questions import needs_approval, refusal
+from evomagentic.runtime.questions import turn_refusal
 from evomagentic.runtime.run import Run
 
 _LONGEST_WORK = 6000
@@ -14,8 +14,7 @@ async def act(state: RunState, run: Run) -> Update:
     step = state["step"]
     assert step is not None
     run.announce("step", step.agent, step.instruction)
-    asked = needs_approval(run, step.agent) and step.agent != USER
-    refused = refusal(run, f"The team wants the {step.agent} to do this: {step.instruction}") if asked else None
+    refused = turn_refusal(run, step.agent, step.instruction)
     report = Report(refused, ok=False) if refused else await run.services.team[step.agent].act(run, step.instruction)
     return with_turn(run, step.agent, step.instruction, report)
 
