@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 
+_HEAD_START = 0.05
+"""Seconds in which the request that gave a job can return first."""
 _REST, _LONGEST_REST = 2, 1.0
 """After working, the thread rests so many times as long, up to so many seconds. A busy app then learns in batches."""
 
@@ -35,6 +37,7 @@ class Background:
         self._hurry.clear()
 
     def _work(self) -> None:
+        self._hurry.wait(_HEAD_START)
         while jobs := self._taken():
             started = time.monotonic()
             for job in jobs:
