@@ -22,7 +22,7 @@ from evomagentic import Settings, build_graph, import_traces
 from evomagentic.evals.skills_only import NoModel
 
 WRITERS = [f"apply_change_{letter}" for letter in "abcdefghijklmnopqrst"]
-WORDINGS = ("{0} order {2} under the {1} scheme", "Order {2} needs the {1} treatment, so {0} it")
+WORDINGS = ("{0} order {2} by the {1} scheme", "Order {2} needs the {1} treatment, so {0} it")
 
 
 def word(number: int) -> str:

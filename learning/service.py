@@ -142,7 +142,8 @@ class LearningService:
             if previous and previous.learner != learner.name:
                 continue
             with self.guard(learner.name, "act", request.notify), self._store(learner.name, request.settings) as store:
-                situation = replace(self._situation(request, learner, store), trace=trace, tools=tools, action=previous)
+                situation = self._situation(replace(request, agents=dict), learner, store)
+                situation = replace(situation, trace=trace, tools=tools, action=previous)
                 if (given := learner.act(situation)) is None:
                     continue
                 action = Action.model_validate(given)

@@ -304,7 +304,9 @@ procedure_runs = Table(
     Column("reviewed", Boolean, nullable=False),
     Column("routed", String),
     Index("ix_procedure_runs_family", "namespace", "family", "event"),
-    Index("ix_procedure_runs_waiting", "namespace", "reviewed"),
+    Index("ix_procedure_runs_waiting", "namespace", "reviewed", "event"),
+    Index("ix_procedure_runs_labels", "namespace", "good", "event"),
+    Index("ix_procedure_runs_routes", "namespace", "routed", "event"),
 )
 
 rewards = Table(

@@ -54,11 +54,9 @@ class Catalogue:
 def worded_like(listed: list[Listed], text: str) -> list[Listed]:
     """Those with a wording that the request is in, proven or not."""
     words = set(re.findall(r"\w+", text.lower()))
-    return [
-        one
-        for one in listed
-        if any(needed <= words and match(t, one.procedure.parameters, text) is not None for needed, t in one.anchors)
-    ]
+    likely = [(one, template) for one in listed for needed, template in one.anchors if needed <= words]
+    found = {one.id: one for one, template in likely if match(template, one.procedure.parameters, text) is not None}
+    return list(found.values())
 
 
 def _read(connection: Connection, namespace: str, known: dict[tuple[str, str], Listed]) -> list[Listed]:

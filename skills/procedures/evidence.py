@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, true, update
 
 from evomagentic.backends.storage.tables import procedure_runs, traces
 from evomagentic.backends.storage.traces import Traces
@@ -16,8 +17,15 @@ from evomagentic.skills.procedures.wordings import anchors
 FOLLOW_UP = "follow-up"
 """The family of runs that came after other turns. Their requests do not stand alone, so they give no wording."""
 
+NOT_ROUTED = "untried"
+"""In `routed`, of a run that the route for new wordings was not tried on. None is one that it may yet be."""
+
 _IN_A_FAMILY, _IN_A_WORDING, _AT_A_TIME = 2000, 200, 500
 _c = procedure_runs.c
+_ANY = select(_c.run_id).filter_by(namespace=bindparam("namespace"))
+_NEWS = select(_ANY.filter_by(reviewed=False).exists() | _ANY.filter_by(routed=None).exists())
+_NEWLY_LABELLED = select(_c.request).filter_by(namespace=bindparam("namespace"), reviewed=False)
+_NEWLY_LABELLED = _NEWLY_LABELLED.where(_c.good.is_not(None)).order_by(_c.event.desc()).limit(20)
 
 
 class Evidence:
@@ -25,9 +33,13 @@ class Evidence:
 
     def __init__(self, connection: Connection, namespace: str, only: str | None = None) -> None:
         self.connection, self.namespace = connection, namespace
-        self._scope = (_c.namespace == namespace) & (_c.subject == only if only else true())
+        self._only = only
         self._runs: dict[tuple[str, bool | None], Run | None] = {}
         self._worded: dict[str, Sequence[Row[Any]]] = {}
+
+    @cached_property
+    def _scope(self) -> ColumnElement[bool]:
+        return (_c.namespace == self.namespace) & (_c.subject == self._only if self._only else true())
 
     def of(self, subject: str | None) -> "Evidence":
         """What bears on a procedure that this subject owns. One with no owner is shared, so all runs do."""
@@ -54,6 +66,7 @@ class Evidence:
             "request": run.request.text,
             "good": run.good,
             "served": served,
+            "routed": NOT_ROUTED if served else None,
             "reviewed": served and run.good is None and event.previous is None,
         }
         about = {"run_id": run.id, "namespace": self.namespace, "subject": trace.subject, "event": event.number}
@@ -65,14 +78,21 @@ class Evidence:
         query = select(procedure_runs).where(self._scope, *conditions).order_by(_c.event.desc()).limit(limit)
         return self.connection.execute(query).all()[::-1]
 
+    def has_news(self) -> bool:
+        """Whether any run is waiting to be studied. One that a skill served and nobody judged is not."""
+        return bool(self.connection.scalar(_NEWS, {"namespace": self.namespace}))
+
+    def newly_labelled(self) -> Sequence[str]:
+        """The requests of the latest runs whose labels no review has seen."""
+        return self.connection.scalars(_NEWLY_LABELLED, {"namespace": self.namespace}).all()
+
     def mark(self, run_ids: Sequence[str], **values: object) -> None:
         for start in range(0, len(run_ids), _AT_A_TIME):
             some = _c.run_id.in_(run_ids[start : start + _AT_A_TIME])
             self.connection.execute(update(procedure_runs).where(self._scope, some).values(values))
 
-    def mark_reviewed(self, last_event: int) -> None:
-        waiting = (~_c.reviewed) & (_c.event <= last_event)
-        self.connection.execute(update(procedure_runs).where(self._scope, waiting).values(reviewed=True))
+    def mark_all(self, *conditions: ColumnElement[bool], **values: object) -> None:
+        self.connection.execute(update(procedure_runs).where(self._scope, *conditions).values(values))
 
     def forget(self, run_ids: Collection[str]) -> set[str]:
         """Gives the runs' families."""

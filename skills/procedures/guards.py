@@ -176,7 +176,8 @@ def _full_page(tool: str, runs: Sequence[Run]) -> int:
     }
     sizes = Counter(size for size, _ in pages.values())
     most = max(sizes, default=0)
-    piled_up = sizes[most] >= 3 and sizes[most] > sizes[most - 1]
+    unconfirmed = sum(size == most and not good for size, good in pages.values())
+    piled_up = unconfirmed >= 3 and unconfirmed > sizes[most - 1]
     is_limit = most > 2 and (most % 5 == 0 or piled_up or (most, False) in pages.values())
     return most if is_limit else max(most + 1, 3)
 

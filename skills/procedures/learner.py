@@ -3,14 +3,14 @@
 from contextlib import AbstractContextManager
 
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.tables import procedure_runs, skill_uses
+from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.learner import Action, Learner, Situation, Store, Workshop
 from evomagentic.core.redaction import redact
 from evomagentic.core.trace import Trace
 from evomagentic.core.words import word_overlap
 from evomagentic.skills.procedures import authoring, review, routing, serving
-from evomagentic.skills.procedures.catalogue import Catalogue, worded_like
+from evomagentic.skills.procedures.catalogue import Catalogue, Listed, worded_like
 from evomagentic.skills.procedures.editing import Folders
 from evomagentic.skills.procedures.evidence import Evidence
 from evomagentic.skills.procedures.routing import Route
@@ -23,7 +23,7 @@ ROUTED = "routed"
 """The text of a use whose procedure a model picked."""
 
 _SPOT_CHECK_EVERY = 20
-_LATEST_LABELS, _ALIKE, _SECONDS_TO_WAIT = 20, 0.4, 5
+_ALIKE, _SECONDS_TO_WAIT = 0.4, 5
 
 
 class Procedures(Learner):
@@ -82,7 +82,7 @@ class Procedures(Learner):
         willing = [one for one in found if one[1] is None]
         willing = [one for one in willing if one[0].stored.entry.subject] or willing
         if trace.history or not found:
-            if picked := self._routed(store, situation, trace, [one.id for one in routing.near(listed, trace)]):
+            if picked := self._routed(store, situation, trace, listed):
                 willing = [(picked, None)]
             elif found:
                 return found[0][0], found[0][1] or "earlier turns of the conversation may bear on it"
@@ -98,11 +98,16 @@ class Procedures(Learner):
             situation.workshop.say(news)
         return stored
 
-    def _routed(self, store: ProcedureStore, situation: Situation, trace: Trace, ids: list[str]) -> Route | None:
-        if not ids or situation.mode == "steady" or not routing.is_trusted(Evidence(store.connection, store.namespace)):
+    def _routed(self, store: ProcedureStore, situation: Situation, trace: Trace, listed: list[Listed]) -> Route | None:
+        if (
+            not listed
+            or situation.mode == "steady"
+            or not routing.is_trusted(Evidence(store.connection, store.namespace))
+        ):
             return None
         request, tools = Request.of(trace), {tool.name: tool for tool in situation.tools}
-        choices = [one for one in map(store.get, ids) if one and not serving.unfit(one, request, tools)]
+        near = (store.get(one.id) for one in routing.near(listed, trace))
+        choices = [stored for stored in near if stored and not serving.unfit(stored, request, tools)]
         return routing.route(choices, trace, situation.workshop) if choices else None
 
     def _is_due_a_check(self, store: ProcedureStore, stored: Stored, situation: Situation) -> bool:
@@ -119,11 +124,8 @@ class Procedures(Learner):
 
     def _review_new_labels(self, store: ProcedureStore, text: str, workshop: Workshop) -> None:
         """Feedback comes between runs, and has to count for the very next request like the one that it was about."""
-        c = procedure_runs.c
-        waiting = Evidence(store.connection, store.namespace).rows(
-            ~c.reviewed, c.good.is_not(None), limit=_LATEST_LABELS
-        )
-        if any(word_overlap(row.request, text) >= _ALIKE for row in waiting):
+        labelled = Evidence(store.connection, store.namespace).newly_labelled()
+        if any(word_overlap(request, text) >= _ALIKE for request in labelled):
             store.connection.rollback()
             with self._reviewing(store, _SECONDS_TO_WAIT) as free:
                 if free:
@@ -152,6 +154,8 @@ class Procedures(Learner):
     def study(self, store: Store, workshop: Workshop) -> None:
         """For all subjects at once, since a procedure is learned from all of them."""
         procedures = ProcedureStore(store.connection, store.namespace)
+        if not Evidence(store.connection, store.namespace).has_news():
+            return
         try:
             with self._reviewing(procedures, 0) as free:
                 while free and self._review(procedures, workshop).run():

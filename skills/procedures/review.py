@@ -50,7 +50,7 @@ class Review:
                 tested_again |= self.learn(family)
         for stored in self._store.where(skills.c.id.in_(touched.keys() - tested_again)):
             self._save(stored, self._tested_again(stored))
-        self.evidence.mark_reviewed(waiting[-1].event)
+        self.evidence.mark_all(~_c.reviewed, _c.event <= waiting[-1].event, reviewed=True)
         connection.commit()
         return True
 
@@ -164,7 +164,7 @@ def forget(store: ProcedureStore, folders: Folders, ids: Collection[str]) -> Non
         else:
             folders.remove(entry)
             store.remove(entry.id)
-            evidence.mark([row.run_id for row in evidence.rows(_c.family == procedure.family)], reviewed=False)
+            evidence.mark_all(_c.family == procedure.family, reviewed=False)
 
 
 def _keys(templates: Sequence[str]) -> set[str]:

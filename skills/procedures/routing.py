@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from sqlalchemy import bindparam, select
+
 from evomagentic.backends.storage.tables import procedure_runs
 from evomagentic.core.clipping import clip
 from evomagentic.core.learner import Workshop
@@ -14,7 +16,7 @@ from evomagentic.core.templates import render
 from evomagentic.core.trace import Trace
 from evomagentic.core.words import key_words
 from evomagentic.skills.procedures.catalogue import Listed, worded_like
-from evomagentic.skills.procedures.evidence import FOLLOW_UP, Evidence
+from evomagentic.skills.procedures.evidence import FOLLOW_UP, NOT_ROUTED, Evidence
 from evomagentic.skills.procedures.gate import MATCHES_AFTER_A_MISS, MATCHES_NEEDED, try_on
 from evomagentic.skills.procedures.mentions import PATTERNS, mentions_in
 from evomagentic.skills.procedures.runs import SKILL, Run, run_of
@@ -29,13 +31,15 @@ from evomagentic.skills.procedures.vocabulary import (
 )
 from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, fixed_text
 
-MISS, NO_PICK, NOT_TRIED = "miss", "none", "untried"
+MISS, NO_PICK = "miss", "none"
 """With `match:KEY`, what the route made of a run."""
 
 _CHOICES, _NEAR, _EARLIER_MESSAGES = 3, 0.125, 6
 _WINDOW, _TRIALS_A_WINDOW = 400, 40
 """In shadow, the route is tried on at most so many of the latest runs."""
 _c = procedure_runs.c
+_PICKS = select(_c.routed).where(_c.namespace == bindparam("namespace"), _c.routed.between("match", MISS))
+_PICKS = _PICKS.order_by(_c.event.desc()).limit(4 * MATCHES_AFTER_A_MISS)
 
 
 class Route(NamedTuple):
@@ -144,28 +148,28 @@ def _unaccounted(stored: Stored, values: Values, request: str) -> bool:
 
 def is_trusted(evidence: Evidence) -> bool:
     """Whether its picks have matched the agent on enough distinct requests since its last miss."""
-    picks = [
-        row.routed for row in evidence.rows(_c.routed.not_in((NO_PICK, NOT_TRIED)), limit=4 * MATCHES_AFTER_A_MISS)
-    ]
+    picks = evidence.connection.scalars(_PICKS, {"namespace": evidence.namespace}).all()[::-1]
     clean = picks[len(picks) - picks[::-1].index(MISS) :] if MISS in picks else picks
     return len(set(clean)) >= (MATCHES_AFTER_A_MISS if MISS in picks else MATCHES_NEEDED)
 
 
 def shadow(store: ProcedureStore, listed: list[Listed], evidence: Evidence, workshop: Workshop) -> None:
     """Try the route on the finished runs that no wording took, and note whether it would have done as the agent did."""
-    if not any(one.procedure.serves for one in listed):
+    if not (latest := evidence.rows(_c.routed.is_(None), limit=1)):
         return
-    latest = evidence.rows(limit=_WINDOW)
-    budget = _TRIALS_A_WINDOW - sum(row.routed not in (None, NOT_TRIED) and not row.served for row in latest)
+    if any(one.procedure.serves for one in listed):
+        latest = evidence.rows(limit=_WINDOW)
+    budget = _TRIALS_A_WINDOW - sum(row.routed not in (None, NOT_ROUTED) and not row.served for row in latest)
     waiting = [row for row in latest if row.routed is None and not row.served]
     new = {row.run_id: row for row in waiting if row.family == FOLLOW_UP or not _is_known(listed, row.request)}
-    findings = {row.run_id: NOT_TRIED for row in waiting}
-    for trace in evidence.traces(list(new)) if budget > 0 else ():
+    findings = {}
+    for trace in evidence.traces(list(new)) if budget > 0 and listed else ():
         choices = [stored for one in near(listed, trace) if (stored := store.get(one.id)) and stored.serves]
         if choices and (budget := budget - 1) >= 0:
             findings[trace.run_id] = _finding(route(choices, trace, workshop), run_of(trace, new[trace.run_id].good))
     for finding in set(findings.values()):
         evidence.mark([run_id for run_id in findings if findings[run_id] == finding], routed=finding)
+    evidence.mark_all(_c.routed.is_(None), _c.event <= latest[-1].event, routed=NOT_ROUTED)
     store.connection.commit()
 
 

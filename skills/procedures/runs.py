@@ -21,7 +21,7 @@ LONGEST_REQUEST, MOST_CALLS = 2000, 200
 _READING = "get|search|find|list|look|lookup|fetch|query|read|count|show|describe|retrieve|view"
 _CHANGING = (
     "create|add|set|update|delete|remove|send|cancel|replace|mark|and|or|reset|clear|lock|claim|pop|save|write"
-    "|book|pay|post|submit|issue|new|next|increment"
+    "|book|pay|post|submit|issue|new|next|increment|run|exec|execute|archive|close|rename|start|stop|move|assign"
 )
 
 

@@ -11,7 +11,7 @@ from evomagentic.skills.procedures.conditions import Branch
 from evomagentic.skills.procedures.expressions import Expression, Origin, literal
 from evomagentic.skills.procedures.plans import Options, Plan, Step, result_of
 from evomagentic.skills.procedures.replay import FUNCTION, function_name
-from evomagentic.skills.procedures.results import Path, name_of
+from evomagentic.skills.procedures.results import Path, as_moment, name_of
 from evomagentic.skills.procedures.runs import words_of
 from evomagentic.skills.procedures.selections import Rule
 
@@ -25,7 +25,7 @@ _TAKEN = {*builtins.NAMES, *builtins.GLOBALS, FUNCTION, "row", "value", "page", 
 _TAKEN |= {"len", "datetime", "timedelta", "files"}
 _FOUND_SOMETHING = "a look-up found something, as it did in no run that this was learned from"
 _BY_KIND = {"date": "day", "weekday": "weekday", "time": "time", "duration": "length", "limit": "limit"}
-_CHOSEN = {"least": "earliest", "greatest": "latest", "first": "first", "last": "last"}
+_BY_DATE = {"least": "earliest", "greatest": "latest"}
 
 
 @dataclass(frozen=True)
@@ -243,13 +243,13 @@ class _Writer:
 
     def _how(self, plan: Plan, step: Step) -> str:
         """Which of the rows a step is for, in a word."""
-        choices = [plan.selections[row].written[0].choice for row in sorted(step.variables & plan.selections.keys())]
-        dated = [c for c in choices if c.how in ("first", "last") or re.search("date|time|start|_at|day|due", c.field)]
-        return (
-            "each"
-            if step.each
-            else next((_CHOSEN[c.how] if c in dated else c.how for c in choices if c.how != "only"), "")
-        )
+        if step.each:
+            return "each"
+        for selection in (plan.selections[row] for row in sorted(step.variables & plan.selections.keys())):
+            choice, row = selection.written[0].choice, selection.observations[0].rows[0]
+            if choice.how != "only":
+                return _BY_DATE[choice.how] if choice.field and as_moment(row[choice.field]) else choice.how
+        return ""
 
     def _name(self) -> str:
         step = next((step for step in self.main.steps if step.writes), self.main.steps[-1])
@@ -289,7 +289,7 @@ def _nested(node: Any) -> str:
 def _from_verb(tool: str) -> list[str]:
     """`shop_cancel_order` is "cancel order"."""
     words = words_of(tool) or ["call"]
-    return words[next((place for place, word in enumerate(words) if _VERB.fullmatch(word)), 0) :]
+    return words[next((place for place, word in enumerate(words[:-1]) if _VERB.fullmatch(word)), 0) :]
 
 
 def _subject_of(tool: str) -> str:

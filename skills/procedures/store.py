@@ -4,8 +4,9 @@ import itertools
 import secrets
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
 
 from evomagentic.backends.storage.tables import procedures, skill_uses, skill_versions, skills
 from evomagentic.core.errors import InputError
@@ -14,6 +15,14 @@ from evomagentic.skills.procedures.evidence import Evidence
 from evomagentic.skills.procedures.induction import tested
 from evomagentic.skills.procedures.procedure import Draft, Procedure
 from evomagentic.skills.skill import Skill
+
+_v = skill_versions.c
+_ONE = (
+    select(skills, _v.body, _v.review, _v.by_person, procedures.c.body.label("procedure"))
+    .join(skill_versions, (_v.skill == skills.c.id) & (_v.version == skills.c.version))
+    .join(procedures, procedures.c.skill == skills.c.id)
+    .where(skills.c.id == bindparam("id"), skills.c.namespace == bindparam("namespace"))
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,10 @@ class ProcedureStore:
 
     def __init__(self, connection: Connection, namespace: str) -> None:
         self.connection, self.namespace = connection, namespace
-        self.library = Library(connection, namespace, procedures=True)
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.connection, self.namespace, procedures=True)
 
     def where(self, *conditions: ColumnElement[bool]) -> list[Stored]:
         query = select(procedures.c.skill, procedures.c.body).join(skills, skills.c.id == procedures.c.skill)
@@ -53,7 +65,9 @@ class ProcedureStore:
         return [Stored(entry, Procedure.model_validate(bodies[entry.id])) for entry in entries if entry.id in bodies]
 
     def get(self, skill_id: str) -> Stored | None:
-        return next(iter(self.where(skills.c.id == skill_id)), None)
+        """In one query, since a request reads it at every step."""
+        row = self.connection.execute(_ONE, {"id": skill_id, "namespace": self.namespace}).mappings().first()
+        return Stored(Entry(**row, skill=row["body"]), Procedure.model_validate(row["procedure"])) if row else None
 
     def add(self, subject: str | None, draft: Draft, procedure: Procedure) -> str:
         """Gives its id."""

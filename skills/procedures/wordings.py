@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evomagentic.skills.procedures.mentions import PATTERNS, Kind, mentions_in
 from evomagentic.skills.procedures.vocabulary import (
@@ -22,6 +22,7 @@ Values = dict[str, str]
 Case = Literal["lower", "upper", "title", "mixed", "none"]
 
 _HOLE = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+_INTRODUCTION = re.compile(f"^{INTRODUCTION}", re.IGNORECASE)
 _LONGEST_VALUE = 600
 
 
@@ -74,7 +75,7 @@ class ValueShape(BaseModel, frozen=True):
 class Parameter(BaseModel, frozen=True):
     """A value that a procedure takes from the request. The function gets it as text."""
 
-    name: str
+    name: str = Field(pattern=r"^[a-z][a-z0-9_]{0,59}$")
     kind: Kind = "text"
     choices: tuple[str, ...] = ()
     """The phrases that a `choice` may be, in lower case."""
@@ -103,7 +104,7 @@ def template_of(text: str, holes: Sequence[tuple[int, int, str]]) -> str:
         parts += [_escaped(text[position:start]), f"{{{name}}}"]
         position = end
     template = "".join([*parts, _escaped(text[position:])])
-    return re.sub(f"^{INTRODUCTION}", "", template, flags=re.IGNORECASE)
+    return _INTRODUCTION.sub("", template)
 
 
 def holes_in(template: str) -> list[str]:
@@ -120,37 +121,39 @@ def renamed(template: str, names: Mapping[str, str]) -> str:
 
 
 def is_quoted(template: str, name: str) -> bool:
-    return bool(re.search(rf"""['"\u2018\u201c]\{{{name}\}}['"\u2019\u201d]""", template))
+    return name in re.findall(r"""(?<=['"\u2018\u201c])\{(\w+)\}(?=['"\u2019\u201d])""", template)
 
 
 def match(template: str, parameters: Sequence[Parameter], text: str) -> Values | None:
     """The values, if the text is in this wording and there is just one way to find them in it."""
-    shortest, longest = _patterns(template, tuple(parameters))
-    if not (found := shortest.fullmatch(text)) or not (other := longest.fullmatch(text)):
+    lowered = text.lower()
+    if not all(word in lowered for word in anchors(template)):
+        return None
+    for said in dict.fromkeys([_INTRODUCTION.sub("", text), text]):
+        if found := _pattern(template, tuple(parameters), "?").fullmatch(said):
+            break
+    else:
         return None
     values = found.groupdict()
-    quotes = {text[m.start : m.end] for m in mentions_in(text) if m.kind == "quoted"} if values else set()
-    for name, value in values.items():
-        if is_quoted(template, name) and value not in quotes:
-            return None
-    return values if values == other.groupdict() else None
+    quotes = {name for name in values if is_quoted(template, name)}
+    if quotes and not {values[name] for name in quotes} <= {said[m.start : m.end] for m in mentions_in(said)}:
+        return None
+    if any(parameter.kind == "text" for parameter in parameters) and len(values) > 1:
+        other = _pattern(template, tuple(parameters), "").fullmatch(said)
+        return values if other and other.groupdict() == values else None
+    return values
 
 
 @lru_cache(maxsize=8192)
-def _patterns(template: str, parameters: tuple[Parameter, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+def _pattern(template: str, parameters: tuple[Parameter, ...], greed: str) -> re.Pattern[str]:
     by_name = {parameter.name: parameter for parameter in parameters}
     literals, names = fixed_text(template).split("\0"), holes_in(template)
-
-    def pattern(greed: str) -> re.Pattern[str]:
-        parts = [f"(?:{INTRODUCTION})?", _literal(literals[0])]
-        for number, (name, literal) in enumerate(zip(names, literals[1:], strict=True)):
-            parameter = by_name[name]
-            value = "|".join(map(re.escape, parameter.choices)) or PATTERNS.get(parameter.kind)
-            value = value or (f".{{1,{_LONGEST_VALUE}}}" if is_quoted(template, name) else r"[^\n]{1,200}") + greed
-            parts += [f"(?P={name})" if name in names[:number] else f"(?P<{name}>{value})", _literal(literal)]
-        return re.compile("".join(parts), re.IGNORECASE | re.DOTALL)
-
-    return pattern("?"), pattern("")
+    parts = [_literal(literals[0])]
+    for number, (name, literal) in enumerate(zip(names, literals[1:], strict=True)):
+        value = "|".join(map(re.escape, by_name[name].choices)) or PATTERNS.get(by_name[name].kind)
+        value = value or (f".{{1,{_LONGEST_VALUE}}}" if is_quoted(template, name) else r"[^\n]{1,200}") + greed
+        parts += [f"(?P={name})" if name in names[:number] else f"(?P<{name}>{value})", _literal(literal)]
+    return re.compile("".join(parts), re.IGNORECASE | re.DOTALL)
 
 
 def _literal(text: str) -> str:

@@ -72,7 +72,9 @@ def _add_procedures() -> None:
         sa.Column("reviewed", sa.Boolean, nullable=False),
         sa.Column("routed", TEXT),
         sa.Index("ix_procedure_runs_family", "namespace", "family", "event"),
-        sa.Index("ix_procedure_runs_waiting", "namespace", "reviewed"),
+        sa.Index("ix_procedure_runs_waiting", "namespace", "reviewed", "event"),
+        sa.Index("ix_procedure_runs_labels", "namespace", "good", "event"),
+        sa.Index("ix_procedure_runs_routes", "namespace", "routed", "event"),
     )
 
 
