@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection, bindparam, delete, insert
 
 from evomagentic.backends.models.caller import Caller, Meter
 from evomagentic.backends.models.pool import Pool
@@ -17,7 +17,7 @@ from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import Episode, Outcome
 from evomagentic.core.learner import Learner, Workshop
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, WHOLE_TASK, Transcript, Turn
-from evomagentic.core.redaction import redacted
+from evomagentic.core.redaction import redact
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
@@ -32,12 +32,17 @@ from evomagentic.skills.learner import Skills
 
 HOST, MIDDLEWARE, IMPORT = "host", "middleware", "import"
 """The key in a run's options that says where it came from, and its values. The graph's own runs have none."""
-DECLINED, SHADOW = "declined", "shadow"
-"""The keys there of why a skill passed the request on, and of what one would have done with it in shadow."""
+SHADOW = "shadow"
+"""The key there of what a skill would have done with the request, under `LearningMiddleware(shadow=True)`."""
 EARLIER_MESSAGES = 20
 """A trace keeps so many messages of the conversation before its request."""
 
 _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
+_INSERT = insert(runs)
+_REPLACED = delete(runs).where(
+    *(runs.c[name].is_not_distinct_from(bindparam(name)) for name in ("namespace", "subject")),
+    runs.c.id == bindparam("id"),
+)
 
 
 def hosted_learning(home: Home, settings: Settings, own: Sequence[Learner] = ()) -> LearningService:
@@ -91,18 +96,16 @@ class HostedRun:
     def store(self, connection: Connection, log: Log, status: str | None = None) -> None:
         """Write its record and, if it has finished, its episode and trace. They share the caller's transaction."""
         trace, result = self.trace, self.result
-        episode = redacted(
-            Episode(
-                run_id=trace.run_id,
-                task=clip(trace.request, _LONGEST_TASK),
-                status=result.status,
-                answer=clip(result.answer, _LONGEST_ANSWER),
-                transcript=self._transcript(),
-                usage=result.usage,
-                used=result.used,
-                learners=tuple(self.learners),
-                self_contained=False,
-            )
+        episode = Episode(
+            run_id=trace.run_id,
+            task=redact(clip(trace.request, _LONGEST_TASK)),
+            status=result.status,
+            answer=(answer := redact(clip(result.answer, _LONGEST_ANSWER))),
+            transcript=self._transcript(answer),
+            usage=result.usage,
+            used=result.used,
+            learners=tuple(self.learners),
+            self_contained=False,
         )
         record = StoredRun(
             id=trace.run_id,
@@ -116,16 +119,15 @@ class HostedRun:
             options=self.options,
             transcript=episode.transcript,
         )
-        connection.execute(delete(runs).filter_by(id=record.id, namespace=record.namespace, subject=record.subject))
-        connection.execute(insert(runs), record.model_dump(mode="json"))
+        connection.execute(_REPLACED, {"id": record.id, "namespace": record.namespace, "subject": record.subject})
+        connection.execute(_INSERT, record.model_dump(mode="json"))
         if record.status in FINAL:
             log.append_episode(connection, trace.subject, episode, self.outcome, trace)
 
-    def _transcript(self) -> Transcript:
+    def _transcript(self, answer: str) -> Transcript:
         work = "\n".join(
             f"> {call.name}({one_line(', '.join(f'{k}={v!r}' for k, v in call.args.items()), 200)})"
             for call in self.trace.calls
         )
-        agent, answer = OUTRIGHT if self.result.used.skill else ASSISTANT, clip(self.result.answer, _LONGEST_ANSWER)
-        work = clip(work, _LONGEST_ANSWER)
+        agent, work = OUTRIGHT if self.result.used.skill else ASSISTANT, redact(clip(work, _LONGEST_ANSWER))
         return Transcript(turns=[Turn(number=1, plan=0, agent=agent, instruction=WHOLE_TASK, work=work, result=answer)])

@@ -6,29 +6,28 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from sqlalchemy import bindparam, delete, select
 
 from evomagentic.backends.models.caller import Meter
-from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.backends.storage.tables import journal, runs
-from evomagentic.core.clipping import storable
 from evomagentic.core.context import narrow, signed_in, subject_of
 from evomagentic.core.episode import FACT_ID
 from evomagentic.core.learner import Action, Advice, Mode
 from evomagentic.core.ledgers import ASSISTANT
+from evomagentic.core.redaction import redact
 from evomagentic.core.result import Result, Used
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.core.trace import Trace
 from evomagentic.core.usage import total
-from evomagentic.learning.hosted_runs import DECLINED, HOST, MIDDLEWARE, SHADOW, HostedRun, with_tools
+from evomagentic.learning.hosted_runs import HOST, MIDDLEWARE, SHADOW, HostedRun, with_tools
 from evomagentic.learning.service import LearningRequest
 from evomagentic.middleware import shadow
 from evomagentic.middleware.agent_state import RunProgress
@@ -42,6 +41,7 @@ from evomagentic.middleware.tracing import (
     id_of,
     last_request,
     place_of,
+    plain_text,
     steps_in,
     view_of,
 )
@@ -69,7 +69,8 @@ class AgentRun:
         if user and user != self.progress.model_dump(include={"namespace", "subject"}):
             self.progress = self._opened(request)  # A server's caller can edit the state.
         self.settings = host.settings.model_copy(update=self.progress.model_dump(include={"namespace", "subject"}))
-        self.scratch = host.scratch(self.progress.run_id)
+        self._key = self.progress.namespace, self.progress.subject, self.progress.run_id
+        self.scratch = host.scratch(self._key)
         self.meter = Meter(self.settings, self.progress.usage, 0)
         if goes_on and "result" not in state:
             self._note_decisions(state)
@@ -131,9 +132,15 @@ class AgentRun:
     def recall(self) -> str:
         """The rules and notes that apply, for the system prompt."""
         if self.scratch.advice is None and self.host.is_up and not self.host.shadow:
-            given = self.host.learning.advise(self._learning_request(self.scratch.model))
+            request = replace(self._learning_request(self.scratch.model), notify=self._recall_failed)
+            given = self.host.advisers(self.settings.namespace).advise(request)
             self.scratch.advice = [advice for advice in given if advice.role in (None, ASSISTANT)]
         return "\n\n".join(advice.text for advice in self._advice)
+
+    def _recall_failed(self, text: str) -> None:
+        """A rule may have been missed, so no skill may take the request."""
+        self.progress.learnable = False
+        self.host.notify(text)
 
     @property
     def _advice(self) -> list[Advice]:
@@ -193,7 +200,7 @@ class AgentRun:
             action = self._next_action(trace, action, may_reply)
             progress.planned = list(action.calls) if action else []
         if action is None or action.declined:
-            progress.declined = f"{action.source}: {action.reason}" if action else ""
+            progress.declined = redact(f"The skill {action.source} passed it on: {action.reason}.") if action else ""
             return None
         name = digest([progress.run_id, progress.steps])
         about: dict[str, Any] = {"id": SKILL_MESSAGE + name[:32], "response_metadata": {"skill": action.source}}
@@ -227,10 +234,10 @@ class AgentRun:
     def finish(self, data: Any) -> Result:
         """Record the run, and have it learned from. `data` is the agent's structured response."""
         last = self._messages[-1] if self._messages else AIMessage("")
-        trace, whole = self._trace(storable(text_of(last)) if last.type in ("ai", "tool") else "")
+        trace, whole = self._trace(plain_text(last) if last.type in ("ai", "tool") else "")
         progress, result = self.progress, self._result(trace).model_copy(update={"data": data})
-        options = {HOST: MIDDLEWARE, _LAST_MESSAGE: last.id, DECLINED: progress.declined}
-        self.host.drop_scratch(progress.run_id)
+        options = {HOST: MIDDLEWARE, _LAST_MESSAGE: last.id}
+        self.host.drop_scratch(self._key)
         if not self.host.is_up:
             return result
         with self.host.guard("record the run"):
@@ -259,14 +266,15 @@ class AgentRun:
 
     def _result(self, trace: Trace) -> Result:
         progress = self.progress
-        if progress.action and trace.calls and not progress.planned and trace.calls[-1].status == "ok":
+        last = self._messages[-1] if self._messages else None
+        if progress.action and not progress.planned and isinstance(last, ToolMessage) and last.status == "success":
             progress.skill = progress.action.source  # Its last tool's result went straight to the user.
         skill = progress.skill if all(call.agent == SKILL for call in trace.calls) else None
         return Result(
             run_id=progress.run_id,
             status="done",
             answer=trace.reply,
-            reason=f"The skill {skill} served it." if skill else "The agent answered.",
+            reason=f"The skill {skill} served it." if skill else f"The agent answered. {progress.declined}".strip(),
             verified_by="skill" if skill else None,
             rounds=1,
             usage=total(self.meter.usage.values()),

@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
+from sqlalchemy import bindparam, select
 
 from evomagentic.agents.team import imported
 from evomagentic.backends.models.caller import Meter
@@ -17,19 +18,28 @@ from evomagentic.backends.models.pool import Pool
 from evomagentic.backends.models.prices import cost
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Sandbox
+from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import facts
 from evomagentic.core.errors import StorageError
 from evomagentic.core.learner import TEACHER, Advice, Learner, Workshop
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
 from evomagentic.learning.hosted_runs import for_study, hosted_learning, workshop_of
 from evomagentic.learning.outcomes import homes_in_use
+from evomagentic.learning.service import LearningService
+from evomagentic.memory.learner import Memory
+from evomagentic.memory.rules import Rules
 from evomagentic.middleware.tracing import ModelView
 from evomagentic.runtime.background import Background
+from evomagentic.skills.learner import Skills
 
 _SECONDS_DOWN = 10
 """How long requests pass a home by after it could not be used, so that they do not each wait for it."""
 _MOST_AT_WORK, _MOST_MODELS = 4096, 16
+
+_FACTS = select(facts.c.id).where(facts.c.namespace == bindparam("namespace")).limit(1)
+_FACTS_OF: dict[type, Any] = {Rules: _FACTS.filter_by(always=True), Memory: _FACTS.filter_by(always=False)}
 
 _log = logging.getLogger("evomagentic")
 
@@ -53,7 +63,7 @@ class Host:
         self._own = [*imported(settings.learners), *learners]
         self.learning = hosted_learning(self.home, settings, self._own)
         self.background = Background()
-        self._scratch: dict[str, Scratch] = {}
+        self._scratch: dict[Hashable, Scratch] = {}
         self._pools: dict[int, tuple[BaseChatModel, Pool]] = {}
         self._down_until = 0.0
         self._teacher = Pool(settings.teacher, {}, settings) if settings.teacher else None
@@ -72,14 +82,22 @@ class Host:
         if isinstance(self.learning.faults[-1], StorageError):
             self._down_until = time.monotonic() + _SECONDS_DOWN
 
-    def scratch(self, run_id: str) -> Scratch:
+    @repeatable
+    def advisers(self, namespace: str) -> LearningService:
+        """The learners that may have advice. A namespace with no rules or no notes is spared the search for them."""
+        with self.home.engine.connect() as connection:
+            has = {learner: connection.scalar(query, {"namespace": namespace}) for learner, query in _FACTS_OF.items()}
+        needed: dict[type, Any] = {**has, Skills: False}  # Their advice is for the team's coder.
+        return replace(self.learning, learners=[one for one in self.learning.learners if needed.get(type(one), True)])
+
+    def scratch(self, run: Hashable) -> Scratch:
         """A request that is cancelled or fails never says so, so the oldest make room."""
         if len(self._scratch) > _MOST_AT_WORK:
             self.drop_scratch(next(iter(self._scratch.copy())))
-        return self._scratch.setdefault(run_id, Scratch())
+        return self._scratch.setdefault(run, Scratch())
 
-    def drop_scratch(self, run_id: str) -> None:
-        self._scratch.pop(run_id, None)
+    def drop_scratch(self, run: Hashable) -> None:
+        self._scratch.pop(run, None)
 
     @cached_property
     def _sandbox(self) -> Sandbox:

@@ -37,6 +37,10 @@ class ModelView:
     tools: dict[str, ToolSpec] = field(default_factory=dict)
 
 
+def plain_text(message: BaseMessage) -> str:
+    return storable(message.content if isinstance(message.content, str) else text_of(message))
+
+
 def last_request(messages: Sequence[BaseMessage]) -> BaseMessage | None:
     """Middleware may add messages in the user's role, such as a summary, and marks them."""
     return next((m for m in reversed(messages) if m.type == "human" and "lc_source" not in m.additional_kwargs), None)
@@ -56,11 +60,11 @@ def view_of(messages: Sequence[BaseMessage], place: int, tools: Sequence[Any], a
     """`place` is the request's. Anything that middleware says after it is an instruction, and `advice` is left out."""
     request = messages[place]
     told = [m for number, m in enumerate(messages) if m.type == "system" or (m.type == "human" and number > place)]
-    texts = (storable(text_of(message)).replace(advice, "").strip() for message in told)
+    texts = (plain_text(message).replace(advice, "").strip() for message in told)
     earlier = [message for message in messages[:place] if message.type in _ROLES][-EARLIER_MESSAGES:]
-    history = [{"role": _ROLES[message.type], "text": storable(text_of(message))} for message in earlier]
+    history = [{"role": _ROLES[message.type], "text": plain_text(message)} for message in earlier]
     return ModelView(
-        request=storable(text_of(request)).strip(),
+        request=plain_text(request).strip(),
         has_media=not all(map(is_text, blocks_of(request))),
         instructions=tuple(filter(None, texts)),
         history=tuple(map(TracedMessage.model_validate, history)),
@@ -113,7 +117,8 @@ def calls_in(messages: Sequence[BaseMessage], progress: RunProgress) -> tuple[li
 
 def _traced(call: ToolCall, result: ToolMessage, decision: dict[str, Any], agent: str) -> Iterator[TracedCall]:
     """A call that a reviewer edited was refused as it stood, and another was approved in its place."""
-    name, args, text, kind = call["name"], call["args"], storable(result_text(result)), decision.get("type")
+    name, args, kind = call["name"], call["args"], decision.get("type")
+    text = storable(result.content if isinstance(result.content, str) else result_text(result))
     if kind in ("reject", "edit"):
         yield TracedCall(name=name, args=_plain(args), status="refused", approved=False, agent=agent, turn=1)
     if kind == "reject":

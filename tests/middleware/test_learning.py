@@ -45,7 +45,8 @@ def test_two_hundred_unlabelled_requests_halve_the_calls_and_keep_customers_apar
             if number == 150:
                 before = len(desk.model.requests), desk.model.tokens
             desk.ask(text, customer)
-            learning.wait()
+            if number % 25 == 24:  # Left to itself, learning would be as far on as the machine's load allows.
+                learning.wait()
         spent[desk] = len(desk.model.requests) - before[0], desk.model.tokens - before[1]
     assert ours.shop.writes == plain.shop.writes
     assert spent[ours][0] <= spent[plain][0] / 2
@@ -170,6 +171,13 @@ def test_a_fault_in_learning_is_logged_and_costs_no_request(fault, tmp_path, cap
     assert out["messages"][-1].text == out["result"].answer == "I have refunded $69.5 for order 7."
     assert desk.shop.writes == refund_of(7)
     assert any(record.levelno == logging.WARNING for record in caplog.records)
+
+
+def test_no_skill_serves_while_the_rules_cannot_be_read(monkeypatch):
+    import_traces(confirmed_refunds(), tools=Shop().tools)
+    remember("Make no refunds today.", always=True)
+    monkeypatch.setattr("evomagentic.memory.rules.standing_rules", lambda *given: 1 / 0)
+    assert Desk(LearningMiddleware(settings=Settings(frozen=True))).ask(refund_request(112))["result"].usage.calls == 4
 
 
 def test_an_error_of_the_agent_itself_is_raised_as_it_was(skilled):
