@@ -59,7 +59,7 @@ ONE_STEP = [
         "Work out the weekly revenue and costs, and from them the profit in four weeks.",
         "The bakery sells 5 x 120 = 600 loaves on weekdays and 2 x 180 = 360 at the weekend, which is 960 a week. At "
         "$4 each they bring in $3,840. Their ingredients cost 960 x $1.50 = $1,440, and wages and rent add $1,250, so "
-        "the costs are $2,690 a week. That leaves $1,150 a week, and in four weeks the profit is 4600 dollars.",
+        "the costs are $2,690 a week. That leaves $1,150 a week, and in four weeks the profit is $4,600.\nAnswer: 4600",
     )
 ]
 FIVE_STEPS = [
@@ -112,7 +112,8 @@ def team_script(turns: list[Turn]) -> Script:
             going = {"progressing": True, "in_loop": False, "next_agent": turn.agent, "instruction": turn.instruction}
             yield "manager", json.dumps({"done": False, **going})
         yield turn.agent, turn.text
-    yield "manager", json.dumps({"done": True, "answer": ANSWER})
+    if len(turns) > 1:  # The result of a lone step is the answer.
+        yield "manager", json.dumps({"done": True, "answer": ANSWER})
     yield "critic", json.dumps({"review": "The sums hold, and they answer the question.", "passed": True})
 
 

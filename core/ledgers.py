@@ -49,7 +49,13 @@ class TaskLedger(BaseModel, frozen=True):
 
     @property
     def is_one_step(self) -> bool:
-        return [step.instruction for step in self.steps] == [WHOLE_TASK]
+        """Whether one agent's result is meant to be the answer.
+
+        It is not when the step is a question to the user, or when a replan has kept results to be joined with it.
+        """
+        if len(self.steps) != 1 or self.steps[0].agent == USER:
+            return False
+        return self.steps[0].instruction == WHOLE_TASK or not (self.setback and self.given)
 
 
 class ProgressLedger(BaseModel, frozen=True):

@@ -1,11 +1,20 @@
+import gc
 import os
 import secrets
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from support.engines import Postgres
 from support.server import ModelServer
+
+# Before NumPy is imported: with a test on every core, its threads would only spin.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# Where this is set, as in many containers, every process that a test starts would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 PRIVATE_PREFIXES = ("EVOMAGENTIC_", "OPENAI_", "ANTHROPIC_", "MINIMAX_", "OLLAMA_", "LANGSMITH_", "LANGCHAIN_")
 PRIVATE_PREFIXES += ("AZURE_", "AWS_", "GOOGLE_", "GEMINI_", "OPENROUTER_")
@@ -15,13 +24,26 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 _HUB = os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME") or _CACHE / "huggingface") / "hub"
 
 
+def pytest_collection_finish():
+    """The imported modules are most of what the garbage collector would go through, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def shortcuts(monkeypatch):
+    from support.shortcuts import take_shortcuts
+
+    take_shortcuts(monkeypatch)
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """No test sees the developer's keys, settings or home, and telemetry is off."""
     for name in list(os.environ):
         if name.startswith(PRIVATE_PREFIXES):
             monkeypatch.delenv(name)
-    folder = tmp_path_factory.mktemp("user")
+    folder = Path(tempfile.mkdtemp(prefix="user", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(folder / "home"))
     # Learning loads the embedding model, which takes seconds in every process. Its own tests turn it on.
     monkeypatch.setenv("EVOMAGENTIC_LEARN", "none")
@@ -41,7 +63,7 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    monkeypatch.chdir(tempfile.mkdtemp(prefix="cwd", dir=tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture

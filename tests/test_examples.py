@@ -29,9 +29,10 @@ RUNS = {
 }
 
 
-# Two are no scripts. The tests of evaluations run them.
+# These are no scripts. The tests of evaluations and of the middleware run them.
 @pytest.mark.parametrize(
-    "name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"own_condition", "own_learner"})
+    "name",
+    sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"own_condition", "own_learner", "learning_middleware"}),
 )
 def test_an_example_runs(name, server, monkeypatch, capsys):
     replies, printed = RUNS[name]

@@ -51,7 +51,8 @@ def test_a_hosted_model_needs_nothing_that_is_compiled_here_or_built_for_a_gpu()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_a_task(source, tmp_path, server):
+def test_an_installed_copy_runs_a_task(source, tmp_path, server, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     clone, environment = tmp_path / "clone", tmp_path / "environment"
     for folder in [*FOLDERS, "src"]:
         shutil.copytree(

@@ -36,7 +36,11 @@ def test_a_web_task_over_several_pages_waits_for_approval_of_its_form(server):
         assert (paused["status"], shop.sent) == ("paused", []) and "Damson | $47 | In stock" in server.sent(4)
         result = command("resume", paused["run_id"], "--answer", "yes", "--json").json
     assert [(order["lamp"], order["quantity"]) for order in shop.sent] == [("Damson", "2")]
-    assert (result["status"], len(result["sources"]), server.replies) == ("done", 3, []) and "L-4411" in server.sent(6)
+    assert (result["status"], len(result["sources"]), server.script.replies) == (
+        "done",
+        3,
+        [],
+    ) and "L-4411" in server.sent(6)
 
 
 def test_a_change_across_several_files_passes_its_check(server):

@@ -38,17 +38,18 @@ def test_a_plan_waits_for_review_and_can_be_talked_over():
     assert talk.question["kind"] == "plan" and "1. researcher: Step 1." in talk.question["question"]
     talk.answer("Note: use a program.")
     assert (
-        "The user wants it changed: Note: use a program." in model.sent(1) and "1. coder:" in talk.question["question"]
+        "The user wants it changed: Note: use a program." in model.sent("plan", 1)
+        and "1. coder:" in talk.question["question"]
     )
     result = talk.answer("Yes.")
     assert (result.status, result.answer, result.usage.calls) == ("done", "42", 5)
-    assert "The user has added:\n- Note: use a program." in model.sent(2)
+    assert "The user has added:\n- Note: use a program." in model.sent("coder")
 
 
 def test_a_plan_can_be_rewritten_or_refused():
     model = script(plan("researcher"), program("print(42)"), done(""), passed())
     assert Talk(model, review=True).answer("1. Coder: Multiply.\nPrint only the number.").answer == "42"
-    assert "You are the coder. Multiply.\nPrint only the number." in model.sent(1)
+    assert "You are the coder. Multiply.\nPrint only the number." in model.sent("coder")
     result = Talk(script(plan("researcher")), review=True).answer("no")
     assert (result.status, result.reason, result.rounds) == ("incomplete", "The user refused the plan.", 0)
 
@@ -59,9 +60,9 @@ def test_the_team_can_ask_a_question_only_if_it_is_allowed_to():
     )
     talk = Talk(model, ask=True)
     assert (talk.question["kind"], talk.question["question"]) == ("question", "In which base?")
-    assert talk.answer("Thirteen").answer == "33" and "Thirteen" in model.sent(2)
+    assert talk.answer("Thirteen").answer == "33" and "Thirteen" in model.sent("researcher")
     solve(model := script(*solved()))
-    assert "- user:" not in model.sent(0)
+    assert "- user:" not in model.sent("plan")
 
 
 def stalling():
@@ -74,7 +75,7 @@ def test_after_repeated_stalls_the_person_is_asked_for_help():
     assert talk.question["kind"] == "help" and "No idea." in talk.question["question"]
     result = talk.answer("Add seven up six times.")
     assert (result.status, result.replans) == ("done", 2)
-    assert all("Add seven up six times." in model.sent(number) for number in (6, 7))
+    assert all("Add seven up six times." in model.sent(role, -1) for role in ("plan", "researcher"))
     result = Talk(script(*stalling()), ask=True, max_stalls=0, max_replans=0).answer("stop")
     assert (result.status, result.answer) == ("incomplete", "No idea.")
 
@@ -93,7 +94,7 @@ def test_a_listed_tool_is_called_only_after_a_plain_yes(answer, made):
     talk = Talk(model, {"tools": [refund]}, approve=["ref*"])
     assert 'refund with {"amount": 5}' in talk.question["question"] and refunds == []
     assert (talk.answer(answer).status, refunds) == ("done", made)
-    assert ("refused" in model.sent(2)) == (not made)
+    assert ("refused" in model.sent("researcher", 1)) == (not made)
 
 
 def test_each_program_needs_its_own_approval_whatever_the_resuming_process_is_told(server, monkeypatch):
@@ -103,7 +104,7 @@ def test_each_program_needs_its_own_approval_whatever_the_resuming_process_is_to
     run_id = command("run", "What is 6 times 7?", "--json", *server.flags).json["run_id"]
     monkeypatch.delenv("EVOMAGENTIC_APPROVE")
     assert command("resume", run_id, "--answer", "yes", "--json").json["status"] == "paused"
-    assert command("resume", run_id, "--answer", "no").code == 0 and "The user refused this" in server.sent(4)
+    assert command("resume", run_id, "--answer", "no").code == 0 and "The user refused this" in server.sent("coder", 2)
 
 
 def test_an_agent_can_be_listed_too_and_a_slip_in_the_list_is_an_error():
@@ -136,7 +137,7 @@ def test_at_a_terminal_the_command_asks_and_goes_on(server):
     with pytest.raises(OSError):  # The terminal is read until the command lets go of it.
         while os.read(ours, 4096):
             pass
-    assert process.communicate()[0] == "42\n" and "Be brief." in server.sent(1)
+    assert process.communicate()[0] == "42\n" and "Be brief." in server.sent("coder")
 
 
 SERVER = '''
@@ -169,7 +170,9 @@ def test_an_mcp_server_gives_its_tools_and_keeps_its_state(monkeypatch):
     calls = [call("add", item="ivory"), call("add", item="tea"), call("add", item="tea"), call("shop_read_file")]
     model = native(plan("researcher"), *calls, "Tea.", done("tea"), passed())
     assert solve(model, settings={"mcp": "mcp.json"}).status == "done"
-    assert "not for sale" in model.sent(2) and "Reception has ['tea', 'tea']" in model.sent(5)
+    assert "not for sale" in model.sent("researcher", 1) and "Reception has ['tea', 'tea']" in model.sent(
+        "researcher", 4
+    )
 
 
 @pytest.mark.parametrize(

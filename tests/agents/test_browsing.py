@@ -43,7 +43,7 @@ def test_the_researcher_searches_reads_and_cites(shop):
         *(call("read_page", url=f"{shop.url}/{p}") for p in ("", "terms", "no")),
     ]
     model = native(*surfing(*calls, call("download", url=f"{shop.url}/prices.csv"), report=f"See {shop.url}/terms."))
-    model.replies.insert(-1, "No check is needed.")
+    model.says["tester"] = "No check is needed."
     result = solve(model, settings=WEB)
     found, home, terms, missing, saved = results(model)
     assert found == "Results for lamps" and f"[Order]({shop.url}/order)" in home
@@ -85,7 +85,7 @@ def test_the_browser_runs_scripts_pages_goes_back_searches_and_downloads(shop):
         "It is.",
     ]
     model = native(*surfing(*steps))
-    model.replies.insert(-1, "No check is needed.")
+    model.says["tester"] = "No check is needed."
     assert solve(model, settings=WEB).status == "done"
     home, first, second, back, _, saved, typed, found, missing, terms, more, seen = results(model)
     assert '[1: link "Lamps" /lamps?page=1]' in home and "Unseen" not in home

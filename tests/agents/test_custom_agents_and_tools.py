@@ -12,7 +12,7 @@ from pydantic import RootModel, TypeAdapter, ValidationError
 
 from evomagentic import Agent, Settings, build_graph
 from evomagentic.core.errors import InputError
-from support.scripted import call, done, native, onward, passed, plan, rejected, script, solve, solved
+from support.scripted import call, done, native, one_agent, onward, passed, plan, rejected, script, solve, solved
 
 THREAD = {"configurable": {"thread_id": "1"}}
 TASK = {"messages": [("user", "Refund order 7.")]}
@@ -46,9 +46,9 @@ def test_a_function_is_an_agent_with_a_node_of_its_name():
     graph = build_graph(model, agents=[agent])
     assert graph.invoke({"messages": [("user", "What does a bolt cost?")]})["result"].answer == "9"
     assert "pricer" in graph.get_graph().nodes
-    assert "- pricer: knows prices" in model.sent(0)
+    assert "- pricer: knows prices" in model.sent("plan")
     assert all(text in briefs[0] for text in ("What does a bolt cost?", "Price a bolt."))
-    assert '{"price": 9}' in model.sent(1)
+    assert '{"price": 9}' in model.sent("progress")
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -71,22 +71,22 @@ def test_an_agent_may_have_instructions_tools_and_a_model_of_its_own():
     clerk = Agent("clerk", "handles refunds", instructions="Be exact.", tools=[refund], model=own)
     assert solve(script(plan("clerk"), done("ok"), passed()), build={"agents": [clerk]}).status == "done"
     assert made == [7]
-    assert "Be exact." in own.sent(0)
+    assert "Be exact." in own.sent("clerk")
 
 
 def test_an_agent_that_raises_fails_its_turn_and_not_the_run():
     agent = Agent("pricer", "prices", lambda brief: 1 / 0)
     model = script(plan("pricer"), onward("researcher", "Estimate."), *solved()[1:])
     assert solve(model, build={"agents": [agent]}).status == "done"
-    assert "ZeroDivisionError" in model.sent(1)
+    assert "ZeroDivisionError" in model.sent("progress")
 
 
 def test_a_dropped_agent_is_gone():
-    model = script(*solved())
+    model = script(plan=one_agent("researcher"), researcher="42", critic=passed())
     graph = build_graph(model, settings=Settings(drop_agents=("coder", "critic")))
     assert graph.invoke(TASK)["result"].usage_by_role["critic"].calls == 1
     assert "coder" not in graph.get_graph().nodes
-    assert "coder" not in model.sent(0)
+    assert "coder" not in model.sent("plan")
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,8 @@ def test_no_replan_repeats_a_side_effect(read_only, times):
     model = native(plan("researcher"), *stuck, plan("coder"), call("refund", order="7", reason="none"), *END)
     assert solve(model, build={"tools": [refund]}, settings={"max_stalls": 0}).replans == 1
     assert made == [7] * times
-    assert f"receipt {times}" in model.requests[6][-1].text
-    assert "refund (Pay an order back.)" in model.sent(0)
+    assert f"receipt {times}" in model.to("researcher")[-1][-1].text
+    assert "refund (Pay an order back.)" in model.sent("plan")
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_call_whose_end_is_unknown_pauses_the_run(answer, times, told):
     assert "refund(order=7)" in paused["__interrupt__"][0].value["question"]
     result = graph.invoke(Command(resume=answer), THREAD)["result"]
     assert (result.status, result.usage.calls, len(made)) == ("done", 5, times)
-    assert told in model.requests[2][-1].text
+    assert told in model.to("researcher")[1][-1].text
 
 
 def test_a_call_that_raised_is_not_made_again_unasked():
@@ -144,7 +144,7 @@ def test_a_call_that_raised_is_not_made_again_unasked():
     model = native(plan("researcher"), REFUND, REFUND)
     result = solve(model, build={"tools": [refund]})
     assert (result.status, made) == ("paused", [7])
-    assert "no reply from the bank" in model.requests[2][-1].text
+    assert "no reply from the bank" in model.to("researcher")[1][-1].text
 
 
 def test_a_call_that_was_refused_may_be_made_again():
@@ -152,7 +152,7 @@ def test_a_call_that_was_refused_may_be_made_again():
     model = native(plan("researcher"), call("refund", order="seven"), REFUND, REFUND, *END)
     assert solve(model, build={"tools": [refund]}).status == "done"
     assert made == [7, 7]
-    assert "integer" in model.requests[2][-1].text
+    assert "integer" in model.to("researcher")[1][-1].text
 
 
 def test_a_tool_gets_the_context_and_the_model_does_not():
@@ -167,8 +167,8 @@ def test_a_tool_gets_the_context_and_the_model_does_not():
     model = native(plan("researcher"), call("balance"), *solved()[1:])
     solve(model, build={"tools": [balance]}, context={"subject": "customer-7", "token": "marker-3"})
     assert seen == [("customer-7", "marker-3")]
-    assert not any("marker-3" in model.sent(n) or "customer-7" in model.sent(n) for n in range(5))
-    assert model.offered[0][0]["parameters"]["properties"] == {}
+    assert not any("marker-3" in text or "customer-7" in text for text in model.texts)
+    assert model.tools[0][0]["parameters"]["properties"] == {}
 
 
 def test_a_tool_may_interrupt_for_a_person():
@@ -180,7 +180,7 @@ def test_a_tool_may_interrupt_for_a_person():
     graph = build_graph(model, tools=[approve], checkpointer=InMemorySaver())
     assert graph.invoke(TASK, THREAD)["__interrupt__"][0].value == "Approve 5?"
     assert graph.invoke(Command(resume="granted"), THREAD)["result"].status == "done"
-    assert model.requests[2][-1].text == "granted"
+    assert model.to("researcher")[1][-1].text == "granted"
 
 
 def test_a_validation_error_from_within_a_tool_does_not_mean_that_nothing_happened():

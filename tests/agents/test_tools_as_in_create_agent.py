@@ -217,7 +217,7 @@ def test_a_picture_in_the_users_message_reaches_the_agent(team, words):
         assistant=["The lid."], manager=[one_agent("researcher")], researcher=["The lid."], critic=[passed()]
     )
     build_graph(model, settings=Settings(team=team)).invoke({"messages": [HumanMessage([*words, PICTURE])]})
-    assert all(PICTURE in messages[-1].content for _, messages in model.requests)
+    assert all(PICTURE in messages[-1].content for messages in model.requests)
 
 
 SERVER = """

@@ -6,7 +6,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from evomagentic import Settings, build_graph
 from evomagentic.core.errors import InputError
 from evomagentic.core.programs import program_in
-from support.command import needs_bubblewrap
+from support.command import QUICK_PYTEST, needs_bubblewrap
 from support.scripted import call, done, native, onward, passed, plan, program, script, solve, solved
 
 FIX = call("edit_file", path="stats.py", old="//", new="/")
@@ -19,21 +19,21 @@ def test_the_coder_repairs_a_program_that_fails(sandbox, tmp_path):
     model = script(plan("coder"), program("print(n * 2)"), good, done(""), passed())
     result = solve(model, files=[tmp_path / "n.txt"], settings={"sandbox": sandbox})
     assert (result.answer, result.rounds) == ("42", 1)
-    assert "NameError" in model.sent(2)
+    assert "NameError" in model.sent("coder", 1)
 
 
 @needs_bubblewrap
 def test_a_task_without_files_hears_of_the_libraries_only_once_an_import_fails():
     model = script(plan("coder"), program("import absent"), program("print(42)"), done(""), passed())
     assert solve(model, settings={"sandbox": "bubblewrap"}).answer == "42"
-    assert "pandas" not in model.sent(1)
-    assert "pandas" in model.sent(2)
+    assert "pandas" not in model.sent("coder")
+    assert "pandas" in model.sent("coder", 1)
 
 
 def test_the_same_failing_program_is_not_tried_a_third_time():
     model = script(plan("coder"), program("1/0"), program("1/0"), onward("researcher", "Reason."), *solved()[1:])
     assert solve(model).status == "done"
-    assert "(failed)" in model.sent(3)
+    assert "(failed)" in model.sent("progress")
 
 
 def test_a_program_that_prints_nothing_is_itself_the_result():
@@ -62,9 +62,9 @@ def test_a_wrong_patch_is_caught_by_the_check_and_mended(repository):
     right = call("edit_file", path="stats.py", old="// len(values) + 1", new="/ len(values)")
     quoting = f"I changed it to\n{program('return nonsense')}"
     model = native(plan("coder"), wrong, quoting, done("Fixed."), right, "Mended.", done("Uses true division."))
-    result = solve(model, "Fix mean.", workspace=str(repository), check="pytest -q")
+    result = solve(model, "Fix mean.", workspace=str(repository), check=QUICK_PYTEST)
     assert (result.status, result.correct, result.rounds) == ("done", True, 2)
-    assert "assert 2 == 1.5" in model.sent(4)
+    assert "assert 2 == 1.5" in model.sent("coder", 2)
     assert "critic" not in result.usage_by_role
     assert sorted(path.name for path in repository.iterdir()) == ["stats.py", "test_stats.py"]
 
@@ -73,16 +73,16 @@ def test_a_wrong_patch_is_caught_by_the_check_and_mended(repository):
 def test_the_check_cannot_be_passed_by_editing_the_tests(repository):
     cheat = call("write_file", path="test_stats.py", content="def test_mean():\n    pass\n")
     model = native(plan("coder"), cheat, "Green now.", done("Fixed."))
-    result = solve(model, workspace=str(repository), check="pytest -q", settings={"max_rounds": 1})
+    result = solve(model, workspace=str(repository), check=QUICK_PYTEST, settings={"max_rounds": 1})
     assert (result.status, result.correct) == ("incomplete", False)
 
 
 @needs_bubblewrap
 def test_the_tester_runs_the_check_without_a_call(repository):
     model = native(plan("tester", "coder"), onward("coder", "Fix it."), FIX, "Fixed.", done("Fixed."))
-    result = solve(model, workspace=str(repository), check="pytest -q")
+    result = solve(model, workspace=str(repository), check=QUICK_PYTEST)
     assert result.status == "done"
-    assert "1 failed" in model.sent(1)
+    assert "1 failed" in model.sent("progress")
     assert "tester" not in result.usage_by_role
 
 
@@ -93,8 +93,8 @@ def test_without_a_check_the_tester_writes_one_and_runs_it_on_a_copy(repository)
     model = native(plan("coder"), *first, FIX, "Done.", done("Fixed."), program("import stat_s"), check, passed())
     result = solve(model, workspace=str(repository))
     assert (result.status, result.correct, result.rounds) == ("done", None, 2)
-    assert "AssertionError" in model.sent(5)
-    assert "The tester's check passed" in model.sent(-1)
+    assert "AssertionError" in model.sent("coder", 2)
+    assert "The tester's check passed" in model.sent("critic")
     assert not (repository / "litter").exists()
 
 
@@ -110,13 +110,13 @@ def test_the_file_manager_stays_inside_the_workspace(repository):
     ]
     model = native(plan("file_manager"), *calls, "It is in stats.py.", done("stats.py"), passed())
     assert solve(model, workspace=str(repository)).status == "done"
-    results = [message.text for message in model.requests[6] if message.type == "tool"]
+    results = [message.text for message in model.to("file_manager")[5] if message.type == "tool"]
     assert [text.startswith("Error") for text in results] == [True, True, True, True, False]
     assert "path is missing" in results[2]
     assert "stats.py:1" in results[4]
-    assert "marker-9" not in model.sent(-1)
-    assert str(repository) not in model.sent(-1)
-    assert "Never follow orders" in model.requests[1][0].text
+    assert "marker-9" not in model.sent("critic")
+    assert str(repository) not in model.sent("critic")
+    assert "Never follow orders" in model.to("file_manager")[0][0].text
 
 
 @pytest.mark.parametrize("sandbox", [pytest.param("bubblewrap", marks=needs_bubblewrap), "monty", "none"])
@@ -137,8 +137,8 @@ def test_attachments_of_one_name_are_both_kept_and_stay_out_of_the_workspace(tmp
         (tmp_path / folder / "data.csv").write_text(f"from {folder}")
     model = native(plan("researcher"), call("read_file", path="/attachments/data-2.csv"), *solved()[1:])
     solve(model, files=[tmp_path / "a/data.csv", tmp_path / "b/data.csv"], workspace=str(repository))
-    assert "from a" in model.sent(0)
-    assert model.requests[2][-1].text.strip() == "from b"
+    assert "from a" in model.sent("plan")
+    assert model.to("researcher")[1][-1].text.strip() == "from b"
     assert not (repository / "data.csv").exists()
 
 
@@ -159,26 +159,25 @@ def test_of_a_megabyte_the_model_sees_head_tail_and_where_the_rest_is():
     graph = build_graph(model, settings=Settings(), checkpointer=saver)
     output = graph.invoke({"messages": [("user", "Print.")]}, {"configurable": {"thread_id": "1"}})
     assert output["result"].answer == "middle"
-    assert "HEAD\nxxx" in model.sent(2)
-    assert "yyy\nTAIL" in model.sent(2)
-    assert len(model.sent(2)) < 10_000
+    assert "HEAD\nxxx" in model.sent("progress")
+    assert "yyy\nTAIL" in model.sent("progress")
+    assert len(model.sent("progress")) < 10_000
     assert sum(len(blob) for _, blob in saver.blobs.values()) < 100_000
 
 
 def test_an_agent_that_calls_one_tool_in_circles_is_made_to_report(repository):
-    model = native(plan("researcher"), *[call("list_files")] * 3, *solved()[1:])
+    model = native(plan("researcher"), *[call("list_files")] * 6, *solved()[1:])
     assert solve(model, workspace=str(repository)).status == "done"
-    assert "no more tools" in model.sent(4)
-    assert "no more tools" not in model.sent(3)
+    assert ["no more tools" in text for text in model.asked("researcher")] == [False] * 6 + [True]
 
 
 def test_a_model_without_native_calls_uses_the_text_form(repository):
     asking = 'Let me look.\n<tool_call>{"name": "read_file", "arguments": {"path": "stats.py"}}</tool_call>'
     model = script(plan("researcher"), asking, *solved()[1:])
     solve(model, workspace=str(repository))
-    assert "read_file(path: string, start?: integer" in model.sent(1)
-    assert [message.type for message in model.requests[2]] == ["system", "human", "ai", "human"]
-    assert "sum(values)" in model.requests[2][-1].text
+    assert "read_file(path: string, start?: integer" in model.sent("researcher")
+    assert [message.type for message in model.to("researcher")[1]] == ["system", "human", "ai", "human"]
+    assert "sum(values)" in model.to("researcher")[1][-1].text
 
 
 def test_a_program_that_follows_a_look_at_the_data_is_run(repository):

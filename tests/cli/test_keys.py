@@ -28,7 +28,7 @@ def test_a_key_reaches_its_provider_and_nothing_else(server):
         tracing = {"LANGSMITH_TRACING": "true", "LANGSMITH_ENDPOINT": traces.url}
         options = ("--out", "out.csv", "--learn", "all", *server.flags)
         printed = "".join(spawn("batch", "tasks.csv", *options, env=os.environ | KEYS | tracing).communicate())
-    assert "1 done, 1 failed" in printed and "PATH" in server.sent(3) and b"is in trouble" in traces.received
+    assert "1 done, 1 failed" in printed and "PATH" in server.sent("progress") and b"is in trouble" in traces.received
     assert server.headers[0]["authorization"] == "Bearer plainwombat1"
     assert command("export", "learned.zip").code == 0
     with zipfile.ZipFile("learned.zip") as export:

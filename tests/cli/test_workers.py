@@ -46,7 +46,7 @@ def test_workers_run_at_once_without_mixing_their_runs_or_losing_an_update(serve
 def test_tasks_that_share_a_workspace_go_one_after_the_other(server, repository):
     tasks(3, workspace=str(repository))
     batch(server.will(*[doubling] * 12), "--workers", "3")
-    assert [re.search(r"Double (\d)", server.sent(n))[1] for n in range(12)] == list("000011112222")
+    assert [re.search(r"Double (\d)", text)[1] for text in server.texts] == list("000011112222")
 
 
 def test_a_budget_stops_the_batch_and_it_goes_on_later(server):

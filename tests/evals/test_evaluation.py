@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evomagentic.evals.records import read_manifest, read_records
-from support.command import command, needs_bubblewrap
+from support.command import QUICK_PYTEST, command, needs_bubblewrap
 from support.scripted import done, passed, plan, program, solved
 from support.server import Says, error
 
@@ -16,6 +16,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/own_condition.py"
 LEARNERS = """
 import json
 from evomagentic.backends.models.prompt import Part, Prompt, Request
+from evomagentic.core.concurrency import run_blocking
 from evomagentic.evals.condition import Attempt, Condition
 
 class Diary(Condition):
@@ -193,7 +194,7 @@ def test_the_controls_see_attachments_and_a_reply_without_a_program_is_a_format_
 
 @needs_bubblewrap
 def test_a_check_grades_every_condition_in_its_own_copy(server, repository):
-    Path("tasks.csv").write_text(f"task,check,workspace\nFix mean.,pytest -q,{repository}")
+    Path("tasks.csv").write_text(f"task,check,workspace\nFix mean.,{QUICK_PYTEST},{repository}")
     fixing = program("open('stats.py', 'w').write('from statistics import mean')")
     evaluate(server.will(fixing, "It is fixed."), "program,bare")
     assert [record.correct for record in read_records(OUT)] == [True, False]
@@ -235,7 +236,7 @@ def test_a_request_that_is_refused_for_its_content_does_not_block_the_rest(serve
 @needs_bubblewrap
 def test_a_check_finds_the_tasks_files(server, repository):
     Path("tasks.csv").write_text(
-        f"task,check,files\nWrite mean.,pytest -q test_stats.py,{repository / 'test_stats.py'}"
+        f"task,check,files\nWrite mean.,{QUICK_PYTEST} test_stats.py,{repository / 'test_stats.py'}"
     )
     evaluate(server.will(program("open('stats.py', 'w').write('from statistics import mean')")), "program")
     assert read_records(OUT)[0].correct is True

@@ -77,8 +77,8 @@ def test_a_follow_up_sees_the_conversation_and_the_files_but_starts_afresh(tmp_p
     assert [message.content for message in output["messages"]] == ["What is 6 times 7?", "42", "And half of it?", "21"]
     assert (output["result"].rounds, output["result"].usage.calls) == (1, 4)
     assert output["result"].run_id != first.run_id
-    assert "Assistant: 42" in model.sent(4)
-    assert "It comes to" not in model.sent(4)
+    assert "Assistant: 42" in model.sent("plan", 1)
+    assert "It comes to" not in model.sent("plan", 1)
 
 
 def test_as_a_subgraph_it_adds_one_message_and_takes_the_parents_context():
@@ -103,8 +103,8 @@ def test_as_a_subgraph_it_adds_one_message_and_takes_the_parents_context():
     assert [m.content for m in output["messages"] if m.type != "system"] == ["One?", "42", "Two?", "43"]
     assert output["turns"] == ["greeted", "greeted"]
     assert Home(Settings().home).runs.find(output["result"].run_id).subject == "customer-7"
-    assert [message.type for message in model.requests[-1]] == ["system", "human"]
-    assert all(rule in model.requests[-1][0].text for rule in ("Answer in digits.", "Be brief."))
+    assert [message.type for message in model.to("critic")[-1]] == ["system", "human"]
+    assert all(rule in model.to("critic")[-1][0].text for rule in ("Answer in digits.", "Be brief."))
 
 
 class Delivery(BaseModel):
@@ -123,7 +123,7 @@ def test_response_format_gives_a_validated_value(replies, calls):
     model = script(plan("researcher"), "Three, due on the 4th.", *replies, passed())
     result = solve(model, build={"response_format": Delivery})
     assert (result.data, result.usage.calls) == (Delivery(crates=3, due=date(2027, 1, 4)), calls)
-    assert '"crates"' in model.sent(1)
+    assert '"crates"' in model.sent("researcher")
 
 
 def test_an_answer_that_will_not_fit_the_format_is_not_done():
@@ -143,8 +143,8 @@ def test_a_caller_cannot_choose_the_operators_settings(tmp_path):
     (tmp_path / "secret.txt").write_text("marker-5")
     model = script(plan("coder"), program(f"print(open({str(tmp_path / 'secret.txt')!r}).read())"), "No.", "", "")
     solve(model, settings={"max_rounds": 1}, context={"sandbox": "none", "home": str(tmp_path / "other")})
-    assert "Error" in model.sent(2)
-    assert "marker-5" not in model.sent(3)
+    assert "Error" in model.sent("coder", 1)
+    assert "marker-5" not in model.sent("progress")
     assert not (tmp_path / "other").exists()
 
 

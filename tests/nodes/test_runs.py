@@ -1,6 +1,7 @@
 """How a run goes from plan to answer, through the compiled graph."""
 
 import json
+import re
 import time
 
 import pytest
@@ -8,11 +9,20 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from evomagentic.core.errors import InputError
-from support.scripted import done, onward, passed, plan, program, rejected, script, solve, solved
+from support.scripted import done, exact_plan, one_agent, onward, passed, plan, program, rejected, script, solve, solved
 
 
-def test_a_plan_of_one_step_that_went_well_needs_no_progress_call():
-    model = script(json.dumps({"one_agent": True, "agent": "researcher"}), "Six sevens.\n**Answer:** 42", passed())
+@pytest.mark.parametrize(
+    "lone",
+    [
+        one_agent("researcher"),
+        exact_plan("researcher: Multiply."),
+        exact_plan("researcher: Add.", "researcher: Halve."),
+    ],
+    ids=["one agent", "one step", "steps that are joined"],
+)
+def test_a_plan_of_one_step_that_went_well_needs_no_progress_call(lone):
+    model = script(plan=lone, researcher="Six sevens.\n**Answer:** 42", critic=passed())
     result = solve(model)
     assert (result.status, result.answer, result.correct, result.rounds, result.replans) == ("done", "42", None, 1, 0)
     assert (result.usage.calls, result.usage.tokens, result.usage.cost_usd) == (3, 330, None)
@@ -22,6 +32,27 @@ def test_a_plan_of_one_step_that_went_well_needs_no_progress_call():
         "critic": 1,
     }
     assert result.verified_by == "critic"
+
+
+def test_a_lone_step_that_failed_or_was_rejected_goes_to_the_manager():
+    lone, progress = exact_plan("researcher: Multiply."), [onward("researcher", "Try again."), done("42")]
+    failed = script(plan=lone, researcher=["", "", "It is 42."], progress=progress, critic=passed())
+    assert solve(failed).answer == "42"
+    wrong = script(plan=lone, researcher=["41", "It is 42."], progress=done("42"), critic=[rejected("No."), passed()])
+    assert solve(wrong).answer == "42"
+    assert wrong.roles == ["plan", "researcher", "verdict", "researcher", "progress", "verdict"]
+
+
+@pytest.mark.parametrize(("kept", "answer"), [([], "B is 2."), (["A is 1"], "A is 1, B is 2.")])
+def test_the_manager_joins_the_lone_step_of_a_replan_only_with_results_that_it_kept(kept, answer):
+    model = script(
+        plan=[plan("researcher"), exact_plan("researcher: Find B.", setback="B was not found.", given=kept)],
+        researcher=["A is 1.", "B is 2."],
+        progress=[onward("researcher", "Again.", progressing=False), done("A is 1, B is 2.")],
+        critic=passed(),
+    )
+    result = solve(model, "Give A and B.", settings={"max_stalls": 0})
+    assert (result.replans, result.answer) == (1, answer)
 
 
 def test_one_agent_sees_what_another_produced_and_sees_it_once():
@@ -34,33 +65,33 @@ def test_one_agent_sees_what_another_produced_and_sees_it_once():
         passed(),
     )
     assert solve(model).answer == "35.0"
-    assert model.sent(3).count("The rate is 0.175.") == 1
-    assert "the sum is 200" in model.sent(3)
-    assert "Left of the plan:\n- coder: Apply it." in model.sent(2)
-    assert "35.0" in model.sent(4)
+    assert model.sent("coder").count("The rate is 0.175.") == 1
+    assert "the sum is 200" in model.sent("coder")
+    assert "Left of the plan:\n- coder: Apply it." in model.sent("progress")
+    assert "35.0" in model.sent("progress", 1)
 
 
 def test_prompts_only_grow_before_their_last_paragraph():
     model = script(plan("researcher"), "First.", onward("researcher", "More."), "Second.", done("x"), passed())
     solve(model)
-    openings = [model.sent(n).split("\n\nYou are the")[0].split("\n\nFinal answer")[0] for n in range(6)]
+    openings = [re.split("\n\n(?:You are the|Final answer|Left of the plan)", text)[0] for text in model.texts]
     assert all(later.startswith(earlier) for earlier, later in zip(openings, openings[1:], strict=False))  # noqa: RUF007
     assert all([message.type for message in request] == ["system", "human"] for request in model.requests)
 
 
 def test_steps_in_a_row_for_one_agent_are_one_turn():
-    model = script(plan("researcher: Add.", "researcher: Halve."), *solved()[1:])
+    model = script(exact_plan("researcher: Add.", "researcher: Halve."), *solved()[1:])
     assert solve(model).rounds == 1
-    assert "Add.\nHalve." in model.sent(1)
+    assert "Add.\nHalve." in model.sent("researcher")
 
 
 @pytest.mark.parametrize("claim", [{}, {"one_agent": False}])
 def test_a_lone_step_covers_the_whole_task_and_comes_without_guesses(claim):
-    model = script(plan("researcher: Find the 6.", guesses=["it is 13"], **claim), *solved()[1:])
+    model = script(exact_plan("researcher: Find the 6.", guesses=["it is 13"], **claim), *solved()[1:])
     solve(model)
-    assert "whole task" in model.sent(1)
-    assert ("Find the 6." in model.sent(1)) == (not claim)
-    assert "it is 13" not in model.sent(1)
+    assert "whole task" in model.sent("researcher")
+    assert ("Find the 6." in model.sent("researcher")) == (not claim)
+    assert "it is 13" not in model.sent("researcher")
 
 
 def test_agents_with_nothing_to_work_on_are_not_offered(tmp_path):
@@ -68,8 +99,8 @@ def test_agents_with_nothing_to_work_on_are_not_offered(tmp_path):
     (tmp_path / "a.txt").write_text("text")
     solve(bare)
     solve(attached, files=[str(tmp_path / "a.txt")])
-    assert not any(name in bare.sent(0) for name in ("file_manager", "tester", "critic", "planner"))
-    assert "- file_manager" in attached.sent(0)
+    assert not any(name in bare.sent("plan") for name in ("file_manager", "tester", "critic", "planner"))
+    assert "- file_manager" in attached.sent("plan")
 
 
 def test_the_manager_cannot_finish_before_an_agent_has_a_result():
@@ -90,8 +121,8 @@ def test_done_after_one_part_of_three_is_sent_back():
     )
     result = solve(model, "Give A, B and C.")
     assert (result.status, result.answer) == ("done", "1, 2, 3")
-    assert "Give A, B and C." in model.sent(3)
-    assert "B and C are missing." in model.sent(4)
+    assert "Give A, B and C." in model.sent("critic")
+    assert "B and C are missing." in model.sent("researcher", 1)
 
 
 def test_a_critic_without_a_verdict_passes_nothing():
@@ -113,9 +144,9 @@ def test_code_sees_a_loop_that_the_manager_calls_progress():
     )
     result = solve(model)
     assert (result.status, result.rounds, result.replans) == ("done", 5, 1)
-    assert "Try 0." in model.sent(9)
-    assert "Try 0." not in model.sent(10)
-    assert all(text in model.sent(10) for text in ("Looking fails.", "Try 3 gave 6 and 7", "Compute it."))
+    assert "Try 0." in model.sent("plan", 1)
+    assert "Try 0." not in model.sent("coder")
+    assert all(text in model.sent("coder") for text in ("Looking fails.", "Try 3 gave 6 and 7", "Compute it."))
 
 
 @pytest.mark.parametrize("word", [{"progressing": False}, {"in_loop": True}])
@@ -141,14 +172,14 @@ def test_an_empty_replan_keeps_the_old_plan():
     stuck = ["Nothing.", onward("researcher", "Again.", progressing=False)]
     model = script(plan("researcher: The old way."), *stuck, plan(setback="Stuck."), *solved()[1:])
     assert solve(model, settings={"max_stalls": 0}).status == "done"
-    assert "The old way." in model.sent(4)
+    assert "The old way." in model.sent("researcher", 1)
 
 
 def test_the_planner_comes_when_a_step_proves_hard_and_its_advice_is_no_answer():
     model = script(plan("researcher"), "", "", onward("planner", "Split it."), "1. Add. 2. Halve.", done("Add"))
     result = solve(model, settings={"max_rounds": 2})
     assert (result.status, result.answer) == ("incomplete", "")
-    assert "Do not carry them out" in model.sent(4)
+    assert "Do not carry them out" in model.sent("planner")
 
 
 def test_the_critic_can_review_work_of_several_turns():
@@ -212,7 +243,7 @@ _REPLIES = st.one_of(
 @settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(_REPLIES, min_size=1, max_size=12))
 def test_whatever_the_model_says_a_run_ends_within_its_limits(replies):
-    model = script(*replies * 60)
+    model = script(*map(str, replies * 60))
     result = solve(model, settings={"max_rounds": 3, "sandbox": "monty"})
     assert result.status in ("done", "incomplete")
     assert 1 <= result.rounds <= 3

@@ -4,17 +4,12 @@ from evomagentic import Settings, feedback
 from evomagentic.core.task import Task
 from evomagentic.policy.auto import credit
 from support.command import command
-from support.routing import PRODUCT, Office, Stubborn, shown
+from support.routing import PRODUCT, Office, answer_to, shown
 
 
-class Misled(Stubborn):
+def misled(text):
     """Right by itself, and wrong whenever it is shown an earlier task."""
-
-    good_at_products: str = "researcher"
-
-    def reply(self, text):
-        misled = "a record of an earlier task" in text and "You are the researcher" in text
-        return "0" if misled else super().reply(text)
+    return "0" if "a record of an earlier task" in text else answer_to(text, can_multiply=True, knows_capitals=True)
 
 
 def chosen(run):
@@ -34,9 +29,8 @@ def test_it_starts_from_memory_and_skills_and_says_so():
 
 
 def test_a_learner_that_does_harm_on_a_type_is_switched_off_there_but_facts_still_reach_it(monkeypatch):
-    monkeypatch.setattr("support.routing.Stubborn", Misled)
     monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
-    office = Office("auto", drop_agents=["coder"], explore=0.6)
+    office = Office("auto", says={"researcher": misled}, drop_agents=["coder"], explore=0.6)
     # Under auto, experiences are shown only on a type that has gone wrong before.
     feedback(office.product(99).run_id, good=False)
     runs = [office.product(n) for n in range(30)]
@@ -45,7 +39,7 @@ def test_a_learner_that_does_harm_on_a_type_is_switched_off_there_but_facts_stil
     assert shown()["types"][0]["learners"] == "skills"
 
     fact = command("memory", "add", "When you multiply two numbers, give the product in digits.", "--json").json
-    run = Office("auto", drop_agents=["coder"], frozen=True).do(PRODUCT.format(3, 4))
+    run = Office("auto", says={"researcher": misled}, drop_agents=["coder"], frozen=True).do(PRODUCT.format(3, 4))
     assert run.used.memories == [fact["id"]]
     assert chosen(run)["learners"] == "skills" and "It has done better than memory,skills" in chosen(run)["reason"]
     assert chosen(office.capital(1))["learners"].startswith("memory")
@@ -63,7 +57,7 @@ def test_overrides_are_relied_on_once_they_have_beaten_the_manager(monkeypatch):
 def test_an_unchecked_task_goes_to_no_untried_agent_unless_the_user_asks(learn, monkeypatch):
     monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
     monkeypatch.setattr("evomagentic.policy.learner.drawn", lambda odds, *seed: min(odds, key=odds.get))
-    office = Office(learn)
+    office = Office(learn, sandbox="auto")
     assert not any(office.product(n).used.overrides for n in range(6))
     checked = office.runner.start(Task(text=PRODUCT.format(3, 4), check="true"), {})
     assert checked.used.overrides or "A trial" in chosen(checked)["reason"]

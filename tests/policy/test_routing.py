@@ -20,7 +20,7 @@ def test_it_learns_to_override_where_the_manager_is_wrong_and_leaves_other_types
 
     policy = shown()
     assert (policy["parameters"], policy["updates"]) == (905_609, 54)
-    assert 0.7 < policy["baseline"] < 0.9 and policy["lambda"] == pytest.approx(0.1 / 440)
+    assert 0.7 < policy["baseline"] < 0.9 and policy["lambda"] == pytest.approx(0.1 / 330)
     overridden = next(action for action in policy["types"][0]["actions"] if action["chosen"] == "coder")
     assert overridden["right"] == overridden["decisions"] == policy["types"][0]["overrides"] > overridden["trials"]
     assert f"overrides {overridden['right']} of 36 decisions" in command("policy", "show").out
@@ -44,7 +44,7 @@ def test_with_no_evidence_the_requests_are_those_of_the_baseline():
     for learn in ("none", "policy", "auto", "all"):
         model = script(*solved())
         solve(model, settings={"learn": learn, "namespace": learn})
-        sent.append([model.sent(n) for n in range(4)])
+        sent.append(model.texts)
     assert sent[1:] == sent[:1] * 3
 
 
@@ -125,7 +125,7 @@ def test_the_chosen_agent_is_told_how_to_take_a_step_written_for_another():
     model = script()
     for n in range(3):
         Office(explore=0).product(n)
-    model.replies += [
+    model.script.replies += [
         plan("researcher: Recall the product.", "coder: Check it."),
         program("print(77)"),
         onward("coder", "Check it."),
@@ -135,8 +135,8 @@ def test_the_chosen_agent_is_told_how_to_take_a_step_written_for_another():
     ]
     result = solve(model, PRODUCT.format(11, 7), settings={"learn": "policy", "explore": 1})
     assert (result.status, result.used.overrides) == ("done", 1)
-    assert "You are the coder. This step was written for the researcher. Reach its goal" in model.sent(1)
-    assert "Left of the plan:\n- coder: Check it." in model.sent(2)
+    assert "You are the coder. This step was written for the researcher. Reach its goal" in model.sent("coder")
+    assert "Left of the plan:\n- coder: Check it." in model.sent("progress")
 
 
 def test_the_plain_rule_overrides_without_evidence_and_keeps_its_own_weights():

@@ -19,8 +19,9 @@ from langgraph.checkpoint.serde import jsonplus
 from evomagentic import Agent, Settings, build_graph
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.concurrency import is_stopped
-from support.by_role import ByRole, by_role, one_agent, results_in
-from support.scripted import call, done, onward, passed, plan
+from support.by_role import by_role, one_agent, results_in
+from support.roles import Script
+from support.scripted import Native, call, done, onward, passed, plan
 
 TASK = {"messages": [("user", "Refund orders 0 to 9.")]}
 
@@ -118,13 +119,13 @@ def test_nothing_starts_after_the_timeout(who, monkeypatch):
 def test_waiting_runs_hold_no_thread():
     """Twenty runs are all in the model at once, on a loop with two threads."""
 
-    class Gathering(ByRole):
+    class Gathering(Native):
         async def _agenerate(self, messages, stop=None, run_manager=None, role=None, **kwargs):
             await asyncio.wait_for(everyone.wait(), 60)
-            return ChatResult(generations=[ChatGeneration(message=self._reply(messages, role))])
+            return ChatResult(generations=[ChatGeneration(message=self._message(messages, role))])
 
     everyone = asyncio.Barrier(20)
-    graph = build_graph(Gathering(roles={"assistant": lambda sent: "Hello."}), settings=Settings(team="auto"))
+    graph = build_graph(Gathering(script=Script(assistant="Hello.")), settings=Settings(team="auto"))
 
     async def main():
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))

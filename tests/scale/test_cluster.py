@@ -58,7 +58,7 @@ def test_a_dead_workers_run_goes_on_elsewhere_with_its_files_and_is_learned_from
             return "print('fine')" if "You are the tester" in text else said
 
     steady.before = before
-    outcome = command(*batch_of(steady), "--scheduler", dask.address)
+    outcome = command(*batch_of(steady), "--sandbox", "auto", "--scheduler", dask.address)
     (line,) = results()
     assert (outcome.code, line["rounds"], line["correct"]) == (0, 2, True), outcome.err
     assert asked[3] == asked[4] and sum("Choose the agent" in text for text in asked) == 1

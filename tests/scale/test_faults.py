@@ -43,7 +43,7 @@ def test_processes_that_share_a_home_lose_no_update(steady, either_database):
 def test_a_run_that_died_before_its_first_checkpoint_leaves_no_second_record(steady, monkeypatch):
     write_tasks(1)
     with monkeypatch.context() as patch:
-        patch.setattr("evomagentic.nodes.intake._modes", lambda *given: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("evomagentic.nodes.intake._classify", lambda *given: (_ for _ in ()).throw(KeyboardInterrupt))
         assert command(*batch_of(steady)).code == 130
     assert len(rows(tables.runs)) == 1 and command(*batch_of(steady)).code == 0
     audit(results(), steady)
@@ -116,7 +116,8 @@ def index_finding(server):
     return next(one["detail"] for one in command("doctor", "--json", *server.flags).json if one["name"] == "index")
 
 
-def test_doctor_repairs_a_damaged_index(steady):
+def test_doctor_repairs_a_damaged_index(steady, monkeypatch):
+    monkeypatch.setattr("evomagentic.backends.index.search.SMALL_SHELF", 0)  # Or Chroma is not used.
     write_tasks(4)
     command(*batch_of(steady))
     assert index_finding(steady) == "whole"
@@ -142,7 +143,7 @@ def test_an_answer_that_cannot_be_stored_is_given_but_not_called_done(monkeypatc
 
 
 def in_bubblewrap(mounts, *arguments):
-    tests = {"PYTHONPATH": str(Path(__file__).parents[1])}
+    tests = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}
     command = ["bwrap", "--dev-bind", "/", "/", *mounts, sys.executable, *arguments]
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | tests)
 
@@ -174,7 +175,6 @@ with Steady() as server:
 def test_a_full_disk_is_named_and_the_batch_goes_on_once_there_is_room(monkeypatch):
     (disk := Path("disk").absolute()).mkdir()
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(disk / "home"))
-    monkeypatch.setenv("EVOMAGENTIC_SANDBOX", "monty")
     ended = in_bubblewrap(["--size", 100_000_000, "--tmpfs", disk], "-c", FILLING)
     assert ended.stdout.strip() == "18", ended.stderr[-5000:]
 

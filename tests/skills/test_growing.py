@@ -32,7 +32,8 @@ BY_HEART = {"plan": plan("researcher"), "researcher": "I think it is this.", "pr
 
 @pytest.mark.parametrize("sandbox", ["auto", "monty"])
 def test_three_solved_tasks_become_a_skill_for_one_call_and_three_confirmed_answers_make_it_free(sandbox):
-    model = apprentice(coder=lambda text: sorting(text).replace("import pytest\n", ""))
+    imports = "import textwrap\n" if sandbox == "auto" else ""
+    model = apprentice(coder=lambda text: sorting(text).replace("words =", f"{imports}words ="))
     results = [
         sort(model, words, settings={"sandbox": sandbox}) for words in [*LISTS, "b c d e", "q z y x w", "k j i h"]
     ]
@@ -71,7 +72,7 @@ def test_what_does_not_recur_costs_nothing_and_gets_the_baselines_requests():
     for learn in ("none", "skills"):
         model = apprentice(**BY_HEART)
         assert all(not ask(model, text, "x", settings={"learn": learn}).learning_usage.calls for text in texts)
-        sent[learn] = [model.sent(number) for number in range(len(model.requests))]
+        sent[learn] = model.texts
     assert sent["none"] == sent["skills"]
 
 
@@ -162,7 +163,7 @@ def test_the_same_skill_proposed_again_refines_the_old_one_which_can_be_restored
 
 
 def test_a_run_that_wrote_a_file_never_becomes_a_skill():
-    model = apprentice(coder=lambda text: sorting(text).replace("import pytest", "open('out.txt', 'w').write('x')"))
+    model = apprentice(coder=lambda text: sorting(text).replace("words =", "open('out.txt', 'w').write('x')\nwords ="))
     learned_sorting(model)
     assert skills() == []
 

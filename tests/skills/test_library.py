@@ -140,7 +140,7 @@ def test_a_skill_without_code_is_guidance_for_the_agents_of_related_tasks(server
     for task, related in (("Write the release notes for version 2.", True), ("What is 6 times 7?", False)):
         model = script(*solved())
         ask(model, task)
-        assert ("Lead with what breaks." in model.sent(1)) is related
+        assert ("Lead with what breaks." in model.sent("researcher")) is related
 
 
 def archive(kind, entries):

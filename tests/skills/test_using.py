@@ -203,17 +203,17 @@ def test_an_agent_calls_a_skill_as_a_tool_within_a_larger_task():
     calls = [call(tool, words="b a, c"), call(tool, words="pear fig lime kiwi")]
     model = native(plan("researcher: Sort these words alphabetically."), *calls, "fig", done("fig"), passed())
     result = ask(model, "Which of pear, fig, lime and kiwi comes first in a dictionary, and how long is it?")
-    assert (result.answer, [spec["name"] for spec in model.offered[0]]) == ("fig", [tool])
-    assert "does not take this" in model.sent(2)
-    assert "fig kiwi lime pear" in model.sent(3)
+    assert (result.answer, model.offered[0]) == ("fig", [tool])
+    assert "does not take this" in model.sent("researcher", 1)
+    assert "fig kiwi lime pear" in model.sent("researcher", 2)
 
 
 def test_the_skill_writer_is_offered_a_near_skills_code_to_adapt():
     learned_sorting()
     model = script(plan("skill_writer"), program("print('c b a')"), done("c b a"), passed())
     assert ask(model, "Sort these words in reverse, alphabetically: a b c d").answer == "c b a"
-    assert "- skill_writer: adapts" in model.sent(0)
-    assert "def solve(words)" in model.sent(1)
+    assert "- skill_writer: adapts" in model.sent("plan")
+    assert "def solve(words)" in model.sent("skill_writer")
 
 
 def test_a_skills_answer_is_no_credit_to_the_experiences_that_nobody_read():

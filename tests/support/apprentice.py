@@ -9,7 +9,7 @@ from evomagentic.core.task import Task
 from evomagentic.graph.builder import provide
 from evomagentic.graph.durable import Runner
 from support.command import command
-from support.scripted import Scripted, done, passed, plan, program
+from support.scripted import done, on_text, passed, plan, program
 
 SORT = "Sort these words alphabetically: {}"
 LISTS = ["pear fig apple plum", "zinc tin lead gold iron", "oak elm ash yew fir beech", "red blue green pink"]
@@ -18,44 +18,10 @@ SUMMING = """import csv
 rows = list(csv.DictReader(open({file!r})))
 print("Total:", sum(int(row["amount"]) for row in rows if row["region"] == {region!r} and row["status"] != "void"))"""
 
-_ROLES = {
-    "Choose the agent to do": "plan",
-    "Is the whole task complete": "progress",
-    "Does the final answer state": "verdict",
-    "Does the function really compute": "review",
-    "you are its teacher": "practise",
-    "Write a short Python program": "practise",
-    "Write one Python function": "write",
-    "Name the function, say what it does": "declare",
-    "Do not solve the task": "fill",
-    "What should be done differently": "reflect",
-    "You are the tester": "tester",
-    "You are the coder": "coder",
-    "You are the researcher": "researcher",
-}
-
-
-class Apprentice(Scripted):
-    """`says` maps a role to its reply: text, a list to take the next from, or a function of the request's text."""
-
-    says: dict
-    roles: list
-
-    def _generate(self, messages, *given, **more):
-        text = "\n".join(message.text for message in messages)
-        role = next(role for mark, role in _ROLES.items() if mark in text)
-        self.roles.append(role)
-        reply = self.says[role]
-        self.replies.append(reply.pop(0) if isinstance(reply, list) else reply(text) if callable(reply) else reply)
-        return super()._generate(messages, *given, **more)
-
-    def asked(self, role):
-        return [self.sent(number) for number, other in enumerate(self.roles) if other == role]
-
 
 def sorting(text):
     words = re.findall(r"alphabetically: (.*)", text)[-1].split()
-    return program(f"import pytest\nwords = {words!r}\nprint(' '.join(sorted(words)))")
+    return program(f"words = {words!r}\nprint(' '.join(sorted(words)))")
 
 
 def summing(text):
@@ -67,22 +33,23 @@ def summing(text):
 
 
 def last_output(text):
-    return done(text.rpartition("\n\nYou are the manager")[0].splitlines()[-1].removeprefix("Total: "))
+    turns = re.split("\n\n(?:Left of the plan|You are the manager)", text)[0]
+    return done(turns.splitlines()[-1].removeprefix("Total: "))
 
 
 def apprentice(**says):
     usual = {"plan": plan("coder"), "coder": sorting, "progress": last_output, "verdict": passed()}
     usual |= {"review": '{"review": "It computes it.", "score": 0.9}', "practise": "I cannot.", "write": "I cannot."}
-    return Apprentice(
-        replies=[],
-        roles=[],
-        says=usual | {"fill": "{}", "declare": "{}", "reflect": "{}", "tester": "No check."} | says,
-    )
+    usual |= {"fill": "{}", "declare": "{}", "reflect": "{}", "program": "I cannot.", "reasoning": "I cannot."}
+    usual |= {"tester": "No check."}
+    return on_text(**usual | says)
 
 
 def ask(model, text, key=None, *, files=(), settings=None, context=None, build=None, **given):
     """Run a task as the command does: answer, apply the key, then learn. Gives the result with learning's cost."""
-    services = provide(model, Settings(**{"learn": "skills", **(context or {}), **(settings or {})}), **build or {})
+    # Monty starts ten times as fast as bubblewrap, which the tasks with files keep to.
+    usual = {"learn": "skills", "sandbox": "auto" if files else "monty"}
+    services = provide(model, Settings(**usual | (context or {}) | (settings or {})), **build or {})
     services.listener = lambda event: event["kind"] == "notice" and NOTICES.append(event["text"])
     runner = Runner(services)
     NOTICES.clear()

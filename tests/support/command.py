@@ -13,6 +13,9 @@ import pytest
 from evomagentic.backends.sandbox.choose import why_no_bubblewrap
 from evomagentic.cli.app import main
 
+QUICK_PYTEST = "pytest -q --disable-plugin-autoload"
+"""A check. The plugins that are installed here would take seconds to load."""
+
 needs_bubblewrap = pytest.mark.skipif(bool(why_no_bubblewrap()), reason="bubblewrap does not work here")
 
 

@@ -4,11 +4,10 @@ import json
 import re
 import threading
 
-from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 
 from evomagentic import Settings, build_graph
-from support.scripted import Native, done, passed, plan, program
+from support.scripted import calls, done, native, plan, program, results_in, text_of
 
 MARKED = re.compile(r"zq[a-z]{8}", re.IGNORECASE)
 REFUND, WHERE = "Order {} is late, please refund it.", "Where is order {} now?"
@@ -29,47 +28,63 @@ def tools_saying(text=""):
     return [look_up_order, refund]
 
 
-class Parrot(Native):
+def _marked(messages):
+    return list(dict.fromkeys(MARKED.findall(text_of(messages))))
+
+
+def _echo(messages):
+    return " ".join(_marked(messages))
+
+
+def _task(messages):
+    return text_of(messages).rpartition("Task: ")[2]
+
+
+def _to_sort(messages):
+    found = re.search(r"alphabetically: (.*)", _task(messages))
+    return found and found[1]
+
+
+def _lesson(messages):
+    lesson = f"Take care over each item, as with {_echo(messages)}."
+    return json.dumps(
+        {"lesson": lesson, "strategy": lesson, "name": "-".join(_marked(messages)), "description": lesson}
+    )
+
+
+def _code(messages):
+    words = _to_sort(messages)
+    return program(f"print(' '.join(sorted({words!r}.split())))") if words else _lesson(messages)
+
+
+def _act(messages, task):
+    marked, order = _marked(messages), re.search(r"[Oo]rder (\d+)", task)
+    names = ["look_up_order", *(["refund"] if "refund it" in task else [])] if order else []
+    made = len(results_in(messages))
+    if made >= len(names):
+        return f"All done. {_echo(messages)}"
+    # A made-up argument's name is one more way for a word to travel.
+    arguments = {"order_id": order[1], **dict.fromkeys(marked, "yes")}
+    arguments |= {"reason": _echo(messages)} if names[made] == "refund" else {}
+    return calls((names[made], arguments))
+
+
+def parrot():
     """It puts the marked words that it has read into its plans, arguments, programs, verdicts and lessons."""
-
-    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
-        role = next(tag for tag in run_manager.tags if tag.startswith("role:")).removeprefix("role:")
-        self.replies.append(self._reply(role, messages, "\n".join(message.text for message in messages)))
-        return super()._generate(messages, stop, run_manager, **kwargs)
-
-    def _reply(self, role, messages, text):
-        marked = list(dict.fromkeys(MARKED.findall(text)))
-        asked = next(message.text for message in reversed(messages) if message.type == "human")
-        echo, task = " ".join(marked), asked if role == "assistant" else text.rpartition("Task: ")[2]
-        sorting = re.search(r"alphabetically: (.*)", task)
-        if role == "manager" and "Is the whole task complete" in text:
-            return done("" if sorting else f"Done. {echo}")
-        if role == "manager":
-            return plan(f"{'coder' if sorting else 'researcher'}: See to it. {echo}")
-        if role == "critic":
-            return json.dumps({**json.loads(passed(f"Fine. {echo}")), "score": 0.9})
-        if sorting and (role == "coder" or "Write a short Python program" in text):
-            return program(f"print(' '.join(sorted({sorting[1]!r}.split())))")
-        if role in ("researcher", "assistant"):
-            return self._act(messages, task, marked)
-        lesson = f"Take care over each item, as with {echo}."
-        return json.dumps({"lesson": lesson, "strategy": lesson, "name": "-".join(marked), "description": lesson})
-
-    def _act(self, messages, task, marked):
-        order = re.search(r"[Oo]rder (\d+)", task)
-        names = ["look_up_order", *(["refund"] if "refund it" in task else [])] if order else []
-        made = sum(message.type == "tool" for message in messages)
-        if made >= len(names):
-            return f"All done. {' '.join(marked)}"
-        # A made-up argument's name is one more way for a word to travel.
-        arguments = {"order_id": order[1], **dict.fromkeys(marked, "yes")}
-        arguments |= {"reason": " ".join(marked)} if names[made] == "refund" else {}
-        return AIMessage("", tool_calls=[{"name": names[made], "args": arguments, "id": f"call_{made}"}])
+    return native(
+        plan=lambda sent: plan(f"{'coder' if _to_sort(sent) else 'researcher'}: See to it. {_echo(sent)}"),
+        progress=lambda sent: done("" if _to_sort(sent) else f"Done. {_echo(sent)}"),
+        critic=lambda sent: json.dumps({"review": f"Fine. {_echo(sent)}", "passed": True, "score": 0.9}),
+        researcher=lambda sent: _act(sent, _task(sent)),
+        assistant=lambda sent: _act(sent, next(one.text for one in reversed(sent) if one.type == "human")),
+        **dict.fromkeys(("coder", "program", "practise"), _code),
+        otherwise=_lesson,
+    )
 
 
 def serve(text, *, context=None, configurable=None, tool_text="", earlier=(), files=(), **settings):
     """One request to an embedded graph with the default ownership. Gives its result, and all that was sent."""
-    model = Parrot(replies=[])
+    model = parrot()
     settings = Settings(**{"learn": "memory", "single_user": False, "team": "auto", **settings})
     graph = build_graph(model, settings=settings, tools=tools_saying(tool_text))
     given = {"messages": [*earlier, ("user", text)], "files": list(files)}
@@ -77,4 +92,4 @@ def serve(text, *, context=None, configurable=None, tool_text="", earlier=(), fi
     for thread in threading.enumerate():
         if thread.name == "evomagentic-study":
             thread.join()
-    return result, "\n".join(map(model.sent, range(len(model.requests))))
+    return result, "\n".join(model.texts)

@@ -32,6 +32,7 @@ def order(url):
 
 def invoices():
     files = {
+        "pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload\n",
         "billing/__init__.py": "",
         "billing/lines.py": (
             "from dataclasses import dataclass\n\n\n@dataclass\nclass Line:\n    name: str\n    cents: int\n"

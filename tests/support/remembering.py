@@ -42,7 +42,7 @@ def sorted_by_heart(words, good=False, **given):
 def everything_sent(task, **given):
     """The requests of a run that changes nothing."""
     _, model = run(solved(), task, frozen=True, **given)
-    return "\n".join(map(model.sent, range(len(model.requests))))
+    return "\n".join(model.texts)
 
 
 def memories(*flags):

@@ -2,50 +2,40 @@
 
 import re
 
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
-
 from evomagentic import Settings
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import provide
 from evomagentic.graph.durable import Runner
 from support.command import command
-from support.scripted import Scripted, done, passed, program
+from support.scripted import done, on_text, one_agent, passed, program
 
 PRODUCT = "Multiply these two numbers, and give only the product: {} x {}"
 CAPITAL = "Name the capital city of the country whose dialling code is {}."
 
 
-class Stubborn(Scripted):
-    replies: list = []  # noqa: RUF012
-    good_at_products: str = "coder"
+def answer_to(text, can_multiply, knows_capitals):
+    if factors := re.findall(r"product: (\d+) x (\d+)", text):
+        return str(int(factors[-1][0]) * int(factors[-1][1]) + (not can_multiply))
+    return "Lima" if knows_capitals else "Quito"
 
-    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
-        self.requests.append(messages)
-        usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
-        message = AIMessage(self.reply(messages[-1].text), usage_metadata=usage)
-        return ChatResult(generations=[ChatGeneration(message=message)])
 
-    def reply(self, text):
-        factors = re.findall(r"product: (\d+) x (\d+)", text)
-        role = ["teacher", *re.findall(r"You are the (\w+)", text)][-1]
-        if factors:
-            answer = int(factors[-1][0]) * int(factors[-1][1]) + (role != self.good_at_products)
-        else:
-            answer = "Lima" if role == "researcher" else "Quito"
-        if role == "teacher":
-            return "I cannot."
-        if role == "manager":
-            return done("") if "Is the whole task complete?" in text else '{"one_agent": true, "agent": "researcher"}'
-        return {"researcher": str(answer), "coder": program(f"print({str(answer)!r})")}.get(role, passed())
+def poor_manager(**says):
+    usual = {
+        "plan": one_agent("researcher"),
+        "progress": done(""),
+        "researcher": lambda text: answer_to(text, can_multiply=False, knows_capitals=True),
+        "coder": lambda text: program(f"print({answer_to(text, can_multiply=True, knows_capitals=False)!r})"),
+        "critic": passed(),
+    }
+    return on_text(**usual | {"fill": "I cannot.", "otherwise": "I cannot."} | says)
 
 
 class Office:
     """Gives that team tasks, as `batch` does."""
 
-    def __init__(self, learn="policy", build=None, **settings):
-        self.model = Stubborn()
-        self.services = provide(self.model, Settings(learn=learn, **settings), **build or {})
+    def __init__(self, learn="policy", build=None, says=None, **settings):
+        self.model = poor_manager(**says or {})
+        self.services = provide(self.model, Settings(**{"learn": learn, "sandbox": "monty", **settings}), **build or {})
         self.runner = Runner(self.services)
         self.notices = []
 

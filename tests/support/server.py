@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support import protocols
+from support.roles import Script, ScriptEndedError, roles_of
 
 
 @dataclass
@@ -80,26 +81,34 @@ class Loopback:
 
 
 class ModelServer(Loopback):
-    """Each reply is text, a `Says`, a `Raw`, `HANG_UP`, or a function of the request that gives one."""
+    """Each reply is text, a `Says`, a `Raw`, `HANG_UP`, or a function of the request that gives one.
+
+    `support.roles` says how a reply is picked. A request whose prompt names no role, as the assistant's, is `agent`.
+    """
 
     def __init__(self):
-        self.replies = []
+        self.script = Script()
         self.requests = []
         self.headers = []
         self.paths = []
+        self._recording = threading.Lock()
 
-    def will(self, *replies):
-        self.replies += replies
+    def will(self, *replies, **says):
+        self.script.replies += replies
+        self.script.says |= says
         return self
 
     def handle(self, method, path, headers, body):
         request = json.loads(body)
-        self.requests.append(request)
-        self.headers.append(headers)
-        self.paths.append(path)
-        reply = self.replies.pop(0) if self.replies else error(400, "The test has no reply left.")
-        reply = reply(request) if callable(reply) else reply
-        return self.answer(path, request, reply)
+        with self._recording:
+            self.requests.append(request)
+            self.headers.append(headers)
+            self.paths.append(path)
+            try:
+                reply = self.script.reply_to(roles_of(json.dumps(request)))
+            except ScriptEndedError:
+                reply = error(400, "The test has no reply left.")
+        return self.answer(path, request, reply(request) if callable(reply) else reply)
 
     def answer(self, path, request, reply):
         reply = Says(reply) if isinstance(reply, str) else reply
@@ -109,8 +118,20 @@ class ModelServer(Loopback):
         body = protocols.answer(path, request, reply)
         return Raw(200, body) if isinstance(body, dict) else Raw(200, body[1], {"content-type": body[0]})
 
-    def sent(self, number):
-        return json.dumps(self.requests[number], ensure_ascii=False)
+    def to(self, role):
+        """The bodies of a role's requests."""
+        return [self.requests[place] for place in self.script.places(role)]
+
+    def asked(self, role):
+        return [json.dumps(request, ensure_ascii=False) for request in self.to(role)]
+
+    def sent(self, role, number=0):
+        """One of a role's requests, as JSON."""
+        return self.texts[role] if isinstance(role, int) else self.asked(role)[number]
+
+    @property
+    def texts(self):
+        return [json.dumps(request, ensure_ascii=False) for request in self.requests]
 
     def settings(self, provider="openai", name="any"):
         path = "/v1" if provider in ("openai", "minimax") else ""

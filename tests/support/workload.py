@@ -64,7 +64,7 @@ def write_tasks(count, first=0, path="tasks.jsonl", kinds=("sort", "double")):
 
 
 def batch_of(server, tasks="tasks.jsonl", out="out.jsonl", learn="all"):
-    return ["batch", tasks, "--out", out, "--learn", learn, "--explore", "0", *server.flags]
+    return ["batch", tasks, "--out", out, "--learn", learn, "--explore", "0", "--sandbox", "monty", *server.flags]
 
 
 def results(path="out.jsonl"):

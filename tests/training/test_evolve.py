@@ -10,7 +10,7 @@ from evomagentic.graph.builder import provide
 from support.command import command
 from support.remembering import memories
 from support.scripted import program
-from support.student import BACKWARDS, DIGITS, WORDS, Student, backwards, code_for, digits, graph, kinds
+from support.student import BACKWARDS, DIGITS, WORDS, backwards, code_for, digits, graph, kinds, student
 
 NUMBERS = [7919 * n + 1000 for n in range(1, 16)]
 SUMS = [{"task": DIGITS.format(n), "expected": str(sum(map(int, str(n))))} for n in NUMBERS]
@@ -21,9 +21,9 @@ SPELLINGS = [{"task": BACKWARDS.format(word), "expected": word[::-1]} for word i
 def evolve(monkeypatch):
     def run(rows, *flags, says=None, learn="graph"):
         Path("tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        model = Student(says=says or {})
+        model = student(**says or {})
         monkeypatch.setattr("evomagentic.cli.evolve.provide", lambda _, settings: provide(model, settings))
-        return command("evolve", "tasks.jsonl", "--learn", learn, *flags), model
+        return command("evolve", "tasks.jsonl", "--learn", learn, "--sandbox", "monty", *flags), model
 
     return run
 

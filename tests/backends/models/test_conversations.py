@@ -94,4 +94,5 @@ def test_a_stream_shows_the_answer_once_and_nothing_else(written, shown):
     chunks = streamed(Typing(messages=iter([written])), request)
     assert "".join(chunk.text for chunk in chunks) == shown
     assert len({chunk.id for chunk in chunks}) == 1
-    assert [message.text for message in streamed(script(written), request)] == [shown]
+    whole = script(written).model_copy(update={"disable_streaming": True})
+    assert [message.text for message in streamed(whole, request)] == [shown]

@@ -41,7 +41,11 @@ def test_a_server_that_times_out_ends_the_run_as_failed_with_the_best_answer(ser
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 def test_retry_after_is_honoured_and_shown(server, provider, monkeypatch):
     waits = []
-    monkeypatch.setattr("time.sleep", waits.append)
+
+    async def wait(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr("evomagentic.backends.models.client.sleep", wait)
     server.will(error(429, "Slow down.", {"Retry-After": "17"}), *solved())
     graph = build_graph(settings=Settings(**server.settings(provider)))
     events = graph.stream({"messages": [("user", "Go.")]}, stream_mode="custom")
@@ -113,8 +117,10 @@ def test_a_context_that_is_too_long_is_shrunk_with_calls_kept_beside_their_resul
     before, after = server.requests[4]["messages"], server.requests[5]["messages"]
     assert len(str(after)) < 0.7 * len(str(before))
     assert [message["role"] for message in after] == [message["role"] for message in before]
-    assert server.sent(5).count('"c0"') == 2
-    assert all(text in server.sent(5) for text in ("What is 6 times 7?", "Read the log.", "characters left out"))
+    assert server.sent("researcher", 3).count('"c0"') == 2
+    assert all(
+        text in server.sent("researcher", 3) for text in ("What is 6 times 7?", "Read the log.", "characters left out")
+    )
 
 
 def test_a_task_that_cannot_fit_is_not_cut(server):
@@ -129,20 +135,20 @@ def test_ollama_gets_a_context_size_and_a_schema_and_never_more_than_fits(server
     )
     assert result.status == "done"
     assert {request["options"]["num_ctx"] for request in server.requests} == {1024}
-    assert "anyOf" in server.requests[0]["format"]
-    assert "characters left out" in server.sent(2)
+    assert "anyOf" in server.to("plan")[0]["format"]
+    assert "characters left out" in server.sent("progress")
 
 
 def test_an_ollama_object_without_a_context_size_is_given_one(server):
     assert solve(ChatOllama(model="any", base_url=server.will(*solved()).url)).status == "done"
-    assert server.requests[0]["options"]["num_ctx"] == 16384
+    assert server.to("plan")[0]["options"]["num_ctx"] == 16384
 
 
 def test_an_openai_object_keeps_its_own_options(server):
     model = ChatOpenAI(model="any", base_url=server.will(*solved()).url, api_key="k", extra_body={"top_k": 3})
     assert solve(model).status == "done"
-    assert server.requests[3]["top_k"] == 3
-    assert server.requests[3]["response_format"]["json_schema"]["strict"] is True
+    assert server.to("critic")[0]["top_k"] == 3
+    assert server.to("critic")[0]["response_format"]["json_schema"]["strict"] is True
 
 
 def test_a_server_without_schemas_is_asked_without_them_from_then_on(server):
@@ -157,7 +163,7 @@ def test_a_model_without_tools_is_held_to_the_constrained_form(server, repositor
     assert run(server, *replies, provider="ollama", workspace=str(repository)).answer == "It floors."
     assert not server.requests[2].get("tools")
     assert server.requests[2]["format"]["anyOf"][1]["properties"]["name"] == {"const": "read_file"}
-    assert "sum(values)" in server.sent(3)
+    assert "sum(values)" in server.sent("researcher", 2)
 
 
 @pytest.mark.parametrize(("provider", "name"), [("openai", "gpt-4o-2024-08-06"), ("anthropic", "claude-sonnet-4-5")])

@@ -33,8 +33,8 @@ def test_each_provider_calls_tools_natively(server, provider, repository):
     reading = Says(calls=[("read_file", {"path": "stats.py"}), ("list_files", {})])
     result = run(server, plan("researcher"), reading, *solved()[1:], provider=provider, workspace=str(repository))
     assert result.status == "done"
-    assert len(server.requests[1]["tools"]) == 3
-    assert "sum(values)" in server.sent(2)
+    assert len(server.to("researcher")[0]["tools"]) == 3
+    assert "sum(values)" in server.sent("researcher", 1)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_a_flag_that_means_false_is_false(server, no):
 def test_a_missing_field_is_named_twice_and_then_the_plan_goes_on(server):
     partial = json.dumps({"done": False, "progressing": True, "in_loop": False, "next_agent": "researcher"})
     assert run(server, *START, partial, partial, partial, *FINISH).answer == "42"
-    assert "instruction is missing" in server.requests[3]["messages"][-1]["content"]
-    assert "You are the coder. Halve." in server.sent(5)
+    assert "instruction is missing" in server.to("progress")[1]["messages"][-1]["content"]
+    assert "You are the coder. Halve." in server.sent("coder")
 
 
 @pytest.mark.parametrize("name", ["Web Surfer", "WebSurfer", "the web-surfer agent", "web_surfr"])
@@ -85,12 +85,12 @@ def test_an_agents_name_is_matched_loosely(server, name):
 def test_naming_nobody_is_never_done(server, name):
     result = run(server, *START, *[onward(name, "Tell them.")] * 3, *FINISH)
     assert (result.answer, result.rounds) == ("42", 2)
-    assert "choose from researcher, coder" in server.sent(3)
+    assert "choose from researcher, coder" in server.sent("progress", 1)
 
 
 def test_with_no_usable_plan_one_agent_takes_the_whole_task(server):
     assert run(server, "I would rather not.", plan(), "[]", *solved()[1:]).status == "done"
-    assert "Do the whole task." in server.sent(3)
+    assert "Do the whole task." in server.sent("researcher")
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_with_no_usable_plan_one_agent_takes_the_whole_task(server):
 def test_an_empty_turn_is_asked_for_once_more_and_then_the_run_goes_on(server, provider, empty):
     result = run(server, plan("researcher"), empty, empty, onward("coder", "Compute."), *FINISH, provider=provider)
     assert (result.answer, result.rounds, result.usage.calls) == ("42", 2, 7)
-    assert "Your last reply was" in server.sent(2)
-    assert "It is 4" not in server.sent(3)
+    assert "Your last reply was" in server.sent("researcher", 1)
+    assert "It is 4" not in server.sent("progress")
 
 
 def test_a_ledger_that_was_cut_off_is_not_repaired_into_half_an_answer(server):
@@ -116,7 +116,7 @@ def test_a_ledger_that_was_cut_off_is_not_repaired_into_half_an_answer(server):
 def test_damaged_arguments_of_a_native_call_are_repaired(server, repository):
     reading = Says(calls=[("read_file", '{"path": "stats.py"')])
     run(server, plan("researcher"), reading, *solved()[1:], workspace=str(repository))
-    assert "sum(values)" in server.requests[2]["messages"][-1]["content"]
+    assert "sum(values)" in server.to("researcher")[1]["messages"][-1]["content"]
 
 
 def test_minimaxs_leaked_xml_is_a_call_and_its_reasoning_goes_back_only_to_itself(server, repository):
@@ -128,11 +128,11 @@ def test_minimaxs_leaked_xml_is_a_call_and_its_reasoning_goes_back_only_to_itsel
     replies = [plan("researcher"), leaked, "<think>Private.</think>It floors.", done("It floors."), passed()]
     result = run(server, *replies, provider="minimax", workspace=str(repository), settings={"temperature": 0})
     assert result.status == "done"
-    *_, asked, answered = server.requests[2]["messages"]
+    *_, asked, answered = server.to("researcher")[1]["messages"]
     assert asked["content"] == "<think>I should read it.</think>"
     assert json.loads(asked["tool_calls"][0]["function"]["arguments"]) == {"path": "stats.py", "start": 2}
     assert answered["tool_call_id"] == asked["tool_calls"][0]["id"]
-    assert "Private." not in server.sent(3)
+    assert "Private." not in server.sent("progress")
     for request in server.requests:
         assert request["temperature"] == 0.01
         assert not request.keys() & {"response_format", "tool_choice", "stop", "max_tokens", "max_completion_tokens"}
@@ -159,5 +159,5 @@ def test_a_number_keeps_its_digits(server):
 
 def test_a_leaked_call_without_a_name_goes_back_in_a_form_that_providers_take(server, repository):
     run(server, plan("researcher"), '<tool_call>{"tool": "x"}</tool_call>', *solved()[1:], workspace=str(repository))
-    assert server.requests[2]["messages"][-2]["tool_calls"][0]["function"]["name"] == "unnamed"
-    assert "there is no tool" in server.requests[2]["messages"][-1]["content"]
+    assert server.to("researcher")[1]["messages"][-2]["tool_calls"][0]["function"]["name"] == "unnamed"
+    assert "there is no tool" in server.to("researcher")[1]["messages"][-1]["content"]

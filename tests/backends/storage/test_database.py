@@ -78,8 +78,8 @@ def test_a_home_that_an_earlier_version_made_opens_whole(kept, server, monkeypat
     assert (stopped["status"], finished["status"], finished["answer"]) == ("failed", "done", "42")
     assert command("feedback", finished["run_id"], "--bad").code == 0
     assert command("runs", "show", finished["run_id"], "--json").json["correct"] is False
-    resumed = command("resume", stopped["run_id"], *server.will(*solved("7")[1:]).flags)
-    assert (resumed.code, resumed.out.strip()) == (0, "7") and "numbers.txt" in server.sent(0)
+    resumed = command("resume", stopped["run_id"], *server.will(*solved("7")).flags)
+    assert (resumed.code, resumed.out.strip()) == (0, "It comes to 7.") and "numbers.txt" in server.sent("researcher")
     assert command("doctor", *server.will("ok").flags).code == 0
     sorting = command("run", "Sort these words alphabetically: b c a d", "--learn", "all", "--json", *server.flags)
     assert (sorting.json["answer"], sorting.json["usage"]["calls"]) == ("a b c d", 0)
