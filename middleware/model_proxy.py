@@ -23,8 +23,7 @@ class ModelProxy:
     """To other middleware it is the model itself, of the same class and with the same attributes."""
 
     def __init__(self, model: BaseChatModel, intercept: Intercept) -> None:
-        self._model = model
-        self._intercept = intercept
+        self.__dict__.update(_model=model, _intercept=intercept)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -32,6 +31,12 @@ class ModelProxy:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._model, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or bool(self._model == other)
 
     def __repr__(self) -> str:
         return repr(self._model)

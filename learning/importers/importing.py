@@ -101,7 +101,7 @@ def import_traces(
         distinct, known = _distinct(reading.recorded, earlier := _imported(home, settings.namespace))
         _relabel(home, known, earlier)
         new = [one for one in distinct if one.trace.run_id not in earlier]
-        _store([_as_run(one, specs, learning) for one in new], learning, settings, progress)
+        _store([_as_run(one, specs, learning, settings) for one in new], learning, settings, progress)
         progress("Looking for skills", 0, None)
         spent = _study(learning, settings, models)
     if spent.calls:
@@ -188,8 +188,12 @@ def _relabel(home: Home, known: Sequence[Recorded], earlier: dict[str, Any]) -> 
             home.runs.save_options(one.trace.run_id, options)
 
 
-def _as_run(one: Recorded, specs: dict[str, ToolSpec], learning: LearningService) -> HostedRun:
+def _as_run(one: Recorded, specs: dict[str, ToolSpec], learning: LearningService, settings: Settings) -> HostedRun:
     trace, outcome = with_tools(one.trace, specs), one.outcome
+    usage = one.usage
+    if usage.cost_usd is None and usage.tokens and (prices := settings.prices):
+        dollars = (usage.input_tokens * prices[0] + usage.output_tokens * prices[1]) / 1e6
+        usage = usage.model_copy(update={"cost_usd": dollars})
     result = Result(
         run_id=trace.run_id,
         status="done",
@@ -197,7 +201,7 @@ def _as_run(one: Recorded, specs: dict[str, ToolSpec], learning: LearningService
         reason="It was imported.",
         correct=outcome.good if outcome and outcome.confirmed else None,
         rounds=1,
-        usage=one.usage,
+        usage=usage,
     )
     return HostedRun(trace, result, _options(outcome), outcome, [learner.name for learner in learning.learners])
 

@@ -54,12 +54,12 @@ def test_a_logged_request_and_response_with_thinking_a_picture_and_a_failed_call
         {"role": role, "content": said} for role, said in (("user", asked), ("assistant", thought), ("user", failed))
     ]
     reply = {"role": "assistant", "content": [{"type": "text", "text": "Sorry."}], "usage": {"input_tokens": 9}}
-    import_traces(lines({"request": {"messages": messages}, "response": reply}))
+    import_traces(lines({"request": {"messages": messages}, "response": reply}), settings=Settings(prices=(1e6, 0)))
     (trace,) = stored()
     assert (trace.request, trace.reply) == ("This one.\n[Not shown: image]", "Sorry.")
     assert [(call.name, call.result, call.status) for call in trace.calls] == [("find", "No.", "error")]
     usage = Home.of(Settings()).runs.find(trace.run_id).result.usage
-    assert (usage.calls, usage.input_tokens) == (2, 9)
+    assert (usage.calls, usage.input_tokens, usage.cost_usd) == (2, 9, 9)
 
 
 def test_a_conversation_is_read_turn_by_turn(lines, stored):
