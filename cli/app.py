@@ -214,8 +214,13 @@ def evaluate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the records, the homes and the report go.")],
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="The benchmark's files. Default: the hub.")] = None,
     conditions: Annotated[
-        str, typer.Option(metavar="LIST", help="Such as bare, program, c0, s1, s2, s3, auto, autogen or file.py:Class.")
-    ] = "bare,c0",
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="Such as bare, default, c0, s1, auto, autogen or file.py:Class. "
+            "Default: bare,c0, or skills-only for a benchmark with tools.",
+        ),
+    ] = None,
     n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Chooses the tasks and their order.")] = 0,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Repeat with the seeds that follow.")] = 1,

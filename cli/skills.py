@@ -20,7 +20,9 @@ from evomagentic.learning.learners import catch_up, skills_of
 from evomagentic.skills.archives import read_skills, write_skills
 from evomagentic.skills.folders import digest_of
 from evomagentic.skills.gate import RejectedError
-from evomagentic.skills.library import Entry
+from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.procedures.editing import Folders, is_procedure
+from evomagentic.skills.procedures.store import ProcedureStore, Stored
 
 
 class _LibrarySession:
@@ -28,7 +30,11 @@ class _LibrarySession:
 
     def __init__(self, settings: Settings, home: Home, store: LearnerStore) -> None:
         self.settings, self.store, self.learner = settings, store, skills_of(home, settings)
-        self.library, self.checkouts = self.learner.library(store), self.learner.checkouts(store)
+        self.library = Library(store.connection, store.namespace, procedures=None)
+        self.checkouts = self.learner.checkouts(store)
+        self.procedures = ProcedureStore(store.connection, store.namespace)
+        """Those of the library's skills that call tools."""
+        self.folders = Folders(home, self.procedures)
 
     def find(self, name: str) -> Entry:
         for entry in self.library.own(self.settings.subject):
@@ -39,14 +45,16 @@ class _LibrarySession:
         )
 
     def summary(self, entry: Entry) -> dict[str, Any]:
-        self.checkouts.write(entry.id)
-        edit = self.checkouts.edit(entry := self.library.get(entry.id) or entry)
+        stored = self.procedures.get(entry.id)
+        (checkouts := self.folders if stored else self.checkouts).write(entry.id)
+        edit = checkouts.edit(entry := self.library.get(entry.id) or entry)
         return {
             **entry.model_dump(include={"id", "subject", "version", "pinned", "by_person"}),
             **entry.skill.model_dump(mode="json", include={"name", "description", "types", "tags"}),
             "kind": "code" if entry.skill.code else "guidance",
             **self.library.standing(entry).model_dump(),
             **self.library.uses.counts(entry.id),
+            **(_of_a_procedure(stored) if stored else {}),
             "folder": None if self.settings.database else str(self.checkouts.folder(entry)),
             "edit": None if edit is None else "rejected" if digest_of(edit) == entry.refused else "waiting",
         }
@@ -60,6 +68,12 @@ class _LibrarySession:
         return 0
 
 
+def _of_a_procedure(stored: Stored) -> dict[str, Any]:
+    status = "active" if stored.serves else stored.standing
+    about = stored.procedure.model_dump(mode="json", include={"reason", "confirmed", "matched", "tools"})
+    return {"kind": "tools", "status": status, "trusted": stored.serves, "standing": stored.standing, **about}
+
+
 @contextmanager
 def _opened(flags: Flags) -> Iterator[_LibrarySession]:
     settings = settings_from(flags)
@@ -71,6 +85,7 @@ def _opened(flags: Flags) -> Iterator[_LibrarySession]:
 
 def _state(summary: dict[str, Any]) -> str:
     trust = "guidance" if summary["kind"] == "guidance" else "trusted" if summary["trusted"] else "probation"
+    trust = summary.get("standing", trust)
     marks = [trust if summary["status"] == "active" else summary["status"], *["pinned"] * summary["pinned"]]
     return ", ".join(marks + ([f"edit {summary['edit']}"] if summary["edit"] else []))
 
@@ -78,7 +93,9 @@ def _state(summary: dict[str, Any]) -> str:
 def list_skills(flags: Flags) -> int:
     with _opened(flags) as session:
         subject = session.settings.subject
-        found = [session.summary(e) for e in (session.library.open_to(subject) if subject else session.library.where())]
+        entries = session.library.open_to(subject) if subject else session.library.where()
+        shared = [one.entry for one in session.procedures.where() if one.entry.subject is None]
+        found = [session.summary(entry) for entry in entries + [one for one in shared if one not in entries]]
     if session.settings.json_output:
         write_json(found)
     elif not found:
@@ -101,16 +118,19 @@ def show_skill(flags: Flags, name: str) -> int:
         entry = session.find(name)
         summary, versions, skill = session.summary(entry), session.library.versions(entry), entry.skill
         runs = [case.run_id for case in session.library.cases(entry) if case.run_id]
+        wordings = [wording.template for wording in skill.preconditions.wordings]
+        if stored := session.procedures.get(entry.id):
+            runs, wordings = list(stored.procedure.runs), [wording.template for wording in stored.procedure.wordings]
         uses = session.library.uses.where(skill_uses.c.skill == entry.id, limit=10)
     if session.settings.json_output:
-        more = skill.model_dump(mode="json", include={"parameters", "code", "preconditions"})
+        more = skill.model_dump(mode="json", include={"parameters", "code", "preconditions"}) | {"wordings": wordings}
         write_json(summary | more | {"runs": runs, "versions": versions, "uses": [use.model_dump() for use in uses]})
         return 0
     marks = {None: "", True: ", right", False: ", wrong"}
-    described = "\n".join(filter(None, (skill.description, summary["folder"])))
+    described = "\n".join(filter(None, (skill.description, summary.get("reason"), summary["folder"])))
     sections = {
         f"Skill {skill.name}, version {entry.version}: {_state(summary)}": described,
-        "Wordings": "\n".join(one_line(wording.template, 400) for wording in skill.preconditions.wordings),
+        "Wordings": "\n".join(one_line(wording, 400) for wording in wordings),
         "Code" if skill.code else "Guidance": (skill.code or skill.document).strip(),
         "Tested on the runs": ", ".join(runs),
         "Versions": "\n".join(
@@ -133,7 +153,8 @@ def export_skills(flags: Flags, names: list[str], target: Path) -> int:
         entries = [*map(session.find, names)] or [e for e in own if session.library.standing(e).status != "deprecated"]
         if not entries:
             raise InputError(f"There are no skills to export in the namespace {session.settings.namespace}.")
-        write_skills({entry.skill.name: session.checkouts.files(entry) for entry in entries}, target.expanduser())
+        files = {e.skill.name: session.folders.files(e, for_export=True) or session.checkouts.files(e) for e in entries}
+        write_skills(files, target.expanduser())
     if session.settings.json_output:
         write_json([entry.skill.name for entry in entries])
     note(f"Exported {count(len(entries), 'skill')} to {target}. Tests hold the tasks and files that they came from.")
@@ -151,7 +172,10 @@ def import_skills(flags: Flags, path: Path) -> int:
         importer = session.learner.importer(session.store, provide(None, session.settings).workshop(meter, note))
         for where, files in found.items():
             try:
-                entry = importer.take(files, where)
+                if is_procedure(files):
+                    entry = session.folders.take(files, where, session.settings.subject).entry
+                else:
+                    entry = importer.take(files, where)
             except (InputError, RejectedError) as error:
                 note(f"The gate rejected {where}: {error}" if isinstance(error, RejectedError) else str(error), "red")
                 results.append({"source": where, "imported": False, "reason": str(error)})
@@ -171,7 +195,11 @@ def pin_skill(flags: Flags, name: str, version: int | None, undo: bool) -> int:
         entry = session.find(name)
         if version not in (None, *(known := [row["version"] for row in session.library.versions(entry)])):
             raise InputError(f"{name} has no version {version}. It has {', '.join(map(str, known))}.")
-        if version not in (None, entry.version) or (entry.deprecated and not undo):
+        if stored := session.procedures.get(entry.id):
+            if version and version != entry.version:
+                session.procedures.use_version(stored, version)
+                entry = session.find(entry.id)
+        elif version not in (None, entry.version) or (entry.deprecated and not undo):
             entry = session.library.use_version(entry.id, version or entry.version)
         session.library.set(entry.id, pinned=not undo, deprecated=entry.deprecated and undo)
         return session.report(
@@ -184,6 +212,8 @@ def deprecate_skill(flags: Flags, name: str, undo: bool) -> int:
         entry = session.find(name)
         if undo:
             session.library.set(entry.id, deprecated=False)
+            if session.procedures.get(entry.id):
+                return session.report(entry, f"{name} is no longer deprecated.")
             return session.report(
                 session.library.use_version(entry.id, entry.version), f"{name} is active, on probation."
             )
