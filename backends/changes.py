@@ -7,10 +7,11 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from evomagentic.backends.files.writing import write_whole
-from evomagentic.backends.folders import cleared, content_of, copy_file, walk
+from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, walk
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.text import encoding_of
@@ -22,11 +23,12 @@ KEPT_BYTES = 500_000_000
 LEFT = "left.json"
 """In the store while the run is not at work, and whatever changes is somebody else's doing."""
 
+_RECORDED = "recorded.json"
 _LONGEST_COMPARED = 2_000_000
 
 
 class Changes:
-    """`store` gets `before`, the files as the run found them, and `after`, the team's where they were taken out."""
+    """`store` gets `before`, the files as the run found them, and `after`, those that it changed, as it left them."""
 
     def __init__(self, workspace: Workspace, store: Path) -> None:
         self._root = workspace.root.resolve()
@@ -160,6 +162,53 @@ class Changes:
             raise OutageError(
                 f"Files could not be copied to {target}: {error}. They are all in {self._store}."
             ) from error
+
+    def record(self, names: list[str]) -> None:
+        """Keep the files as the run leaves them, so that its changes can be taken back and made again."""
+        if names and not self.is_aside:
+            shutil.rmtree(self.after, ignore_errors=True)
+            self._bring(names, self._root, self.after)
+            _write(self._store / _RECORDED, names)
+
+    def undo(self) -> list[str]:
+        """Put back what the run changed, and give those files' names. It is all of them or none."""
+        names, old = self._recorded(), json.loads(self._index.read_text())
+        if lost := [name for name in names if old.get(name) and not os.path.lexists(self.before / name)]:
+            raise InputError(f"There is no copy of {lost[0]} from before the run, so nothing was undone.")
+        moved = self._switch(names, self.after, self.before, "undone")
+        made = {folder.as_posix() for name in moved for folder in Path(name).parents[:-1]} - old.keys()
+        for folder in sorted(made, reverse=True):
+            with suppress(OSError):  # It holds something else by now.
+                (self._root / folder).rmdir()
+        return moved
+
+    def apply(self) -> list[str]:
+        """Make the run's changes, after a dry run, a failed check or an undo. It is all of them or none."""
+        return self._switch(self._recorded(), self.before, self.after, "applied")
+
+    def _recorded(self) -> list[str]:
+        for listing in (self._aside, self._store / _RECORDED):
+            if listing.exists() and self._index.exists() and self.after.is_dir():
+                return list(json.loads(listing.read_text()))
+        raise InputError("This machine has no copy of the files as the run left them. `runs diff` shows its patch.")
+
+    def _switch(self, names: list[str], expected: Path, wanted: Path, verb: str) -> list[str]:
+        differing = [name for name in names if _state(self._root, name) != _state(wanted, name)]
+        edited = [name for name in differing if _state(self._root, name) != _state(expected, name)]
+        edited += [name for name in differing if self._is_in_the_way(name, names)]
+        if edited:
+            listed = ", ".join(edited[:5]) + (f" and {len(edited) - 5} more" if len(edited) > 5 else "")
+            raise InputError(f"Nothing was {verb}, since this has been changed since the run: {listed}.")
+        self._bring(differing, wanted, self._root)
+        return differing
+
+    def _is_in_the_way(self, name: str, names: list[str]) -> bool:
+        """Whether writing a file would remove a folder of somebody's files, or a file where its folder was."""
+        path = self._root / name
+        inside = walk(path, lambda _: True, f"{name}/") if is_folder(path) else ()
+        above = (folder.as_posix() for folder in Path(name).parents[:-1])
+        others = (other for other in (*inside, *above) if other not in names)
+        return any(os.path.lexists(self._root / other) and not is_folder(self._root / other) for other in others)
 
     def keep_only(self, names: list[str]) -> None:
         """Once a run is done, only the earlier state of what it changed is worth keeping."""

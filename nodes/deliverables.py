@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from evomagentic.backends.files import contents
 from evomagentic.backends.files.paths import PathResolver
+from evomagentic.backends.folders import cleared, copy_file
 from evomagentic.backends.storage.journal import BOOKMARK, SOURCES
+from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.core.clipping import storable
 from evomagentic.core.result import FINAL, Result
 from evomagentic.runtime.run import Run
+from evomagentic.skills.skill import LARGEST_FILES
 
 _LONGEST_DIFF = 100_000
 _MOST_FILES = 1000
@@ -24,8 +28,20 @@ def delivered(result: Result, run: Run) -> Result:
     update: dict[str, Any] = {"sources": _sources(result, run), "files": run.changes.present(names)}
     if run.task.workspace:
         update |= _of_workspace(result, run, names)
+        if result.status in FINAL:
+            run.changes.record(names)
         run.changes.keep_only(names) if result.status == "done" else run.changes.leave()
+    elif result.status == "done":
+        _keep_copies(run, update["files"])
     return result.model_copy(update=update | {"files": [storable(str(path)) for path in update["files"][:_MOST_FILES]]})
+
+
+def _keep_copies(run: Run, paths: list[Path]) -> None:
+    """For a skill's tests, which take no larger ones."""
+    if paths and sum(path.stat().st_size for path in paths) <= LARGEST_FILES:
+        root, store = run.workspace.root.resolve(), run.services.home.folder(run.state["run_id"]) / MADE
+        for path in paths:
+            copy_file(path, cleared(store, path.relative_to(root).as_posix()))
 
 
 def place_files(run: Run, files: Mapping[str, bytes]) -> None:

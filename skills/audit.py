@@ -4,10 +4,15 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.learner import Store, Workshop
-from evomagentic.skills.library import Library
+from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.skill import same_answer
 
 ONE_IN = 20
+
+
+def is_due(library: Library, entry: Entry) -> bool:
+    """Whether the skill's next answer gets a second opinion. Files are the user's to look at, and get none."""
+    return not entry.skill.preconditions.makes and library.uses.counts(entry.id)["answered"] % ONE_IN == ONE_IN - 1
 
 
 def audit(library: Library, home: Home, store: Store, workshop: Workshop) -> None:

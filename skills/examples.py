@@ -1,21 +1,33 @@
 """Solved tasks that skills are made from and tested on, and the users' corrections that put them in doubt."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, delete, func, insert, select, update
 
-from evomagentic.backends.storage.derivations import derived
+from evomagentic.backends.folders import content_of
+from evomagentic.backends.storage.derivations import derive, derived
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.backends.storage.tables import runs, skill_examples
+from evomagentic.core.clipping import clip
 from evomagentic.core.episode import FACT_ID, SKILL_ID, Episode, LogEvent, Outcome
 from evomagentic.core.learner import Store
+from evomagentic.core.ledgers import ASSISTANT, BUILT_IN_AGENTS, OUTRIGHT
 from evomagentic.core.redaction import REDACTED, redact
 from evomagentic.core.trace import Trace
-from evomagentic.skills.skill import LARGEST_FILES, Case
+from evomagentic.skills.made_files import contents_of
+from evomagentic.skills.skill import LARGEST_FILES, Case, Contents
+
+ROUTED = "A model picked this function for the request's new wording."
+"""How the work of such a turn begins."""
 
 _LONGEST_ANSWER = 4000
+_LOCAL_TOOLS = re.compile(r"\w+_files?|run_python|run_shell|view_image|hand_over")
+_OWN_AGENTS = (*BUILT_IN_AGENTS, ASSISTANT, OUTRIGHT)
 _c = skill_examples.c
 
 
@@ -28,6 +40,8 @@ class Example:
     program: str
     proven: bool
     """The program gave the verified answer. One that did not may still have had the right method."""
+    programs: tuple[str, ...] = ()
+    """Of a run that made files: all that ran well."""
 
 
 class Examples:
@@ -51,16 +65,36 @@ class Examples:
         corrects = outcome.source == "feedback" and not outcome.good and bool(outcome.note or refuted)
         answer = outcome.answer or (episode.answer if outcome.good else "")
         body = _body(episode, program, answer, outcome) if answer or refuted else {}
+        if event.trace and (outcome.good or refuted) and self._only_made_files(episode, event.trace):
+            body = _chore_body(episode, event.trace, outcome)
+            derive(self._connection, episode.run_id, program_id(episode.run_id))
+        body |= {"routed": True} if body and is_routed(episode) else {}
         if body or corrects:
             hit = bool(episode.used.skill) and outcome.good
-            flags = {"hit": hit, "reviewed": hit, "corrects": corrects, "restates": corrects and bool(outcome.note)}
+            flags = {
+                "hit": hit,
+                "reviewed": hit and not body.get("routed"),
+                "corrects": corrects,
+                "restates": corrects and bool(outcome.note),
+            }
             row = {"run_id": episode.run_id, "type": episode.typing.id, "event": event.number, "refuted": refuted}
             self._connection.execute(insert(skill_examples).values(**self._scope, **row, **flags, body=body))
+
+    def _only_made_files(self, episode: Episode, trace: Trace) -> bool:
+        """Whether a function could have done all that the run did, from its text and attachments alone."""
+        if not trace.files or trace.history or outside_help(episode, trace):
+            return False
+        task = self._connection.scalar(select(runs.c.task).filter_by(id=episode.run_id))
+        return bool(task and not task.get("workspace") and not task.get("check"))
 
     def _earlier_program(self, episode: Episode | None) -> str:
         """A run from before format 5 has no trace."""
         body = self._connection.scalar(select(_c.body).filter_by(run_id=episode.run_id)) if episode else None
         return str((body or {}).get("program", ""))
+
+    def bodies(self, types: Collection[str] | None, limit: int) -> list[Row[Any]]:
+        """The latest rows of these types or of all, without reading any file."""
+        return [row for row in self._rows(limit, *([_c.type.in_(types)] if types else [])) if row.body]
 
     def waiting(self, limit: int) -> list[str]:
         """The types with examples that the librarian has not seen, the latest first."""
@@ -83,6 +117,11 @@ class Examples:
         """The latest first. Answers from before a user's last note on the type may no longer be right."""
         since = _c.event >= self.last_event(types, restates=True)
         return self._read(limit, _c.type.in_(types), since, *([] if hits else [~_c.hit]))
+
+    def picked(self, types: Collection[str], limit: int) -> list[Example]:
+        """Confirmed answers of a skill that a model picked for a new wording."""
+        found = self._read(limit, _c.type.in_(types), _c.hit, _c.body["routed"].as_boolean().is_(True))
+        return [example for example in found if example.confirmed]
 
     def remain(self, cases: Collection[Case]) -> bool:
         """Whether none of their runs has been forgotten."""
@@ -115,14 +154,80 @@ class Examples:
         if sum(path.stat().st_size for path in paths) > LARGEST_FILES:
             return None
         files = {path.name: path.read_bytes() for path in paths}
-        if any(redact(text) != text for text in (content.decode(errors="replace") for content in files.values())):
+        made = made_by(self._home, row.run_id, body.get("made", ()))
+        if made is None or any(map(holds_a_secret, files.values())):
             return None
         try:
-            case = Case(task=body["task"], files=files, answer=answer, run_id=row.run_id)
+            case = Case(task=body["task"], files=files, answer=answer, made=made, run_id=row.run_id)
         except ValueError:
             return None
-        about = (body["confirmed"], tuple(body["facts"]), body["program"], body["proven"])
+        about = (
+            body["confirmed"],
+            tuple(body["facts"]),
+            body["program"],
+            body["proven"],
+            tuple(body.get("programs", ())),
+        )
         return Example(case, row.event, *about)
+
+
+def program_id(run_id: str) -> str:
+    """Under which a run's program is shown to later runs, so that forgetting the run reaches them."""
+    return f"p{run_id[1:12]}"
+
+
+def holds_a_secret(content: bytes) -> bool:
+    return redact(text := content.decode(errors="replace")) != text
+
+
+def is_routed(episode: Episode) -> bool:
+    """Whether a model picked the skill that answered."""
+    return any(turn.agent == OUTRIGHT and turn.work.startswith(ROUTED) for turn in episode.transcript.turns)
+
+
+def outside_help(episode: Episode, trace: Trace) -> str | None:
+    """The first tool or agent that gave the run something which its programs could not get again."""
+    calls = (call.name for call in trace.calls if not (call.built_in and _LOCAL_TOOLS.fullmatch(call.name)))
+    agents = (turn.agent for turn in episode.transcript.turns if turn.agent not in _OWN_AGENTS)
+    return next(calls, None) or next(agents, None)
+
+
+def asked_for(trace: Trace) -> list[str]:
+    """The made files that the request or the reply names, or else all. The others were steps on the way."""
+    named = [name for name in trace.files if PurePosixPath(name).name in f"{trace.request}\n{trace.reply}"]
+    return named or list(trace.files)
+
+
+def made_by(home: Home, run_id: str, names: Sequence[str]) -> dict[str, Contents] | None:
+    """What these files held when the run ended. None if no copy of them is kept."""
+    if not names:
+        return {}
+    home.folders.fetch(run_id)
+    found = {name: content_of((home.folder(run_id) / MADE).resolve(), name) for name in names}
+    made = {name: contents_of(name, data) for name, data in found.items() if isinstance(data, bytes)}
+    return made if len(made) == len(names) else None
+
+
+def programs_of(episode: Episode, trace: Trace) -> list[str]:
+    """Those that did the work and ran well. The tester's ran on a copy."""
+    turns = {turn.number for turn in episode.transcript.turns if turn.ok}
+    done = (one for one in trace.programs if one.ok and one.turn in turns and one.agent != "tester")
+    return [program.code for program in done if REDACTED not in program.code]
+
+
+def _chore_body(episode: Episode, trace: Trace, outcome: Outcome) -> dict[str, Any]:
+    if REDACTED in episode.task or (episode.used.skill and not outcome.confirmed):
+        return {}
+    return {
+        **episode.model_dump(include={"task", "folder", "attachments"}),
+        "answer": clip(episode.answer, _LONGEST_ANSWER) if outcome.good else "",
+        "confirmed": outcome.confirmed,
+        "facts": sorted(filter(FACT_ID.fullmatch, episode.used.memories)),
+        "program": "",
+        "proven": False,
+        "programs": programs_of(episode, trace),
+        "made": asked_for(trace),
+    }
 
 
 def _program(episode: Episode, trace: Trace) -> str:

@@ -1,5 +1,7 @@
 """What a skill has to pass before it may run. The checks that cost nothing come first, and the critic last."""
 
+import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,9 +11,13 @@ from evomagentic.core.learner import Workshop
 from evomagentic.core.programs import fenced
 from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
-from evomagentic.skills.inspection import fault_in, has_its_answers
+from evomagentic.skills.chore_values import tables_in
+from evomagentic.skills.file_use import file_use
+from evomagentic.skills.inspection import fault_in, has_its_answers, pasted_result
+from evomagentic.skills.made_files import difference
+from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import admit, check_inputs, with_preconditions
-from evomagentic.skills.running import failure
+from evomagentic.skills.running import failure, repeats, tested
 from evomagentic.skills.skill import Case, Skill
 from evomagentic.skills.wording import DeclinedError
 
@@ -40,11 +46,15 @@ class Evidence:
     inherited: Sequence[Case] = ()
     """The tests of the version that it replaces."""
     rivals: Sequence[Skill] = ()
+    one_is_enough: bool = False
+    """A person vouches for its one test."""
 
 
 def gate(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> tuple[Skill, str]:
     """The skill with its preconditions, and the critic's review. Or RejectedError."""
     skill, unseen = examine(skill, cases, evidence, workshop), sum(case.held_out for case in cases)
+    if isinstance(workshop, OfflineWorkshop):
+        return skill, "it passed its tests, and no critic was asked"
     cases = [_typed(skill, case) for case in cases]
     prompt = render("skills/prompts/review", skill=skill, code=fenced(skill.code), cases=cases, unseen=unseen)
     reply = workshop.ask_for("critic", prompt, _REVIEW) or {"review": "It gave no usable verdict.", "score": 0}
@@ -60,19 +70,44 @@ def examine(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: W
     if fault := fault_in(skill):
         raise RejectedError(f"its code is refused: {fault}")
     cases = [_typed(skill, case) for case in cases]
-    if len({case.answer for case in cases}) < 2:
-        raise RejectedError("it needs two tests with different answers, or it could be one hard-coded answer")
+    if not cases or len({bool(case.made) for case in cases}) > 1:
+        raise RejectedError("it needs two tests with different answers, or tests that all have files to make")
+    if len({case.outcome for case in cases}) < 2:
+        if not (evidence.one_is_enough or cases[0].made or cases[0].files):
+            raise RejectedError("it needs two tests with different answers, or it could be one hard-coded answer")
+        if fault := pasted_result(skill.code, cases[0]):
+            raise RejectedError(f"it needs two tests with different answers, since {fault}")
     if sum(case.held_out for case in cases) < evidence.held_out:
         raise RejectedError(f"it needs {evidence.held_out} tests that its author was not shown")
-    if has_its_answers(skill, cases):
+    if not cases[0].made and has_its_answers(skill, cases):
         raise RejectedError("its tests' answers are hard-coded in it")
     try:
-        skill = with_preconditions(skill, cases)
+        skill = with_preconditions(skill, cases, _reads_by_name(skill.code, cases[0], workshop))
     except DeclinedError as error:
         raise RejectedError(f"a test's file is not usable: {error}") from error
     if fault := next(_faults(skill, cases, evidence, workshop), None):
         raise RejectedError(fault)
     return skill
+
+
+def _reads_by_name(code: str, case: Case, workshop: Workshop) -> bool:
+    """Whether a chore gives the same with its tables' columns turned round, and those that it does not name emptied.
+
+    Code that makes a report goes through whole rows of its own tables, so reading it does not settle this.
+    """
+    use = file_use(code).called_with(case.arguments.values()).proven_by_name()
+    tables = {name: found for name, content in case.files.items() if (found := tables_in(name, content))}
+    if not (case.made and tables) or use.opens_files or any(len(found) > 1 for found in tables.values()):
+        return False
+    files = dict(case.files)
+    for name, (table,) in tables.items():
+        named, columns = use.columns_read([column.name for column in table.columns]), table.columns[::-1]
+        cells = (column.values if column.name in named else [None] * table.length for column in columns)
+        header = [column.name for column in columns]
+        csv.writer(text := io.StringIO(), delimiter="\t").writerows([header, *zip(*cells, strict=True)])
+        files[name] = text.getvalue().encode()
+    before, after = (tested(code, one, workshop) for one in (case, case.model_copy(update={"files": files})))
+    return after.answer is not None and difference(case.task, after.made, before.made) is None
 
 
 def _typed(skill: Skill, case: Case) -> Case:
@@ -102,9 +137,9 @@ def _faults(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: W
             if fault := failure(skill.code, case, workshop):
                 yield f"it gets {kind} wrong: {fault}"
     for case in filter(None, (taken(skill, case) for case in evidence.refuted)):
-        if not failure(skill.code, case, workshop):
+        if repeats(skill.code, case, workshop):
             yield f"it repeats an answer that was marked as wrong, in run {case.run_id}"
-    for miss in (miss for case in admitted[:3] for miss in _near_misses(case)):
+    for miss in (miss for case in admitted[:3] for miss in _near_misses(case, skill.preconditions.by_name)):
         if taken(skill, miss):
             yield f'it does not decline the near miss "{one_line(miss.task, 120)}"'
     for rival in evidence.rivals:
@@ -132,13 +167,13 @@ def answers(skill: Skill, case: Case, workshop: Workshop) -> bool:
     return (bound := taken(skill, case)) is not None and not failure(skill.code, bound, workshop)
 
 
-def _near_misses(case: Case) -> Iterator[Case]:
+def _near_misses(case: Case, by_name: bool) -> Iterator[Case]:
     """A condition added after each value and at the end, and a table with a column more."""
     spelt = [text for value in case.arguments.values() if (text := str(value)) in case.task]
     yield case.model_copy(update={"task": f"{case.task} and write it in upper case"})
     for added in _ADDED:
         texts = [f"{case.task} {added}", *(case.task.replace(text, f"{text} {added}", 1) for text in spelt)]
         yield from (case.model_copy(update={"task": text}) for text in texts)
-    for name in (name for name in case.files if name.lower().endswith(".csv")):
+    for name in (name for name in case.files if name.lower().endswith(".csv") and not by_name):
         wider = b"\n".join(line + b",other" for line in case.files[name].splitlines())
         yield case.model_copy(update={"files": case.files | {name: wider}})

@@ -2,24 +2,25 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from evomagentic.skills.skill import FILES, Case, Skill
 
 MODULES = frozenset(
-    """__future__ array base64 bisect calendar cmath collections copy csv dataclasses datetime decimal difflib enum
-    fnmatch fractions functools glob hashlib heapq html io itertools json math numbers numpy openpyxl operator os pandas
-    pathlib re scipy sqlite3 statistics string struct sympy textwrap typing unicodedata xml zipfile
-    zoneinfo""".split()  # noqa: SIM905
+    """PIL __future__ array base64 bisect calendar cmath collections copy csv dataclasses datetime decimal difflib docx
+    enum fnmatch fractions functools glob hashlib heapq html io itertools json math matplotlib numbers numpy openpyxl
+    operator os pandas pathlib pptx re reportlab scipy seaborn sqlite3 statistics string struct sympy textwrap typing
+    unicodedata warnings xlsxwriter xml zipfile zoneinfo""".split()  # noqa: SIM905
 )
-_OF_OS = frozenset({"path", "listdir", "scandir", "walk", "sep"})
+_OF_OS = frozenset({"path", "listdir", "scandir", "walk", "sep", "makedirs", "mkdir"})
 _BUILTINS = frozenset(
     {"eval", "exec", "compile", "__import__", "__builtins__", "globals", "getattr", "input", "breakpoint"}
 )
 _UNSTEADY = frozenset({"now", "today", "utcnow", "random"})
 _OUTSIDE = frozenset({"home", "expanduser", "expandvars"})
 _ADDRESS = re.compile(r"(?:https?|ftp|s3|file)://\w|/\w+/|/(?:etc|home|root|proc|tmp|var)$|~/|\.\./|[A-Za-z]:\\\w")
+_DAY = re.compile(r"\b(?:\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})\b")
 _LONGEST = 20_000
 
 
@@ -80,3 +81,34 @@ def has_its_answers(skill: Skill, cases: Sequence[Case]) -> bool:
         return False
     numbers = any(re.fullmatch(r"-?\d{2,}[\d.]*", case.answer) for case in cases)
     return numbers or all(any(str(value).casefold() in found for value in case.arguments.values()) for case in cases)
+
+
+def pasted_result(code: str, case: Case) -> str | None:
+    """What is written into the code that it should work out. One test cannot show that by failing."""
+    nodes = list(ast.walk(ast.parse(code)))
+    texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
+    takes_files = any(isinstance(node, ast.Name) and node.id == FILES for node in nodes)
+    finds_files = any(re.search(rf"\*\.\w|{re.escape(name)}", text) for text in texts for name in case.files)
+    if case.files and not (takes_files or finds_files or re.search(r"\b(listdir|scandir|iterdir)\(", code)):
+        return "it does not read the attached files"
+    if not case.files and not any(isinstance(node, ast.Name) and node.id in case.arguments for node in nodes):
+        return "it has no input, so it would always give the same"
+    results = [str(cell) for one in case.made.values() for row in one.rows for cell in row] or [case.answer]
+    written = _figures(texts) - _figures([case.task])
+    if figures := sorted(written & _figures(results)):
+        return f"it has the result {figures[0]:.12g} written into it"
+    if dates := [date for text in texts for date in _DAY.findall(text) if date not in case.task]:
+        return f"it has the date {dates[0]} written into it, which the request does not give"
+    for node in nodes:
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Reference"):
+            last = [one.value for one in node.keywords if one.arg == "max_row"]
+            if last and isinstance(last[0], ast.Constant) and last[0].value != 1:
+                return "its chart has a fixed number of rows"
+    return None
+
+
+def _figures(texts: Iterable[str]) -> set[float]:
+    """Numbers with three or more digits that count. Smaller ones are in every program, as are years."""
+    found = (number for text in texts for number in re.findall(r"(?<![\w.])\d[\d,]*(?:\.\d+)?(?!\w)", text))
+    plain = (number.replace(",", "") for number in found if not re.fullmatch(r"20\d\d", number))
+    return {float(number) for number in plain if len(number.replace(".", "").strip("0")) >= 3}

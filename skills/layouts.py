@@ -2,7 +2,8 @@
 
 What counts depends on the code. One that calls `read_table` or `sql` never sees a separator, a title or a row of
 totals, so only its columns' types and the reader's doubts count. One that opens a file itself may trip over any
-spelling, so all of them do. Either way, a column that the code does not read counts only by its name.
+spelling, so all of them do. Either way, a column that the code does not read counts only by its name, and not even
+by that once a test has shown that the code does without it.
 """
 
 import json
@@ -61,7 +62,7 @@ def survey(files: Mapping[str, bytes], use: FileUse, *, tested: bool = False) ->
             columns = [column for column in table.columns if column.name in wanted]
             layouts.append(_layout(table, columns, text, use, tested, several=len(read) > 1))
             found.doubts.extend(f"{name} has {doubt}" for doubt in _doubts(table, columns, use))
-            for column in (column for column in table.columns if column.kind == "text"):
+            for column in (column for column in (columns if use.by_name else table.columns) if column.kind == "text"):
                 cells = column.spellings if use.opens_files else (str(value or "") for value in set(column.values))
                 found.values[column.name].update(cells)
         found.layouts[name] = Layout(format=form, tables=tuple(layouts))
@@ -106,7 +107,7 @@ def _layout(
     table: tables.Table, read: list[Column], text: str, use: FileUse, tested: bool, several: bool
 ) -> TableLayout:
     quoted = {cell.replace('""', '"') for cell in _QUOTED.findall(text)}
-    traits = {column.name: "" for column in table.columns}
+    traits = {column.name: "" for column in (read if use.by_name else table.columns)}
     for column in read:
         found = [*_traits(column, use, tested), *(_spellings(column, quoted) if use.opens_files else ())]
         traits[column.name] = _BETWEEN_TRAITS.join(dict.fromkeys(found))
@@ -129,7 +130,8 @@ def _traits(column: Column, use: FileUse, tested: bool) -> Iterator[str]:
         yield _KINDS[column.kind]
     if None in column.values:
         yield "empty cells"
-    if any(isinstance(value, float) and not value.is_integer() for value in column.values):
+    fractions = any(isinstance(value, float) and not value.is_integer() for value in column.values)
+    if fractions or (tested and use.by_name and not use.truncates):
         yield "decimals"
     for topic in (note.topic for note in column.notes):
         if use.opens_files or topic not in PROVEN_ORDER.values():
@@ -164,9 +166,10 @@ def _spellings(column: Column, quoted: set[str]) -> Iterator[str]:
 
 def _doubts(table: tables.Table, read: list[Column], use: FileUse) -> Iterator[str]:
     yield from (note.topic for note in table.notes if note.doubt)
+    names = [column.name for column in table.columns]
     for column in read:
         for note in column.notes:
-            if note.doubt and not (note.topic == MIXED_CASE and use.ignores_case):
+            if note.doubt and not (note.topic == MIXED_CASE and use.ignores_case_in(column.name, names)):
                 yield f"{note.topic} in the column {column.name}"
 
 
@@ -177,6 +180,8 @@ def difference(name: str, given: Layout, known: Layout) -> str | None:
     if (names := [table.sheet for table in given.tables]) != [table.sheet for table in known.tables]:
         return f"{name} has the sheets {', '.join(names)}" if any(names) else f"{name} holds other data"
     for table, tested in zip(given.tables, known.tables, strict=True):
+        if set(table.columns) < set(tested.columns):
+            return f"{name} lacks the column {next(one for one in tested.columns if one not in table.columns)}"
         if list(table.columns) != list(tested.columns):
             return f"{name} has the columns {', '.join(table.columns)}, not {', '.join(tested.columns)}"
         if new := [oddity for oddity in table.oddities if oddity not in tested.oddities]:

@@ -1,6 +1,8 @@
 """The skill library as a learner."""
 
+import zlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 from langchain_core.tools import BaseTool
@@ -9,53 +11,50 @@ from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.clipping import clip
-from evomagentic.core.episode import FACT_ID, LogEvent
-from evomagentic.core.learner import Advice, Answer, Learner, Situation, Store, Workshop
+from evomagentic.core.episode import FACT_ID
+from evomagentic.core.learner import Advice, Answer, Situation, Store, Workshop
 from evomagentic.core.ledgers import SKILL_WRITER
 from evomagentic.core.programs import fenced
 from evomagentic.core.redaction import redact
 from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
-from evomagentic.skills import audit, wording
-from evomagentic.skills.checkouts import Checkouts
-from evomagentic.skills.examples import Examples
+from evomagentic.core.words import word_overlap
+from evomagentic.skills import audit, routing, wording
+from evomagentic.skills.chore_code import programs_that_count
+from evomagentic.skills.examples import ROUTED, Examples, program_id
 from evomagentic.skills.folders import guidance_in
 from evomagentic.skills.importing import Importer
 from evomagentic.skills.lending import lendable
 from evomagentic.skills.librarian import Librarian
 from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.made_files import contents_of, in_words
 from evomagentic.skills.preconditions import admit, speaks_to
+from evomagentic.skills.records import NOT_PICKED, SkillRecords
 from evomagentic.skills.retrieval import USABLE, Match, has_skills, matches
-from evomagentic.skills.running import call, call_of
+from evomagentic.skills.running import call_of, perform, read_attachments
+from evomagentic.skills.skill import Arguments
 from evomagentic.skills.tools import as_tool
 from evomagentic.skills.wording import DeclinedError
 
 _MOST_TRIED, _MOST_TOOLS = 3, 3
 _GUIDES, _HELPS = 0.4, 0.6
 """How close in meaning a skill has to be, to be shown as guidance and to be offered as a tool."""
-_LARGEST_FILES = 100_000_000
+_MAY_MEAN, _MAY_MEAN_WITH_FILES, _SAME_REQUEST = 0.5, 0.3, 0.5
+"""Files that fit a skill are a sign in themselves, so the words may be further off."""
 _LONGEST_GUIDANCE = 12_000
 
 Choose = Callable[[Situation, Sequence[str]], str | None]
 """One of the skills named, or None for the team."""
 
 
-class Skills(Learner):
+class Skills(SkillRecords):
     """Answers a task with a tested function where one fits, and has new ones written from solved tasks."""
 
-    name = "skills"
-
     def __init__(self, home: Home, index: Index, settings: Settings, choose: Choose | None = None) -> None:
+        super().__init__(home)
         self._choose = choose
-        self._home = home
         self._index = index
         self._settings = settings
-
-    def library(self, store: Store) -> Library:
-        return Library(store.connection, store.namespace)
-
-    def checkouts(self, store: Store) -> Checkouts:
-        return Checkouts(self._home, self.library(store))
 
     def importer(self, store: Store, workshop: Workshop) -> Importer:
         return Importer(
@@ -84,30 +83,82 @@ class Skills(Learner):
             )
             roles = [None] if situation.query else situation.agents
             advice += [Advice(text=said, role=role, sources=(entry.id,)) for role in roles]
+        if situation.query:
+            return advice
         near = [match.entry for match in found if match.entry.skill.code and match.score >= USABLE]
-        if near and not situation.query and not any(speaks_to(entry.skill, text) for entry in near):
-            skill = near[0].skill
-            reason = wording.unfamiliar(text, skill.preconditions)
+        makes_files = bool(near and near[0].skill.preconditions.makes)
+        if makes_files or (near and not any(speaks_to(entry.skill, text) for entry in near)):
+            skill, reason = near[0].skill, _why_it_may_decline(near[0], situation)
             said = render("skills/prompts/adapt", skill=skill, code=fenced(skill.code), reason=reason)
             advice.append(Advice(text=said, role=SKILL_WRITER, sources=(near[0].id,)))
-        return advice
+        return advice if near else [*advice, *self._last_program(situation)]
+
+    def _last_program(self, situation: Situation) -> list[Advice]:
+        """Until a chore has a skill, the agent starts from what was last confirmed, which keeps its files alike."""
+        if not (situation.files and situation.standalone and situation.task_type) or situation.mode == "off":
+            return []
+        examples, text = Examples(situation.store, self._home), situation.task.text
+        types = self.library(situation.store).types([situation.task_type])
+        since = examples.last_event(types, restates=True)
+        for row in examples.bodies(types, _MOST_TRIED):
+            body = row.body
+            if body.get("made") and body["confirmed"] and body["answer"] and row.event >= since:
+                *_, code = "", *programs_that_count(body["programs"], makes_files=True)
+                if 0 < len(code) <= _LONGEST_GUIDANCE and word_overlap(text, body["task"]) >= _SAME_REQUEST:
+                    said = render("skills/prompts/repeat", code=fenced(code), files=body["attachments"])
+                    return [Advice(text=said, role="coder", sources=(program_id(row.run_id),))]
+        return []
 
     def answer(self, situation: Situation) -> Answer | None:
         if not situation.standalone:
             return None
         library = self.library(situation.store)
+        if situation.files and situation.task_type and not situation.frozen and situation.mode != "off":
+            with self._reviewing(situation.store) as free:
+                if free:
+                    self._librarian(situation.store, situation.workshop).review_chore(situation.task_type)
         found = self._found(situation, situation.task.text)
         usable = [match for match in found if match.entry.skill.code and match.score >= USABLE][:_MOST_TRIED]
+        reasons: list[str] = []
         for entry in self._in_order(usable, situation):
             if not situation.frozen and entry.subject == situation.store.subject:
                 entry = self.importer(situation.store, situation.workshop).take_edit(entry)
-            if answer := self._tried(entry, library, situation):
+            if answer := self._tried(entry, library, situation, reasons):
                 return answer
-        if situation.mode == "off" or not has_skills(situation.store):
+        if situation.mode != "off" and has_skills(situation.store):
+            for entry in lendable(library, situation)[:_MOST_TRIED]:
+                # Why a lent skill gave no answer may quote its tests, so that is not said.
+                if answer := self._tried(entry, library, situation, [], lent=True):
+                    return answer
+            if answer := self._routed(found, library, situation):
+                return answer
+        for reason in reasons:
+            situation.workshop.say(reason)
+        return None
+
+    def _routed(self, found: Sequence[Match], library: Library, situation: Situation) -> Answer | None:
+        """A model picks among the skills that are close to a request in a wording that none of them knows."""
+        text, store = situation.task.text, situation.store
+        close = [m for m in found if m.entry.skill.code and m.standing.status == "active"]
+        close = [m for m in close if m.closeness >= (_MAY_MEAN_WITH_FILES if situation.files else _MAY_MEAN)]
+        if not close or any(speaks_to(match.entry.skill, text) for match in close):
             return None
-        for entry in lendable(library, situation)[:_MOST_TRIED]:
-            if answer := self._tried(entry, library, situation, lent=True):
-                return answer
+        try:
+            files = _attachments(situation)
+        except DeclinedError:
+            return None
+        entries = [
+            entry
+            for entry in (match.entry for match in close)
+            if _same_facts(entry, situation)
+            if routing.may_mean(entry.skill, text, files) and not routing.was_ruled_out(store, entry, text)
+        ][:_MOST_TRIED]
+        picked = routing.pick([one.skill for one in entries], text, files, situation.workshop) if entries else None
+        for entry in entries:
+            if picked and entry.skill is picked[0]:
+                return self._answered(entry, picked[1], library, situation, routed=True)
+        for entry in entries:
+            _note(library, entry, situation, "declined", NOT_PICKED)
         return None
 
     def _in_order(self, usable: Sequence[Match], situation: Situation) -> list[Entry]:
@@ -123,43 +174,51 @@ class Skills(Learner):
             return [entry for entry in entries if entry.protected or entry not in arms.values()]
         return sorted(entries, key=lambda entry: entry is not arms[chosen])
 
-    def _tried(self, entry: Entry, library: Library, situation: Situation, lent: bool = False) -> Answer | None:
-        """Why a lent skill gave no answer may quote its tests, so that is not said."""
-        skill, standing, workshop = entry.skill, library.standing(entry), situation.workshop
-        same_facts = _same_facts(entry, situation)
-
-        def note(kind: str, text: str, due: bool = False) -> None:
-            if not situation.frozen:
-                library.uses.note(entry.id, entry.version, situation.run_id, kind, redact(text), due)
-                library.connection.commit()
-
+    def _tried(
+        self, entry: Entry, library: Library, situation: Situation, reasons: list[str], lent: bool = False
+    ) -> Answer | None:
+        """If it declines, why is added to `reasons`."""
+        skill, workshop = entry.skill, situation.workshop
         try:
-            if standing.status != "active":
+            if library.standing(entry).status != "active":
                 raise DeclinedError("a user's correction has suspended it")
-            if not same_facts and not entry.protected:
+            if not _same_facts(entry, situation) and (skill.preconditions.makes or not entry.protected):
                 raise DeclinedError("it was not tested under what the user has told the team")
-            files = _attachments(situation)
-            arguments = admit(skill, situation.task.text, files, workshop)
+            arguments = admit(skill, situation.task.text, _attachments(situation), workshop)
         except DeclinedError as error:
-            note("declined", str(error))
-            if not lent:
-                workshop.say(f"The skill {skill.name} does not take this task, since {error}.")
+            _note(library, entry, situation, "declined", str(error))
+            reasons.append(f"The skill {skill.name} does not take this task, since {error}.")
             return None
-        answer, fault = call(skill.code, arguments, files, workshop)
+        return self._answered(entry, arguments, library, situation, lent=lent)
+
+    def _answered(
+        self,
+        entry: Entry,
+        arguments: Arguments,
+        library: Library,
+        situation: Situation,
+        lent: bool = False,
+        routed: bool = False,
+    ) -> Answer | None:
+        skill, text, files = entry.skill, situation.task.text, _attachments(situation)
+        answer, fault, made = perform(skill, arguments, files, situation.workshop)
         if answer is None:
-            note("failed", fault)
+            _note(library, entry, situation, "failed", fault)
             if not lent:
-                workshop.say(f"The skill {skill.name} failed, so the team takes the task: {fault}")
+                situation.workshop.say(f"The skill {skill.name} failed, so the team takes the task: {fault}")
             return None
         # A value that the task only implies is a model's reading of it, unless a test had the same wording.
-        read = wording.bound(situation.task.text, skill.parameters, skill.preconditions) is not None
-        spelt = all(str(value).removesuffix(".0") in situation.task.text for value in arguments.values())
-        trusted = standing.trusted and same_facts and (read or spelt)
-        note(
-            "answered", answer, trusted and library.uses.counts(entry.id)["answered"] % audit.ONE_IN == audit.ONE_IN - 1
+        read = wording.bound(text, skill.parameters, skill.preconditions) is not None
+        spelt = all(str(value).removesuffix(".0") in text for value in arguments.values())
+        understood = routing.is_trusted(situation.store) if routed else read or spelt
+        trusted = library.standing(entry).trusted and _same_facts(entry, situation) and understood
+        _note(library, entry, situation, "answered", answer, trusted and audit.is_due(library, entry))
+        work = [ROUTED, f"It is for: {skill.preconditions.wordings[0].template}"] if routed else []
+        work.append(f"A tested function was called: {call_of(skill.code, arguments, files)}")
+        work += [] if trusted else [in_words(name, contents_of(name, data)) for name, data in made.items()]
+        return Answer(
+            text=answer, work="\n".join([*work, "Output:"]), source=skill.name, trusted=trusted, files=dict(made)
         )
-        work = f"A tested function was called: {call_of(skill.code, arguments, files)}\nOutput:"
-        return Answer(text=answer, work=work, source=skill.name, trusted=trusted)
 
     def tools(self, situation: Situation) -> Sequence[BaseTool]:
         """One that has declined the whole task is offered only for a step of its kind, and one that failed is not."""
@@ -170,17 +229,10 @@ class Skills(Learner):
             for text, barred in ((situation.query, failed), (situation.task.text, tried))
             for match in (self._matches(situation, text) if text else [])
             if match.entry.skill.code and match.entry.id not in barred and match.closeness >= _HELPS
-            if _same_facts(match.entry, situation)
+            if _same_facts(match.entry, situation) and not match.entry.skill.preconditions.makes
         }
         files = partial(_attachments, situation)
         return [as_tool(skill, files, situation.workshop) for skill in list(skills.values())[:_MOST_TOOLS]]
-
-    def learn(self, event: LogEvent, store: Store) -> None:
-        library = self.library(store)
-        Examples(store, self._home).apply(event)
-        library.uses.apply(event)
-        if event.forgotten:
-            library.forget(event.forgotten)
 
     def study(self, store: Store, workshop: Workshop) -> None:
         library, checkouts = self.library(store), self.checkouts(store)
@@ -188,11 +240,40 @@ class Skills(Learner):
             for entry in library.own(store.subject):
                 self.importer(store, workshop).take_edit(entry)
             audit.audit(library, self._home, store, workshop)
-            Librarian(store, library, Examples(store, self._home), workshop, bool(self._settings.teacher)).review()
+            with self._reviewing(store) as free:
+                if free:
+                    self._librarian(store, workshop).review()
         finally:
             store.connection.rollback()
             for entry in checkouts.stale(store.subject):
                 checkouts.write(entry.id)
+
+    def _librarian(self, store: Store, workshop: Workshop) -> Librarian:
+        examples = Examples(store, self._home)
+        return Librarian(store, self.library(store), examples, workshop, bool(self._settings.teacher))
+
+    def _reviewing(self, store: Store) -> AbstractContextManager[bool]:
+        """Subjects share the locks, since each leaves a file."""
+        return self._home.if_free(f"skills/review/{store.namespace}/{zlib.crc32(str(store.subject).encode()) % 16}")
+
+
+def _note(library: Library, entry: Entry, situation: Situation, kind: str, text: str, due: bool = False) -> None:
+    if not situation.frozen:
+        library.uses.note(entry.id, entry.version, situation.run_id, kind, redact(text), due)
+        library.connection.commit()
+
+
+def _why_it_may_decline(entry: Entry, situation: Situation) -> str:
+    """Advice is given before any skill is tried, and is read only if none has answered."""
+    skill, text = entry.skill, situation.task.text
+    if not speaks_to(skill, text):
+        return str(wording.unfamiliar(text, skill.preconditions))
+    try:
+        if situation.standalone:
+            admit(skill, text, _attachments(situation))
+    except DeclinedError as error:
+        return str(error)
+    return "it failed, or the user has said something that it does not take into account"
 
 
 def _same_facts(entry: Entry, situation: Situation) -> bool:
@@ -200,8 +281,4 @@ def _same_facts(entry: Entry, situation: Situation) -> bool:
 
 
 def _attachments(situation: Situation) -> dict[str, bytes]:
-    if folders := [name for name, path in situation.files.items() if not path.is_file() or path.is_symlink()]:
-        raise DeclinedError(f"{folders[0]} is not a plain file")
-    if sum(path.stat().st_size for path in situation.files.values()) > _LARGEST_FILES:
-        raise DeclinedError(f"its files are over {_LARGEST_FILES // 10**6} MB")
-    return {name: path.read_bytes() for name, path in situation.files.items()}
+    return read_attachments(situation.files)

@@ -37,6 +37,6 @@ def _particular(skill: Skill, cases: Sequence[Case]) -> set[str]:
         str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings
     ]
     visible = " ".join([skill.name, *(parameter.name for parameter in skill.parameters), *constants])
-    texts = (text for case in cases for text in (case.task, case.answer, *case.files))
+    texts = (text for case in cases for text in (case.task, case.answer, *case.files, *case.made))
     contents = (content.decode(errors="replace") for case in cases for content in case.files.values())
     return {word for text in (*texts, *contents) for word in borrowed_words(visible, text)} - {"0", "1", "2"}

@@ -5,15 +5,18 @@ from itertools import chain
 
 from sqlalchemy import delete, insert, select
 
-from evomagentic.backends.storage.tables import skill_attempts
+from evomagentic.backends.storage.tables import skill_attempts, skill_uses
+from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Store, Workshop
-from evomagentic.skills import wording
+from evomagentic.skills import routing, wording
+from evomagentic.skills.chores import ChoreWriter
 from evomagentic.skills.examples import Example, Examples
-from evomagentic.skills.gate import Evidence, RejectedError, answers, gate, taken
+from evomagentic.skills.gate import Evidence, RejectedError, answers, examine, gate, taken
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.preconditions import fill, speaks_to
 from evomagentic.skills.running import failure
 from evomagentic.skills.skill import Case, Skill
+from evomagentic.skills.uses import TRUSTED_AFTER, confirmations
 from evomagentic.skills.widening import lacks_only_wording, new_tests
 from evomagentic.skills.writer import HELD_OUT, Draft, Writer
 
@@ -38,17 +41,55 @@ class Librarian:
             # Marked first, so that work that a budget or a fault cuts short is not begun again after every run.
             self._examples.mark_reviewed(types, self._examples.last_event(types))
             self._library.connection.commit()
-            if self._review(name, types):
+            if self._take_wording(types) or self._review(name, types):
                 return
+
+    def review_chore(self, name: str) -> None:
+        """Feedback comes between runs. If it completes a chore's examples, the very next run is spared the agent."""
+        types = self._library.types([name])
+        latest = self._examples.bodies(types, _MOST_EXAMPLES)
+        if any(row.body.get("made") and row.body["confirmed"] and not (row.reviewed or row.hit) for row in latest[:1]):
+            self._examples.mark_reviewed(types, latest[0].event)
+            self._library.connection.commit()
+            self._review(name, types)
+
+    def _take_wording(self, types: set[str]) -> bool:
+        """A model took a request for the skill's, and the user confirmed the answer. Its code and standing stay."""
+        library = self._library
+        for case in (example.case for example in self._examples.picked(types, _MOST_TYPES)):
+            uses = library.uses.where(skill_uses.c.run_id == case.run_id, skill_uses.c.kind == "answered")
+            entry = library.get(uses[0].skill) if uses else None
+            if not entry or entry.subject != self._subject or entry.pinned or speaks_to(entry.skill, case.task):
+                continue
+            cases = library.cases(entry)
+            if len(cases) >= _MOST_CASES or library.standing(entry).status != "active":
+                continue
+            if (picked := routing.pick([entry.skill], case.task, case.files, self._workshop)) is None:
+                continue
+            cases.append(case.model_copy(update={"arguments": picked[1], "held_out": True}))
+            earned = confirmations(library.uses.telling(entry.id, entry.since_use), entry.skill.head_start)
+            try:
+                skill = entry.skill.model_copy(update={"head_start": earned})
+                skill = examine(skill, cases, Evidence(one_is_enough=True), self._workshop)
+            except RejectedError:
+                continue
+            if self._examples.remain(cases) and _unchanged(entry, library.get(entry.id)):
+                library.refine(entry.id, skill, cases, entry.review, entry.by_person)
+                library.connection.commit()
+                self._workshop.say(f'The skill {skill.name} now knows the wording "{one_line(case.task, 80)}".')
+                return True
+        return False
 
     def _review(self, name: str, types: set[str]) -> bool:
         examples = self._examples.of(types, _MOST_EXAMPLES)
+        examples = [example for example in examples if bool(example.case.made) == bool(examples[0].case.made)]
         # An answer that was given under other facts may not be right under these.
         examples = [example for example in examples if example.facts == examples[0].facts]
         failures, tried_at = self._attempts(types)
         if not examples or (failures and tried_at <= self._examples.count(types) < tried_at + 2**failures):
             return False
         known, latest = [entry for entry in self._library.open_to(self._subject) if entry.skill.code], examples[0].case
+        known = [entry for entry in known if bool(entry.skill.preconditions.makes) == bool(latest.made)]
         related = [entry for entry in known if types & set(entry.skill.types) or speaks_to(entry.skill, latest.task)]
         if any((entry.protected or entry.deprecated) and taken(entry.skill, latest) for entry in related):
             return False  # A person has said how this kind of task is to be done, or that it is not.
@@ -61,7 +102,11 @@ class Librarian:
                 return False
             elif status == "active":
                 drafts += [(draft, entry, True) for draft in self._widened(entry, examples)]
-        writer = Writer(examples, self._open(examples, known), self._workshop, self._has_teacher)
+        writer = (
+            ChoreWriter(examples, self._workshop)
+            if latest.made
+            else Writer(examples, self._open(examples, known), self._workshop, self._has_teacher)
+        )
         active = (entry for entry in related if self._library.standing(entry).status == "active")
         writing = writer.ready and not any(
             lacks_only_wording(entry.skill, self._library.cases(entry), latest, self._workshop) for entry in active
@@ -73,7 +118,8 @@ class Librarian:
         if any(self._submit(draft, old, types, inherits) for draft, old, inherits in chain(drafts, made)):
             self._note_attempt(name, types, 0)
             return True
-        self._workshop.say(f"No skill could be written for the type {name} yet.")
+        why = f", since {writer.fault}" if writer.fault else ""
+        self._workshop.say(f'No skill could be written for "{one_line(latest.task, 60)}" yet{why}.')
         return False
 
     def _open(self, examples: Sequence[Example], known: Sequence[Entry]) -> list[Case]:
@@ -97,7 +143,7 @@ class Librarian:
             yield from [Draft(entry.skill, (*cases, *added))] if added else []
 
     def _written(
-        self, writer: Writer, name: str, types: set[str], facts: tuple[str, ...], known: Sequence[Entry]
+        self, writer: Writer | ChoreWriter, name: str, types: set[str], facts: tuple[str, ...], known: Sequence[Entry]
     ) -> Iterator[tuple[Draft, Entry | None, bool]]:
         """Each new draft, the skill that it would replace, and whether that one's tests still hold."""
         for draft in writer.drafts():
@@ -127,6 +173,8 @@ class Librarian:
             cases += self._carried_over(skill, cases, inherited)
         others = [entry for entry in library.open_to(self._subject) if entry.id != (old and old.id)]
         verified = self._examples.of(types, _MOST_EXAMPLES, hits=True)
+        verified = [example for example in verified if bool(example.case.made) == bool(cases[0].made)]
+        skill = skill.model_copy(update={"head_start": self._head_start(skill, cases, verified, old)})
         evidence = Evidence(
             held_out=HELD_OUT,
             verified=[example.case for example in verified if example.confirmed and example.facts == skill.facts],
@@ -155,6 +203,20 @@ class Librarian:
         )
         self._workshop.say(f"{done}, with {len(cases)} tests.")
         return True
+
+    def _head_start(self, skill: Skill, cases: Sequence[Case], verified: Sequence[Example], old: Entry | None) -> int:
+        """A chore comes once a week and a whole file is hard to get right by luck, so its confirmed tests count.
+
+        Code that has earned trust keeps it when it only gains a test.
+        """
+        if not cases[0].made:
+            return 0
+        if old and old.skill.code == skill.code:
+            if self._library.standing(old).status != "active":
+                return 0
+            return confirmations(self._library.uses.telling(old.id, old.since_use), old.skill.head_start)
+        confirmed = {example.case.run_id for example in verified if example.confirmed}
+        return min(sum(case.held_out and case.run_id in confirmed for case in cases), TRUSTED_AFTER)
 
     def _carried_over(self, skill: Skill, cases: Sequence[Case], inherited: Sequence[Case]) -> list[Case]:
         """The old version's tests, with their arguments as the new code takes them."""

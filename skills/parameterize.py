@@ -24,7 +24,8 @@ def lift(program: str, case: Case, others: Sequence[Case]) -> Iterator[str]:
         tree = ast.parse(program)
         renamed = len(case.files) == 1 and any(other.files.keys() != case.files.keys() for other in others)
         lifter = _Lifter(case, next(iter(case.files)) if renamed else None)
-        body = [lifter.visit(node) for node in _unwrapped(_Renamer(case).visit(tree).body)]
+        taken = {*case.arguments, FILES, "solve", "printed", "arithmetic"}
+        body = [lifter.visit(node) for node in unwrapped(Renamer(taken).visit(tree).body)]
         if case.arguments and not lifter.used and not case.files:
             return
         parameters = [*case.arguments, *([FILES] if FILES in lifter.used else [])]
@@ -38,7 +39,8 @@ def _expression(source: str) -> ast.expr:
     return ast.parse(source, mode="eval").body
 
 
-def _unwrapped(body: list[ast.stmt]) -> list[ast.stmt]:
+def unwrapped(body: list[ast.stmt]) -> list[ast.stmt]:
+    """With the statements under `if __name__ == "__main__"` in its place."""
     main = "__name__ == '__main__'"
     return [
         s
@@ -47,11 +49,11 @@ def _unwrapped(body: list[ast.stmt]) -> list[ast.stmt]:
     ]
 
 
-class _Renamer(ast.NodeTransformer):
+class Renamer(ast.NodeTransformer):
     """The program's own variables make way for the parameters."""
 
-    def __init__(self, case: Case) -> None:
-        self._taken = {*case.arguments, FILES, "solve", "printed", "arithmetic"}
+    def __init__(self, taken: set[str]) -> None:
+        self._taken = taken
 
     def _free(self, name: str) -> str:
         return f"{name}_" if name in self._taken else name

@@ -1,6 +1,6 @@
 """Work out a skill's preconditions from its tests, and hold a task to them. Code decides; a model only finds values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from evomagentic.backends.files.columns import folded
@@ -10,28 +10,39 @@ from evomagentic.core.schemas import object_of
 from evomagentic.core.templates import render
 from evomagentic.skills import wording
 from evomagentic.skills.file_use import FileUse, file_use
-from evomagentic.skills.inspection import literals
+from evomagentic.skills.inspection import literals, parameters_of
 from evomagentic.skills.layouts import Survey, difference, survey
-from evomagentic.skills.skill import Arguments, Case, Layout, Preconditions, Skill
+from evomagentic.skills.skill import FILES, Arguments, Case, Layout, Preconditions, Skill
 from evomagentic.skills.slots import check_value, slot_of
 from evomagentic.skills.wording import DeclinedError
 
-REVISION = 1
+REVISION = 2
 """Raise it whenever `layouts.py` comes to describe a file differently."""
 
 _MOST_CATEGORIES = 12
 
 
-def with_preconditions(skill: Skill, cases: Sequence[Case]) -> Skill:
-    """The skill, with all that its tests show it to be right for."""
+def with_preconditions(skill: Skill, cases: Sequence[Case], by_name: bool = False) -> Skill:
+    """The skill, with all that its tests show it to be right for. For `by_name`, see `Preconditions`."""
+    skill = skill.model_copy(update={"preconditions": Preconditions(by_name=by_name)})
     wordings, surveys = wording.wordings_of(cases), _surveys(skill, cases)
+    always = set.intersection(*(set(case.files) for case in cases))
+    is_given_names = FILES in (parameters_of(skill.code) or ())
     known = Preconditions(
         wordings=wordings,
         neutral=wording.neutral_sentences(wordings),
         slots={parameter.name: slot_of(parameter, cases, surveys, skill.code) for parameter in skill.parameters},
-        file_names=tuple(sorted(set.intersection(*(set(case.files) for case in cases)))),
+        file_names=tuple(sorted(name for name in always if not is_given_names or name in skill.code)),
+        makes=tuple(cases[0].made),
+        usual=cases[0].arguments,
+        by_name=by_name,
     )
     return _with_layouts(skill, known, surveys)
+
+
+def _use(skill: Skill) -> FileUse:
+    use = file_use(skill.code)
+    return use.proven_by_name() if skill.preconditions.by_name else use
 
 
 def up_to_date(skill: Skill, cases: Callable[[], Sequence[Case]]) -> Skill:
@@ -46,7 +57,7 @@ def up_to_date(skill: Skill, cases: Callable[[], Sequence[Case]]) -> Skill:
 
 
 def _surveys(skill: Skill, cases: Sequence[Case]) -> list[Survey]:
-    use = file_use(skill.code)
+    use = _use(skill)
     return [survey(case.files, use.called_with(case.arguments.values()), tested=True) for case in cases]
 
 
@@ -81,23 +92,30 @@ def admit(skill: Skill, text: str, files: Mapping[str, bytes], workshop: Worksho
     if arguments is None and not wording.may_fit(text, known):
         raise wording.unfamiliar(text, known)
     if arguments is None:
-        _check_files(skill, {}, files)  # Before the call, which is not free.
+        check_files(skill, {}, files)  # Before the call, which is not free.
         arguments = {} if not skill.parameters else fill(skill, text, workshop) if workshop else None
         if arguments is None or not wording.fits(text, arguments, known):
             raise wording.unfamiliar(text, known)
-    check_inputs(skill, arguments, files)
+    check_inputs(skill, arguments, files, [name for name, value in arguments.items() if str(value) not in text])
     return arguments
 
 
-def check_inputs(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> None:
-    """Raises DeclinedError unless the files and the values are like those that the skill was tested on."""
-    found = _check_files(skill, arguments, files)
+def check_inputs(
+    skill: Skill, arguments: Arguments, files: Mapping[str, bytes], unstated: Collection[str] = ()
+) -> None:
+    """Raises DeclinedError unless the files and the values are like those that the skill was tested on.
+
+    The `unstated` arguments were taken from a test, so they say nothing of which files are meant.
+    """
+    found = check_files(skill, arguments, files)
     for name, value in arguments.items():
-        check_value(name, value, skill.preconditions.slots[name], files, found)
+        if not (skill.preconditions.slots[name].in_names and name in unstated):
+            check_value(name, value, skill.preconditions.slots[name], files, found)
 
 
-def _check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> Survey:
-    known, use = skill.preconditions, file_use(skill.code).called_with(arguments.values())
+def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> Survey:
+    """Raises DeclinedError unless the files are like those that the skill was tested on."""
+    known, use = skill.preconditions, _use(skill).called_with(arguments.values())
     if missing := [name for name in known.file_names if name not in files]:
         raise DeclinedError(f"it has no file {missing[0]}")
     alike = [group for group in known.layouts if len(group) == len(files)]

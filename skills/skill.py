@@ -67,6 +67,20 @@ class Parameter(BaseModel, frozen=True, extra="forbid"):
         return int(text.partition(".")[0]) if self.type == "integer" else float(text)
 
 
+class Contents(BaseModel, frozen=True, extra="forbid"):
+    """What a made file holds."""
+
+    headings: tuple[str, ...] = ()
+    rows: tuple[tuple[Value, ...], ...] = ()
+    """A table's filled cells, the words and numbers of a text's lines, or the values that a picture plots."""
+    charts: tuple[str, ...] = ()
+    digest: str = ""
+    """Of a picture, or of a file that cannot be read."""
+
+    def is_identical(self, other: "Contents") -> bool:
+        return self.digest == other.digest if self.digest else self == other
+
+
 class Case(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """A task with its verified answer: a skill's test."""
 
@@ -74,9 +88,16 @@ class Case(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     arguments: Arguments = {}
     files: dict[Annotated[str, AfterValidator(_file_name)], Content] = {}
     answer: str = Field(min_length=1)
+    made: dict[str, Contents] = {}
+    """The files that it has to make. With any, the words of the answer do not count."""
     run_id: str | None = None
     held_out: bool = False
     """The skill's author was not shown it."""
+
+    @property
+    def outcome(self) -> str:
+        """The same for two tests that one hard-coded result would pass."""
+        return str([one.digest or one.rows for one in self.made.values()]) if self.made else self.answer
 
 
 class Slot(BaseModel, frozen=True):
@@ -94,6 +115,10 @@ class Slot(BaseModel, frozen=True):
     separators: str = ""
     """Those that every tested list had."""
     date_order: str = ""
+    in_names: bool = False
+    """It only says which attachment is meant, as the 7 of "week 7" does with week7.csv."""
+    suffix: str = ""
+    """It names a file to make, with this ending."""
 
 
 class Wording(BaseModel, frozen=True):
@@ -131,6 +156,12 @@ class Preconditions(BaseModel, frozen=True):
     layouts: tuple[tuple[Layout, ...], ...] = ()
     categories: dict[str, tuple[str, ...]] = {}
     """The values seen in columns whose values the code mentions."""
+    makes: tuple[str, ...] = ()
+    """The files that its first test made. A skill with none gives only its answer."""
+    usual: Arguments = {}
+    """The arguments of that test, which stand in for any that a person leaves out."""
+    by_name: bool = False
+    """It was seen to give the same with a table's columns turned round, and those that it does not name left empty."""
     revision: int = 0
     """Of the rules by which `layouts` and `categories` were worked out. Under other rules they are worked out again."""
 

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 
 from evomagentic.core.clipping import one_line
 from evomagentic.skills.inspection import literals
@@ -15,12 +16,21 @@ _JOINING = frozenset(
     with""".split()  # noqa: SIM905
 )
 """An instruction that follows a list nearly always has one of these."""
-_FEW_WORDS = 3
+_PERIODS = ("date", "day", "week", "month", "quarter", "year")
+_FEW_WORDS, _FEWEST_PERIODS = 3, 3
 
 
 def slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Survey], code: str) -> Slot:
     values = [str(case.arguments[parameter.name]) for case in cases]
     used = any(isinstance(node, ast.Name) and node.id == parameter.name for node in ast.walk(ast.parse(code)))
+    pairs = list(zip(values, cases, strict=True))
+    if all(value in case.made for value, case in pairs):
+        return Slot(suffix=PurePosixPath(values[0]).suffix)
+    stated = [(value, case) for value, case in pairs if value in case.task]
+    if not used and stated and all(_in_names(value, case.files) for value, case in stated):
+        return Slot(in_names=True)
+    # Each week's file holds that week alone, so the code rightly does not look at which one the request names.
+    used |= parameter.name in _PERIODS and len({value for value, case in stated if case.made}) >= _FEWEST_PERIODS
     if parameter.type != "string":
         return Slot(most_words=2, only=None if used else tuple(sorted(set(values))))
     lengths = [len(TOKEN.findall(value)) for value in values]
@@ -50,6 +60,11 @@ def check_value(name: str, value: object, slot: Slot, files: Mapping[str, bytes]
 
 
 def _fault(value: object, slot: Slot, files: Mapping[str, bytes], found: Survey) -> str | None:
+    if slot.in_names:
+        return None if _in_names(str(value), files) else "is not in the name of an attached file"
+    if slot.suffix:
+        is_name = re.fullmatch(rf"\w[\w.-]*{re.escape(slot.suffix)}", str(value)) and value not in files
+        return None if is_name else f"is not a plain name for a new {slot.suffix} file"
     if slot.only is not None and str(value).casefold() not in slot.only:
         return "is not among the values that were tested"
     if not isinstance(value, str):
@@ -92,6 +107,13 @@ def _letters(values: Sequence[str]) -> Letters:
     if all(value == value.lower() for value in values):
         return "lower"
     return "capital" if all(word[0].isupper() for value in values for word in value.split()) else "any"
+
+
+def _in_names(value: str, files: Mapping[str, bytes]) -> bool:
+    if value.isdecimal():
+        return any(digits.lstrip("0") == value.lstrip("0") for name in files for digits in re.findall(r"\d+", name))
+    pattern = rf"(?<![^\W\d_]){re.escape(value)}(?![^\W\d_])"
+    return any(re.search(pattern, name, re.IGNORECASE) for name in files)
 
 
 def _in_files(value: str, files: Mapping[str, bytes]) -> bool:

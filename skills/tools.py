@@ -25,7 +25,7 @@ def as_tool(skill: Skill, attachments: Callable[[], Mapping[str, bytes]], worksh
             return f"Error: {error} is missing."
         except (DeclinedError, ValueError) as error:
             return f"The skill does not take this, since {error}. Work it out another way."
-        answer, fault = call(skill.code, arguments, files, workshop)
+        answer, fault, _ = call(skill.code, arguments, files, workshop)
         return answer or f"The skill failed: {fault}"
 
     properties = {p.name: {"type": p.type, "description": p.description or f"The {p.name}."} for p in skill.parameters}

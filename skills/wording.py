@@ -120,6 +120,11 @@ def _rest(wording: Wording, neutral: Sequence[str]) -> list[str]:
     return gist(" ".join(literal for literal, *_ in Formatter().parse(_without(neutral, wording.template))))
 
 
+def fixed_words(wording: Wording) -> list[str]:
+    """Those round its values."""
+    return _rest(wording, ())
+
+
 def may_fit(text: str, known: Preconditions) -> bool:
     """Whether a text could be a known wording with its values moved or its idle words changed. It costs no call."""
     words = Counter(gist(_without(known.neutral, text)))

@@ -66,6 +66,7 @@ class Writer:
         self._programs = {example.case.run_id: example.program for example in examples if example.program}
         self._proven = {example.case.run_id: example.program for example in examples if example.proven}
         self._lined_up = _lined_up([example.case for example in examples])
+        self.fault = ""
 
     @property
     def ready(self) -> bool:
@@ -115,7 +116,7 @@ class Writer:
         try:
             parameters = TypeAdapter(tuple[Parameter, ...]).validate_python(reply and reply["parameters"])
             assert reply is not None
-            skill = _described(str(reply["name"]), one_line(str(reply["description"]), 1024), parameters)
+            skill = described(str(reply["name"]), one_line(str(reply["description"]), 1024), parameters)
         except ValueError:
             return None
         filled = []
@@ -177,10 +178,11 @@ def _lined_up(cases: Sequence[Case]) -> Draft | None:
         return None
     template = one_line(wordings[0].template, 900)
     words = re.sub(r"(?<=.)\{\w+\}", " ", template).replace("_", " ")
-    return Draft(_described(words, f"Answers tasks of the form: {template}", found[0]), filled)
+    return Draft(described(words, f"Answers tasks of the form: {template}", found[0]), filled)
 
 
-def _described(words: str, description: str, parameters: tuple[Parameter, ...]) -> Skill:
+def described(words: str, description: str, parameters: tuple[Parameter, ...]) -> Skill:
+    """A skill without code, named and tagged from these words."""
     tags = tuple(dict.fromkeys(word for word in re.findall("[a-z]{3,15}", words.lower()) if word not in _IDLE))
     return Skill(
         name="-".join(tags[:4])[:56].strip("-") or "skill",

@@ -20,6 +20,8 @@ from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.tables import events, run_files
 from evomagentic.core.errors import InputError
 
+MADE = "made"
+"""In a run's folder: the files that it made, as it left them. A follow-up may change those in its workspace."""
 _PART = 8_000_000
 STAY = {"changes/before", "changes/after"}
 """Copies of a user's workspace, which is on one machine."""

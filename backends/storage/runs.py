@@ -17,6 +17,7 @@ from evomagentic.core.result import Result
 from evomagentic.core.task import Task
 
 RUNNING = "running"
+_LONGEST_THREAD = 1000
 
 _INSERT, _DELETE = insert(runs), delete(runs).where(runs.c.id == bindparam("run"))
 _ID = select(runs.c.id).where(runs.c.id == bindparam("run"))
@@ -97,6 +98,19 @@ class Runs:
     def latest(self, namespace: str, subject: str | None, limit: int) -> list[StoredRun]:
         query = select(runs).filter_by(namespace=namespace)
         return self._read(query.filter_by(subject=subject) if subject else query, limit)
+
+    def last(self, namespace: str, subject: str | None) -> StoredRun:
+        """The latest run of one subject, or with None of the operator, so never another's that came in meanwhile."""
+        if found := self._read(select(runs).filter_by(namespace=namespace, subject=subject), 1):
+            return found[0]
+        whose = f" for {subject}" if subject else ""
+        raise NoSuchRunError(f"There is no run{whose} in the namespace {namespace} yet, so none is the last.")
+
+    def conversation(self, run: StoredRun) -> list[StoredRun]:
+        """The runs on its thread, in order, up to this one."""
+        query = select(runs).filter_by(thread_id=run.thread_id, namespace=run.namespace, subject=run.subject)
+        found = self._read(query.where(runs.c.started <= run.started), _LONGEST_THREAD) if run.thread_id else [run]
+        return found[::-1]
 
     def of_subject(self, namespace: str, subject: str) -> list[str]:
         with self._engine.connect() as connection:

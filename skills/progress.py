@@ -1,0 +1,86 @@
+"""Say in one line how far a request is from being done by a skill, and what the user can do about it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.clipping import one_line
+from evomagentic.core.learner import Store
+from evomagentic.core.words import word_overlap
+from evomagentic.skills.examples import Examples, outside_help, programs_of
+from evomagentic.skills.library import Library
+from evomagentic.skills.records import NOT_PICKED
+from evomagentic.skills.uses import TRUSTED_AFTER, confirmations
+
+NEEDED = 3
+"""Runs of one kind from which a skill is learned."""
+_ALIKE, _LATEST = 0.5, 50
+
+
+def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str) -> str:
+    """Nothing if there is nothing to wait for. `confirm` and `save` are what the user types to do those things."""
+    library, event = Library(store.connection, store.namespace), Log(home.engine, store.namespace).standing(run.id)
+    trace = Traces(store.connection, store.namespace).get(run.id)
+    if not (event and event.episode and trace) or run.status != "done":
+        return ""
+    verdict = event.outcome.good if event.outcome and event.outcome.confirmed else None
+    to_confirm = f" If this one is right: {confirm}" if verdict is None else ""
+    uses = library.uses.where(skill_uses.c.run_id == run.id)
+    tried = [(use, entry) for use in uses if (entry := library.get(use.skill))]
+    if run.result.used.skill:
+        answered = next((entry for use, entry in tried if use.kind == "answered"), None)
+        if answered is None or (standing := library.standing(answered)).trusted:
+            return f"The skill {run.result.used.skill} is trusted, and needs no model." if verdict and answered else ""
+        if standing.status != "active":
+            return f"The skill {answered.skill.name} is {standing.status}, and answers nothing for now."
+        done = min(confirmations(library.uses.telling(answered.id, answered.since_use), answered.skill.head_start), 2)
+        said = f"The skill {answered.skill.name} is on probation: {done} of {TRUSTED_AFTER} confirmed answers."
+        return said + to_confirm
+    if verdict is False:
+        return ""
+    if run.task.workspace or run.task.check:
+        return "No skill comes from a run with a workspace or a check."
+    if helper := outside_help(event.episode, trace):
+        calls_tools = any(not call.built_in for call in trace.calls)
+        said = f"A skill that calls your tools needs {NEEDED} confirmed runs of a request.{to_confirm}"
+        return said if calls_tools else f"No skill comes from a run that used {helper}."
+    has_program = bool(programs_of(event.episode, trace))
+    if trace.files and not has_program:
+        return "No skill comes from this run, since no program wrote its files."
+    if own := next((entry for use, entry in tried if entry.by_person and trace.files and use.text != NOT_PICKED), None):
+        return f"If this is right, teach it to {own.skill.name}: {save.replace('NAME', own.skill.name)}"
+    if declined := next((entry for use, entry in tried if use.text != NOT_PICKED and trace.files), None):
+        return f"A confirmed run like this teaches {declined.skill.name} to take such input too.{to_confirm}"
+    if trace.history:
+        return f"To keep this as a skill: {save}" if trace.files else ""
+    types = library.types([event.episode.typing.id or ""])
+    done = _confirmed([row.body for row in Examples(store, home).bodies(types, _LATEST) if not row.hit], run.task.text)
+    now = f" To make one now: {save}" if has_program and run.task.files else ""
+    if done >= NEEDED:
+        return f"{done} runs like this are confirmed, so a skill is tried when it next comes up.{now}"
+    then = now.replace(" To", "; or, to", 1) if to_confirm else now
+    return f"Towards a skill: {done} of {NEEDED} confirmed runs.{to_confirm}{then}"
+
+
+def why_no_skills(home: Home, store: Store) -> str:
+    """The request that is nearest to becoming one."""
+    bodies = [row.body for row in Examples(store, home).bodies(None, _LATEST) if row.body.get("confirmed")]
+    nearest = max(((_confirmed(bodies, body["task"]), body["task"]) for body in bodies), default=(0, ""))
+    if not nearest[0]:
+        return f"A skill is learned from {NEEDED} confirmed runs of a request, and none is confirmed yet."
+    request = f'"{one_line(nearest[1], 60)}"'
+    if nearest[0] < NEEDED:
+        return f"The nearest is {request}, with {nearest[0]} of {NEEDED} confirmed runs."
+    return f"{request} has {nearest[0]} confirmed runs. A skill is tried when it next comes up, and that run says how."
+
+
+def _confirmed(bodies: Sequence[dict[str, Any]], text: str) -> int:
+    """A type of task is wider than one request, so only those in much the same words count."""
+    words = re.sub(r"\d+", "", text)
+    right = (body for body in bodies if body.get("confirmed") and body.get("answer"))
+    return sum(word_overlap(words, re.sub(r"\d+", "", body["task"])) >= _ALIKE for body in right)
