@@ -219,7 +219,7 @@ class _Copy:
         places = {name: f"{ROOT}/{name}" for name in self._borrowed}
         workspace = WorkspaceCopy(
             root=self._root,
-            origin=self._source,
+            origin=self._workspace.origin if isinstance(self._workspace, WorkspaceCopy) else self._source,
             read_only=self._workspace.read_only,
             mounts=self._workspace.mounts | {place: self._source / name for name, place in places.items()},
         )

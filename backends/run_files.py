@@ -3,15 +3,19 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
 
+from evomagentic.backends.dry_runs import origin_of
 from evomagentic.backends.files import archives
 from evomagentic.backends.files.paths import numbered
 from evomagentic.backends.files.stopping import copy_contents, copy_with_mode
 from evomagentic.backends.folders import remove
+from evomagentic.backends.sandbox.layout import WorkspaceCopy
 from evomagentic.backends.storage.home import Home
+from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError
+from evomagentic.core.redaction import redact
 from evomagentic.core.settings import Settings
 from evomagentic.core.workspace import Workspace
 
@@ -20,7 +24,7 @@ ATTACHMENTS = "/attachments"
 LARGEST_ATTACHMENT = 2_000_000_000
 
 # What runs on the host later, and what no task should need to change.
-_PROTECTED = (".git", ".hg", ".venv", "venv", "node_modules")
+PROTECTED = (".git", ".hg", ".venv", "venv", "node_modules")
 _CLIPPED = re.compile(rf"\n\[[\d,]+ characters left out; all of it is in {OUTPUTS}/([0-9a-f]+\.txt)\]\n")
 
 
@@ -51,8 +55,8 @@ class RunFiles:
             real = path.expanduser().resolve()
         except (OSError, RuntimeError, ValueError) as error:
             raise InputError(f"{str(path)!r} is not a path: {error}") from error
-        folders = self._allowed
-        if folders is not None and not any(real.is_relative_to(folder.expanduser().resolve()) for folder in folders):
+        folders, own = self._allowed, origin_of(real, self._home.path) or real
+        if folders is not None and not any(own.is_relative_to(folder.expanduser().resolve()) for folder in folders):
             raise InputError(f"{path} is outside the allowed folders. The operator sets EVOMAGENTIC_ALLOWED_FOLDERS.")
         return real
 
@@ -96,7 +100,10 @@ class RunFiles:
             raise InputError(f"The workspace {given} is not a folder.")
         if home.is_relative_to(root):
             raise InputError(f"The workspace {given} holds the home, {home}. Name a --home outside it.")
-        return Workspace(root=root, read_only=tuple(n for n in _PROTECTED if (root / n).exists()), mounts=mounts)
+        read_only = tuple(name for name in PROTECTED if (root / name).exists())
+        if origin := origin_of(root, home):
+            return WorkspaceCopy(root=root, origin=origin, read_only=read_only, mounts=mounts)
+        return Workspace(root=root, read_only=read_only, mounts=mounts)
 
     def keep(self, text: str) -> str:
         """Save an output, and give its file's name."""
@@ -113,6 +120,12 @@ class RunFiles:
             if kept.startswith(text[: match.start()]) and kept.endswith(text[match.end() :]):
                 return kept
         return text
+
+
+def describe_inputs(previews: Mapping[str, str]) -> tuple[str, ...]:
+    """Each attachment's name and first line, by which learners tell one layout of files from another."""
+    lines = (f"{PurePosixPath(path).name}: {''.join(text.split(chr(10))[1:2])}" for path, text in previews.items())
+    return tuple(redact(storable(line)) for line in lines)
 
 
 def copy_in(paths: Iterable[Path], folder: Path) -> list[str]:
@@ -144,6 +157,6 @@ def _copy_tree(source: Path, target: Path) -> None:
 
     def left_out(folder: str, names: list[str]) -> list[str]:
         paths = (Path(folder, name) for name in names)
-        return [p.name for p in paths if p.name in _PROTECTED or not (p.is_symlink() or p.is_file() or p.is_dir())]
+        return [p.name for p in paths if p.name in PROTECTED or not (p.is_symlink() or p.is_file() or p.is_dir())]
 
     shutil.copytree(source, target, symlinks=True, ignore=left_out, copy_function=copy_with_mode)

@@ -8,7 +8,10 @@ from typing import Annotated
 
 import typer
 
-from evomagentic.cli.groups import memory_app, policy_app, skills_app
+from evomagentic.cli import everyday
+from evomagentic.cli.everyday import RunId
+from evomagentic.cli.groups import memory_app, policy_app, skills_app, stats, traces_app
+from evomagentic.cli.help import GroupedCommands, group_options
 from evomagentic.cli.options import (
     ALL,
     HOME,
@@ -24,13 +27,20 @@ from evomagentic.cli.options import (
 )
 from evomagentic.core.errors import EvomagenticError, OutageError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-runs_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at earlier runs.")
+app = typer.Typer(
+    cls=GroupedCommands,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+runs_app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Look at earlier runs, and undo their changes."
+)
 app.add_typer(runs_app, name="runs")
-for name, group in (("memory", memory_app), ("skills", skills_app), ("policy", policy_app)):
+for name, group in (("memory", memory_app), ("skills", skills_app), ("policy", policy_app), ("traces", traces_app)):
     app.add_typer(group, name=name)
-
-RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
+app.command()(stats)
 
 
 def _version(asked: bool) -> None:
@@ -47,27 +57,18 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """A team of agents under a Magentic manager.
+    """Agents that do your tasks, and learn the ones that recur.
 
     Exit codes: 0 done, 1 incomplete or paused, 2 bad usage or input, 3 failed.
     """
 
 
-@app.command()
-@with_flags(ALL)
-def run(
-    flags: Flags,
-    task: Annotated[str, typer.Argument(help="The task, or - to read it from stdin.")],
-    file: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Attach a file. It is never changed.")] = None,
-    workspace: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder that the team may change.")] = None,
-    check: Annotated[str | None, typer.Option(metavar="CMD", help="A command that must exit 0.")] = None,
-    expect: Annotated[str | None, typer.Option(metavar="ANSWER", help="An answer key, applied after the run.")] = None,
-    task_type: Annotated[str | None, typer.Option("--type", metavar="NAME", help="The kind of task.")] = None,
-) -> int:
-    """Give the team one task."""
-    from evomagentic.cli.run import run_task
-
-    return run_task(flags, task, file or [], workspace, check, expect, task_type)
+for command in (everyday.run, everyday.chat, everyday.feedback):
+    app.command()(command)
+for name, command in {"diff": everyday.runs_diff, "undo": everyday.runs_undo, "apply": everyday.runs_apply}.items():
+    runs_app.command(name)(command)
+for name, command in {"save": everyday.skills_save, "run": everyday.skills_run}.items():
+    skills_app.command(name)(command)
 
 
 @app.command()
@@ -79,11 +80,14 @@ def batch(
     workers: Workers = None,
     budget: Budget = None,
     scheduler: Scheduler = None,
+    side_effects: Annotated[
+        bool, typer.Option("--side-effects", help="Let your tools and agents change things. Otherwise a run pauses.")
+    ] = False,
 ) -> int:
     """Run a file of tasks. Run again, it skips what is finished."""
     from evomagentic.cli.batch import run_batch
 
-    return run_batch(flags, tasks, out, workers, budget, scheduler)
+    return run_batch(flags, tasks, out, workers, budget, scheduler, side_effects)
 
 
 @app.command()
@@ -133,22 +137,6 @@ def prune(
 
 
 @app.command()
-@with_flags(STORE)
-def feedback(
-    flags: Flags,
-    run_id: RunId,
-    good: Annotated[bool, typer.Option("--good", help="Its answer was right.")] = False,
-    bad: Annotated[bool, typer.Option("--bad", help="Its answer was wrong.")] = False,
-    answer: Annotated[str | None, typer.Option(metavar="TEXT", help="The right answer.")] = None,
-    note: Annotated[str, typer.Option(metavar="TEXT", help="What the team should know for related tasks.")] = "",
-) -> int:
-    """Confirm or overturn a run, and what was learned from it."""
-    from evomagentic.cli.memory import give_feedback
-
-    return give_feedback(flags, run_id, good, bad, answer, note)
-
-
-@app.command()
 @with_flags(ALL)
 def evolve(
     flags: Flags,
@@ -180,7 +168,7 @@ def export(
     file: Annotated[Path, typer.Argument(help="Such as learned.zip.")],
     all_subjects: Annotated[bool, typer.Option("--all-subjects", help="Include subjects' text and files.")] = False,
 ) -> int:
-    """Write what a namespace has learned to one file, without its subjects' text and files."""
+    """Write what a namespace has learned to one file. Its subjects' text and files are left out."""
     from evomagentic.cli.export import export_learned
 
     return export_learned(flags, file, all_subjects)
@@ -189,7 +177,7 @@ def export(
 @app.command("import")
 @with_flags(NAMESPACE)
 def import_(flags: Flags, file: Annotated[Path, typer.Argument(help="A file from `export`.")]) -> int:
-    """Take such a file into a namespace that has learned nothing yet."""
+    """Import a file made by `export` into an empty namespace."""
     from evomagentic.cli.export import import_learned
 
     return import_learned(flags, file)
@@ -198,7 +186,7 @@ def import_(flags: Flags, file: Annotated[Path, typer.Argument(help="A file from
 @app.command()
 @with_flags(HOME)
 def move(flags: Flags) -> int:
-    """Copy the SQLite home into the PostgreSQL of --database: every namespace's runs, files and learning."""
+    """Copy the SQLite home into the PostgreSQL of --database. That is every namespace's runs, files and learning."""
     from evomagentic.cli.export import move_home
 
     return move_home(flags)
@@ -273,10 +261,13 @@ def demo(flags: Flags) -> int:
 @app.command()
 @with_flags(ALL)
 def doctor(flags: Flags) -> int:
-    """Check the settings, the home, the sandbox and the models, and mend the index."""
+    """Check the settings, the home, the sandbox and the models. It also mends the index."""
     from evomagentic.cli.doctor import examine
 
     return examine(flags)
+
+
+group_options(app)
 
 
 def main() -> None:

@@ -9,9 +9,10 @@ from random import Random
 
 from rich.table import Table
 
+from evomagentic.cli.ending import present
 from evomagentic.cli.live import View
 from evomagentic.cli.options import Flags, for_resume, settings_from
-from evomagentic.cli.run import INTERRUPTED, open_runner, present
+from evomagentic.cli.run import INTERRUPTED, open_runner
 from evomagentic.cli.terminal import err, note, plain
 from evomagentic.core.result import Result
 from evomagentic.core.task import Task

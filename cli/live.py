@@ -1,40 +1,75 @@
 """The view of a run at work: its steps as they happen, above a line with the acting agent and the cost."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from evomagentic.cli.terminal import err, note, plain, spending
+from evomagentic.cli.terminal import err, note, plain, spending, write_part
 from evomagentic.core.clipping import one_line
+from evomagentic.core.episode import SKILL_ID
 from evomagentic.core.events import Event
+from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT
 
 _LINES_OF_A_RESULT = 6
+_KINDS = {"f": "something you said", "e": "an earlier run", "m": "a method", "g": "a lesson", "p": "program"}
 
 
 class View:
-    """Piped, it prints the same steps as plain lines."""
+    """Piped, it prints the same steps as plain lines. If it `streams`, the reply goes to stdout as it is written."""
 
-    def __init__(self) -> None:
+    def __init__(self, streams: bool = False) -> None:
+        self.streams = streams
+        self.streamed = ""
+        """The last message that it has shown so."""
         self._spinner = Spinner("dots")
         self._started = time.monotonic()
         self._doing = "starting"
         self._spent = spending(0, 0, None)
+        self._live: Live | None = None
+        self._run_id: str | None = None
+        self._is_writing = False
 
     @contextmanager
     def showing(self) -> Iterator[None]:
-        self._started = time.monotonic()
-        if not err.is_terminal:
+        self._started, self.streamed = time.monotonic(), ""
+        self._spin()
+        try:
             yield
-            return
-        with Live(
-            console=err, get_renderable=self._status, transient=True, redirect_stdout=False, refresh_per_second=4
-        ):
-            yield
+        finally:
+            self._run_id = None
+            self._stop_spinning()
+            self._end_message()
+
+    def _spin(self) -> None:
+        if err.is_terminal:
+            options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "refresh_per_second": 4}
+            self._live = Live(console=err, get_renderable=self._status, **options)
+            self._live.start()
+
+    def _stop_spinning(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
+
+    def _write(self, text: str) -> None:
+        """The spinner's line would be drawn over a line that is half written."""
+        if not self._is_writing:
+            self._stop_spinning()
+            self._is_writing, self.streamed = True, ""
+        self.streamed += text
+        write_part(text)
+
+    def _end_message(self) -> None:
+        if self._is_writing and not self.streamed.endswith("\n"):
+            write_part("\n")
+        self._is_writing = False
 
     def _status(self) -> RenderableType:
         seconds = time.monotonic() - self._started
@@ -45,20 +80,30 @@ class View:
 
     def __call__(self, event: Event) -> None:
         kind, role, text = event["kind"], event["role"], event["text"]
+        if kind == "token":
+            # A call that Ctrl-C or a deadline left behind may go on writing.
+            return self._write(text) if self.streams and event["run_id"] == self._run_id else None
+        self._run_id = event["run_id"]
+        if self._is_writing:
+            self._end_message()
+            self._spin()
+        return self._show(event, kind, role, text)
+
+    def _show(self, event: Event, kind: str, role: str, text: str) -> None:
         self._spent = spending(event["calls"], event["tokens"], event["cost_usd"])
         if kind in ("working", "step"):
             self._doing = f"{role}: {text}" if kind == "working" else f"{role}: working"
         if kind == "started":
             note(f"Run {event['run_id']}", "dim")
-        elif kind == "recalled":
-            note(_said(role, f"recalled {text}", "bold magenta"))
+        elif kind == "recalled" and (recalled := _recalled(text)):
+            note(_said(role, f"recalled {recalled}", "bold magenta"))
         elif kind == "plan":
             note(plain("Plan\n", "bold") + plain(_indented(text, None)))
-        elif kind == "step":
+        elif kind == "step" and role != ASSISTANT:
             note(_said(role, text, "bold cyan"))
         elif kind == "tool":
             note(f"  > {one_line(text, 160)}", "dim")
-        elif kind == "turn":
+        elif kind == "turn" and role not in (ASSISTANT, OUTRIGHT):  # Theirs is the answer, which is shown once.
             note(_indented(text, _LINES_OF_A_RESULT))
         elif kind == "verdict":
             first, _, rest = text.partition("\n")
@@ -69,6 +114,15 @@ class View:
             note(text, "yellow")
         elif kind == "working" and not err.is_terminal:
             note(f"{role}: {text} ({self._spent})")
+
+
+def _recalled(ids: str) -> str:
+    """Each with what it is. A skill is named when it is tried."""
+    said = []
+    for one in (one for one in ids.split(", ") if not SKILL_ID.fullmatch(one)):
+        kind = _KINDS.get(one[0]) if re.fullmatch(r"[a-z][0-9a-f]{11}", one) else None
+        said.append("last time's program" if kind == "program" else f"{one} ({kind})" if kind else one)
+    return ", ".join(said)
 
 
 def _said(role: str, text: str, style: str) -> Text:

@@ -1,4 +1,4 @@
-"""`feedback`, and the `memory` commands."""
+"""The `memory` commands."""
 
 import re
 import time
@@ -11,6 +11,8 @@ from rich.padding import Padding
 
 from evomagentic.backends.files.writing import replacing
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.cli.arguments import LAST, find_run
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import count, note, out, plain, write, write_json
 from evomagentic.core.clipping import one_line
@@ -18,11 +20,12 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
 from evomagentic.learning.forgetting import Forgetting
 from evomagentic.learning.learners import catch_up, index_of
-from evomagentic.learning.outcomes import feedback, stated
+from evomagentic.learning.outcomes import stated
 from evomagentic.learning.remembering import remember
 from evomagentic.memory.catalogue import Catalogue, MemoryEntry
 from evomagentic.memory.knowledge.audit import as_graphml, as_html
 from evomagentic.memory.knowledge.snapshot import snapshot
+from evomagentic.skills.examples import program_id
 
 
 @contextmanager
@@ -33,20 +36,9 @@ def _catalogue(settings: Settings) -> Iterator[Catalogue]:
         yield Catalogue(connection, index_of(home, settings), settings.namespace, settings.subject)
 
 
-def give_feedback(flags: Flags, run_id: str, good: bool, bad: bool, answer: str | None, text: str) -> int:
-    if good == bad:
-        raise InputError("Give either --good or --bad.")
-    settings = settings_from(flags)
-    run = Home.of(settings).runs.find(run_id, flags.get("namespace"))
-    feedback(run.id, good, answer=answer, note=text, settings=settings)
+def memories_from(settings: Settings, run: StoredRun) -> list[str]:
     with _catalogue(settings.model_copy(update={"namespace": run.namespace, "subject": None})) as catalogue:
-        memories = catalogue.from_run(run.id)
-    if settings.json_output:
-        write_json({"run_id": run.id, "correct": good, "memories": memories})
-    held = f" It is in the memories {', '.join(memories)}." if memories else " No memory is made from it."
-    note(f"Run {run.id} now counts as {'right' if good else 'wrong'}.{held}")
-    _say_if_off(settings, bool(memories))
-    return 0
+        return [name for name in catalogue.from_run(run.id) if name != program_id(run.id)]
 
 
 def _say_if_off(settings: Settings, kept: bool) -> None:
@@ -185,6 +177,8 @@ def forget(flags: Flags, name: str | None) -> int:
     # Only the flag names a subject to erase. One from a variable or a config file would go by a slip.
     if name is None and not flags.get("subject"):
         raise InputError("Name a memory or a run by its id, or a whole subject with --subject.")
+    if name and name.lower() == LAST:
+        name = find_run(Home.of(settings), settings, flags, name).id
     forgetting = Forgetting(settings)
     gone = forgetting.subject(flags["subject"]) if name is None else forgetting.named(name)
     if settings.json_output:

@@ -88,6 +88,7 @@ STORE = _STORE | OUTPUT
 HOME = _HOME | OUTPUT
 NAMESPACE = {name: row for name, row in STORE.items() if name != "subject"}
 POLICY = _RULE | NAMESPACE
+SANDBOX = {"sandbox": _TEAM["sandbox"]}
 ALL = _TEAM | _STORE | OUTPUT
 
 

@@ -1,20 +1,36 @@
-"""`run` and `resume`."""
+"""`run`, `resume`, and the session that carries a task from its start to its files and what was learned."""
 
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evomagentic.backends.dry_runs import copy_for_a_dry_run
+from evomagentic.backends.run_files import PROTECTED, RunFiles
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.cli.arguments import check_attachments, find_run, with_more_files, without_run
+from evomagentic.cli.delivery import check_out
+from evomagentic.cli.ending import EXIT_CODES as EXIT_CODES
+from evomagentic.cli.ending import checked_by as checked_by
+from evomagentic.cli.ending import conclude_run, present, resuming
 from evomagentic.cli.live import View
 from evomagentic.cli.options import SAFEGUARDS, Flags, for_resume, settings_from
-from evomagentic.cli.terminal import correctness, cost, count, note, write, write_json
+from evomagentic.cli.review import DRY_RUN, ORIGIN
+from evomagentic.cli.terminal import (
+    coloured_diff,
+    cost,
+    note,
+    warn_if_unprotected,
+)
 from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
 from evomagentic.core.errors import InputError, OutageError, StorageError
 from evomagentic.core.events import Listener
-from evomagentic.core.result import Result
+from evomagentic.core.result import FINAL, Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import LONGEST_TASK, Task, check_sizes
 
@@ -22,10 +38,7 @@ if TYPE_CHECKING:
     from evomagentic.backends.cluster import Cluster
     from evomagentic.graph.durable import Runner
 
-EXIT_CODES = {"done": 0, "incomplete": 1, "paused": 1, "failed": 3}
 INTERRUPTED = 130
-
-_MOST_LISTED = 20
 
 
 def broken_off(cause: KeyboardInterrupt | OutageError, rest: str = "") -> int:
@@ -55,15 +68,15 @@ def workers_for(asked: int | None, cluster: "Cluster | None") -> int:
 
 def open_runner(settings: Settings, listener: Listener, cluster: "Cluster | None" = None) -> "Runner":
     """Says something first, since the imports take seconds and a first download minutes."""
-    note(f"Starting the team on {settings.model}", "dim")
+    note(f"Starting with {settings.model}", "dim")
     from evomagentic.graph.builder import provide
     from evomagentic.graph.durable import Runner
 
     services = provide(None, settings)
     services.listener = listener
     services.models.require_prices(settings.max_cost)
-    if services.sandbox.name == "none":
-        note("The sandbox is off: the model's code runs with your rights.", "yellow")
+    services.sandbox  # noqa: B018 - one that cannot start is reported before any call
+    warn_if_unprotected(settings)
     if cluster:
         from evomagentic.graph.remote import RemoteRunner
 
@@ -73,28 +86,62 @@ def open_runner(settings: Settings, listener: Listener, cluster: "Cluster | None
     return runner
 
 
+@dataclass(frozen=True)
+class Wishes:
+    """What the command does round a run. The graph never sees them."""
+
+    expect: str | None = None
+    out: Path | None = None
+    dry_run: bool = False
+
+
 def run_task(
     flags: Flags,
-    text: str,
+    words: list[str],
     files: list[Path],
     workspace: Path | None,
     check: str | None,
-    expect: str | None,
     task_type: str | None,
+    follows: bool,
+    wishes: Wishes,
 ) -> int:
-    settings = settings_from(flags)
+    settings, after = settings_from(flags), None
+    if follows:
+        name, words = without_run(words, keep=1)
+        after = find_run(Home.of(settings), settings, flags, name)
+        flags, settings = inherited(flags, after)
+        workspace = workspace or workspace_of(after)
+        if not (wishes.out or workspace) and "out" in after.options:
+            wishes = replace(wishes, out=Path(after.options["out"]))
+    text, files = with_more_files(words, files, "task")
     text = _piped() if text == "-" else text
     # Checked here as well as in the graph, so that a slip does not wait for a model to download.
     if not text.strip():
         raise InputError("The task is empty.")
     check_sizes(text, task_type)
-    if missing := [path for path in files if not path.expanduser().exists()]:
-        raise InputError(f"There is no file {missing[0]} to attach.")
+    check_attachments(files)
+    check_workspace(workspace)
+    check_out(wishes.out)
+    if workspace and wishes.out:
+        raise InputError("With --workspace, files are made in the workspace. Leave out --out.")
+    if wishes.dry_run and _reaches_out(settings):
+        raise InputError("--dry-run cannot hold back what your own tools and agents do. Use --approve for them.")
+    task = Task(text=text, files=tuple(files), workspace=workspace, check=check, type=task_type)
+    return Session(settings, flags).start(task, wishes, after)
+
+
+def check_workspace(workspace: Path | None) -> None:
     if workspace and not workspace.expanduser().is_dir():
         raise InputError(f"The workspace {workspace} is not a folder.")
-    task = Task(text=text, files=tuple(files), workspace=workspace, check=check, type=task_type)
-    options = for_resume(flags, settings, expect)
-    return _watch(settings, flags, expect, lambda runner: runner.start(task, options))
+
+
+def workspace_of(run: StoredRun) -> Path | None:
+    """The user's own folder, of which a dry run had a copy."""
+    return Path(run.options[ORIGIN]) if ORIGIN in run.options else run.task.workspace
+
+
+def _reaches_out(settings: Settings) -> bool:
+    return bool(settings.tools or settings.agents or settings.mcp)
 
 
 def _piped() -> str:
@@ -104,12 +151,40 @@ def _piped() -> str:
 
 
 def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
-    from evomagentic.backends.storage.home import Home
-
     settings = settings_from(flags)
-    run = Home.of(settings).runs.find(run_id, flags.get("namespace"))
+    run = find_run(Home.of(settings), settings, flags, run_id)
     if run.status == "done":
         return present(run.result, settings, flags)
+    merged, settings = inherited(flags, run)
+    kept = {name: run.options[name] for name in ("out", DRY_RUN, ORIGIN) if name in run.options}
+    options = {**for_resume(merged, settings, run.options.get("expect")), **kept}
+    return Session(settings, flags).watch(lambda runner: runner.resume(run, options, answer))
+
+
+def redo_run(flags: Flags, run: StoredRun, correction: str) -> int:
+    flags, settings = inherited(flags, run)
+    task, after = redo_task(Home.of(settings), settings, run, correction)
+    out = Path(run.options["out"]) if "out" in run.options else None
+    return Session(settings, flags).start(task, Wishes(run.options.get("expect"), out, DRY_RUN in run.options), after)
+
+
+def redo_task(home: Home, settings: Settings, run: StoredRun, correction: str) -> tuple[Task, StoredRun | None]:
+    """The task again, and the run that it follows up on, if starting afresh would repeat or lose anything."""
+    task = run.task.model_copy(update={"workspace": workspace_of(run)})
+    if task.workspace or _reaches_out(settings) or len(home.runs.conversation(run)) > 1:
+        text = f"That was wrong: {correction}\nPut it right. The task was: {task.text}"
+        return task.model_copy(update={"text": text, "files": ()}), run
+    # A note is recalled by itself, and the request then stays in the wording that a skill will be asked in.
+    is_recalled = {"memory", "graph"} & set(settings.learning) and not settings.frozen
+    copies = home.attachments(run.id, [path.name for path in task.files])
+    files = tuple(path if path.expanduser().exists() else copy for path, copy in zip(task.files, copies, strict=True))
+    text = task.text if is_recalled else f"{task.text}\n\n{correction}"
+    return task.model_copy(update={"text": text, "files": files}), None
+
+
+def inherited(flags: Flags, run: StoredRun) -> tuple[Flags, Settings]:
+    """A run's own flags, under those that are given now."""
+    settings = settings_from(flags)
     earlier = run.options.get("flags", {})
     if "model" in flags and flags["model"].partition(":")[0] != earlier.get("model", "").partition(":")[0]:
         earlier.pop("base_url", None)
@@ -120,43 +195,70 @@ def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
     merged = {**earlier, **flags, "namespace": run.namespace, "subject": run.subject}
     for name in {"approve", "web_deny"} & earlier.keys():
         merged[name] = list(dict.fromkeys([*earlier[name], *getattr(settings, name)]))
-    settings, expect = settings_from(merged), run.options.get("expect")
+    settings = settings_from(merged)
     if run.options.get("own_server") and not settings.base_url and "model" not in flags:
         raise InputError(f"Run {run.id} used a server whose address was not stored. Give --base-url again.")
-    options = for_resume(merged, settings, expect)
-    return _watch(settings, flags, expect, lambda runner: runner.resume(run, options, answer))
+    return merged, settings
 
 
-def _watch(settings: Settings, flags: Flags, expect: str | None, work: Callable[["Runner"], Result]) -> int:
-    view = View()
-    runner = open_runner(settings, view)
-    try:
-        with view.showing():
-            result = work(runner)
-        while result.status == "paused" and (answer := _asked(result.reason)):
-            run = runner.home.runs.find(result.run_id)
+class Session:
+    """Runs tasks for a person at the terminal. `confirm` and `save` are what they type there to do those things."""
+
+    def __init__(self, settings: Settings, flags: Flags, confirm: str = "", save: str = "") -> None:
+        self.settings, self.flags = settings, flags
+        self._hints = confirm, save
+        self._view = View(streams=sys.stdout.isatty() and not settings.json_output)
+
+    @cached_property
+    def runner(self) -> "Runner":
+        runner = open_runner(self.settings, self._view)
+        runner.streams = self._view.streams
+        return runner
+
+    def start(self, task: Task, wishes: Wishes, after: StoredRun | None = None) -> int:
+        """Do a task, as a follow-up if `after` is given. Gives the exit code."""
+        from evomagentic.cli.without_graph import answer_by_skill
+
+        settings, home = self.settings, Home.of(self.settings)
+        options = for_resume(self.flags, settings, wishes.expect) | ({DRY_RUN: True} if wishes.dry_run else {})
+        if not task.workspace:
+            options["out"] = str((wishes.out or Path()).expanduser().absolute())
+        elif wishes.dry_run:
+            options[ORIGIN] = str(RunFiles(home, settings, "0", "0").permitted(task.workspace))
+            self.runner  # noqa: B018 - a slip in the settings is reported before the copy is made
+            task = task.model_copy(update={"workspace": copy_for_a_dry_run(task.workspace, home.path, PROTECTED)})
+        is_cold = "runner" not in vars(self) and after is None and wishes.expect is None
+        if is_cold and (result := answer_by_skill(home, settings, task, options)):
+            return conclude_run(home, result, settings, self.flags)
+        return self.watch(lambda runner: runner.start(task, options, after=after))
+
+    def watch(self, work: Callable[["Runner"], Result]) -> int:
+        runner, view, flags = self.runner, self._view, self.flags
+        try:
             with view.showing():
-                result = runner.resume(run, run.options, answer)
-    except KeyboardInterrupt:
-        note("Interrupted." + (f" Go on with: {_resuming(runner.run_id, flags)}" if runner.run_id else ""), "yellow")
-        return INTERRUPTED
-    except StorageError as error:
-        onward = f" Go on with: {_resuming(runner.run_id, flags)}" if runner.run_id else ""
-        raise StorageError(f"{error}{onward}") from error
-    result = runner.graded(result, expect)
-    if settings.json_output:
-        # The one object that is printed has learning's cost in it.
-        return present(_studied(runner, result), settings, flags)
-    code = present(result, settings, flags)
-    _studied(runner, result)
-    return code
+                result = work(runner)
+            while result.status == "paused" and (answer := _asked(result.reason)):
+                run = runner.home.runs.find(result.run_id)
+                with view.showing():
+                    result = runner.resume(run, run.options, answer)
+        except KeyboardInterrupt:
+            onward = f" Go on with: {resuming(runner.run_id, flags)}" if runner.run_id and not self._hints[0] else ""
+            note(f"Interrupted.{onward}", "yellow")
+            return INTERRUPTED
+        except StorageError as error:
+            onward = f" Go on with: {resuming(runner.run_id, flags)}" if runner.run_id else ""
+            raise StorageError(f"{error}{onward}") from error
+        if result.status in FINAL and runner.home.runs.has(result.run_id):
+            result = runner.graded(result, runner.home.runs.find(result.run_id).options.get("expect"))
+        study = partial(_studied, runner)
+        return conclude_run(runner.home, result, self.settings, flags, study, view.streamed, self._hints)
 
 
 def _asked(question: str) -> str:
     """Nothing if nobody is at the terminal, or if they leave it for later."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return ""
-    note(question, "bold yellow")
+    note(coloured_diff(question, "bold yellow" if "\n" not in question else "yellow"))
     note("A \\ at the end goes on to another line. An empty answer leaves the run paused.", "dim")
     lines = ["\\"]
     while lines[-1].endswith("\\"):
@@ -165,49 +267,16 @@ def _asked(question: str) -> str:
     return "\n".join(line.removesuffix("\\") for line in lines).strip()
 
 
-def _studied(runner: "Runner", result: Result) -> Result:
-    """What Ctrl-C cuts short stays queued for the next run."""
+def _studied(runner: "Runner", result: Result) -> tuple[Result, bool]:
+    """With whether the learners had something to say. What Ctrl-C cuts short stays queued for the next run."""
+    said = []
+
+    def say(text: str) -> None:
+        said.append(text)
+        note(text, "yellow")
+
     with suppress(KeyboardInterrupt):
-        result = runner.study(result, lambda text: note(text, "yellow"))
+        result = runner.study(result, say)
     if result.learning_usage.calls:
         note(f"Learning: {cost(result.learning_usage)}", "dim")
-    return result
-
-
-def present(result: Result, settings: Settings, flags: Flags) -> int:
-    style = {"done": "green", "failed": "red"}.get(result.status, "yellow")
-    outcome = f"{result.status.capitalize()}{checked_by(result)}{correctness(result.correct)}"
-    note(f"{outcome}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}")
-    if result.status != "done":
-        note(result.reason, style)
-        more = {"paused": " --answer TEXT", "incomplete": " (and a higher limit)"}.get(result.status, "")
-        note(f"Go on with: {_resuming(result.run_id, flags)}{more}", "dim")
-    for label, items in (("File", result.files), ("Source", result.sources)):
-        for item in items[:_MOST_LISTED]:
-            note(f"{label}: {item}")
-    if result.diff:
-        note(f"See the diff with: {_resuming(result.run_id, flags).replace('resume', 'runs show', 1)}", "dim")
-    if settings.json_output:
-        write_json(result.model_dump(mode="json"))
-    elif result.answer:
-        write(result.answer)
-    # A run that is done is still no success if its answer is known to be wrong.
-    return max(EXIT_CODES[result.status], int(result.correct is False))
-
-
-def checked_by(result: Result) -> str:
-    """What passed an answer, as a clause for a line that starts with its status."""
-    if result.status != "done":
-        return ""
-    return {
-        None: ", not checked" if result.correct is None else "",
-        "check": ", passed the check",
-        "tester": ", passed the tester",
-        "critic": ", passed the critic",
-        "skill": ", by a trusted skill",
-    }[result.verified_by]
-
-
-def _resuming(run_id: str, flags: Flags) -> str:
-    home = f" --home {shlex.quote(str(flags['home']))}" if "home" in flags else ""
-    return f"evomagentic resume {run_id}{home}" + " --database URL" * ("database" in flags)
+    return result, bool(said)

@@ -7,23 +7,21 @@ from rich.padding import Padding
 from rich.table import Table
 from sqlalchemy import select
 
-from evomagentic.backends.storage.choices import Choices
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.pruning import prune
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.backends.storage.tables import skill_uses, skills
+from evomagentic.cli.arguments import find_run
+from evomagentic.cli.delivery import saved_files
+from evomagentic.cli.ending import checked_by
 from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.run import checked_by
 from evomagentic.cli.terminal import count, note, out, plain, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
-from evomagentic.policy.decisions import POLICY
-from evomagentic.policy.observation import FOLLOW
-from evomagentic.skills.uses import Uses
 
 
 def list_latest(flags: Flags, limit: int) -> int:
@@ -58,9 +56,15 @@ def _summary(run: StoredRun, home: Home) -> dict[str, Any]:
 
 
 def show_run(flags: Flags, run_id: str) -> int:
+    # Here, so that `runs list` does not wait for NumPy.
+    from evomagentic.backends.storage.choices import Choices
+    from evomagentic.policy.decisions import POLICY
+    from evomagentic.policy.observation import FOLLOW
+    from evomagentic.skills.uses import Uses
+
     settings = settings_from(flags)
     home = Home.of(settings)
-    run = home.runs.find(run_id, flags.get("namespace"))
+    run = find_run(home, settings, flags, run_id)
     summary = _summary(run, home)
     home.folders.fetch(run.id)
     folder = run.task.workspace or home.folder(run.id) / "workspace"
@@ -79,6 +83,7 @@ def show_run(flags: Flags, run_id: str) -> int:
     selection = home.journal(run.id).get(SELECTION)
     fields = {"turn", "arm", "probability", "trial", "reason"}
     inputs["decisions"] = [choice.model_dump(include=fields) | {"turn": choice.turn + 1} for choice in routing]
+    inputs["saved"] = [str(one.path) for one in saved_files(run)]
     inputs["auto"] = selection
     inputs["skills"] = [{"name": names[u.skill], **u.model_dump(include={"version", "kind", "text"})} for u in uses]
     inputs |= {"type": task_type, "outcome": outcome and outcome.model_dump()}
@@ -100,6 +105,7 @@ def show_run(flags: Flags, run_id: str) -> int:
         ("Answer" + {None: "", True: " (correct)", False: " (not correct)"}[run.result.correct], run.result.answer),
     ]
     left = {"Files": "\n".join(run.result.files), "Sources": "\n".join(run.result.sources), "Diff": run.result.diff}
+    left["Saved as"] = "\n".join(inputs["saved"])
     sections += [(title, text) for title, text in left.items() if text]
     sections += [("Outcome", _described(outcome))] if outcome else []
     for title, text in sections:

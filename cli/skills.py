@@ -3,38 +3,56 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.padding import Padding
+from sqlalchemy import Connection, select
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
-from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.tables import procedures, skill_uses
+from evomagentic.cli.arguments import command_line
+from evomagentic.cli.feedback import skill_store
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import cost, count, note, out, plain, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
-from evomagentic.learning.learners import catch_up, skills_of
 from evomagentic.skills.archives import read_skills, write_skills
+from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.folders import digest_of
-from evomagentic.skills.gate import RejectedError
 from evomagentic.skills.library import Entry, Library
-from evomagentic.skills.procedures.editing import Folders, is_procedure
-from evomagentic.skills.procedures.store import ProcedureStore, Stored
+from evomagentic.skills.progress import why_no_skills
+
+if TYPE_CHECKING:
+    from evomagentic.skills.procedures.editing import Folders
+    from evomagentic.skills.procedures.store import ProcedureStore, Stored
 
 
 class _LibrarySession:
     """One namespace's and subject's skills."""
 
     def __init__(self, settings: Settings, home: Home, store: LearnerStore) -> None:
-        self.settings, self.store, self.learner = settings, store, skills_of(home, settings)
+        self.settings, self.store, self.home = settings, store, home
         self.library = Library(store.connection, store.namespace, procedures=None)
-        self.checkouts = self.learner.checkouts(store)
-        self.procedures = ProcedureStore(store.connection, store.namespace)
-        """Those of the library's skills that call tools."""
-        self.folders = Folders(home, self.procedures)
+        self.checkouts = Checkouts(home, Library(store.connection, store.namespace))
+        self.has_procedures = _has_procedures(store.connection, store.namespace)
+
+    @cached_property
+    def procedures(self) -> "ProcedureStore":
+        """Those of the library's skills that call tools. They are imported only where there are any."""
+        from evomagentic.skills.procedures.store import ProcedureStore
+
+        return ProcedureStore(self.store.connection, self.store.namespace)
+
+    @cached_property
+    def folders(self) -> "Folders":
+        from evomagentic.skills.procedures.editing import Folders
+
+        return Folders(self.home, self.procedures)
 
     def find(self, name: str) -> Entry:
         for entry in self.library.own(self.settings.subject):
@@ -45,7 +63,7 @@ class _LibrarySession:
         )
 
     def summary(self, entry: Entry) -> dict[str, Any]:
-        stored = self.procedures.get(entry.id)
+        stored = self.procedures.get(entry.id) if self.has_procedures else None
         (checkouts := self.folders if stored else self.checkouts).write(entry.id)
         edit = checkouts.edit(entry := self.library.get(entry.id) or entry)
         return {
@@ -68,7 +86,7 @@ class _LibrarySession:
         return 0
 
 
-def _of_a_procedure(stored: Stored) -> dict[str, Any]:
+def _of_a_procedure(stored: "Stored") -> dict[str, Any]:
     status = "active" if stored.serves else stored.standing
     about = stored.procedure.model_dump(mode="json", include={"reason", "confirmed", "matched", "tools"})
     return {"kind": "tools", "status": status, "trusted": stored.serves, "standing": stored.standing, **about}
@@ -78,9 +96,17 @@ def _of_a_procedure(stored: Stored) -> dict[str, Any]:
 def _opened(flags: Flags) -> Iterator[_LibrarySession]:
     settings = settings_from(flags)
     home = Home.of(settings)
-    catch_up(home, settings, settings.namespace)
-    with home.engine.connect() as connection:
-        yield _LibrarySession(settings, home, LearnerStore(connection, "skills", settings.namespace, settings.subject))
+    with skill_store(home, settings.namespace, settings.subject) as store:
+        if _has_procedures(store.connection, store.namespace):
+            from evomagentic.skills.procedures.learner import Procedures
+
+            store.connection.rollback()
+            Log(home.engine, settings.namespace).teach(Procedures(home), batch=200)
+        yield _LibrarySession(settings, home, store)
+
+
+def _has_procedures(connection: Connection, namespace: str) -> bool:
+    return connection.scalar(select(procedures.c.skill).filter_by(namespace=namespace).limit(1)) is not None
 
 
 def _state(summary: dict[str, Any]) -> str:
@@ -94,13 +120,19 @@ def list_skills(flags: Flags) -> int:
     with _opened(flags) as session:
         subject = session.settings.subject
         entries = session.library.open_to(subject) if subject else session.library.where()
-        shared = [one.entry for one in session.procedures.where() if one.entry.subject is None]
+        calling = session.procedures.where() if session.has_procedures else []
+        shared = [one.entry for one in calling if one.entry.subject is None]
         found = [session.summary(entry) for entry in entries + [one for one in shared if one not in entries]]
+        why = "" if found else why_no_skills(session.home, session.store)
     if session.settings.json_output:
         write_json(found)
     elif not found:
         home = Home.of(session.settings).database.name
         note(f"There are no skills in the namespace {session.settings.namespace} of {home}.")
+        note(
+            why if "skills" in session.settings.learning else f"None is learned under --learn {session.settings.learn}."
+        )
+        note(f"One good run is enough if you ask: {command_line('skills save last NAME', flags)}")
     else:
         names = [
             s["name"] + (f" ({one_line(s['subject'], 30)})" if s["subject"] and not subject else "") for s in found
@@ -131,6 +163,8 @@ def show_skill(flags: Flags, name: str) -> int:
     sections = {
         f"Skill {skill.name}, version {entry.version}: {_state(summary)}": described,
         "Wordings": "\n".join(one_line(wording, 400) for wording in wordings),
+        "Makes": ", ".join(skill.preconditions.makes),
+        "Values, for --set": ", ".join(f"{key}={value}" for key, value in skill.preconditions.usual.items()),
         "Code" if skill.code else "Guidance": (skill.code or skill.document).strip(),
         "Tested on the runs": ", ".join(runs),
         "Versions": "\n".join(
@@ -165,11 +199,16 @@ def import_skills(flags: Flags, path: Path) -> int:
     """Each skill is judged by itself. The exit code is 1 if the gate rejected any, and 2 if any could not be read."""
     from evomagentic.backends.models.caller import Meter
     from evomagentic.graph.builder import provide
+    from evomagentic.learning.learners import catch_up, skills_of
+    from evomagentic.skills.gate import RejectedError
+    from evomagentic.skills.procedures.editing import is_procedure
 
     found, results, code = read_skills(path.expanduser()), [], 0
+    catch_up(Home.of(settings := settings_from(flags)), settings, settings.namespace)
     with _opened(flags) as session:
         meter = Meter(session.settings, {}, 0)
-        importer = session.learner.importer(session.store, provide(None, session.settings).workshop(meter, note))
+        workshop = provide(None, settings).workshop(meter, note)
+        importer = skills_of(session.home, settings).importer(session.store, workshop)
         for where, files in found.items():
             try:
                 if is_procedure(files):

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 if TYPE_CHECKING:
+    from evomagentic.core.settings import Settings
     from evomagentic.core.usage import Usage
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -29,6 +30,25 @@ def note(text: str | Text, style: str = "") -> None:
 def write(text: str) -> None:
     """A program that reads the output gets it unchanged."""
     print(_CONTROLS.sub("", text) if sys.stdout.isatty() else text, flush=True)
+
+
+def write_part(text: str) -> None:
+    """A piece of an answer, for a terminal."""
+    print(_CONTROLS.sub("", text), end="", flush=True)
+
+
+def coloured_diff(text: str, style: str = "") -> Text:
+    """Text with the lines that a diff in it adds in green, and those that it removes in red."""
+    shown = plain(text, style)
+    if re.search(r"^@@ ", text, re.MULTILINE):
+        for start, colour in ((r"\+", "green"), ("-", "red"), ("@@", "cyan"), (" ", "default")):
+            shown.highlight_regex(rf"(?m)^{start}.*$", colour)
+    return shown
+
+
+def warn_if_unprotected(settings: "Settings") -> None:
+    if settings.sandbox == "none":
+        note("The sandbox is off: the model's code runs with your rights.", "yellow")
 
 
 def write_json(value: Any) -> None:

@@ -1,9 +1,13 @@
 """What a run reports while it works, on LangGraph's `custom` stream and to the command's live view."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Literal, TypedDict
 
-Kind = Literal["started", "recalled", "working", "plan", "step", "tool", "turn", "verdict", "usage", "notice"]
+Kind = Literal["started", "recalled", "working", "plan", "step", "tool", "turn", "verdict", "usage", "notice", "token"]
+"""A `token` is a piece of the assistant's reply. It goes only to a listener, and only while `wants_tokens` is set."""
+
+wants_tokens: ContextVar[bool] = ContextVar("wants_tokens", default=False)
 
 
 class Event(TypedDict):

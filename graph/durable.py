@@ -12,7 +12,7 @@ from evomagentic.backends.storage.erasure import erase_choices, erase_runs
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError
-from evomagentic.core.events import Event
+from evomagentic.core.events import Event, wants_tokens
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
@@ -32,6 +32,8 @@ class Runner:
         self.home = services.home
         self.run_id: str | None = None
         """The run at work, once it has an id."""
+        self.streams = False
+        """Whether the listener gets the assistant's reply token by token."""
         self._given = services
         self._options: dict[str, Any] = {}
         self._services = replace(services, listener=self._heard, studies_by_itself=False)
@@ -42,16 +44,23 @@ class Runner:
         return Runner(self._given)
 
     def _heard(self, event: Event) -> None:
-        self.run_id = event["run_id"]
+        if event["kind"] != "token":
+            self.run_id = event["run_id"]
         if event["kind"] == "started":
             self.home.runs.save_options(event["run_id"], self._options)
         if self._given.listener:
             self._given.listener(event)
 
-    def start(self, task: Task, options: dict[str, Any], label: str = "run") -> Result:
-        """`options` are stored for whoever resumes the run. The graph never sees them."""
+    def start(self, task: Task, options: dict[str, Any], label: str = "run", after: StoredRun | None = None) -> Result:
+        """Run a task, as the next turn of the conversation that `after` is a part of if that is given.
+
+        `options` are stored for whoever resumes the run. The graph never sees them.
+        """
         self.run_id, self._options = None, options
-        thread = f"{label}/{secrets.token_hex(8)}"
+        if after and not (after.thread_id and "flags" in after.options):
+            raise InputError(f"Run {after.id} was not started by this command, so its conversation is not here.")
+        thread = after.thread_id if after and after.thread_id else f"{label}/{secrets.token_hex(8)}"
+        config: RunnableConfig = {"configurable": {"thread_id": thread}}
         given = {
             "messages": [("user", task.text)],
             "files": [str(path) for path in task.files],
@@ -60,7 +69,19 @@ class Runner:
             "task_type": task.type and storable(task.type),
         }
         with self.home.holding(thread):
-            return self._invoke(given, {"configurable": {"thread_id": thread}})
+            if after and not self._graph.get_state(config).values:
+                self._graph.update_state(config, self._retold(after), as_node="learn")
+            return self._invoke(given, config)
+
+    def _retold(self, last: StoredRun) -> dict[str, Any]:
+        """A conversation without a checkpoint, from its records. It was pruned, or a skill ran without the graph."""
+        runs = self.home.runs.conversation(last)
+        messages = [
+            pair for run in runs for pair in (("user", run.task.text), ("ai", run.result.answer or "No answer."))
+        ]
+        names = dict.fromkeys(path.name for run in runs for path in run.task.files)
+        present = [path.name for path in self.home.attachments(runs[0].id, list(names)) if path.exists()]
+        return {"messages": messages, "folder_id": runs[0].id, "attachments": present}
 
     def start_or_resume(self, task: Task, options: dict[str, Any], label: str) -> Result:
         """Take up the last run under this label, unless its final result was delivered. Else start one."""
@@ -93,6 +114,8 @@ class Runner:
                     f"Run {run.id} has no checkpoint in this home. It may have been pruned. "
                     "One that a program started goes on through that program's own checkpointer."
                 )
+            if state.values.get("run_id", run.id) != run.id:
+                raise InputError(f"The conversation has gone on since run {run.id}. Follow up with `run --continue`.")
             self.home.runs.save_options(run.id, options)
             if state.interrupts:
                 return (
@@ -111,7 +134,11 @@ class Runner:
 
     def _invoke(self, given: Any, config: RunnableConfig) -> Result:
         context: Any = {"subject": self._options.get("flags", {}).get("subject")}  # A batch's row may have its own.
-        output = self._graph.invoke(given, config, context=context, durability="sync")
+        before = wants_tokens.set(self.streams)
+        try:
+            output = self._graph.invoke(given, config, context=context, durability="sync")
+        finally:
+            wants_tokens.reset(before)
         return self._paused(output["__interrupt__"]) if output.get("__interrupt__") else output["result"]
 
     def _paused(self, interrupts: Sequence[Interrupt]) -> Result:

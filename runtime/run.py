@@ -271,6 +271,7 @@ class Run:
             tokens=spent.tokens,
             cost_usd=spent.cost_usd,
         )
-        self._write(event)
+        if kind != "token":  # A program gets those from the `messages` stream.
+            self._write(event)
         if self.services.listener:
             self.services.listener(event)

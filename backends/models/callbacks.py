@@ -29,13 +29,27 @@ def call_config(request: Request, role: str, redact: Callable[[str], str]) -> Ru
             handlers.append(handler)
         elif request.stream:  # Otherwise it is left out, so that the provider is not asked for a stream.
             handlers.append(_AnswerFilter(handler, request))
+    if request.on_text:
+        handlers.append(_AnswerFilter(_TextReader(request.on_text), request))
     callbacks.handlers = handlers
     tags = [f"role:{role}"] if request.stream else [TAG_NOSTREAM, f"role:{role}"]
     return RunnableConfig(tags=tags, metadata={"role": role}, callbacks=callbacks)
 
 
+class _TextReader(BaseCallbackHandler):
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._on_text = on_text
+
+    def on_chat_model_start(self, *given: Any, **about: Any) -> None:
+        pass
+
+    def on_llm_new_token(self, token: Any, **about: Any) -> None:
+        if token:
+            self._on_text(token)
+
+
 class _AnswerFilter(BaseCallbackHandler):
-    """Stands between one model call and LangGraph's handler for the `messages` stream."""
+    """Stands between one model call and a handler that shows its tokens, such as LangGraph's for `messages`."""
 
     run_inline = True
 

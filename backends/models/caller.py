@@ -16,7 +16,7 @@ from evomagentic.backends.models.replies import Reply, json_values
 from evomagentic.backends.storage.journal import Journal
 from evomagentic.core.clipping import clip
 from evomagentic.core.errors import LimitReachedError, ModelRefusalError, OutOfTimeError, faults_of
-from evomagentic.core.events import Announce
+from evomagentic.core.events import Announce, wants_tokens
 from evomagentic.core.schemas import Schema
 from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
@@ -80,6 +80,8 @@ class Caller:
         if (reply := self._journalled(place, key := place + request.digest())) is None:
             self._meter.check()
             client, notify = self._pool.for_role(role), partial(self._announce, "notice", role)
+            if request.stream and wants_tokens.get():
+                request = replace(request, on_text=partial(self._announce, "token", role))
             try:
                 reply = await client.complete(request, role, self._meter.deadline, notify)
             except ModelRefusalError as error:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -132,6 +132,8 @@ class Request:
     """The reply may be a program, so a model without native tool calls is not held to a JSON form."""
     stream: bool = False
     """The reply is for the user, so its tokens go to `stream_mode="messages"` as they come."""
+    on_text: Callable[[str], None] | None = field(default=None, compare=False)
+    """Gets the same tokens."""
 
     def digest(self) -> str:
         """The same for the same request, whatever ids a provider gave to the calls in it."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
+from evomagentic.backends.dry_runs import discard_older
 from evomagentic.backends.folders import remove
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import SELECTION
@@ -30,6 +31,7 @@ def prune(home: Home, days: float, most: int | None = None, *, made_files: bool 
     """
     cutoff, pruned = time.time() - days * DAY, 0
     home.folders.sweep()
+    discard_older(home.path, days * DAY)
     for folder in map(home.folder, home.folders.names()):
         if pruned == most:
             break

@@ -1,0 +1,104 @@
+"""Six weeks of three chores with a scripted model, and then a cold command's CPU time beside the script's alone.
+
+python benchmarks/chores.py [weeks|speed]        (speed needs Linux)
+"""
+
+import ctypes
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support.analyst import Analyst, Payroll, Revenue, Tickets
+from support.command import command
+
+_REPEATS, _CHILD_SUBREAPER = 5, 36
+
+
+@contextmanager
+def fresh(chore: Any) -> Iterator[Analyst]:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), Analyst(chore.program) as model:
+        os.environ["EVOMAGENTIC_HOME"] = str(Path(folder, "home"))
+        yield model
+
+
+def six_weeks(chore: Any, saved: bool) -> str:
+    """Each week's model calls, learning's included, with a mark on any week whose files are wrong."""
+    weeks = []
+    with fresh(chore) as model:
+        for number in range(1, 7):
+            week, before = chore.week(number), len(model.requests)
+            if saved and number > 1:
+                team = (
+                    ["--set", f"team={week.task.split(' team')[0].split()[-1]}"] if isinstance(chore, Payroll) else []
+                )
+                outcome = command("skills", "run", "weekly", "--file", *week.files, "--out", number, *team)
+            else:
+                outcome = model.run(week, "--out", number)
+            said = command(
+                *(["skills", "save", "last", "weekly"] if saved and number == 1 else ["feedback", "last", "--good"])
+            )
+            if os.environ.get("VERBOSE"):
+                print(outcome.err, outcome.out, said.err)
+            right = outcome.code == 0 and chore.found(str(number)) == week.wanted
+            weeks.append(f"{len(model.requests) - before}{'' if right else ' WRONG'}")
+    return ", ".join(weeks)
+
+
+def cpu_seconds(*arguments: object) -> float:
+    """Of a new process and all that it starts."""
+    ctypes.CDLL(None).prctl(_CHILD_SUBREAPER, 1, 0, 0, 0)  # bubblewrap does not wait for its sandbox's first process.
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def speed(chore: Any) -> None:
+    with fresh(chore) as model:
+        model.run(week := chore.week(1))
+        assert command("skills", "save", "last", "weekly").code == 0
+        program = chore.program(week.task, [str(path) for path in week.files])
+        Path("script.py").write_text(f"import csv\nread_table = lambda name: csv.DictReader(open(name))\n{program}")
+        # An installed package has its bytecode, whatever this shell says.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        ours = ["-m", "evomagentic"]
+        commands = {
+            "the script alone": ["script.py"],
+            "skills run": [*ours, "skills", "run", "weekly", "--file", *week.files],
+            "run, by a trusted skill": [*ours, "run", week.task, "--file", *week.files, *model.flags],
+            "feedback": [*ours, "feedback", "last", "--good"],
+            "skills list": [*ours, "skills", "list"],
+            "runs list": [*ours, "runs", "list"],
+        }
+        before = len(model.requests)
+        rounds = [{name: cpu_seconds(*words) for name, words in commands.items()} for _ in range(1 + _REPEATS)][1:]
+        assert len(model.requests) == before
+        for name in commands:
+            ratio = median(one[name] / one["the script alone"] for one in rounds)
+            print(f"  {name}: {median(one[name] for one in rounds):.2f} s, {ratio:.2f} times the script")
+
+
+def main() -> None:
+    parts = sys.argv[1:] or ["weeks", "speed"]
+    for chore in (Revenue(), Payroll(), Tickets()) if "weeks" in parts else ():
+        for saved in (True, False):
+            print(f"{type(chore).__name__}, {'saved' if saved else 'learned'}: {six_weeks(chore, saved)}", flush=True)
+    for chore in (Revenue(), Tickets()) if "speed" in parts else ():
+        print(type(chore).__name__)
+        speed(chore)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""`feedback`, and the line that says what has been learned."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.cli.arguments import command_line, find_run, named
+from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.terminal import note, write_json
+from evomagentic.core.clipping import storable
+from evomagentic.core.episode import Outcome
+from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
+from evomagentic.learning.outcomes import conclude, stated
+from evomagentic.skills.progress import progress
+from evomagentic.skills.records import SkillRecords
+
+
+@contextmanager
+def skill_store(home: Home, namespace: str, subject: str | None) -> Iterator[LearnerStore]:
+    """The skills' store, up to date with the log. The other learners catch up when they are next asked."""
+    Log(home.engine, namespace).teach(SkillRecords(home), batch=200)
+    with home.engine.connect() as connection:
+        yield LearnerStore(connection, SkillRecords.name, namespace, subject)
+
+
+def say_progress(home: Home, settings: Settings, run: StoredRun, confirm: str, save: str) -> None:
+    if "skills" not in settings.learning or settings.frozen:
+        return
+    with skill_store(home, run.namespace, run.subject) as store:
+        if line := progress(home, store, run, confirm, save):
+            note(line, "dim")
+
+
+def record_verdict(home: Home, run: StoredRun, good: bool, answer: str | None, text: str) -> None:
+    answer = storable(answer or "").strip() or None
+    conclude(home, run, Outcome(good=good, source="feedback", answer=answer, note=stated(text, "note")))
+    kept = " Your note is kept for tasks like it." if text.strip() else ""
+    note(f"The run {named(run)} now counts as {'right' if good else 'wrong'}.{kept}")
+
+
+def give_feedback(flags: Flags, run_id: str, good: bool, bad: bool, answer: str | None, text: str, redo: bool) -> int:
+    if good == bad:
+        raise InputError("Give either --good or --bad.")
+    if redo and not (bad and text.strip()):
+        raise InputError("--redo goes with --bad and a --note that says what to do differently.")
+    home = Home.of(settings := settings_from(flags))
+    run = find_run(home, settings, flags, run_id)
+    if redo and "flags" not in run.options:
+        raise InputError(f"The run {named(run)} was not started by this command, which lacks its tools to redo it.")
+    record_verdict(home, run, good, answer, text)
+    if redo:
+        from evomagentic.cli.run import redo_run
+
+        return redo_run(flags, run, text.strip())
+    if text.strip() and not {"memory", "graph"} & set(settings.learning):
+        note("Runs recall notes with --learn memory.", "dim")
+    if settings.json_output:
+        from evomagentic.cli.memory import memories_from
+
+        write_json({"run_id": run.id, "correct": good, "memories": memories_from(settings, run)})
+    say_progress(home, settings, run, "", command_line(f"skills save {run_id} NAME", flags))
+    return 0

@@ -1,0 +1,166 @@
+"""A skill's run without the graph, which takes seconds to import, and without a model or the search index."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import func, select
+
+from evomagentic.backends.files.workspace_files import WorkspaceFiles
+from evomagentic.backends.folders import cleared
+from evomagentic.backends.run_files import RunFiles, describe_inputs
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.run_folders import MADE
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.backends.storage.tables import events, runs, skill_uses
+from evomagentic.cli.feedback import skill_store
+from evomagentic.cli.terminal import note, warn_if_unprotected
+from evomagentic.core.clipping import clip
+from evomagentic.core.episode import Episode, TaskTypeMatch
+from evomagentic.core.learner import Store
+from evomagentic.core.ledgers import OUTRIGHT, WHOLE_TASK, Transcript, Turn, Verdict
+from evomagentic.core.redaction import redact
+from evomagentic.core.result import Result, Used
+from evomagentic.core.settings import Settings
+from evomagentic.core.task import Task
+from evomagentic.core.trace import Trace
+from evomagentic.skills import audit, wording
+from evomagentic.skills.checkouts import Checkouts
+from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.offline import OfflineWorkshop
+from evomagentic.skills.preconditions import admit
+from evomagentic.skills.records import SkillRecords
+from evomagentic.skills.running import Called, call_of, perform, read_attachments
+from evomagentic.skills.skill import LARGEST_FILES
+from evomagentic.skills.wording import DeclinedError
+
+_DIRECT = "without_graph"
+"""The key in the options of such a run."""
+
+
+def attachments_of(home: Home, settings: Settings, task: Task) -> dict[str, bytes]:
+    RunFiles(home, settings, "0", "0").admit(task.files)
+    paths = {path.name: path.expanduser().resolve() for path in task.files}
+    if len(paths) < len(task.files) or any(name.lower().endswith(".zip") for name in paths):
+        raise DeclinedError("two of its files have one name, or one is an archive")
+    return read_attachments(paths)
+
+
+def answer_by_skill(home: Home, settings: Settings, task: Task, options: dict[str, Any]) -> Result | None:
+    """The run, if the graph would surely give it to one trusted skill. That spares seconds of importing."""
+    if "skills" not in settings.learning or settings.learners or settings.database or not home.database.exists:
+        return None
+    if task.workspace or task.check or task.type or (not task.files and (settings.tools or settings.mcp)):
+        return None
+    with skill_store(home, settings.namespace, settings.subject) as store:
+        library = Library(store.connection, store.namespace)
+        entries = [one for one in library.open_to(settings.subject) if one.skill.code and not one.deprecated]
+        known = [e for e in entries if wording.bound(task.text, e.skill.parameters, e.skill.preconditions) is not None]
+        if len(known := [entry for entry in known if entry.protected] or known) != 1:
+            return None
+        entry = known[0]
+        if not library.standing(entry).trusted or audit.is_due(library, entry) or Checkouts(home, library).edit(entry):
+            return None
+        if not _has_same_facts(store, entry, task.text):
+            return None
+        try:
+            arguments = admit(entry.skill, task.text, files := attachments_of(home, settings, task))
+        except DeclinedError:
+            return None
+        if (called := perform(entry.skill, arguments, files, OfflineWorkshop(settings, note))).answer is None:
+            return None
+        warn_if_unprotected(settings)
+        return record_skill_run(
+            home, settings, store, entry, task, options, called, call_of(entry.skill.code, arguments, files), True
+        )
+
+
+def _has_same_facts(store: Store, entry: Entry, text: str) -> bool:
+    """Only the index can tell which facts bear on a request. Either there are none, or it has told for this one."""
+    e = events.c
+    is_stated = e.kind.in_(("fact", "forget")) | (e.body["outcome"]["note"].as_string() != "")
+    expiring = func.count(e.body["fact"]["expires"].as_float())
+    query = select(func.max(e.time), expiring).where(e.namespace == store.namespace, is_stated)
+    latest, may_expire = store.connection.execute(query).one()
+    if latest is None or may_expire:
+        return not may_expire and not entry.skill.facts
+    since = select(runs.c.task, runs.c.result, runs.c.options).join(skill_uses, skill_uses.c.run_id == runs.c.id)
+    since = since.where(skill_uses.c.skill == entry.id, skill_uses.c.version == entry.version, runs.c.started > latest)
+    rows = store.connection.execute(since.where(runs.c.subject == store.subject).limit(200))
+    return any(
+        row.task["text"] == text and row.result["verified_by"] == "skill" and _DIRECT not in row.options for row in rows
+    )
+
+
+def record_skill_run(
+    home: Home,
+    settings: Settings,
+    store: Store,
+    entry: Entry,
+    task: Task,
+    options: dict[str, Any],
+    called: Called,
+    call: str,
+    trusted: bool,
+) -> Result:
+    """Store it as the graph would have, so that feedback, follow-ups and undo work on it."""
+    run_id, name, answer = secrets.token_hex(6), entry.skill.name, called.answer or ""
+    files = RunFiles(home, settings, run_id, run_id)
+    attachments = files.attach(task.files, scratch=True)
+    workspace = files.workspace(None, attachments)
+    inputs = describe_inputs({one: WorkspaceFiles(workspace).preview(one) for one in attachments})
+    _write(called.made, workspace.root)
+    if sum(map(len, called.made.values())) <= LARGEST_FILES:
+        _write(called.made, home.folder(run_id) / MADE)
+    reason = f"The skill {name} is trusted." if trusted else "Nothing checked this answer."
+    verdict = Verdict(passed=True, by="skill", reason=f"{name} is trusted.", answer=clip(answer, 8000))
+    work = f"A tested function was called: {call}\nOutput:"
+    done = {"agent": OUTRIGHT, "instruction": WHOLE_TASK, "work": work, "result": verdict.answer}
+    transcript = Transcript(turns=[Turn(number=1, plan=0, verdict=verdict if trusted else None, **done)])
+    result = Result(
+        run_id=run_id,
+        status="done",
+        answer=answer,
+        reason=reason,
+        verified_by="skill" if trusted else None,
+        rounds=1,
+        used=Used(skill=name, memories=list(entry.skill.facts)),
+        files=[str(workspace.root / made) for made in called.made],
+    )
+    owner = {"namespace": settings.namespace, "subject": settings.subject, "thread_id": f"run/{secrets.token_hex(8)}"}
+    about = {"task": task, "result": result, "options": {**options, _DIRECT: True}, "transcript": transcript}
+    home.runs.add(StoredRun.model_validate({"id": run_id, "started": time.time(), "status": "done", **owner, **about}))
+    files.send()
+    if not settings.frozen:
+        Library(store.connection, store.namespace).uses.note(
+            entry.id, entry.version, run_id, "answered", redact(answer)
+        )
+        store.connection.commit()
+    episode = Episode(
+        run_id=run_id,
+        task=task.text,
+        typing=TaskTypeMatch(id=next(iter(entry.skill.types), name), inputs=inputs),
+        answer=verdict.answer,
+        transcript=transcript,
+        used=result.used,
+        learners=() if settings.frozen else (SkillRecords.name,),
+        self_contained=not attachments,
+        standalone=not called.made,
+        folder=run_id,
+        attachments=tuple(attachments),
+    )
+    now = settings.now or datetime.now().astimezone()
+    trace = Trace(
+        run_id=run_id, request=task.text, time=now, subject=settings.subject, files=tuple(called.made), reply=answer
+    )
+    Log(home.engine, settings.namespace).add_episode(settings.subject, episode, None, trace)
+    return result
+
+
+def _write(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        cleared(folder, name).write_bytes(content)
