@@ -215,7 +215,7 @@ class _Batch:
         )
         if held := sum(map(_is_held, self.lines)):
             note(
-                f"{count(held, 'task')} stopped before a call that may have side effects, and nothing was changed. "
+                f"{count(held, 'task')} stopped before a call that may have side effects. "
                 "To make the calls, run this again with --side-effects. "
                 'Give a tool that only looks things up the metadata {"read_only": True}.',
                 "yellow",

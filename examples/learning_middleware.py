@@ -54,7 +54,7 @@ def history():
 
 
 class StandIn(FakeMessagesListChatModel):
-    """Put your own model here, such as "openai:gpt-5"."""
+    """Put your own chat model in its place."""
 
     def bind_tools(self, tools, **options):
         return self

@@ -34,6 +34,8 @@ HOST, MIDDLEWARE, IMPORT = "host", "middleware", "import"
 """The key in a run's options that says where it came from, and its values. The graph's own runs have none."""
 SHADOW = "shadow"
 """The key there of what a skill would have done with the request, under `LearningMiddleware(shadow=True)`."""
+SKILL_CALL = "call_skill"
+"""How the id of a tool call starts that a skill made under the middleware."""
 EARLIER_MESSAGES = 20
 """A trace keeps so many messages of the conversation before its request."""
 

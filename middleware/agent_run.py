@@ -27,13 +27,12 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.core.trace import Trace
 from evomagentic.core.usage import total
-from evomagentic.learning.hosted_runs import HOST, MIDDLEWARE, SHADOW, HostedRun, with_tools
+from evomagentic.learning.hosted_runs import HOST, MIDDLEWARE, SHADOW, SKILL_CALL, HostedRun, with_tools
 from evomagentic.learning.service import LearningRequest
 from evomagentic.middleware import shadow
 from evomagentic.middleware.agent_state import RunProgress
 from evomagentic.middleware.approvals import checkpointer_of, decisions_on
 from evomagentic.middleware.host import Host
-from evomagentic.middleware.skill_journal import SKILL_CALL
 from evomagentic.middleware.tracing import (
     SKILL_MESSAGE,
     ModelView,

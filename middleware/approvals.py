@@ -15,7 +15,7 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
 Decision = dict[str, Any]
 
-_MOST_CHECKPOINTS = 12
+_MOST_CHECKPOINTS = 30
 
 
 def checkpointer_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
@@ -57,9 +57,10 @@ def _reviews(config: RunnableConfig, since: str) -> Iterator[tuple[dict[str, Any
         return
     thread = {name: config["configurable"].get(name, "") for name in ("thread_id", "checkpoint_ns")}
     thread["checkpoint_ns"] = thread["checkpoint_ns"].rpartition("|")[0]  # Its last part is the node at work.
-    for saved in list(saver.list({"configurable": thread}, limit=_MOST_CHECKPOINTS)):
-        if saved.checkpoint["id"] <= since:
-            return
+    latest = saver.list({"configurable": thread}, limit=_MOST_CHECKPOINTS)
+    if len(later := [saved for saved in latest if saved.checkpoint["id"] > since]) == _MOST_CHECKPOINTS:
+        raise LookupError(f"there are over {_MOST_CHECKPOINTS} checkpoints since the model's message")
+    for saved in later:
         writes = saved.pending_writes or ()
         answers = {
             task: value[-1] for task, kind, value in writes if kind == RESUME and isinstance(value, list) and value

@@ -134,7 +134,7 @@ class ModelStep:
             self._advice, self._run = run.recall(), run
             system = _with_advice(request.system_message, self._advice)
             proxy = cast(BaseChatModel, ModelProxy(request.model, self._intercept))
-            self.request = request.override(model=proxy, system_message=system)  # type: ignore[arg-type]
+            self.request = request.override(model=proxy, system_message=system)
         self._started = time.monotonic()
 
     def _intercept(self, messages: Any, tools: Sequence[Any], tool_choice: Any) -> AIMessage | list[BaseMessage]:

@@ -7,7 +7,7 @@ change both, for instance to keep a tool from some users, so the choice is made 
 import asyncio
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -53,7 +53,7 @@ class _ModelCall(Runnable[Any, Any]):
         self, bound: Callable[[], Runnable[Any, Any]], intercept: Intercept, tools: Sequence[Any], options: Any
     ) -> None:
         self._bound = bound
-        self._intercept = lambda messages: intercept(messages, tools, options.get("tool_choice"))
+        self._intercept: Callable[[Any], Any] = lambda given: intercept(given, tools, options.get("tool_choice"))
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         if not isinstance(given := self._intercept(input), AIMessage):
@@ -89,5 +89,5 @@ class SkillModel(BaseChatModel):
             tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=place)
             for place, call in enumerate(self.message.tool_calls)
         ]
-        fields = cast(dict[str, Any], self.message.model_dump(include={"content", "id", "response_metadata"}))
+        fields = self.message.model_dump(include={"content", "id", "response_metadata"})
         yield ChatGenerationChunk(message=AIMessageChunk(**fields, tool_call_chunks=calls, chunk_position="last"))

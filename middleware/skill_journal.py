@@ -13,14 +13,12 @@ from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.tools.tool_node import is_read_only
 from evomagentic.backends.models.prompt import digest
+from evomagentic.backends.storage.journal import STARTED
 from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.learning.hosted_runs import SKILL_CALL
 from evomagentic.middleware.approvals import checkpointer_of
 from evomagentic.middleware.host import Host
-from evomagentic.runtime.side_effects import STARTED
 from evomagentic.skills.procedures.runs import is_look_up
-
-SKILL_CALL = "call_skill"
-"""How the id of a skill's tool call starts."""
 
 _UNKNOWN_END = (
     "This call was cut short by a crash, and may or may not have taken effect. "

@@ -16,7 +16,7 @@ from evomagentic.core.settings import LONGEST_NAME, NAME, Settings
 from evomagentic.core.task import LONGEST_TASK
 from evomagentic.core.trace import Trace, TracedCall, TracedMessage
 from evomagentic.core.usage import Usage, total
-from evomagentic.learning.hosted_runs import EARLIER_MESSAGES
+from evomagentic.learning.hosted_runs import EARLIER_MESSAGES, SKILL_CALL
 from evomagentic.learning.importers.messages import Message, ToolCall, messages_in
 from evomagentic.skills.procedures.runs import IMPORTED
 
@@ -24,6 +24,9 @@ CONTENT_DIGITS = 12
 """A trace's id starts with so many digits of a digest of what was said, and goes on with one of its record."""
 NO_RECORD = "0" * 8
 """How the id ends for a turn that is known only as the history of a later one."""
+
+_EDIT_NOTICE = "a human reviewer replaced this tool call"
+"""`HumanInTheLoopMiddleware` says so at the start of the result."""
 
 
 class Details(BaseModel, coerce_numbers_to_str=True):
@@ -164,6 +167,10 @@ def _calls(turn: Sequence[Message]) -> tuple[TracedCall, ...]:
 
 
 def _traced(call: ToolCall, result: Message) -> TracedCall:
+    if call.id.startswith(SKILL_CALL):
+        raise ValueError("a skill made its calls, so it says nothing of the agent")
+    if _EDIT_NOTICE in result.text[:100]:
+        raise ValueError(f"a reviewer edited the call of {call.name[:80]}, so the message is not what was done")
     outcome = {
         "result": result.text,
         "status": result.status,

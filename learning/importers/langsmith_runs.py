@@ -59,7 +59,7 @@ def is_run(record: Any) -> bool:
 def read_run(record: Any, parent: Span | None = None) -> Iterator[Span]:
     """A run as a span, and those of any runs that are nested in it."""
     run = _Run.model_validate(record)
-    parent_id = run.parent_run_id or next(reversed(run.parent_run_ids or []), parent and parent.id)
+    parent_id = run.parent_run_id or next(reversed(run.parent_run_ids or []), parent.id if parent else None)
     start = run.start_time or datetime.now(UTC)
     metadata = {**(run.extra.get("metadata") or {}), **run.metadata}
     span = Span(

@@ -16,6 +16,7 @@ from starlette.testclient import TestClient
 from evomagentic import Settings, build_graph, feedback, import_traces
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.graph import feedback_route
 from support.engines import Program, free_port, listening
 from support.order_desk import Shop, confirmed_refunds, refund_request
@@ -55,6 +56,9 @@ def test_a_signed_in_user_is_served_and_can_rate_their_own_run_only(tmp_path):
         assert ann.runs.wait(thread, "desk", input=asked, context={"subject": "bob"})["__interrupt__"]
         result = ann.runs.wait(thread, "desk", command={"resume": {"decisions": [{"type": "approve"}]}})["result"]
         assert (result["verified_by"], result["usage"]["calls"]) == ("skill", 0)
+        with Home.of(Settings()).engine.connect() as connection:
+            trace = Traces(connection, "acme").get(result["run_id"])
+        assert (trace.subject, [call.approved for call in trace.calls]) == ("ann", [None, True, None])
 
         def rated(token):
             body = {"run_id": result["run_id"], "good": False, "note": "To my card.", "context": {"subject": "ann"}}

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from deepagents import create_deep_agent
+from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelFallbackMiddleware,
@@ -16,17 +17,23 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessageChunk
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from evomagentic import LearningMiddleware, Settings, feedback, remember
+from evomagentic import LearningMiddleware, Settings, feedback, import_traces, remember
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.traces import Traces
-from support.order_desk import PROMPT, Clerk, Desk, refund_of, refund_request
+from support.order_desk import PROMPT, Clerk, Desk, Shop, refund_of, refund_request
 
 ASKED = {"messages": [("user", refund_request(112))]}
 REPLY = "I have refunded $24.5 for order 112."
+
+
+class WithResult(MessagesState):
+    result: object
 
 
 def trace_of(result):
@@ -74,6 +81,41 @@ def test_an_edited_call_is_traced_as_it_was_made(skilled, mode):
     refused, made = trace_of(result).calls[1:3]
     assert (refused.args["amount"], refused.status) == (24.5, "refused")
     assert (made.args["amount"], made.approved, made.result) == (5, True, '{"ok": true}')
+
+
+def test_an_approval_is_found_in_a_subgraph_under_an_async_checkpointer(skilled):
+    agent = Desk(HumanInTheLoopMiddleware({"refund": True}), skilled).agent
+    parent = StateGraph(WithResult).add_node("desk", agent).add_edge(START, "desk")
+
+    async def approved():
+        async with AsyncSqliteSaver.from_conn_string("checkpoints.db") as saver:
+            graph, thread = parent.compile(saver), {"configurable": {"thread_id": "t"}}
+            await graph.ainvoke(ASKED, thread)
+            return await graph.ainvoke(Command(resume={"decisions": [{"type": "approve"}]}), thread)
+
+    assert [call.approved for call in trace_of(asyncio.run(approved())["result"]).calls] == [None, True, None]
+
+
+def test_importing_what_a_skill_did_or_a_reviewer_edited_teaches_nothing(skilled):
+    served = Desk(skilled).agent.invoke(ASKED)["messages"]
+    desk, thread = Desk(HumanInTheLoopMiddleware({"refund": True}), checkpointer=InMemorySaver()), {"thread_id": "t113"}
+    desk.ask(refund_request(113), thread="t113")
+    edit = {"type": "edit", "edited_action": {"name": "refund", "args": {"order_id": 113, "amount": 5}}}
+    edited = desk.agent.invoke(Command(resume={"decisions": [edit]}), {"configurable": thread})["messages"]
+    report = import_traces([{"messages": served}, {"messages": edited}])
+    assert report.traces == 0
+    assert ["a skill made" in report.problems[0], "a reviewer edited" in report.problems[1]] == [True, True]
+
+
+def test_an_agent_with_no_tools_and_one_whose_tool_answers_directly(learning):
+    assert create_agent(Clerk(), middleware=[learning]).invoke(ASKED)["result"].answer == "Noted."
+    shop = Shop()
+    shop.tools[2].return_direct = True
+    desk = Desk(learning, shop=shop)
+    for number in (101, 102, 108):
+        feedback(desk.ask(refund_request(number))["result"].run_id, good=True)
+    result = desk.agent.invoke(ASKED)["result"]
+    assert (result.answer, result.usage.calls, result.verified_by) == ('{"ok": true}', 0, "skill")
 
 
 def test_a_skill_streams_as_a_model_does(skilled):
