@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, exists, select
 
 from evomagentic.agents.team import imported
 from evomagentic.backends.models.caller import Meter
@@ -38,8 +38,8 @@ _SECONDS_DOWN = 10
 """How long requests pass a home by after it could not be used, so that they do not each wait for it."""
 _MOST_AT_WORK, _MOST_MODELS = 4096, 16
 
-_FACTS = select(facts.c.id).where(facts.c.namespace == bindparam("namespace")).limit(1)
-_FACTS_OF: dict[type, Any] = {Rules: _FACTS.filter_by(always=True), Memory: _FACTS.filter_by(always=False)}
+_ANY_FACT = exists().where(facts.c.namespace == bindparam("namespace"))
+_ANY_RULE_AND_NOTE = select(_ANY_FACT.where(facts.c.always), _ANY_FACT.where(~facts.c.always))
 
 _log = logging.getLogger("evomagentic")
 
@@ -86,8 +86,8 @@ class Host:
     def advisers(self, namespace: str) -> LearningService:
         """The learners that may have advice. A namespace with no rules or no notes is spared the search for them."""
         with self.home.engine.connect() as connection:
-            has = {learner: connection.scalar(query, {"namespace": namespace}) for learner, query in _FACTS_OF.items()}
-        needed: dict[type, Any] = {**has, Skills: False}  # Their advice is for the team's coder.
+            rules, notes = connection.execute(_ANY_RULE_AND_NOTE, {"namespace": namespace}).one()
+        needed: dict[type, bool] = {Rules: rules, Memory: notes, Skills: False}  # Skills' advice is for the team.
         return replace(self.learning, learners=[one for one in self.learning.learners if needed.get(type(one), True)])
 
     def scratch(self, run: Hashable) -> Scratch:
