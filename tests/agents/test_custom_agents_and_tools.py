@@ -118,7 +118,7 @@ def test_no_replan_repeats_a_side_effect(read_only, times):
     model = native(plan("researcher"), *stuck, plan("coder"), call("refund", order="7", reason="none"), *END)
     assert solve(model, build={"tools": [refund]}, settings={"max_stalls": 0}).replans == 1
     assert made == [7] * times
-    assert f"receipt {times}" in model.to("researcher")[-1][-1].text
+    assert f"receipt {times}" in model.to("coder")[-1][-1].text
     assert "refund (Pay an order back.)" in model.sent("plan")
 
 

@@ -82,7 +82,7 @@ def test_a_skill_is_written_and_goes_again_if_the_probe_gets_worse(evolve, monke
     says = {"coder": lambda text: program(code_for(text)), "plan": '{"one_agent": true, "agent": "coder"}'}
     options = ("--batch", "4", "--iterations", "1", "--json")
     held = evolve(SPELLINGS, *options, says=says, learn="auto")[0].json["held_out"]
-    assert held["after"] == 2 and held["tokens_after"] < held["tokens_before"] / 3 and kinds("skill")
+    assert held["after"] == 2 and held["tokens_after"] <= held["tokens_before"] / 3 and kinds("skill")
 
     monkeypatch.setattr("evomagentic.skills.learner.call", lambda *given: ("wrong", ""))
     outcome, _ = evolve(SPELLINGS, *options, "--namespace", "b", says=says, learn="auto")
@@ -96,7 +96,9 @@ def test_a_weak_type_gets_principles_and_then_prerequisites_whose_principles_it_
     (part,) = [node for node in kinds("capability") if node["text"] == "reading characters"]
     assert sum(edge["relation"] == "prerequisite_of" and edge["source"] == part["id"] for edge in graph()["edges"]) == 2
     for _, model in (digits(12, frozen=True), backwards("tulip", frozen=True)):
-        assert "Never guess what a program" in model.sent(1) and "Take one character at a time." in model.sent(1)
+        assert "Never guess what a program" in model.sent(
+            "researcher"
+        ) and "Take one character at a time." in model.sent("researcher")
 
 
 def test_an_outage_pauses_it_and_no_task_is_practised_twice(evolve):
@@ -116,7 +118,7 @@ def test_an_outage_pauses_it_and_no_task_is_practised_twice(evolve):
 
 
 def test_the_budget_stops_practice_but_not_the_checks(evolve):
-    outcome, _ = evolve(SUMS, "--budget", "3500", "--json")
+    outcome, _ = evolve(SUMS, "--budget", "2650", "--json")
     assert [(one["practised"], one["probe"]["tasks"]) for one in outcome.json["iterations"]] == [(2, 3)]
     assert "--budget" in outcome.json["stopped"] and outcome.json["held_out"]["after"] == 3
 

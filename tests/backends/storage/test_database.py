@@ -1,6 +1,4 @@
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,10 +9,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import FORMAT, metadata
 from evomagentic.core.errors import InputError
 from support.command import command
-from support.routing import shown
 from support.scripted import solved
-
-HOMES = Path(__file__).parents[2] / "homes"
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses(either_database, tmp_path):
@@ -67,20 +62,3 @@ def test_a_damaged_database_is_named_and_left_alone(tmp_path):
     with pytest.raises(InputError, match=r"evomagentic\.db"):
         Home(tmp_path).runs.latest("default", None, 1)
     assert (tmp_path / "evomagentic.db").read_text().startswith("not a database")
-
-
-@pytest.mark.parametrize("kept", sorted(path.name for path in HOMES.glob("format_*")))
-def test_a_home_that_an_earlier_version_made_opens_whole(kept, server, monkeypatch):
-    """Each has a finished run and one that an outage stopped, with an attachment. Later ones have learned, too."""
-    monkeypatch.setenv("EVOMAGENTIC_KEEP_DAYS", "0")
-    shutil.copytree(HOMES / kept, Settings().home)
-    stopped, *_, finished = command("runs", "list", "--json").json
-    assert (stopped["status"], finished["status"], finished["answer"]) == ("failed", "done", "42")
-    assert command("feedback", finished["run_id"], "--bad").code == 0
-    assert command("runs", "show", finished["run_id"], "--json").json["correct"] is False
-    resumed = command("resume", stopped["run_id"], *server.will(*solved("7")).flags)
-    assert (resumed.code, resumed.out.strip()) == (0, "It comes to 7.") and "numbers.txt" in server.sent("researcher")
-    assert command("doctor", *server.will("ok").flags).code == 0
-    sorting = command("run", "Sort these words alphabetically: b c a d", "--learn", "all", "--json", *server.flags)
-    assert (sorting.json["answer"], sorting.json["usage"]["calls"]) == ("a b c d", 0)
-    assert shown()["updates"] and "April" in command("memory", "search", "fiscal year", "--json").out

@@ -13,6 +13,7 @@ def upgrade() -> None:
     _add_traces()
     _add_methods()
     _add_procedures()
+    _name_verifiers()
     op.add_column("facts", sa.Column("always", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("facts", sa.Column("replaces", sa.JSON))
     op.add_column("facts", sa.Column("origin", sa.JSON))
@@ -28,6 +29,19 @@ def upgrade() -> None:
             WHERE accounts.run_id = type_examples.run_id
         ) END"""
     )
+
+
+def _name_verifiers() -> None:
+    """A result now says what passed its answer. Before, only the verdict on its last turn did."""
+    results, transcripts = sa.column("result", sa.JSON), sa.column("transcript", sa.JSON)
+    runs = sa.table("runs", sa.column("id"), sa.column("status"), results, transcripts)
+    connection = op.get_bind()
+    for run_id in connection.scalars(sa.select(runs.c.id).where(runs.c.status == "done")).all():
+        result, transcript = connection.execute(sa.select(results, transcripts).where(runs.c.id == run_id)).one()
+        verdict = (transcript.get("turns") or [{}])[-1].get("verdict")
+        if verdict and verdict["passed"]:
+            verified = {**result, "verified_by": verdict["by"]}
+            connection.execute(runs.update().where(runs.c.id == run_id).values(result=verified))
 
 
 def _add_methods() -> None:
