@@ -29,7 +29,7 @@ _NO_SURROUNDINGS: OSPolicy = {"datetime": "call_host", "sleep": "call_host", "ra
 _WORKERS = 4
 
 _pools: dict[int, Monty] = {}
-"""By process id, since a forked process cannot use its parent's workers."""
+"""By process id. Monty's threads do not survive a fork, and a child that used it would wait for them for ever."""
 _starting = threading.Lock()
 
 
@@ -75,11 +75,18 @@ def _named(name: str) -> Callable[[], None]:
 
 
 def _pool() -> Monty:
+    if _pools and os.getpid() not in _pools:
+        raise OutageError("Skills cannot run in a fork of a process that has run them. Fork first, or use spawn.")
     with _starting:
         if (pool := _pools.get(os.getpid())) is None:
             try:
                 pool = _pools[os.getpid()] = Monty(max_processes=_WORKERS).__enter__()
             except (OSError, RuntimeError, MontyError) as error:
                 raise OutageError(f"Monty could not start: {error}. Reinstall pydantic-monty.") from error
-            atexit.register(pool.__exit__, None, None, None)
+            atexit.register(_close)
         return pool
+
+
+def _close() -> None:
+    if pool := _pools.get(os.getpid()):
+        pool.__exit__(None, None, None)

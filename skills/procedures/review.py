@@ -15,8 +15,9 @@ from evomagentic.skills.procedures.sharing import may_be_shared
 from evomagentic.skills.procedures.store import ProcedureStore, Stored
 from evomagentic.skills.procedures.wordings import match
 
-_GROWTH = 1.05
-"""A family is learned from afresh whenever it has grown by this factor, and a small one after any label."""
+_GROWTH, _TINY = 1.25, 12
+"""A family is learned from afresh whenever it has grown by this factor, a tiny one after each run, and a small one
+after a label. In between, its procedures are only tested again."""
 _SMALL, _MOST_OWNERS = 200, 20
 _c = procedure_runs.c
 
@@ -39,7 +40,7 @@ class Review:
         listed = self._catalogue.all(connection, self._store.namespace)
         touched = {one.id: one for text in {row.request for row in waiting} for one in worded_like(listed, text)}
         counts = Counter(row.family for row in waiting if row.family not in (FOLLOW_UP, "reads:"))
-        labelled = {row.family for row in waiting if row.good is not None}
+        labelled = {row.family for row in waiting if row.good is not None and not (row.served and row.good)}
         # A run of another family, such as one that did nothing, may be the branch that a procedure lacks.
         for one in touched.values():
             counts[one.procedure.family] += not counts[one.procedure.family]
@@ -172,4 +173,4 @@ def _keys(templates: Sequence[str]) -> set[str]:
 
 
 def _stage(size: int) -> int:
-    return int(math.log(size, _GROWTH)) if size > 0 else -1
+    return size if size <= _TINY else _TINY + int(math.log(size / _TINY, _GROWTH))

@@ -35,6 +35,8 @@ MISS, NO_PICK = "miss", "none"
 """With `match:KEY`, what the route made of a run."""
 
 _CHOICES, _NEAR, _EARLIER_MESSAGES = 3, 0.125, 6
+_MORE = re.compile(r"\d+|[$€£%]|\0's|\band\b|\b(?:every|each) (?:day|week|month|year)\b")
+"""A further number, a unit, somebody's something, a second demand, or a repetition."""
 _WINDOW, _TRIALS_A_WINDOW = 400, 40
 """In shadow, the route is tried on at most so many of the latest runs."""
 _c = procedure_runs.c
@@ -52,7 +54,7 @@ class Route(NamedTuple):
 def near(listed: Sequence[Listed], trace: Trace) -> list[Listed]:
     """The serving procedures that share most words with the request, and that none of its words rules out."""
     text = without_courtesy(trace.request)
-    words = key_words(re.sub(r"\d+", "", text))
+    words = key_words(re.sub(r"\d+", "", _unquoted(text)))
     scores = [
         (len(words & one.key_words) / len(words), one)
         for one in (listed if words else ())
@@ -64,7 +66,7 @@ def near(listed: Sequence[Listed], trace: Trace) -> list[Listed]:
 
 def _has_the_same_logic(one: Listed, text: str) -> bool:
     """A "don't", an "if" or a "latest" that none of its wordings has makes it another request."""
-    bare = re.sub(r"""(?<!\w)(['"]).+?\1(?!\w)""", "", text)
+    bare = _unquoted(text)
     known = [fixed_text(wording.template) for wording in one.procedure.wordings]
     limits = {"above", "below"} if any(parameter.kind == "limit" for parameter in one.procedure.parameters) else set()
     if not any(cues_in(bare) - limits == cues_in(wording) for wording in known):
@@ -72,6 +74,10 @@ def _has_the_same_logic(one: Listed, text: str) -> bool:
     if any(one.procedure.tools.values()) and asks_a_question(bare) and not any(map(asks_a_question, known)):
         return False
     return not (set(words_in(bare)) & QUALIFIERS).difference(*map(words_in, known))
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"""(?<!\w)(['"]).+?\1(?!\w)""", "", text)
 
 
 def route(choices: Sequence[Stored], trace: Trace, workshop: Workshop) -> Route | None:
@@ -141,9 +147,26 @@ def _as_said(parameter: Parameter, given: object, said: str) -> str:
 
 
 def _unaccounted(stored: Stored, values: Values, request: str) -> bool:
-    covered = [*values.values(), *(fixed_text(wording.template) for wording in stored.procedure.wordings)]
-    mentioned = [request[m.start : m.end] for m in mentions_in(request)]
-    return any(text.lower() != "one" and not any(text in one or one in text for one in covered) for text in mentioned)
+    """Whether the request has more in it than the values and another way to say one of the wordings."""
+    rest = without_courtesy(request)
+    for value in sorted(values.values(), key=len, reverse=True):
+        rest = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "\0", rest, flags=re.IGNORECASE)
+    known = [fixed_text(wording.template).casefold() for wording in stored.procedure.wordings]
+    words, known_words = words_in(rest), set(words_in(" ".join(known)))
+    if _particulars(rest.casefold()).difference(*map(_particulars, known)):
+        return True
+    if any(word[2:] in known_words for word in set(words) - known_words if word[:2] in ("un", "re") and len(word) > 4):
+        return True
+    # A known wording with words added, as in "refund order 7 as store credit", is not another way to say it.
+    for wording in map(words_in, known):
+        remaining = iter(words)
+        if wording[:1] == words[:1] and all(word in remaining for word in wording):
+            return bool(set(words) - set(wording) - FUNCTION_WORDS - {"number"})
+    return False
+
+
+def _particulars(text: str) -> set[str]:
+    return {*(text[mention.start : mention.end] for mention in mentions_in(text)), *_MORE.findall(text)} - {"one", "\0"}
 
 
 def is_trusted(evidence: Evidence) -> bool:

@@ -30,6 +30,10 @@ FUNCTION_WORDS = (
 )
 """A value that is one of these, such as "everyone" or "it", has to be worked out and cannot be copied."""
 
+TIME_WORDS = _set("""january february march april may june july august september october november december morning
+    afternoon evening night tonight overnight week weekend month year oldest newest""")
+"""As a whole value, one of these is more likely a period than a name."""
+
 _NOT_A_PERIOD = r"(?!\s+(?:\d+|few|two|three|week|month|year|quarter|fortnight|name|time)|\s+\w+day\b)"
 _CUES = {
     "earliest": rf"\b(?:first|next|earliest|soonest|oldest)\b{_NOT_A_PERIOD}",

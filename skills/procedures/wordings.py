@@ -14,6 +14,7 @@ from evomagentic.skills.procedures.vocabulary import (
     INTRODUCTION,
     LINKING_WORDS,
     QUALIFIERS,
+    TIME_WORDS,
     words_in,
 )
 
@@ -60,7 +61,8 @@ class ValueShape(BaseModel, frozen=True):
         barred = _loose_function_words(value) - set(self.function_words)
         if barred := barred & (QUALIFIERS | {"and"}) if self.prose else barred:
             return f'no step accounts for the word "{min(barred)}"'
-        if not self.prose and any(m.kind in ("date", "weekday", "duration") for m in mentions_in(value)):
+        dated = any(mention.kind in ("date", "weekday", "duration") for mention in mentions_in(value))
+        if (dated and not self.prose) or value.casefold() in TIME_WORDS:
             return f'no step accounts for the time in "{value}"'
         unlike = (
             not self.fewest_words <= len(value.split()) <= self.most_words
