@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 Model = TypeVar("Model", bound=BaseModel)
 
 REDACTED = "[redacted]"
+_LONGEST_KEPT = 50_000
 
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)"
@@ -32,6 +34,8 @@ _LABELLED = re.compile(
         (?P<value>"[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s"',;]{1,400})""",
     re.IGNORECASE | re.VERBOSE,
 )
+_LABELS = re.compile("key|pass|pwd|secret|token|credential")
+"""Finding none of these in lower case is many times quicker than `_LABELLED` is."""
 _CARD = re.compile(r"(?<![\d.-])[3-6]\d{3}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{5})(?![\d-])")
 
 
@@ -47,6 +51,8 @@ def redact(text: str) -> str:
 
 def _labelled(text: str) -> Iterator[tuple[int, int]]:
     """In `secret token: ...` the first label's value is the second label, so a harmless value is searched too."""
+    if not _LABELS.search(text.casefold()):
+        return
     position = 0
     while match := _LABELLED.search(text, position):
         if span := _secret_in(match):
@@ -78,9 +84,19 @@ def _luhn(number: str) -> bool:
 def redacted(value: Model) -> Model:
     """A copy with every string redacted. A secret that was recognised in one place goes from all the others too."""
     data = value.model_dump()
-    known = {secret for text in _strings(data) for secret in _secrets(text)}
-    pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))) or "(?!)")
+    known = {secret for text in _strings(data) for secret in _redacted_text(text)[1]}
+    pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))) or r"\A(?!)")
     return type(value).model_validate(_mapped(data, pattern))
+
+
+def _redacted_text(text: str) -> tuple[str, list[str]]:
+    """With its labelled secrets. A system prompt and tools' schemas are in every trace, so the latest are kept."""
+    return _kept(text) if len(text) <= _LONGEST_KEPT else _kept.__wrapped__(text)
+
+
+@lru_cache(maxsize=512)
+def _kept(text: str) -> tuple[str, list[str]]:
+    return redact(text), _secrets(text)
 
 
 def _secrets(text: str) -> list[str]:
@@ -102,4 +118,4 @@ def _mapped(data: Any, known: re.Pattern[str]) -> Any:
         return {key: _mapped(item, known) for key, item in data.items()}
     if isinstance(data, list | tuple):
         return [_mapped(item, known) for item in data]
-    return known.sub(REDACTED, redact(data)) if isinstance(data, str) else data
+    return known.sub(REDACTED, _redacted_text(data)[0]) if isinstance(data, str) else data
