@@ -12,7 +12,7 @@ from evomagentic.cli.arguments import check_attachments, find_run, named, withou
 from evomagentic.cli.delivery import check_out
 from evomagentic.cli.feedback import record_verdict, say_progress
 from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.run import Session, Wishes, check_workspace, inherited, redo_task, workspace_of
+from evomagentic.cli.run import Session, Wishes, check_applied, check_workspace, inherited, redo_task, workspace_of
 from evomagentic.cli.terminal import note
 from evomagentic.core.errors import EvomagenticError, InputError
 from evomagentic.core.task import Task, check_sizes
@@ -41,6 +41,7 @@ def start_chat(
     if follows:
         name, words = without_run(words, keep=0)
         earlier = find_run(home, settings, flags, name)
+        check_applied(earlier, flags)
         flags, settings = inherited(flags, earlier)
         workspace, out = workspace or workspace_of(earlier), out or earlier.options.get("out")
     if words and not files:

@@ -17,7 +17,7 @@ from evomagentic.core.result import FINAL
 from evomagentic.core.text import text_of
 from evomagentic.core.workspace import Workspace
 
-DRY_RUN, ORIGIN = "dry_run", "origin"
+DRY_RUN, ORIGIN, APPLIED = "dry_run", "origin", "applied"
 """Keys in a dry run's options. The second has the workspace that it had a copy of."""
 _MOST_ROWS = 5000
 
@@ -76,6 +76,7 @@ def undo_run(flags: Flags, run_id: str) -> int:
     run = _finished(find_run(home, settings, flags, run_id))
     if run.task.workspace:
         names = _changes(home, run).undo() if run.result.diff else []
+        home.runs.save_options(run.id, {**run.options, APPLIED: False})
     else:
         names = delivery.take_back(home, run)
     if settings.json_output:
@@ -93,6 +94,7 @@ def apply_run(flags: Flags, run_id: str) -> int:
     run = _finished(find_run(home, settings, flags, run_id))
     if run.task.workspace:
         names = _changes(home, run).apply() if run.result.diff else []
+        home.runs.save_options(run.id, {**run.options, APPLIED: True})
         note(f"Applied the run {named(run)}, in {_listed(names)}" if names else "There is nothing left to apply.")
     elif not (names := delivery.deliver(home, run, Path(run.options.get("out") or Path.cwd()))):
         note(f"The run {named(run)} made no file.")

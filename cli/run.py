@@ -13,14 +13,14 @@ from evomagentic.backends.dry_runs import copy_for_a_dry_run
 from evomagentic.backends.run_files import PROTECTED, RunFiles
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.cli.arguments import check_attachments, find_run, with_more_files, without_run
+from evomagentic.cli.arguments import check_attachments, command_line, find_run, with_more_files, without_run
 from evomagentic.cli.delivery import check_out
 from evomagentic.cli.ending import EXIT_CODES as EXIT_CODES
 from evomagentic.cli.ending import checked_by as checked_by
 from evomagentic.cli.ending import conclude_run, present, resuming
 from evomagentic.cli.live import View
 from evomagentic.cli.options import SAFEGUARDS, Flags, for_resume, settings_from
-from evomagentic.cli.review import DRY_RUN, ORIGIN
+from evomagentic.cli.review import APPLIED, DRY_RUN, ORIGIN
 from evomagentic.cli.terminal import (
     coloured_diff,
     cost,
@@ -109,6 +109,7 @@ def run_task(
     if follows:
         name, words = without_run(words, keep=1)
         after = find_run(Home.of(settings), settings, flags, name)
+        check_applied(after, flags)
         flags, settings = inherited(flags, after)
         workspace = workspace or workspace_of(after)
         if not (wishes.out or workspace) and "out" in after.options:
@@ -138,6 +139,13 @@ def check_workspace(workspace: Path | None) -> None:
 def workspace_of(run: StoredRun) -> Path | None:
     """The user's own folder, of which a dry run had a copy."""
     return Path(run.options[ORIGIN]) if ORIGIN in run.options else run.task.workspace
+
+
+def check_applied(run: StoredRun, flags: Flags) -> None:
+    """A follow-up takes the earlier changes for made, so it cannot go on from a dry run's that are not."""
+    if ORIGIN in run.options and run.result.diff and not run.options.get(APPLIED):
+        apply = command_line(f"runs apply {run.id}", flags)
+        raise InputError(f"That was a dry run. To go on from its changes, first: {apply}")
 
 
 def _reaches_out(settings: Settings) -> bool:
@@ -171,11 +179,11 @@ def redo_run(flags: Flags, run: StoredRun, correction: str) -> int:
 def redo_task(home: Home, settings: Settings, run: StoredRun, correction: str) -> tuple[Task, StoredRun | None]:
     """The task again, and the run that it follows up on, if starting afresh would repeat or lose anything."""
     task = run.task.model_copy(update={"workspace": workspace_of(run)})
-    if task.workspace or _reaches_out(settings) or len(home.runs.conversation(run)) > 1:
+    if (task.workspace and ORIGIN not in run.options) or _reaches_out(settings) or len(home.runs.conversation(run)) > 1:
         text = f"That was wrong: {correction}\nPut it right. The task was: {task.text}"
         return task.model_copy(update={"text": text, "files": ()}), run
     # A note is recalled by itself, and the request then stays in the wording that a skill will be asked in.
-    is_recalled = {"memory", "graph"} & set(settings.learning) and not settings.frozen
+    is_recalled = {"memory", "graph"} & set(settings.learning) and not (settings.frozen or task.workspace)
     copies = home.attachments(run.id, [path.name for path in task.files])
     files = tuple(path if path.expanduser().exists() else copy for path, copy in zip(task.files, copies, strict=True))
     text = task.text if is_recalled else f"{task.text}\n\n{correction}"

@@ -88,7 +88,7 @@ def _case(home: Home, steps: Sequence[_Step], programs: Sequence[str]) -> Case:
     if sum(path.stat().st_size for path in paths) > LARGEST_FILES:
         raise NotRepeatableError(f"its files are over {LARGEST_FILES // 10**6} MB. Run it on a smaller export first")
     files = {path.name: path.read_bytes() for path in paths}
-    task = " ".join(step.episode.task for step in steps)
+    task = "\n".join(step.episode.task for step in steps)
     if REDACTED in task or any(map(holds_a_secret, files.values())):
         raise NotRepeatableError("its request or its files hold a secret, which would be kept in the skill's test")
     made = {}

@@ -78,7 +78,7 @@ def open_model(spec: str | BaseChatModel, settings: Settings) -> Model:
     if settings.temperature is not None and (chat.profile or {}).get("temperature") is False:
         _log.warning("%s takes no temperature, so none is sent.", spec)
         chat = chat.model_copy(update={"temperature": None})
-    model = _model(chat, provider, name, settings)
+    model = _model(chat, provider, name or getattr(chat, "source", ""), settings)
     model.listed = url is None
     if key:
         model.secrets += (key,)
