@@ -39,6 +39,7 @@ class View:
     @contextmanager
     def showing(self) -> Iterator[None]:
         self._started, self.streamed = time.monotonic(), ""
+        self._doing, self._spent = "starting", spending(0, 0, None)
         self._spin()
         try:
             yield

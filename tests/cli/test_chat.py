@@ -89,7 +89,10 @@ def test_a_conversation_with_a_file_an_approval_a_correction_and_ctrl_c(monkeypa
             terminal.expect("now counts as wrong", "Bonjour.", "Done", "> ")
             terminal.type("/undo\n")
             terminal.expect("nothing to undo", "> ")
-            terminal.type("half a line\x03")
+            terminal.type("half a line")
+            terminal.expect("half a line")
+            time.sleep(0.5)  # Python's readline misses a signal that comes while it is echoing a key.
+            terminal.type("\x03")
             terminal.expect("Ctrl-C again", "> ")
             terminal.type("\x04")
             assert terminal.process.wait(60) == 0
