@@ -42,6 +42,7 @@ from evomagentic.learning.importers.report import ImportReport, summaries
 from evomagentic.learning.importers.sources import Progress, Record, chat_lines, files_in, records_in
 from evomagentic.learning.outcomes import conclude, homes_in_use
 from evomagentic.learning.service import LearningService
+from evomagentic.memory.learner import Memory
 from evomagentic.skills.procedures.kinds import kinds
 
 PROJECT = "langsmith:"
@@ -203,7 +204,9 @@ def _as_run(one: Recorded, specs: dict[str, ToolSpec], learning: LearningService
         rounds=1,
         usage=usage,
     )
-    return HostedRun(trace, result, _options(outcome), outcome, [learner.name for learner in learning.learners])
+    # Memory would double the time, for experiences that only a trace's own subject could ever be shown.
+    learners = [learner.name for learner in learning.learners if learner.name != Memory.name]
+    return HostedRun(trace, result, _options(outcome), outcome, learners)
 
 
 def _store(new: Sequence[HostedRun], learning: LearningService, settings: Settings, progress: Progress) -> None:
