@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.analyst import Analyst, Payroll, Revenue, Tickets
 from support.command import command
 
-_REPEATS, _CHILD_SUBREAPER = 5, 36
+_REPEATS, _CHILD_SUBREAPER = 3, 36
 
 
 @contextmanager

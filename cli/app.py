@@ -1,7 +1,10 @@
 """The command's surface. Each command imports its work when it runs, which keeps `--help` quick."""
 
+import atexit
+import copy
 import gc
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -270,13 +273,24 @@ def doctor(flags: Flags) -> int:
 group_options(app)
 
 
+def _narrowed(words: list[str]) -> typer.Typer:
+    """The app with only the command that is asked for, since Typer builds the options of all that it has."""
+    narrow, first = copy.copy(app), "".join(words[:1])
+    named = ((one.name or getattr(one.callback, "__name__", ""), one) for one in app.registered_commands)
+    narrow.registered_commands = [one for name, one in named if name == first]
+    narrow.registered_groups = [one for one in app.registered_groups if one.name == first]
+    return narrow if narrow.registered_commands or narrow.registered_groups else app
+
+
 def main() -> None:
-    gc.set_threshold(20_000)  # At Python's 700, collecting takes a seventh of the time that the imports do.
+    gc.set_threshold(50_000)  # At Python's 700, collecting takes a seventh of the time that the imports do.
+    atexit.register(gc.freeze)  # Nor is it worth going through them all once more at the end.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every installed package's metadata.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="evomagentic")
+        _narrowed(sys.argv[1:])(prog_name="evomagentic")
     except (EvomagenticError, OSError) as error:
         from evomagentic.cli.terminal import note
 

@@ -111,6 +111,7 @@ def with_flags(table: dict[str, Any]) -> Callable[[Command], Callable[..., None]
     return decorate
 
 
+@functools.cache
 def _parameter(name: str, flag: str, kind: Any, metavar: str | None, text: str) -> inspect.Parameter:
     option = typer.Option(flag, metavar=metavar, help=text, envvar="EVOMAGENTIC_JSON" if flag == "--json" else None)
     return inspect.Parameter(

@@ -62,9 +62,12 @@ class _LibrarySession:
             f"There is no skill {name!r}. See `evomagentic skills list`, and check --namespace and --subject."
         )
 
-    def summary(self, entry: Entry) -> dict[str, Any]:
+    def summary(self, entry: Entry, refresh: bool = True) -> dict[str, Any]:
+        """Without `refresh`, its folder is written only if it is missing."""
         stored = self.procedures.get(entry.id) if self.has_procedures else None
-        (checkouts := self.folders if stored else self.checkouts).write(entry.id)
+        checkouts = self.folders if stored else self.checkouts
+        if refresh or not checkouts.folder(entry).is_dir():
+            checkouts.write(entry.id)
         edit = checkouts.edit(entry := self.library.get(entry.id) or entry)
         return {
             **entry.model_dump(include={"id", "subject", "version", "pinned", "by_person"}),
@@ -122,7 +125,10 @@ def list_skills(flags: Flags) -> int:
         entries = session.library.open_to(subject) if subject else session.library.where()
         calling = session.procedures.where() if session.has_procedures else []
         shared = [one.entry for one in calling if one.entry.subject is None]
-        found = [session.summary(entry) for entry in entries + [one for one in shared if one not in entries]]
+        found = [
+            session.summary(entry, session.settings.json_output)
+            for entry in entries + [one for one in shared if one not in entries]
+        ]
         why = "" if found else why_no_skills(session.home, session.store)
     if session.settings.json_output:
         write_json(found)

@@ -20,6 +20,7 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
 from evomagentic.core.words import word_overlap
 from evomagentic.skills import audit, routing, wording
+from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chore_code import programs_that_count
 from evomagentic.skills.examples import ROUTED, Examples, program_id
 from evomagentic.skills.folders import guidance_in
@@ -55,6 +56,9 @@ class Skills(SkillRecords):
         self._choose = choose
         self._index = index
         self._settings = settings
+
+    def checkouts(self, store: Store) -> Checkouts:
+        return Checkouts(self._home, self.library(store))
 
     def importer(self, store: Store, workshop: Workshop) -> Importer:
         return Importer(

@@ -6,7 +6,6 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.learner import Learner, Store
-from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.examples import Examples, is_routed
 from evomagentic.skills.library import Library
 
@@ -24,9 +23,6 @@ class SkillRecords(Learner):
 
     def library(self, store: Store) -> Library:
         return Library(store.connection, store.namespace)
-
-    def checkouts(self, store: Store) -> Checkouts:
-        return Checkouts(self._home, self.library(store))
 
     def learn(self, event: LogEvent, store: Store) -> None:
         library, episode = self.library(store), event.episode
