@@ -108,6 +108,7 @@ class View:
             note(_indented(text, _LINES_OF_A_RESULT))
         elif kind == "verdict":
             first, _, rest = text.partition("\n")
+            first = re.sub(r": (```\w*)?$", "", first)  # The tester's reason opens with its program.
             note(_said(role, first, "bold green" if text.startswith("passed") else "bold red"))
             if rest and not text.startswith("passed"):
                 note(_indented(rest, _LINES_OF_A_RESULT))

@@ -200,7 +200,9 @@ def inherited(flags: Flags, run: StoredRun) -> tuple[Flags, Settings]:
     if not named and "home" in working_folder_config(Settings.model_fields):
         # That home came with the working folder, so its runs are trusted no more than its config file.
         earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY - set(SAFEGUARDS)}
-    merged = {**earlier, **flags, "namespace": run.namespace, "subject": run.subject}
+    owner = {"namespace": run.namespace, "subject": run.subject}
+    merged = {**earlier, **flags}
+    merged |= {name: value for name, value in owner.items() if name in merged or value != getattr(settings, name)}
     for name in {"approve", "web_deny"} & earlier.keys():
         merged[name] = list(dict.fromkeys([*earlier[name], *getattr(settings, name)]))
     settings = settings_from(merged)

@@ -54,7 +54,13 @@ def answer_by_skill(home: Home, settings: Settings, task: Task, options: dict[st
     """The run, if the graph would surely give it to one trusted skill. That spares seconds of importing."""
     if "skills" not in settings.learning or settings.learners or settings.database or not home.database.exists:
         return None
-    if task.workspace or task.check or task.type or (not task.files and (settings.tools or settings.mcp)):
+    if (
+        settings.frozen
+        or task.workspace
+        or task.check
+        or task.type
+        or (not task.files and (settings.tools or settings.mcp))
+    ):
         return None
     with skill_store(home, settings.namespace, settings.subject) as store:
         library = Library(store.connection, store.namespace)
