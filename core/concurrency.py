@@ -8,6 +8,7 @@ worker thread, so it may block, and each wait is awaited on the loop, where it h
 import asyncio
 import concurrent.futures
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -119,6 +120,10 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="evomagentic-async", daemon=True).start()
     return loop
+
+
+if hasattr(os, "register_at_fork"):  # A forked child, such as a web server's worker, has none of its parent's threads.
+    os.register_at_fork(after_in_child=_background_loop.cache_clear)
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

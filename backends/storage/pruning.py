@@ -57,7 +57,18 @@ def prune(home: Home, days: float, most: int | None = None, *, made_files: bool 
             else:
                 home.folders.remove(folder.name)
             pruned += 1
+    _prune_without_folders(home, cutoff)
     return pruned
+
+
+def _prune_without_folders(home: Home, cutoff: float) -> None:
+    """A run that was imported, or that the middleware recorded, has no folder to be found by."""
+    latest = select(func.max(events.c.time)).where(events.c.about == large_results.c.run_id).scalar_subquery()
+    with home.engine.connect() as connection:
+        idle = set(connection.scalars(select(large_results.c.run_id).where(latest <= cutoff)))
+    with home.engine.begin() as connection:
+        for run_id in idle - set(home.folders.names()):
+            connection.execute(delete(large_results).filter_by(run_id=run_id))
 
 
 def _keep_only_made_files(home: Home, run_id: str, thread_id: str | None) -> bool:
