@@ -65,7 +65,7 @@ class _Chat:
     ) -> None:
         self._session = session
         self._home = session.runner.home
-        self._last = earlier and earlier.id
+        self._last = earlier.id if earlier else None
         self._waiting = files
         """The files that go with the next message."""
         self._wishes = wishes

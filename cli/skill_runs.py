@@ -128,7 +128,12 @@ def run_skill(
             if not anyway:
                 check_inputs(skill, arguments, files, arguments.keys() - stated)
         except DeclinedError as error:
-            return _passed_on(f"The skill {name} does not take this, since {error}.", task, flags, anyway=not anyway)
+            other = (
+                " Give another with --set." if any(str(error).startswith(f"its {key},") for key in arguments) else ""
+            )
+            return _passed_on(
+                f"The skill {name} does not take this, since {error}.{other}", task, flags, anyway=not anyway
+            )
         if usual := {key: value for key, value in _choices(skill).items() if key not in stated}:
             note(f"With {', '.join(f'{key}={value}' for key, value in usual.items())}. --set gives others.", "dim")
         if not standing.trusted and library.uses.where(

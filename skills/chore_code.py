@@ -11,7 +11,8 @@ from pathlib import PurePosixPath
 
 from evomagentic.core.templates import render
 from evomagentic.core.workspace import ROOT
-from evomagentic.skills.chore_values import RequestValue, tables_in
+from evomagentic.skills.chore_values import MONTHS, RequestValue, tables_in
+from evomagentic.skills.inspection import period_selected_by
 from evomagentic.skills.parameterize import Renamer, unwrapped
 from evomagentic.skills.skill import FILES, Case
 
@@ -173,13 +174,24 @@ class _Values(ast.NodeTransformer):
             for word, digits in re.findall(r"([a-z]{2,})[ _-]?(\d+)", stem.lower()):
                 self._parts[rf"((?i:{word})[ _-]?){int(digits)}(?![\d.,/-]?\d)"] = f"number_in({source}, {word!r})"
         self._numbers = {one.value: one.name for one in values if one.kind == "number" and _is_clear(one.value, tree)}
+        self._periods = {(one.name, one.value): one.name for one in values if one.kind == "number"}
         for one in values:
+            if one.kind == "month":
+                month, number = str(one.value), MONTHS.index(str(one.value)) + 1
+                self._periods["month", number] = f"month_number({one.name})"
+                self._parts[rf"(\A-|\d{{4}}-){number:02}(?!\d)"] = f"format(month_number({one.name}), '02')"
+                self._whole |= {month[:3]: f"{one.name}[:3]", month.lower(): f"{one.name}.lower()"}
             if one.kind == "number" and one.after and one.value < 1000:  # type: ignore[operator]
                 self._parts[rf"((?i:{one.after})[ _-]?[$€£]?){one.value}(?![.,]?\d)"] = one.name
             elif one.kind != "input":
                 self._parts[f"(){_alone(str(one.value))}"] = one.name
         # The name of a file that the request asks for is whatever it says, even if it looks like an attachment's.
         self._whole |= {str(one.value): one.name for one in values if one.kind not in ("input", "number")}
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if (found := period_selected_by(node)) and (source := self._periods.get((found[0], found[1].value))):  # type: ignore[arg-type]
+            node.comparators = [_expression(source)]
+        return self.generic_visit(node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
         parts: list[ast.expr] = []

@@ -14,11 +14,11 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.words import STOP_WORDS
 from evomagentic.skills.skill import FILES, Arguments, Case, Parameter, Value
 
-_MONTHS = "January|February|March|April|May|June|July|August|September|October|November|December"
+MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 DATE = re.compile(r"(?<![\w.])(?:\d{4}-\d\d(?:-\d\d)?|\d\d?[./]\d\d?[./]\d{4})(?!\w)")
 _PATTERNS = {
     "date": DATE,
-    "month": re.compile(rf"\b(?:{_MONTHS})\b"),
+    "month": re.compile(rf"\b(?:{'|'.join(MONTHS)})\b"),
     "number": re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?![\w%])"),
 }
 _MOST_VALUES = 8

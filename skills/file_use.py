@@ -16,7 +16,7 @@ _WHOLE_ROWS = re.compile(
 _WRITING = re.compile(
     r"(?:\A|\.)(?:save|savefig|to_csv|to_excel|ExcelWriter)\([^()]*\)\Z|\Aopen\([^()]*, (?:mode=)?'[wax]b?'[^()]*\)\Z"
 )
-_FILE_FINDERS = ("file_with", "file_named", "stem_of", "number_in", "table_of")
+_FILE_FINDERS = ("file_with", "file_named", "stem_of", "number_in", "table_of", "month_number")
 """Those of `chore_helpers.py.jinja`, which read no cell."""
 _ROW_VIEWS = ("values", "items", "keys")
 _CASE_FOLDING = ("lower", "upper", "casefold", "title", "capitalize")

@@ -20,7 +20,9 @@ _BUILTINS = frozenset(
 _UNSTEADY = frozenset({"now", "today", "utcnow", "random"})
 _OUTSIDE = frozenset({"home", "expanduser", "expandvars"})
 _ADDRESS = re.compile(r"(?:https?|ftp|s3|file)://\w|/\w+/|/(?:etc|home|root|proc|tmp|var)$|~/|\.\./|[A-Za-z]:\\\w")
-_DAY = re.compile(r"\b(?:\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})\b")
+_DATE = re.compile(r"\b(?:\d{4}-[01]\d(?:-\d\d)?|\d\d?[./]\d\d?[./]\d{4})\b|\A-\d\d(?:-\d\d)?\Z")
+"""Or the rest of one, whose start has become a parameter."""
+_PERIOD = re.compile(r"(?<![a-z])(week|month|quarter|year)(?![a-z])")
 _LONGEST = 20_000
 
 
@@ -97,13 +99,27 @@ def pasted_result(code: str, case: Case) -> str | None:
     written = _figures(texts) - _figures([case.task])
     if figures := sorted(written & _figures(results)):
         return f"it has the result {figures[0]:.12g} written into it"
-    if dates := [date for text in texts for date in _DAY.findall(text) if date not in case.task]:
+    if dates := [date for text in texts for date in _DATE.findall(text) if date not in case.task]:
         return f"it has the date {dates[0]} written into it, which the request does not give"
     for node in nodes:
+        if period := period_selected_by(node):
+            return f"it always takes the {period[0]} {period[1].value}"
+        is_date = isinstance(node, ast.Call) and re.search(r"\b(date|datetime|Timestamp)$", ast.unparse(node.func))
+        if is_date and any(isinstance(part, ast.Constant) for part in getattr(node, "args", ())[1:2]):
+            return f"it has the date {ast.unparse(node)} written into it"
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Reference"):
             last = [one.value for one in node.keywords if one.arg == "max_row"]
             if last and isinstance(last[0], ast.Constant) and last[0].value != 1:
                 return "its chart has a fixed number of rows"
+    return None
+
+
+def period_selected_by(node: ast.AST) -> tuple[str, ast.Constant] | None:
+    """The "month" and the 3 of `frame.date.dt.month == 3`."""
+    match node:
+        case ast.Compare(left=left, ops=[ast.Eq()], comparators=[ast.Constant(value=int()) as number]):
+            period = _PERIOD.search(ast.unparse(left).lower())
+            return (period[1], number) if period else None
     return None
 
 

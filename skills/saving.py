@@ -17,7 +17,7 @@ from evomagentic.skills.examples import asked_for, holds_a_secret, made_by, outs
 from evomagentic.skills.gate import Evidence, RejectedError, examine
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.running import failure
-from evomagentic.skills.skill import Case, Skill, same_answer
+from evomagentic.skills.skill import Case, Contents, Skill, same_answer
 from evomagentic.skills.uses import TRUSTED_AFTER
 
 LARGEST_FILES = 50_000_000
@@ -91,7 +91,7 @@ def _case(home: Home, steps: Sequence[_Step], programs: Sequence[str]) -> Case:
     task = "\n".join(step.episode.task for step in steps)
     if REDACTED in task or any(map(holds_a_secret, files.values())):
         raise NotRepeatableError("its request or its files hold a secret, which would be kept in the skill's test")
-    made = {}
+    made: dict[str, Contents] = {}
     for step in steps:
         if (found := made_by(home, step.episode.run_id, asked_for(step.trace))) is None:
             raise NotRepeatableError("the files that it made are over 5 MB, or their copies have been pruned")

@@ -117,6 +117,10 @@ class Slot(BaseModel, frozen=True):
     date_order: str = ""
     in_names: bool = False
     """It only says which attachment is meant, as the 7 of "week 7" does with week7.csv."""
+    period_in_names: bool = False
+    """It picks a week or a month that the attachment's name gives too, so the two have to agree."""
+    any_cell: bool = False
+    """Any cell of its `columns` will do, however it is written."""
     suffix: str = ""
     """It names a file to make, with this ending."""
 

@@ -27,8 +27,11 @@ def slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Surve
     if all(value in case.made for value, case in pairs):
         return Slot(suffix=PurePosixPath(values[0]).suffix)
     stated = [(value, case) for value, case in pairs if value in case.task]
-    if not used and stated and all(_in_names(value, case.files) for value, case in stated):
+    in_names = bool(stated) and all(_in_names(value, case.files) for value, case in stated)
+    if in_names and not used:
         return Slot(in_names=True)
+    if in_names and parameter.name in _PERIODS and cases[0].made:
+        return Slot(period_in_names=True)
     # Each week's file holds that week alone, so the code rightly does not look at which one the request names.
     used |= parameter.name in _PERIODS and len({value for value, case in stated if case.made}) >= _FEWEST_PERIODS
     if parameter.type != "string":
@@ -42,6 +45,7 @@ def slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Surve
     orders = {date_order(value) for value in values}
     return Slot(
         columns=tuple(sorted(set.intersection(*holding))),
+        any_cell=bool(cases[0].made),
         separators="".join(mark for mark in ",;|" if all(mark in value for value in values)),
         date_order=orders.pop() if len(orders) == 1 else "",
         symbols="".join(sorted({symbol for value in values for symbol in _symbols(value)})),
@@ -60,7 +64,7 @@ def check_value(name: str, value: object, slot: Slot, files: Mapping[str, bytes]
 
 
 def _fault(value: object, slot: Slot, files: Mapping[str, bytes], found: Survey) -> str | None:
-    if slot.in_names:
+    if slot.in_names or slot.period_in_names:
         return None if _in_names(str(value), files) else "is not in the name of an attached file"
     if slot.suffix:
         is_name = re.fullmatch(rf"\w[\w.-]*{re.escape(slot.suffix)}", str(value)) and value not in files
@@ -68,6 +72,8 @@ def _fault(value: object, slot: Slot, files: Mapping[str, bytes], found: Survey)
     if slot.only is not None and str(value).casefold() not in slot.only:
         return "is not among the values that were tested"
     if not isinstance(value, str):
+        return None
+    if slot.any_cell and any(value in found.values.get(column, ()) for column in slot.columns):
         return None
     if new := sorted(_qualifiers(value) - set(slot.qualifiers)):
         return f'has "{new[0]}", which may change the question'

@@ -30,8 +30,8 @@ def proposal(workspace: Workspace, tool: str, arguments: Mapping[str, Any]) -> s
                 before, after = old.encode(errors="replace"), new.encode(errors="replace")
         case _:
             return None
-    sides = [(text_of(side) or "(not text)" if side else "").splitlines() for side in (before, after)]
-    lines = difflib.unified_diff(*sides, "/dev/null" if before is None else f"a/{path}", f"b/{path}", lineterm="")
+    was, now = ((text_of(side) or "(not text)" if side else "").splitlines() for side in (before, after))
+    lines = difflib.unified_diff(was, now, "/dev/null" if before is None else f"a/{path}", f"b/{path}", lineterm="")
     return f"The team wants to call {tool} on {path}:\n" + ("\n".join(lines) or "No line changes.")
 
 

@@ -135,6 +135,7 @@ def test_an_embedded_graph_gives_a_skills_files_and_leaves_the_working_folder_al
         ("open('t.csv', 'w').write('total\\n1234.5\\n')", "does not read the attached files"),
         ("read_table('a.csv')\nopen('t.csv', 'w').write('total\\n1234.5\\n')", "the result 1234.5 written into it"),
         ("n = len(read_table('a.csv'))\nopen('t.csv', 'w').write(f'2025-03-03\\n{n}')", "the date 2025-03-03"),
+        ("open('t.csv', 'w').write(str([r for r in read_table('a.csv') if r.get('week') == 1]))", "takes the week 1"),
         ("import datetime\nopen('t.csv', 'w').write(str(datetime.date.today()) + 'a.csv')", "uses today"),
     ],
 )
@@ -156,18 +157,41 @@ def test_a_run_with_only_an_answer_can_be_saved_too():
     assert command("skills", "run", "total", "--file", "b.csv").out == "11\n"
 
 
-def test_a_new_wording_reaches_a_skill_checked_and_is_known_once_it_is_confirmed():
-    program = """totals = {}
+BEST = """totals = {}
 for row in read_table('s.csv'):
     totals[row['region']] = totals.get(row['region'], 0) + row['amount']
 print(max(totals, key=totals.get))"""
+SOUTH_LEADS = ("North", 5), ("South", 9)
 
+
+def asking(model, text, *rows):
+    """The result, and the roles that were called."""
+    Path("s.csv").write_text("region,amount\n" + "".join(f"{region},{amount}\n" for region, amount in rows))
+    before = len(model.roles)
+    return model.run(Week(text, ["s.csv"], None), "--json").json, model.roles[before:]
+
+
+def test_the_route_serves_unchecked_only_while_its_picks_have_been_right(monkeypatch, either_database):
+    monkeypatch.setattr("evomagentic.skills.routing.TRUSTED_AFTER", 1)
+    with Analyst(lambda task, files: BEST, route=json.dumps({"function": "best", "values": {}})) as model:
+        asking(model, "which region sold most?", *SOUTH_LEADS)
+        command("skills", "save", "last", "best")
+        assert asking(model, "what was our top region?", *SOUTH_LEADS)[1] == ["route", "critic"]
+        command("feedback", "last", "--good")
+        result, roles = asking(model, "name the best selling region", *SOUTH_LEADS)
+        assert (result["verified_by"], "critic" in roles) == ("skill", False)
+        command("feedback", "last", "--bad")
+        assert "critic" in asking(model, "which region led on sales?", *SOUTH_LEADS)[1]
+        model.says["route"] = json.dumps({"function": "none", "values": {}})
+        calls = [asking(model, "which region grew most?", *SOUTH_LEADS)[1].count("route") for _ in range(2)]
+        assert calls == [1, 0]
+
+
+def test_a_new_wording_reaches_a_skill_checked_and_is_known_once_it_is_confirmed():
     def asked(text, *rows):
-        Path("s.csv").write_text("region,amount\n" + "".join(f"{region},{amount}\n" for region, amount in rows))
-        before = len(model.roles)
-        return model.run(Week(text, ["s.csv"], None), "--json").json, model.roles[before:]
+        return asking(model, text, *rows)
 
-    with Analyst(lambda task, files: program, route=json.dumps({"function": "best", "values": {}})) as model:
+    with Analyst(lambda task, files: BEST, route=json.dumps({"function": "best", "values": {}})) as model:
         asked("which region sold most?", ("North", 5), ("South", 2))
         command("skills", "save", "last", "best")
         result, roles = asked("what was our top region?", ("North", 5), ("South", 9))
@@ -184,3 +208,18 @@ print(max(totals, key=totals.get))"""
         "which region sold most?",
         "what was our top region?",
     ]
+
+
+@pytest.mark.parametrize("test", ["row['day'].startswith('2025-03')", "date.fromisoformat(row['day']).month == 3"])
+def test_the_month_that_a_program_picked_is_a_value_and_has_to_agree_with_the_files_name(test):
+    program = f"""from datetime import date
+total = sum(row['n'] for row in read_table('march.csv') if {test})
+open('t.txt', 'w').write(f'March: {{total}}')"""
+    for name in ("march", "april"):
+        Path(f"{name}.csv").write_text("day,n\n2025-03-30,5\n2025-04-20,7\n")
+    with Analyst(lambda task, files: program) as model:
+        model.run(Week("Write the total for March 2025 to t.txt", ["march.csv"], None), "--learn", "none")
+    assert "--set month=March" in command("skills", "save", "last", "monthly").err
+    assert "Give another with --set" in command("skills", "run", "monthly", "--file", "april.csv").err
+    assert command("skills", "run", "monthly", "--file", "april.csv", "--set", "month=April").code == 0
+    assert Path("t.txt").read_text() == "April: 7"
