@@ -4,6 +4,7 @@ The workers stay warm, so a run takes about a millisecond.
 """
 
 import atexit
+import ctypes
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -90,3 +91,13 @@ def _pool() -> Monty:
 def _close() -> None:
     if pool := _pools.get(os.getpid()):
         pool.__exit__(None, None, None)
+
+
+def _leave_to_the_parent() -> None:
+    """A child that freed its copy of the pool on exit would stop the parent's workers."""
+    for pool in _pools.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)

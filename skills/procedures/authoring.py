@@ -16,6 +16,7 @@ from evomagentic.core.errors import faults_of
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.programs import program_in
 from evomagentic.core.templates import render
+from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.words import key_words
 from evomagentic.skills.procedures import builtins
 from evomagentic.skills.procedures.catalogue import Listed, worded_like
@@ -29,7 +30,7 @@ from evomagentic.skills.procedures.replay import function_name
 from evomagentic.skills.procedures.runs import Call, Run
 from evomagentic.skills.procedures.sharing import Pseudonyms
 from evomagentic.skills.procedures.vocabulary import cues_in
-from evomagentic.skills.procedures.wordings import Parameter
+from evomagentic.skills.procedures.wordings import Parameter, match
 from evomagentic.skills.skill import Name
 
 _TRIES, _KINDS_A_STUDY, _LATEST, _ALIKE = 3, 20, 1000, 0.4
@@ -63,7 +64,11 @@ def written(evidence: Evidence, listed: list[Listed], workshop: Workshop) -> Ite
     rows = evidence.rows(_c.good.is_(True), _c.family != FOLLOW_UP, limit=_LATEST)
     kinds = _alike([row for row in rows if not worded_like(covering, row.request)])
     due = [kind for kind in kinds if _is_enough(kind) and len(kind) >= 2 * attempts.examples(kind[0].run_id)]
-    for kind in due[:_KINDS_A_STUDY]:
+    for _ in range(_KINDS_A_STUDY):
+        if not due:
+            attempts.note(_PROGRESS, newest[0].event)
+            return
+        kind = due.pop(0)
         try:
             learned = write(evidence.runs(kind), evidence, workshop)
         except _NoModelError:
@@ -71,8 +76,13 @@ def written(evidence: Evidence, listed: list[Listed], workshop: Workshop) -> Ite
         attempts.note(kind[0].run_id, len(kind))
         if learned:
             yield learned, kind[0].subject if len({row.subject for row in kind}) == 1 else None
-    if len(due) <= _KINDS_A_STUDY:
-        attempts.note(_PROGRESS, newest[0].event)
+            # Requests that are worded alike may be of several kinds, and a function covers one.
+            rest = [_alike(_not_taken(one, learned.draft)) for one in (kind, *due)]
+            due = [one for kinds in rest for one in kinds if _is_enough(one)]
+
+
+def _not_taken(rows: Sequence[Row[Any]], draft: Draft) -> list[Row[Any]]:
+    return [row for row in rows if all(match(t, draft.parameters, row.request) is None for t in draft.templates)]
 
 
 class _Attempts:
@@ -121,7 +131,7 @@ def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learne
     tools = {call.tool: call.writes for run in runs for call in run.calls}
     specs = {name: tool for run in runs for name, tool in run.tools.items()}
     lines = [
-        f"{function_name(name)}({json.dumps(specs[name].parameters.get('properties', {}))}): {specs[name].description}"
+        f"{function_name(name)}({_arguments(specs[name])}): {specs[name].description}"
         if name in specs
         else function_name(name)
         for name in tools
@@ -134,7 +144,7 @@ def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learne
             unseen=[mask(run.request.text) for run in hidden[:_MOST_SHOWN]],
             builtins=builtins.manual(),
             previous=previous,
-            fault=mask(fault) if fault.startswith("for ") else fault,
+            fault=fault,
         )
         if (previous := workshop.ask(TEACHER, prompt) or "") == "":
             raise _NoModelError
@@ -145,9 +155,18 @@ def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learne
         learned = tested(draft, evidence.worded)
         if learned.procedure.standing == "right" and {run.id for run in hidden} & set(learned.procedure.runs):
             return learned
-        fault = _first_fault(draft, shown) or f"on the runs that you were not shown, {learned.procedure.reason}"
+        fault = _faults(learned, shown, mask)
     workshop.say(f"No function that the model wrote for {len(runs)} confirmed runs passed the gate.")
     return None
+
+
+def _arguments(tool: ToolSpec) -> str:
+    """Their names, each with its description and its allowed values if it has any."""
+    shown = []
+    for name, about in tool.parameters.get("properties", {}).items():
+        more = {key: about[key] for key in ("type", "enum", "description") if isinstance(about, dict) and key in about}
+        shown.append(f"{name}: {json.dumps(more, ensure_ascii=False)}" if more else name)
+    return ", ".join(shown)
 
 
 def _varied(runs: Sequence[Run]) -> list[Run]:
@@ -175,11 +194,13 @@ def _read(reply: str, tools: dict[str, bool], family: str) -> Draft | str:
     return fault_in(draft) or replace(draft, author="model")
 
 
-def _first_fault(draft: Draft, shown: Sequence[Run]) -> str | None:
-    trials = {trial.run: trial for trial in trials_of(draft, shown)}
-    faults = [f'for "{trial.run.request.text}", {_fault(trial)}' for trial in trials.values() if not trial.supports]
-    faults += [f'for "{run.request.text}", no wording matches' for run in shown if run not in trials]
-    return "; ".join(faults[:3]) or None
+def _faults(learned: Learned, shown: Sequence[Run], mask: Pseudonyms) -> str:
+    """What the gate lacks, and the shown runs that went wrong. One that merely looked up otherwise comes last."""
+    trials = [trial for trial in trials_of(learned.draft, shown) if not trial.supports]
+    trials.sort(key=lambda trial: trial.verdict == "unknown" and not trial.played.declined)
+    needs = "It has to reproduce three requests, two of them with the same look-ups and a write, and one not shown"
+    faults = [mask(f'for "{trial.run.request.text}", {_fault(trial)}') for trial in trials[:3]]
+    return "; ".join([learned.procedure.reason, *faults]) + f". {needs}."
 
 
 def _fault(trial: Trial) -> str:

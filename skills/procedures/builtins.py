@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from datetime import date, time
+from datetime import date, datetime, time, timedelta
 from typing import Any, NoReturn
 
 from evomagentic.skills.procedures import mentions, results
@@ -81,9 +81,22 @@ class Builtins:
         """The numbers in a text, each as it is written."""
         return re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", text)
 
+    def codes_in(self, text: str) -> list[str]:
+        """The references and addresses in a text, such as "R-1756" and "ann@mail.test"."""
+        return re.findall(r"[\w.+-]+@[\w.-]+\w|\b[A-Za-z]+[-_]?\d[\w-]*", text)
+
     def meets(self, value: Any, limit: str) -> bool:
         """Whether a number is within a limit such as "more than 10"."""
         return mentions.meets(value, limit)
+
+    def moved(self, value: str, minutes: float) -> str:
+        """An ISO date or time, so many minutes later, written in the same form."""
+        if not (found := re.fullmatch(r"(\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d)?)(.*)", value)) or not (
+            found[2] or minutes % 1440 == 0
+        ):
+            self.decline(f"{value!r} cannot be moved by {minutes} minutes")
+        later = datetime.fromisoformat(found[1]) + timedelta(minutes=minutes)
+        return f"{later:%Y-%m-%d}" + (f"{found[2]}{later:%H:%M}" if found[2] else "") + found[3]
 
     def is_past(self, value: str) -> bool:
         """Whether an ISO date or time lies before now."""

@@ -16,7 +16,7 @@ from typing import Any
 from evomagentic.skills.procedures import mentions
 from evomagentic.skills.procedures.builtins import Builtins, DeclinedError
 from evomagentic.skills.procedures.mentions import Kind
-from evomagentic.skills.procedures.results import Path, at, leaves, same
+from evomagentic.skills.procedures.results import Path, as_moment, at, leaves, same
 from evomagentic.skills.procedures.runs import Request
 
 NO_VALUE = (DeclinedError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
@@ -141,6 +141,24 @@ def from_surroundings(wanted: Any, scope: Scope) -> list[Expression]:
     return [typed(one, wanted, scope) for one in found if one.gives(wanted, scope)]
 
 
+def from_moved_moments(wanted: str, slots: dict[str, Kind], scope: Scope) -> list[Expression]:
+    """A date or a time in a result or in a chosen row, moved by a length of time in the request."""
+    sources = list(_of_results(scope))
+    for name, row in scope.variables.items():
+        sources += [field_of(name, path) for path, _ in leaves(row)] if name.startswith("row") else []
+    lengths = [name for name, kind in slots.items() if kind == "duration"]
+    moments = [source for source in sources if as_moment(source.value(scope))]
+    found = (_moved(source, name, sign) for source in moments for name in lengths for sign in (1, -1))
+    return [one for one in found if one.gives(wanted, scope)]
+
+
+def _moved(source: Expression, length: str, sign: int) -> Expression:
+    def compute(scope: Scope) -> str:
+        return scope.builtins.moved(source.compute(scope), sign * mentions.minutes_of(scope.variables[length]))
+
+    return Expression(f"moved({source.code}, {'-' * (sign < 0)}minutes_of({length}))", compute)
+
+
 def from_pieces(wanted: str, slots: dict[str, Kind], scope: Scope) -> list[Expression]:
     """A text with known values in it, such as "Refunded $20.00 for order 7"."""
     sources = [one for name, kind in slots.items() for one in _readings(slot(name), kind, any_case=False)]
@@ -202,16 +220,16 @@ def _of_results(scope: Scope) -> Iterator[Expression]:
         if not name.startswith("result"):
             continue
         yield from (field_of(name, path) for path, _ in leaves(result))
-        if isinstance(result, str):
-            for position in range(min(len(scope.builtins.numbers_in(result)), 10)):
-                yield _number_in(name, position)
+        for finder in ("numbers_in", "codes_in") if isinstance(result, str) else ():
+            count = min(len(getattr(scope.builtins, finder)(result)), 10)
+            yield from (_found_in(finder, name, position) for position in range(count))
 
 
-def _number_in(name: str, position: int) -> Expression:
-    def compute(scope: Scope) -> str:
-        return scope.builtins.numbers_in(scope.variables[name])[position]
+def _found_in(finder: str, name: str, position: int) -> Expression:
+    def compute(scope: Scope) -> Any:
+        return getattr(scope.builtins, finder)(scope.variables[name])[position]
 
-    return Expression(f"numbers_in({name})[{position}]", compute, Origin.SURROUNDINGS)
+    return Expression(f"{finder}({name})[{position}]", compute, Origin.SURROUNDINGS)
 
 
 def _of_instructions(wanted: str, scope: Scope) -> Iterator[Expression]:

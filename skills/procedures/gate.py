@@ -11,13 +11,15 @@ from typing import Literal
 
 from evomagentic.skills.procedures import guards
 from evomagentic.skills.procedures.instructions import Circumstances, sentences
+from evomagentic.skills.procedures.mentions import minutes_of
 from evomagentic.skills.procedures.procedure import Draft, Procedure, Standing
 from evomagentic.skills.procedures.replay import NOT_MADE, Replay, replay
-from evomagentic.skills.procedures.results import same
+from evomagentic.skills.procedures.results import leaves, same
 from evomagentic.skills.procedures.runs import Call, Run, digest, given_arguments
 from evomagentic.skills.procedures.sharing import are_many
 from evomagentic.skills.procedures.spans import has_words
 from evomagentic.skills.procedures.wordings import (
+    DETAIL,
     Values,
     ValueShape,
     Wording,
@@ -127,7 +129,7 @@ def assess(draft: Draft, runs: Sequence[Run]) -> Procedure:
     support = _distinct(trials)
     confirmed = _distinct([trial for trial in trials if trial.run.good])
     standing, reason = _standing(trials, against, support, confirmed)
-    proven = {trial.template for trial in trials if trial.supports and trial.run.good}
+    proven = {trial.template for trial in trials if trial.supports and trial.run.good and DETAIL not in trial.template}
     for template in draft.templates:
         own = [trial for trial in trials if trial.template == template]
         if len(_distinct(own)) >= _MATCHES_FOR_A_WORDING - (standing != "right") and not any(
@@ -272,4 +274,19 @@ def _wording(template: str, draft: Draft, supporting: list[Trial]) -> Wording:
             held = len(str(value)) <= _LONGEST_FIELD and has_words(value, trial.values[name])
             holds[field, name] = holds.get((field, name), True) and held
     finds = {field: name for (field, name), always in holds.items() if always}
-    return Wording(template=template, shapes=shapes, expects=expects, finds=finds)
+    lengths = [parameter.name for parameter in draft.parameters if parameter.kind == "duration"]
+    longest = {name: guards.MARGIN * max(minutes_of(trial.values[name]) for trial in supporting) for name in lengths}
+    closed = {name: seen for name in shapes if (seen := _closed_set(name, supporting))}
+    return Wording(template=template, shapes=shapes, longest=longest, closed=closed, expects=expects, finds=finds)
+
+
+def _closed_set(name: str, supporting: list[Trial]) -> tuple[str, ...]:
+    """Values that keep coming back are like a status. A look-up would show that a new one exists; a write does not."""
+    values = [trial.values[name].casefold() for trial in supporting]
+    uses = {
+        call.writes
+        for trial, value in zip(supporting, values, strict=True)
+        for call in trial.played.calls
+        if any(str(given).casefold() == value for _, given in leaves(call.args, into_lists=True))
+    }
+    return tuple(sorted(map(digest, set(values)))) if uses == {True} and len(set(values)) * 2 <= len(values) else ()

@@ -12,7 +12,15 @@ from typing import Any, Literal
 from evomagentic.skills.procedures import expressions
 from evomagentic.skills.procedures.expressions import Expression, Origin, Scope, constant, field_of
 from evomagentic.skills.procedures.mentions import Kind
-from evomagentic.skills.procedures.results import Path, is_identifier, leaves, name_of, reports_failure, rows_of
+from evomagentic.skills.procedures.results import (
+    Path,
+    as_moment,
+    is_identifier,
+    leaves,
+    name_of,
+    reports_failure,
+    rows_of,
+)
 from evomagentic.skills.procedures.runs import Call, Paging, Run
 from evomagentic.skills.procedures.selections import Observation, Selection, first_selection
 from evomagentic.skills.procedures.spans import Lexicon
@@ -152,7 +160,9 @@ class _Explainer:
     def _explain(self, call: Call, path: Path, value: Any) -> list[Expression]:
         found = expressions.from_request(value, self.slots, self.scope, any_case=not call.writes)
         found += self._choices((call.tool, name_of(path)), value)
-        if any(one.parts for one in found):
+        if isinstance(value, str) and as_moment(value) and not any(one.variables for one in found):
+            found = self._moved(value) or found
+        if any(one.parts or one.code.startswith("moved(") for one in found):
             return found
         if not found:
             found = expressions.from_surroundings(value, self.scope) or self._from_rows(path, value)
@@ -160,6 +170,22 @@ class _Explainer:
             found = expressions.from_pieces(value, self.slots, self.scope)
         from_a_row = any(name.startswith("row") for one in found for name in one.variables)
         return found if from_a_row or (isinstance(value, list | dict) and found) else [*found, constant(value)]
+
+    def _moved(self, value: str) -> list[Expression]:
+        """A row may not have been chosen yet, so each is tried."""
+        if "duration" not in self.slots.values():
+            return []
+        results = {
+            name.replace("result", "row"): found for name, found in self.scope.variables.items() if "result" in name
+        }
+        rows = [
+            {row: one}
+            for row, found in results.items()
+            if row not in self.scope.variables
+            for one in rows_of(found) or ()
+        ]
+        tries = (expressions.from_moved_moments(value, self.slots, self.scope.plus(**row)) for row in [{}, *rows])
+        return next(filter(None, tries), [])
 
     def _choices(self, argument: tuple[str, str], value: Any) -> Iterator[Expression]:
         table = self.lexicon.get(argument, {})

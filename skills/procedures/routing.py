@@ -13,7 +13,7 @@ from evomagentic.backends.storage.tables import procedure_runs
 from evomagentic.core.clipping import clip
 from evomagentic.core.learner import Workshop
 from evomagentic.core.templates import render
-from evomagentic.core.trace import Trace
+from evomagentic.core.trace import Trace, TracedMessage
 from evomagentic.core.words import key_words
 from evomagentic.skills.procedures.catalogue import Listed, worded_like
 from evomagentic.skills.procedures.evidence import FOLLOW_UP, NOT_ROUTED, Evidence
@@ -31,7 +31,7 @@ from evomagentic.skills.procedures.vocabulary import (
 )
 from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, fixed_text
 
-MISS, NO_PICK = "miss", "none"
+MISS, NO_PICK, NO_ANSWER = "miss", "none", "no answer"
 """With `match:KEY`, what the route made of a run."""
 
 _CHOICES, _NEAR, _EARLIER_MESSAGES = 3, 0.125, 6
@@ -39,6 +39,8 @@ _MORE = re.compile(r"\d+|[$€£%]|\0's|\band\b|\b(?:every|each) (?:day|week|mon
 """A further number, a unit, somebody's something, a second demand, or a repetition."""
 _WINDOW, _TRIALS_A_WINDOW = 400, 40
 """In shadow, the route is tried on at most so many of the latest runs."""
+_COSTS = {None: 0, NOT_ROUTED: 0, NO_PICK: 2, MISS: 10, NO_ANSWER: 20}
+"""A trial that went badly counts as several, so that a model which cannot route is seldom asked."""
 _c = procedure_runs.c
 _PICKS = select(_c.routed).where(_c.namespace == bindparam("namespace"), _c.routed.between("match", MISS))
 _PICKS = _PICKS.order_by(_c.event.desc()).limit(4 * MATCHES_AFTER_A_MISS)
@@ -81,16 +83,26 @@ def _unquoted(text: str) -> str:
 
 
 def route(choices: Sequence[Stored], trace: Trace, workshop: Workshop) -> Route | None:
-    """The model's pick, if its values are the user's own words and leave no number or date unaccounted for."""
+    """The model's pick, if its values are the user's own words and leave nothing unaccounted for."""
+    return _checked(_asked(choices, trace, workshop) or {}, choices, trace)
+
+
+def _history(trace: Trace) -> list[TracedMessage]:
     history = [message for message in trace.history if message.role != "tool"][-_EARLIER_MESSAGES:]
-    history = [message.model_copy(update={"text": clip(message.text, 500)}) for message in history]
+    return [message.model_copy(update={"text": clip(message.text, 500)}) for message in history]
+
+
+def _asked(choices: Sequence[Stored], trace: Trace, workshop: Workshop) -> dict[str, Any] | None:
     shown = [_shown(stored, trace.request) for stored in choices]
-    prompt = render("skills/procedures/route", choices=shown, history=history, request=trace.request)
-    answer = workshop.ask_for(SKILL, prompt, _schema(choices)) or {}
+    prompt = render("skills/procedures/route", choices=shown, history=_history(trace), request=trace.request)
+    return workshop.ask_for(SKILL, prompt, _schema(choices))
+
+
+def _checked(answer: dict[str, Any], choices: Sequence[Stored], trace: Trace) -> Route | None:
     stored = next((one for one in choices if one.entry.skill.name == answer.get("procedure")), None)
     if stored is None or not isinstance(given := answer.get("values") or {}, dict):
         return None
-    said = "\n".join([trace.request, *(message.text for message in history)])
+    said = "\n".join([trace.request, *(message.text for message in _history(trace))])
     values = {one.name: _as_said(one, given.get(one.name), said) for one in stored.procedure.parameters}
     if not all(values.values()) or _unaccounted(stored, values, trace.request):
         return None
@@ -182,14 +194,16 @@ def shadow(store: ProcedureStore, listed: list[Listed], evidence: Evidence, work
         return
     if any(one.procedure.serves for one in listed):
         latest = evidence.rows(limit=_WINDOW)
-    budget = _TRIALS_A_WINDOW - sum(row.routed not in (None, NOT_ROUTED) and not row.served for row in latest)
+    budget = _TRIALS_A_WINDOW - sum(_COSTS.get(row.routed, 1) for row in latest if not row.served)
     waiting = [row for row in latest if row.routed is None and not row.served]
     new = {row.run_id: row for row in waiting if row.family == FOLLOW_UP or not _is_known(listed, row.request)}
     findings = {}
     for trace in evidence.traces(list(new)) if budget > 0 and listed else ():
         choices = [stored for one in near(listed, trace) if (stored := store.get(one.id)) and stored.serves]
-        if choices and (budget := budget - 1) >= 0:
-            findings[trace.run_id] = _finding(route(choices, trace, workshop), run_of(trace, new[trace.run_id].good))
+        if choices and budget > 0:
+            answer, run = _asked(choices, trace, workshop), run_of(trace, new[trace.run_id].good)
+            findings[run.id] = NO_ANSWER if answer is None else _finding(_checked(answer, choices, trace), run)
+            budget -= _COSTS.get(findings[run.id], 1)
     for finding in set(findings.values()):
         evidence.mark([run_id for run_id in findings if findings[run_id] == finding], routed=finding)
     evidence.mark_all(_c.routed.is_(None), _c.event <= latest[-1].event, routed=NOT_ROUTED)

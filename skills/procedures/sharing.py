@@ -17,7 +17,7 @@ from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS
 MANY = 3
 """What so many subjects have in common is nobody's own."""
 
-_WORD = re.compile(r"\d{4}-\d\d-\d\d|\\[nt]|[^\W\d_]+|\d{4,}")
+_WORD = re.compile(r"\d{4}-\d\d-\d\d|\\[nt]|[^\W\d_]+|(?<![\d.])\d{4,}")
 
 
 def are_many(subjects: Collection[str | None]) -> bool:

@@ -252,7 +252,7 @@ class _Writer:
         return ""
 
     def _name(self) -> str:
-        step = next((step for step in self.main.steps if step.writes), self.main.steps[-1])
+        step = next((step for step in self.main.steps if step.writes and step.arguments), self.main.steps[-1])
         verb, *nouns = _from_verb(step.tool)
         words = [verb, self._how(self.main, step), *nouns, *["if-needed"] * bool(self.branches[0].tests)]
         return "-".join(filter(None, words))[:56].strip("-")

@@ -75,6 +75,11 @@ _CLOSING = re.compile(
 ASKING = rf"(?:{_ASKING} ){{0,2}}"
 """A pattern for the courtesy that may open any sentence."""
 INTRODUCTION = rf"(?:this is|my name is|i'm|i am) {_NAME}[.,!] {ASKING}"
+CONTACT_DETAILS = (
+    r"(?:^|(?<=[.!?] ))(?:i'm at|i am at|i live (?:at|in|on)|my (?:name|phone|address|email)(?: number| address)? is"
+    r"|(?:you can )?(?:call|reach|email|contact) me (?:at|on)|(?:phone|email|tel):)(?:[^.!?$€£%]|\.(?=\w))+(?=[.!?]|$)"
+)
+"""A pattern for a sentence in which customers say how to reach them."""
 _APOSTROPHES = str.maketrans("\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}", "''")
 
 

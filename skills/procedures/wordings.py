@@ -7,9 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from evomagentic.skills.procedures.mentions import PATTERNS, Kind, mentions_in
+from evomagentic.skills.procedures.mentions import PATTERNS, Kind, mentions_in, minutes_of
+from evomagentic.skills.procedures.runs import digest
 from evomagentic.skills.procedures.vocabulary import (
     ASKING,
+    CONTACT_DETAILS,
     FUNCTION_WORDS,
     INTRODUCTION,
     LINKING_WORDS,
@@ -22,7 +24,12 @@ Values = dict[str, str]
 """Each parameter's text, as the request has it."""
 Case = Literal["lower", "upper", "title", "mixed", "none"]
 
-_HOLE = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+DETAIL = "{_}"
+"""In a template, a name, an address or a number among a customer's contact details, which no step uses."""
+
+_HOLE = re.compile(r"\{\{|\}\}|\{([^\W_]\w*)\}")
+_A_DETAIL = r"(?:[+(]?[\w.+-]*[\d@][\w.+@)-]*(?<!\.)|(?-i:[A-Z][a-z]+))"
+_DETAILS = rf"{_A_DETAIL}(?: {_A_DETAIL}){{0,5}}"
 _INTRODUCTION = re.compile(f"^{INTRODUCTION}", re.IGNORECASE)
 _LONGEST_VALUE = 600
 
@@ -89,12 +96,21 @@ class Wording(BaseModel, frozen=True):
     template: str
     shapes: dict[str, ValueShape] = {}
     """For each parameter that stands in it as unquoted text."""
+    longest: dict[str, float] = {}
+    """The most minutes that each length of time may have."""
+    closed: dict[str, tuple[str, ...]] = {}
+    """Digests of the values of each parameter that is written as it is, and has only ever been one of a few."""
     expects: dict[str, str] = {}
     """Fields whose values it states, such as a status of "late". The records have to bear them out."""
     finds: dict[str, str] = {}
     """Fields, as `tool.field`, that always held a parameter's value. A row without it matched a search by accident."""
 
     def objection(self, values: Values) -> str | None:
+        for name, value in values.items():
+            if name in self.longest and minutes_of(value) > self.longest[name]:
+                return f'"{value}" is well beyond any length of time that it was tested on'
+            if name in self.closed and digest(value.casefold()) not in self.closed[name]:
+                return f'"{value}" is not among the few values that it has been given'
         found = (shape.objection(values[name]) for name, shape in self.shapes.items())
         return next(filter(None, found), None)
 
@@ -106,7 +122,11 @@ def template_of(text: str, holes: Sequence[tuple[int, int, str]]) -> str:
         parts += [_escaped(text[position:start]), f"{{{name}}}"]
         position = end
     template = "".join([*parts, _escaped(text[position:])])
-    return _INTRODUCTION.sub("", template)
+    return re.sub(CONTACT_DETAILS, _without_details, _INTRODUCTION.sub("", template), flags=re.IGNORECASE)
+
+
+def _without_details(sentence: re.Match[str]) -> str:
+    return re.sub(rf"(?<= ){_DETAILS}(?![\w}}])", DETAIL, sentence[0])
 
 
 def holes_in(template: str) -> list[str]:
@@ -161,7 +181,8 @@ def _pattern(template: str, parameters: tuple[Parameter, ...], greed: str) -> re
 def _literal(text: str) -> str:
     """A sentence may open with any courtesy, and an apostrophe may be curly."""
     sentences = re.split(rf"(?<=[.,?!] ){ASKING}", text, flags=re.IGNORECASE)
-    return re.sub("['\u2018\u2019]", "['\u2018\u2019]", ASKING.replace("'", ".").join(map(re.escape, sentences)))
+    pattern = re.sub("['\u2018\u2019]", "['\u2018\u2019]", ASKING.replace("'", ".").join(map(re.escape, sentences)))
+    return pattern.replace(re.escape(DETAIL), _DETAILS)
 
 
 def _escaped(text: str) -> str:
@@ -197,5 +218,5 @@ def _has_digit(value: str) -> bool:
 @lru_cache(maxsize=8192)
 def anchors(template: str) -> frozenset[str]:
     """Words that any request in this wording has, for finding candidates quickly."""
-    text = re.sub(ASKING, "", fixed_text(template), flags=re.IGNORECASE)
+    text = re.sub(ASKING, "", fixed_text(template).replace(DETAIL, "\0"), flags=re.IGNORECASE)
     return frozenset(re.findall(r"(?<![\w\0])\w+(?![\w\0])", text.lower())) - FUNCTION_WORDS

@@ -166,3 +166,27 @@ def test_a_row_that_matched_a_search_by_accident_is_not_acted_on():
     desk.study()
 
     assert desk.ask("Close the ticket from al")[2:] == ('the author of what was found does not have "al"', [])
+
+
+def test_a_length_of_time_far_beyond_those_seen_and_a_new_member_of_a_small_set_are_declined():
+    desk = Desk()
+    for days, speed in enumerate(["van", "bike", "post"] * 2, 2):
+        start = f"2031-03-{12 + days}"
+        agent = lambda call: call("book_delivery", order_id=days + 100, start=start, speed=speed)  # noqa: B023, E731
+        desk.record(f"Send order {days + 100} by {speed} in {days} days", agent)
+    desk.study()
+
+    assert desk.ask("Send order 200 by bike in 9 days").writes == [("book", 200, "2031-03-21", "bike")]
+    assert "well beyond" in desk.ask("Send order 200 by bike in 400 days").reason
+    assert "not among the few" in desk.ask("Send order 200 by helicopter in 3 days").reason
+
+
+def test_contact_details_that_never_mattered_may_vary_and_nothing_else_may_stand_among_them():
+    desk, request = Desk(), "I'm at {}, phone 555-{}. Order {} is late, please refund it."
+    for order_id, street in enumerate(("12 Elm St", "4 Mill Lane", "870 Great North Road"), 1000):
+        desk.record(request.format(street, order_id + 77, order_id), refunding(order_id))
+    desk.study()
+
+    assert "Elm" not in desk.skills()[0].procedure.model_dump_json()
+    assert desk.ask(request.format("9 Ash Court", "0101", 1700)).writes == [("refund", 1700, 20.5)]
+    assert desk.ask(request.format("9 Ash Court so keep half", "0101", 1700)).writes == []

@@ -59,12 +59,13 @@ def ask(graph, text, config=None):
 
 
 def test_three_confirmed_live_runs_spare_the_fourth_every_model_call():
-    shop, model = Shop(), native()
-    graph = build_graph(model, tools=shop.functions())
+    shop, replies = Shop(), []
     for order_id in (1000, 1001, 1002):
         total = shop.look_up_order(order_id)["total"]
-        model.replies += [call("look_up_order", order_id=order_id), call("refund", order_id=order_id, amount=total)]
-        model.replies.append(f"Refunded order {order_id}.")
+        replies += [call("look_up_order", order_id=order_id), call("refund", order_id=order_id, amount=total)]
+        replies.append(f"Refunded order {order_id}.")
+    graph = build_graph(native(assistant=replies), tools=shop.functions())
+    for order_id in (1000, 1001, 1002):
         feedback(ask(graph, REQUEST.format(order_id))["result"].run_id, True)
 
     out = ask(graph, REQUEST.format(1700))
@@ -140,3 +141,18 @@ def test_forgetting_a_customer_takes_their_words_out_of_the_home_and_leaves_the_
     files = [path for path in Settings().home.rglob("*") if path.is_file()]
     assert [path for path in files if b"zqgout" in path.read_bytes()] == []
     assert ask(build_graph(native(), tools=shop.functions()), REQUEST.format(1700))["result"].used.skill == "refund"
+
+
+def test_the_skills_commands_show_it_stop_it_and_carry_it_to_a_home_where_it_waits_for_proof(tmp_path):
+    taught(shop := Shop())
+
+    (listed,) = command("skills", "list", "--json").json
+    assert (listed["name"], listed["kind"], listed["standing"], listed["confirmed"]) == ("refund", "tools", "right", 3)
+    assert "Order {order_id} is late" in command("skills", "show", "refund").out
+
+    command("skills", "export", "--out", tmp_path / "out")
+    assert command("skills", "import", tmp_path / "out", "--home", tmp_path / "other").code == 0
+    assert command("skills", "list", "--json", "--home", tmp_path / "other").json[0]["standing"] == "shadow"
+
+    command("skills", "deprecate", "refund")
+    assert ask(build_graph(native("No."), tools=shop.functions()), REQUEST.format(1700))["result"].used.skill is None

@@ -302,3 +302,23 @@ def test_whatever_it_serves_is_what_the_agent_would_have_done(seed):
             # Nothing can show a threshold that no run has crossed, so the first orders are not held to it.
             assert ours.writes == desk.shop.writes or not any("escalate" in s.entry.skill.code for s in desk.skills())
     assert served >= 20
+
+
+def test_a_time_in_a_result_is_moved_by_the_length_that_the_request_gives():
+    desk = Desk()
+    for order_id, (length, start) in enumerate(
+        [("2 hours", "11:00"), ("30 minutes", "09:30"), ("1.5 hours", "10:30")], 100
+    ):
+        desk.shop.tickets[f"v{order_id}"] = [
+            {"ticket_id": f"T{order_id}", "slot": f"2031-04-0{order_id - 99}T09:00:00"}
+        ]
+
+        def agent(call, order_id=order_id, start=start):
+            day = call("search_tickets", customer=f"v{order_id}")[0]["slot"][:10]
+            call("send_note", to=f"v{order_id}", text=f"{day}T{start}:00")
+
+        desk.record(f"Delay van v{order_id} by {length}", agent)
+    desk.shop.tickets["v7"] = [{"ticket_id": "T7", "slot": "2031-05-01T22:15:00"}]
+    desk.study()
+
+    assert desk.ask("Delay van v7 by 3 hours").writes == [("note", "v7", "2031-05-02T01:15:00")]

@@ -105,3 +105,14 @@ def test_a_wrong_pick_takes_the_route_out_of_service_and_leaves_the_skill():
 
     assert desk.ask("Reimburse my late order 1701").writes == []
     assert desk.ask("Order 7 is late, please refund it.").writes
+
+
+def test_a_model_that_cannot_route_is_soon_left_alone():
+    desk = desk_that_refunds()
+    for order_id in range(200, 208):
+        desk.record(
+            f"I want a refund, order {order_id} took {'very ' * (order_id - 200)}long", refunding(order_id), good=None
+        )
+        desk.study()
+
+    assert len(desk.model.prompts) == 2
