@@ -100,8 +100,15 @@ class Runs:
         return self._read(query.filter_by(subject=subject) if subject else query, limit)
 
     def last(self, namespace: str, subject: str | None) -> StoredRun:
-        """The latest run of one subject, or with None of the operator, so never another's that came in meanwhile."""
-        if found := self._read(select(runs).filter_by(namespace=namespace, subject=subject), 1):
+        """The latest run of one subject, or with None of the operator, so never another's that came in meanwhile.
+
+        Where the operator has made none, as when trying out an app, it is the latest that named no subject or user.
+        """
+        query, owner = select(runs).filter_by(namespace=namespace), runs.c.subject
+        found = self._read(query.filter_by(subject=subject), 1)
+        if not (found or subject):
+            found = self._read(query.where(owner.startswith("run=") | owner.startswith("thread_id=")), 1)
+        if found:
             return found[0]
         whose = f" for {subject}" if subject else ""
         raise NoSuchRunError(f"There is no run{whose} in the namespace {namespace} yet, so none is the last.")

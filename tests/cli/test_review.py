@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from evomagentic import Settings, build_graph
 from support.analyst import Analyst
 from support.command import command, needs_bubblewrap
 from support.server import Says
@@ -166,3 +167,11 @@ def test_help_puts_a_handful_of_options_first_and_groups_the_rest():
     options = [line.split()[0] for line in first.splitlines() if line.startswith("  --")]
     assert len(options) <= 8
     assert {"--file", "--out", "--model"} <= set(options)
+
+
+def test_last_is_a_programs_run_where_the_command_has_made_none(model):
+    model.says["assistant"] = "Hello."
+    graph = build_graph(settings=Settings(**model.settings(), single_user=False))
+    graph.invoke({"messages": [("user", "Anonymous.")]})
+    graph.invoke({"messages": [("user", "A customer's.")]}, context={"user_id": "7"})
+    assert command("runs", "show", "last", "--json").json["task"] == "Anonymous."
