@@ -9,7 +9,7 @@ demo: install  ## Watch the team work, on the local model
 install: .venv/.local  ## The command, with the local model
 
 test: .venv/.dev .venv/.models  ## Every test. No chat model is downloaded, and no key is needed
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

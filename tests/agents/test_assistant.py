@@ -13,9 +13,8 @@ from evomagentic import Agent, Learner, Settings, build_graph
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.learner import Action, Advice, PlannedCall
-from support.by_role import by_role, one_agent, results_in
 from support.command import needs_bubblewrap
-from support.scripted import call, done, onward, passed, plan, program, solve
+from support.scripted import call, done, native, one_agent, onward, passed, plan, program, results_in, solve
 
 THREAD = {"configurable": {"thread_id": "1"}}
 TASK = {"messages": [("user", "Refund order 7.")]}
@@ -47,7 +46,7 @@ def tools(refunds):
 
 
 def test_small_talk_takes_one_call_and_is_not_called_verified():
-    model = by_role(assistant=["Hello!"])
+    model = native(assistant=["Hello!"])
     result = solve(model, "hi", settings={"now": datetime(2031, 5, 6)})
     assert (result.status, result.answer, result.verified_by, result.usage.calls) == ("done", "Hello!", None, 1)
     system, user = model.to("assistant")[0]
@@ -56,7 +55,7 @@ def test_small_talk_takes_one_call_and_is_not_called_verified():
 
 def test_a_follow_up_gets_the_real_conversation_without_earlier_thinking(tools):
     thinking = AIMessage([{"type": "thinking", "thinking": "Hm.", "signature": "s"}], tool_calls=REFUND.tool_calls)
-    model = by_role(assistant=[thinking, "Refunded.", "Receipt 1."])
+    model = native(assistant=[thinking, "Refunded.", "Receipt 1."])
     graph = build_graph(model, tools=tools, checkpointer=InMemorySaver())
     graph.invoke({"messages": [("system", "Be curt."), *TASK["messages"]]}, THREAD)
     output = graph.invoke({"messages": [("user", "Which receipt?")]}, THREAD)
@@ -69,7 +68,7 @@ def test_a_follow_up_gets_the_real_conversation_without_earlier_thinking(tools):
 
 
 def test_what_other_nodes_left_in_the_conversation_is_made_fit_to_send():
-    model = by_role(assistant=["Hello."])
+    model = native(assistant=["Hello."])
     build_graph(model).invoke({"messages": [HumanMessage("hi"), AIMessage("Routing.", tool_calls=REFUND.tool_calls)]})
     _, spoken, asked = model.to("assistant")[0]
     assert (spoken.text, spoken.tool_calls, asked.text) == ("Routing.", [], "hi")
@@ -77,7 +76,7 @@ def test_what_other_nodes_left_in_the_conversation_is_made_fit_to_send():
 
 @pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])
 def test_tokens_and_tool_results_stream_in_order_and_only_once(tools, asynchronous):
-    graph = build_graph(by_role(assistant=[REFUND, "It is refunded."]), tools=tools)
+    graph = build_graph(native(assistant=[REFUND, "It is refunded."]), tools=tools)
 
     async def collected():
         return [item async for item in graph.astream(TASK, stream_mode=["messages", "values"])]
@@ -90,7 +89,7 @@ def test_tokens_and_tool_results_stream_in_order_and_only_once(tools, asynchrono
 
 def test_a_task_of_three_parts_is_handed_over_and_nothing_is_done_twice(tools, refunds):
     steps = plan("researcher: Refund 7 and look up 8.", "mailer: Write to the customer.")
-    model = by_role(
+    model = native(
         assistant=[REFUND, call("hand_over")],
         manager=[steps, onward("mailer", "Write."), done("Refunded, late, written.")],
         researcher=[REFUND, call("look_up", order=8), "7 is refunded, 8 is late."],
@@ -99,11 +98,11 @@ def test_a_task_of_three_parts_is_handed_over_and_nothing_is_done_twice(tools, r
     mailer = Agent("mailer", "writes to customers", lambda brief: "Written.")
     result = solve(model, build={"tools": tools, "agents": [mailer]})
     assert (result.answer, result.verified_by, refunds) == ("Refunded, late, written.", "critic", [7])
-    assert "refund(order=7)\nreceipt 1" in model.text_to("manager", 0)
+    assert "refund(order=7)\nreceipt 1" in model.sent("manager", 0)
 
 
 def test_a_looping_assistant_reaches_the_manager(tools, refunds):
-    model = by_role(
+    model = native(
         assistant=lambda sent: call("look_up", order=7) if results_in(sent) else REFUND,
         manager=[one_agent("researcher")],
         researcher=[REFUND, "Answer: Refunded."],
@@ -116,21 +115,19 @@ def test_a_looping_assistant_reaches_the_manager(tools, refunds):
 @needs_bubblewrap
 def test_a_failing_check_reaches_the_manager_and_only_the_answer_that_stands_is_streamed(repository, tools, refunds):
     fix = call("edit_file", path="stats.py", old="//", new="/")
-    model = by_role(
-        assistant=[REFUND, "Nothing is wrong."], manager=[one_agent("coder")], coder=[REFUND, fix, "Fixed."]
-    )
+    model = native(assistant=[REFUND, "Nothing is wrong."], manager=[one_agent("coder")], coder=[REFUND, fix, "Fixed."])
     task = {**TASK, "workspace": str(repository), "check": "python -c 'import test_stats as t; t.test_mean()'"}
     items = list(build_graph(model, tools=tools).stream(task, stream_mode=["messages", "values"]))
     result = items[-1][1]["result"]
     assert (result.status, result.verified_by, result.correct, refunds) == ("done", "check", True, [7])
     assert [item[0].text for mode, item in items if mode == "messages"] == ["", "receipt 1", "Fixed."]
-    assert "AssertionError" in model.text_to("manager")
+    assert "AssertionError" in model.sent("manager", -1)
 
 
 def test_the_tester_runs_when_files_changed_and_the_program_is_in_the_trace():
     code = "from pathlib import Path\nPath('a.txt').write_text('7')"
     check = program("from pathlib import Path\nassert Path('a.txt').read_text() == '7'")
-    result = solve(by_role(assistant=[call("run_python", code=code), "Saved."], tester=[check]))
+    result = solve(native(assistant=[call("run_python", code=code), "Saved."], tester=[check]))
     assert (result.status, result.verified_by, len(result.files)) == ("done", "tester", 1)
     with Home.of(Settings()).engine.connect() as connection:
         trace = Traces(connection, "default").get(result.run_id)
@@ -138,12 +135,12 @@ def test_the_tester_runs_when_files_changed_and_the_program_is_in_the_trace():
 
 
 def test_a_limit_leaves_the_calls_made_in_the_conversation(tools):
-    output = build_graph(by_role(assistant=[REFUND]), tools=tools, settings=Settings(max_tokens=10)).invoke(TASK)
+    output = build_graph(native(assistant=[REFUND]), tools=tools, settings=Settings(max_tokens=10)).invoke(TASK)
     assert (output["result"].status, results_in(output["messages"])) == ("incomplete", ["receipt 1"])
 
 
 def test_with_ask_it_can_wait_for_the_users_answer():
-    model = by_role(assistant=[call("ask_user", question="Which order?"), "Order 7, then."])
+    model = native(assistant=[call("ask_user", question="Which order?"), "Order 7, then."])
     graph = build_graph(model, settings=Settings(ask=True), checkpointer=InMemorySaver())
     assert graph.invoke(TASK, THREAD)["__interrupt__"][0].value["question"] == "Which order?"
     assert results_in(graph.invoke(Command(resume="7"), THREAD)["messages"]) == ["7"]
@@ -153,7 +150,7 @@ def test_a_structured_answer_costs_no_further_call():
     class Count(BaseModel):
         jars: int
 
-    result = solve(by_role(assistant=['{"jars": 42}']), build={"response_format": Count})
+    result = solve(native(assistant=['{"jars": 42}']), build={"response_format": Count})
     assert (result.status, result.data, result.usage.calls) == ("done", Count(jars=42), 1)
 
 
@@ -173,7 +170,7 @@ class Rerouting(Learner):
     ],
 )
 def test_a_setup_that_works_through_the_manager_is_not_passed_by(given):
-    model = by_role(manager=[one_agent("researcher")], researcher=["42"], critic=[passed()])
+    model = native(manager=[one_agent("researcher")], researcher=["42"], critic=[passed()])
     assert solve(model, **given).verified_by == "critic"
 
 
@@ -182,9 +179,9 @@ def test_it_gets_advice_that_a_learner_has_for_the_coder():
         def recall(self, situation):
             return [Advice(text="Round to cents.", role="coder"), Advice(text="Plan well.", role="manager")]
 
-    model = by_role(assistant=["42"])
+    model = native(assistant=["42"])
     solve(model, build={"learners": [Hints()]})
-    assert "Round to cents." in model.text_to("assistant") and "Plan well." not in model.text_to("assistant")
+    assert "Round to cents." in model.sent("assistant", -1) and "Plan well." not in model.sent("assistant", -1)
 
 
 class Acting(Learner):
@@ -202,16 +199,14 @@ class Acting(Learner):
 
 def test_a_skills_calls_wait_for_approval_and_need_no_model(tools, refunds):
     settings = Settings(approve=("refund",))
-    graph = build_graph(
-        by_role(), tools=tools, learners=[Acting(True)], settings=settings, checkpointer=InMemorySaver()
-    )
+    graph = build_graph(native(), tools=tools, learners=[Acting(True)], settings=settings, checkpointer=InMemorySaver())
     assert graph.invoke(TASK, THREAD)["result"].status == "paused" and not refunds
     output = graph.invoke(Command(resume="yes"), THREAD)
     assert (output["result"].verified_by, results_in(output["messages"])) == ("skill", ["late", "receipt 1"])
 
 
 def test_the_assistant_goes_on_from_the_calls_of_a_skill_that_declined(tools):
-    model = by_role(assistant=["It is late."])
+    model = native(assistant=["It is late."])
     result = solve(model, build={"tools": tools, "learners": [Acting(False)]})
     assert (result.answer, result.used.skill, results_in(model.to("assistant")[0])) == ("It is late.", None, ["late"])
 
@@ -220,6 +215,6 @@ def test_after_a_hand_over_the_answer_covers_what_was_done_before_it(tools):
     briefs = []
     legal = Agent("legal", "drafts letters", lambda brief: briefs.append(brief) or "Dear customer.")
     manager = [one_agent("legal"), done("Refunded. The letter: Dear customer.")]
-    model = by_role(assistant=[REFUND, call("hand_over")], manager=manager, critic=[passed()])
+    model = native(assistant=[REFUND, call("hand_over")], manager=manager, critic=[passed()])
     assert solve(model, build={"tools": tools, "agents": [legal]}).answer == "Refunded. The letter: Dear customer."
     assert "Your step: Do what is left" in briefs[0]

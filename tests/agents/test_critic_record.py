@@ -8,8 +8,7 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.core.task import Task
 from evomagentic.graph.builder import provide
 from evomagentic.graph.durable import Runner
-from support.by_role import by_role, one_agent
-from support.scripted import done, passed, rejected
+from support.scripted import done, native, one_agent, passed, rejected
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +30,7 @@ class Grading:
 
     def __init__(self, assistant="wrong", researcher="right", critic=judging, **settings):
         roles = {"assistant": lambda sent: assistant, "researcher": lambda sent: researcher}
-        self.model = by_role(**roles, critic=critic, manager=managing, teacher=lambda sent: "None.")
+        self.model = native(**roles, critic=critic, manager=managing, teacher=lambda sent: "None.")
         self.settings = Settings(**settings)
         self.runner = Runner(provide(self.model, self.settings))
         self.count = 0

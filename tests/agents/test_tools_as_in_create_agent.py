@@ -20,8 +20,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from evomagentic import Settings, build_graph
-from support.by_role import by_role, calls, one_agent, results_in
-from support.scripted import call, passed
+from support.scripted import call, calls, native, one_agent, passed, results_in
 
 PICTURE = {"type": "image", "mime_type": "image/png", "base64": "aGk="}
 TASK = {"messages": [("user", "Parcel 77 never came.")]}
@@ -120,8 +119,8 @@ def shown(messages):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_the_same_calls_give_the_same_arguments_and_results(name, role, asynchronous):
     (their_tools, they_received), (tools, received) = shop(), shop()
-    theirs = by_role(agent=list(SCRIPTS[name]))
-    ours = by_role(manager=[one_agent(role)], critic=[passed()], **{role: list(SCRIPTS[name])})
+    theirs = native(agent=list(SCRIPTS[name]))
+    ours = native(manager=[one_agent(role)], critic=[passed()], **{role: list(SCRIPTS[name])})
     settings = Settings(team="auto" if role == "assistant" else "always")
     expected = invoked(create_agent(theirs, their_tools, store=InMemoryStore()), asynchronous)["messages"]
     output = invoked(build_graph(ours, tools=tools, settings=settings, store=InMemoryStore()), asynchronous)
@@ -148,7 +147,7 @@ def asking():
 def test_each_interrupt_gets_its_own_answer(asynchronous):
     refund, answers = asking()
     together = calls(("refund", {"order": "C"}), ("refund", {"order": "D"}))
-    model = by_role(assistant=[call("refund", order="A"), call("refund", order="B"), together, "Done."])
+    model = native(assistant=[call("refund", order="A"), call("refund", order="B"), together, "Done."])
     graph = build_graph(model, tools=[refund], settings=Settings(team="auto"), checkpointer=InMemorySaver())
 
     def go(given):
@@ -175,7 +174,7 @@ def test_an_async_tool_runs_on_the_callers_loop_or_else_always_on_the_same_one()
         return "7"
 
     def graph():
-        model = by_role(assistant=[call("stock"), call("stock"), "7"])
+        model = native(assistant=[call("stock"), call("stock"), "7"])
         return build_graph(model, tools=[stock], settings=Settings(team="auto"))
 
     async def main():
@@ -193,7 +192,7 @@ def test_a_tools_own_model_is_not_streamed():
         return str(len(GenericFakeChatModel(messages=iter(["internal draft"])).invoke("Go.").text))
 
     graph = build_graph(
-        by_role(assistant=[call("summarise"), "Short."]), tools=[summarise], settings=Settings(team="auto")
+        native(assistant=[call("summarise"), "Short."]), tools=[summarise], settings=Settings(team="auto")
     )
     assert "".join(message.text for message, _ in graph.stream(TASK, stream_mode="messages")) == "14Short."
 
@@ -204,7 +203,7 @@ def test_a_tool_can_hand_off_to_the_parent_graph():
         """Pass the case on."""
         return Command(graph=Command.PARENT, goto="person")
 
-    team = build_graph(by_role(assistant=[call("escalate")]), tools=[escalate], settings=Settings(team="auto"))
+    team = build_graph(native(assistant=[call("escalate")]), tools=[escalate], settings=Settings(team="auto"))
     parent = StateGraph(MessagesState).add_node("team", team, destinations=("person",)).add_edge(START, "team")
     parent.add_node("person", lambda state: {"messages": [("ai", "A person here.")]})
     assert parent.compile().invoke(TASK)["messages"][-1].text == "A person here."
@@ -213,7 +212,7 @@ def test_a_tool_can_hand_off_to_the_parent_graph():
 @pytest.mark.parametrize("team", ["auto", "always"])
 @pytest.mark.parametrize("words", [[{"type": "text", "text": "What is broken?"}], []])
 def test_a_picture_in_the_users_message_reaches_the_agent(team, words):
-    model = by_role(
+    model = native(
         assistant=["The lid."], manager=[one_agent("researcher")], researcher=["The lid."], critic=[passed()]
     )
     build_graph(model, settings=Settings(team=team)).invoke({"messages": [HumanMessage([*words, PICTURE])]})
@@ -256,7 +255,7 @@ def test_an_mcp_tool_gets_every_argument_and_its_results_stay_apart():
     server = {"command": sys.executable, "args": ["-c", SERVER], "tools": ["quant*", "deploy"]}
     Path("mcp.json").write_text(json.dumps({"mcpServers": {"shop": server}}))
     good, bad = (call("deploy", config=config, runtime="node", callbacks="none") for config in ("prod", "bad"))
-    model = by_role(assistant=[call("quantities"), good, bad, bad, "Done."] * 2)
+    model = native(assistant=[call("quantities"), good, bad, bad, "Done."] * 2)
     graph = build_graph(model, settings=Settings(mcp="mcp.json", team="auto"))
     for output in (graph.invoke(TASK), asyncio.run(graph.ainvoke(TASK))):
         assert results_in(output["messages"]) == ["12\n7\n30", "prod node none", *["Error: Invalid arguments"] * 2]

@@ -4,14 +4,14 @@ import time
 from pathlib import Path
 
 from evomagentic import Settings
-from support.apprentice import apprentice, ask
 from support.command import command
 from support.scripted import done, program
+from support.skill_tasks import ask, skill_model
 
 
 def made_a_report():
     Path("notes.txt").write_text("Sales rose.")
-    model = apprentice(coder=program("open('report.txt', 'w').write('Up.')\nprint('ok')"), progress=done("ok"))
+    model = skill_model(coder=program("open('report.txt', 'w').write('Up.')\nprint('ok')"), progress=done("ok"))
     return ask(model, "Write a report.", files=[Path("notes.txt").absolute()], settings={"learn": "none"})
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.command import command
-from support.remembering import SORT, coded, memories
+from support.memory_tasks import SORT, coded, memories
 from support.scripted import solved
 
 LESSON = '{"lesson": "Compare the first letters."}'

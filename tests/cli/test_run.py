@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from support.apprentice import apprentice
 from support.command import command, needs_bubblewrap, spawn
 from support.scripted import done, onward, passed, plan, program, solved
 from support.server import Says, error
+from support.skill_tasks import skill_model
 
 TASK = "What is 6 times 7?"
 
@@ -196,7 +196,7 @@ def test_a_home_of_a_newer_format_is_refused_untouched():
 
 @needs_bubblewrap
 def test_the_demo_learns_a_skill_from_real_runs_and_its_table_shows_the_cost_falling(server):
-    model = apprentice(
+    model = skill_model(
         coder=lambda text: program(f"print(*sorted({text.split('them: ')[-1].splitlines()[0].split()}))")
     )
     server.will(*[lambda request: model.invoke([m["content"] for m in request["messages"]]).text] * 20)

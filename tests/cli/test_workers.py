@@ -8,7 +8,7 @@ from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.evals.records import read_records
 from support.command import command
-from support.routing import shown
+from support.routing_tasks import shown
 from support.scripted import done, passed, plan, script, solve, solved
 
 

@@ -106,7 +106,7 @@ def test_the_key_reaches_no_request(server):
     Path("tasks.csv").write_text("task,expected\nName it.,marker-8")
     evaluate(server.will("x", program("print(1)"), *solved()), "bare,program,c0")
     assert len(server.requests) == 6
-    assert not any("marker-8" in server.sent(n) for n in range(6))
+    assert not any("marker-8" in text for text in server.texts)
 
 
 def test_identical_requests_are_free_but_counted_and_another_repeat_or_setting_is_not_identical(server):
@@ -183,7 +183,7 @@ def test_the_controls_see_attachments_and_a_reply_without_a_program_is_a_format_
     Path("tasks.csv").write_text("task,expected,files\nRead it.,marker-4,n.txt\nAgain.,x,n.txt")
     reading = program("print(open('n.txt').read())")
     evaluate(server.will("marker-4", reading, Says("x", cut_off=True), "No code."), "bare,program")
-    assert "marker-4" in server.sent(0)
+    assert "marker-4" in server.sent("agent")
     assert [(r.answer, r.status, r.failure) for r in read_records(OUT)] == [
         ("marker-4", "done", None),
         ("marker-4", "done", None),

@@ -8,7 +8,7 @@ import pytest
 
 from evomagentic.evals.records import read_records
 from support.command import command
-from support.remembering import SORT, UNRELATED, memories
+from support.memory_tasks import SORT, UNRELATED, memories
 from support.scripted import done, passed, plan, program
 
 WORDS = ["pear fig", "zinc tin", "oak elm", "red blue", "sun moon"]
@@ -23,7 +23,7 @@ def simulated(request):
     if "You are the coder" in text:
         return program(f"print(*sorted({task!r}.split()))")
     if "Is the whole task complete" in text:
-        return done(text.split("\n\nYou are the manager")[0].splitlines()[-1])
+        return done(re.split("\n\n(?:Left of the plan|You are the manager)", text)[0].splitlines()[-1])
     return passed() if "You are the critic" in text else '{"lesson": "Look again."}' if "lesson" in text else task
 
 

@@ -12,7 +12,7 @@ from evomagentic import Settings, feedback
 from evomagentic.backends.storage.home import Home
 from support.command import needs_bubblewrap
 from support.engines import Program, free_port, listening
-from support.routing import shown
+from support.routing_tasks import shown
 from support.scripted import done, passed, plan, program, solved
 from support.server import ModelServer
 
@@ -51,7 +51,7 @@ def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, t
     first = ask("What is 6 times 7?")
     assert (first["result"]["status"], first["messages"][-1]["content"]) == ("done", "42")
     assert ask("Twice that?")["result"]["answer"] == "84"
-    assert "Assistant: 42" in server.sent(4)
+    assert "Assistant: 42" in server.sent("plan", 1)
     with pytest.raises(Exception, match="outside the allowed folders"):
         ask("Read it.", files=[str(tmp_path / "langgraph.json")])
 

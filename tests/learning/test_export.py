@@ -8,11 +8,11 @@ from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learned_rows import TABLES, read_rows
 from evomagentic.backends.storage.tables import metadata
-from support.apprentice import apprentice, learned_sorting, skills, sort
 from support.command import command
-from support.remembering import coded, everything_sent, memories, run
-from support.routing import Office
-from support.student import TEACHING, ask, digits, graph
+from support.memory_tasks import coded, everything_sent, memories, run
+from support.routing_tasks import MisroutedTeam
+from support.skill_tasks import learned_sorting, skill_model, skills, sort
+from support.teaching_tasks import TEACHING, ask, digits, graph
 
 
 def learned(home):
@@ -50,10 +50,10 @@ def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
     for scope in ({}, {"subject": "customer"}):
         (_, here), (result, served) = (digits(55, learn="auto", frozen=True, **scope, **where) for where in ({}, there))
         assert served.requests == here.requests and result.correct and not TEACHING & set(served.roles)
-    result = sort(apprentice(), "kiwi lime date", settings={"learn": "auto", "frozen": True, **there})
+    result = sort(skill_model(), "kiwi lime date", settings={"learn": "auto", "frozen": True, **there})
     assert (result.correct, result.usage.calls) == (True, 0)
     assert learned(there["home"]) == before
-    assert Office(**there).weights() == Office().weights()
+    assert MisroutedTeam(**there).weights() == MisroutedTeam().weights()
     assert len(graph(*flags)["edges"]) == len(graph()["edges"]) and skills(*flags)[0]["trusted"]
 
     (older,) = (entry["id"] for entry in memories(*flags) if entry["kind"] == "fact")
@@ -75,7 +75,7 @@ def test_a_suspended_skill_stays_suspended_and_an_imported_subject_can_be_forgot
 
 
 def test_a_file_of_format_1_imports_whole_and_its_subjects_stay_out_of_the_next_export():
-    assert command("import", Path(__file__).with_name("format_1.zip")).code == 0
+    assert command("import", Path(__file__).parents[1] / "homes" / "export_format_1.zip").code == 0
     assert sorted(memory["kind"] for memory in memories()) == ["correction", "experience", "experience", "fact"]
     assert "April" in everything_sent("When does our fiscal year end?")
     (sales := Path("sales_02.csv").absolute()).write_text("region,amount\nNorth,1250\n")
@@ -83,7 +83,7 @@ def test_a_file_of_format_1_imports_whole_and_its_subjects_stay_out_of_the_next_
     sales.write_text("vendor,amount\nAcme,12.50\n")
     assert "in cents" not in everything_sent("What is the total amount?", files=[sales])
     asked = "Sort these words alphabetically: tin zinc"
-    assert "quokka" in run(coded("print(1)", "1"), asked, context={"subject": "ann"}, frozen=True)[1].sent(1)
+    assert "quokka" in run(coded("print(1)", "1"), asked, context={"subject": "ann"}, frozen=True)[1].sent("coder")
     command("export", "again.zip")
     with zipfile.ZipFile("again.zip") as archive:
         assert b"quokka" not in archive.read("learned.json")

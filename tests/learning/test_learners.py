@@ -17,7 +17,7 @@ from evomagentic.core.episode import Episode, Outcome
 from evomagentic.core.learner import Advice, Answer
 from evomagentic.core.ledgers import Step
 from support.command import command, needs_bubblewrap
-from support.remembering import files_holding, memories, run
+from support.memory_tasks import files_holding, memories, run
 from support.scripted import done, passed, plan, program, rejected, script, solved
 
 TASK = "What is 6 times 7?"
@@ -88,7 +88,8 @@ def test_advice_goes_to_its_role_or_to_all():
 
     result, model = with_learner(Advising(), solved())
     assert result.used.memories == ["Advising"]
-    seen = [[text in model.sent(n) for n in range(4)] for text in ("For all.", "For the plan.", "Yours.")]
+    roles = ("plan", "researcher", "progress", "critic")
+    seen = [[text in model.sent(role) for role in roles] for text in ("For all.", "For the plan.", "Yours.")]
     assert seen == [[True] * 4, [True, False, False, False], [False, True, False, False]]
 
 
@@ -100,7 +101,7 @@ class Answering(Learner):
 def test_an_outright_answer_is_verified_and_spares_the_team():
     result, model = with_learner(Answering(), [passed()])
     assert (result.status, result.answer, result.used.skill, result.usage.calls) == ("done", "41", "Answering", 1)
-    assert "I looked it up." in model.sent(0)
+    assert "I looked it up." in model.sent("critic")
 
 
 def test_when_an_outright_answer_is_rejected_the_team_starts_as_if_there_had_been_none():
@@ -117,7 +118,7 @@ def test_a_learner_reroutes_a_step():
 
     result, model = with_learner(Rerouting(), [plan("researcher"), program("print(42)"), done("42"), passed()])
     assert (result.answer, result.used.overrides) == ("42", 1)
-    assert "You are the coder" in model.sent(1)
+    assert "You are the coder" in model.sent("coder")
 
 
 @pytest.mark.parametrize("hook", ["recall", "answer", "reroute", "learn", "study"])

@@ -1,7 +1,7 @@
 import pytest
 
 from evomagentic import feedback
-from support.remembering import SORT, coded, memories, run
+from support.memory_tasks import SORT, coded, memories, run
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,7 @@ def test_a_program_with_the_right_items_in_the_wrong_form_becomes_a_mended_examp
     feedback(result.run_id, False, answer=right)
     assert [entry["good"] for entry in memories()] == [bool(last_line)]
     _, model = run(coded("print('ash oak')", ""), SORT.format("oak ash"))
-    assert last_line in model.sent(1) and "print(sorted(words))" not in model.sent(1)
+    assert last_line in model.sent("coder") and "print(sorted(words))" not in model.sent("coder")
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,4 @@ def test_a_list_that_was_retyped_from_a_row_of_the_task_is_shown_as_that_row(typ
     result, _ = run(coded(f"print(*sorted({typed}))", "apple fig pear"), SORT.format("pear fig apple"))
     feedback(result.run_id, True)
     _, model = run(coded("print('ash oak')", "ash oak"), SORT.format("oak ash"))
-    assert f"print(*sorted({shown}))" in model.sent(1)
+    assert f"print(*sorted({shown}))" in model.sent("coder")

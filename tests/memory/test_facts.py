@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from evomagentic import Settings, build_graph, feedback, remember
-from support.apprentice import SALES, ask, learned_totals, skills, total
 from support.command import command
 from support.help_desk import REFUND, serve
-from support.remembering import UNRELATED, coded, everything_sent, memories, run
+from support.memory_tasks import UNRELATED, coded, everything_sent, memories, run
 from support.scripted import script, solved
+from support.skill_tasks import SALES, ask, learned_totals, skills, total
 
 ASKED = "What were our total sales in Q1?"
 RELATED = "What was the profit in the second quarter?"
@@ -24,7 +24,7 @@ def corrected(note, task=ASKED, **given):
 def test_one_correction_reaches_every_role_of_a_related_task_and_no_unrelated_one():
     corrected("Our fiscal year starts in April.")
     _, model = run(solved(), RELATED)
-    assert all("Our fiscal year starts in April." in model.sent(number) for number in range(4))
+    assert all("Our fiscal year starts in April." in text for text in model.texts)
     assert "April" in everything_sent("Which months make up the last quarter of the fiscal year?")
     assert "April" not in everything_sent(UNRELATED)
 
@@ -89,9 +89,9 @@ def test_a_method_that_was_worked_out_under_a_superseded_fact_is_not_shown():
     task = "Which month opens the third quarter of our fiscal year?"
     result, _ = run(coded("first_month = 4\nprint(first_month + 6)", "10"), task)
     feedback(result.run_id, True)
-    assert "first_month = 4" in run(coded("print(1)", "1"), task, frozen=True)[1].sent(1)
+    assert "first_month = 4" in run(coded("print(1)", "1"), task, frozen=True)[1].sent("coder")
     command("memory", "add", "Our fiscal year starts in July.", "--replaces", older)
-    assert "first_month = 4" not in run(coded("print(1)", "1"), task, frozen=True)[1].sent(1)
+    assert "first_month = 4" not in run(coded("print(1)", "1"), task, frozen=True)[1].sent("coder")
 
 
 def test_overturning_the_feedback_withdraws_its_note_and_repeating_it_does_not():

@@ -5,7 +5,7 @@ import pytest
 
 from evomagentic import Settings, feedback
 from support.command import command
-from support.remembering import SORT, coded, everything_sent, files_holding, memories, run, sorted_by_program
+from support.memory_tasks import SORT, coded, everything_sent, files_holding, memories, run, sorted_by_program
 from support.scripted import done, onward, passed, plan, solved
 
 SCOPES = [("acme", "ann"), ("acme", "bob"), ("acme", None), ("other", "ann"), ("acme/../other", "ann")]
@@ -31,14 +31,16 @@ def test_secrets_reach_neither_the_log_nor_the_memories_nor_a_later_prompt():
     feedback(result.run_id, True, note=f"Sort with the key {key}.")
     command("memory", "add", f"The sorting service's password is {password}.")
     _, model = sorted_by_program("pear fig. My key is lost and the password is unknown.")
-    assert "[redacted]" in model.sent(1)
+    assert "[redacted]" in model.sent("coder")
     with sqlite3.connect(Settings().home / "evomagentic.db") as connection:
         learned = [
             line
             for line in connection.iterdump()
             if not line.startswith(('INSERT INTO "runs"', 'INSERT INTO "journal"'))
         ]
-    for secret, text in itertools.product((key, password), ("\n".join(learned), model.sent(0), model.sent(1))):
+    for secret, text in itertools.product(
+        (key, password), ("\n".join(learned), model.sent("plan"), model.sent("coder"))
+    ):
         assert secret not in text
 
 
@@ -75,7 +77,7 @@ def test_forgetting_leaves_no_byte_of_the_text_in_the_home(marked, what):
     )
     assert command("runs", "show", first).code == 2
     assert command("runs", "show", kept.run_id).code == 0
-    assert "zinc tin" in sorted_by_program("gold lead", context={"subject": "bob"})[1].sent(1)
+    assert "zinc tin" in sorted_by_program("gold lead", context={"subject": "bob"})[1].sent("coder")
 
 
 def test_forgetting_a_correction_keeps_its_run_and_the_verdict(marked):

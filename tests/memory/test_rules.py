@@ -4,7 +4,7 @@ import pytest
 
 from evomagentic import Settings, remember
 from support.command import command
-from support.remembering import UNRELATED, everything_sent, files_holding, memories, run
+from support.memory_tasks import UNRELATED, everything_sent, files_holding, memories, run
 from support.scripted import solved
 
 RULE = "Refunds over $100 need approval."
@@ -14,7 +14,7 @@ RULE = "Refunds over $100 need approval."
 def test_a_rule_is_in_every_prompt_whatever_the_task_the_learners_and_the_budget(learn):
     name = remember(RULE, always=True, settings=Settings())
     result, model = run(solved(), UNRELATED, learn=learn, settings={"recall_tokens": 1}, context={"subject": "ann"})
-    assert [model.sent(number).count(RULE) for number in range(4)] == [1] * 4
+    assert {text.count(RULE) for text in model.texts} == {1}
     assert result.used.memories == [name]
 
 

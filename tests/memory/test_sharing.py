@@ -11,12 +11,12 @@ from langgraph.types import Command
 
 from evomagentic import Settings, build_graph, feedback
 from evomagentic.backends.storage.home import Home
-from support.apprentice import SORT, apprentice, learned_sorting, sort
 from support.command import command
 from support.help_desk import MARKED, REFUND, WHERE, serve
-from support.remembering import files_holding, memories
+from support.memory_tasks import files_holding, memories
 from support.scripted import script, solved
-from support.student import STRATEGY, digits
+from support.skill_tasks import SORT, learned_sorting, skill_model, sort
+from support.teaching_tasks import STRATEGY, digits
 
 CALLERS = {
     "a subject": {"context": {"subject": "7"}},
@@ -159,7 +159,7 @@ def test_an_export_keeps_callers_methods_and_gives_their_traces_only_when_asked(
 
 def test_the_operators_skill_answers_a_caller_in_its_own_wording_and_keeps_nothing_of_theirs_in_its_folder():
     learned_sorting(trusted=True)
-    result = sort(apprentice(), "kiwi quokka date", context={"subject": "ann"})
+    result = sort(skill_model(), "kiwi quokka date", context={"subject": "ann"})
     assert (result.correct, result.usage.calls) == (True, 0)
     assert not any(path.parts[0] == "skills" for path in files_holding("quokka"))
 
@@ -167,5 +167,5 @@ def test_the_operators_skill_answers_a_caller_in_its_own_wording_and_keeps_nothi
 @pytest.mark.parametrize(("strategy", "shared"), [(STRATEGY, True), ("Go through the digits, as in 987.", False)])
 def test_the_operators_strategy_reaches_a_caller_unless_it_repeats_its_task(strategy, shared):
     digits(987, says={"strategy": f'{{"strategy": "{strategy}"}}'})
-    sent = digits(4561, subject="ann", frozen=True)[1].sent(0)
+    sent = digits(4561, subject="ann", frozen=True)[1].sent("plan")
     assert (strategy in sent, "987" in sent) == (shared, False)

@@ -6,7 +6,7 @@ from evomagentic.core.episode import Episode, TaskTypeMatch
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.learning.learners import catch_up
 from support.command import command
-from support.remembering import SORT, UNRELATED, run, sorted_by_program
+from support.memory_tasks import SORT, UNRELATED, run, sorted_by_program
 from support.scripted import solved
 
 

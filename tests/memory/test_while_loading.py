@@ -2,7 +2,7 @@ import threading
 
 from evomagentic import Settings, feedback, remember
 from evomagentic.backends.embeddings import SentenceEmbedder
-from support.remembering import UNRELATED, everything_sent, run
+from support.memory_tasks import UNRELATED, everything_sent, run
 from support.scripted import solved
 
 

@@ -9,8 +9,8 @@ from evomagentic import Settings, feedback
 from evomagentic.policy.observation import FOLLOW
 from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
 from support.command import command
-from support.remembering import files_holding
-from support.routing import Office, shown
+from support.memory_tasks import files_holding
+from support.routing_tasks import MisroutedTeam, shown
 
 
 def checkpoint_file():
@@ -18,24 +18,24 @@ def checkpoint_file():
 
 
 def test_a_policy_that_is_loaded_anew_for_every_run_ends_with_the_same_weights():
-    steady = Office(namespace="steady")
+    steady = MisroutedTeam(namespace="steady")
     for n in range(8):
         steady.product(n)
-        Office(namespace="restarted").product(n)
-    assert Office(namespace="restarted").weights() == steady.weights()
+        MisroutedTeam(namespace="restarted").product(n)
+    assert MisroutedTeam(namespace="restarted").weights() == steady.weights()
 
 
 def test_only_the_latest_checkpoint_is_kept_and_nothing_in_it_is_pickled():
-    office = Office()
+    team = MisroutedTeam()
     for n in range(6):
-        office.product(n)
+        team.product(n)
     with sqlite3.connect(checkpoint_file()) as connection:
         assert connection.execute("SELECT type FROM checkpoints").fetchall() == [("msgpack",)]
     assert checkpoint_file().stat().st_size < 36e6
 
 
 def test_an_overturned_outcome_leaves_the_weights_as_if_it_had_been_right_from_the_start():
-    mistaken, careful = Office(namespace="mistaken", explore=0), Office(namespace="careful", explore=0)
+    mistaken, careful = MisroutedTeam(namespace="mistaken", explore=0), MisroutedTeam(namespace="careful", explore=0)
     runs = [mistaken.product(n, graded=False) for n in range(4)]
     for n, run in enumerate(runs):
         feedback(run.run_id, n == 1)
@@ -46,29 +46,29 @@ def test_an_overturned_outcome_leaves_the_weights_as_if_it_had_been_right_from_t
 
 
 def test_a_damaged_or_missing_checkpoint_is_trained_again():
-    office = Office()
+    team = MisroutedTeam()
     for n in range(3):
-        office.product(n)
-    weights = office.weights()
+        team.product(n)
+    weights = team.weights()
     checkpoint_file().write_bytes(b"not a database, but long enough to be read as one")
-    assert Office().weights() == weights
+    assert MisroutedTeam().weights() == weights
     checkpoint_file().unlink()
-    assert Office().weights() == weights
+    assert MisroutedTeam().weights() == weights
 
 
 def test_forgetting_a_run_takes_its_text_and_its_update():
-    office = Office()
-    office.capital(1)
-    run = office.do("Name the capital of Zembla-4417.", "Lima")
+    team = MisroutedTeam()
+    team.capital(1)
+    run = team.do("Name the capital of Zembla-4417.", "Lima")
     assert command("memory", "forget", run.run_id).code == 0
     assert (files_holding("Zembla-4417"), shown()["updates"]) == ([], 1)
-    alone = Office(namespace="alone")
+    alone = MisroutedTeam(namespace="alone")
     alone.capital(1)
-    assert office.weights()["weights"] == alone.weights()["weights"]
+    assert team.weights()["weights"] == alone.weights()["weights"]
 
 
 def test_two_processes_at_once_lose_no_update_and_a_third_goes_on_from_their_baseline():
-    code = "from support.routing import Office\noffice = Office()\nfor n in range(6):\n    office.capital(n)"
+    code = "from support.routing_tasks import Office\noffice = MisroutedTeam()\nfor n in range(6):\n    team.capital(n)"
     workers = [subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[1]) for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
     policy = shown()

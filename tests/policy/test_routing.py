@@ -7,13 +7,13 @@ from evomagentic.core.ledgers import Step, Turn, Verdict
 from evomagentic.core.task import Task
 from evomagentic.policy.observation import FOLLOW, mask_of
 from support.command import command
-from support.routing import PRODUCT, Office, shown
+from support.routing_tasks import PRODUCT, MisroutedTeam, shown
 from support.scripted import done, onward, passed, plan, program, script, solve, solved
 
 
 def test_it_learns_to_override_where_the_manager_is_wrong_and_leaves_other_types_alone():
-    office = Office()
-    runs = [(office.product(n), office.capital(n) if n % 2 else None) for n in range(36)]
+    team = MisroutedTeam()
+    runs = [(team.product(n), team.capital(n) if n % 2 else None) for n in range(36)]
     assert [product.used.overrides for product, _ in runs[:2]] == [0, 0]
     assert all(product.correct and product.used.overrides == 1 for product, _ in runs[-8:])
     assert not any(capital.used.overrides for _, capital in runs[8:] if capital)
@@ -27,16 +27,16 @@ def test_it_learns_to_override_where_the_manager_is_wrong_and_leaves_other_types
     story = " ".join(command("runs", "show", runs[-1][0].run_id).out.split())
     assert "Turn 1: coder, instead of the researcher" in story and "It has done better than the manager's" in story
 
-    frozen = Office(frozen=True)
+    frozen = MisroutedTeam(frozen=True)
     assert [frozen.product(n).used.overrides for n in range(3)] == [1, 1, 1]
     assert shown() == policy
-    assert Office(namespace="another").product(0).used.overrides == 0
-    assert Office(subject="a customer").product(0).used.overrides == 1
-    assert Office(drop_agents=["coder"]).product(0).used.overrides == 0
+    assert MisroutedTeam(namespace="another").product(0).used.overrides == 0
+    assert MisroutedTeam(subject="a customer").product(0).used.overrides == 1
+    assert MisroutedTeam(drop_agents=["coder"]).product(0).used.overrides == 0
 
     assert command("policy", "reset", "--json").json == {"updates_removed": 56}
     assert (shown()["updates"], shown()["types"]) == (0, [])
-    assert Office().product(0).used.overrides == 0
+    assert MisroutedTeam().product(0).used.overrides == 0
 
 
 def test_with_no_evidence_the_requests_are_those_of_the_baseline():
@@ -49,7 +49,7 @@ def test_with_no_evidence_the_requests_are_those_of_the_baseline():
 
 
 def test_only_confirmed_outcomes_train_it_and_late_ones_do_too():
-    run = Office().product(0, graded=False)
+    run = MisroutedTeam().product(0, graded=False)
     feedback(run.run_id, False, source="rating")
     assert shown()["updates"] == 0
     feedback(run.run_id, True)
@@ -59,22 +59,22 @@ def test_only_confirmed_outcomes_train_it_and_late_ones_do_too():
 
 def test_the_same_seed_gives_the_same_choices():
     def choices(namespace, seed):
-        office = Office(namespace=namespace, seed=seed)
-        return [office.product(n).used.overrides for n in range(9)]
+        team = MisroutedTeam(namespace=namespace, seed=seed)
+        return [team.product(n).used.overrides for n in range(9)]
 
     assert choices("a", 1) == choices("b", 1) != choices("c", 2)
 
 
 def test_with_no_budget_it_never_explores():
-    office = Office(explore=0)
-    assert not any(office.product(n).used.overrides for n in range(10))
+    team = MisroutedTeam(explore=0)
+    assert not any(team.product(n).used.overrides for n in range(10))
 
 
 def test_it_stops_exploring_when_nobody_says_how_the_trials_went():
-    office = Office(explore=1)
+    team = MisroutedTeam(explore=1)
     for n in range(3):
-        Office(explore=0).product(n)
-    assert [office.product(n, graded=False).used.overrides for n in range(5)] == [1, 1, 1, 0, 0]
+        MisroutedTeam(explore=0).product(n)
+    assert [team.product(n, graded=False).used.overrides for n in range(5)] == [1, 1, 1, 0, 0]
 
 
 def test_it_never_experiments_with_what_has_side_effects():
@@ -83,10 +83,10 @@ def test_it_never_experiments_with_what_has_side_effects():
         """Send a message."""
 
     mailer, reader = (Agent(name, "Does things.", str, read_only=name == "reader") for name in ("mailer", "reader"))
-    assert {"reader", "coder"} <= (harmless := Office(build={"agents": [mailer, reader]}).services.harmless)
+    assert {"reader", "coder"} <= (harmless := MisroutedTeam(build={"agents": [mailer, reader]}).services.harmless)
     assert "mailer" not in harmless
-    office = Office(explore=1, build={"tools": [send]})
-    assert not {"coder", "researcher"} & office.services.harmless
+    team = MisroutedTeam(explore=1, build={"tools": [send]})
+    assert not {"coder", "researcher"} & team.services.harmless
 
 
 def test_the_mask_leaves_out_agents_that_are_not_offered_or_have_failed_on_this_step():
@@ -124,7 +124,7 @@ def test_the_mask_leaves_out_agents_that_are_not_offered_or_have_failed_on_this_
 def test_the_chosen_agent_is_told_how_to_take_a_step_written_for_another():
     model = script()
     for n in range(3):
-        Office(explore=0).product(n)
+        MisroutedTeam(explore=0).product(n)
     model.script.replies += [
         plan("researcher: Recall the product.", "coder: Check it."),
         program("print(77)"),
@@ -140,12 +140,12 @@ def test_the_chosen_agent_is_told_how_to_take_a_step_written_for_another():
 
 
 def test_the_plain_rule_overrides_without_evidence_and_keeps_its_own_weights():
-    office = Office(policy_rule="plain", seed=3)
-    overrides = [office.product(n).used.overrides for n in range(12)]
+    team = MisroutedTeam(policy_rule="plain", seed=3)
+    overrides = [team.product(n).used.overrides for n in range(12)]
     plain, guarded = shown("--policy-rule", "plain"), shown()
     assert (plain["rule"], plain["updates"], guarded["updates"]) == ("plain", 12, 12)
     assert plain["types"][0]["baseline"] is None and guarded["types"][0]["baseline"] is not None
-    decisions = command("runs", "show", office.product(12).run_id, "--json").json["decisions"]
+    decisions = command("runs", "show", team.product(12).run_id, "--json").json["decisions"]
     assert 0 < decisions[0]["probability"] < 1 and sum(overrides) < 12
 
 

@@ -19,9 +19,8 @@ from langgraph.checkpoint.serde import jsonplus
 from evomagentic import Agent, Settings, build_graph
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.concurrency import is_stopped
-from support.by_role import by_role, one_agent, results_in
 from support.roles import Script
-from support.scripted import Native, call, done, onward, passed, plan
+from support.scripted import Native, call, done, native, one_agent, onward, passed, plan, results_in
 
 TASK = {"messages": [("user", "Refund orders 0 to 9.")]}
 
@@ -40,7 +39,7 @@ def refunding(who, after_the_first, **settings):
     def next_one(sent):
         return call("refund", order=len(results_in(sent))) if len(results_in(sent)) < 10 else "Done."
 
-    model = by_role(assistant=next_one, agent=next_one, researcher=next_one, manager=[one_agent(who)])
+    model = native(assistant=next_one, agent=next_one, researcher=next_one, manager=[one_agent(who)])
     own = (
         {"agents": [Agent(who, "refunds", create_agent(model, [refund]))]} if who == "support" else {"tools": [refund]}
     )
@@ -136,7 +135,7 @@ def test_waiting_runs_hold_no_thread():
 
 def test_a_callers_recursion_limit_does_not_cut_a_run_short():
     manager = [plan("researcher", "coder"), *(onward("researcher", f"Part {n}.") for n in range(4)), done("42")]
-    model = by_role(manager=manager, researcher=[f"Part {n} is ready." for n in range(5)], critic=[passed()])
+    model = native(manager=manager, researcher=[f"Part {n} is ready." for n in range(5)], critic=[passed()])
     assert build_graph(model).invoke(TASK, {"recursion_limit": 5})["result"].answer == "42"
 
 
@@ -146,7 +145,7 @@ def test_a_disk_that_is_full_from_the_start_gives_a_failed_result(failing, monke
         raise OSError(errno.ENOSPC, "No space left on device")
 
     Path("orders.txt").write_text("7")
-    graph = build_graph(by_role())
+    graph = build_graph(native())
     monkeypatch.setattr(failing, full)
     if "copyfile" in failing:
         monkeypatch.setattr("shutil.copyfileobj", full)
@@ -157,7 +156,7 @@ def test_a_disk_that_is_full_from_the_start_gives_a_failed_result(failing, monke
 
 def test_a_checkpointer_logs_no_warning_about_the_states_types(caplog, monkeypatch):
     monkeypatch.setattr(jsonplus, "_warned_unregistered_types", set())
-    model = by_role(manager=[one_agent("researcher")] * 2, researcher=["Yes."] * 2, critic=[passed()] * 2)
+    model = native(manager=[one_agent("researcher")] * 2, researcher=["Yes."] * 2, critic=[passed()] * 2)
     graph, thread = build_graph(model, checkpointer=InMemorySaver()), {"configurable": {"thread_id": "1"}}
     with caplog.at_level(logging.WARNING):
         graph.invoke(TASK, thread)

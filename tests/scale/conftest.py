@@ -1,13 +1,13 @@
 import pytest
 
 from support.engines import Chroma, Dask
-from support.workload import Steady
+from support.workload import WorkloadServer
 
 
 @pytest.fixture
-def steady(monkeypatch):
+def workload_server(monkeypatch):
     monkeypatch.setattr("evomagentic.backends.models.client.FIRST_WAIT", 0.001)
-    with Steady() as running:
+    with WorkloadServer() as running:
         yield running
 
 

@@ -16,22 +16,22 @@ def runs_on(home):
     return {path.name for path in home.glob("copies/*/runs/*") if path.is_dir()}
 
 
-def test_workers_share_what_they_learn_and_evaluations_run_on_them(steady, dask, postgres, chroma):
+def test_workers_share_what_they_learn_and_evaluations_run_on_them(workload_server, dask, postgres, chroma):
     write_tasks(20)
-    outcome = command(*batch_of(steady), "--scheduler", dask.address)
+    outcome = command(*batch_of(workload_server), "--scheduler", dask.address)
     assert outcome.code == 0 and "could not" not in outcome.err, outcome.err
-    audit(results(), steady)
+    audit(results(), workload_server)
     assert all(runs_on(home) and not list(home.glob("copies/*/index")) for home in dask.homes)
 
     # One skill was written, by one worker. These go to both at once, and neither needs the team.
     write_tasks(6, first=100, kinds=["sort"])
-    assert command(*batch_of(steady, out="later.jsonl"), "--scheduler", dask.address).code == 0
+    assert command(*batch_of(workload_server, out="later.jsonl"), "--scheduler", dask.address).code == 0
     by_skill = {line["run_id"] for line in results("later.jsonl") if line["used"]["skill"]}
     assert len(by_skill) == 6 and all(runs_on(home) & by_skill for home in dask.homes)
 
     asked = []
-    steady.before = asked.append
-    options = ("eval", "tasks.jsonl", "--conditions", "c0,s2", "--out", "eval", *steady.flags)
+    workload_server.before = asked.append
+    options = ("eval", "tasks.jsonl", "--conditions", "c0,s2", "--out", "eval", *workload_server.flags)
     outcome = command(*options, "--scheduler", dask.address)
     records = {(record.condition, record.position): record for record in read_records(Path("eval"))}
     assert outcome.code == 0 and [record.correct for record in records.values()] == [True] * 12, outcome.err
@@ -42,7 +42,7 @@ def test_workers_share_what_they_learn_and_evaluations_run_on_them(steady, dask,
     assert not any(PASSWORD in program.log.read_text() for program in (dask.scheduler, *dask.workers))
 
 
-def test_a_dead_workers_run_goes_on_elsewhere_with_its_files_and_is_learned_from_once(steady, dask, postgres):
+def test_a_dead_workers_run_goes_on_elsewhere_with_its_files_and_is_learned_from_once(workload_server, dask, postgres):
     Path("numbers.txt").write_text("20 22")
     Path("tasks.jsonl").write_text(json.dumps({"task": "Add them.", "files": ["numbers.txt"], "expected": "42"}))
     first = "open('sum.txt', 'w').write(str(sum(map(int, open('numbers.txt').read().split()))))\nprint('Saved.')"
@@ -57,18 +57,18 @@ def test_a_dead_workers_run_goes_on_elsewhere_with_its_files_and_is_learned_from
                 next(worker for worker, home in zip(dask.workers, dask.homes, strict=True) if runs_on(home)).kill()
             return "print('fine')" if "You are the tester" in text else said
 
-    steady.before = before
-    outcome = command(*batch_of(steady), "--sandbox", "auto", "--scheduler", dask.address)
+    workload_server.before = before
+    outcome = command(*batch_of(workload_server), "--sandbox", "auto", "--scheduler", dask.address)
     (line,) = results()
     assert (outcome.code, line["rounds"], line["correct"]) == (0, 2, True), outcome.err
     assert asked[3] == asked[4] and sum("Choose the agent" in text for text in asked) == 1
     assert all(runs_on(home) == {line["run_id"]} for home in dask.homes)
     assert [Path(path).read_text() for path in line["files"]] == ["42"]
     assert rows(tables.runs)[0].transcript["turns"][1]["result"] == "42"
-    audit([line], steady)
+    audit([line], workload_server)
 
 
-def test_an_evaluation_outlives_a_worker_and_records_each_task_once(steady, dask, postgres):
+def test_an_evaluation_outlives_a_worker_and_records_each_task_once(workload_server, dask, postgres):
     write_tasks(3, kinds=["sort"])
     killed = []
 
@@ -77,8 +77,8 @@ def test_an_evaluation_outlives_a_worker_and_records_each_task_once(steady, dask
             killed.append(busy[0])
             busy[0].kill()
 
-    steady.before = before
-    options = ("eval", "tasks.jsonl", "--conditions", "s1", "--out", "eval", *steady.flags)
+    workload_server.before = before
+    options = ("eval", "tasks.jsonl", "--conditions", "s1", "--out", "eval", *workload_server.flags)
     outcome = command(*options, "--scheduler", dask.address)
     assert outcome.code == 0 and killed, outcome.err
     records = read_records(Path("eval"))
@@ -87,7 +87,7 @@ def test_an_evaluation_outlives_a_worker_and_records_each_task_once(steady, dask
     ]
 
 
-def test_a_scheduler_needs_a_database(steady):
+def test_a_scheduler_needs_a_database(workload_server):
     write_tasks(1)
-    outcome = command(*batch_of(steady), "--scheduler", f"tcp://127.0.0.1:{free_port()}")
+    outcome = command(*batch_of(workload_server), "--scheduler", f"tcp://127.0.0.1:{free_port()}")
     assert outcome.code == 2 and "--database" in outcome.err

@@ -31,7 +31,7 @@ def from_asyncio(graph, calls):
 
 
 @pytest.mark.parametrize("serve", [from_threads, from_asyncio])
-def test_no_run_sees_the_state_memories_or_files_of_another(steady, either_database, serve):
+def test_no_run_sees_the_state_memories_or_files_of_another(workload_server, either_database, serve):
     barrier, sent, calls = threading.Barrier(len(CALLERS), timeout=120), [], []
     replies = {"Choose the agent": plan("coder"), "task complete": done(""), "the critic": passed()}
 
@@ -42,7 +42,7 @@ def test_no_run_sees_the_state_memories_or_files_of_another(steady, either_datab
             return program(COPY)
         return next((said for mark, said in replies.items() if mark in text), "No check.")
 
-    steady.before = before
+    workload_server.before = before
     for number, (namespace, subject) in enumerate(CALLERS):
         command("memory", "add", f"Copy the file for quokka{number}.", "--namespace", namespace, "--subject", subject)
         Path(str(number)).mkdir()
@@ -50,7 +50,7 @@ def test_no_run_sees_the_state_memories_or_files_of_another(steady, either_datab
         given = {"messages": [("user", "Copy the file.")], "files": [str(file)]}
         config = {"configurable": {"thread_id": str(number)}}
         calls.append({"input": given, "config": config, "context": {"namespace": namespace, "subject": subject}})
-    graph = build_graph(settings=Settings(learn="memory", **steady.settings()), checkpointer=InMemorySaver())
+    graph = build_graph(settings=Settings(learn="memory", **workload_server.settings()), checkpointer=InMemorySaver())
     for number, output in enumerate(serve(graph, calls)):
         result = output["result"]
         assert result.answer == f"quokka{number} ['copy.txt', 'mine.txt']" and len(result.used.memories) == 1

@@ -26,34 +26,38 @@ from support.server import HANG_UP, error
 from support.workload import audit, batch_of, forked, killed_again_and_again, results, rows, write_tasks
 
 
-def test_kill_9_at_random_moments_loses_and_doubles_nothing(steady, either_database):
-    audit(killed_again_and_again(steady, kills=5, seed=1), steady)
+def test_kill_9_at_random_moments_loses_and_doubles_nothing(workload_server, either_database):
+    audit(killed_again_and_again(workload_server, kills=5, seed=1), workload_server)
 
 
-def test_processes_that_share_a_home_lose_no_update(steady, either_database):
+def test_processes_that_share_a_home_lose_no_update(workload_server, either_database):
     for number in range(3):
         write_tasks(6, first=6 * number, path=f"{number}.jsonl")
-    for process in [forked(*batch_of(steady, f"{n}.jsonl", f"out-{n}.jsonl")) for n in range(3)]:
+    for process in [forked(*batch_of(workload_server, f"{n}.jsonl", f"out-{n}.jsonl")) for n in range(3)]:
         process.join()
+        assert process.exitcode == 0, Path("output.log").read_text()
     assert "could not" not in Path("output.log").read_text()
-    audit(lines := [line for n in range(3) for line in results(f"out-{n}.jsonl")], steady)
+    audit(lines := [line for n in range(3) for line in results(f"out-{n}.jsonl")], workload_server)
     assert len(lines) == 18
 
 
-def test_a_run_that_died_before_its_first_checkpoint_leaves_no_second_record(steady, monkeypatch):
+def test_a_run_that_died_before_its_first_checkpoint_leaves_no_second_record(workload_server, monkeypatch):
     write_tasks(1)
     with monkeypatch.context() as patch:
         patch.setattr("evomagentic.nodes.intake._classify", lambda *given: (_ for _ in ()).throw(KeyboardInterrupt))
-        assert command(*batch_of(steady)).code == 130
-    assert len(rows(tables.runs)) == 1 and command(*batch_of(steady)).code == 0
-    audit(results(), steady)
+        assert command(*batch_of(workload_server)).code == 130
+    assert len(rows(tables.runs)) == 1 and command(*batch_of(workload_server)).code == 0
+    audit(results(), workload_server)
 
 
 @pytest.mark.parametrize("cut", ["evomagentic.nodes.finish.result_of", "evomagentic.evals.evaluation.append_record"])
-def test_an_evaluation_that_is_cut_short_runs_and_learns_a_task_once(steady, monkeypatch, cut):
+def test_an_evaluation_that_is_cut_short_runs_and_learns_a_task_once(workload_server, monkeypatch, cut):
     write_tasks(1)
-    options, asked = ("eval", "tasks.jsonl", "--conditions", "s1", "--no-cache", "--out", "out", *steady.flags), []
-    steady.before = asked.append
+    options, asked = (
+        ("eval", "tasks.jsonl", "--conditions", "s1", "--no-cache", "--out", "out", *workload_server.flags),
+        [],
+    )
+    workload_server.before = asked.append
     with monkeypatch.context() as patch:
         patch.setattr(cut, lambda *given: (_ for _ in ()).throw(KeyboardInterrupt))
         assert command(*options).code == 130
@@ -63,14 +67,14 @@ def test_an_evaluation_that_is_cut_short_runs_and_learns_a_task_once(steady, mon
     assert (record.usage.calls, len(asked), [e.kind for e in rows(tables.events)]) == (4, 4, ["episode", "outcome"])
 
 
-def test_a_provider_that_fails_one_call_in_five_costs_nothing(steady):
+def test_a_provider_that_fails_one_call_in_five_costs_nothing(workload_server):
     faults = itertools.cycle([error(500, "Oops."), error(429, "Slow down."), HANG_UP, error(503, "Busy.")])
     draw, failed = random.Random(3), []
-    steady.before = lambda text: (failed.append(1) or next(faults)) if draw.random() < 0.2 else None
+    workload_server.before = lambda text: (failed.append(1) or next(faults)) if draw.random() < 0.2 else None
     write_tasks(12)
-    assert command(*batch_of(steady), "--workers", "2").code == 0 and len(failed) > 3
-    steady.before = lambda text: None
-    audit(results(), steady)
+    assert command(*batch_of(workload_server), "--workers", "2").code == 0 and len(failed) > 3
+    workload_server.before = lambda text: None
+    audit(results(), workload_server)
 
 
 def restarting(stop, start, *after):
@@ -86,29 +90,29 @@ def restarting(stop, start, *after):
     return thread
 
 
-def test_a_batch_rides_out_crashes_of_postgresql(steady, postgres):
+def test_a_batch_rides_out_crashes_of_postgresql(workload_server, postgres):
     write_tasks(16)
     thread = restarting(postgres.crash, postgres.start, 2, 8)
-    outcome = command(*batch_of(steady, learn="all"), "--workers", "3")
+    outcome = command(*batch_of(workload_server, learn="all"), "--workers", "3")
     thread.join()
     assert (outcome.code, len(results())) == (0, 16), outcome.err
-    audit(results(), steady, outages=True)
+    audit(results(), workload_server, outages=True)
 
 
-def test_a_batch_rides_out_a_crash_of_chroma_and_doctor_refills_an_empty_one(steady, chroma):
+def test_a_batch_rides_out_a_crash_of_chroma_and_doctor_refills_an_empty_one(workload_server, chroma):
     write_tasks(12)
     thread = restarting(chroma.kill, chroma.start, 4)
-    outcome = command(*batch_of(steady))
+    outcome = command(*batch_of(workload_server))
     thread.join()
     assert outcome.code == 0 and not (Settings().home / "index").exists(), outcome.err
-    audit(results(), steady, outages=True)
+    audit(results(), workload_server, outages=True)
 
     chroma.kill()
-    down = command("run", "Double 7.", "--learn", "memory", "--frozen", *steady.flags)
+    down = command("run", "Double 7.", "--learn", "memory", "--frozen", *workload_server.flags)
     assert (down.code, down.out.strip()) == (0, "14") and "Cannot reach the Chroma server" in down.err
     shutil.rmtree(chroma.data)
     chroma.start()
-    assert "copied again" in index_finding(steady) and index_finding(steady) == "whole"
+    assert "copied again" in index_finding(workload_server) and index_finding(workload_server) == "whole"
     assert command("memory", "search", "Double 9.", "--json").json
 
 
@@ -116,15 +120,15 @@ def index_finding(server):
     return next(one["detail"] for one in command("doctor", "--json", *server.flags).json if one["name"] == "index")
 
 
-def test_doctor_repairs_a_damaged_index(steady, monkeypatch):
+def test_doctor_repairs_a_damaged_index(workload_server, monkeypatch):
     monkeypatch.setattr("evomagentic.backends.index.search.SMALL_SHELF", 0)  # Or Chroma is not used.
     write_tasks(4)
-    command(*batch_of(steady))
-    assert index_finding(steady) == "whole"
+    command(*batch_of(workload_server))
+    assert index_finding(workload_server) == "whole"
     for path in Settings().home.glob("index/*/chroma.sqlite3"):
         path.write_bytes(random.Random(0).randbytes(5000))
-    assert "copied again" in index_finding(steady) and index_finding(steady) == "whole"
-    audit(results(), steady)
+    assert "copied again" in index_finding(workload_server) and index_finding(workload_server) == "whole"
+    audit(results(), workload_server)
 
 
 def test_a_server_that_is_down_is_named_without_its_password():
@@ -152,9 +156,9 @@ FILLING = """
 import shutil
 from pathlib import Path
 from support.command import command
-from support.workload import Steady, audit, batch_of, results, write_tasks
+from support.workload import WorkloadServer, audit, batch_of, results, write_tasks
 
-with Steady() as server:
+with WorkloadServer() as server:
     ballast, failures = Path("disk/ballast"), []
     for step, room in enumerate((0, 30_000, 300_000)):
         write_tasks(2 + 6 * step)
@@ -180,12 +184,12 @@ def test_a_full_disk_is_named_and_the_batch_goes_on_once_there_is_room(monkeypat
 
 
 @needs_bubblewrap
-def test_a_read_only_home_is_named_before_any_call(steady):
+def test_a_read_only_home_is_named_before_any_call(workload_server):
     write_tasks(1)
-    command(*batch_of(steady))
+    command(*batch_of(workload_server))
     home, asked = Settings().home, []
-    steady.before = asked.append
-    ended = in_bubblewrap(["--ro-bind", home, home], "-m", "evomagentic", "run", "Double 2.", *steady.flags)
+    workload_server.before = asked.append
+    ended = in_bubblewrap(["--ro-bind", home, home], "-m", "evomagentic", "run", "Double 2.", *workload_server.flags)
     assert (ended.returncode, asked) == (2, []) and "Read-only file system" in ended.stderr
     assert "Traceback" not in ended.stderr and json.loads(Path("out.jsonl").read_text())["correct"]
-    audit(results(), steady)
+    audit(results(), workload_server)

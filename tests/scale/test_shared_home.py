@@ -12,17 +12,17 @@ from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.episode import Fact
-from support.apprentice import apprentice, learned_totals, summing, total
 from support.command import command
 from support.engines import eventually
-from support.remembering import files_holding
-from support.routing import shown
+from support.memory_tasks import files_holding
+from support.routing_tasks import shown
 from support.scripted import done, passed, plan, program, solved
+from support.skill_tasks import learned_totals, skill_model, summing, total
 from support.workload import audit, batch_of, results, rows, write_tasks
 
 
 def test_a_skill_is_made_from_files_that_other_machines_were_given(postgres, tmp_path):
-    model = apprentice(coder=summing)
+    model = skill_model(coder=summing)
     for seed, region in enumerate(("North", "South", "North", "East")):
         result = total(model, seed + 1, region, settings={"home": tmp_path / str(seed)})
     assert result.used.skill and result.correct and not list(tmp_path.glob("*/**/skill.py"))
@@ -95,12 +95,14 @@ def test_a_lock_is_taken_again_after_a_restart(postgres):
     assert held() == 0
 
 
-def test_a_move_brings_runs_files_checkpoints_and_learning(steady, postgres, monkeypatch, tmp_path):
+def test_a_move_brings_runs_files_checkpoints_and_learning(workload_server, postgres, monkeypatch, tmp_path):
     monkeypatch.delenv("EVOMAGENTIC_DATABASE")
     write_tasks(8)
-    command(*batch_of(steady))
+    command(*batch_of(workload_server))
     Path("notes.txt").write_text("mine")
-    paused = command("run", "Double 21.", "--file", "notes.txt", "--review", "--json", *steady.flags).json["run_id"]
+    paused = command("run", "Double 21.", "--file", "notes.txt", "--review", "--json", *workload_server.flags).json[
+        "run_id"
+    ]
     listings = [("runs", "list"), ("memory", "list"), ("policy", "show")]
     before = [command(*listing, "--json").json for listing in listings]
     moved = command("move", "--database", postgres.url, "--json")
@@ -114,9 +116,9 @@ def test_a_move_brings_runs_files_checkpoints_and_learning(steady, postgres, mon
     assert [path.read_text() for path in tmp_path.glob("elsewhere/**/notes.txt")] == ["mine"]
     command("memory", "forget", paused)
     write_tasks(10)
-    assert command(*batch_of(steady)).code == 0 and results()[8]["used"]["skill"]
+    assert command(*batch_of(workload_server)).code == 0 and results()[8]["used"]["skill"]
     assert shown()["updates"] == before[2]["updates"] + 1
-    audit(results(), steady)
+    audit(results(), workload_server)
 
 
 def test_a_move_leaves_no_edit_of_a_skill_behind(postgres, monkeypatch):

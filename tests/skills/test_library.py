@@ -11,20 +11,20 @@ import pytest
 from skills_ref import validate
 
 from evomagentic.skills import running
-from support.apprentice import (
+from support.command import command, needs_bubblewrap
+from support.scripted import script, solved
+from support.skill_tasks import (
     LISTS,
     NOTICES,
-    apprentice,
     ask,
     learned_sorting,
     learned_totals,
+    skill_model,
     skills,
     sort,
     total,
     written,
 )
-from support.command import command, needs_bubblewrap
-from support.scripted import script, solved
 
 APPROVAL = '{"review": "It computes it.", "score": 1}'
 TESTS = [{"task": f"Double {n}.", "arguments": {"n": n}, "answer": 2 * n} for n in (17, 40)]
@@ -120,7 +120,7 @@ def test_the_gate_rejects_a_duplicate_and_a_single_test(server):
     assert imported(server, written("double", DOUBLE, TESTS)).code == 0
     assert "a duplicate of double" in imported(server, written("twice", DOUBLE.replace("2 * n", "n + n"), TESTS)).err
     assert "two tests with different answers" in imported(server, written("once", DOUBLE, TESTS[:1])).err
-    assert ask(apprentice(), "Double -21.").answer == "-42"
+    assert ask(skill_model(), "Double -21.").answer == "-42"
 
 
 def test_a_new_version_has_to_pass_the_old_ones_tests(server):

@@ -12,8 +12,8 @@ from evomagentic.core.workspace import Workspace
 from evomagentic.skills.preconditions import admit, up_to_date, with_preconditions
 from evomagentic.skills.skill import Case, Layout, Parameter, Skill, TableLayout
 from evomagentic.skills.wording import DeclinedError
-from support.apprentice import apprentice, ask
 from support.scripted import program
+from support.skill_tasks import ask, skill_model
 
 TASK = "What is the total amount for {} in March?"
 SPLITTING = """def solve(region):
@@ -110,7 +110,7 @@ def test_a_program_that_was_given_the_table_becomes_a_skill_that_takes_other_spe
             f"rows = read_table('sales.csv')\nprint(sum(r['amount'] for r in rows if r['region'] == {region!r}))"
         )
 
-    model, file = apprentice(coder=coder), Path("sales.csv").absolute()
+    model, file = skill_model(coder=coder), Path("sales.csv").absolute()
     for extra, region, key in ((1, "North", "108"), (2, "South", "7"), (3, "North", "110")):
         file.write_text(export(extra))
         ask(model, f"What is the total amount for {region}?", key, files=[file])

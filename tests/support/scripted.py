@@ -80,9 +80,6 @@ class Scripted(BaseChatModel):
         """The text of one of a role's requests."""
         return text_of(self.requests[role]) if isinstance(role, int) else self.asked(role)[number]
 
-    def text_to(self, role, number=-1):
-        return self.sent(role, number)
-
     @property
     def texts(self):
         """Every request, as text."""

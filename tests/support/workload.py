@@ -41,7 +41,7 @@ def reply(text):
     return next((said for mark, said in replies.items() if mark in text), "I cannot.")
 
 
-class Steady(ModelServer):
+class WorkloadServer(ModelServer):
     """It has a reply for every request, so any may come again. `before` may give another."""
 
     delay = 0

@@ -8,9 +8,9 @@ import pytest
 from evomagentic.core.errors import OutageError
 from evomagentic.graph.builder import provide
 from support.command import command
-from support.remembering import memories
+from support.memory_tasks import memories
 from support.scripted import program
-from support.student import BACKWARDS, DIGITS, WORDS, backwards, code_for, digits, graph, kinds, student
+from support.teaching_tasks import BACKWARDS, DIGITS, WORDS, backwards, code_for, digits, graph, kinds, teachable_model
 
 NUMBERS = [7919 * n + 1000 for n in range(1, 16)]
 SUMS = [{"task": DIGITS.format(n), "expected": str(sum(map(int, str(n))))} for n in NUMBERS]
@@ -21,7 +21,7 @@ SPELLINGS = [{"task": BACKWARDS.format(word), "expected": word[::-1]} for word i
 def evolve(monkeypatch):
     def run(rows, *flags, says=None, learn="graph"):
         Path("tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        model = student(**says or {})
+        model = teachable_model(**says or {})
         monkeypatch.setattr("evomagentic.cli.evolve.provide", lambda _, settings: provide(model, settings))
         return command("evolve", "tasks.jsonl", "--learn", learn, "--sandbox", "monty", *flags), model
 

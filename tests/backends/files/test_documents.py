@@ -81,7 +81,7 @@ def test_an_attached_archive_is_unpacked_and_cannot_write_outside_its_folder(tmp
     packed = archive(tmp_path / "data.zip", {"2024/notes.txt": "seven", "__MACOSX/._notes.txt": "junk"})
     model = script(plan("coder"), program("print(open('data/2024/notes.txt').read())"), done(""), passed())
     result = solve(model, files=[packed])
-    assert (result.answer, result.files) == ("seven", []) and "junk" not in model.sent(0)
+    assert (result.answer, result.files) == ("seven", []) and "junk" not in model.sent("plan")
     with pytest.raises(InputError, match="leads outside it"):
         solve(script(*solved()), files=[archive(tmp_path / "bad.zip", {"../escaped.txt": "x"})])
 
@@ -106,9 +106,9 @@ def test_a_model_that_cannot_see_costs_only_the_look(server, tmp_path):
     refusal = error(400, "This model takes no images.")
     server.will(plan("researcher"), Says(calls=[("view_image", asked)]), refusal, "Unknown.", done("unknown"), passed())
     assert solve(None, files=[picture], settings=server.settings()).status == "done"
-    assert "did not take the picture" in server.sent(3)
+    assert "did not take the picture" in server.sent("researcher", 1)
 
     model = native(plan("researcher"), call("view_image", **asked), "Unknown.", done("unknown"), passed())
     model.profile = {"image_inputs": False}
     solve(model, files=[picture])
-    assert "--role-model vision=" in model.sent(2)
+    assert "--role-model vision=" in model.sent("researcher", 1)

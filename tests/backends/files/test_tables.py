@@ -259,5 +259,5 @@ def test_a_spreadsheet_question_works_under_monty(tmp_path):
         plan("coder"), program("sql('DROP TABLE x')"), lambda messages: coder(messages[:2]), done(""), passed()
     )
     assert solve(model, "What is the total?", files=[book], settings={"sandbox": "monty"}).answer == "14.5"
-    assert "Order id | Net amount" in model.sent(0) and "Sheet Notes" in model.sent(0)
-    assert "ValueError: " in model.sent(2)
+    assert "Order id | Net amount" in model.sent("plan") and "Sheet Notes" in model.sent("plan")
+    assert "ValueError: " in model.sent("coder", 1)

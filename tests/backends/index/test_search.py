@@ -57,7 +57,8 @@ def test_what_is_added_is_found_and_what_is_removed_is_not_and_chroma_holds_no_t
     assert not any(b"text of" in path.read_bytes() for path in (home.path / "index").rglob("*") if path.is_file())
 
 
-def test_a_new_index_holds_nothing_of_the_memory_of_the_process(home):
+def test_a_new_index_holds_nothing_of_the_memory_of_the_process(home, monkeypatch):
+    monkeypatch.setattr("evomagentic.backends.index.search.SMALL_SHELF", 0)
     for shelf in "abcd":
         put(home, "one", shelf=shelf)
         assert best(Index(home, Hashed(size=384)), "one", shelf) == ["one"]

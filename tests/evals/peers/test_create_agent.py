@@ -4,8 +4,7 @@ from evomagentic import Settings
 from evomagentic.core.task import Task
 from evomagentic.evals.conditions import find_condition
 from evomagentic.graph.builder import provide
-from support.by_role import by_role, one_agent, results_in
-from support.scripted import call, passed
+from support.scripted import call, native, one_agent, passed, results_in
 
 TASK = Task(text="What is 6 times 7?")
 
@@ -16,17 +15,17 @@ def computing(sent):
 
 @pytest.mark.parametrize(("name", "role"), [("create-agent", "agent"), ("default", "assistant")])
 def test_the_plain_agent_and_the_default_each_take_two_calls(name, role):
-    model = by_role(**{role: computing})
+    model = native(**{role: computing})
     attempt = find_condition(name)(provide(model, Settings())).attempt(TASK)
     assert (attempt.status, attempt.answer, model.order) == ("done", "42", [role] * 2)
 
 
 def test_the_plain_agent_keeps_to_the_budget():
-    attempt = find_condition("create-agent")(provide(by_role(agent=computing), Settings(max_tokens=10))).attempt(TASK)
+    attempt = find_condition("create-agent")(provide(native(agent=computing), Settings(max_tokens=10))).attempt(TASK)
     assert attempt.status == "incomplete" and "--max-tokens" in attempt.reason
 
 
 @pytest.mark.parametrize("name", ["c0", "combined", "mage"])
 def test_the_studys_conditions_keep_the_whole_team(name):
-    model = by_role(manager=[one_agent("researcher")], researcher=["42"], critic=[passed()])
+    model = native(manager=[one_agent("researcher")], researcher=["42"], critic=[passed()])
     assert find_condition(name)(provide(model, Settings(team="auto"))).attempt(TASK).answer == "42"

@@ -9,12 +9,12 @@ from langchain_core.tools import tool
 
 from evomagentic import Settings, feedback
 from evomagentic.memory.knowledge.items import SUBGRAPHS, mastery
-from support.apprentice import SORT, apprentice, learned_sorting, sort
-from support.apprentice import ask as give
 from support.command import command
-from support.remembering import run
+from support.memory_tasks import run
 from support.scripted import done, passed, plan
-from support.student import DIGITS, ask, digits, graph, kinds
+from support.skill_tasks import SORT, learned_sorting, skill_model, sort
+from support.skill_tasks import ask as give
+from support.teaching_tasks import DIGITS, ask, digits, graph, kinds
 
 
 @tool
@@ -42,7 +42,7 @@ def rows():
 
 
 def test_all_four_subgraphs_are_written_and_everything_names_its_runs():
-    learned_sorting(apprentice(), settings={"learn": "skills,graph"})
+    learned_sorting(skill_model(), settings={"learn": "skills,graph"})
     digits(987), digits(4561), looked_up()
     found, runs = graph(), {entry["run_id"] for entry in command("runs", "list", "--json").json}
     assert {node["subgraph"] for node in found["nodes"]} == set(SUBGRAPHS)
@@ -84,7 +84,7 @@ def test_mastery_falls_as_fast_as_it_rises():
 def test_the_team_takes_over_a_type_from_a_skill_that_does_worse(monkeypatch):
     monkeypatch.setattr("evomagentic.skills.library.turned_bad", lambda uses: False)
     settings = {"learn": "skills,graph"}
-    model = learned_sorting(apprentice(), settings=settings)
+    model = learned_sorting(skill_model(), settings=settings)
     monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
     used = [give(model, SORT.format(f"b a {word}"), "other", settings=settings).used.skill for word in "cdef"]
     assert all(used[:3]) and used[3] is None

@@ -5,9 +5,9 @@ import pytest
 from evomagentic import Agent, Learner, feedback
 from evomagentic.core.ledgers import Step
 from support.command import command
-from support.remembering import files_holding, memories, run
+from support.memory_tasks import files_holding, memories, run
 from support.scripted import done, onward, passed, plan, program
-from support.student import DIGITS, STRATEGY, TEACHING, ask, backwards, digits, kinds
+from support.teaching_tasks import DIGITS, STRATEGY, TEACHING, ask, backwards, digits, kinds
 
 REASONING = "The digits are 9, 8 and 7. Added one after another they give 17 and then 24.\nAnswer: 24"
 

@@ -17,7 +17,7 @@ from support.scripted import call, done, native, onward, passed, plan, program, 
 THREAD = {"configurable": {"thread_id": "one"}}
 
 
-class Talk:
+class PausingRun:
     def __init__(self, model, build=None, **settings):
         self.graph = build_graph(model, settings=Settings(**settings), checkpointer=InMemorySaver(), **build or {})
         self.output = self.graph.invoke({"messages": [("user", "What is 6 times 7?")]}, THREAD)
@@ -34,23 +34,23 @@ class Talk:
 
 def test_a_plan_waits_for_review_and_can_be_talked_over():
     model = script(plan("researcher"), plan("coder"), program("print(42)"), done(""), passed())
-    talk = Talk(model, review=True)
-    assert talk.question["kind"] == "plan" and "1. researcher: Step 1." in talk.question["question"]
-    talk.answer("Note: use a program.")
+    run = PausingRun(model, review=True)
+    assert run.question["kind"] == "plan" and "1. researcher: Step 1." in run.question["question"]
+    run.answer("Note: use a program.")
     assert (
         "The user wants it changed: Note: use a program." in model.sent("plan", 1)
-        and "1. coder:" in talk.question["question"]
+        and "1. coder:" in run.question["question"]
     )
-    result = talk.answer("Yes.")
+    result = run.answer("Yes.")
     assert (result.status, result.answer, result.usage.calls) == ("done", "42", 5)
     assert "The user has added:\n- Note: use a program." in model.sent("coder")
 
 
 def test_a_plan_can_be_rewritten_or_refused():
     model = script(plan("researcher"), program("print(42)"), done(""), passed())
-    assert Talk(model, review=True).answer("1. Coder: Multiply.\nPrint only the number.").answer == "42"
+    assert PausingRun(model, review=True).answer("1. Coder: Multiply.\nPrint only the number.").answer == "42"
     assert "You are the coder. Multiply.\nPrint only the number." in model.sent("coder")
-    result = Talk(script(plan("researcher")), review=True).answer("no")
+    result = PausingRun(script(plan("researcher")), review=True).answer("no")
     assert (result.status, result.reason, result.rounds) == ("incomplete", "The user refused the plan.", 0)
 
 
@@ -58,9 +58,9 @@ def test_the_team_can_ask_a_question_only_if_it_is_allowed_to():
     model = script(
         plan("user: In which base?"), onward("researcher", "Use base 13."), "It is 33.", done("33"), passed()
     )
-    talk = Talk(model, ask=True)
-    assert (talk.question["kind"], talk.question["question"]) == ("question", "In which base?")
-    assert talk.answer("Thirteen").answer == "33" and "Thirteen" in model.sent("researcher")
+    run = PausingRun(model, ask=True)
+    assert (run.question["kind"], run.question["question"]) == ("question", "In which base?")
+    assert run.answer("Thirteen").answer == "33" and "Thirteen" in model.sent("researcher")
     solve(model := script(*solved()))
     assert "- user:" not in model.sent("plan")
 
@@ -71,12 +71,12 @@ def stalling():
 
 def test_after_repeated_stalls_the_person_is_asked_for_help():
     model = script(*stalling(), *stalling(), *solved())
-    talk = Talk(model, ask=True, max_stalls=0, max_replans=1)
-    assert talk.question["kind"] == "help" and "No idea." in talk.question["question"]
-    result = talk.answer("Add seven up six times.")
+    run = PausingRun(model, ask=True, max_stalls=0, max_replans=1)
+    assert run.question["kind"] == "help" and "No idea." in run.question["question"]
+    result = run.answer("Add seven up six times.")
     assert (result.status, result.replans) == ("done", 2)
     assert all("Add seven up six times." in model.sent(role, -1) for role in ("plan", "researcher"))
-    result = Talk(script(*stalling()), ask=True, max_stalls=0, max_replans=0).answer("stop")
+    result = PausingRun(script(*stalling()), ask=True, max_stalls=0, max_replans=0).answer("stop")
     assert (result.status, result.answer) == ("incomplete", "No idea.")
 
 
@@ -91,9 +91,9 @@ def test_a_listed_tool_is_called_only_after_a_plain_yes(answer, made):
         return "Refunded."
 
     model = native(plan("researcher"), call("refund", amount=5), "Finished.", done("finished"), passed())
-    talk = Talk(model, {"tools": [refund]}, approve=["ref*"])
-    assert 'refund with {"amount": 5}' in talk.question["question"] and refunds == []
-    assert (talk.answer(answer).status, refunds) == ("done", made)
+    run = PausingRun(model, {"tools": [refund]}, approve=["ref*"])
+    assert 'refund with {"amount": 5}' in run.question["question"] and refunds == []
+    assert (run.answer(answer).status, refunds) == ("done", made)
     assert ("refused" in model.sent("researcher", 1)) == (not made)
 
 

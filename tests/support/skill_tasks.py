@@ -37,7 +37,7 @@ def last_output(text):
     return done(turns.splitlines()[-1].removeprefix("Total: "))
 
 
-def apprentice(**says):
+def skill_model(**says):
     usual = {"plan": plan("coder"), "coder": sorting, "progress": last_output, "verdict": passed()}
     usual |= {"review": '{"review": "It computes it.", "score": 0.9}', "practise": "I cannot.", "write": "I cannot."}
     usual |= {"fill": "{}", "declare": "{}", "reflect": "{}", "program": "I cannot.", "reasoning": "I cannot."}
@@ -69,7 +69,7 @@ def sort(model, words, confirmed=True, **given):
 
 
 def learned_sorting(model=None, trusted=False, **given):
-    model = model or apprentice()
+    model = model or skill_model()
     for words in LISTS[:3] + ["one two three four", "cat dog bee ant", "sun moon star sky"] * trusted:
         sort(model, words, **given)
     return model
@@ -95,7 +95,7 @@ def total(model, seed, region="North", wording=SALES, name="sales.csv", **given)
 
 
 def learned_totals(**says):
-    model = apprentice(coder=summing, **says)
+    model = skill_model(coder=summing, **says)
     for seed, region in enumerate(("North", "South", "North"), 1):
         total(model, seed, region)
     return model

@@ -30,7 +30,7 @@ def poor_manager(**says):
     return on_text(**usual | {"fill": "I cannot.", "otherwise": "I cannot."} | says)
 
 
-class Office:
+class MisroutedTeam:
     """Gives that team tasks, as `batch` does."""
 
     def __init__(self, learn="policy", build=None, says=None, **settings):

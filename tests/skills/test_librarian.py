@@ -8,24 +8,24 @@ import pytest
 
 from evomagentic import feedback
 from evomagentic.evals.records import read_records
-from support.apprentice import (
+from support.command import command
+from support.memory_tasks import files_holding
+from support.scripted import done, plan, program
+from support.skill_tasks import (
     LISTS,
     NOTICES,
     SALES,
     SORT,
-    apprentice,
     ask,
     learned_sorting,
     learned_totals,
+    skill_model,
     skills,
     sort,
     sorting,
     summing,
     total,
 )
-from support.command import command
-from support.remembering import files_holding
-from support.scripted import done, plan, program
 
 BY_HEART = {"plan": plan("researcher"), "researcher": "I think it is this.", "progress": done("wrong")}
 
@@ -33,7 +33,7 @@ BY_HEART = {"plan": plan("researcher"), "researcher": "I think it is this.", "pr
 @pytest.mark.parametrize("sandbox", ["auto", "monty"])
 def test_three_solved_tasks_become_a_skill_for_one_call_and_three_confirmed_answers_make_it_free(sandbox):
     imports = "import textwrap\n" if sandbox == "auto" else ""
-    model = apprentice(coder=lambda text: sorting(text).replace("words =", f"{imports}words ="))
+    model = skill_model(coder=lambda text: sorting(text).replace("words =", f"{imports}words ="))
     results = [
         sort(model, words, settings={"sandbox": sandbox}) for words in [*LISTS, "b c d e", "q z y x w", "k j i h"]
     ]
@@ -52,14 +52,14 @@ def test_three_solved_tasks_become_a_skill_for_one_call_and_three_confirmed_answ
 
 
 def test_where_the_team_was_wrong_the_writer_practises_and_is_not_told_the_answer():
-    model = learned_sorting(apprentice(**BY_HEART, practise=sorting))
+    model = learned_sorting(skill_model(**BY_HEART, practise=sorting))
     (practice,) = model.asked("practise")
     assert "apple fig" not in practice
     assert sort(model, LISTS[3]).correct
 
 
 def test_unconfirmed_answers_make_a_skill_that_stays_on_probation():
-    model = apprentice()
+    model = skill_model()
     results = [sort(model, words, confirmed=False) for words in [*LISTS, *LISTS]]
     assert [result.usage.calls for result in results] == [4] * 3 + [1] * 5
     assert not skills()[0]["trusted"]
@@ -70,14 +70,14 @@ def test_what_does_not_recur_costs_nothing_and_gets_the_baselines_requests():
     learned_sorting()
     sent = {}
     for learn in ("none", "skills"):
-        model = apprentice(**BY_HEART)
+        model = skill_model(**BY_HEART)
         assert all(not ask(model, text, "x", settings={"learn": learn}).learning_usage.calls for text in texts)
         sent[learn] = model.texts
     assert sent["none"] == sent["skills"]
 
 
 def test_the_librarian_backs_off_after_failed_attempts():
-    model = apprentice(**BY_HEART)
+    model = skill_model(**BY_HEART)
     spent = [sort(model, f"a{n} b c{n} d{n} e{n}").learning_usage.calls for n in range(10)]
     assert [number for number, calls in enumerate(spent) if calls] == [2, 4, 8]
     assert skills() == []
@@ -89,7 +89,7 @@ GENERAL = "def solve(words):\n    return ' '.join(sorted(words.split()))\n\nprin
 def test_a_teacher_writes_the_skill_repairs_it_and_never_sees_the_held_out_tasks(server):
     server.will(program("def solve(words):\n    return words"), program(GENERAL))
     settings = {"teacher": "openai:wise", "base_url": server.url, "api_key": "none", "model": "openai:unused"}
-    model = learned_sorting(apprentice(**BY_HEART), settings=settings)
+    model = learned_sorting(skill_model(**BY_HEART), settings=settings)
     first, second = (json.dumps(request) for request in server.requests)
     assert [words in first + second for words in LISTS[:3]] == [False, False, True]
     assert "It failed" in second
@@ -105,20 +105,20 @@ def test_a_function_that_hard_codes_the_answer_it_was_shown_is_rejected():
     def copying(text):
         return program(f"def solve(words):\n    return {text.split('has to return: ')[1].splitlines()[0]!r}")
 
-    model = apprentice(coder=spelling_it_out, write=copying)
+    model = skill_model(coder=spelling_it_out, write=copying)
     learned_sorting(model)
     assert skills() == []
     assert "it fails a test that its author was not shown" in NOTICES[0]
 
 
 def test_a_low_score_from_the_critic_keeps_a_skill_out():
-    learned_sorting(apprentice(review='{"review": "Doubtful.", "score": 0.79}'))
+    learned_sorting(skill_model(review='{"review": "Doubtful.", "score": 0.79}'))
     assert skills() == []
     assert "the critic scored it 0.79" in NOTICES[0]
 
 
 def test_a_skill_over_files_gives_the_new_files_answer_under_any_name():
-    model = apprentice(coder=summing)
+    model = skill_model(coder=summing)
     results = [
         total(model, n, region, name=f"export_{n}.csv")
         for n, region in enumerate(("North", "South", "North", "East"), 1)
@@ -151,7 +151,7 @@ def test_the_same_skill_proposed_again_refines_the_old_one_which_can_be_restored
         a, b = (word.strip(".") for word in text.split("Multiply ")[-1].split()[:3:2])
         return program(f"print({a} * {b})")
 
-    model = apprentice(coder=scaled, fill='{"multiply": 0}')
+    model = skill_model(coder=scaled, fill='{"multiply": 0}')
     for a, b in ((11, 7), (12, 7), (13, 7), (14, 9)):
         assert not ask(model, f"Multiply {a} by {b}.", str(a * b)).used.skill
     (skill,) = skills()
@@ -163,13 +163,13 @@ def test_the_same_skill_proposed_again_refines_the_old_one_which_can_be_restored
 
 
 def test_a_run_that_wrote_a_file_never_becomes_a_skill():
-    model = apprentice(coder=lambda text: sorting(text).replace("words =", "open('out.txt', 'w').write('x')\nwords ="))
+    model = skill_model(coder=lambda text: sorting(text).replace("words =", "open('out.txt', 'w').write('x')\nwords ="))
     learned_sorting(model)
     assert skills() == []
 
 
 def test_a_learned_skill_stays_with_its_namespace_and_subject_and_goes_when_a_run_is_forgotten():
-    model, ann = apprentice(), {"subject": "Ann/../x"}
+    model, ann = skill_model(), {"subject": "Ann/../x"}
     first = sort(model, "pear quokka fig plum", context=ann)
     learned_sorting(model, context=ann)
     assert sort(model, LISTS[3], context=ann).used.skill
@@ -188,7 +188,7 @@ def test_a_learned_skill_stays_with_its_namespace_and_subject_and_goes_when_a_ru
 
 
 def test_an_overturned_answer_is_no_example():
-    model = apprentice()
+    model = skill_model()
     first = sort(model, LISTS[0])
     feedback(first.run_id, False)
     sort(model, LISTS[1])
@@ -212,7 +212,7 @@ def solve(region, files):
 
 def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_again_is_one_skill():
     declared = {"name": "Regional sales", "description": "Totals sales.", "parameters": [{"name": "region"}]}
-    model = apprentice(coder=summing, declare=json.dumps(declared), write=program(TOTALS))
+    model = skill_model(coder=summing, declare=json.dumps(declared), write=program(TOTALS))
     model.says["fill"] = lambda text: json.dumps({"region": re.search("North|South|East", text)[0]})
     wordings = [
         SALES,
@@ -231,7 +231,7 @@ def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_agai
 
 @pytest.mark.parametrize("condition", ["s2", "combined"])
 def test_an_evaluation_counts_a_skills_answer_for_the_skill_alone(server, condition):
-    model = apprentice()
+    model = skill_model()
     server.will(*[lambda request: model.invoke([m["content"] for m in request["messages"]]).text] * 14)
     rows = ({"task": SORT.format(words), "expected": " ".join(sorted(words.split()))} for words in LISTS)
     Path("tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))

@@ -32,7 +32,7 @@ def _as_suggested(text):
     return suggested[1] if suggested else one_agent("researcher")
 
 
-def student(**says):
+def teachable_model(**says):
     """A keyword replaces a role's reply, with text or a function of the request's text."""
     usual = {
         "program": lambda text: program(code_for(text)),
@@ -52,7 +52,7 @@ def student(**says):
 
 def ask(text, key=None, *, says=None, files=(), build=None, **settings):
     """Answer, apply the key and learn, as the command does. Gives the result and the model."""
-    model = student(**says or {})
+    model = teachable_model(**says or {})
     services = provide(model, Settings(**{"learn": "graph", "sandbox": "monty", **settings}), **build or {})
     runner, notices = Runner(services), []
     result = runner.study(runner.graded(runner.start(Task(text=text, files=tuple(files)), {}), key), notices.append)

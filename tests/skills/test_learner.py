@@ -8,23 +8,23 @@ from evomagentic import Settings, feedback
 from evomagentic.backends.storage.home import Home
 from evomagentic.learning.outcomes import apply_key
 from evomagentic.skills import audit
-from support.apprentice import (
+from support.command import command
+from support.memory_tasks import memories
+from support.scripted import call, done, native, passed, plan, program, rejected, script
+from support.skill_tasks import (
     LISTS,
     NOTICES,
     SALES,
     SORT,
-    apprentice,
     ask,
     learned_sorting,
     learned_totals,
     sales,
+    skill_model,
     skills,
     sort,
     total,
 )
-from support.command import command
-from support.remembering import memories
-from support.scripted import call, done, native, passed, plan, program, rejected, script
 
 ANY = {"plan": plan("researcher"), "researcher": '{"reply": "The team\'s."}', "progress": done("team")}
 FROZEN = {"frozen": True}
@@ -55,13 +55,13 @@ def test_a_changed_question_or_export_goes_to_the_team_and_says_why():
     ]
     for text, content, reason in changes:
         file.write_text(content)
-        result = ask(apprentice(**ANY), text, files=[file], settings=FROZEN)
+        result = ask(skill_model(**ANY), text, files=[file], settings=FROZEN)
         assert (result.used.skill, result.answer) == (None, "team"), reason
         assert reason in NOTICES[0]
     file.write_bytes(clean.replace("\n", "\r\n").encode())
-    assert ask(apprentice(), question.lower().replace("north", "North"), files=[file], settings=FROZEN).used.skill
+    assert ask(skill_model(), question.lower().replace("north", "North"), files=[file], settings=FROZEN).used.skill
     Path("returns.csv").write_text("region,amount\nNorth,3\n")
-    result = ask(apprentice(**ANY), question, files=[file, Path("returns.csv")])
+    result = ask(skill_model(**ANY), question, files=[file, Path("returns.csv")])
     assert "declined: it has 2 files, not 1" in command("runs", "show", result.run_id).out
 
 
@@ -78,19 +78,19 @@ def test_a_rearranged_wording_costs_one_call_for_its_values():
 
 def test_a_task_with_a_workspace_is_left_to_the_team(tmp_path):
     learned_sorting()
-    assert ask(apprentice(**ANY), SORT.format(LISTS[3]), workspace=tmp_path).used.skill is None
+    assert ask(skill_model(**ANY), SORT.format(LISTS[3]), workspace=tmp_path).used.skill is None
 
 
 def test_a_skill_that_crashes_or_is_rejected_falls_back_and_is_noted():
     def dividing(text):
         return program(f"print(720 // {text.split('Share 720 among ')[-1].split()[0]})")
 
-    model = apprentice(coder=dividing)
+    model = skill_model(coder=dividing)
     for people in (3, 4, 5):
         ask(model, f"Share 720 among {people} people.", str(720 // people))
-    assert ask(apprentice(**ANY), "Share 720 among 0 people.").answer == "team"
+    assert ask(skill_model(**ANY), "Share 720 among 0 people.").answer == "team"
     assert "ZeroDivisionError" in NOTICES[0]
-    assert ask(apprentice(**ANY, verdict=[rejected("No."), passed()]), "Share 720 among 6 people.").answer == "team"
+    assert ask(skill_model(**ANY, verdict=[rejected("No."), passed()]), "Share 720 among 6 people.").answer == "team"
     uses = command("skills", "show", skills()[0]["name"], "--json").json["uses"]
     assert [(use["kind"], use["rejected"]) for use in uses] == [("answered", True), ("failed", False)]
 
@@ -112,7 +112,7 @@ def test_confirmed_failures_restore_probation_and_then_deprecate_and_overturning
 def test_the_team_solves_a_sample_of_hits_again_and_disagreement_restores_probation(monkeypatch, team, trusted):
     learned_sorting(trusted=True)
     monkeypatch.setattr(audit, "ONE_IN", 2)
-    result = sort(apprentice(**team), "q w e r", confirmed=False)
+    result = sort(skill_model(**team), "q w e r", confirmed=False)
     assert (result.answer, result.usage.calls, result.learning_usage.calls) == ("e q r w", 0, 4)
     assert skills()[0]["trusted"] is trusted
     assert len(command("runs", "list", "--json").json) == 7
@@ -121,7 +121,7 @@ def test_the_team_solves_a_sample_of_hits_again_and_disagreement_restores_probat
 def test_a_correction_suspends_the_types_skill_until_it_passes_the_gate_again():
     model = learned_sorting(trusted=True)
     feedback(
-        ask(apprentice(**ANY | {"researcher": "Mine."}), SORT.format("Q w e r")).run_id,
+        ask(skill_model(**ANY | {"researcher": "Mine."}), SORT.format("Q w e r")).run_id,
         False,
         note="Mind the capitals.",
     )
@@ -134,7 +134,7 @@ def test_a_correction_suspends_the_types_skill_until_it_passes_the_gate_again():
 
 
 def test_overturning_a_run_that_a_skill_was_tested_on_suspends_it():
-    model = apprentice()
+    model = skill_model()
     first, *_ = (sort(model, words, confirmed=False) for words in LISTS[:3])
     feedback(first.run_id, False)
     assert skills()[0]["status"] == "suspended"
@@ -152,7 +152,7 @@ def test_an_answer_that_was_marked_wrong_keeps_the_same_code_from_coming_back():
 )
 def test_an_instruction_after_a_list_is_not_taken_for_its_items(ending):
     learned_sorting()
-    assert ask(apprentice(**ANY), SORT.format(f"cat dog ant bee {ending}"), settings=FROZEN).used.skill is None
+    assert ask(skill_model(**ANY), SORT.format(f"cat dog ant bee {ending}"), settings=FROZEN).used.skill is None
 
 
 def test_after_a_correction_that_changes_the_answers_the_skill_is_written_anew():
