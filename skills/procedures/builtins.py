@@ -96,7 +96,7 @@ class Builtins:
         ):
             self.decline(f"{value!r} cannot be moved by {minutes} minutes")
         later = datetime.fromisoformat(found[1]) + timedelta(minutes=minutes)
-        return f"{later:%Y-%m-%d}" + (f"{found[2]}{later:%H:%M}" if found[2] else "") + found[3]
+        return f"{later:%Y-%m-%d}" + (f"{found[2]}{later:%H:%M}" if found[2] else "") + str(found[3])
 
     def is_past(self, value: str) -> bool:
         """Whether an ISO date or time lies before now."""

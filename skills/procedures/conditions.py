@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from evomagentic.skills.procedures.explaining import Approach, plan_from, reply_options
 from evomagentic.skills.procedures.expressions import Expression, Scope, applied, field_of
 from evomagentic.skills.procedures.mentions import Kind, meets, number_of
-from evomagentic.skills.procedures.plans import Approach, Plan, fit, look_ups, plan_from, reply_options
+from evomagentic.skills.procedures.plans import Plan, fit, look_ups
 from evomagentic.skills.procedures.results import as_number, is_identifier, leaves, name_of, rows_of
 from evomagentic.skills.procedures.runs import Run
 from evomagentic.skills.procedures.selections import compared, is_category, negated, tests_of

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from evomagentic.skills.procedures.explaining import Approach, plan_from, useful_calls
 from evomagentic.skills.procedures.expressions import Origin
-from evomagentic.skills.procedures.plans import Approach, Plan, fit, plan_from, useful_calls
+from evomagentic.skills.procedures.plans import Plan, fit
 from evomagentic.skills.procedures.results import rows_of
 from evomagentic.skills.procedures.runs import Run
 from evomagentic.skills.procedures.spans import Lexicon, Span, find_spans, outline
@@ -53,7 +54,7 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], Lexicon]:
     by_cues: dict[frozenset[str], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         by_cues[_cues(run, spans[run])][outline(run, spans[run])].append(run)
-    groups = []
+    groups: list[Group] = []
     for cues, wordings in by_cues.items():
         latest = {wording: alike[-_PER_WORDING:] for wording, alike in wordings.items()}
         groups += _Grouper(latest, spans, lexicon, cues).groups()

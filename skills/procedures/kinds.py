@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from evomagentic.backends.storage.tables import skill_uses, traces
 from evomagentic.skills.procedures.catalogue import Catalogue, worded_like
@@ -42,7 +43,8 @@ def kinds(connection: Connection, namespace: str, run_ids: Collection[str] | Non
     )
     rows = [row for row in evidence.rows() if row.run_id in wanted]
     listed = sorted(Catalogue().all(connection, namespace), key=lambda one: (not one.procedure.serves, not one.subject))
-    by_skill, by_family = defaultdict(list), defaultdict(list)
+    by_skill: dict[str, list[Row[Any]]] = defaultdict(list)
+    by_family: dict[str, list[Row[Any]]] = defaultdict(list)
     for row in rows:
         takers = [one for one in worded_like(listed, row.request) if one.subject in (None, row.subject)]
         (by_skill[takers[0].id] if takers and row.family != FOLLOW_UP else by_family[row.family]).append(row)

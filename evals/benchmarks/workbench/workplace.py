@@ -42,7 +42,8 @@ class Workplace:
 
     def __init__(self, folder: Path) -> None:
         try:
-            self._shipped = {name: _read(folder / "processed" / file) for name, file in _FILES.items()} | {"plots": []}
+            self._shipped = {name: _read(folder / "processed" / file) for name, file in _FILES.items()}
+            self._shipped["plots"] = []
             self._addresses = (folder / "raw" / "email_addresses.csv").read_text(encoding="utf-8-sig").split()
         except OSError as error:
             raise InputError(f"Cannot read WorkBench's {error.filename}. Give --data its repository.") from error
