@@ -46,8 +46,6 @@ class Evidence:
     inherited: Sequence[Case] = ()
     """The tests of the version that it replaces."""
     rivals: Sequence[Skill] = ()
-    one_is_enough: bool = False
-    """A person vouches for its one test."""
 
 
 def gate(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> tuple[Skill, str]:
@@ -73,7 +71,8 @@ def examine(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: W
     if not cases or len({bool(case.made) for case in cases}) > 1:
         raise RejectedError("it needs two tests with different answers, or tests that all have files to make")
     if len({case.outcome for case in cases}) < 2:
-        if not (evidence.one_is_enough or cases[0].made or cases[0].files):
+        # One test will do where a person has vouched for it, or where it has files to work from.
+        if not (skill.head_start or cases[0].made or cases[0].files):
             raise RejectedError("it needs two tests with different answers, or it could be one hard-coded answer")
         if fault := pasted_result(skill.code, cases[0]):
             raise RejectedError(f"it needs two tests with different answers, since {fault}")

@@ -103,7 +103,7 @@ def pasted_result(code: str, case: Case) -> str | None:
         return f"it has the date {dates[0]} written into it, which the request does not give"
     for node in nodes:
         if period := period_selected_by(node):
-            return f"it always takes the {period[0]} {period[1].value}"
+            return f"it always takes the {period[0]} {period[1].value!r}"
         is_date = isinstance(node, ast.Call) and re.search(r"\b(date|datetime|Timestamp)$", ast.unparse(node.func))
         if is_date and any(isinstance(part, ast.Constant) for part in getattr(node, "args", ())[1:2]):
             return f"it has the date {ast.unparse(node)} written into it"

@@ -70,7 +70,7 @@ class Librarian:
             earned = confirmations(library.uses.telling(entry.id, entry.since_use), entry.skill.head_start)
             try:
                 skill = entry.skill.model_copy(update={"head_start": earned})
-                skill = examine(skill, cases, Evidence(one_is_enough=True), self._workshop)
+                skill = examine(skill, cases, Evidence(), self._workshop)
             except RejectedError:
                 continue
             if self._examples.remain(cases) and _unchanged(entry, library.get(entry.id)):

@@ -59,7 +59,7 @@ def skill_from(
     skill = draft.skill.model_copy(update=about)
     cases = [*draft.cases, *_still_passed(skill, values, library.cases(old) if old else [], run.id, workshop)]
     try:
-        return examine(skill, cases, Evidence(one_is_enough=True), workshop), cases
+        return examine(skill, cases, Evidence(), workshop), cases
     except RejectedError as error:
         raise NotRepeatableError(str(error)) from error
 

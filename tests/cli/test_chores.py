@@ -223,3 +223,13 @@ open('t.txt', 'w').write(f'March: {{total}}')"""
     assert "Give another with --set" in command("skills", "run", "monthly", "--file", "april.csv").err
     assert command("skills", "run", "monthly", "--file", "april.csv", "--set", "month=April").code == 0
     assert Path("t.txt").read_text() == "April: 7"
+
+
+def test_a_saved_skill_travels_in_an_export_and_goes_with_its_run(payroll):
+    week = Payroll().week(3)
+    assert (command("export", "all.zip").code, command("import", "all.zip", "--home", "other").code) == (0, 0)
+    assert command("skills", "run", "pay", "--file", *week.files, "--home", "other", "--out", "there").code == 0
+    assert Payroll().found("there") == week.wanted
+    command("skills", "deprecate", "pay")
+    assert command("memory", "forget", "last").code == 0
+    assert command("skills", "list", "--json").json == []
