@@ -24,9 +24,8 @@ def replayed(server, job, arguments, url=""):
 
 def test_a_question_over_a_pdf_and_a_spreadsheet_gives_a_chart(server):
     result = replayed(server, "budget", real_work.budget())
-    assert "Department | Purpose | Cost" in server.sent("coder") and "Training trips are not charged" in server.sent(
-        "coder", 2
-    )
+    assert "Department | Purpose | Cost" in server.sent("coder")
+    assert "Training trips are not charged" in server.sent("coder", 2)
     assert "8350.25    7500  850.25" in server.sent("coder", 3)
     assert (result["status"], [Path(path).read_bytes()[:4] for path in result["files"]]) == ("done", [b"\x89PNG"])
 

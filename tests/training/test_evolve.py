@@ -84,7 +84,7 @@ def test_a_skill_is_written_and_goes_again_if_the_probe_gets_worse(evolve, monke
     held = evolve(SPELLINGS, *options, says=says, learn="auto")[0].json["held_out"]
     assert held["after"] == 2 and held["tokens_after"] <= held["tokens_before"] / 3 and kinds("skill")
 
-    monkeypatch.setattr("evomagentic.skills.learner.call", lambda *given: ("wrong", ""))
+    monkeypatch.setattr("evomagentic.skills.learner.perform", lambda *given: ("wrong", "", {}))
     outcome, _ = evolve(SPELLINGS, *options, "--namespace", "b", says=says, learn="auto")
     assert "Learned the skill" in outcome.err and not outcome.json["iterations"][0]["kept"]
     assert command("skills", "list", "--json", "--namespace", "b").json == []
