@@ -26,7 +26,7 @@ HAND_OVER = "hand_over"
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AssistantTurn:
     """What came of the assistant's turn. It has answered if its report is `ok` and is not advice."""
 
     report: Report
@@ -34,13 +34,13 @@ class Attempt:
     """The id of the reply's message, if it was streamed."""
 
 
-async def assist(run: Run, stream: bool) -> Attempt:
+async def assist(run: Run, stream: bool) -> AssistantTurn:
     """Work until there is a reply, or until it hands over or is stuck. Tool calls join the conversation."""
     tools = run.with_learned_tools(run.task.text, _tools(run))
     loop = ToolLoop(run, ASSISTANT, _prompt(run, tools), tools, free_text=True, streams=stream)
     while message := await loop.ask():
         if not message.tool_calls:
-            return Attempt(Report(message.text, loop.work), message.id if stream else None)
+            return AssistantTurn(Report(message.text, loop.work), message.id if stream else None)
         message.id, earlier = message.id or str(uuid.uuid4()), len(loop.messages)
         if not stream:
             run.stream(message)
@@ -49,13 +49,13 @@ async def assist(run: Run, stream: bool) -> Attempt:
             run.stream(result)
         run.messages += loop.messages[earlier:]
         if direct is not None:
-            return Attempt(Report(direct, loop.work))
+            return AssistantTurn(Report(direct, loop.work))
         done = [step for step in loop.steps if not (step.built_in and step.call["name"] == HAND_OVER)]
         if len(done) < len(loop.steps):
-            return Attempt(Report(f"{message.text}\n{say('handed_over')}".strip(), work_of(done), advice=True))
+            return AssistantTurn(Report(f"{message.text}\n{say('handed_over')}".strip(), work_of(done), advice=True))
         if loop.is_stuck():
-            return Attempt(Report(say("went_in_circles"), loop.work, ok=False))
-    return Attempt(Report(NO_REPLY.result, loop.work, ok=False))
+            return AssistantTurn(Report(say("went_in_circles"), loop.work, ok=False))
+    return AssistantTurn(Report(NO_REPLY.result, loop.work, ok=False))
 
 
 def _tools(run: Run) -> list[BaseTool]:

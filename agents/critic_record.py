@@ -30,7 +30,7 @@ _WAITING = "waiting"
 
 
 @dataclass(frozen=True)
-class Tally:
+class CriticTally:
     """Answers whose outcome is confirmed, and how many of them the critic passed."""
 
     right: int
@@ -39,7 +39,7 @@ class Tally:
     wrong_passed: int
 
     @classmethod
-    def of(cls, connection: Connection, namespace: str, task_type: str) -> "Tally":
+    def of(cls, connection: Connection, namespace: str, task_type: str) -> "CriticTally":
         store = _shared(connection, namespace)
         names = [_ALL_TYPES] if task_type == _ALL_TYPES else aliases(connection, namespace, task_type)
         judged = [one for name in names for one in store.get(f"judged/{name}", {}).values()]
@@ -69,12 +69,12 @@ def critic_vouches(run: Run) -> bool:
     return next((tally.tells_them_apart for tally in tallies if tally and tally.wrong >= _ENOUGH_WRONG), True)
 
 
-def _tally(run: Run, task_type: str | None) -> Tally | None:
+def _tally(run: Run, task_type: str | None) -> CriticTally | None:
     learning = run.services.learning
     if task_type is None or not any(isinstance(learner, CriticRecord) for learner in learning.learners):
         return None
     with learning.guard(CriticRecord.name, "be read", run.notify), learning.home.engine.connect() as connection:
-        return Tally.of(connection, run.settings.namespace, task_type)
+        return CriticTally.of(connection, run.settings.namespace, task_type)
     return None
 
 
@@ -104,7 +104,7 @@ class CriticRecord(Learner):
     def study(self, store: Store, workshop: Workshop) -> None:
         """A few failures of a type, and as many of its successes. Where nothing has failed, this costs nothing."""
         for run_id, one in sorted(store.get(_WAITING, {}).items(), key=lambda item: item[1]["good"]):
-            tally = Tally.of(store.connection, store.namespace, one["type"])
+            tally = CriticTally.of(store.connection, store.namespace, one["type"])
             wanted = tally.right < min(tally.wrong, _ENOUGH_WRONG) if one["good"] else tally.wrong < _ENOUGH_WRONG
             if not wanted or (trace := Traces(store.connection, store.namespace).get(run_id)) is None:
                 continue

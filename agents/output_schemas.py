@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
 
-from evomagentic.backends.models.replies import Written
+from evomagentic.backends.models.replies import LiteralNumber
 from evomagentic.core.clipping import storable
 from evomagentic.core.ledgers import USER, WHOLE_TASK, ProgressLedger, Step, TaskLedger
 from evomagentic.core.schemas import FLAG, TEXT, Schema, object_of
@@ -31,7 +31,7 @@ def _flag(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, Written):
+    if isinstance(value, LiteralNumber):
         return value.text
     if value is None or isinstance(value, str):
         return storable(value or "").strip()

@@ -27,9 +27,9 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Learner
 from evomagentic.core.settings import Settings
 from evomagentic.runtime.approval_rules import SIDE_EFFECTS, rule_of
-from evomagentic.runtime.member import Member
+from evomagentic.runtime.member import TeamMember
 
-BUILT_IN: tuple[Member, ...] = (
+BUILT_IN: tuple[TeamMember, ...] = (
     Researcher(),
     Coder(),
     FileManager(),
@@ -41,7 +41,9 @@ BUILT_IN: tuple[Member, ...] = (
 )
 
 
-def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool, asks: bool = False) -> dict[str, Member]:
+def assemble(
+    agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool, asks: bool = False
+) -> dict[str, TeamMember]:
     team = {member.name: member for member in BUILT_IN}
     if unknown := [name for name in dropped if name not in team]:
         raise InputError(f"Cannot drop {unknown[0]!r}: the built-in agents are {', '.join(team)}.")
@@ -61,7 +63,7 @@ def assemble(agents: Sequence[Agent], dropped: Sequence[str], has_tools: bool, a
     return team
 
 
-def is_needed(settings: Settings, team: Mapping[str, Member], learners: Sequence[Any]) -> bool:
+def is_needed(settings: Settings, team: Mapping[str, TeamMember], learners: Sequence[Any]) -> bool:
     """Whether the user has set up something that only works through the manager, and the assistant would pass by."""
     workers = [member for member in BUILT_IN if isinstance(member, Researcher | Coder | FileManager)]
     changed = any(team.get(member.name) is not member for member in workers)
@@ -70,7 +72,7 @@ def is_needed(settings: Settings, team: Mapping[str, Member], learners: Sequence
     return changed or approved or any(hook is not Learner.reroute for hook in reroutes)
 
 
-def harmless(team: Mapping[str, Member], shared: Sequence[BaseTool]) -> set[str]:
+def harmless(team: Mapping[str, TeamMember], shared: Sequence[BaseTool]) -> set[str]:
     """Those that can reach nothing of the user's with side effects."""
     safe = all(map(is_read_only, shared))
     return {
@@ -106,7 +108,7 @@ def _built_in_tools(settings: Settings) -> frozenset[str]:
     return workspace.NAMES | workspace.WEB_NAMES if settings.web else workspace.NAMES
 
 
-def check_approvals(settings: Settings, team: Mapping[str, Member], shared: Sequence[BaseTool]) -> None:
+def check_approvals(settings: Settings, team: Mapping[str, TeamMember], shared: Sequence[BaseTool]) -> None:
     """A slip in a name would let calls through unasked."""
     tools = [*shared, *(made for member in team.values() if isinstance(member, CustomAgent) for made in member.tools)]
     names = {*team, *_built_in_tools(settings), *(made.name for made in tools)}

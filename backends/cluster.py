@@ -42,7 +42,7 @@ class Cluster:
         threads = self._client.nthreads()
         self.threads: int = sum(threads.values())
         share = settings.requests_per_minute and settings.requests_per_minute / len(threads)
-        self.orders = Orders(version("evomagentic"), settings.model_copy(update={"requests_per_minute": share}))
+        self.orders = WorkerSettings(version("evomagentic"), settings.model_copy(update={"requests_per_minute": share}))
 
     def do(self, job: Callable[..., T], *given: Any) -> T:
         """Dask gives a dead worker's job to another."""
@@ -62,7 +62,7 @@ class Cluster:
         self._client.close()
 
 
-class Orders:
+class WorkerSettings:
     """The settings for a worker. It has a home and API keys of its own, and reads no file but those it is sent."""
 
     def __init__(self, release: str, settings: Settings) -> None:
@@ -76,7 +76,7 @@ class Orders:
 
 
 @dataclass(frozen=True, repr=False)
-class Parcel:
+class PackedTask:
     """A task with its files' content."""
 
     task: Task
@@ -90,7 +90,7 @@ class Parcel:
         return task.workspace is None and sum(path.stat().st_size for path in files) <= LARGEST_PARCEL
 
     @classmethod
-    def of(cls, task: Task) -> "Parcel":
+    def of(cls, task: Task) -> "PackedTask":
         with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
             names, root = copy_in(task.files, Path(folder)), Path(folder)
             paths = (name for name in walk(root, enter=lambda name: True) if not (root / name).is_symlink())

@@ -14,14 +14,14 @@ from random import Random
 from statistics import mean
 
 from evomagentic.backends.embeddings import SentenceEmbedder, Vectors
-from evomagentic.backends.storage.choices import NEW_UNTIL, WINDOW, Evidence
+from evomagentic.backends.storage.choices import NEW_UNTIL, WINDOW, BanditEvidence
 from evomagentic.core.bandit import Bandit, Pull, drawn
 from evomagentic.core.ledgers import WHOLE_TASK
 from evomagentic.core.settings import Rule, Settings
 from evomagentic.policy import auto, rewards
 from evomagentic.policy.action_probabilities import weighed
-from evomagentic.policy.observation import FOLLOW, View
-from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
+from evomagentic.policy.observation import FOLLOW, Observation
+from evomagentic.policy.reinforce import Decision, Reinforce, TrainingExample
 
 WORDINGS = {
     "totals": "What is the total of the column {} in the attached export, for {}?",
@@ -46,7 +46,7 @@ SETTINGS = Settings()
 
 @cache
 def features(text: str) -> Vectors:
-    view = View(goal=text, step=f"researcher: {WHOLE_TASK}", results="", turns=0, failures=0)
+    view = Observation(goal=text, step=f"researcher: {WHOLE_TASK}", results="", turns=0, failures=0)
     return view.features(SentenceEmbedder(SETTINGS.embeddings))
 
 
@@ -66,13 +66,13 @@ class System:
         self.pulls: dict[tuple[str, str], list[tuple[str, Pull]]] = defaultdict(list)
         self.costs: list[int] = []
 
-    def evidence(self, bandit: str, kind: str, pooled: bool) -> Evidence:
+    def evidence(self, bandit: str, kind: str, pooled: bool) -> BanditEvidence:
         new = pooled and len(self.pulls[bandit, kind]) < NEW_UNTIL
         kept, pulls = Counter[str](), []
         for arm, pull in reversed(self.pulls[bandit, "new" if new else kind]):
             kept[arm] += 1
             pulls += [pull] * (kept[arm] <= WINDOW)
-        return Evidence(pulls[::-1], new, True, ["memory"], len(self.costs))
+        return BanditEvidence(pulls[::-1], new, True, ["memory"], len(self.costs))
 
     def run(self, kind: str, best: str, world: Random) -> Run:
         text = WORDINGS[kind].format(world.choice(TOPICS), world.choice(PLACES))
@@ -95,7 +95,9 @@ class System:
         for scope in [kind, "new"] if evidence.new else [kind]:
             self.pulls["policy", scope].append((action, Pull(frozenset([action]), reward, good)))
         self.pulls["auto", kind].append((learners, Pull(frozenset(auto.credit(learners, helpers)), reward, good)))
-        self.network.update(Lesson(kind, reward, weight, (Decision(features(text), MASK, action, odds.of[action]),)))
+        self.network.update(
+            TrainingExample(kind, reward, weight, (Decision(features(text), MASK, action, odds.of[action]),))
+        )
         return Run(kind, action, good, good_if_followed=luck < (RIGHT if best == FOLLOW else WRONG))
 
     def stream(self, count: int, best_for_totals: str, world: Random) -> list[Run]:

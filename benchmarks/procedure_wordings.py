@@ -20,7 +20,7 @@ from typing import Any
 from langchain_core.tools import StructuredTool
 
 from evomagentic import Settings, build_graph, import_traces
-from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.learner import Workshop
 from evomagentic.core.trace import Trace, TracedCall
@@ -156,7 +156,7 @@ def main(home: Path, model: str | None) -> None:
     print(f"Near misses with a write: {len(wrong)} of {len(list(requests('near_misses')))}", *wrong, sep="\n  ")
     if model is None:
         return
-    meter, started = Meter(settings, {}, 0), time.monotonic()
+    meter, started = BudgetMeter(settings, {}, 0), time.monotonic()
     workshop = provide(model, settings).workshop(meter, print)
     with Home.of(settings).engine.connect() as connection:
         store = ProcedureStore(connection, settings.namespace)

@@ -158,10 +158,10 @@ def evolve(
 ) -> int:
     """Train on graded tasks, and keep what does no harm. Run again, it goes on."""
     from evomagentic.cli.evolve import TrainingOptions, run_evolve
-    from evomagentic.training.loop import Limits
+    from evomagentic.training.loop import TrainingLimits
 
     training_options = TrainingOptions(tasks, data, n, seed, probe, held_out)
-    return run_evolve(flags, training_options, Limits(iterations, batch, budget), cache, workers, recheck)
+    return run_evolve(flags, training_options, TrainingLimits(iterations, batch, budget), cache, workers, recheck)
 
 
 @app.command()

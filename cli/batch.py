@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
 from evomagentic.cli.options import Flags, for_resume, settings_from
-from evomagentic.cli.progress import Bar
+from evomagentic.cli.progress import ProgressBar
 from evomagentic.cli.results_file import Line, ResultsFile
 from evomagentic.cli.run import EXIT_CODES, broken_off, checked_by, cluster_at, open_runner, workers_for
 from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
@@ -67,7 +67,7 @@ class _Batch:
         if not side_effects:
             self.settings = settings.model_copy(update={"approve": (*settings.approve, SIDE_EFFECTS)})
         self.results = results
-        self.bar = Bar()
+        self.bar = ProgressBar()
         self.lines: list[Line] = []
         self.skipped = 0
         self.bad = 0

@@ -10,7 +10,7 @@ from random import Random
 from rich.table import Table
 
 from evomagentic.cli.ending import present
-from evomagentic.cli.live import View
+from evomagentic.cli.live import LiveView
 from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.run import INTERRUPTED, open_runner
 from evomagentic.cli.terminal import err, note, plain
@@ -39,7 +39,7 @@ def _tasks() -> Iterator[tuple[Task, str]]:
 def run_demo(flags: Flags) -> int:
     """It starts from nothing, in a namespace of its own. A wrong answer is shown as wrong; only an outage fails it."""
     flags = {"learn": "memory,skills", "team": "always", "namespace": f"demo-{secrets.token_hex(3)}", **flags}
-    settings, view, rows = settings_from(flags), View(), list[_Row]()
+    settings, view, rows = settings_from(flags), LiveView(), list[_Row]()
     runner = open_runner(settings, view)
     try:
         for task, key in _tasks():

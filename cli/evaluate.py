@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.progress import Bar
+from evomagentic.cli.progress import ProgressBar
 from evomagentic.cli.run import broken_off, cluster_at, workers_for
 from evomagentic.cli.terminal import note, out, spending, write_json
 from evomagentic.core.errors import InputError, OutageError, missing_extra
@@ -187,7 +187,7 @@ def _holding(folder: Path) -> Iterator[None]:
 def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool, workers: int, budget: int | None) -> bool:
     from evomagentic.evals.experiments import run_experiments
 
-    bar, trials = Bar(), list(evaluation.trials())
+    bar, trials = ProgressBar(), list(evaluation.trials())
     waiting = sum(trial.key not in evaluation.records for trial in trials)
     if waiting < len(trials):
         note(f"Going on: {len(trials) - waiting} of {len(trials)} are done.")

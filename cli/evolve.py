@@ -9,7 +9,7 @@ from pathlib import Path
 from evomagentic.backends.embeddings import SentenceEmbedder
 from evomagentic.backends.models.prompt import digest
 from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.progress import Bar
+from evomagentic.cli.progress import ProgressBar
 from evomagentic.cli.run import broken_off
 from evomagentic.cli.terminal import count, note, out, plain, spending, write_json
 from evomagentic.core.errors import InputError, OutageError
@@ -18,7 +18,14 @@ from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.graph.builder import provide
 from evomagentic.learning.learners import catch_up
-from evomagentic.training.loop import Comparison, Iteration, Limits, Outcome, TrainingLoop, journalled
+from evomagentic.training.loop import (
+    BeforeAndAfter,
+    Iteration,
+    TrainingLimits,
+    TrainingLoop,
+    TrainingOutcome,
+    journalled,
+)
 from evomagentic.training.split import partition, types_of
 from evomagentic.training.task_runner import GradedRun
 from evomagentic.training.task_selection import distinct, unseen
@@ -40,7 +47,7 @@ class TrainingOptions:
 
 
 def run_evolve(
-    flags: Flags, options: TrainingOptions, limits: Limits, cache: Path | None, workers: int, recheck: bool
+    flags: Flags, options: TrainingOptions, limits: TrainingLimits, cache: Path | None, workers: int, recheck: bool
 ) -> int:
     settings = settings_from(flags)
     if settings.frozen or (settings.learn == "none" and "learn" in flags):
@@ -65,7 +72,7 @@ def run_evolve(
     if settings.json_output:
         write_json(outcome.model_dump(mode="json"))
     else:
-        lines = _compared(outcome, "then", "now") if isinstance(outcome, Comparison) else _summed_up(outcome)
+        lines = _compared(outcome, "then", "now") if isinstance(outcome, BeforeAndAfter) else _summed_up(outcome)
         out.print(plain("\n".join(lines)), soft_wrap=True)
     return 0
 
@@ -117,7 +124,7 @@ def _opened(
 
 
 def _narrate(training: TrainingLoop, bars: ExitStack) -> None:
-    bar, stages = Bar(), [""]
+    bar, stages = ProgressBar(), [""]
 
     def starting(stage: str, tasks: int) -> None:
         bars.close()
@@ -143,7 +150,7 @@ def _described(iteration: Iteration) -> str:
     )
 
 
-def _summed_up(outcome: Outcome) -> list[str]:
+def _summed_up(outcome: TrainingOutcome) -> list[str]:
     kept, usage = sum(iteration.kept for iteration in outcome.iterations), outcome.usage
     return [
         f"Kept {kept} of {count(len(outcome.iterations), 'iteration')}. {outcome.stopped}",
@@ -152,7 +159,7 @@ def _summed_up(outcome: Outcome) -> list[str]:
     ]
 
 
-def _compared(held: Comparison, earlier: str, later: str) -> list[str]:
+def _compared(held: BeforeAndAfter, earlier: str, later: str) -> list[str]:
     def score(right: int, tokens: int) -> str:
         return f"{right} of {held.tasks} right ({right / held.tasks:.0%}), {tokens // held.tasks:,} tokens a task"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.moving import move
@@ -13,7 +13,7 @@ from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import count, note, write_json
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
-from evomagentic.learning.export import Manifest, export_namespace, import_namespace
+from evomagentic.learning.export import ExportManifest, export_namespace, import_namespace
 from evomagentic.learning.workshop import SandboxWorkshop
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.folders import digest_of
@@ -33,7 +33,7 @@ def import_learned(flags: Flags, path: Path) -> int:
     if settings.frozen:
         raise InputError("Nothing can be imported while `frozen` is set. Import first, and then serve with it.")
     workshop = SandboxWorkshop(
-        lambda: choose_sandbox(settings.sandbox, settings.sandbox_image), Meter(settings, {}, 0), note
+        lambda: choose_sandbox(settings.sandbox, settings.sandbox_image), BudgetMeter(settings, {}, 0), note
     )
     manifest = import_namespace(settings, path.expanduser(), workshop)
     for name in ("embeddings", "policy_rule"):
@@ -67,7 +67,7 @@ def _refuse_edits(home: Home) -> None:
                     raise InputError(f"{folder} has edits that would stay behind. Take them in with `skills import`.")
 
 
-def _done(manifest: Manifest, settings: Settings, what: str) -> int:
+def _done(manifest: ExportManifest, settings: Settings, what: str) -> int:
     if settings.json_output:
         write_json(manifest.model_dump())
     counts = (count(number, name.replace("_", " ").removesuffix("s")) for name, number in manifest.counts.items())

@@ -21,7 +21,7 @@ _LINES_OF_A_RESULT = 6
 _KINDS = {"f": "something you said", "e": "an earlier run", "m": "a method", "g": "a lesson", "p": "program"}
 
 
-class View:
+class LiveView:
     """Piped, it prints the same steps as plain lines. If it `streams`, the reply goes to stdout as it is written."""
 
     def __init__(self, streams: bool = False) -> None:

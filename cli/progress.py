@@ -10,7 +10,7 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.events import Event
 
 
-class Bar:
+class ProgressBar:
     def __init__(self) -> None:
         columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
         self._progress = Progress(

@@ -18,7 +18,7 @@ from evomagentic.cli.delivery import check_out
 from evomagentic.cli.ending import EXIT_CODES as EXIT_CODES
 from evomagentic.cli.ending import checked_by as checked_by
 from evomagentic.cli.ending import conclude_run, present, resuming
-from evomagentic.cli.live import View
+from evomagentic.cli.live import LiveView
 from evomagentic.cli.options import SAFEGUARDS, Flags, for_resume, settings_from
 from evomagentic.cli.review import APPLIED, DRY_RUN, ORIGIN
 from evomagentic.cli.terminal import (
@@ -217,7 +217,7 @@ class Session:
     def __init__(self, settings: Settings, flags: Flags, confirm: str = "", save: str = "") -> None:
         self.settings, self.flags = settings, flags
         self._hints = confirm, save
-        self._view = View(streams=sys.stdout.isatty() and not settings.json_output)
+        self._view = LiveView(streams=sys.stdout.isatty() and not settings.json_output)
 
     @cached_property
     def runner(self) -> "Runner":

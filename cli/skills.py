@@ -203,7 +203,7 @@ def export_skills(flags: Flags, names: list[str], target: Path) -> int:
 
 def import_skills(flags: Flags, path: Path) -> int:
     """Each skill is judged by itself. The exit code is 1 if the gate rejected any, and 2 if any could not be read."""
-    from evomagentic.backends.models.caller import Meter
+    from evomagentic.backends.models.caller import BudgetMeter
     from evomagentic.graph.builder import provide
     from evomagentic.learning.learners import catch_up, skills_of
     from evomagentic.skills.gate import RejectedError
@@ -212,7 +212,7 @@ def import_skills(flags: Flags, path: Path) -> int:
     found, results, code = read_skills(path.expanduser()), [], 0
     catch_up(Home.of(settings := settings_from(flags)), settings, settings.namespace)
     with _opened(flags) as session:
-        meter = Meter(session.settings, {}, 0)
+        meter = BudgetMeter(session.settings, {}, 0)
         workshop = provide(None, settings).workshop(meter, note)
         importer = skills_of(session.home, settings).importer(session.store, workshop)
         for where, files in found.items():

@@ -34,7 +34,7 @@ from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import admit
 from evomagentic.skills.records import SkillRecords
-from evomagentic.skills.running import Called, call_of, perform, read_attachments
+from evomagentic.skills.running import SkillResult, call_of, perform, read_attachments
 from evomagentic.skills.skill import LARGEST_FILES
 from evomagentic.skills.wording import DeclinedError
 
@@ -109,7 +109,7 @@ def record_skill_run(
     entry: Entry,
     task: Task,
     options: dict[str, Any],
-    called: Called,
+    called: SkillResult,
     call: str,
     trusted: bool,
 ) -> Result:

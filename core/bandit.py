@@ -31,7 +31,7 @@ class Pull:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ArmEstimate:
     pulls: int
     right: int
     mean: float
@@ -39,7 +39,7 @@ class Estimate:
     """Of the mean."""
 
     @classmethod
-    def of(cls, pulls: Sequence[Pull]) -> "Estimate":
+    def of(cls, pulls: Sequence[Pull]) -> "ArmEstimate":
         """The later a pull, the more it counts."""
         weighted = [(_FADING**age, pull.reward) for age, pull in enumerate(reversed(pulls))]
         total = 1 + sum(weight for weight, _ in weighted)
@@ -58,7 +58,7 @@ class Bandit:
         self.arms = arms
         self.default = arms[0]
         self._pulls = _since_the_last_change(pulls)
-        self.estimates = {arm: Estimate.of([pull for pull in self._pulls if arm in pull.arms]) for arm in arms}
+        self.estimates = {arm: ArmEstimate.of([pull for pull in self._pulls if arm in pull.arms]) for arm in arms}
 
     def chance(self, arm: str, other: str) -> float:
         """That one arm's mean reward is above another's."""

@@ -4,7 +4,7 @@ import secrets
 from functools import cached_property
 
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
-from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.prompt import Request
 from evomagentic.backends.models.replies import Reply
 from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
@@ -20,7 +20,7 @@ class BaselineRun:
         self.services = services
         self.task = task
         self.sandbox = services.sandbox
-        self.meter = Meter(services.settings, {}, 0)
+        self.meter = BudgetMeter(services.settings, {}, 0)
         name = secrets.token_hex(6)
         files = RunFiles(services.home, services.settings, name, name)
         attached = files.attach(task.files, scratch=task.workspace is None)

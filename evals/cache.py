@@ -23,7 +23,7 @@ _lock = threading.Lock()
 
 
 @dataclass
-class Tally:
+class CallTally:
     """The calls since it was last taken. Those from the cache count in `usage` like any other."""
 
     usage: Usage = field(default_factory=Usage)
@@ -33,17 +33,17 @@ class Tally:
     refused: bool = False
     """Whether the provider refused a request for what was in it."""
 
-    def take(self) -> "Tally":
+    def take(self) -> "CallTally":
         taken = replace(self)
         self.usage, self.paid, self.replayed, self.refused = Usage(), Usage(), 0, False
         return taken
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "CallTally") -> None:
         self.usage, self.paid = self.usage + other.usage, self.paid + other.paid
         self.replayed, self.refused = self.replayed + other.replayed, self.refused or other.refused
 
 
-class Replies:
+class ResponseCache:
     """In a folder, a file each."""
 
     def __init__(self, folder: Path) -> None:
@@ -67,7 +67,7 @@ class Replies:
         partial.replace(self._folder / f"{key}.json")
 
 
-class SharedReplies:
+class SharedResponseCache:
     """In the journal of a home that a cluster's workers share."""
 
     def __init__(self, home: Home) -> None:
@@ -89,9 +89,9 @@ class CachedClient(Client):
     def __init__(
         self,
         client: Client,
-        replies: Replies | SharedReplies | None,
+        replies: ResponseCache | SharedResponseCache | None,
         seed: int,
-        tally: Tally,
+        tally: CallTally,
         notify: Callable[[str], None],
     ) -> None:
         super().__init__(client.model, client.settings)

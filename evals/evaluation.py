@@ -25,12 +25,12 @@ from evomagentic.core.task import Task
 from evomagentic.core.workers import side_by_side
 from evomagentic.evals.benchmarks.protocol import Environment, Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
-from evomagentic.evals.cache import CachedClient, Replies, Tally
+from evomagentic.evals.cache import CachedClient, CallTally, ResponseCache
 from evomagentic.evals.condition import Attempt, Condition, Feedback
 from evomagentic.evals.conditions import folder_name
 from evomagentic.evals.grading import graded, prepared
 from evomagentic.evals.records import Phase, Record, Section, append_record, read_records
-from evomagentic.evals.remote import Remote, Seat, schema_of
+from evomagentic.evals.remote import RemoteCondition, WorkerAssignment, schema_of
 from evomagentic.learning.service import LearningService
 from evomagentic.runtime.services import Services
 
@@ -73,10 +73,10 @@ class Evaluation:
         self.notify: Callable[[str], None] = lambda text: None
         self._services = services
         self._feedback_rate = feedback_rate
-        self._cache = Replies(cache) if cache else None
+        self._cache = ResponseCache(cache) if cache else None
         self._cluster = cluster
         self._schemas = schema_of(folder, cluster is not None)
-        self._tallies: dict[tuple[str, int], Tally] = defaultdict(Tally)
+        self._tallies: dict[tuple[str, int], CallTally] = defaultdict(CallTally)
         self.paid = 0
         self._lock = threading.Lock()
         self._made: dict[tuple[str, int], Condition] = {}
@@ -124,7 +124,7 @@ class Evaluation:
             append_record(self.folder, record)
             self.records[record.key] = record
 
-    def _taken(self, trial: Trial) -> Tally:
+    def _taken(self, trial: Trial) -> CallTally:
         tally = self._tallies[trial.condition, trial.repeat].take()
         with self._lock:
             self.paid += tally.paid.tokens
@@ -146,15 +146,15 @@ class Evaluation:
         given = Random(f"recorded/{self.seeds[trial.repeat]}/{number}").random() < self._feedback_rate
         return {key: value for key, value in line.items() if given or key != "good"}
 
-    def _make(self, trial: Trial, tally: Tally) -> Condition:
+    def _make(self, trial: Trial, tally: CallTally) -> Condition:
         home, seed = self._place(trial) / "home", self.seeds[trial.repeat]
         home.mkdir(parents=True, exist_ok=True)
         # The files are the evaluation's own copies, so the operator's limits on paths do not concern them.
         settings = self._services.settings.model_copy(update={"home": home, "allowed_folders": None})
         # A user's own condition may keep what it learns in its folder, or in memory.
         if self._cluster and self._schemas and ":" not in trial.condition:
-            seat = Seat(trial.condition, seed, self._schemas, cached=self._cache is not None)
-            return Remote(replace(self._services, settings=settings), self._cluster, seat, tally)
+            seat = WorkerAssignment(trial.condition, seed, self._schemas, cached=self._cache is not None)
+            return RemoteCondition(replace(self._services, settings=settings), self._cluster, seat, tally)
         settings = settings.model_copy(update={**ON_THIS_MACHINE, "seed": seed % 2**63})
         models = self._services.models.wrapped(lambda c: CachedClient(c, self._cache, seed, tally, self.notify))
         services = replace(self._services, settings=settings, home=Home(home), models=models)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from evomagentic.backends.cluster import Cluster, Orders, Parcel
+from evomagentic.backends.cluster import Cluster, PackedTask, WorkerSettings
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError
 from evomagentic.core.task import Task
-from evomagentic.evals.cache import CachedClient, SharedReplies, Tally
+from evomagentic.evals.cache import CachedClient, CallTally, SharedResponseCache
 from evomagentic.evals.condition import Attempt, Condition, Feedback
 from evomagentic.evals.conditions import find_condition
 from evomagentic.evals.controls import Team
@@ -39,7 +39,7 @@ def schema_of(folder: Path, on_cluster: bool) -> str | None:
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerAssignment:
     """All that makes one condition of one repeat, on any machine."""
 
     name: str
@@ -48,12 +48,12 @@ class Seat:
     cached: bool
     frozen: bool = False
 
-    def condition(self, services: Services, tally: Tally, notify: Callable[[str], None]) -> Condition:
+    def condition(self, services: Services, tally: CallTally, notify: Callable[[str], None]) -> Condition:
         own = hashlib.sha256(f"{self.name}/{self.seed}".encode()).hexdigest()[:10]
         update = {"database_schema": f"{self.schemas}_{own}", "allowed_folders": None, "seed": self.seed % 2**63}
         settings = services.settings.model_copy(update=update)
         shared = Home.of(settings.model_copy(update={"database_schema": f"{self.schemas}_cache"}))
-        replies = SharedReplies(shared) if self.cached else None
+        replies = SharedResponseCache(shared) if self.cached else None
         models = services.models.wrapped(lambda client: CachedClient(client, replies, self.seed, tally, notify))
         made = replace(services, settings=settings, home=Home.of(settings), models=models, listener=None)
         condition = find_condition(self.name)(made)
@@ -67,8 +67,8 @@ class Seat:
 
 
 @dataclass(frozen=True, repr=False)
-class Job:
-    seat: Seat
+class RemoteJob:
+    seat: WorkerAssignment
     method: str
     given: tuple[Any, ...]
     label: str | None
@@ -76,18 +76,18 @@ class Job:
 
 
 @dataclass
-class Done:
+class JobResult:
     value: Any = None
     """Or the error, which the evaluation raises once the calls are counted."""
-    tally: Tally = field(default_factory=Tally)
+    tally: CallTally = field(default_factory=CallTally)
     said: list[str] = field(default_factory=list)
     faults: list[Exception] = field(default_factory=list)
 
 
-class Remote(Condition):
+class RemoteCondition(Condition):
     """Its calls are added to `tally`, as if they had been made here."""
 
-    def __init__(self, services: Services, cluster: Cluster, seat: Seat, tally: Tally) -> None:
+    def __init__(self, services: Services, cluster: Cluster, seat: WorkerAssignment, tally: CallTally) -> None:
         super().__init__(services)
         self._cluster, self._seat, self._tally = cluster, seat, tally
         self._run_id: str | None = None
@@ -109,9 +109,9 @@ class Remote(Condition):
         self._seat = replace(self._seat, frozen=True)
 
     def _do(self, method: str, task: Task, *given: Any) -> Any:
-        job = Job(self._seat, method, given, self.label, self._run_id)
-        if Parcel.fits(task):
-            done = self._cluster.do(_on_a_worker, self._cluster.orders, job, Parcel.of(task))
+        job = RemoteJob(self._seat, method, given, self.label, self._run_id)
+        if PackedTask.fits(task):
+            done = self._cluster.do(_on_a_worker, self._cluster.orders, job, PackedTask.of(task))
         else:
             done = _work(self.services, job, task)
         self._tally.add(done.tally)
@@ -123,13 +123,13 @@ class Remote(Condition):
         return done.value
 
 
-def _on_a_worker(orders: Orders, job: Job, parcel: Parcel) -> Done:
+def _on_a_worker(orders: WorkerSettings, job: RemoteJob, parcel: PackedTask) -> JobResult:
     with parcel.opened() as task:
         return _work(services_for(orders), job, task)
 
 
-def _work(services: Services, job: Job, task: Task) -> Done:
-    done = Done()
+def _work(services: Services, job: RemoteJob, task: Task) -> JobResult:
+    done = JobResult()
     condition = job.seat.condition(services, done.tally, done.said.append)
     if isinstance(condition, Team):
         condition.label, condition.run_id = job.label, job.run_id

@@ -7,7 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.core.task import Task
 from evomagentic.evals.condition import Attempt, Feedback
 from evomagentic.evals.learning import LearningTeam
@@ -35,7 +35,7 @@ class SkillsOnly(LearningTeam):
     needs_model = False
 
     def __init__(self, services: Services) -> None:
-        super().__init__(replace(services, models=Pool(NoModel(), {}, services.settings)))
+        super().__init__(replace(services, models=ModelPool(NoModel(), {}, services.settings)))
 
     def attempt(self, task: Task) -> Attempt:
         self.freeze()

@@ -15,7 +15,7 @@ from pydantic import BaseModel, RootModel
 from evomagentic.agents import team
 from evomagentic.agents.critic_record import record_keepers
 from evomagentic.agents.manager import MANAGER
-from evomagentic.backends.models.pool import ModelSpec, Pool
+from evomagentic.backends.models.pool import ModelPool, ModelSpec
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.web.visits import Web
 from evomagentic.core.agent import Agent
@@ -106,7 +106,7 @@ def provide(
         roles[TEACHER] = teacher
     if "coder" in roles:
         roles.setdefault(SKILL_WRITER, roles["coder"])
-    models, home = Pool(main, roles, settings), Home.of(settings)
+    models, home = ModelPool(main, roles, settings), Home.of(settings)
     given = [*team.imported(settings.learners), *learners]
     learning = learning_of(home, settings, [*given, *record_keepers(settings)], waits)
     search = team.as_tools(team.imported([settings.search_tool])) if settings.web and settings.search_tool else []

@@ -18,8 +18,8 @@ from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
 from evomagentic.learning.outcomes import apply_key
 from evomagentic.learning.service import Notify
+from evomagentic.runtime.after_run import study
 from evomagentic.runtime.services import Services
-from evomagentic.runtime.studying import study
 
 _WAIT_FOR_THE_DEAD = 120
 """Seconds. A server takes up to a minute to notice that a lock's machine has gone."""
@@ -36,7 +36,7 @@ class Runner:
         """Whether the listener gets the assistant's reply token by token."""
         self._given = services
         self._options: dict[str, Any] = {}
-        self._services = replace(services, listener=self._heard, studies_by_itself=False)
+        self._services = replace(services, listener=self._heard, embedded=False)
         self._graph = compile_graph(self._services, self.home.database.checkpointer)
 
     def twin(self) -> "Runner":

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evomagentic.backends.cluster import Cluster, Orders, Parcel
+from evomagentic.backends.cluster import Cluster, PackedTask, WorkerSettings
 from evomagentic.backends.run_files import RunFiles
 from evomagentic.core.events import Event
 from evomagentic.core.result import Result
@@ -32,10 +32,10 @@ class RemoteRunner(Runner):
         return RemoteRunner(self._given, self._cluster)
 
     def start_or_resume(self, task: Task, options: dict[str, Any], label: str) -> Result:
-        if not Parcel.fits(task):
+        if not PackedTask.fits(task):
             return super().start_or_resume(task, options, label)
         RunFiles(self.home, self._given.settings, label, label).admit(task.files)
-        job = (self._cluster.orders, Parcel.of(task), options | {"expect": None}, label)
+        job = (self._cluster.orders, PackedTask.of(task), options | {"expect": None}, label)
         result, notices = self._cluster.do(_attempt, *job)
         self.home.runs.save_options(result.run_id, options)
         for event in notices:
@@ -53,7 +53,7 @@ class RemoteRunner(Runner):
         return studied
 
 
-def services_for(orders: Orders) -> Services:
+def services_for(orders: WorkerSettings) -> Services:
     """On a worker. Its threads share the models, the rate limit and the learners."""
     settings = orders.settings()
     with _lock:
@@ -77,7 +77,7 @@ class _Lane:
             self.notices.append(event)
 
 
-def _lane(orders: Orders) -> _Lane:
+def _lane(orders: WorkerSettings) -> _Lane:
     services, lane = services_for(orders), getattr(_own, "lane", None)
     if lane is None or lane.services is not services:
         lane = _own.lane = _Lane(services)
@@ -85,12 +85,14 @@ def _lane(orders: Orders) -> _Lane:
     return lane
 
 
-def _attempt(orders: Orders, parcel: Parcel, options: dict[str, Any], label: str) -> tuple[Result, list[Event]]:
+def _attempt(
+    orders: WorkerSettings, parcel: PackedTask, options: dict[str, Any], label: str
+) -> tuple[Result, list[Event]]:
     lane = _lane(orders)
     with parcel.opened() as task:
         return lane.runner.start_or_resume(task, options, label), lane.notices
 
 
-def _study(orders: Orders, result: Result) -> tuple[Result, list[str]]:
+def _study(orders: WorkerSettings, result: Result) -> tuple[Result, list[str]]:
     said: list[str] = []
     return _lane(orders).runner.study(result, said.append), said

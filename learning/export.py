@@ -26,7 +26,7 @@ from evomagentic.memory import experiences, facts, task_types
 from evomagentic.memory.knowledge.items import Node
 from evomagentic.memory.methods import MethodStep
 from evomagentic.skills import library
-from evomagentic.skills.gate import Evidence, RejectedError, examine
+from evomagentic.skills.gate import GateEvidence, RejectedError, examine
 from evomagentic.skills.procedures.procedure import Procedure
 from evomagentic.skills.skill import Case, Skill
 
@@ -38,7 +38,7 @@ _MANIFEST, _ROWS, _POLICY = "manifest.json", "learned.json", "policy.json"
 _TENSORS = ("weights", "optimizer")
 
 
-class Manifest(BaseModel):
+class ExportManifest(BaseModel):
     format: int
     evomagentic: str
     namespace: str
@@ -61,7 +61,7 @@ def _shelves(namespace: str, rows: Rows) -> dict[str, str]:
     return shelves
 
 
-def export_namespace(settings: Settings, path: Path, all_subjects: bool = False) -> Manifest:
+def export_namespace(settings: Settings, path: Path, all_subjects: bool = False) -> ExportManifest:
     """Write a namespace's learning to a file. Only with `all_subjects` does it hold callers' text and files."""
     home, namespace = Home.of(settings), settings.namespace
     catch_up(home, settings, namespace)
@@ -78,7 +78,7 @@ def export_namespace(settings: Settings, path: Path, all_subjects: bool = False)
     rows = rows if all_subjects else anonymized(rows)
     updates = sum(row["updates"] for row in rows["policies"])
     counts = {name: len(rows[name]) for name in ("experiences", "facts", "skills", "graph_nodes")}
-    manifest = Manifest(
+    manifest = ExportManifest(
         format=FORMAT,
         all_subjects=all_subjects,
         evomagentic=version("evomagentic"),
@@ -96,7 +96,7 @@ def export_namespace(settings: Settings, path: Path, all_subjects: bool = False)
     return manifest
 
 
-def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> Manifest:
+def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> ExportManifest:
     """All of it or nothing, into a namespace that has learned nothing yet."""
     home, namespace = Home.of(settings), settings.namespace
     try:
@@ -123,7 +123,7 @@ def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> Mani
     return manifest
 
 
-def _read(path: Path) -> tuple[Manifest, Rows, dict[str, Any] | None]:
+def _read(path: Path) -> tuple[ExportManifest, Rows, dict[str, Any] | None]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > LARGEST:
@@ -135,7 +135,7 @@ def _read(path: Path) -> tuple[Manifest, Rows, dict[str, Any] | None]:
             tensors = {name: archive.read(f"{name}.safetensors") for name in _TENSORS} if policy else {}
             rows = json.loads(archive.read(_ROWS))
             rows = learned_rows.from_format_1(rows) if about["format"] == 1 else rows
-            return Manifest(**about), rows, policy and policy | tensors
+            return ExportManifest(**about), rows, policy and policy | tensors
     except OSError as error:
         raise InputError(str(error.strerror).lower()) from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -163,7 +163,9 @@ def _check(rows: Rows, workshop: Workshop) -> None:
         if row["skill"] in calls_tools:
             continue
         try:
-            row["body"] = (examine(skill, cases, Evidence(), workshop) if skill.code else skill).model_dump(mode="json")
+            row["body"] = (examine(skill, cases, GateEvidence(), workshop) if skill.code else skill).model_dump(
+                mode="json"
+            )
         except RejectedError as error:
             raise InputError(f"the gate rejects its skill {skill.name}, since {error}") from error
 

@@ -20,7 +20,7 @@ from evomagentic.learning.learners import catch_up, index_of, policy_of, skills_
 from evomagentic.memory import experiences, facts, task_types
 from evomagentic.memory.catalogue import Catalogue
 from evomagentic.memory.knowledge.recording import quoting
-from evomagentic.memory.knowledge.store import Graph
+from evomagentic.memory.knowledge.store import KnowledgeGraph
 from evomagentic.policy.decisions import POLICY
 from evomagentic.skills import library
 
@@ -102,7 +102,7 @@ class Forgetting:
                 raise InputError(f"Another process is working on run {run.id}. Stop it first, or let it finish.")
         with home.engine.connect() as connection:
             memories = list(dict.fromkeys([*derived(connection, runs), *stated, *(note.id for note in corrections)]))
-            quoted = quoting(Graph(connection, namespace, subject), runs, memories)
+            quoted = quoting(KnowledgeGraph(connection, namespace, subject), runs, memories)
             store = LearnerStore(connection, "skills", namespace, subject)
             learner = skills_of(home, self._settings)
             made = learner.library(store).where(skills.c.id.in_(memories))

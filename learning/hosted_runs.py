@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert
 
-from evomagentic.backends.models.caller import Caller, Meter
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
@@ -60,13 +60,13 @@ def for_study(service: LearningService) -> LearningService:
 
 
 def workshop_of(
-    sandbox: Callable[[], Sandbox], models: Pool | None, meter: Meter, say: Callable[[str], None]
+    sandbox: Callable[[], Sandbox], models: ModelPool | None, meter: BudgetMeter, say: Callable[[str], None]
 ) -> Workshop:
     """There is no team to practise on a task."""
     if models is None:
         return SandboxWorkshop(sandbox, meter, say)
     unsolved = Result(run_id="", status="incomplete", answer="", reason="There is no team.")
-    caller = Caller(models, meter, None, "study", lambda kind, role, text: None)
+    caller = ModelCaller(models, meter, None, "study", lambda kind, role, text: None)
     return ModelWorkshop(sandbox, meter, say, caller, lambda settings, task: unsolved)
 
 

@@ -12,9 +12,9 @@ from evomagentic.core.learner import Learner
 from evomagentic.core.settings import LEARNERS, Settings
 from evomagentic.learning.service import LearningService
 from evomagentic.memory.knowledge.bandits import SEARCHES
-from evomagentic.memory.knowledge.learner import Knowledge
+from evomagentic.memory.knowledge.learner import KnowledgeLearner
 from evomagentic.memory.learner import Memory
-from evomagentic.memory.rules import Rules
+from evomagentic.memory.rules import StandingRules
 from evomagentic.memory.task_types import TaskTypes
 from evomagentic.policy import auto
 from evomagentic.policy.learner import Policy
@@ -23,7 +23,7 @@ from evomagentic.skills.learner import Skills
 from evomagentic.skills.procedures.learner import Procedures
 
 _NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}, Procedures.name: {"skills"}}
-_RESERVED = (*LEARNERS, *_NEEDED_BY, TaskTypes.name, Rules.name)
+_RESERVED = (*LEARNERS, *_NEEDED_BY, TaskTypes.name, StandingRules.name)
 
 
 class Variation(TypedDict, total=False):
@@ -56,7 +56,7 @@ def _built_in(
     """In the order in which they have to learn: the graph points to memory's experiences."""
     index = index_of(home, settings, waits)
     remembering = memory(index, settings)
-    graph = Knowledge(home, remembering, settings, searches, exploring)
+    graph = KnowledgeLearner(home, remembering, settings, searches, exploring)
     skills = Skills(home, index, settings, graph.bandits.act if "graph" in settings.learning else None)
     return [Rewards(), remembering, skills, Procedures(home), graph, policy_of(home, settings, waits)]
 
@@ -81,10 +81,10 @@ def learning_of(
         learners.append(learner)
     learners.sort(key=lambda learner: isinstance(learner, Policy))  # A user's own routing comes before the policy's.
     if not learners:
-        return LearningService(home, [Rules()])
+        return LearningService(home, [StandingRules()])
     types = TaskTypes(index_of(home, settings, waits))
     selector = auto.select if settings.learn == "auto" else None
-    return LearningService(home, [types, Rules(), *learners], types.find, selector)
+    return LearningService(home, [types, StandingRules(), *learners], types.find, selector)
 
 
 def catch_up(home: Home, settings: Settings, namespace: str) -> None:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from evomagentic.backends.models.caller import Caller, Meter
+from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.backends.sandbox.scratch import run_in_scratch
@@ -19,7 +19,7 @@ from evomagentic.core.task import Task
 class SandboxWorkshop:
     """A `Workshop` with a sandbox and no model."""
 
-    def __init__(self, sandbox: Callable[[], Sandbox], meter: Meter, say: Callable[[str], None]) -> None:
+    def __init__(self, sandbox: Callable[[], Sandbox], meter: BudgetMeter, say: Callable[[str], None]) -> None:
         self._sandbox = cache(sandbox)
         self._meter = meter
         self._say = say
@@ -61,9 +61,9 @@ class ModelWorkshop(SandboxWorkshop):
     def __init__(
         self,
         sandbox: Callable[[], Sandbox],
-        meter: Meter,
+        meter: BudgetMeter,
         say: Callable[[str], None],
-        caller: Caller,
+        caller: ModelCaller,
         solve: Callable[[Settings, Task], Result],
     ) -> None:
         super().__init__(sandbox, meter, say)

@@ -26,7 +26,7 @@ def standing_rules(connection: Connection, namespace: str, subject: str | None) 
     return [rule for rule in reversed(rules) if not rule.expired and not rule.successor(rules)]
 
 
-class Rules(Learner):
+class StandingRules(Learner):
     """Gives every role the standing rules, outside the budget. It is on whatever `learn` says."""
 
     name = "standing rules"

@@ -11,7 +11,7 @@ from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from sqlalchemy import bindparam, delete, select
 
-from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.log import Log
@@ -70,7 +70,7 @@ class AgentRun:
         self.settings = host.settings.model_copy(update=self.progress.model_dump(include={"namespace", "subject"}))
         self._key = self.progress.namespace, self.progress.subject, self.progress.run_id
         self.scratch = host.scratch(self._key)
-        self.meter = Meter(self.settings, self.progress.usage, 0)
+        self.meter = BudgetMeter(self.settings, self.progress.usage, 0)
         if goes_on and "result" not in state:
             self._note_decisions(state)
 

@@ -13,8 +13,8 @@ from langchain_core.messages import AIMessage
 from sqlalchemy import bindparam, exists, select
 
 from evomagentic.agents.team import imported
-from evomagentic.backends.models.caller import Meter
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.caller import BudgetMeter
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.prices import cost
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Sandbox
@@ -29,7 +29,7 @@ from evomagentic.learning.hosted_runs import for_study, hosted_learning, worksho
 from evomagentic.learning.outcomes import homes_in_use
 from evomagentic.learning.service import LearningService
 from evomagentic.memory.learner import Memory
-from evomagentic.memory.rules import Rules
+from evomagentic.memory.rules import StandingRules
 from evomagentic.middleware.tracing import ModelView
 from evomagentic.runtime.background import Background
 from evomagentic.skills.learner import Skills
@@ -64,9 +64,9 @@ class Host:
         self.learning = hosted_learning(self.home, settings, self._own)
         self.background = Background()
         self._scratch: dict[Hashable, Scratch] = {}
-        self._pools: dict[int, tuple[BaseChatModel, Pool]] = {}
+        self._pools: dict[int, tuple[BaseChatModel, ModelPool]] = {}
         self._down_until = 0.0
-        self._teacher = Pool(settings.teacher, {}, settings) if settings.teacher else None
+        self._teacher = ModelPool(settings.teacher, {}, settings) if settings.teacher else None
         homes_in_use[self.home.database.name] = settings
 
     @property
@@ -87,7 +87,11 @@ class Host:
         """The learners that may have advice. A namespace with no rules or no notes is spared the search for them."""
         with self.home.engine.connect() as connection:
             rules, notes = connection.execute(_ANY_RULE_AND_NOTE, {"namespace": namespace}).one()
-        needed: dict[type, bool] = {Rules: rules, Memory: notes, Skills: False}  # Skills' advice is for the team.
+        needed: dict[type, bool] = {
+            StandingRules: rules,
+            Memory: notes,
+            Skills: False,
+        }  # Skills' advice is for the team.
         return replace(self.learning, learners=[one for one in self.learning.learners if needed.get(type(one), True)])
 
     def scratch(self, run: Hashable) -> Scratch:
@@ -103,16 +107,16 @@ class Host:
     def _sandbox(self) -> Sandbox:
         return choose_sandbox(self.settings.sandbox, self.settings.sandbox_image)
 
-    def workshop(self, model: Any, meter: Meter) -> Workshop:
+    def workshop(self, model: Any, meter: BudgetMeter) -> Workshop:
         """With the agent's model, if that is given, and the teacher. In shadow, no model gets any call."""
         models = self._pool(model) if isinstance(model, BaseChatModel) and not self.shadow else None
         return workshop_of(lambda: self._sandbox, models, meter, _log.info)
 
-    def _pool(self, model: BaseChatModel) -> Pool:
+    def _pool(self, model: BaseChatModel) -> ModelPool:
         if (known := self._pools.get(id(model))) is None:
             if len(self._pools) >= _MOST_MODELS:
                 self._pools.clear()
-            known = self._pools[id(model)] = model, Pool(model, {}, self.settings)
+            known = self._pools[id(model)] = model, ModelPool(model, {}, self.settings)
             known[1].roles |= {TEACHER: self._teacher.main} if self._teacher else {}
         return known[1]
 
@@ -135,7 +139,7 @@ class Host:
     def _study(self, settings: Settings, run_id: str, model: Any) -> None:
         """Its cost is put to the run that it follows."""
         with self.guard("study"):
-            meter = Meter(settings, {}, 0)
+            meter = BudgetMeter(settings, {}, 0)
             self.learning.catch_up(settings.namespace, self.notify)
             for_study(self.learning).study(settings, self.workshop(model, meter), self.notify)
             if meter.spent.calls:

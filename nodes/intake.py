@@ -11,7 +11,7 @@ from langgraph.runtime import Runtime
 
 from evomagentic.agents.prompting import say
 from evomagentic.backends.checks import keep_originals, workspace_digest
-from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.content import blocks_of, is_text
 from evomagentic.backends.run_files import ATTACHMENTS
 from evomagentic.backends.storage.journal import SELECTION
@@ -46,7 +46,7 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     run_id = secrets.token_hex(6)
     update = _fresh(run_id, state.get("folder_id") or run_id, task, state.get("attachments", []))
     update |= {"now": clock(settings).isoformat(), "given": len(state["messages"])}
-    meter = Meter(settings, {}, 0)
+    meter = BudgetMeter(settings, {}, 0)
     deadline.set(meter.deadline)
     note_at_work(services.home, run_id)
 

@@ -2,8 +2,8 @@
 
 from evomagentic.backends.storage.pruning import prune_daily
 from evomagentic.core.state import RunState, Update
+from evomagentic.runtime.after_run import learn_after
 from evomagentic.runtime.run import Run
-from evomagentic.runtime.studying import learn_after
 
 
 async def learn(state: RunState, run: Run) -> Update:

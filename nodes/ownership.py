@@ -29,7 +29,7 @@ def settings_for(state: Mapping[str, Any], runtime: Runtime[Any], services: Serv
         if own := signed_in(server.user, services.settings):
             _require_own(state, own, services)
             return narrow(settings, own)
-    if not services.studies_by_itself:
+    if not services.embedded:
         return settings  # The command's runs are the operator's, whatever threads it keeps them on.
     config = get_config()
     starting = config.get("metadata", {}).get("langgraph_node") == "intake"

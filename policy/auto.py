@@ -6,7 +6,7 @@ manager. That is judged step by step and not by this bandit, since runs with an 
 
 from collections.abc import Iterable, Sequence
 
-from evomagentic.backends.storage.choices import Choice, Choices, Evidence
+from evomagentic.backends.storage.choices import BanditEvidence, Choice, Choices
 from evomagentic.core.bandit import Bandit
 from evomagentic.core.learner import Mode, Selection, Store
 from evomagentic.core.ledgers import ASSISTANT, TEAM
@@ -33,7 +33,7 @@ def credit(chosen: str, helpers: Sequence[str]) -> Iterable[str]:
     return [] if ROUTING_TRIAL in helpers else [arm for arm in SETS if least <= SETS[arm] <= SETS[chosen]]
 
 
-def bandit_of(evidence: Evidence) -> Bandit:
+def bandit_of(evidence: BanditEvidence) -> Bandit:
     """Only a learner that has had a part in the type's runs can be switched off there."""
     return Bandit([arm for arm in SETS if SETS[START] - SETS[arm] <= _switches(evidence.helpers)], evidence.pulls)
 

@@ -9,10 +9,10 @@ from sqlalchemy import Connection, Row, delete, insert, select, update
 from evomagentic.backends.embeddings import Embedder, Vectors
 from evomagentic.backends.storage.choices import Choice, Choices
 from evomagentic.backends.storage.tables import choices, decisions, policies, rewards
-from evomagentic.policy.observation import View
+from evomagentic.policy.observation import Observation
 
 if TYPE_CHECKING:
-    from evomagentic.policy.reinforce import Lesson
+    from evomagentic.policy.reinforce import TrainingExample
 
 POLICY = "policy"
 
@@ -41,7 +41,7 @@ class Decisions:
         subject: str | None,
         proposed: str,
         mask: Sequence[str],
-        view: View,
+        view: Observation,
         features: Vectors | None,
     ) -> None:
         """Features that the decision did not need are worked out when its run is confirmed, if it ever is."""
@@ -54,9 +54,9 @@ class Decisions:
         self._connection.execute(insert(decisions).values(**key, **row, **known, subject=subject, version=version))
         self._connection.commit()
 
-    def latest_lessons(self, count: int) -> tuple[Version, list["Lesson"]]:
+    def latest_lessons(self, count: int) -> tuple[Version, list["TrainingExample"]]:
         """In order, and with the version that they lead to: one statement reads both, so that they agree."""
-        from evomagentic.policy.reinforce import Decision, Lesson
+        from evomagentic.policy.reinforce import Decision, TrainingExample
 
         query = select(rewards, policies.c.generation, policies.c.updates).filter_by(routed=True)
         query = query.join(policies, policies.c.namespace == rewards.c.namespace)
@@ -71,13 +71,15 @@ class Decisions:
             taken.setdefault(row.run_id, []).append(decision)
         if len(taken) < len(runs):
             return self.latest_lessons(count)  # A run was forgotten in between.
-        lessons = [Lesson(run.type, run.reward, run.cost_weight, tuple(taken[run.run_id])) for run in reversed(runs)]
+        lessons = [
+            TrainingExample(run.type, run.reward, run.cost_weight, tuple(taken[run.run_id])) for run in reversed(runs)
+        ]
         return (Version(runs[0].generation, runs[0].updates) if runs else self.version()), lessons
 
     def _features(self, row: Row[Any]) -> Vectors:
         if row.model == self._embedder.name:
             return np.frombuffer(row.features, dtype="<f4").astype(np.float32)
-        features = View(**row.view).features(self._embedder)
+        features = Observation(**row.view).features(self._embedder)
         statement = update(decisions).filter_by(run_id=row.run_id, turn=row.turn)
         self._connection.execute(statement.values(self._columns(features)))
         self._connection.commit()

@@ -19,7 +19,7 @@ _LEAD = 2.5
 """What following starts with over any other action: about 92 to 8."""
 
 
-class Head:
+class PolicyNetwork:
     """It has a generator of its own, and leaves the host program's random numbers alone."""
 
     def __init__(self, inputs: int, seed: int) -> None:

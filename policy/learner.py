@@ -15,15 +15,15 @@ from evomagentic.core.templates import render
 from evomagentic.policy.action_probabilities import weighed
 from evomagentic.policy.decisions import POLICY, Decisions
 from evomagentic.policy.exploration import user_allows_trials
-from evomagentic.policy.observation import FOLLOW, View, mask_of
-from evomagentic.policy.training import Training
+from evomagentic.policy.observation import FOLLOW, Observation, mask_of
+from evomagentic.policy.training import PolicyTrainer
 
 
 class Policy(Learner):
     name = POLICY
 
     def __init__(self, home: Home, embedder: Embedder, settings: Settings, waits: bool = True) -> None:
-        self.training = Training(home, embedder, settings)
+        self.training = PolicyTrainer(home, embedder, settings)
         self._embedder = embedder
         self._settings = settings
         self._waits = waits
@@ -31,7 +31,7 @@ class Policy(Learner):
     def reroute(self, situation: Situation, proposal: Step) -> Step | None:
         if not situation.task_type:
             return None  # The embedding model is not to be had, and that has been reported.
-        store, view, mask = situation.store, View.of(situation, proposal), mask_of(situation, proposal)
+        store, view, mask = situation.store, Observation.of(situation, proposal), mask_of(situation, proposal)
         context = proposal.agent + (", after a failure" if view.failures else "")
         earlier = Choices(store.connection, store.namespace).of_run(situation.run_id, POLICY)
         # A run that is resumed has to go on as it began.
@@ -43,7 +43,7 @@ class Policy(Learner):
         return Step(agent=action, instruction=render("policy/prompts/instruction", agent=action, **asked))
 
     def _decided(
-        self, situation: Situation, proposal: Step, view: View, mask: Sequence[str], context: str, tried: bool
+        self, situation: Situation, proposal: Step, view: Observation, mask: Sequence[str], context: str, tried: bool
     ) -> str:
         store, rule = situation.store, self._settings.policy_rule
         evidence = Choices(store.connection, store.namespace).evidence(

@@ -22,7 +22,7 @@ _LONGEST = 1000
 _LAST_RESULTS = 2
 
 
-class View(BaseModel, frozen=True):
+class Observation(BaseModel, frozen=True):
     goal: str
     step: str
     results: str
@@ -31,7 +31,7 @@ class View(BaseModel, frozen=True):
     """Turns in a row that failed or were rejected."""
 
     @classmethod
-    def of(cls, situation: Situation, proposal: Step) -> "View":
+    def of(cls, situation: Situation, proposal: Step) -> "Observation":
         worked = [turn for turn in situation.turns if not turn.advice]
         results = (
             f"{turn.agent} {'failed' if _failed(turn) else 'gave'}: {clip(turn.result, _LONGEST // _LAST_RESULTS)}"

@@ -20,7 +20,7 @@ from evomagentic.policy.observation import COUNTERS, FOLLOW
 _MINILM = 384
 
 
-class Action(BaseModel):
+class ActionOverview(BaseModel):
     proposed: str
     chosen: str
     """The same agent, where the manager was followed."""
@@ -35,7 +35,7 @@ class TypeOverview(BaseModel):
     decisions: int
     overrides: int
     baseline: float | None
-    actions: list[Action]
+    actions: list[ActionOverview]
     learners: str | None
     """What `auto` relies on, if it has chosen for this type."""
 
@@ -80,7 +80,9 @@ def _types(connection: Connection, namespace: str, baselines: dict[str, float]) 
     automatic = {current(connection, namespace, name) for name in chosen_for}
     found = []
     for name in sorted({*tallies, *automatic}):
-        actions = [Action(proposed=p, chosen=a, **tally) for (p, a), tally in sorted(tallies.get(name, {}).items())]
+        actions = [
+            ActionOverview(proposed=p, chosen=a, **tally) for (p, a), tally in sorted(tallies.get(name, {}).items())
+        ]
         found.append(
             TypeOverview(
                 type=name,

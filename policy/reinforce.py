@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from evomagentic.backends.embeddings import Vectors
 from evomagentic.core.settings import Rule
-from evomagentic.policy.head import Array, Head, probabilities
+from evomagentic.policy.head import Array, PolicyNetwork, probabilities
 from evomagentic.policy.observation import COUNTERS
 
 REPLAYED = 300
@@ -37,7 +37,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingExample:
     """A confirmed run."""
 
     type: str
@@ -51,12 +51,12 @@ class Reinforce:
 
     def __init__(self, inputs: int, rule: Rule, seed: int) -> None:
         self.rule = rule
-        self.head = Head(inputs, seed)
+        self.head = PolicyNetwork(inputs, seed)
         self.updates = 0
         self.baseline = 0.0
         self.baselines: dict[str, float] = {}
         self.cost_weight = 0.0
-        self.history: deque[Lesson] = deque(maxlen=REPLAYED)
+        self.history: deque[TrainingExample] = deque(maxlen=REPLAYED)
         self._centre = np.zeros(inputs, dtype=np.float32)
         self._moments: dict[str, Array] = {}
         """Adam's `step`, `exp_avg` and `exp_avg_sq` for each weight, as `<kind>/<weight's name>`."""
@@ -65,7 +65,7 @@ class Reinforce:
         scores, _ = self.head.forward(self._inputs([features]), mask)
         return dict(zip(mask, probabilities(scores, mask, np.array(True))[0].tolist(), strict=True))
 
-    def update(self, lesson: Lesson) -> None:
+    def update(self, lesson: TrainingExample) -> None:
         self.updates += 1
         self.cost_weight = lesson.cost_weight
         if self.rule == "plain":
@@ -81,7 +81,7 @@ class Reinforce:
         recent = {one.type for one in self.history}
         self.baselines = {name: value for name, value in self.baselines.items() if name in recent}
 
-    def _replayed(self, task_type: str) -> list[Lesson]:
+    def _replayed(self, task_type: str) -> list[TrainingExample]:
         """The type's latest runs of each way, so that a rare trial is heard, and a few of any type."""
         seen, alike = Counter[frozenset[str]](), []
         for lesson in (lesson for lesson in reversed(self.history) if lesson.type == task_type):

@@ -40,7 +40,7 @@ class _Saved(NamedTuple):
         )
 
 
-class Training:
+class PolicyTrainer:
     def __init__(self, home: Home, embedder: Embedder, settings: Settings) -> None:
         self._home = home
         self._embedder = embedder

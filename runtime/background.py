@@ -17,12 +17,12 @@ class Background:
     """
 
     def __init__(self) -> None:
-        self._jobs: dict[Hashable, Callable[[], None]] = {}
+        self._jobs: dict[Hashable, Callable[[], object]] = {}
         self._lock = threading.Lock()
         self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def add(self, key: Hashable, job: Callable[[], None]) -> None:
+    def add(self, key: Hashable, job: Callable[[], object]) -> None:
         with self._lock:
             self._jobs[key] = job
             if self._thread is None or not self._thread.is_alive():
@@ -44,7 +44,7 @@ class Background:
                 job()
             self._hurry.wait(min(_REST * (time.monotonic() - started), _LONGEST_REST))
 
-    def _taken(self) -> list[Callable[[], None]]:
+    def _taken(self) -> list[Callable[[], object]]:
         with self._lock:
             jobs, self._jobs = list(self._jobs.values()), {}
             self._thread = self._thread if jobs else None

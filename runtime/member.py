@@ -22,7 +22,7 @@ class Report:
 NO_REPLY = Report(NO_USABLE_REPLY, ok=False)
 
 
-class Member(Protocol):
+class TeamMember(Protocol):
     @property
     def name(self) -> str: ...
 

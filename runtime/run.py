@@ -14,7 +14,7 @@ from langgraph.types import StreamWriter
 
 from evomagentic.backends.changes import Changes
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
-from evomagentic.backends.models.caller import Caller, Meter
+from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
 from evomagentic.backends.models.content import Block, blocks_of, is_text
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.run_files import ATTACHMENTS, OUTPUTS, RunFiles
@@ -63,7 +63,7 @@ class Run:
         self.task = state["task"]
         self.used = state.get("used") or Used()
         self.files = RunFiles(services.home, settings, state["run_id"], state["folder_id"])
-        self.meter = Meter(settings, state["usage"], state["elapsed"])
+        self.meter = BudgetMeter(settings, state["usage"], state["elapsed"])
         self._scope = f"{node}/{len(state['turns'])}/{state['replans']}"
         self._write = write
         self._actions = 0
@@ -77,8 +77,8 @@ class Run:
         return CachedJournal(self.services.home.engine, self.state["run_id"])
 
     @cached_property
-    def models(self) -> Caller:
-        return Caller(self.services.models, self.meter, self.journal, self._scope, self.announce)
+    def models(self) -> ModelCaller:
+        return ModelCaller(self.services.models, self.meter, self.journal, self._scope, self.announce)
 
     @property
     def now(self) -> datetime:

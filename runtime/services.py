@@ -8,8 +8,8 @@ from functools import cached_property, partial
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from evomagentic.backends.models.caller import Caller, Meter
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.backends.storage.home import Home
@@ -22,15 +22,15 @@ from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import ModelWorkshop
 from evomagentic.runtime.background import Background
-from evomagentic.runtime.member import Member
+from evomagentic.runtime.member import TeamMember
 
 
 @dataclass
 class Services:
     settings: Settings
-    models: Pool
+    models: ModelPool
     home: Home
-    team: dict[str, Member]
+    team: dict[str, TeamMember]
     learning: LearningService
     tools: Sequence[BaseTool] = ()
     """The user's tools, which the assistant, the coder and the researcher may call."""
@@ -45,8 +45,9 @@ class Services:
     """The agents that can reach nothing of the user's with side effects."""
     needs_team: bool = False
     """The user has set the team up in a way that one agent would pass by, such as by replacing the coder."""
-    studies_by_itself: bool = True
-    """Whether slow learning follows each run in the background. The command does it in its own time instead."""
+    embedded: bool = True
+    """Whether the graph runs in an app or a server. Then each run has a caller who owns it, and slow learning follows
+    in the background. The command's runs are the operator's, and it learns in its own time."""
     background: Background = field(default_factory=Background)
     teaching: threading.Lock = field(default_factory=threading.Lock)
     """Held by the run that is giving the learners the log's new events."""
@@ -64,8 +65,10 @@ class Services:
         own = (given for member in self.team.values() for given in getattr(member, "tools", ()))
         return any(tool is given for given in (*self.tools, *own))
 
-    def workshop(self, meter: Meter, say: Callable[[str], None], caller: Caller | None = None) -> ModelWorkshop:
+    def workshop(
+        self, meter: BudgetMeter, say: Callable[[str], None], caller: ModelCaller | None = None
+    ) -> ModelWorkshop:
         """What a learner may use: within a run with that run's `caller`, and otherwise outside any."""
         assert self.practise is not None
-        caller = caller or Caller(self.models, meter, None, "study", lambda kind, role, text: None)
+        caller = caller or ModelCaller(self.models, meter, None, "study", lambda kind, role, text: None)
         return ModelWorkshop(lambda: self.sandbox, meter, say, caller, partial(self.practise, self))

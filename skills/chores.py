@@ -10,7 +10,7 @@ from evomagentic.core.learner import Workshop
 from evomagentic.skills import wording
 from evomagentic.skills.chore_code import functions_from, programs_that_count
 from evomagentic.skills.chore_values import RequestValue, arguments_for, has_equal_numbers, values_in
-from evomagentic.skills.examples import Example
+from evomagentic.skills.examples import SolvedTask
 from evomagentic.skills.inspection import fault_in, pasted_result
 from evomagentic.skills.made_files import PICTURE
 from evomagentic.skills.running import failure, tested
@@ -67,7 +67,7 @@ def _with_plotted_values(case: Case, code: str, workshop: Workshop) -> Case:
 class ChoreWriter:
     """Drafts a skill from the latest of `examples` that made files, and tests it on the others."""
 
-    def __init__(self, examples: Sequence[Example], workshop: Workshop) -> None:
+    def __init__(self, examples: Sequence[SolvedTask], workshop: Workshop) -> None:
         self._workshop = workshop
         turns = wording.QUALIFIERS.intersection(wording.gist(examples[0].case.task))
         # A condition may happen to change nothing in one week's data, so only requests with the same ones go together.
@@ -99,7 +99,7 @@ class ChoreWriter:
             if len(passed) >= FEWEST - 1:
                 yield Draft(draft.skill, (*draft.cases, *passed))
 
-    def _watched(self, example: Example) -> Case:
+    def _watched(self, example: SolvedTask) -> Case:
         if any(one.digest and PICTURE in one.charts for one in example.case.made.values()):
             for program in programs_that_count(example.programs, makes_files=True):
                 for code in functions_from(program, example.case, []):

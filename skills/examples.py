@@ -32,7 +32,7 @@ _c = skill_examples.c
 
 
 @dataclass(frozen=True)
-class Example:
+class SolvedTask:
     case: Case
     event: int
     confirmed: bool
@@ -113,12 +113,12 @@ class Examples:
         query = select(func.count()).select_from(skill_examples).filter_by(**self._scope, hit=False)
         return self._connection.scalar(query.where(_c.type.in_(types))) or 0
 
-    def of(self, types: Collection[str], limit: int, hits: bool = False) -> list[Example]:
+    def of(self, types: Collection[str], limit: int, hits: bool = False) -> list[SolvedTask]:
         """The latest first. Answers from before a user's last note on the type may no longer be right."""
         since = _c.event >= self.last_event(types, restates=True)
         return self._read(limit, _c.type.in_(types), since, *([] if hits else [~_c.hit]))
 
-    def picked(self, types: Collection[str], limit: int) -> list[Example]:
+    def picked(self, types: Collection[str], limit: int) -> list[SolvedTask]:
         """Confirmed answers of a skill that a model picked for a new wording."""
         found = self._read(limit, _c.type.in_(types), _c.hit, _c.body["routed"].as_boolean().is_(True))
         return [example for example in found if example.confirmed]
@@ -128,7 +128,7 @@ class Examples:
         wanted = {case.run_id for case in cases if case.run_id}
         return set(self._connection.scalars(select(runs.c.id).where(runs.c.id.in_(wanted)))) == wanted
 
-    def foreign(self, types: Collection[str], limit: int) -> list[Example]:
+    def foreign(self, types: Collection[str], limit: int) -> list[SolvedTask]:
         """With a confirmed answer."""
         return [example for example in self._read(limit, _c.type.not_in(types)) if example.confirmed]
 
@@ -141,10 +141,10 @@ class Examples:
         query = select(skill_examples).filter_by(**self._scope).where(*conditions).order_by(_c.event.desc())
         return self._connection.execute(query.limit(limit)).all()
 
-    def _read(self, limit: int, *conditions: ColumnElement[bool]) -> list[Example]:
+    def _read(self, limit: int, *conditions: ColumnElement[bool]) -> list[SolvedTask]:
         return [found for row in self._rows(limit, *conditions) if (found := self._loaded(row, row.body.get("answer")))]
 
-    def _loaded(self, row: Row[Any], answer: str | None) -> Example | None:
+    def _loaded(self, row: Row[Any], answer: str | None) -> SolvedTask | None:
         """None if its files are gone, are too large for a test, or hold a secret."""
         if not (body := row.body) or not answer:
             return None
@@ -168,7 +168,7 @@ class Examples:
             body["proven"],
             tuple(body.get("programs", ())),
         )
-        return Example(case, row.event, *about)
+        return SolvedTask(case, row.event, *about)
 
 
 def program_id(run_id: str) -> str:

@@ -32,7 +32,7 @@ class RejectedError(Exception):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class GateEvidence:
     """What the home knows that the skill's author did not."""
 
     held_out: int = 0
@@ -48,7 +48,7 @@ class Evidence:
     rivals: Sequence[Skill] = ()
 
 
-def gate(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> tuple[Skill, str]:
+def gate(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> tuple[Skill, str]:
     """The skill with its preconditions, and the critic's review. Or RejectedError."""
     skill, unseen = examine(skill, cases, evidence, workshop), sum(case.held_out for case in cases)
     if isinstance(workshop, OfflineWorkshop):
@@ -63,7 +63,7 @@ def gate(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Work
     return skill, review
 
 
-def examine(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> Skill:
+def examine(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> Skill:
     """The part of the gate that calls no model."""
     if fault := fault_in(skill):
         raise RejectedError(f"its code is refused: {fault}")
@@ -118,7 +118,7 @@ def _typed(skill: Skill, case: Case) -> Case:
         raise RejectedError(f'in the test "{one_line(case.task, 60)}", {error}') from error
 
 
-def _faults(skill: Skill, cases: Sequence[Case], evidence: Evidence, workshop: Workshop) -> Iterator[str]:
+def _faults(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> Iterator[str]:
     for case in cases:
         if fault := failure(skill.code, case, workshop):
             yield f"it fails {'a test that its author was not shown' if case.held_out else 'a test'}: {fault}"

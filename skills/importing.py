@@ -7,7 +7,7 @@ from evomagentic.core.learner import Workshop
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.examples import Examples
 from evomagentic.skills.folders import digest_of, files_of, read_skill
-from evomagentic.skills.gate import Evidence, RejectedError, gate
+from evomagentic.skills.gate import GateEvidence, RejectedError, gate
 from evomagentic.skills.library import Entry, Library
 
 _MOST_EXAMPLES = 20
@@ -52,13 +52,13 @@ class Importer:
         self._checkouts.write(entry.id, accepted=digest_of(files))
         return entry
 
-    def _evidence(self, old: Entry | None, tested: set[str]) -> Evidence:
+    def _evidence(self, old: Entry | None, tested: set[str]) -> GateEvidence:
         """A person's own test of a task overrules what the home had verified for it."""
         library, types = self._library, self._library.types(old.skill.types if old else ())
         verified = [e.case for e in self._examples.of(types, _MOST_EXAMPLES, hits=True) if e.confirmed]
         foreign = [example.case for example in self._examples.foreign(types, _MOST_EXAMPLES)]
         rivals = [entry for entry in library.open_to(self._subject) if entry.id != (old and old.id)]
-        return Evidence(
+        return GateEvidence(
             verified=[case for case in verified + foreign if case.task not in tested],
             inherited=[case for case in (library.cases(old) if old else []) if case.task not in tested],
             rivals=[entry.skill for entry in rivals if library.standing(entry).status == "active"],

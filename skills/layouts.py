@@ -37,7 +37,7 @@ _SKIPPED_BY_POSITION = re.compile("totals|above its header|of units|remarks")
 """Code may drop such rows by their place, which in a file without them would drop data."""
 
 
-class Survey(NamedTuple):
+class LayoutSummary(NamedTuple):
     """What is known of a task's files."""
 
     layouts: dict[str, Layout]
@@ -47,9 +47,9 @@ class Survey(NamedTuple):
     """What the reader could not settle in the parts that the code reads. No test makes up for these."""
 
 
-def survey(files: Mapping[str, bytes], use: FileUse, *, tested: bool = False) -> Survey:
+def survey(files: Mapping[str, bytes], use: FileUse, *, tested: bool = False) -> LayoutSummary:
     """Raises DeclinedError for a file that cannot be read. A `tested` file also vouches for easier spellings."""
-    found = Survey({}, defaultdict(set), [])
+    found = LayoutSummary({}, defaultdict(set), [])
     for name, content in files.items():
         try:
             form, read = _read(name, content, use)

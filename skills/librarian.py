@@ -10,8 +10,8 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Store, Workshop
 from evomagentic.skills import routing, wording
 from evomagentic.skills.chores import ChoreWriter
-from evomagentic.skills.examples import Example, Examples
-from evomagentic.skills.gate import Evidence, RejectedError, answers, examine, gate, taken
+from evomagentic.skills.examples import Examples, SolvedTask
+from evomagentic.skills.gate import GateEvidence, RejectedError, answers, examine, gate, taken
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.preconditions import fill, speaks_to
 from evomagentic.skills.running import failure
@@ -70,7 +70,7 @@ class Librarian:
             earned = confirmations(library.uses.telling(entry.id, entry.since_use), entry.skill.head_start)
             try:
                 skill = entry.skill.model_copy(update={"head_start": earned})
-                skill = examine(skill, cases, Evidence(), self._workshop)
+                skill = examine(skill, cases, GateEvidence(), self._workshop)
             except RejectedError:
                 continue
             if self._examples.remain(cases) and _unchanged(entry, library.get(entry.id)):
@@ -122,12 +122,12 @@ class Librarian:
         self._workshop.say(f'No skill could be written for "{one_line(latest.task, 60)}" yet{why}.')
         return False
 
-    def _open(self, examples: Sequence[Example], known: Sequence[Entry]) -> list[Case]:
+    def _open(self, examples: Sequence[SolvedTask], known: Sequence[Entry]) -> list[Case]:
         active = [entry.skill for entry in known if self._library.standing(entry).status == "active"]
         latest, *earlier = (example.case for example in examples)
         return [latest, *(case for case in earlier if not any(taken(skill, case) for skill in active))]
 
-    def _reinstated(self, entry: Entry, examples: Sequence[Example], types: set[str]) -> Iterator[Draft]:
+    def _reinstated(self, entry: Entry, examples: Sequence[SolvedTask], types: set[str]) -> Iterator[Draft]:
         """A suspended skill may pass again, with the answers that were confirmed since the correction as tests."""
         since = self._examples.last_event(types, corrects=True)
         later = [case for e in examples if e.event >= since and e.confirmed and (case := taken(entry.skill, e.case))]
@@ -135,7 +135,7 @@ class Librarian:
             cases = [*self._library.cases(entry), *(case.model_copy(update={"held_out": True}) for case in later)]
             yield Draft(entry.skill.model_copy(update={"facts": examples[0].facts}), tuple(cases[-_MOST_CASES:]))
 
-    def _widened(self, entry: Entry, examples: Sequence[Example]) -> Iterator[Draft]:
+    def _widened(self, entry: Entry, examples: Sequence[SolvedTask]) -> Iterator[Draft]:
         cases = self._library.cases(entry)
         confirmed = [example.case for example in examples if example.confirmed]
         if examples[0].confirmed and len(cases) < _MOST_CASES:
@@ -175,7 +175,7 @@ class Librarian:
         verified = self._examples.of(types, _MOST_EXAMPLES, hits=True)
         verified = [example for example in verified if bool(example.case.made) == bool(cases[0].made)]
         skill = skill.model_copy(update={"head_start": self._head_start(skill, cases, verified, old)})
-        evidence = Evidence(
+        evidence = GateEvidence(
             held_out=HELD_OUT,
             verified=[example.case for example in verified if example.confirmed and example.facts == skill.facts],
             refuted=self._examples.refuted(types, _MOST_CASES),
@@ -204,7 +204,9 @@ class Librarian:
         self._workshop.say(f"{done}, with {len(cases)} tests.")
         return True
 
-    def _head_start(self, skill: Skill, cases: Sequence[Case], verified: Sequence[Example], old: Entry | None) -> int:
+    def _head_start(
+        self, skill: Skill, cases: Sequence[Case], verified: Sequence[SolvedTask], old: Entry | None
+    ) -> int:
         """A chore comes once a week and a whole file is hard to get right by luck, so its confirmed tests count.
 
         Code that has earned trust keeps it when it only gains a test.

@@ -11,7 +11,7 @@ from evomagentic.core.templates import render
 from evomagentic.skills import wording
 from evomagentic.skills.file_use import FileUse, file_use
 from evomagentic.skills.inspection import literals, parameters_of
-from evomagentic.skills.layouts import Survey, difference, survey
+from evomagentic.skills.layouts import LayoutSummary, difference, survey
 from evomagentic.skills.skill import FILES, Arguments, Case, Layout, Preconditions, Skill
 from evomagentic.skills.slots import check_value, slot_of
 from evomagentic.skills.wording import DeclinedError
@@ -56,12 +56,12 @@ def up_to_date(skill: Skill, cases: Callable[[], Sequence[Case]]) -> Skill:
     return skill
 
 
-def _surveys(skill: Skill, cases: Sequence[Case]) -> list[Survey]:
+def _surveys(skill: Skill, cases: Sequence[Case]) -> list[LayoutSummary]:
     use = _use(skill)
     return [survey(case.files, use.called_with(case.arguments.values()), tested=True) for case in cases]
 
 
-def _with_layouts(skill: Skill, known: Preconditions, surveys: Sequence[Survey]) -> Skill:
+def _with_layouts(skill: Skill, known: Preconditions, surveys: Sequence[LayoutSummary]) -> Skill:
     seen: dict[str, set[str]] = {}
     for column, values in (item for found in surveys for item in found.values.items()):
         seen.setdefault(column, set()).update(values)
@@ -113,7 +113,7 @@ def check_inputs(
             check_value(name, value, skill.preconditions.slots[name], files, found)
 
 
-def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> Survey:
+def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> LayoutSummary:
     """Raises DeclinedError unless the files are like those that the skill was tested on."""
     known, use = skill.preconditions, _use(skill).called_with(arguments.values())
     if missing := [name for name in known.file_names if name not in files]:
@@ -135,7 +135,7 @@ def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) 
     return found
 
 
-def _check_constants(use: FileUse, found: Survey) -> None:
+def _check_constants(use: FileUse, found: LayoutSummary) -> None:
     """Code that looks for "void" finds no "Void", however many other values the column has."""
     spellings = {folded(constant) for constant in use.constants} - {"", *map(folded, found.values)}
     constants = {constant.casefold() if use.ignores_case else constant for constant in use.constants}

@@ -22,7 +22,7 @@ _LARGEST_FILES = 100_000_000
 _DRAWS = re.compile(r"\bsavefig\(")
 
 
-class Called(NamedTuple):
+class SkillResult(NamedTuple):
     answer: str | None
     fault: str = ""
     made: Mapping[str, bytes] = {}
@@ -55,14 +55,14 @@ def call_of(code: str, arguments: Arguments, files: Mapping[str, bytes]) -> str:
 
 def call(
     code: str, arguments: Arguments, files: Mapping[str, bytes], workshop: Workshop, seconds: float | None = None
-) -> Called:
+) -> SkillResult:
     """It runs on copies of the files, in a folder of its own."""
     return _call(code, arguments, files, workshop, seconds, watch=False)[0]
 
 
 def _call(
     code: str, arguments: Arguments, files: Mapping[str, bytes], workshop: Workshop, seconds: float | None, watch: bool
-) -> tuple[Called, dict[str, list[float]]]:
+) -> tuple[SkillResult, dict[str, list[float]]]:
     lines = [code, render("skills/plotted.py") if watch else "_plotted = {}"]
     lines += [f"_answer = {call_of(code, arguments, files)}", "_answer = '' if _answer is None else str(_answer)"]
     lines += [f"print({_MARK!r} + repr(_plotted) + {_MARK!r} + _answer + {_MARK!r})"]
@@ -70,28 +70,28 @@ def _call(
     parts = output.replace("\r\n", "\n").split(_MARK)
     if not ok or len(parts) < 4:
         last_line = next(reversed(output.strip().splitlines()), "it stopped without a word")
-        return Called(None, one_line(last_line, 300)), {}
+        return SkillResult(None, one_line(last_line, 300)), {}
     if not (answer := parts[-2].strip()):
-        return Called(None, "it gave no answer"), {}
+        return SkillResult(None, "it gave no answer"), {}
     try:
-        return Called(answer, made=made), dict(ast.literal_eval(parts[-3]))
+        return SkillResult(answer, made=made), dict(ast.literal_eval(parts[-3]))
     except (ValueError, SyntaxError, TypeError):  # An infinite value is no literal.
-        return Called(answer, made=made), {}
+        return SkillResult(answer, made=made), {}
 
 
-def _with_files_named(called: Called) -> str:
+def _with_files_named(called: SkillResult) -> str:
     """The answer of a skill that makes files: what its program had to say, and their names."""
     said = "" if called.answer == "Done." else called.answer or ""
     unnamed = [name for name in called.made if name not in said]
     return "\n".join(filter(None, [said, f"Made {', '.join(unnamed)}." if unnamed else ""]))
 
 
-def perform(skill: Skill, arguments: Arguments, files: Mapping[str, bytes], workshop: Workshop) -> Called:
+def perform(skill: Skill, arguments: Arguments, files: Mapping[str, bytes], workshop: Workshop) -> SkillResult:
     """Call a skill for a user. Only one that was tested on its files delivers any."""
     called = call(skill.code, arguments, files, workshop)
     if called.answer is None or not skill.preconditions.makes:
         return called._replace(made={})
-    return called._replace(answer=_with_files_named(called)) if called.made else Called(None, "it made no file")
+    return called._replace(answer=_with_files_named(called)) if called.made else SkillResult(None, "it made no file")
 
 
 def tested(code: str, case: Case, workshop: Workshop) -> Tested:

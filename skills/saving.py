@@ -14,7 +14,7 @@ from evomagentic.core.trace import Trace
 from evomagentic.skills.chore_values import RequestValue, arguments_for
 from evomagentic.skills.chores import NotRepeatableError, draft_of
 from evomagentic.skills.examples import asked_for, holds_a_secret, made_by, outside_help, programs_of
-from evomagentic.skills.gate import Evidence, RejectedError, examine
+from evomagentic.skills.gate import GateEvidence, RejectedError, examine
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.running import failure
 from evomagentic.skills.skill import Case, Contents, Skill, same_answer
@@ -59,7 +59,7 @@ def skill_from(
     skill = draft.skill.model_copy(update=about)
     cases = [*draft.cases, *_still_passed(skill, values, library.cases(old) if old else [], run.id, workshop)]
     try:
-        return examine(skill, cases, Evidence(), workshop), cases
+        return examine(skill, cases, GateEvidence(), workshop), cases
     except RejectedError as error:
         raise NotRepeatableError(str(error)) from error
 

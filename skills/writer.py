@@ -18,7 +18,7 @@ from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
 from evomagentic.core.text import text_of
 from evomagentic.skills.alignment import align
-from evomagentic.skills.examples import Example
+from evomagentic.skills.examples import SolvedTask
 from evomagentic.skills.inspection import MODULES, fault_in
 from evomagentic.skills.parameterize import lift
 from evomagentic.skills.preconditions import fill
@@ -58,7 +58,7 @@ class Writer:
     """
 
     def __init__(
-        self, examples: Sequence[Example], open_cases: Sequence[Case], workshop: Workshop, has_teacher: bool
+        self, examples: Sequence[SolvedTask], open_cases: Sequence[Case], workshop: Workshop, has_teacher: bool
     ) -> None:
         self._open = open_cases
         self._workshop = workshop

@@ -21,7 +21,7 @@ from evomagentic.training.trainable_team import SkillStates, TrainableTeam
 T = TypeVar("T")
 
 
-class Comparison(BaseModel, frozen=True):
+class BeforeAndAfter(BaseModel, frozen=True):
     """The same tasks, before and after."""
 
     tasks: int
@@ -33,7 +33,7 @@ class Comparison(BaseModel, frozen=True):
     tokens_after: int
 
     @classmethod
-    def of(cls, before: Sequence[GradedRun], after: Sequence[GradedRun]) -> "Comparison":
+    def of(cls, before: Sequence[GradedRun], after: Sequence[GradedRun]) -> "BeforeAndAfter":
         changes = [new.correct - old.correct for old, new in zip(before, after, strict=True)]
         return cls(
             tasks=len(before),
@@ -51,19 +51,19 @@ class Iteration(BaseModel, frozen=True):
     types: list[str]
     practised: int
     right: int
-    probe: Comparison
+    probe: BeforeAndAfter
     kept: bool
 
 
-class Outcome(BaseModel, frozen=True):
+class TrainingOutcome(BaseModel, frozen=True):
     iterations: list[Iteration]
     stopped: str
-    held_out: Comparison
+    held_out: BeforeAndAfter
     usage: Usage
 
 
 @dataclass(frozen=True)
-class Limits:
+class TrainingLimits:
     iterations: int
     batch: int
     tokens: int | None
@@ -95,7 +95,7 @@ class TrainingLoop:
         self._last_chosen: dict[str, int] = {}
         self._spent: list[Usage] = []
 
-    def run(self, limits: Limits) -> Outcome:
+    def run(self, limits: TrainingLimits) -> TrainingOutcome:
         """Iterations that an earlier try has begun are finished whatever the limits, so that none is left unchecked."""
         before = self._exam("Held out, before", "held-out/0", self._parts.held_out)
         probe, iterations, kept = self._exam("Probe, before", "probe/0", self._parts.probe), [], 0
@@ -108,11 +108,11 @@ class TrainingLoop:
             self.ended(iteration)
         after = self._exam("Held out, after", f"held-out/{kept}", self._parts.held_out) if kept else before
         self._journal.put("ended", {"kept": kept})
-        return Outcome(
-            iterations=iterations, stopped=stopped, held_out=Comparison.of(before, after), usage=total(self._spent)
+        return TrainingOutcome(
+            iterations=iterations, stopped=stopped, held_out=BeforeAndAfter.of(before, after), usage=total(self._spent)
         )
 
-    def recheck(self, unseen: Collection[int]) -> Comparison:
+    def recheck(self, unseen: Collection[int]) -> BeforeAndAfter:
         """The held-out tasks as training left them, and now. Those that were learned from since do not count."""
         if not (ended := self._journal.get("ended")):
             raise InputError(
@@ -121,16 +121,16 @@ class TrainingLoop:
         if not (places := [place for place in self._parts.held_out if place in unseen]):
             raise InputError("The namespace has since learned from every held-out task, so none can check it.")
         then = self._exam("Held out, then", f"held-out/{ended['kept']}", places)
-        return Comparison.of(then, self._exam("Held out, now", None, places))
+        return BeforeAndAfter.of(then, self._exam("Held out, now", None, places))
 
-    def _stop(self, number: int, limits: Limits) -> str:
+    def _stop(self, number: int, limits: TrainingLimits) -> str:
         if not any(self._unseen.values()):
             return "Every practice task has been used."
         if number > limits.iterations:
             return "It reached its limit of iterations (--iterations)."
         return "It reached its budget (--budget)." if self._over(limits) else ""
 
-    def _over(self, limits: Limits) -> bool:
+    def _over(self, limits: TrainingLimits) -> bool:
         return limits.tokens is not None and total(self._spent).tokens >= limits.tokens
 
     def _once(self, key: str, kind: type[T], work: Callable[..., T], *arguments: Any) -> T:
@@ -153,7 +153,9 @@ class TrainingLoop:
         side_by_side((partial(take, place) for place in places), min(self.workers, len(places)))
         return [results[place] for place in places]
 
-    def _iterate(self, number: int, probe: Sequence[GradedRun], limits: Limits) -> tuple[Iteration, list[GradedRun]]:
+    def _iterate(
+        self, number: int, probe: Sequence[GradedRun], limits: TrainingLimits
+    ) -> tuple[Iteration, list[GradedRun]]:
         lesson = self._once(f"{number}/lesson", list[tuple[str, int]], self._lesson, limits.batch)
         skills = self._once(f"{number}/skills", SkillStates, self._team.skill_states)
         self.starting(f"Iteration {number}, practice", len(lesson))
@@ -166,7 +168,7 @@ class TrainingLoop:
             if self._once(f"{number}/affords/{task_type}", bool, lambda: not self._over(limits)):
                 self._spent.append(self._once(f"{number}/deepen/{task_type}", Usage, self._team.deepen, task_type))
         result = self._exam(f"Iteration {number}, probe", f"probe/{number}", self._parts.probe)
-        comparison = Comparison.of(probe, result)
+        comparison = BeforeAndAfter.of(probe, result)
         if not (kept := comparison.lost <= comparison.won):
             self._once(f"{number}/undone", type(None), self._team.take_back, [graded for _, graded in runs], skills)
         types, right = list(dict.fromkeys(name for name, _ in runs)), sum(graded.correct for _, graded in runs)

@@ -10,7 +10,7 @@ from evomagentic.core.result import FINAL
 from evomagentic.core.usage import Usage
 from evomagentic.evals.benchmarks.protocol import Example, Grade
 from evomagentic.evals.benchmarks.stream import Stream
-from evomagentic.evals.cache import CachedClient, Replies, Tally
+from evomagentic.evals.cache import CachedClient, CallTally, ResponseCache
 from evomagentic.evals.grading import graded, prepared
 from evomagentic.graph.durable import Runner
 from evomagentic.learning.service import Notify
@@ -30,8 +30,10 @@ class GradedRun(BaseModel, frozen=True):
 
 
 class TaskRunner:
-    def __init__(self, services: Services, stream: Stream, folder: Path, replies: Replies, notify: Notify) -> None:
-        self.tally = Tally()
+    def __init__(
+        self, services: Services, stream: Stream, folder: Path, replies: ResponseCache, notify: Notify
+    ) -> None:
+        self.tally = CallTally()
         # A probe task that learning has not touched makes the same requests: it costs nothing, and adds no noise.
         models = services.models.wrapped(
             lambda one: CachedClient(one, replies, services.settings.seed, self.tally, notify)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evomagentic.agents.team import imported
-from evomagentic.backends.models.caller import Meter
+from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import LimitReachedError, RefusedError
@@ -15,12 +15,12 @@ from evomagentic.core.result import FINAL
 from evomagentic.core.usage import Usage
 from evomagentic.evals.benchmarks.protocol import Example
 from evomagentic.evals.benchmarks.stream import Stream
-from evomagentic.evals.cache import Replies
+from evomagentic.evals.cache import ResponseCache
 from evomagentic.learning.learners import catch_up, learning_of
 from evomagentic.learning.outcomes import conclude
 from evomagentic.learning.service import Notify
 from evomagentic.memory.knowledge.principles import deepen
-from evomagentic.memory.knowledge.store import Graph
+from evomagentic.memory.knowledge.store import KnowledgeGraph
 from evomagentic.memory.task_types import type_of
 from evomagentic.runtime.services import Services
 from evomagentic.skills.checkouts import Checkouts
@@ -45,10 +45,10 @@ class TrainableTeam:
         learning = learning_of(self._home, self._settings, imported(self._settings.learners), exploring=True)
         learner = replace(services, learning=learning)
         frozen = replace(learner, settings=self._settings.model_copy(update={"frozen": True}))
-        self._coach = TaskRunner(learner, stream, folder / "practice", Replies(cache), notify)
+        self._coach = TaskRunner(learner, stream, folder / "practice", ResponseCache(cache), notify)
 
         def new_runner() -> TaskRunner:
-            return TaskRunner(frozen, stream, folder / secrets.token_hex(4), Replies(cache), notify)
+            return TaskRunner(frozen, stream, folder / secrets.token_hex(4), ResponseCache(cache), notify)
 
         self._new_runner = new_runner
         self._free: list[TaskRunner] = []
@@ -85,9 +85,9 @@ class TrainableTeam:
         )
 
     @contextmanager
-    def _graph(self) -> Iterator[Graph]:
+    def _graph(self) -> Iterator[KnowledgeGraph]:
         with self._home.engine.connect() as connection:
-            yield Graph(connection, self._settings.namespace, self._settings.subject)
+            yield KnowledgeGraph(connection, self._settings.namespace, self._settings.subject)
             connection.commit()
 
     def mastery(self, types: Sequence[str]) -> float | None:
@@ -97,7 +97,9 @@ class TrainableTeam:
     def deepen(self, task_type: str) -> Usage:
         with self._graph() as graph:
             try:
-                deepen(graph, task_type, self._coach.services.workshop(Meter(self._settings, {}, 0), self._notify))
+                deepen(
+                    graph, task_type, self._coach.services.workshop(BudgetMeter(self._settings, {}, 0), self._notify)
+                )
             except (LimitReachedError, RefusedError) as error:
                 self._notify(f"No principles were written for the type {task_type}: {error}")
         return self._coach.tally.take().paid

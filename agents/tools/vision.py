@@ -6,7 +6,7 @@ from langchain_core.tools import BaseTool
 
 from evomagentic.agents.prompting import say
 from evomagentic.agents.tools.workspace import built_in
-from evomagentic.backends.models.caller import Caller
+from evomagentic.backends.models.caller import ModelCaller
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.errors import InputError, RefusedError
@@ -22,7 +22,7 @@ def look(run: Run, picture: tuple[str, bytes], question: str) -> str:
     if not can_see(run):
         raise InputError("The model cannot see pictures. The user can name one that can, with --role-model vision=...")
     # Not in the journal by itself: the tool call that it is a part of is.
-    caller = Caller(run.services.models, run.meter, None, "look", run.announce)
+    caller = ModelCaller(run.services.models, run.meter, None, "look", run.announce)
     image = {"type": "image", "mime_type": picture[0], "base64": b64encode(picture[1]).decode()}
     prompt = Prompt(parts=(Part(say("look", question=question), keep=True),), attachments=(image,))
     try:

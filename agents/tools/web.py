@@ -18,7 +18,7 @@ from evomagentic.runtime.run import Run
 from evomagentic.runtime.side_effects import NotDoneError, at_most_once
 
 if TYPE_CHECKING:
-    from evomagentic.backends.web.browser import Action, Bookmark, Browser
+    from evomagentic.backends.web.browser import Bookmark, Browser, BrowserAction
 
 T = TypeVar("T")
 
@@ -125,11 +125,11 @@ class _WebTools:
         return "\n".join([*(self._saved(name, data) for name, data in downloads), view])
 
     def _act(self, kind: Literal["click", "type", "select", "scroll"], element: int, value: str) -> str:
-        from evomagentic.backends.web.browser import Action
+        from evomagentic.backends.web.browser import BrowserAction
 
         before = self._bookmark
         name = "the page" if kind == "scroll" else before.name_of(element)
-        action = Action(kind=kind, element=element, name=name, value=value)
+        action = BrowserAction(kind=kind, element=element, name=name, value=value)
         deed = f"{kind} {value!r} in {name}" if value else f"{kind} {name}"
         if form := self._browse(lambda browser: browser.submission(action)) if kind == "click" else None:
             return self._sending(action, f"The team wants to {deed} on {before.url}, which submits a form {form}.")
@@ -144,7 +144,7 @@ class _WebTools:
         )
         return self._sending(action, f"The team wants to {deed} on {before.url}, which sends a {sent}.{typed}")
 
-    def _sending(self, action: "Action", what: str) -> str:
+    def _sending(self, action: "BrowserAction", what: str) -> str:
         entered = {one.element: one.value for one in self._bookmark.actions if one.element and one.value}
         alike, journal = f"effect/{digest([what, action.element, entered])}/", self._run.journal
         key, again = alike + self._run.place, " It has done just that once already." * journal.has(alike)

@@ -30,7 +30,7 @@ _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'(\d+)""")
 """How exports keep a spreadsheet from dropping leading zeros."""
 
 
-class Note(NamedTuple):
+class ColumnNote(NamedTuple):
     """Something that was left out of a table, assumed about it, or is in doubt."""
 
     topic: str
@@ -59,7 +59,7 @@ class Column:
     values: Sequence[Value]
     spellings: Collection[str]
     """Its distinct cells, as they are written."""
-    notes: tuple[Note, ...] = ()
+    notes: tuple[ColumnNote, ...] = ()
     guess: tuple[bool, list[int]] | None = None
     """If the order of its dates is a guess: whether the day was put first, and the rows whose order is sure."""
 
@@ -67,7 +67,7 @@ class Column:
 class _Reading(NamedTuple):
     kind: Kind
     values: Mapping[str, Value]
-    notes: list[Note]
+    notes: list[ColumnNote]
     guess: tuple[bool, set[str]] | None = None
 
 
@@ -108,9 +108,9 @@ def _is_word(cell: str) -> bool:
     return cell == "#DIV/0!" or not any(map(str.isdigit, cell))
 
 
-def _words_among(kind: str, words: Sequence[str]) -> list[Note]:
+def _words_among(kind: str, words: Sequence[str]) -> list[ColumnNote]:
     text = f"Among its {kind}, {_listed(words)} became None."
-    return [Note(f"words among {kind}", text, doubt=True)] if words else []
+    return [ColumnNote(f"words among {kind}", text, doubt=True)] if words else []
 
 
 def _as_numbers(counts: Counter[str], habits: Habits) -> _Reading | None:
@@ -134,27 +134,27 @@ def _as_numbers(counts: Counter[str], habits: Habits) -> _Reading | None:
         numbers |= {cell: number for cell in interruptible(unclear) if (number := either_number(cell, mark))}
         if len(marks) > 1 or (not marks and habits.decimal_is_guess):
             text = f"{quoted(unclear[0])} was read as {numbers[unclear[0]].value}, which is a guess."
-            notes.append(Note("numbers whose decimal mark is not clear", text, doubt=True))
+            notes.append(ColumnNote("numbers whose decimal mark is not clear", text, doubt=True))
     if all(isinstance(number.value, int) and abs(number.value) < 2**63 for number in numbers.values()):
         return _Reading("integer", {cell: number.value for cell, number in numbers.items()}, notes)
     return _Reading("number", {cell: float(number.value) for cell, number in numbers.items()}, notes)
 
 
-def _unit_notes(numbers: Mapping[str, Number]) -> Iterator[Note]:
+def _unit_notes(numbers: Mapping[str, Number]) -> Iterator[ColumnNote]:
     examples = {number.unit: cell for cell, number in numbers.items() if number.value}
     units = examples.keys() - {""}
     if len(units) > 1 or ("%" in units and "" in examples):
         text = f"It mixes units, as in {_listed(list(examples.values()))}, and only the numbers were kept."
-        yield Note("mixed units", text, doubt=True)
+        yield ColumnNote("mixed units", text, doubt=True)
     elif units:
         cell = examples[unit := units.pop()]
-        yield Note(f"numbers in {unit}", f"{quoted(cell)} was read as {numbers[cell].value}.")
+        yield ColumnNote(f"numbers in {unit}", f"{quoted(cell)} was read as {numbers[cell].value}.")
 
 
-def _day_counts(values: Mapping[str, Value]) -> Iterator[Note]:
+def _day_counts(values: Mapping[str, Value]) -> Iterator[ColumnNote]:
     if all(isinstance(value, int) and 20_000 < value < 60_000 for value in values.values()):
         text = "These may be dates as a spreadsheet counts them, in days since 1899-12-30."
-        yield Note("numbers that may be dates", text, doubt=True)
+        yield ColumnNote("numbers that may be dates", text, doubt=True)
 
 
 def _as_dates(counts: Counter[str], habits: Habits) -> _Reading | None:
@@ -178,7 +178,7 @@ def _as_dates(counts: Counter[str], habits: Habits) -> _Reading | None:
     return _Reading("datetime" if with_time else "date", values, notes + _words_among("dates", words), guess)
 
 
-def _order(dates: Mapping[str, WrittenDate], proven: set[bool], habits: Habits) -> tuple[bool, list[Note]]:
+def _order(dates: Mapping[str, WrittenDate], proven: set[bool], habits: Habits) -> tuple[bool, list[ColumnNote]]:
     """Whether the day comes first."""
     unclear = [cell for cell, written in dates.items() if written.day_first != written.month_first]
     if not unclear:
@@ -186,7 +186,7 @@ def _order(dates: Mapping[str, WrittenDate], proven: set[bool], habits: Habits) 
     # No country writes the month first with points.
     if proven or habits.order_is_proven or all(re.match(r"\d+\.", cell) for cell in unclear):
         day_first = proven.pop() if proven else habits.day_first or not habits.order_is_proven
-        return day_first, [Note(PROVEN_ORDER[day_first])]
+        return day_first, [ColumnNote(PROVEN_ORDER[day_first])]
     likelier = likelier_order(dates.values())
     day_first = habits.day_first if likelier is None else likelier
     text = (
@@ -194,12 +194,14 @@ def _order(dates: Mapping[str, WrittenDate], proven: set[bool], habits: Habits) 
         f"{dates[unclear[0]].iso(day_first, False)}, which is a guess: "
         f"read_table(..., day_first={not day_first}) reads it the other way."
     )
-    return day_first, [Note(UNKNOWN_ORDER if likelier is None else LIKELY_ORDER[day_first], text, likelier is None)]
+    return day_first, [
+        ColumnNote(UNKNOWN_ORDER if likelier is None else LIKELY_ORDER[day_first], text, likelier is None)
+    ]
 
 
 def _as_text(cells: set[str], counts: Counter[str], habits: Habits) -> _Reading:
     if counts and all(cell.lower() in ("true", "false") for cell in cells if cell):
-        note = Note("true or false", 'It holds the texts "true" and "false".')
+        note = ColumnNote("true or false", 'It holds the texts "true" and "false".')
         return _Reading("text", {cell: cell.lower() or None for cell in cells}, [note])
     notes = list(_near_duplicates(sorted(cells - {""})))
     sample = [cell for cell, _ in counts.most_common(500)]
@@ -209,11 +211,13 @@ def _as_text(cells: set[str], counts: Counter[str], habits: Habits) -> _Reading:
     for kind, odd in (("numbers", not_numbers), ("dates", not_dates)):
         if 2 * len(odd) < len(sample) and (odd or kind == "dates"):
             cause = _listed(odd) if odd else "its mix of spellings"
-            notes.append(Note(f"text among {kind}", f"It is mostly {kind}, but is text because of {cause}.", True))
+            notes.append(
+                ColumnNote(f"text among {kind}", f"It is mostly {kind}, but is text because of {cause}.", True)
+            )
     return _Reading("text", {cell: cell or None for cell in cells}, notes)
 
 
-def _near_duplicates(values: Sequence[str]) -> Iterator[Note]:
+def _near_duplicates(values: Sequence[str]) -> Iterator[ColumnNote]:
     first: dict[str, str] = {}
     pairs: dict[str, list[str]] = {}
     for value in interruptible(values):
@@ -223,7 +227,7 @@ def _near_duplicates(values: Sequence[str]) -> Iterator[Note]:
             pairs.setdefault(topic, []).append(f"{quoted(one_line(value, 40))} beside {quoted(one_line(other, 40))}")
     for topic, found in pairs.items():
         more = f" and {len(found) - 3} more such pairs" if len(found) > 3 else ""
-        yield Note(topic, f"It has {', '.join(found[:3])}{more}, which may mean the same.", doubt=True)
+        yield ColumnNote(topic, f"It has {', '.join(found[:3])}{more}, which may mean the same.", doubt=True)
 
 
 def _listed(cells: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from evomagentic.backends.files.records import Record, known_columns, names_a_task, no_task_column
+from evomagentic.backends.files.records import TaskRecord, known_columns, names_a_task, no_task_column
 from evomagentic.core.errors import InputError
 
 _COMMENT = r"(?:#|//)[^\n]*|/\*.*?\*/"
@@ -27,7 +27,7 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def json_records(text: str) -> list[Record]:
+def json_records(text: str) -> list[TaskRecord]:
     """The records in a JSON text."""
     # Trailing commas and line comments come from editing by hand, and neither changes the meaning.
     found = list(_values(_STRING_OR_SLACK.sub(lambda match: match[1] or "", text)))
@@ -82,13 +82,13 @@ def _next_record(text: str, at: int, in_array: bool) -> int:
     return end
 
 
-def _record(line: int, value: object) -> Record:
+def _record(line: int, value: object) -> TaskRecord:
     if isinstance(value, InputError):
-        return Record(line, problem=str(value))
+        return TaskRecord(line, problem=str(value))
     if not isinstance(value, _Object):
-        return Record(line, problem='This is not a JSON object. Write it as {"task": "..."}.')
+        return TaskRecord(line, problem='This is not a JSON object. Write it as {"task": "..."}.')
     try:
         columns = known_columns([key for key, _ in value])
     except InputError as error:
-        return Record(line, problem=str(error))
-    return Record(line, {name: value[position][1] for name, position in columns.items()})
+        return TaskRecord(line, problem=str(error))
+    return TaskRecord(line, {name: value[position][1] for name, position in columns.items()})

@@ -12,7 +12,7 @@ COLUMNS = ("task", "id", "expected", "check", "files", "type", "workspace", "sub
 
 
 @dataclass(frozen=True)
-class Record:
+class TaskRecord:
     """One row of a task file, before its values are checked."""
 
     line: int

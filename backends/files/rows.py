@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from statistics import median_high
 
-from evomagentic.backends.files.columns import MISSING, Note, cleaned
+from evomagentic.backends.files.columns import MISSING, ColumnNote, cleaned
 from evomagentic.backends.files.dates import parse_date
 from evomagentic.backends.files.numbers import either_number
 from evomagentic.backends.files.stopping import interruptible
@@ -70,12 +70,14 @@ def has_values(row: Row) -> bool:
     return any((either_number(c, ".") or parse_date(c)) and not re.fullmatch(r"(19|20)\d\d", c) for c in row)
 
 
-def data_rows(given: Sequence[Row], start: int, header: Row) -> tuple[list[Row], list[Note]]:
+def data_rows(given: Sequence[Row], start: int, header: Row) -> tuple[list[Row], list[ColumnNote]]:
     """The rows below the header, without empty ones, remarks, and the title and header of a file that was appended."""
     titles = {_key(row) for row in given[:start] if is_filled(row)}
     names, width = _key(header), sum(map(bool, header))
     openings = {*names, *(title[0] for title in titles)}
-    notes = [Note(f"{start} rows above its header", _left_out("above the header", given[:start]))] if start else []
+    notes = (
+        [ColumnNote(f"{start} rows above its header", _left_out("above the header", given[:start]))] if start else []
+    )
     rows: list[Row] = []
     remarks: list[Row] = []
     order: list[int] | None = None
@@ -101,11 +103,11 @@ def data_rows(given: Sequence[Row], start: int, header: Row) -> tuple[list[Row],
     end = _footer_start(rows, after_gap, width)
     remarks += rows[end:]
     if repeated:
-        notes.append(Note("its header repeated", "Its header is repeated below, which is left out."))
+        notes.append(ColumnNote("its header repeated", "Its header is repeated below, which is left out."))
     if remarks:
-        notes.append(Note("remarks among its rows", _left_out("that are not data", remarks)))
+        notes.append(ColumnNote("remarks among its rows", _left_out("that are not data", remarks)))
     if after_gap:
-        notes.append(Note("empty rows"))
+        notes.append(ColumnNote("empty rows"))
     return rows[:end], notes
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from evomagentic.backends.files import records
-from evomagentic.backends.files.records import Record, column_name
+from evomagentic.backends.files.records import TaskRecord, column_name
 from evomagentic.backends.files.sheets import Sheet
 from evomagentic.core.errors import InputError
 
@@ -22,7 +22,7 @@ class _Row:
     problem: str | None = None
 
 
-def delimited_records(text: str, usual: str) -> list[Record]:
+def delimited_records(text: str, usual: str) -> list[TaskRecord]:
     """The records in a text of separated values. The header decides the separator, and `usual` wins a tie."""
     text = text.rstrip("\x1a")
     stated = _SEPARATOR_LINE.match(text)
@@ -39,7 +39,7 @@ def delimited_records(text: str, usual: str) -> list[Record]:
     return _records(header, list(_split(text, separator if len(header.cells) > 1 else "\n")))
 
 
-def sheet_records(sheets: list[Sheet]) -> list[Record]:
+def sheet_records(sheets: list[Sheet]) -> list[TaskRecord]:
     """The records in the one visible sheet that has a task column."""
     tables = {sheet.name: _grid(sheet) for sheet in sheets if not sheet.hidden}
     headers = {name: header for name, rows in tables.items() if (header := _header(rows[:_HEADER_WITHIN]))}
@@ -94,7 +94,7 @@ def _header(rows: list[_Row]) -> _Row | None:
     return None if any(_rank(row)[0] for row in above) else header
 
 
-def _records(header: _Row, rows: list[_Row]) -> list[Record]:
+def _records(header: _Row, rows: list[_Row]) -> list[TaskRecord]:
     try:
         columns = records.known_columns(header.cells)
     except InputError as error:
@@ -112,5 +112,5 @@ def _records(header: _Row, rows: list[_Row]) -> list[Record]:
                 f"The row has {len(row.cells)} cells and the header {len(names)}. "
                 "Put double quotes around a cell that contains the separator."
             )
-        found.append(Record(row.line, values, problem))
+        found.append(TaskRecord(row.line, values, problem))
     return found

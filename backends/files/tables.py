@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from evomagentic.backends.files import sheets
-from evomagentic.backends.files.columns import MISSING, Column, Habits, Note, Value, cleaned, read_column
+from evomagentic.backends.files.columns import MISSING, Column, ColumnNote, Habits, Value, cleaned, read_column
 from evomagentic.backends.files.dates import parse_date, proven_orders
 from evomagentic.backends.files.delimited import split_rows
 from evomagentic.backends.files.numbers import decimal_marks, either_number
@@ -40,7 +40,7 @@ class Table:
     """A CSV file, or one sheet of a workbook."""
 
     columns: tuple[Column, ...]
-    notes: tuple[Note, ...]
+    notes: tuple[ColumnNote, ...]
     header_row: int
     """How many rows come before the header."""
     sheet: str = ""
@@ -126,7 +126,7 @@ def _table(given: Sequence[Row], name: str, separator: str) -> Table | None:
     rows = [row if len(row) == width else [*row, *[""] * width][:width] for row in rows]
     habits = _habits(rows[:_SAMPLED_ROWS], separator)
     if _are_units(rows[:_SAMPLED_ROWS], habits):
-        notes.append(Note("a row of units", f"A row of units is left out: {shown_row(rows.pop(0))}."))
+        notes.append(ColumnNote("a row of units", f"A row of units is left out: {shown_row(rows.pop(0))}."))
     totals, about_totals = find_totals(rows, habits.decimal)
     rows = [row for number, row in enumerate(rows) if number not in totals] if totals else rows
     names = unique_names(cell or f"column_{number}" for number, cell in enumerate(header, 1))
@@ -135,21 +135,21 @@ def _table(given: Sequence[Row], name: str, separator: str) -> Table | None:
     return Table(tuple(used), (*notes, *about_totals, *_grouping_notes(used)), start, separator=separator)
 
 
-def _shape_notes(header: Row, rows: Sequence[Row], named: int, width: int, separator: str) -> Iterator[Note]:
+def _shape_notes(header: Row, rows: Sequence[Row], named: int, width: int, separator: str) -> Iterator[ColumnNote]:
     if has_values(list(map(cleaned, header))):
-        yield Note("values in its header", "Its header has values in it, and may be a row of data.", doubt=True)
+        yield ColumnNote("values in its header", "Its header has values in it, and may be a row of data.", doubt=True)
     if any(cell != cleaned(cell) for cell in header):
-        yield Note("stray spaces in its header")
+        yield ColumnNote("stray spaces in its header")
     if separator and width > len(header):
         example = shown_row(next(row for row in rows if width_of(row) > len(header)))
         text = f"Some rows have more cells than the header, so theirs may be in the wrong columns: {example}."
-        yield Note("rows longer than its header", text, doubt=True)
+        yield ColumnNote("rows longer than its header", text, doubt=True)
     if separator and (short := next((row for row in rows if len(row) < named), None)):
         text = f"Some rows have fewer cells than the header, and are filled up with None: {shown_row(short)}."
-        yield Note("rows shorter than its header", text, doubt=True)
+        yield ColumnNote("rows shorter than its header", text, doubt=True)
 
 
-def _grouping_notes(columns: Sequence[Column]) -> Iterator[Note]:
+def _grouping_notes(columns: Sequence[Column]) -> Iterator[ColumnNote]:
     """A report may name a group once, where an export names it in each row."""
     first, *others = columns
     if first.kind != "text" or not others or len(first.values) < 3:
@@ -157,10 +157,10 @@ def _grouping_notes(columns: Sequence[Column]) -> Iterator[Note]:
     names = [value for value in first.values if value]
     if first.values[0] and len(set(names)) == len(names) <= 0.75 * len(first.values):
         text = f"An empty {quoted(first.name)} may stand for the one above it."
-        yield Note("groups that are named only once", text, doubt=True)
+        yield ColumnNote("groups that are named only once", text, doubt=True)
     elif all(one.values[0] is None for one in others) and any(one.values[1] is not None for one in others):
         text = f"A row with nothing but a name, such as {quoted(str(first.values[0]))}, may head the rows below it."
-        yield Note("rows that may be headings", text, doubt=True)
+        yield ColumnNote("rows that may be headings", text, doubt=True)
 
 
 def _habits(rows: Sequence[Row], separator: str) -> Habits:

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from evomagentic.backends.files import sheets
 from evomagentic.backends.files.json_records import json_records
-from evomagentic.backends.files.records import Record
+from evomagentic.backends.files.records import TaskRecord
 from evomagentic.backends.files.table_records import delimited_records, sheet_records
 from evomagentic.backends.files.text import binary_kind, unfenced
 from evomagentic.core.errors import InputError
@@ -68,7 +68,7 @@ def read_tasks(path: Path) -> list[TaskRow | BadRow]:
     return rows
 
 
-def _records(path: Path) -> list[Record]:
+def _records(path: Path) -> list[TaskRecord]:
     with path.open("rb") as file:
         data, suffix = file.read(LARGEST + 1), path.suffix.lower()
     if len(data) > LARGEST:
@@ -95,7 +95,7 @@ def _records(path: Path) -> list[Record]:
     return delimited_records(text, "\t" if suffix == ".tsv" else ",")
 
 
-def _row(row_id: str, record: Record, folder: Path) -> TaskRow | BadRow:
+def _row(row_id: str, record: TaskRecord, folder: Path) -> TaskRow | BadRow:
     if record.problem:
         return BadRow(row_id, record.line, record.problem)
     try:
@@ -116,7 +116,7 @@ def _row(row_id: str, record: Record, folder: Path) -> TaskRow | BadRow:
         return BadRow(row_id, record.line, str(error))
 
 
-def _text(record: Record, column: str) -> str | None:
+def _text(record: TaskRecord, column: str) -> str | None:
     value = record.values.get(column)
     if value is None:
         return None
@@ -134,7 +134,7 @@ def _text(record: Record, column: str) -> str | None:
     return normalise_newlines(value).replace("\0", "").strip() or None
 
 
-def _file_names(record: Record) -> list[str]:
+def _file_names(record: TaskRecord) -> list[str]:
     names = record.values.get("files")
     if not isinstance(names, list):
         names = re.split(r"[;\n]", _text(record, "files") or "")
@@ -161,14 +161,14 @@ def _workspace(name: str, folder: Path) -> Path:
     return path
 
 
-def _stated_id(record: Record) -> str:
+def _stated_id(record: TaskRecord) -> str:
     try:
         return _text(record, "id") or ""
     except InputError:
         return ""  # `_row` reports it.
 
 
-def _derived_id(record: Record) -> str:
+def _derived_id(record: TaskRecord) -> str:
     try:
         text, names, subject = _text(record, "task"), _file_names(record), _text(record, "subject")
     except InputError:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
-from evomagentic.backends.files.columns import Note, cleaned
+from evomagentic.backends.files.columns import ColumnNote, cleaned
 from evomagentic.backends.files.numbers import either_number
 from evomagentic.backends.files.rows import Row, shown_row
 from evomagentic.backends.files.stopping import interruptible
@@ -23,7 +23,7 @@ _ROWS_TRIED = 20
 _MOST_TOTALS_TRIED = 200
 
 
-def find_totals(rows: Sequence[Row], decimal: str) -> tuple[set[int], list[Note]]:
+def find_totals(rows: Sequence[Row], decimal: str) -> tuple[set[int], list[ColumnNote]]:
     """The positions of the rows of totals, and notes on them and on rows that may be such.
 
     A label alone is not enough, since Total is also a firm. The row has to add up as well, or to lack the text that
@@ -46,14 +46,14 @@ def find_totals(rows: Sequence[Row], decimal: str) -> tuple[set[int], list[Note]
     if totals:
         shown = ", ".join(shown_row(rows[number]) for number in sorted(totals)[:3])
         where = "a row of totals" if totals == {len(rows) - 1} else "rows of subtotals"
-        notes.append(Note(where, f"Rows of totals are left out ({len(totals)}): {shown}."))
+        notes.append(ColumnNote(where, f"Rows of totals are left out ({len(totals)}): {shown}."))
     kept = [n for n in sorted(bare.keys() - totals) if n == len(rows) - 1 or _PLAIN_TOTAL.fullmatch(bare[n])]
     if kept:
         text = f"The row {shown_row(rows[kept[0]])} is kept, since it does not add up, but it may be a total."
-        notes.append(Note("a row that may be a total", text, doubt=True))
+        notes.append(ColumnNote("a row that may be a total", text, doubt=True))
     elif (suspect := sums.unnamed_total()) is not None:
         text = f"The row {shown_row(rows[suspect])} is kept, but it may be a total: it is the sum of the rows above it."
-        notes.append(Note("a row that may be a total", text, doubt=True))
+        notes.append(ColumnNote("a row that may be a total", text, doubt=True))
     return totals, notes
 
 

@@ -18,7 +18,7 @@ MAX_LISTED = 100
 
 
 @dataclass(frozen=True)
-class Entry:
+class TreeEntry:
     """Something in a folder."""
 
     place: Place
@@ -26,7 +26,7 @@ class Entry:
     size: int
 
     @classmethod
-    def at(cls, place: Place) -> "Entry":
+    def at(cls, place: Place) -> "TreeEntry":
         """The entry for a place that exists."""
         status = place.host.lstat()
         return cls(place, status.st_mode, status.st_size)
@@ -51,9 +51,9 @@ class Entry:
         return f"{self.place} ({'link' if stat.S_ISLNK(self.mode) else 'special file'})"
 
 
-def walk(top: Place) -> Iterator[Entry]:
+def walk(top: Place) -> Iterator[TreeEntry]:
     """What lies under a folder, level by level, so that a cut loses the deepest. A file yields itself."""
-    first = Entry.at(top)
+    first = TreeEntry.at(top)
     if not first.is_folder:
         yield first
         return
@@ -61,7 +61,7 @@ def walk(top: Place) -> Iterator[Entry]:
     while folders:
         folder = folders.popleft()
         for name in sorted(child.name for child in folder.host.iterdir()):
-            entry = Entry.at(folder / name)
+            entry = TreeEntry.at(folder / name)
             if entry.is_folder and name in SKIPPED:
                 continue
             yield entry
@@ -69,14 +69,14 @@ def walk(top: Place) -> Iterator[Entry]:
                 folders.append(entry.place)
 
 
-def survey(top: Place) -> tuple[list[Entry], list[str]]:
+def survey(top: Place) -> tuple[list[TreeEntry], list[str]]:
     """As much of `walk` as is worth looking through, and a note if there is more."""
     entries = list(islice(walk(top), MAX_WALKED + 1))
     note = f"[Only the first {MAX_WALKED} files and folders were looked at. Name a subfolder for the rest.]"
     return entries[:MAX_WALKED], [note] if len(entries) > MAX_WALKED else []
 
 
-def listing(entries: list[Entry], advice: str) -> list[str]:
+def listing(entries: list[TreeEntry], advice: str) -> list[str]:
     """A line for each of the first entries, and `advice` if there are more."""
     lines = [str(entry) for entry in sorted(entries[:MAX_LISTED], key=lambda entry: entry.place.path.parts)]
     return [*lines, f"[Cut at {MAX_LISTED} entries. {advice}]"] if len(entries) > MAX_LISTED else lines

@@ -44,7 +44,7 @@ class WorkspaceFiles:
             place = self._existing(self._places.locate(path))
             found = self._reader.load(place)
             if found.binary:
-                return f"{tree.Entry.at(place)} is {found.binary}, not text. Use a program to work with it."
+                return f"{tree.TreeEntry.at(place)} is {found.binary}, not text. Use a program to work with it."
         if not found.text:
             return f"{place} is empty."
         page = pages.page(found.text, max(start, 1), lines)
@@ -77,7 +77,7 @@ class WorkspaceFiles:
             place = self._places.changeable(path)
             existed = place.host.exists()
             contents.store(place, content.encode())
-        return f"{'Replaced' if existed else 'Wrote'} {tree.Entry.at(place)}."
+        return f"{'Replaced' if existed else 'Wrote'} {tree.TreeEntry.at(place)}."
 
     def edit(self, path: str, old: str, new: str) -> str:
         """Replace the one occurrence of `old`, keeping the file's encoding and line endings."""
@@ -119,7 +119,7 @@ class WorkspaceFiles:
             raise InputError("The path is empty. Name the file or folder to delete.")
         with _explained("delete"):
             place = self._existing(self._places.changeable(path, follow=False))
-            entry = tree.Entry.at(place)
+            entry = tree.TreeEntry.at(place)
             if entry.is_folder:
                 shutil.rmtree(place.host)
             elif entry.is_file:
@@ -131,7 +131,7 @@ class WorkspaceFiles:
     def preview(self, path: str) -> str:
         """A file's name, size and first lines, or a folder's first entries, short enough for a planning prompt."""
         with _explained("read"):
-            entry = tree.Entry.at(self._existing(self._places.locate(path)))
+            entry = tree.TreeEntry.at(self._existing(self._places.locate(path)))
             if entry.is_folder:
                 lines = [str(inner) for inner in islice(tree.walk(entry.place), 5)]
             else:

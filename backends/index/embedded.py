@@ -30,7 +30,7 @@ _COUNT = slice(20, 28)
 """Where the header of the vector files says how many they hold."""
 
 
-class Manifest(BaseModel):
+class IndexManifest(BaseModel):
     """Written after every use. A folder that differs from it was damaged, or its writer was cut short."""
 
     model: str
@@ -51,7 +51,7 @@ _open: dict[Path, _Open] = {}
 _in_process = threading.RLock()
 
 
-class Collection:
+class EmbeddedCollection:
     """Valid within `holding`."""
 
     def __init__(self, folder: Path, model: str) -> None:
@@ -60,7 +60,7 @@ class Collection:
         if self._stored and self._stored.model == model and self._stored.files == _files(folder):
             self.manifest = self._stored.model_copy()
         else:
-            self.manifest = Manifest(model=model)
+            self.manifest = IndexManifest(model=model)
             self.clear()
 
     @property
@@ -70,7 +70,7 @@ class Collection:
     def clear(self) -> None:
         _close(self._folder)
         shutil.rmtree(self._folder, ignore_errors=True)
-        self.manifest = Manifest(model=self.manifest.model, writer=secrets.token_hex(8))
+        self.manifest = IndexManifest(model=self.manifest.model, writer=secrets.token_hex(8))
 
     def add(self, ids: Sequence[str], vectors: Vectors) -> None:
         """Chroma gets no text. LangChain's own `add_texts` would store it, and embed it again."""
@@ -109,14 +109,14 @@ class Collection:
             (self._folder / _MANIFEST).write_text(self.manifest.model_dump_json(), encoding="utf-8")
 
 
-class Embedded:
+class EmbeddedChroma:
     def __init__(self, home: Home) -> None:
         self._home = home
 
     @contextmanager
-    def holding(self, shelf: str, model: str) -> Iterator[Collection]:
+    def holding(self, shelf: str, model: str) -> Iterator[EmbeddedCollection]:
         with _locked(folder := self._home.local / "index" / shelf):
-            collection = Collection(folder, model)
+            collection = EmbeddedCollection(folder, model)
             yield collection
             collection.seal()
 
@@ -155,9 +155,9 @@ def _close(folder: Path) -> None:
         opened.client.close()
 
 
-def _manifest(folder: Path) -> Manifest | None:
+def _manifest(folder: Path) -> IndexManifest | None:
     try:
-        return Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
+        return IndexManifest.model_validate_json((folder / _MANIFEST).read_bytes())
     except (OSError, ValueError):
         return None
 

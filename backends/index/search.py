@@ -9,10 +9,10 @@ from sqlalchemy import Row, bindparam, func, select, update
 
 from evomagentic.backends.embeddings import Embedder, Vectors
 from evomagentic.backends.index.collection import Collection, Collections
-from evomagentic.backends.index.embedded import Embedded
+from evomagentic.backends.index.embedded import EmbeddedChroma
 from evomagentic.backends.index.loading import has_loaded
 from evomagentic.backends.index.passages import Hit
-from evomagentic.backends.index.served import Served
+from evomagentic.backends.index.served import ChromaServer
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import passages
 from evomagentic.core.errors import EvomagenticError
@@ -45,7 +45,7 @@ class Index:
     """
 
     def __init__(self, home: Home, embedder: Embedder, url: str | None = None, waits: bool = True) -> None:
-        self._collections: Collections = Served(url, home) if url else Embedded(home)
+        self._collections: Collections = ChromaServer(url, home) if url else EmbeddedChroma(home)
         self._small = 0 if url else SMALL_SHELF
         self._home = home
         self._waits = waits

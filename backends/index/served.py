@@ -17,7 +17,7 @@ RESTART_SECONDS = 10.0
 _REPLY_SECONDS = 60
 
 
-class Served:
+class ChromaServer:
     def __init__(self, url: str, home: Home) -> None:
         self._url = urlsplit(url)
         self._home = home

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import ValidationError
 
 from evomagentic.backends.models.content import without_thinking
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply, json_values
 from evomagentic.backends.storage.journal import Journal
@@ -27,7 +27,7 @@ T = TypeVar("T")
 _ASKS = 3
 
 
-class Meter:
+class BudgetMeter:
     """What a run has spent, and whether it may spend more."""
 
     def __init__(self, settings: Settings, usage: dict[str, Usage], elapsed: float) -> None:
@@ -63,10 +63,12 @@ class Meter:
             raise LimitReachedError(f"The run reached its cost limit of ${dollars:g} (--max-cost).")
 
 
-class Caller:
+class ModelCaller:
     """Serves one node. `scope` names the node's place in the run, which is the same when the node is run again."""
 
-    def __init__(self, pool: Pool, meter: Meter, journal: Journal | None, scope: str, announce: Announce) -> None:
+    def __init__(
+        self, pool: ModelPool, meter: BudgetMeter, journal: Journal | None, scope: str, announce: Announce
+    ) -> None:
         self._pool = pool
         self._meter = meter
         self._journal = journal

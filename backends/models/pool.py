@@ -13,7 +13,7 @@ from evomagentic.core.settings import Settings
 ModelSpec = str | BaseChatModel
 
 
-class Pool:
+class ModelPool:
     """Roles that name the same model share one client."""
 
     def __init__(self, main: ModelSpec, roles: Mapping[str, ModelSpec], settings: Settings) -> None:
@@ -35,7 +35,7 @@ class Pool:
     def clients(self) -> list[Client]:
         return list(dict.fromkeys([self.main, *self.roles.values()]))
 
-    def wrapped(self, wrap: Callable[[Client], Client]) -> "Pool":
+    def wrapped(self, wrap: Callable[[Client], Client]) -> "ModelPool":
         """The same roles and models, behind other clients."""
         pool = copy.copy(self)
         pool.main, pool.roles = wrap(self.main), {role: wrap(client) for role, client in self.roles.items()}

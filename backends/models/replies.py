@@ -80,7 +80,7 @@ def without_reasoning(text: str) -> str:
     return "" if re.match(r"\s*<think(?:ing)?>", text) else text.strip()
 
 
-class Written(float):
+class LiteralNumber(float):
     """A number that keeps its digits, since as an answer 3.10 is not 3.1."""
 
     def __init__(self, text: str) -> None:
@@ -93,7 +93,7 @@ def json_values(text: str) -> list[Any]:
 
 
 def _objects(text: str) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(strict=False, parse_float=Written), 0
+    decoder, position = json.JSONDecoder(strict=False, parse_float=LiteralNumber), 0
     while match := re.compile(r"""\{\s*(?:["'}]|\w+\s*:)""").search(text, position):
         try:
             value, position = decoder.raw_decode(text, match.start())

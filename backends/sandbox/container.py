@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from evomagentic.backends.sandbox.endings import stopped
-from evomagentic.backends.sandbox.isolated import Isolated
+from evomagentic.backends.sandbox.isolated import IsolatedSandbox
 from evomagentic.backends.sandbox.layout import checked_root, held_paths, links_restored
 from evomagentic.backends.sandbox.process import ISOLATED_ENVIRONMENT, Language, run_process, staged
 from evomagentic.backends.sandbox.protocol import Execution, Limits
@@ -25,7 +25,7 @@ _KILLED = 137
 _PATIENCE = 60
 
 
-class ContainerSandbox(Isolated):
+class ContainerSandbox(IsolatedSandbox):
     """Each program gets a new container, with no network and no capabilities."""
 
     def __init__(self, engine: Literal["docker", "podman"], image: str) -> None:

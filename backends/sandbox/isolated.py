@@ -9,7 +9,7 @@ from evomagentic.backends.sandbox.protocol import Execution, Limits
 from evomagentic.core.workspace import Workspace
 
 
-class Isolated(ABC):
+class IsolatedSandbox(ABC):
     name: str
     has_shell = True
 

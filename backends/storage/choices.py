@@ -55,7 +55,7 @@ class Choice(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class BanditEvidence:
     pulls: list[Pull]
     new: bool
     may_try: bool
@@ -94,13 +94,13 @@ class Choices:
         context: str = "",
         credit: Credit | None = None,
         pooled: bool = False,
-    ) -> Evidence:
+    ) -> BanditEvidence:
         """With `pooled`, a new type gets the evidence of all types from when they were new."""
         names, confirmed = aliases(self._connection, self._namespace, task_type), _c.confirmed.is_(True)
         if not pooled and not self._connection.scalar(
             _CONFIRMED, {"space": self._namespace, "name": bandit, "types": names}
         ):
-            return Evidence([], new=False, may_try=True, helpers=(), latest=0)  # Most requests have no outcome.
+            return BanditEvidence([], new=False, may_try=True, helpers=(), latest=0)  # Most requests have no outcome.
         mine = [_c.namespace == self._namespace, _c.bandit == bandit]
         runs = select(_c.run_id).where(*mine, _c.type.in_(names), confirmed).distinct().limit(NEW_UNTIL)
         new = pooled and len(self._connection.scalars(runs).all()) < NEW_UNTIL
@@ -115,7 +115,9 @@ class Choices:
         waiting = sum(row.new if new else row.type in names for row in later)
         latest = self._connection.scalar(select(func.max(rewards.c.number)).filter_by(namespace=self._namespace)) or 0
         helpers = {name for row in rows for name in row.helpers}
-        return Evidence(_pulls(rows, credit), new, waiting < MOST_WAITING, helpers, MOST_WAITING * latest + waiting)
+        return BanditEvidence(
+            _pulls(rows, credit), new, waiting < MOST_WAITING, helpers, MOST_WAITING * latest + waiting
+        )
 
     def alternatives(self, bandit: str, task_type: str) -> dict[str, list[str]]:
         """The arms that have had a confirmed trial on a type, by context."""

@@ -73,7 +73,7 @@ class Sqlite:
 
     @cached_property
     def checkpointer(self) -> "SqliteSaver":
-        from evomagentic.backends.storage.serialising import for_runs
+        from evomagentic.backends.storage.checkpoint_serializers import for_runs
 
         self.engine  # noqa: B018 - makes the folder, and refuses a home of a newer format
         path = self._checkpoints
@@ -129,7 +129,7 @@ class Sqlite:
         return checkpoint["channel_values"] if checkpoint else None
 
     def save_state(self, group: str, thread: str, state: State) -> None:
-        from evomagentic.backends.storage.serialising import checkpoint_of
+        from evomagentic.backends.storage.checkpoint_serializers import checkpoint_of
 
         checkpoint = checkpoint_of(state)
         self._states(group).parent.mkdir(exist_ok=True)
@@ -148,7 +148,7 @@ class Sqlite:
 
     @contextmanager
     def _state_saver(self, group: str) -> Iterator["SqliteSaver"]:
-        from evomagentic.backends.storage.serialising import for_states
+        from evomagentic.backends.storage.checkpoint_serializers import for_states
 
         with closing((saver := _saver(self._states(group), for_states())).conn):
             yield saver

@@ -18,7 +18,7 @@ def resolve(host: str) -> list[str]:
     return list(dict.fromkeys(str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)))
 
 
-class Rules:
+class AddressRules:
     """An entry is a host, which covers its subdomains, an address, a network, or `*`. A denial always wins."""
 
     def __init__(self, allow: Sequence[str], deny: Sequence[str], lookup: Callable[[str], list[str]] = resolve) -> None:

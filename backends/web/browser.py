@@ -33,7 +33,7 @@ _LOAD_MS, _ACTION_MS, _QUIET_MS, _SETTLE_SECONDS = 30_000, 5_000, 250, 8
 _READING = ("GET", "HEAD", "OPTIONS")
 
 
-class Action(BaseModel, frozen=True):
+class BrowserAction(BaseModel, frozen=True):
     kind: Literal["click", "type", "select", "scroll"]
     element: int = 0
     name: str = ""
@@ -48,7 +48,7 @@ class Bookmark(BaseModel, frozen=True):
     url: str = "about:blank"
     reloadable: bool = True
     """False where loading the address would submit a form again."""
-    actions: tuple[Action, ...] = ()
+    actions: tuple[BrowserAction, ...] = ()
     names: list[str] = []
 
     def name_of(self, element: int) -> str:
@@ -92,7 +92,7 @@ class Browser:
         self._arrived: list[Download] = []
         self._pages: list[Page] = []
         self._may_send, self._reloadable, self._screen = True, True, 0
-        self._url, self._actions, self._names = "about:blank", list[Action](), list[str]()
+        self._url, self._actions, self._names = "about:blank", list[BrowserAction](), list[str]()
         self._context.new_page()
 
     def close(self) -> None:
@@ -175,7 +175,7 @@ class Browser:
         taken, self._downloads = self._downloads, []
         return taken
 
-    def _element(self, action: Action) -> ElementHandle:
+    def _element(self, action: BrowserAction) -> ElementHandle:
         if self._page.url == "about:blank":
             raise InputError("The page was lost when the browser was closed, and nothing was sent. Open it again.")
         found = self._page.evaluate_handle(
@@ -185,13 +185,13 @@ class Browser:
             raise InputError("The page has changed. Scroll to see it again.")
         return found
 
-    def submission(self, action: Action) -> str | None:
+    def submission(self, action: BrowserAction) -> str | None:
         """The form that a click would submit, in words."""
         with self._explained():
             found = self._element(action).evaluate(render("backends/web/submission.js"))
         return None if found is None else str(found)
 
-    def act(self, action: Action, approved: bool = False) -> str:
+    def act(self, action: BrowserAction, approved: bool = False) -> str:
         self.held, self._may_send = [], approved or (self._may_send and action.kind == "scroll")
         marker = "window.evomagenticSeen"
         with self._explained():
@@ -208,7 +208,7 @@ class Browser:
                 self._actions.append(action)
         return self.view()
 
-    def _do(self, action: Action) -> None:
+    def _do(self, action: BrowserAction) -> None:
         if action.kind == "scroll":
             self._screen = max(self._screen + (step := -1 if action.value == "up" else 1), 0)
             last = self._screen >= len(self._screens())

@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from evomagentic.backends.web.addresses import Rules
+from evomagentic.backends.web.addresses import AddressRules
 from evomagentic.core.errors import InputError
 
 REFUSED = "X-Evomagentic-Refused"
@@ -22,7 +22,7 @@ class Proxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     block_on_close = False
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: AddressRules) -> None:
         super().__init__(("127.0.0.1", 0), _Connection)
         self.rules = rules
         self.url = f"http://127.0.0.1:{self.server_address[1]}"

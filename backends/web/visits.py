@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.tools import BaseTool
 
-from evomagentic.backends.web.addresses import Rules
+from evomagentic.backends.web.addresses import AddressRules
 from evomagentic.backends.web.proxy import Proxy
 from evomagentic.backends.web.search import keyless_search
 from evomagentic.core.errors import InputError, missing_extra
@@ -29,7 +29,7 @@ _MOST_OPEN = 32
 class Visit:
     """Playwright keeps to one thread, and a run's nodes do not."""
 
-    def __init__(self, rules: Rules, settings: Settings) -> None:
+    def __init__(self, rules: AddressRules, settings: Settings) -> None:
         self.proxy = Proxy(rules)
         self._settings = settings
         self._work: queue.SimpleQueue[Any] | None = None
@@ -73,7 +73,7 @@ class Web:
         if not all(map(find_spec, ("playwright", "markitdown", *([] if search else ["ddgs"])))):
             raise missing_extra("--web", "web")
         self.search = search or keyless_search()
-        self._rules = Rules(settings.web_allow, settings.web_deny)
+        self._rules = AddressRules(settings.web_allow, settings.web_deny)
         self._settings = settings
         self._visits: OrderedDict[str, Visit] = OrderedDict()
         self._lock = threading.RLock()

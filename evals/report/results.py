@@ -31,7 +31,7 @@ class Intervention(BaseModel, frozen=True):
     times: int
 
 
-class Result(BaseModel):
+class ConditionResult(BaseModel):
     """One condition's figures. Rates run from 0 to 1, and are None when nothing was graded."""
 
     condition: str
@@ -60,12 +60,12 @@ class Result(BaseModel):
         return self.ungraded > 0 and 0 < self.graded == self.crashes + self.format_failures
 
 
-def measure(records: list[Record], baseline: list[Record]) -> Result:
+def measure(records: list[Record], baseline: list[Record]) -> ConditionResult:
     """Sum up the records of one condition in one phase. `p_holm` is left for the caller, who knows the other tests."""
     first, scored, grades = records[0], graded(records), Counter(map(grade, records))
     tasks = [[success(record) for record in task] for task in by_task(scored)]
     repeats = {n: fmean(map(success, runs)) for n, runs in sorted(grouped(scored, lambda r: r.repeat).items())}
-    return Result(
+    return ConditionResult(
         condition=first.condition,
         runs=len(records),
         graded=len(scored),

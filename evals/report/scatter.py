@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil, cos, floor, hypot, log10, radians, sin
 from typing import Literal
 
-from evomagentic.evals.report.results import Result
+from evomagentic.evals.report.results import ConditionResult
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 520, 14, 294
 LABEL = 18
@@ -20,7 +20,7 @@ Box = tuple[float, float, float, float]
 class Point:
     """One condition, in the chart's coordinates."""
 
-    result: Result
+    result: ConditionResult
     cost: float
     x: float
     y: float
@@ -49,7 +49,7 @@ def short(name: str) -> str:
     return name if len(name) <= LABEL else f"{name[:4]}…{name[5 - LABEL :]}"
 
 
-def scatter(results: list[Result], unit: Literal["tokens", "usd"]) -> Scatter | None:
+def scatter(results: list[ConditionResult], unit: Literal["tokens", "usd"]) -> Scatter | None:
     """None when no condition has both an accuracy and a cost in this unit."""
     costs = [(result, getattr(result.costs.total, unit)) for result in results if not result.only_failures_graded]
     known = [(result, result.accuracy, cost) for result, cost in costs if result.accuracy and cost is not None]

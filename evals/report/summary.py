@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from evomagentic.evals.records import BASELINE, Manifest, Phase, Record
 from evomagentic.evals.report.outcomes import grouped
-from evomagentic.evals.report.results import Result, measure
+from evomagentic.evals.report.results import ConditionResult, measure
 from evomagentic.evals.report.serving import Serving, serving
 from evomagentic.evals.report.statistics import CHANCE_LOSS, detectable_difference, holm
 
@@ -25,7 +25,7 @@ class Group(BaseModel):
     small: bool
     detectable_difference: float | None
     """Roughly the smallest gain that so many tasks would show. None when they would reliably show none."""
-    results: list[Result]
+    results: list[ConditionResult]
 
 
 class PhaseSummary(BaseModel):

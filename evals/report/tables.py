@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from evomagentic.evals.records import BASELINE
 from evomagentic.evals.report.costs import Cost
-from evomagentic.evals.report.results import Result
+from evomagentic.evals.report.results import ConditionResult
 from evomagentic.evals.report.serving import Serving
 from evomagentic.evals.report.statistics import ALPHA
 from evomagentic.evals.report.summary import Group, PhaseSummary
@@ -14,7 +14,7 @@ Row = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Rows of cells under their column's name."""
 
     title: str
@@ -29,7 +29,7 @@ class Table:
         return list(dict.fromkeys(name for row in sorted(self.rows, key=len, reverse=True) for name in row))
 
 
-def overall_tables(phase: PhaseSummary) -> list[Table]:
+def overall_tables(phase: PhaseSummary) -> list[ReportTable]:
     """The accuracy table, then each of the others that has something to say."""
     results = phase.overall.results
     note = "Brackets are unadjusted 95% intervals."
@@ -38,7 +38,7 @@ def overall_tables(phase: PhaseSummary) -> list[Table]:
             f" Differences are in points, over tasks graded in both. p is exact and Holm-adjusted; * is below {ALPHA}."
         )
     tables = [
-        Table("Accuracy", [_accuracy(result) for result in results], " ".join([note, *_only_failures(results)])),
+        ReportTable("Accuracy", [_accuracy(result) for result in results], " ".join([note, *_only_failures(results)])),
         _serving(phase.serving),
         _outcomes(results),
         _repeats(results),
@@ -48,7 +48,7 @@ def overall_tables(phase: PhaseSummary) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def benchmark_table(group: Group) -> Table:
+def benchmark_table(group: Group) -> ReportTable:
     """One benchmark's accuracies. The rarer figures go in the note, which keeps the table within 80 columns."""
     results, notes = group.results, [reach(group)]
     if any(result.mean_score is not None for result in results):
@@ -56,16 +56,16 @@ def benchmark_table(group: Group) -> Table:
     if any(result.ungraded for result in results):
         notes.append(f"Ungraded: {', '.join(f'{r.condition} {r.ungraded}' for r in results if r.ungraded)}.")
     notes += _only_failures(results)
-    return Table(group.benchmark or "", [_accuracy(result) for result in results], " ".join(notes))
+    return ReportTable(group.benchmark or "", [_accuracy(result) for result in results], " ".join(notes))
 
 
-def benchmark_details(group: Group) -> list[Table]:
+def benchmark_details(group: Group) -> list[ReportTable]:
     """The tables behind one benchmark's accuracies."""
     tables = [make(group.results) for make in (_outcomes, _repeats, _costs, _interventions)]
     return [table for table in tables if table.rows]
 
 
-def _accuracy(result: Result) -> Row:
+def _accuracy(result: ConditionResult) -> Row:
     row = {
         "Condition": result.condition,
         "Correct": f"{result.correct}/{result.graded}",
@@ -77,7 +77,7 @@ def _accuracy(result: Result) -> Row:
     return row
 
 
-def _serving(conditions: list[Serving]) -> Table:
+def _serving(conditions: list[Serving]) -> ReportTable:
     rows, notes = [], []
     for one in conditions:
         rows.append(
@@ -96,21 +96,21 @@ def _serving(conditions: list[Serving]) -> Table:
             )
         notes += [f"Harmful runs of {one.condition} that no skill finished: {one.harmful_otherwise}."]
     note = "The recorded agent's figures are expected ones, from its runs of the same templates. " + " ".join(notes)
-    return Table("Served by skills", rows, note)
+    return ReportTable("Served by skills", rows, note)
 
 
-def _only_failures(results: list[Result]) -> list[str]:
+def _only_failures(results: list[ConditionResult]) -> list[str]:
     names = [result.condition for result in results if result.only_failures_graded]
     return [f"Only failed runs have a grade in {', '.join(names)}, so 0% says nothing of the rest."] if names else []
 
 
-def _score(result: Result) -> str:
+def _score(result: ConditionResult) -> str:
     if result.accuracy is None:
         return ABSENT
     return f"{result.accuracy.value if result.mean_score is None else result.mean_score:.3f}"
 
 
-def _outcomes(results: list[Result]) -> Table:
+def _outcomes(results: list[ConditionResult]) -> ReportTable:
     rows, notes = [{"Condition": result.condition} for result in results], []
     if any(result.versus_baseline for result in results):
         notes.append(f"Won and lost count the pairs where only this condition, or only {BASELINE}, was right.")
@@ -125,10 +125,10 @@ def _outcomes(results: list[Result]) -> Table:
         notes.append("Crashes and format failures count as wrong. Ungraded runs are left out of accuracy.")
         for row, r in zip(rows, results, strict=True):
             row |= {"Crashes": str(r.crashes), "Format": str(r.format_failures), "Ungraded": str(r.ungraded)}
-    return Table("Outcomes", [row for row in rows if len(row) > 1], " ".join(notes))
+    return ReportTable("Outcomes", [row for row in rows if len(row) > 1], " ".join(notes))
 
 
-def _repeats(results: list[Result]) -> Table:
+def _repeats(results: list[ConditionResult]) -> ReportTable:
     rows = [
         {
             "Condition": result.condition,
@@ -140,10 +140,10 @@ def _repeats(results: list[Result]) -> Table:
         for result in results
         if result.repeat_sd is not None
     ]
-    return Table("Accuracy over repeats", rows, "Intervals and tests take all runs of one task as one cluster.")
+    return ReportTable("Accuracy over repeats", rows, "Intervals and tests take all runs of one task as one cluster.")
 
 
-def _costs(results: list[Result]) -> Table:
+def _costs(results: list[ConditionResult]) -> ReportTable:
     learns = [bool(result.costs.learning.calls or result.costs.learning.seconds) for result in results]
     priced = any(result.costs.solving.usd is not None for result in results)
 
@@ -164,10 +164,10 @@ def _costs(results: list[Result]) -> Table:
     note = "Seconds are over the timed runs: those in which the response cache answered no call."
     if any(0 < result.costs.timed_runs < result.runs for result in results):
         note += " They may be different tasks for each condition."
-    return Table("Mean cost of a task", rows, note, ("Condition", "Part"))
+    return ReportTable("Mean cost of a task", rows, note, ("Condition", "Part"))
 
 
-def _interventions(results: list[Result]) -> Table:
+def _interventions(results: list[ConditionResult]) -> ReportTable:
     rows = [
         {
             "Condition": result.condition,
@@ -179,4 +179,4 @@ def _interventions(results: list[Result]) -> Table:
         for result in results
         for learner, acted in result.interventions.items()
     ]
-    return Table("Interventions", rows, labels=("Condition", "Learner"))
+    return ReportTable("Interventions", rows, labels=("Condition", "Learner"))

@@ -8,7 +8,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from evomagentic.evals.report.summary import Crash, Summary
-from evomagentic.evals.report.tables import Table, benchmark_table, overall_tables
+from evomagentic.evals.report.tables import ReportTable, benchmark_table, overall_tables
 from evomagentic.evals.report.wording import PHASES, headline, reach, warnings
 
 
@@ -39,7 +39,7 @@ def _parts(summary: Summary) -> Iterator[RenderableType]:
         yield from (_crash(crash, summary.repeats) for crash in summary.crashes)
 
 
-def _table(title: str, table: Table) -> Iterator[RenderableType]:
+def _table(title: str, table: ReportTable) -> Iterator[RenderableType]:
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for name in table.columns:
         grid.add_column(Text(name), justify="left" if name in table.labels else "right", overflow="fold")

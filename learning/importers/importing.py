@@ -13,8 +13,8 @@ from langchain_core.tools import BaseTool, tool
 from pydantic import BaseModel
 from sqlalchemy import func, select
 
-from evomagentic.backends.models.caller import Meter
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.caller import BudgetMeter
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
@@ -86,7 +86,7 @@ def import_traces(
         raise InputError("Nothing would be learned, since learning is frozen or skills are off. Use --learn auto.")
     specs = {spec.name: spec for spec in map(_spec, tools)}
     writer = model or settings.teacher
-    models = Pool(writer, {TEACHER: settings.teacher or writer}, settings) if writer else None
+    models = ModelPool(writer, {TEACHER: settings.teacher or writer}, settings) if writer else None
     reading = read(_records(source, days, progress), format, settings, feedback_key)
     if feedback_key in reading.unused_feedback:
         raise InputError(f"The feedback {feedback_key!r} has scores above 1. Name a key whose 1 is right and 0 wrong.")
@@ -222,8 +222,8 @@ def _store(new: Sequence[HostedRun], learning: LearningService, settings: Settin
         progress("Storing", min(start + _AT_A_TIME, len(new)), len(new))
 
 
-def _study(learning: LearningService, settings: Settings, models: Pool | None) -> Usage:
-    meter, sandbox = Meter(settings, {}, 0), partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
+def _study(learning: LearningService, settings: Settings, models: ModelPool | None) -> Usage:
+    meter, sandbox = BudgetMeter(settings, {}, 0), partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
     for_study(learning).study(
         settings, workshop_of(sandbox, models, meter, logging.getLogger("evomagentic").info), None
     )

@@ -21,7 +21,7 @@ from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import FLAG, TEXT, object_of
 from evomagentic.core.words import borrowed_words
 from evomagentic.memory.episode_summary import LONGEST_TASK, gives_away, reusable
-from evomagentic.memory.knowledge.store import Graph, entries, nodes, standing
+from evomagentic.memory.knowledge.store import KnowledgeGraph, entries, nodes, standing
 from evomagentic.memory.knowledge.wording import say
 from evomagentic.memory.task_types import type_of
 
@@ -49,7 +49,7 @@ class Failure:
         return sorted(borrowed_words(lesson, " ".join([*shown, *more])))
 
 
-def failure_of(graph: Graph, run_id: str) -> Failure | None:
+def failure_of(graph: KnowledgeGraph, run_id: str) -> Failure | None:
     event = Log(graph.connection.engine, graph.namespace).standing(run_id)
     if not (event and event.episode and event.outcome and event.outcome.confirmed and not event.outcome.good):
         return None
@@ -61,7 +61,7 @@ def failure_of(graph: Graph, run_id: str) -> Failure | None:
 class Corrector:
     """With `patient`, a type gets no call until it has come back, so work that never repeats costs nothing."""
 
-    def __init__(self, graph: Graph, home: Home, workshop: Workshop, patient: bool) -> None:
+    def __init__(self, graph: KnowledgeGraph, home: Home, workshop: Workshop, patient: bool) -> None:
         self._graph = graph
         self._home = home
         self._workshop = workshop

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from evomagentic.core.episode import Episode
 from evomagentic.core.trace import Trace
 from evomagentic.memory.knowledge.items import Kind, Node
-from evomagentic.memory.knowledge.store import Graph, nodes
+from evomagentic.memory.knowledge.store import KnowledgeGraph, nodes
 from evomagentic.memory.similarity import without_numbers
 
 LIFETIME = 30 * 86400
@@ -24,7 +24,7 @@ class Change:
     earlier: Node
 
 
-def met(graph: Graph, episode: Episode, trace: Trace | None, type_node: str) -> list[str]:
+def met(graph: KnowledgeGraph, episode: Episode, trace: Trace | None, type_node: str) -> list[str]:
     """The ids of the nodes and edges for what a run met."""
     calls = [call for call in (trace.calls if trace else ()) if call.status == "ok"]
     found: dict[Kind, list[str]] = {
@@ -43,13 +43,13 @@ def met(graph: Graph, episode: Episode, trace: Trace | None, type_node: str) -> 
     return items
 
 
-def proven_sites(graph: Graph, types: Sequence[Node]) -> list[Node]:
+def proven_sites(graph: KnowledgeGraph, types: Sequence[Node]) -> list[Node]:
     """The sites that a type's confirmed successes have used lately. Tools are recalled as methods instead."""
     used = graph.targets(types, "uses", nodes.kind == "site", says=["good"])
     return sorted(used, key=lambda node: node.text)[:_MOST_OF_A_KIND]
 
 
-def changes(graph: Graph, types: Sequence[Node], inputs: Sequence[str]) -> list[Change]:
+def changes(graph: KnowledgeGraph, types: Sequence[Node], inputs: Sequence[str]) -> list[Change]:
     """Tables whose columns are not those that the type has met under their name, so that old programs may not fit."""
     headers, found = {name: header for name, header in _files(inputs) if header}, []
     for file in graph.targets(types, "uses", nodes.kind == "file", nodes.key.in_(headers)) if headers else []:

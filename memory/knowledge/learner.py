@@ -11,11 +11,11 @@ from evomagentic.memory.knowledge.bandits import SEARCHES, Bandits
 from evomagentic.memory.knowledge.corrections import Corrector
 from evomagentic.memory.knowledge.lessons import Lessons, on_environment
 from evomagentic.memory.knowledge.recording import link_skills, record
-from evomagentic.memory.knowledge.store import Graph
+from evomagentic.memory.knowledge.store import KnowledgeGraph
 from evomagentic.memory.learner import Memory
 
 
-class Knowledge(Learner):
+class KnowledgeLearner(Learner):
     """Enters runs into the graph, has the teacher correct failures, and recalls its lessons."""
 
     name = "graph"
@@ -35,7 +35,7 @@ class Knowledge(Learner):
         recall = self._memory.recall_for(situation)
         lessons = Lessons.of(graph, situation, recall.hold)
         if graph.subject is not None:
-            operators = Lessons.of(Graph(graph.connection, graph.namespace, None), situation, recall.hold)
+            operators = Lessons.of(KnowledgeGraph(graph.connection, graph.namespace, None), situation, recall.hold)
             lessons = lessons.with_the_operators(operators, situation)
         pays = self._memory.pays(recall, situation)
         ranked = recall.experiences() if pays else []
@@ -61,5 +61,5 @@ class Knowledge(Learner):
             Corrector(graph, self._home, workshop, patient=self._settings.learn == "auto").correct_one()
 
 
-def _graph(store: Store) -> Graph:
-    return Graph(store.connection, store.namespace, store.subject)
+def _graph(store: Store) -> KnowledgeGraph:
+    return KnowledgeGraph(store.connection, store.namespace, store.subject)

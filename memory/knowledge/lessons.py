@@ -9,7 +9,7 @@ from evomagentic.core.words import key_words
 from evomagentic.memory.advice import TokenBudget
 from evomagentic.memory.knowledge import environment
 from evomagentic.memory.knowledge.items import Node
-from evomagentic.memory.knowledge.store import Graph
+from evomagentic.memory.knowledge.store import KnowledgeGraph
 from evomagentic.memory.knowledge.wording import say
 from evomagentic.memory.similarity import Signature, wording
 
@@ -25,7 +25,7 @@ class Lessons:
     """The type's strategy, its principles, and then those of its prerequisites."""
 
     @classmethod
-    def of(cls, graph: Graph, situation: Situation, hold: Callable[[Collection[str]], bool]) -> "Lessons":
+    def of(cls, graph: KnowledgeGraph, situation: Situation, hold: Callable[[Collection[str]], bool]) -> "Lessons":
         """`hold` says whether users' facts still stand."""
         task, task_type = Signature.of(situation.task.text), situation.task_type
 
@@ -86,7 +86,7 @@ def _advice(role: str | None, rules: Sequence[Node], corrections: Sequence[Node]
     return Advice(text=text, role=role, sources=tuple(node.id for node in [*rules, *corrections]))
 
 
-def on_environment(graph: Graph, situation: Situation, budget: TokenBudget) -> list[Advice]:
+def on_environment(graph: KnowledgeGraph, situation: Situation, budget: TokenBudget) -> list[Advice]:
     """Only what the task does not show by itself."""
     types = graph.of_type("type", situation.task_type)
     if not types:

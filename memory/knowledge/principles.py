@@ -12,7 +12,7 @@ from evomagentic.core.words import borrowed_words, key_words
 from evomagentic.memory.episode_summary import gives_away
 from evomagentic.memory.knowledge.corrections import Failure, failure_of
 from evomagentic.memory.knowledge.items import MASTERED, Node
-from evomagentic.memory.knowledge.store import Graph, nodes
+from evomagentic.memory.knowledge.store import KnowledgeGraph, nodes
 from evomagentic.memory.knowledge.wording import say
 
 _FAILURES_SHOWN, _FEWEST_FAILURES = 4, 2
@@ -23,7 +23,7 @@ _PRINCIPLES = object_of(principles={"type": "array", "items": TEXT, "maxItems": 
 _SPLIT = object_of(parts={"type": "array", "items": object_of(name=TEXT, principle=TEXT), "maxItems": _MOST_AT_ONCE})
 
 
-def deepen(graph: Graph, task_type: str, workshop: Workshop) -> None:
+def deepen(graph: KnowledgeGraph, task_type: str, workshop: Workshop) -> None:
     """One call at most: principles for a weak type that has none, or else a split of its weakest part."""
     own, prerequisites, deeper = graph.capabilities(task_type)
     runs = graph.latest([node.id for node in graph.of_type("type", task_type)], "bad", limit=_FAILURES_SHOWN)
@@ -40,7 +40,7 @@ def deepen(graph: Graph, task_type: str, workshop: Workshop) -> None:
 
 
 class _Teacher:
-    def __init__(self, graph: Graph, task_type: str, failures: Sequence[Failure], workshop: Workshop) -> None:
+    def __init__(self, graph: KnowledgeGraph, task_type: str, failures: Sequence[Failure], workshop: Workshop) -> None:
         self._graph = graph
         self._type = task_type
         self._failures = failures

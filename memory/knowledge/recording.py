@@ -10,13 +10,13 @@ from evomagentic.core.episode import FACT_ID, GRAPH_ID, Episode, LogEvent, Outco
 from evomagentic.memory.experiences import Experiences, does_harm
 from evomagentic.memory.knowledge import environment
 from evomagentic.memory.knowledge.items import SUPPORT, WRITTEN, Says
-from evomagentic.memory.knowledge.store import Graph, erase, nodes
+from evomagentic.memory.knowledge.store import KnowledgeGraph, erase, nodes
 from evomagentic.memory.task_types import type_of
 
 _CHANCES = 5
 
 
-def record(graph: Graph, event: LogEvent) -> None:
+def record(graph: KnowledgeGraph, event: LogEvent) -> None:
     if event.forgotten:
         _forget(graph, event.forgotten)
     if (episode := event.episode) is None:
@@ -55,7 +55,7 @@ def _same_verdict(outcome: Outcome | None, previous: Outcome | None) -> bool:
     )
 
 
-def _credit(graph: Graph, episode: Episode, outcome: Outcome) -> None:
+def _credit(graph: KnowledgeGraph, episode: Episode, outcome: Outcome) -> None:
     """A lesson that does harm is retired, and so is one that never helps, which makes room for another."""
     recalled = graph.where(nodes.id.in_(episode.used.memories), nodes.kind.in_(WRITTEN))
     graph.say(episode.run_id, "helped" if outcome.good else "hurt", [node.id for node in recalled])
@@ -69,7 +69,7 @@ def _credit(graph: Graph, episode: Episode, outcome: Outcome) -> None:
         )
 
 
-def link_skills(graph: Graph) -> None:
+def link_skills(graph: KnowledgeGraph) -> None:
     """Skills are written after their runs were entered, so they join the graph later, through their tests' runs."""
     s, v = skills.c, skill_versions.c
     known = select(nodes.key).filter_by(namespace=graph.namespace, subject=graph.subject or "", kind="skill")
@@ -82,7 +82,7 @@ def link_skills(graph: Graph) -> None:
             graph.written(runs, skill, graph.edge(skill, "skill_of", capability.id))
 
 
-def quoting(graph: Graph, run_ids: Sequence[str], memory_ids: Sequence[str]) -> list[str]:
+def quoting(graph: KnowledgeGraph, run_ids: Sequence[str], memory_ids: Sequence[str]) -> list[str]:
     """Nodes that may have put some runs' or facts' text into later prompts, without being derived from them."""
     said = [name for run_id in run_ids for name in graph.said_by(run_id, *SUPPORT)]
     met = select(nodes.id).where(nodes.kind.in_(["columns", "site"]))
@@ -90,14 +90,14 @@ def quoting(graph: Graph, run_ids: Sequence[str], memory_ids: Sequence[str]) -> 
     return found + _under(graph, memory_ids)
 
 
-def _under(graph: Graph, ids: Sequence[str]) -> list[str]:
+def _under(graph: KnowledgeGraph, ids: Sequence[str]) -> list[str]:
     """The lessons, of any subject, whose teacher was shown one of these facts."""
     lessons = select(nodes.id).filter_by(namespace=graph.namespace)
     queries = (lessons.where(cast(nodes.body, String).contains(f'"{fact}"')) for fact in filter(FACT_ID.fullmatch, ids))
     return [name for query in queries for name in graph.connection.scalars(query)]
 
 
-def _forget(graph: Graph, ids: Sequence[str]) -> None:
+def _forget(graph: KnowledgeGraph, ids: Sequence[str]) -> None:
     """A lesson goes with any run that it was made from, and with any fact that its teacher was shown."""
     going = [*ids, *derived(graph.connection, ids)]
     erase(graph.connection, ids, [*filter(GRAPH_ID.fullmatch, going), *_under(graph, going)])

@@ -21,7 +21,7 @@ Status = Literal["active", "retired", "withdrawn", "expired"]
 _AT_A_TIME = 5000
 
 
-class Story(BaseModel):
+class RunHistory(BaseModel):
     """What the entries say of a node or an edge."""
 
     status: Status
@@ -34,7 +34,7 @@ class Story(BaseModel):
     mastery: float | None
 
     @classmethod
-    def of(cls, rows: Sequence[Row[Any]]) -> "Story":
+    def of(cls, rows: Sequence[Row[Any]]) -> "RunHistory":
         said = [row.says for row in rows if row.standing]
         support = [row for row in rows if row.standing and row.says in SUPPORT]
         fresh = any(row.expires is None or row.expires > time.time() for row in support)
@@ -50,7 +50,7 @@ class Story(BaseModel):
         )
 
 
-class ShownNode(Story):
+class ShownNode(RunHistory):
     id: str
     subgraph: str
     kind: Kind
@@ -60,7 +60,7 @@ class ShownNode(Story):
     text: str
 
 
-class ShownEdge(Story):
+class ShownEdge(RunHistory):
     id: str
     source: str
     relation: Relation
@@ -73,13 +73,13 @@ class Snapshot(BaseModel):
     edges: list[ShownEdge]
 
 
-def stories(connection: Connection, ids: Sequence[str]) -> dict[str, Story]:
+def stories(connection: Connection, ids: Sequence[str]) -> dict[str, RunHistory]:
     told: dict[str, list[Row[Any]]] = defaultdict(list)
     for start in range(0, len(ids), _AT_A_TIME):
         query = select(graph_entries, standing().label("standing")).where(entries.item.in_(ids[start:][:_AT_A_TIME]))
         for row in connection.execute(query.order_by(entries.number)):
             told[row.item].append(row)
-    return {name: Story.of(told[name]) for name in ids}
+    return {name: RunHistory.of(told[name]) for name in ids}
 
 
 def text_of(node: Node) -> str:

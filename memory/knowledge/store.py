@@ -36,7 +36,7 @@ def live(item: ColumnElement[str], says: tuple[Says, ...] = SUPPORT) -> ColumnEl
     return borne_out & ~exists().where(entries.item == item, entries.says == "retired", standing())
 
 
-class Graph:
+class KnowledgeGraph:
     """One subject's part of a namespace's graph."""
 
     def __init__(self, connection: Connection, namespace: str, subject: str | None) -> None:

@@ -109,7 +109,7 @@ class Builtins:
     def instructed(self, label: str) -> str:
         """The word that follows a label in the instructions, as the id follows "Customer id:"."""
         pattern = rf"(?<!\w){re.escape(label)}\s*['\"(]?([^\s'\"(),;]*\w)"
-        found = set(re.findall(pattern, "\n".join(self._request.instructions)))
+        found: set[str] = set(re.findall(pattern, "\n".join(self._request.instructions)))
         return found.pop() if len(found) == 1 else self.decline("the instructions lack a value that it needs")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from evomagentic import Settings, feedback
 from evomagentic.policy.observation import FOLLOW
-from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
+from evomagentic.policy.reinforce import Decision, Reinforce, TrainingExample
 from support.command import command
 from support.memory_tasks import files_holding
 from support.routing_tasks import MisroutedTeam, shown
@@ -80,14 +80,14 @@ def test_a_new_agent_changes_nothing_of_what_is_known_about_the_others():
     seed = np.random.get_state()[1].copy()
     network = Reinforce(1154, "guarded", 0)
     for action, reward in [(FOLLOW, 0), ("coder", 1)] * 5:
-        network.update(Lesson("t", reward, 0, (Decision(features, (FOLLOW, "coder"), action, 0.5),)))
+        network.update(TrainingExample("t", reward, 0, (Decision(features, (FOLLOW, "coder"), action, 0.5),)))
     before = network.preferences(features, [FOLLOW, "coder"])
     wider = network.preferences(features, [FOLLOW, "coder", "analyst"])
     assert before["coder"] > 0.5 and np.isclose(wider["coder"] / wider[FOLLOW], before["coder"] / before[FOLLOW])
 
     network.history.clear()
     row = network.head.weights["action/coder"].copy()
-    network.update(Lesson("t", 1, 0, (Decision(features, (FOLLOW, "analyst"), "analyst", 0.5),)))
+    network.update(TrainingExample("t", 1, 0, (Decision(features, (FOLLOW, "analyst"), "analyst", 0.5),)))
     assert np.array_equal(network.head.weights["action/coder"], row)
     assert Reinforce.restored(network.state(), "guarded").state() == network.state()
     assert np.array_equal(np.random.get_state()[1].copy(), seed)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import llama_cpp
 
 from evomagentic.backends.models.local.generation_request import GenerationRequest
-from evomagentic.backends.models.local.loaded import Loaded
+from evomagentic.backends.models.local.loaded import LoadedModel
 from evomagentic.core.concurrency import raise_if_stopped
 
 _PASS, _GROUP = 256, 4
@@ -46,7 +46,7 @@ class Decoder:
     the cores.
     """
 
-    def __init__(self, model: Loaded, size: int, threads: int, batch_threads: int) -> None:
+    def __init__(self, model: LoadedModel, size: int, threads: int, batch_threads: int) -> None:
         weights = model.weights
         self._steps_back = not (llama_cpp.llama_model_is_recurrent(weights) or llama_cpp.llama_model_is_hybrid(weights))
         self._size, self._most = size, _MOST_AT_ONCE if self._steps_back else 1

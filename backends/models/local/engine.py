@@ -19,7 +19,7 @@ from llama_cpp.llama_grammar import json_schema_to_gbnf
 
 from evomagentic.backends.models.local.decoding import Decoder
 from evomagentic.backends.models.local.generation_request import GenerationRequest
-from evomagentic.backends.models.local.loaded import Loaded
+from evomagentic.backends.models.local.loaded import LoadedModel
 from evomagentic.backends.models.local.sampling import Sampler
 from evomagentic.core.errors import InputError
 
@@ -33,7 +33,7 @@ class Engine:
         # Larger machines mostly count each core twice, and generation gains nothing from the second.
         threads = cores if cores <= 4 else cores // 2
         try:
-            self.model = Loaded(path)
+            self.model = LoadedModel(path)
             self.decoder = Decoder(self.model, n_ctx, threads, cores)
         except ValueError as error:
             raise InputError(f"llama.cpp cannot load {path} ({error}). Delete it, or name another file.") from error

@@ -9,7 +9,7 @@ from pathlib import Path
 import llama_cpp
 
 
-class Loaded:
+class LoadedModel:
     """`llama_cpp.Llama` would make a context that is not used, and has no way to turn the AMX kernels off."""
 
     def __init__(self, path: Path) -> None:

@@ -68,8 +68,8 @@ class Postgres:
 
     @cached_property
     def checkpointer(self) -> "Checkpointer":
+        from evomagentic.backends.storage.checkpoint_serializers import for_runs
         from evomagentic.backends.storage.postgresql.checkpointer import Checkpointer
-        from evomagentic.backends.storage.serialising import for_runs
 
         self.engine  # noqa: B018 - makes the schema, and refuses a home of a newer format
         saver = Checkpointer(self._sessions[0], for_runs())
@@ -80,7 +80,7 @@ class Postgres:
     @cached_property
     def _states(self) -> "Checkpointer":
         """On a connection of its own, since a state takes a while to send."""
-        from evomagentic.backends.storage.serialising import for_states
+        from evomagentic.backends.storage.checkpoint_serializers import for_states
 
         return type(self.checkpointer)(self._sessions[1], for_states())
 
@@ -106,7 +106,7 @@ class Postgres:
         return checkpoint["channel_values"] if checkpoint else None
 
     def save_state(self, group: str, thread: str, state: State) -> None:
-        from evomagentic.backends.storage.serialising import checkpoint_of
+        from evomagentic.backends.storage.checkpoint_serializers import checkpoint_of
 
         checkpoint = checkpoint_of(state)
         config = {"configurable": {"thread_id": group, "checkpoint_ns": thread}}

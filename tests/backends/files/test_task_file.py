@@ -58,7 +58,7 @@ def workbook(*rows):
         ' ID , Question ,Expected,Notes\na, "Café, twice?" ,18,x\n\nb,Two,,y\n',
         CLEAN + "id,task,expected\n",
         f"```csv\n{CLEAN}```\n",
-        CLEAN.replace("Two", "Two\0\0").replace(" ", "\xa0"),
+        CLEAN.replace("Two", "Two\0\0").replace(" ", "\xa0") + ",,\n" * 30,
     ],
 )
 def test_tables_as_people_save_them_read_the_same(read, content):

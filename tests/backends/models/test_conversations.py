@@ -9,7 +9,7 @@ from langchain_core.outputs import ChatGenerationChunk
 from langgraph.graph import MessagesState, StateGraph
 
 from evomagentic import Settings
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.core.concurrency import run_blocking
 from support.scripted import call, native, script
@@ -19,7 +19,7 @@ TOOLS = ({"name": "look", "description": "Look.", "parameters": {"type": "object
 
 
 def complete(model, request, /, **settings):
-    return run_blocking(Pool(model, {}, Settings(**settings)).main.complete(request, "assistant", None, print))
+    return run_blocking(ModelPool(model, {}, Settings(**settings)).main.complete(request, "assistant", None, print))
 
 
 def streamed(model, request):

@@ -13,7 +13,7 @@ from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.graph import StateGraph
 
 from evomagentic import Settings
-from evomagentic.backends.models.pool import Pool
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply
 from evomagentic.core.concurrency import run_blocking, run_on_threads
@@ -141,7 +141,7 @@ class Conversation:
         self.provider, self.server, self.notices = provider, server, []
         key = {} if "AWS_REGION" in provider.variables else {"api_key": "made-up"}
         settings = Settings(model=provider.model, base_url=server.url + provider.base, **key, **settings)
-        self.client = Pool(settings.model, {}, settings).main
+        self.client = ModelPool(settings.model, {}, settings).main
 
     async def _loop(self, stream=False, deadline=None):
         prompt = Prompt("Be brief.", exchange=(HumanMessage("How is the weather?"),))
@@ -290,7 +290,7 @@ def test_a_compatible_server_gets_its_reasoning_fields_back(start, server):
 
 def test_openai_itself_is_asked_through_responses_and_stores_nothing(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    client = Pool("openai:gpt-5.6-terra", {}, Settings()).main
+    client = ModelPool("openai:gpt-5.6-terra", {}, Settings()).main
     client.model.chat.root_client.base_url = server.will("{}").url
     closed = {**CITY, "additionalProperties": False}
     run_blocking(client.complete(Request(Prompt(exchange=(HumanMessage("Hi"),)), closed), "critic", None, print))

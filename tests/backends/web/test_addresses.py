@@ -2,7 +2,7 @@
 
 import pytest
 
-from evomagentic.backends.web.addresses import Rules, checked_url
+from evomagentic.backends.web.addresses import AddressRules, checked_url
 from evomagentic.core.errors import InputError
 
 PUBLIC = "93.184.216.34"
@@ -14,7 +14,7 @@ def reach(host, allow=(), deny=()):
         return NAMES.get(name, [PUBLIC] if name.endswith("example") else [name])
 
     try:
-        return Rules(allow, deny, lookup).addresses(host)
+        return AddressRules(allow, deny, lookup).addresses(host)
     except InputError as error:
         return str(error)
 
@@ -50,4 +50,4 @@ def test_other_schemes_and_malformed_entries_are_refused():
         with pytest.raises(InputError, match="Only http and https"):
             checked_url(url)
     with pytest.raises(InputError, match="without ports or paths"):
-        Rules(["https://shop.example/a"], [])
+        AddressRules(["https://shop.example/a"], [])

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from evomagentic.backends.web.addresses import Rules
+from evomagentic.backends.web.addresses import AddressRules
 from evomagentic.backends.web.browser import Bookmark, Browser
 from evomagentic.backends.web.fetching import fetch
 from evomagentic.backends.web.proxy import Proxy
@@ -34,7 +34,7 @@ def proxy(asked):
             raise OSError
         return [host]
 
-    with closing(Proxy(Rules(["*", "127.0.0.1"], [], lookup))) as running:
+    with closing(Proxy(AddressRules(["*", "127.0.0.1"], [], lookup))) as running:
         yield running
 
 
