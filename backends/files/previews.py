@@ -7,7 +7,7 @@ from evomagentic.core.errors import InputError
 _SAMPLED_ROWS = 250
 
 
-def kind_of(entry: tree.Entry) -> str:
+def kind_of(entry: tree.TreeEntry) -> str:
     """What to say of a file whose preview is not the file as it is written."""
     suffix = entry.place.path.suffix.lower() if entry.is_file else ""
     kind = documents.DOCUMENTS.get(suffix) or {".zip": "an archive", ".xlsx": "an Excel workbook"}.get(suffix)
