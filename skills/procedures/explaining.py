@@ -114,9 +114,9 @@ class _Explainer:
     def _explain(self, call: Call, path: Path, value: Any) -> list[Expression]:
         found = sources.from_request(value, self.slots, self.scope, any_case=not call.writes)
         found += self._choices((call.tool, name_of(path)), value)
-        if isinstance(value, str) and as_moment(value) and not any(one.variables for one in found):
-            found = self._moved(value) or found
-        if any(one.parts or one.code.startswith("moved(") for one in found):
+        moved = self._moved(value) if as_moment(value) else []
+        found = moved + found
+        if moved or any(one.parts for one in found):
             return found
         if not found:
             found = sources.from_surroundings(value, self.scope) or self._from_rows(path, value)

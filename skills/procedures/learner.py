@@ -177,6 +177,8 @@ class Procedures(Learner):
                 reviewer = self._review(store, workshop)
                 if (shared := reviewer.is_shareable(learned)) or subject:
                     reviewer.settle(None if shared else subject, [learned])
+                else:
+                    workshop.say(f"The function {learned.draft.name} is not kept, since it holds one subject's value.")
         routing.shadow(store, self._catalogue.all(store.connection, store.namespace), evidence, workshop)
 
     def _review(self, store: ProcedureStore, workshop: Workshop) -> review.Review:

@@ -17,6 +17,7 @@ from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS
 MANY = 3
 """What so many subjects have in common is nobody's own."""
 
+_FORMAT_OR_UNIT = re.compile(r"(?:%[a-zA-Z]|[\W_T])+|,?\.\df|10+(?:\.0)?|365|1440|3600|86400")
 _WORD = re.compile(r"\d{4}-\d\d-\d\d|\\[nt]|[^\W\d_]+|(?<![\d.])\d{4,}")
 
 
@@ -72,8 +73,10 @@ def _constants(code: str) -> Iterator[str]:
                 one for one in values if not isinstance(one.value, str) or re.fullmatch(r"[a-z_ ]+|[A-Z_]+", one.value)
             ]
     for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and node not in harmless and re.search(r"[^\W\d]|[1-9]\d\d", str(node.value)):
-            yield from [] if isinstance(node.value, bool) or node.value is None else [str(node.value)]
+        if isinstance(node, ast.Constant) and node not in harmless and type(node.value) in (str, int, float):
+            text = str(node.value)
+            if re.search(r"[^\W\d]|[1-9]\d\d", text) and not _FORMAT_OR_UNIT.fullmatch(text):
+                yield text
 
 
 class Pseudonyms:
