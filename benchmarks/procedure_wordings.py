@@ -28,7 +28,7 @@ from evomagentic.evals.skills_only import NoModel
 from evomagentic.graph.builder import provide
 from evomagentic.learning.workshop import SandboxWorkshop
 from evomagentic.skills.procedures import routing, serving
-from evomagentic.skills.procedures.catalogue import Catalogue
+from evomagentic.skills.procedures.catalogue import ProcedureCache
 from evomagentic.skills.procedures.store import ProcedureStore
 
 NOW = datetime(2031, 3, 12, 10)
@@ -131,7 +131,7 @@ def requests(part: str) -> Iterator[tuple[str, str]]:
 
 def through_the_route(store: ProcedureStore, workshop: Workshop, text: str) -> None:
     trace = Trace(run_id="", request=text, time=NOW)
-    near = routing.near(Catalogue().all(store.connection, store.namespace), trace)
+    near = routing.near(ProcedureCache().all(store.connection, store.namespace), trace)
     choices = [stored for one in near if (stored := store.get(one.id))]
     picked = routing.route(choices, trace, workshop) if choices else None
     no_replies = SandboxWorkshop(lambda: None, None, print)  # type: ignore[arg-type, return-value]

@@ -28,7 +28,7 @@ from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.progress import why_no_skills
 
 if TYPE_CHECKING:
-    from evomagentic.skills.procedures.editing import Folders
+    from evomagentic.skills.procedures.editing import ProcedureFolders
     from evomagentic.skills.procedures.store import ProcedureStore, Stored
 
 
@@ -49,10 +49,10 @@ class _LibrarySession:
         return ProcedureStore(self.store.connection, self.store.namespace)
 
     @cached_property
-    def folders(self) -> "Folders":
-        from evomagentic.skills.procedures.editing import Folders
+    def folders(self) -> "ProcedureFolders":
+        from evomagentic.skills.procedures.editing import ProcedureFolders
 
-        return Folders(self.home, self.procedures)
+        return ProcedureFolders(self.home, self.procedures)
 
     def find(self, name: str) -> Entry:
         for entry in self.library.own(self.settings.subject):

@@ -22,15 +22,15 @@ from evomagentic.skills.procedures import builtins
 from evomagentic.skills.procedures.catalogue import Listed, worded_like
 from evomagentic.skills.procedures.editing import fault_in
 from evomagentic.skills.procedures.evidence import FOLLOW_UP, Evidence
-from evomagentic.skills.procedures.gate import CONFIRMED_NEEDED, Trial, trials_of
+from evomagentic.skills.procedures.gate import CONFIRMED_NEEDED, ReplayTest, trials_of
 from evomagentic.skills.procedures.induction import Learned, tested
 from evomagentic.skills.procedures.mentions import mentions_in
-from evomagentic.skills.procedures.procedure import Draft
+from evomagentic.skills.procedures.procedure import ProcedureDraft
 from evomagentic.skills.procedures.replay import function_name
-from evomagentic.skills.procedures.runs import Call, Run
+from evomagentic.skills.procedures.runs import Call, ToolRun
 from evomagentic.skills.procedures.sharing import Pseudonyms
 from evomagentic.skills.procedures.vocabulary import cues_in
-from evomagentic.skills.procedures.wordings import Parameter, match
+from evomagentic.skills.procedures.wordings import ProcedureParameter, match
 from evomagentic.skills.skill import Name
 
 _TRIES, _KINDS_A_STUDY, _LATEST, _ALIKE = 3, 20, 1000, 0.4
@@ -43,7 +43,7 @@ _c = procedure_runs.c
 class _Declaration(BaseModel):
     name: Name = Field(max_length=56)
     description: str = Field(min_length=1, max_length=300)
-    parameters: tuple[Parameter, ...] = ()
+    parameters: tuple[ProcedureParameter, ...] = ()
     wordings: tuple[str, ...] = Field(min_length=1, max_length=40)
 
 
@@ -81,7 +81,7 @@ def written(evidence: Evidence, listed: list[Listed], workshop: Workshop) -> Ite
             due = [one for kinds in rest for one in kinds if _is_enough(one)]
 
 
-def _not_taken(rows: Sequence[Row[Any]], draft: Draft) -> list[Row[Any]]:
+def _not_taken(rows: Sequence[Row[Any]], draft: ProcedureDraft) -> list[Row[Any]]:
     return [row for row in rows if all(match(t, draft.parameters, row.request) is None for t in draft.templates)]
 
 
@@ -121,7 +121,7 @@ def _is_enough(kind: Sequence[Row[Any]]) -> bool:
     return len({row.request for row in kind}) >= CONFIRMED_NEEDED and len(writing) >= 2
 
 
-def write(runs: Sequence[Run], evidence: Evidence, workshop: Workshop) -> Learned | None:
+def write(runs: Sequence[ToolRun], evidence: Evidence, workshop: Workshop) -> Learned | None:
     """A third of the runs are kept from the model, and the function has to reproduce one of them."""
     distinct = list({run.request.text: run for run in runs}.values())
     by_outcome = sorted(distinct, key=lambda run: (not run.writes, run.family if run.writes else ""))
@@ -169,15 +169,15 @@ def _arguments(tool: ToolSpec) -> str:
     return ", ".join(shown)
 
 
-def _varied(runs: Sequence[Run]) -> list[Run]:
+def _varied(runs: Sequence[ToolRun]) -> list[ToolRun]:
     """Each outcome is shown before any is shown twice."""
-    by_family: dict[str, list[Run]] = defaultdict(list)
+    by_family: dict[str, list[ToolRun]] = defaultdict(list)
     for run in runs:
         by_family[run.family].append(run)
     return sorted(runs, key=lambda run: by_family[run.family].index(run))[:_MOST_SHOWN]
 
 
-def _read(reply: str, tools: dict[str, bool], family: str) -> Draft | str:
+def _read(reply: str, tools: dict[str, bool], family: str) -> ProcedureDraft | str:
     """The draft, or what is wrong with the reply."""
     block, code = re.search(r"```json\s*(.*?)```", reply, re.DOTALL), program_in(reply)
     if not block or not code:
@@ -190,11 +190,11 @@ def _read(reply: str, tools: dict[str, bool], family: str) -> Draft | str:
     parameters = tuple(
         one.model_copy(update={"choices": tuple(map(str.casefold, one.choices))}) for one in about.parameters
     )
-    draft = Draft(about.name, about.description, code + "\n", parameters, about.wordings, used, family)
+    draft = ProcedureDraft(about.name, about.description, code + "\n", parameters, about.wordings, used, family)
     return fault_in(draft) or replace(draft, author="model")
 
 
-def _faults(learned: Learned, shown: Sequence[Run], mask: Pseudonyms) -> str:
+def _faults(learned: Learned, shown: Sequence[ToolRun], mask: Pseudonyms) -> str:
     """What the gate lacks, and the shown runs that went wrong. One that merely looked up otherwise comes last."""
     trials = [trial for trial in trials_of(learned.draft, shown) if not trial.supports]
     trials.sort(key=lambda trial: trial.verdict == "unknown" and not trial.played.declined)
@@ -203,7 +203,7 @@ def _faults(learned: Learned, shown: Sequence[Run], mask: Pseudonyms) -> str:
     return "; ".join([learned.procedure.reason, *faults]) + f". {needs}."
 
 
-def _fault(trial: Trial) -> str:
+def _fault(trial: ReplayTest) -> str:
     played = trial.played
     if played.declined:
         return f"it declined: {played.declined}"
@@ -217,7 +217,7 @@ def _called(call: Call) -> str:
     return f"{function_name(call.tool)}({', '.join(given)})"
 
 
-def _described(run: Run, mask: Pseudonyms) -> str:
+def _described(run: ToolRun, mask: Pseudonyms) -> str:
     now = run.request.now
     lines = [f"Request: {mask(run.request.text)}", f"Now: {now:%Y-%m-%d %H:%M}, weekday() {now.weekday()}"]
     lines += [f"Instructions: {one_line(mask(text), 600)}" for text in run.request.instructions]

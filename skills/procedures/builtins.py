@@ -7,23 +7,23 @@ from datetime import date, datetime, time, timedelta
 from typing import Any, NoReturn
 
 from evomagentic.skills.procedures import mentions, results
-from evomagentic.skills.procedures.runs import Request
+from evomagentic.skills.procedures.runs import UserRequest
 from evomagentic.skills.procedures.spans import has_words
 
 
-class DeclinedError(Exception):
+class NotCoveredError(Exception):
     """The evidence does not cover this request. The message says why, and holds nothing of anyone else's."""
 
 
 class Builtins:
     """Bound to one request. The docstrings are shown to a model that writes a procedure."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: UserRequest) -> None:
         self._request = request
 
     def decline(self, reason: str) -> NoReturn:
         """Stop, and leave the request to the agent."""
-        raise DeclinedError(str(reason)[:300])
+        raise NotCoveredError(str(reason)[:300])
 
     def agree(self, *options: Any) -> Any:
         """The value that all the options have. It declines if they differ."""

@@ -34,7 +34,7 @@ class Listed:
         return [(anchors(template), template) for template in self.procedure.templates]
 
 
-class Catalogue:
+class ProcedureCache:
     """It only finds candidates. Whether one may serve is read from the database each time."""
 
     def __init__(self) -> None:

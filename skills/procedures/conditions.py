@@ -11,7 +11,7 @@ from evomagentic.skills.procedures.expressions import Expression, Scope, applied
 from evomagentic.skills.procedures.mentions import Kind, meets, number_of
 from evomagentic.skills.procedures.plans import Plan, fit, look_ups
 from evomagentic.skills.procedures.results import as_number, is_identifier, leaves, name_of, rows_of
-from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.runs import ToolRun
 from evomagentic.skills.procedures.selections import compared, is_category, negated, tests_of
 from evomagentic.skills.procedures.spans import Lexicon, has_words
 from evomagentic.skills.procedures.vocabulary import words_in
@@ -23,8 +23,8 @@ _MOST_BRANCHES, _MOST_WORDS = 4, 3
 _ENOUGH_FOR_A_WEAK_TEST = 3
 
 
-class Case(NamedTuple):
-    run: Run
+class MatchedRun(NamedTuple):
+    run: ToolRun
     values: Values
 
 
@@ -32,7 +32,7 @@ class Case(NamedTuple):
 class Branch:
     plan: Plan
     """Its steps begin with the opening look-ups. A branch that does nothing has only those."""
-    cases: tuple[Case, ...]
+    cases: tuple[MatchedRun, ...]
     tests: tuple[Expression, ...] = ()
     """Every test that sets it apart. They all have to hold, so a request that they disagree on is declined."""
 
@@ -44,7 +44,7 @@ class _Test(NamedTuple):
 
 
 def branches_of(
-    main: Branch, others: Sequence[Case], lexicon: Lexicon, cues: frozenset[str]
+    main: Branch, others: Sequence[MatchedRun], lexicon: Lexicon, cues: frozenset[str]
 ) -> tuple[int, list[Branch]] | None:
     """How many look-ups come before the choice, and the branches. None if there is no choice, or no test makes it."""
     reached = {case.run: count for case in others if (count := look_ups(main.plan, *case)[1])}
@@ -73,7 +73,7 @@ def branches_of(
 
 
 def _other_branches(
-    main: Plan, opening: int, others: Sequence[Case], lexicon: Lexicon, cues: frozenset[str]
+    main: Plan, opening: int, others: Sequence[MatchedRun], lexicon: Lexicon, cues: frozenset[str]
 ) -> Iterator[Branch]:
     start = Plan(main.slots, main.steps[:opening])
     if idle := tuple(case for case in others if not case.run.writes):

@@ -21,16 +21,16 @@ from evomagentic.skills.library import Entry
 from evomagentic.skills.procedures import builtins
 from evomagentic.skills.procedures.evidence import Evidence
 from evomagentic.skills.procedures.induction import tested
-from evomagentic.skills.procedures.procedure import Draft
+from evomagentic.skills.procedures.procedure import ProcedureDraft
 from evomagentic.skills.procedures.replay import FUNCTION
 from evomagentic.skills.procedures.store import ProcedureStore, Stored
-from evomagentic.skills.procedures.wordings import Parameter, holes_in
+from evomagentic.skills.procedures.wordings import ProcedureParameter, holes_in
 
 _LONGEST_CODE = 20_000
 
 
-class _Manifest(BaseModel):
-    parameters: tuple[Parameter, ...] = ()
+class _ProcedureManifest(BaseModel):
+    parameters: tuple[ProcedureParameter, ...] = ()
     tools: dict[str, bool]
     wordings: tuple[str, ...]
 
@@ -43,7 +43,7 @@ def is_procedure(files: Mapping[str, bytes]) -> bool:
         return False
 
 
-def fault_in(draft: Draft) -> str | None:
+def fault_in(draft: ProcedureDraft) -> str | None:
     """What keeps a function that a model or a person wrote from being tested at all."""
     try:
         functions = [node for node in ast.parse(draft.code[:_LONGEST_CODE]).body if isinstance(node, ast.FunctionDef)]
@@ -58,7 +58,7 @@ def fault_in(draft: Draft) -> str | None:
     return None if draft.templates else "it has no wording"
 
 
-class Folders(Checkouts):
+class ProcedureFolders(Checkouts):
     """The wordings are customers' words, so they are in the manifest and not in SKILL.md, which agents read."""
 
     def __init__(self, home: Home, store: ProcedureStore) -> None:
@@ -74,7 +74,7 @@ class Folders(Checkouts):
         body = render("skills/procedures/SKILL.md", skill=skill, procedure=procedure, builtins=builtins.manual())
         hidden = procedure.private if for_export and entry.subject is None else ()
         wordings = tuple(template for template in procedure.templates if template not in hidden)
-        manifest = _Manifest(parameters=procedure.parameters, tools=procedure.tools, wordings=wordings)
+        manifest = _ProcedureManifest(parameters=procedure.parameters, tools=procedure.tools, wordings=wordings)
         record = procedure.model_dump(include={"reason", "confirmed", "matched"}) | self._store.library.uses.counts(
             entry.id
         )
@@ -126,10 +126,13 @@ class Folders(Checkouts):
         return taken, f"The edit to {entry.skill.name} passed the gate, and is version {taken.entry.version}."
 
 
-def _read(files: Mapping[str, bytes], where: str) -> Draft:
+def _read(files: Mapping[str, bytes], where: str) -> ProcedureDraft:
     skill, _ = read_skill({name: files[name] for name in files.keys() & {"SKILL.md"}}, where)
     try:
-        manifest, code = _Manifest.model_validate_json(decode(files["manifest.json"])), decode(files["skill.py"])
+        manifest, code = (
+            _ProcedureManifest.model_validate_json(decode(files["manifest.json"])),
+            decode(files["skill.py"]),
+        )
     except KeyError as error:
         raise InputError(f"{where} has no {error.args[0]}.") from None
     except ValueError as error:
@@ -137,7 +140,7 @@ def _read(files: Mapping[str, bytes], where: str) -> Draft:
         raise InputError(f"manifest.json in {where} cannot be used: {fault.rstrip('.')}.") from error
     family = ",".join(sorted(name for name, writes in manifest.tools.items() if writes))
     about = manifest.parameters, manifest.wordings, manifest.tools
-    draft = Draft(
+    draft = ProcedureDraft(
         skill.name, skill.description, code, *about, family or f"reads:{','.join(sorted(manifest.tools))}", "person"
     )
     if problem := fault_in(draft):

@@ -11,7 +11,7 @@ from evomagentic.backends.storage.tables import procedure_runs, traces
 from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.trace import Trace
-from evomagentic.skills.procedures.runs import Run, is_learnable, run_of
+from evomagentic.skills.procedures.runs import ToolRun, is_learnable, run_of
 from evomagentic.skills.procedures.wordings import anchors
 
 FOLLOW_UP = "follow-up"
@@ -34,7 +34,7 @@ class Evidence:
     def __init__(self, connection: Connection, namespace: str, only: str | None = None) -> None:
         self.connection, self.namespace = connection, namespace
         self._only = only
-        self._runs: dict[tuple[str, bool | None], Run | None] = {}
+        self._runs: dict[tuple[str, bool | None], ToolRun | None] = {}
         self._worded: dict[str, Sequence[Row[Any]]] = {}
 
     @cached_property
@@ -49,7 +49,7 @@ class Evidence:
         narrower._runs = self._runs
         return narrower
 
-    def note(self, event: LogEvent) -> Run | None:
+    def note(self, event: LogEvent) -> ToolRun | None:
         """Index a run as it now stands. Gives it, unless it is no evidence."""
         if (episode := event.episode) is None or event.trace is None:
             return None
@@ -106,10 +106,10 @@ class Evidence:
         telling = _c.good.is_not(None) | ~_c.served
         return self.connection.scalar(select(func.count()).where(self._scope, _c.family == family, telling)) or 0
 
-    def family(self, name: str) -> list[Run]:
+    def family(self, name: str) -> list[ToolRun]:
         return self.runs(self._telling(_c.family == name, _IN_A_FAMILY))
 
-    def worded(self, templates: Sequence[str]) -> list[Run]:
+    def worded(self, templates: Sequence[str]) -> list[ToolRun]:
         """The runs that have the words of any of these wordings."""
         for template in templates:
             if template not in self._worded:
@@ -125,7 +125,7 @@ class Evidence:
         labelled = self.rows(condition, _c.good.is_not(None), limit=limit)
         return [*labelled, *self.rows(condition, _c.good.is_(None), ~_c.served, limit=limit)]
 
-    def runs(self, rows: Sequence[Row[Any]]) -> list[Run]:
+    def runs(self, rows: Sequence[Row[Any]]) -> list[ToolRun]:
         """Oldest first. One whose large results have been pruned is left out."""
         unread = {row.run_id: row.good for row in rows if (row.run_id, row.good) not in self._runs}
         for trace in self.traces(list(unread)):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from evomagentic.skills.procedures import expressions, sources
 from evomagentic.skills.procedures.expressions import Expression, Scope, constant, field_of
 from evomagentic.skills.procedures.mentions import Kind
-from evomagentic.skills.procedures.plans import Options, Plan, Step, arguments_of, fit_step, made_for
+from evomagentic.skills.procedures.plans import Options, Plan, PlanStep, arguments_of, fit_step, made_for
 from evomagentic.skills.procedures.results import (
     Path,
     as_moment,
@@ -18,8 +18,8 @@ from evomagentic.skills.procedures.results import (
     reports_failure,
     rows_of,
 )
-from evomagentic.skills.procedures.runs import Call, Run
-from evomagentic.skills.procedures.selections import Observation, first_selection
+from evomagentic.skills.procedures.runs import Call, ToolRun
+from evomagentic.skills.procedures.selections import ChosenRows, first_selection
 from evomagentic.skills.procedures.spans import Lexicon
 from evomagentic.skills.procedures.wordings import Values
 
@@ -39,7 +39,7 @@ class Approach:
 
 
 def plan_from(
-    run: Run, slots: dict[str, Kind], values: Values, lexicon: Lexicon, cues: frozenset[str], approach: Approach
+    run: ToolRun, slots: dict[str, Kind], values: Values, lexicon: Lexicon, cues: frozenset[str], approach: Approach
 ) -> Plan | None:
     """None if no rule picks the rows that the run acted on."""
     return _Explainer(run, slots, values, lexicon, cues, approach).plan()
@@ -50,7 +50,7 @@ class _Explainer:
 
     def __init__(
         self,
-        run: Run,
+        run: ToolRun,
         slots: dict[str, Kind],
         values: Values,
         lexicon: Lexicon,
@@ -62,8 +62,8 @@ class _Explainer:
         self.tables: dict[str, dict[str, Any]] = {}
 
     def plan(self) -> Plan | None:
-        steps: list[Step] = []
-        observations: dict[str, Observation] = {}
+        steps: list[PlanStep] = []
+        observations: dict[str, ChosenRows] = {}
         calls = list(useful_calls(self.run))
         while calls:
             step = self._step(len(steps), calls[0])
@@ -89,11 +89,11 @@ class _Explainer:
         scope = Scope(self.run.request, {name: value for name, value in self.scope.variables.items() if name in kept})
         return Plan(self.slots, tuple(steps), selections, reply_options(self.run, self.slots, scope), self.tables)
 
-    def _step(self, number: int, call: Call) -> Step:
+    def _step(self, number: int, call: Call) -> PlanStep:
         arguments = {path: tuple(self._explain(call, path, value)) for path, value in arguments_of(call).items()}
-        return Step(number, call.tool, call.writes, arguments, paging=call.paging)
+        return PlanStep(number, call.tool, call.writes, arguments, paging=call.paging)
 
-    def _loop(self, step: Step, calls: Sequence[Call]) -> tuple[Step, list[Call]] | None:
+    def _loop(self, step: PlanStep, calls: Sequence[Call]) -> tuple[PlanStep, list[Call]] | None:
         """The step as one that is repeated for rows, with the calls that this explains."""
         if not step.writes:
             return None
@@ -168,9 +168,9 @@ class _Explainer:
                     break
         return min(offers)[2] if offers else []
 
-    def _without_unused(self, steps: list[Step]) -> list[Step]:
+    def _without_unused(self, steps: list[PlanStep]) -> list[PlanStep]:
         """An unused look-up stays only if it, or one of its tool, came before a write."""
-        kept: list[Step] = []
+        kept: list[PlanStep] = []
         looked_up = {step.tool for step in itertools.takewhile(lambda step: not step.writes, steps)}
         for step in reversed(steps):
             used = any({f"result_{step.number}", f"row_{step.number}"} & later.variables for later in kept)
@@ -182,13 +182,13 @@ class _Explainer:
         return kept
 
 
-def reply_options(run: Run, slots: dict[str, Kind], scope: Scope) -> Options:
+def reply_options(run: ToolRun, slots: dict[str, Kind], scope: Scope) -> Options:
     if not run.reply or len(run.reply) > _LONGEST_REPLY:
         return ()
     return (*sources.from_pieces(run.reply, slots, scope), constant(run.reply))
 
 
-def useful_calls(run: Run) -> Iterator[Call]:
+def useful_calls(run: ToolRun) -> Iterator[Call]:
     """Without look-ups that failed, or that were made twice."""
     for number, call in enumerate(run.steps):
         repeated = any(earlier.tool == call.tool and earlier.args == call.args for earlier in run.steps[:number])

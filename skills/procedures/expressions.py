@@ -12,11 +12,11 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-from evomagentic.skills.procedures.builtins import Builtins, DeclinedError
+from evomagentic.skills.procedures.builtins import Builtins, NotCoveredError
 from evomagentic.skills.procedures.results import Path, at, same
-from evomagentic.skills.procedures.runs import Request
+from evomagentic.skills.procedures.runs import UserRequest
 
-NO_VALUE = (DeclinedError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
+NO_VALUE = (NotCoveredError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
 """What an expression raises for a run that it does not apply to."""
 
 
@@ -34,7 +34,7 @@ class Origin(IntEnum):
 class Scope:
     """What the function would know at some point of a run."""
 
-    request: Request
+    request: UserRequest
     variables: dict[str, Any]
     """`slot_N` is a value of the request, `result_N` is a call's result, and `row_N` is a row chosen from it."""
 

@@ -12,17 +12,17 @@ from typing import Literal
 from evomagentic.skills.procedures import guards
 from evomagentic.skills.procedures.instructions import Circumstances, sentences
 from evomagentic.skills.procedures.mentions import minutes_of
-from evomagentic.skills.procedures.procedure import Draft, Procedure, Standing
+from evomagentic.skills.procedures.procedure import Procedure, ProcedureDraft, Standing
 from evomagentic.skills.procedures.replay import NOT_MADE, Replay, replay
 from evomagentic.skills.procedures.results import leaves, same
-from evomagentic.skills.procedures.runs import Call, Run, digest, given_arguments
+from evomagentic.skills.procedures.runs import Call, ToolRun, digest, given_arguments
 from evomagentic.skills.procedures.sharing import are_many
 from evomagentic.skills.procedures.spans import has_words
 from evomagentic.skills.procedures.wordings import (
     DETAIL,
+    ProvenWording,
     Values,
     ValueShape,
-    Wording,
     fixed_text,
     holes_in,
     is_quoted,
@@ -39,10 +39,10 @@ _MATCHES_FOR_A_WORDING, _MOST_REPLAYS_A_WORDING, _LONGEST_FIELD = 3, 60, 120
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class ReplayTest:
     """A function's replay of one run."""
 
-    run: Run
+    run: ToolRun
     template: str
     values: Values
     played: Replay
@@ -65,7 +65,7 @@ class Trial:
 class _Recording:
     """A finished run's results."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ToolRun) -> None:
         self.run, self.left, self.exact = run, list(run.calls), True
 
     def __call__(self, wanted: Call) -> Call | None:
@@ -84,7 +84,7 @@ class _Recording:
         return Call(wanted.tool, wanted.args, found.result, wanted.writes)
 
 
-def try_on(draft: Draft, run: Run, template: str, values: Values) -> Trial:
+def try_on(draft: ProcedureDraft, run: ToolRun, template: str, values: Values) -> ReplayTest:
     recording = _Recording(run)
     played = replay(draft.code, draft.tools, run.request, values, recording)
     verdict: Literal["same", "different", "unknown"]
@@ -101,12 +101,12 @@ def try_on(draft: Draft, run: Run, template: str, values: Values) -> Trial:
         verdict = "different" if only_reads and played.reply not in (None, run.reply) else "same"
     if verdict == "different" and not recording.exact:
         verdict = "unknown"
-    return Trial(run, template, values, played, verdict, recording.exact)
+    return ReplayTest(run, template, values, played, verdict, recording.exact)
 
 
-def trials_of(draft: Draft, runs: Sequence[Run]) -> list[Trial]:
+def trials_of(draft: ProcedureDraft, runs: Sequence[ToolRun]) -> list[ReplayTest]:
     """On the latest runs in each of its wordings, oldest first. One that it served counts only if judged."""
-    trials: list[Trial] = []
+    trials: list[ReplayTest] = []
     counts: dict[tuple[str, bool], int] = defaultdict(int)
     for run in reversed([run for run in runs if run.good is not None or run.refused or not run.served]):
         for template in draft.templates:
@@ -117,7 +117,7 @@ def trials_of(draft: Draft, runs: Sequence[Run]) -> list[Trial]:
     return trials[::-1]
 
 
-def assess(draft: Draft, runs: Sequence[Run]) -> Procedure:
+def assess(draft: ProcedureDraft, runs: Sequence[ToolRun]) -> Procedure:
     """`runs` are all those that may bear on it, oldest first."""
     trials = trials_of(draft, runs)
     procedure, against = _limits(draft, trials, runs)
@@ -150,7 +150,7 @@ def assess(draft: Draft, runs: Sequence[Run]) -> Procedure:
     return procedure.model_copy(update=update)
 
 
-def _circumstances(support: list[Trial], confirmed: list[Trial], needed: int) -> Circumstances:
+def _circumstances(support: list[ReplayTest], confirmed: list[ReplayTest], needed: int) -> Circumstances:
     """New instructions are proven by either kind of evidence."""
     unlabelled = Circumstances.of([trial.run for trial in support], MATCHES_NEEDED)
     if needed == MATCHES_NEEDED:
@@ -163,7 +163,9 @@ def _circumstances(support: list[Trial], confirmed: list[Trial], needed: int) ->
     return unlabelled.model_copy(update=merged | {"schemas": schemas})
 
 
-def _limits(draft: Draft, trials: list[Trial], runs: Sequence[Run]) -> tuple[Procedure, list[Trial]]:
+def _limits(
+    draft: ProcedureDraft, trials: list[ReplayTest], runs: Sequence[ToolRun]
+) -> tuple[Procedure, list[ReplayTest]]:
     """The procedure with the guards that its supporting runs give it, and the runs against it that get past them."""
     supporting = [trial for trial in trials if trial.supports]
     subjects = {t: {one.run.request.subject for one in trials if one.template == t} for t in draft.templates}
@@ -180,7 +182,7 @@ def _limits(draft: Draft, trials: list[Trial], runs: Sequence[Run]) -> tuple[Pro
         endings=tuple(sorted({trial.played.ending for trial in supporting})),
     )
 
-    def gets_through(trial: Trial) -> bool:
+    def gets_through(trial: ReplayTest) -> bool:
         if (wording := wordings.get(trial.template)) is None or wording.objection(trial.values):
             return False
         return procedure.objection(wording, trial.values, trial.played, trial.run.request) is None
@@ -189,7 +191,7 @@ def _limits(draft: Draft, trials: list[Trial], runs: Sequence[Run]) -> tuple[Pro
     return procedure, [trial for trial in trials if _is_against(trial, always_writes) and gets_through(trial)]
 
 
-def _is_against(trial: Trial, always_writes: bool) -> bool:
+def _is_against(trial: ReplayTest, always_writes: bool) -> bool:
     run = trial.run
     if any(
         c.tool == refused.tool and same(c.args, refused.args) for c in trial.played.writes for refused in run.refused
@@ -204,7 +206,7 @@ def _is_against(trial: Trial, always_writes: bool) -> bool:
 
 
 def _standing(
-    trials: list[Trial], against: list[Trial], support: list[Trial], confirmed: list[Trial]
+    trials: list[ReplayTest], against: list[ReplayTest], support: list[ReplayTest], confirmed: list[ReplayTest]
 ) -> tuple[Standing, str]:
     standing_against = [trial for trial in against if not _outlived(trial, trials)]
     if wrong := [trial for trial in standing_against if trial.run.good is not None or trial.run.refused]:
@@ -229,7 +231,7 @@ def _standing(
     return "shadow", f"it has matched {len(support)} distinct requests, and needs {lacking} without labels"
 
 
-def _outlived(miss: Trial, trials: list[Trial]) -> bool:
+def _outlived(miss: ReplayTest, trials: list[ReplayTest]) -> bool:
     """A miss no longer counts after a long clean record, or once it is proven again under other instructions."""
     later = trials[trials.index(miss) + 1 :]
     then = set(sentences(miss.run.request).values())
@@ -241,16 +243,16 @@ def _outlived(miss: Trial, trials: list[Trial]) -> bool:
     return (proven and len(changed) == len(later)) or len(_distinct(later)) >= MATCHES_AFTER_A_MISS
 
 
-def _distinct(trials: Sequence[Trial]) -> list[Trial]:
+def _distinct(trials: Sequence[ReplayTest]) -> list[ReplayTest]:
     """One supporting trial of each distinct request: the latest, or a confirmed or exact one."""
-    best: dict[str, Trial] = {}
+    best: dict[str, ReplayTest] = {}
     for trial in (trial for trial in trials if trial.supports):
         rival = best.pop(trial.key, trial)
         best[trial.key] = max(trial, rival, key=lambda one: (bool(one.run.good), one.exact))
     return list(best.values())
 
 
-def _wording(template: str, draft: Draft, supporting: list[Trial]) -> Wording:
+def _wording(template: str, draft: ProcedureDraft, supporting: list[ReplayTest]) -> ProvenWording:
     """A wording with few values of its own is held to the shapes of all the procedure's."""
     own = [trial for trial in supporting if trial.template == template]
     texts = {parameter.name for parameter in draft.parameters if parameter.kind == "text"}
@@ -277,10 +279,10 @@ def _wording(template: str, draft: Draft, supporting: list[Trial]) -> Wording:
     lengths = [parameter.name for parameter in draft.parameters if parameter.kind == "duration"]
     longest = {name: guards.MARGIN * max(minutes_of(trial.values[name]) for trial in supporting) for name in lengths}
     closed = {name: seen for name in shapes if (seen := _closed_set(name, supporting))}
-    return Wording(template=template, shapes=shapes, longest=longest, closed=closed, expects=expects, finds=finds)
+    return ProvenWording(template=template, shapes=shapes, longest=longest, closed=closed, expects=expects, finds=finds)
 
 
-def _closed_set(name: str, supporting: list[Trial]) -> tuple[str, ...]:
+def _closed_set(name: str, supporting: list[ReplayTest]) -> tuple[str, ...]:
     """Values that keep coming back are like a status. A look-up would show that a new one exists; a write does not."""
     values = [trial.values[name].casefold() for trial in supporting]
     uses = {

@@ -9,8 +9,8 @@ from evomagentic.skills.procedures.explaining import Approach, plan_from, useful
 from evomagentic.skills.procedures.expressions import Origin
 from evomagentic.skills.procedures.plans import Plan, fit
 from evomagentic.skills.procedures.results import rows_of
-from evomagentic.skills.procedures.runs import Run
-from evomagentic.skills.procedures.spans import Lexicon, Span, find_spans, outline
+from evomagentic.skills.procedures.runs import ToolRun
+from evomagentic.skills.procedures.spans import Lexicon, TextSpan, find_spans, outline
 from evomagentic.skills.procedures.vocabulary import cues_in
 from evomagentic.skills.procedures.wordings import template_of
 
@@ -21,8 +21,8 @@ _PER_WORDING, _OTHER_WORDINGS, _TRIES_PER_WORDING, _ASSIGNMENTS, _FRUITLESS_ROUN
 
 @dataclass(frozen=True)
 class Member:
-    run: Run
-    spans: dict[str, Span]
+    run: ToolRun
+    spans: dict[str, TextSpan]
     """By slot."""
 
     @property
@@ -42,26 +42,26 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Group:
+class RunGroup:
     plan: Plan
     members: tuple[Member, ...]
     cues: frozenset[str]
 
 
-def group_runs(runs: Sequence[Run]) -> tuple[list[Group], Lexicon]:
+def group_runs(runs: Sequence[ToolRun]) -> tuple[list[RunGroup], Lexicon]:
     """Of runs of one family, oldest first."""
     spans, lexicon = find_spans(runs)
-    by_cues: dict[frozenset[str], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    by_cues: dict[frozenset[str], dict[str, list[ToolRun]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         by_cues[_cues(run, spans[run])][outline(run, spans[run])].append(run)
-    groups: list[Group] = []
+    groups: list[RunGroup] = []
     for cues, wordings in by_cues.items():
         latest = {wording: alike[-_PER_WORDING:] for wording, alike in wordings.items()}
         groups += _Grouper(latest, spans, lexicon, cues).groups()
     return groups, lexicon
 
 
-def _cues(run: Run, spans: Sequence[Span]) -> frozenset[str]:
+def _cues(run: ToolRun, spans: Sequence[TextSpan]) -> frozenset[str]:
     text = list(run.request.text)
     for start, end in (place for span in spans if span.kind in ("text", "choice") for place in span.places):
         text[start:end] = "#" * (end - start)
@@ -70,12 +70,16 @@ def _cues(run: Run, spans: Sequence[Span]) -> frozenset[str]:
 
 class _Grouper:
     def __init__(
-        self, left: dict[str, list[Run]], spans: dict[Run, list[Span]], lexicon: Lexicon, cues: frozenset[str]
+        self,
+        left: dict[str, list[ToolRun]],
+        spans: dict[ToolRun, list[TextSpan]],
+        lexicon: Lexicon,
+        cues: frozenset[str],
     ) -> None:
         self.left, self.spans, self.lexicon, self.cues = left, spans, lexicon, cues
         self.words = {wording: set(wording.split()) for wording in left}
 
-    def groups(self) -> Iterator[Group]:
+    def groups(self) -> Iterator[RunGroup]:
         fruitless = 0
         while self.left and fruitless < _FRUITLESS_ROUNDS:
             seeds = self._seeds()
@@ -89,14 +93,14 @@ class _Grouper:
                 self._remove({run for _, run in seeds})
                 fruitless += 1
 
-    def _remove(self, done: set[Run]) -> None:
+    def _remove(self, done: set[ToolRun]) -> None:
         left = {wording: [run for run in runs if run not in done] for wording, runs in self.left.items()}
         self.left = {wording: runs for wording, runs in left.items() if runs}
 
-    def _seeds(self) -> list[tuple[str, Run]]:
+    def _seeds(self) -> list[tuple[str, ToolRun]]:
         """A run of each of the commonest ways of working, in the commonest wording and in those most like it."""
         commonest = max(self.left, key=lambda wording: len(self.left[wording]))
-        ways: dict[object, list[tuple[str, Run]]] = defaultdict(list)
+        ways: dict[object, list[tuple[str, ToolRun]]] = defaultdict(list)
         for wording in self._nearest(commonest)[:_SEEDS]:
             for run in self.left[wording]:
                 calls = tuple(dict.fromkeys((call.tool, *sorted(call.args)) for call in run.steps))
@@ -108,26 +112,26 @@ class _Grouper:
         own = self.words[wording]
         return sorted(self.left, key=lambda other: -len(own & self.words[other]) / len(own | self.words[other] | {""}))
 
-    def _starts(self, run: Run) -> Iterator[Group]:
+    def _starts(self, run: ToolRun) -> Iterator[RunGroup]:
         seen = []
         for approach in _approaches(run):
             if (member := self._slots_used(run, approach)) is None or not (plan := self._plan(member, approach)):
                 continue
             if plan.steps and plan.steps not in seen:
                 seen.append(plan.steps)
-                yield Group(plan, (member,), self.cues)
+                yield RunGroup(plan, (member,), self.cues)
 
     def _plan(self, member: Member, approach: Approach) -> Plan | None:
         kinds = {slot: span.kind for slot, span in member.spans.items()}
         return plan_from(member.run, kinds, member.values, self.lexicon, self.cues, approach)
 
-    def _slots_used(self, run: Run, approach: Approach) -> Member | None:
+    def _slots_used(self, run: ToolRun, approach: Approach) -> Member | None:
         """Of spans that overlap, as "30 minutes" and "30" do, the longest that is used. Limits stay, for conditions."""
         everything = Member(run, {f"slot_{number}": span for number, span in enumerate(self.spans[run])})
         if (plan := self._plan(everything, approach)) is None:
             return None
         used = [span for slot, span in everything.spans.items() if slot in plan.variables]
-        kept: list[Span] = []
+        kept: list[TextSpan] = []
         for span in sorted(used, key=lambda span: span.kind in ("text", "number")):
             if span.outside(used) and all(span.places != other.places for other in kept):
                 kept.append(span)
@@ -137,7 +141,7 @@ class _Grouper:
         in_order = sorted(kept, key=lambda span: span.places)
         return Member(run, {f"slot_{number}": span for number, span in enumerate(in_order)})
 
-    def _grown(self, group: Group, wording: str) -> Group:
+    def _grown(self, group: RunGroup, wording: str) -> RunGroup:
         first = group.members[0].run
         for other in self._nearest(wording)[:_OTHER_WORDINGS]:
             misses = 0
@@ -148,7 +152,7 @@ class _Grouper:
                     break
         return group
 
-    def _with(self, group: Group, run: Run) -> Group | None:
+    def _with(self, group: RunGroup, run: ToolRun) -> RunGroup | None:
         """Tries each way to give the run's spans to the plan's slots. One that may be a constant can go without."""
         plan = group.plan
         if not {step.tool for step in plan.steps} <= {call.tool for call in run.calls}:
@@ -169,11 +173,11 @@ class _Grouper:
                 break
         return best and replace(group, plan=best[0], members=(*group.members, best[1]))
 
-    def _in_order(self, run: Run) -> list[Span]:
+    def _in_order(self, run: ToolRun) -> list[TextSpan]:
         return sorted(self.spans[run], key=lambda span: span.places)
 
 
-def _approaches(run: Run) -> Iterator[Approach]:
+def _approaches(run: ToolRun) -> Iterator[Approach]:
     """Only those that could make a difference to this run."""
     reads = [call for call in run.steps if not call.writes]
     has_rows = any(rows_of(call.result) for call in reads)
@@ -191,7 +195,7 @@ def _dispensable(plan: Plan, slot: str) -> bool:
     return bool(using) and all(any(one.origin is Origin.CONSTANT for one in found) for found in using)
 
 
-def _merit(group: Group) -> tuple[bool, bool, int, bool]:
+def _merit(group: RunGroup) -> tuple[bool, bool, int, bool]:
     """A plan that leaves out a look-up which most of its runs made may have left out a check."""
     planned = Counter(step.tool for step in group.plan.steps)
     made = (Counter(call.tool for call in useful_calls(one.run) if not call.writes) for one in group.members)

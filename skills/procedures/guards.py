@@ -26,7 +26,7 @@ from evomagentic.skills.procedures.results import (
     reports_failure,
     rows_of,
 )
-from evomagentic.skills.procedures.runs import Call, Request, Run, digest
+from evomagentic.skills.procedures.runs import Call, ToolRun, UserRequest, digest
 from evomagentic.skills.procedures.selections import is_category
 from evomagentic.skills.procedures.spans import has_words
 from evomagentic.skills.procedures.vocabulary import QUALIFIERS
@@ -62,17 +62,17 @@ class ToolGuard(BaseModel, frozen=True):
 
 
 Guards = dict[str, ToolGuard]
-Transcript = tuple[Sequence[Call], Request]
+Transcript = tuple[Sequence[Call], UserRequest]
 """A replay's calls, and its request."""
 
 
-def guards_from(transcripts: Sequence[Transcript], all_runs: Sequence[Run]) -> Guards:
+def guards_from(transcripts: Sequence[Transcript], all_runs: Sequence[ToolRun]) -> Guards:
     """`all_runs` include the failed ones, which show how much a look-up can return."""
     tools = {call.tool for calls, _ in transcripts for call in calls}
     return {tool: _guard(tool, transcripts, all_runs) for tool in sorted(tools)}
 
 
-def _guard(tool: str, transcripts: Sequence[Transcript], all_runs: Sequence[Run]) -> ToolGuard:
+def _guard(tool: str, transcripts: Sequence[Transcript], all_runs: Sequence[ToolRun]) -> ToolGuard:
     uses = [(call, calls, request) for calls, request in transcripts for call in calls if call.tool == tool]
     values: dict[Path, list[Any]] = defaultdict(list)
     amounts: dict[str, list[float]] = defaultdict(list)
@@ -105,7 +105,7 @@ def _guard(tool: str, transcripts: Sequence[Transcript], all_runs: Sequence[Run]
     )
 
 
-def objection(guards: Guards, calls: Sequence[Call], request: Request, complete: bool = True) -> str | None:
+def objection(guards: Guards, calls: Sequence[Call], request: UserRequest, complete: bool = True) -> str | None:
     """Why these calls, some of which may not have been made yet, are outside what was tested.
 
     Unless they are `complete`, look-ups are still to come, so the judgement of a full page waits.
@@ -126,7 +126,7 @@ def objection(guards: Guards, calls: Sequence[Call], request: Request, complete:
     return None
 
 
-def _unfamiliar(guard: ToolGuard, call: Call, calls: Sequence[Call], request: Request) -> str | None:
+def _unfamiliar(guard: ToolGuard, call: Call, calls: Sequence[Call], request: UserRequest) -> str | None:
     kind = _kind(call.result)
     if reports_failure(call.result) and (call.writes or kind == "record"):
         return "gave an error"
@@ -169,7 +169,7 @@ def _in_order(rows: list[Any]) -> bool:
     return False
 
 
-def _full_page(tool: str, runs: Sequence[Run]) -> int:
+def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
     """The most rows ever seen, if that looks like a limit, and otherwise one more."""
     pages = {
         digest(c.args): (len(rows_of(c.result) or []), run.good) for run in runs for c in run.calls if c.tool == tool
@@ -222,7 +222,7 @@ def categories_in(calls: Sequence[Call]) -> list[tuple[str, str]]:
     return [(name_of(path), v) for path, v in fields if is_category(path, v) and isinstance(v, str) and v]
 
 
-def _fields(call: Call, calls: Sequence[Call], request: Request) -> Iterator[tuple[Path, Any]]:
+def _fields(call: Call, calls: Sequence[Call], request: UserRequest) -> Iterator[tuple[Path, Any]]:
     """A date counts only as past or to come, and one of today's not at all. An argument that is repeated is no news."""
     given = {str(value).casefold() for _, value in leaves(call.args, into_lists=True)}
     for path, value in records_used(call, calls):
@@ -234,7 +234,7 @@ def _fields(call: Call, calls: Sequence[Call], request: Request) -> Iterator[tup
             yield path, _TODAY if moment.date() == request.now.date() else is_past(value, request.now)
 
 
-def _is_the_subjects(value: str, request: Request) -> bool:
+def _is_the_subjects(value: str, request: UserRequest) -> bool:
     """Where every record so far was the customer's own, another's is news."""
     return value == request.subject or (len(value) > 2 and any(has_words(text, value) for text in request.instructions))
 

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from evomagentic.skills.procedures.conditions import Branch, Case, branches_of
+from evomagentic.skills.procedures.conditions import Branch, MatchedRun, branches_of
 from evomagentic.skills.procedures.gate import assess
-from evomagentic.skills.procedures.grouping import Group, Member, group_runs
+from evomagentic.skills.procedures.grouping import Member, RunGroup, group_runs
 from evomagentic.skills.procedures.mentions import mentions_in
 from evomagentic.skills.procedures.plans import Plan, fit, settled
-from evomagentic.skills.procedures.procedure import Draft, Procedure
-from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.procedure import Procedure, ProcedureDraft
+from evomagentic.skills.procedures.runs import ToolRun
 from evomagentic.skills.procedures.sharing import are_many
 from evomagentic.skills.procedures.source_code import write_function
 from evomagentic.skills.procedures.spans import Lexicon
 from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS, cues_in, is_question, speaks_of_several, words_in
-from evomagentic.skills.procedures.wordings import Parameter, fixed_text, holes_in, is_quoted, match, renamed
+from evomagentic.skills.procedures.wordings import ProcedureParameter, fixed_text, holes_in, is_quoted, match, renamed
 
-Worded = Callable[[Sequence[str]], Sequence[Run]]
+Worded = Callable[[Sequence[str]], Sequence[ToolRun]]
 """Gives the runs that may be in any of these wordings, of whatever family, oldest first."""
 
 _MOST_OTHER_RUNS, _MOST_WORDINGS, _AGREEING_REPLIES = 60, 100, 3
@@ -26,15 +26,15 @@ _RANK = {"right": 3, "matches your agent": 2, "suspended": 1, "shadow": 0}
 
 @dataclass(frozen=True)
 class Learned:
-    draft: Draft
+    draft: ProcedureDraft
     procedure: Procedure
 
 
-def induce(runs: Sequence[Run], worded: Worded) -> list[Learned]:
+def induce(runs: Sequence[ToolRun], worded: Worded) -> list[Learned]:
     """Every procedure that explains several of these runs, which are of one family and oldest first."""
     usable = [run for run in runs if run.calls and _is_usable(run)]
     confirmed = [run for run in usable if run.good]
-    drafts: dict[object, Draft] = {}
+    drafts: dict[object, ProcedureDraft] = {}
     # The agent's own mistakes are among the unlabelled runs, so the confirmed ones are also tried alone.
     for only_confirmed in [True] if len(confirmed) == len(usable) else [True, False]:
         groups, lexicon = group_runs(confirmed if only_confirmed else usable)
@@ -50,11 +50,11 @@ def induce(runs: Sequence[Run], worded: Worded) -> list[Learned]:
     return [tested(draft, worded) for draft in drafts.values()]
 
 
-def tested(draft: Draft, worded: Worded) -> Learned:
+def tested(draft: ProcedureDraft, worded: Worded) -> Learned:
     return Learned(draft, assess(draft, worded(draft.templates)))
 
 
-def _is_usable(run: Run) -> bool:
+def _is_usable(run: ToolRun) -> bool:
     return bool(run.good) or (run.good is None and not run.served and not run.refused)
 
 
@@ -84,14 +84,14 @@ def wording_key(template: str) -> str:
 class _Wordings:
     """Each group's wordings. Groups that share one did the same job in two ways, so each may take the other's."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[RunGroup]) -> None:
         self.own = {id(group): _templates(group) for group in groups}
-        self.groups: dict[str, list[tuple[Group, str]]] = defaultdict(list)
+        self.groups: dict[str, list[tuple[RunGroup, str]]] = defaultdict(list)
         for group in groups:
             for template in self.own[id(group)]:
                 self.groups[wording_key(template)].append((group, template))
 
-    def of(self, group: Group) -> list[str]:
+    def of(self, group: RunGroup) -> list[str]:
         found = {wording_key(template): template for template in self.own[id(group)]}
         for key, ours in list(found.items()):
             for other, theirs in self.groups[key]:
@@ -103,7 +103,7 @@ class _Wordings:
         return list(found.values())
 
 
-def _quoted(group: Group) -> frozenset[str]:
+def _quoted(group: RunGroup) -> frozenset[str]:
     first = group.members[0]
     template = first.template(frozenset(first.spans)) or ""
     return frozenset(slot for slot in first.spans if is_quoted(template, slot))
@@ -114,7 +114,7 @@ def _slots(plan: Plan) -> frozenset[str]:
     return frozenset(slot for slot, kind in plan.slots.items() if slot in plan.variables or kind == "limit")
 
 
-def _templates(group: Group) -> list[str]:
+def _templates(group: RunGroup) -> list[str]:
     plan = settled(group.plan, _quoted(group))
     found = {
         t.casefold(): t for member in group.members if (t := member.template(_slots(plan))) and _fits(t, plan, member)
@@ -132,14 +132,18 @@ def _fits(template: str, plan: Plan, member: Member) -> bool:
     return not any(step.each for step in plan.steps) or len(member.run.writes) > 1 or speaks_of_several(text)
 
 
-def _parameters(plan: Plan, slots: Sequence[str]) -> list[Parameter]:
-    return [Parameter(name=slot, kind=plan.slots[slot], choices=tuple(plan.tables.get(slot, ()))) for slot in slots]
+def _parameters(plan: Plan, slots: Sequence[str]) -> list[ProcedureParameter]:
+    return [
+        ProcedureParameter(name=slot, kind=plan.slots[slot], choices=tuple(plan.tables.get(slot, ()))) for slot in slots
+    ]
 
 
-def _draft(group: Group, templates: Sequence[str], evidence: Sequence[Run], lexicon: Lexicon) -> Draft | None:
+def _draft(
+    group: RunGroup, templates: Sequence[str], evidence: Sequence[ToolRun], lexicon: Lexicon
+) -> ProcedureDraft | None:
     plan, quoted = group.plan, _quoted(group)
     slots = sorted(_slots(settled(plan, quoted)))
-    cases, others = [Case(member.run, member.values) for member in group.members], []
+    cases, others = [MatchedRun(member.run, member.values) for member in group.members], []
     # Runs that rightly did nothing are in no group. They rule explanations out, or call for a condition.
     for case in _other_cases(templates, _parameters(plan, slots), evidence, {case.run for case in cases}):
         narrowed = fit(plan, case.run, group.members[0].values | case.values)
@@ -156,7 +160,7 @@ def _draft(group: Group, templates: Sequence[str], evidence: Sequence[Run], lexi
     if not templates or not used >= set(slots):
         return None
     source = write_function(branches, opening, slots)
-    return Draft(
+    return ProcedureDraft(
         name=source.name,
         description=source.description,
         code=source.code,
@@ -170,14 +174,14 @@ def _draft(group: Group, templates: Sequence[str], evidence: Sequence[Run], lexi
 
 
 def _other_cases(
-    templates: Sequence[str], parameters: Sequence[Parameter], runs: Sequence[Run], known: set[Run]
-) -> Iterator[Case]:
+    templates: Sequence[str], parameters: Sequence[ProcedureParameter], runs: Sequence[ToolRun], known: set[ToolRun]
+) -> Iterator[MatchedRun]:
     found = 0
     for run in reversed(runs):
         for template in templates if run not in known and found < _MOST_OTHER_RUNS else ():
             if (values := match(template, parameters, run.request.text)) is not None:
                 found += 1
-                yield Case(run, values)
+                yield MatchedRun(run, values)
                 break
 
 

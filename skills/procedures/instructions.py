@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.skills.procedures.mentions import mentions_in
-from evomagentic.skills.procedures.runs import Request, Run, digest
+from evomagentic.skills.procedures.runs import ToolRun, UserRequest, digest
 from evomagentic.skills.procedures.vocabulary import QUALIFIERS, words_in
 
 _TELLS_THE_TIME = re.compile(
@@ -31,7 +31,7 @@ class Circumstances(BaseModel, frozen=True):
     schemas: dict[str, frozenset[str]] = {}
 
     @classmethod
-    def of(cls, runs: Sequence[Run], needed: int) -> "Circumstances":
+    def of(cls, runs: Sequence[ToolRun], needed: int) -> "Circumstances":
         """From the distinct runs that it reproduced, oldest first, of which it needs so many."""
         counts: dict[str, int] = defaultdict(int)
         fillings: dict[str, set[str]] = defaultdict(set)
@@ -60,7 +60,7 @@ class Circumstances(BaseModel, frozen=True):
             },
         )
 
-    def objection(self, request: Request, tools: Mapping[str, ToolSpec]) -> str | None:
+    def objection(self, request: UserRequest, tools: Mapping[str, ToolSpec]) -> str | None:
         for name, tool in tools.items():
             if name in self.schemas and schema_digest(tool) not in self.schemas[name]:
                 return f"the schema of {name} has changed since it was proven"
@@ -72,7 +72,7 @@ class Circumstances(BaseModel, frozen=True):
         return None
 
 
-def sentences(request: Request) -> dict[str, str]:
+def sentences(request: UserRequest) -> dict[str, str]:
     """The digest of each sentence, with that of the sentence without its names and ids. The clock is left out."""
     found = {}
     for sentence in (part for text in request.instructions for part in re.split(r"(?<=[.!?])\s+|\n", text)):

@@ -8,11 +8,11 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from evomagentic.backends.storage.tables import skill_uses, traces
-from evomagentic.skills.procedures.catalogue import Catalogue, worded_like
+from evomagentic.skills.procedures.catalogue import ProcedureCache, worded_like
 from evomagentic.skills.procedures.evidence import FOLLOW_UP, Evidence
 from evomagentic.skills.procedures.gate import CONFIRMED_NEEDED, MATCHES_NEEDED, try_on
 from evomagentic.skills.procedures.learner import SPOT_CHECK
-from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.runs import ToolRun
 from evomagentic.skills.procedures.store import ProcedureStore, Stored
 from evomagentic.skills.procedures.vocabulary import cues_in
 
@@ -42,7 +42,9 @@ def kinds(connection: Connection, namespace: str, run_ids: Collection[str] | Non
         connection.scalars(select(traces.c.run_id).filter_by(namespace=namespace)) if run_ids is None else run_ids
     )
     rows = [row for row in evidence.rows() if row.run_id in wanted]
-    listed = sorted(Catalogue().all(connection, namespace), key=lambda one: (not one.procedure.serves, not one.subject))
+    listed = sorted(
+        ProcedureCache().all(connection, namespace), key=lambda one: (not one.procedure.serves, not one.subject)
+    )
     by_skill: dict[str, list[Row[Any]]] = defaultdict(list)
     by_family: dict[str, list[Row[Any]]] = defaultdict(list)
     for row in rows:
@@ -61,7 +63,7 @@ def kinds(connection: Connection, namespace: str, run_ids: Collection[str] | Non
     return sorted(found, key=lambda kind: (-len(kind.runs), kind.name))
 
 
-def _of_a_skill(store: ProcedureStore, stored: Stored, ids: list[str], runs: Sequence[Run]) -> Kind:
+def _of_a_skill(store: ProcedureStore, stored: Stored, ids: list[str], runs: Sequence[ToolRun]) -> Kind:
     procedure, kind = stored.procedure, Kind(stored.entry.skill.name, ids, stored.entry.id, stored.standing)
     checks = {
         use.run_id

@@ -10,13 +10,13 @@ from evomagentic.core.redaction import redact
 from evomagentic.core.trace import Trace
 from evomagentic.core.words import word_overlap
 from evomagentic.skills.procedures import authoring, review, routing, serving
-from evomagentic.skills.procedures.catalogue import Catalogue, Listed, worded_like
-from evomagentic.skills.procedures.editing import Folders
+from evomagentic.skills.procedures.catalogue import Listed, ProcedureCache, worded_like
+from evomagentic.skills.procedures.editing import ProcedureFolders
 from evomagentic.skills.procedures.evidence import Evidence
 from evomagentic.skills.procedures.routing import Route
-from evomagentic.skills.procedures.runs import LONGEST_REQUEST, Request
+from evomagentic.skills.procedures.runs import LONGEST_REQUEST, UserRequest
 from evomagentic.skills.procedures.store import ProcedureStore, Stored
-from evomagentic.skills.procedures.wordings import Wording
+from evomagentic.skills.procedures.wordings import ProvenWording
 
 SPOT_CHECK = "spot check: one request in 20 goes to the agent, to catch drift"
 ROUTED = "routed"
@@ -31,7 +31,7 @@ class Procedures(Learner):
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._catalogue = Catalogue()
+        self._catalogue = ProcedureCache()
 
     def act(self, situation: Situation) -> Action | None:
         trace, task = situation.trace, situation.task
@@ -59,13 +59,13 @@ class Procedures(Learner):
     def _resumed(self, store: ProcedureStore, previous: Action) -> tuple[Route, str | None] | None:
         if (stored := store.get(previous.state["skill"])) is None:
             return None
-        route = Route(stored, Wording(**previous.state["wording"]), previous.state["values"])
+        route = Route(stored, ProvenWording(**previous.state["wording"]), previous.state["values"])
         unchanged = stored.serves and stored.entry.version == previous.state["version"]
         return route, None if unchanged else "it was changed or taken out of service while it ran"
 
     def _found(self, store: ProcedureStore, situation: Situation, trace: Trace) -> tuple[Route, str | None] | None:
         """The procedure for a request, and why it declines, if it does."""
-        request, tools = Request.of(trace), {tool.name: tool for tool in situation.tools}
+        request, tools = UserRequest.of(trace), {tool.name: tool for tool in situation.tools}
         if _records(situation):
             self._review_new_labels(store, request.text, situation.workshop)
         listed = [
@@ -93,7 +93,7 @@ class Procedures(Learner):
     def _current(self, store: ProcedureStore, skill_id: str, situation: Situation) -> Stored | None:
         if (stored := store.get(skill_id)) is None or not _records(situation):
             return stored
-        stored, news = Folders(self._home, store).take_edit(stored)
+        stored, news = ProcedureFolders(self._home, store).take_edit(stored)
         if news:
             situation.workshop.say(news)
         return stored
@@ -105,7 +105,7 @@ class Procedures(Learner):
             or not routing.is_trusted(Evidence(store.connection, store.namespace))
         ):
             return None
-        request, tools = Request.of(trace), {tool.name: tool for tool in situation.tools}
+        request, tools = UserRequest.of(trace), {tool.name: tool for tool in situation.tools}
         near = (store.get(one.id) for one in routing.near(listed, trace))
         choices = [stored for stored in near if stored and not serving.unfit(stored, request, tools)]
         return routing.route(choices, trace, situation.workshop) if choices else None
@@ -134,7 +134,7 @@ class Procedures(Learner):
     def learn(self, event: LogEvent, store: Store) -> None:
         procedures = ProcedureStore(store.connection, store.namespace)
         if event.forgotten:
-            return review.forget(procedures, Folders(self._home, procedures), event.forgotten)
+            return review.forget(procedures, ProcedureFolders(self._home, procedures), event.forgotten)
         evidence = Evidence(store.connection, store.namespace)
         if (
             (run := evidence.note(event)) is None
@@ -181,8 +181,8 @@ class Procedures(Learner):
                     workshop.say(f"The function {learned.draft.name} is not kept, since it holds one subject's value.")
         routing.shadow(store, self._catalogue.all(store.connection, store.namespace), evidence, workshop)
 
-    def _review(self, store: ProcedureStore, workshop: Workshop) -> review.Review:
-        return review.Review(store, self._catalogue, Folders(self._home, store), workshop.say)
+    def _review(self, store: ProcedureStore, workshop: Workshop) -> review.Reviewer:
+        return review.Reviewer(store, self._catalogue, ProcedureFolders(self._home, store), workshop.say)
 
     def _reviewing(self, store: ProcedureStore, seconds: float) -> AbstractContextManager[bool]:
         return self._home.database.lock(f"procedures/review/{store.namespace}", seconds)

@@ -15,8 +15,8 @@ from evomagentic.skills.procedures.results import (
     leaves,
     rows_of,
 )
-from evomagentic.skills.procedures.runs import Call, Paging, Run
-from evomagentic.skills.procedures.selections import Observation, Selection
+from evomagentic.skills.procedures.runs import Call, Paging, ToolRun
+from evomagentic.skills.procedures.selections import ChosenRows, RowSelection
 from evomagentic.skills.procedures.wordings import Values
 
 Options = tuple[Expression, ...]
@@ -24,7 +24,7 @@ Options = tuple[Expression, ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class PlanStep:
     number: int
     """Its result is `result_N`, and a row chosen from that is `row_N`."""
     tool: str
@@ -44,8 +44,8 @@ class Step:
 @dataclass(frozen=True)
 class Plan:
     slots: dict[str, Kind]
-    steps: tuple[Step, ...]
-    selections: dict[str, Selection] = field(default_factory=dict)
+    steps: tuple[PlanStep, ...]
+    selections: dict[str, RowSelection] = field(default_factory=dict)
     """By `row_N`."""
     reply: Options = ()
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -67,11 +67,11 @@ def arguments_of(call: Call) -> dict[Path, Any]:
     return dict(leaves(call.args, into_lists=True)) if call.args else {}
 
 
-def fit(plan: Plan, run: Run, values: Values) -> Plan | None:
+def fit(plan: Plan, run: ToolRun, values: Values) -> Plan | None:
     """The plan without the explanations that this run rules out. None if the run did something else."""
     scope, calls = Scope(run.request, dict(values)), list(run.steps)
-    steps: list[Step] = []
-    observations: dict[str, Observation] = {}
+    steps: list[PlanStep] = []
+    observations: dict[str, ChosenRows] = {}
     for step in plan.steps:
         same_tool = [call for call in calls if call.tool == step.tool]
         attempts = [made_for(step, same_tool, scope)] if step.each else [[call] for call in same_tool]
@@ -94,12 +94,12 @@ def fit(plan: Plan, run: Run, values: Values) -> Plan | None:
     return replace(plan, steps=tuple(steps), selections=selections, reply=reply)
 
 
-def made_for(step: Step, calls: Sequence[Call], scope: Scope) -> list[Call]:
+def made_for(step: PlanStep, calls: Sequence[Call], scope: Scope) -> list[Call]:
     """The calls that a repeated step explains. Others of its tool may be for the rows of another look-up."""
     return [call for call in calls if call.tool == step.tool and fit_step(step, [call], scope.plus())]
 
 
-def look_ups(plan: Plan, run: Run, values: Values) -> tuple[Scope, int]:
+def look_ups(plan: Plan, run: ToolRun, values: Values) -> tuple[Scope, int]:
     """The results of the plan's opening look-ups in a run that may have gone another way, and how many it made."""
     scope, count = Scope(run.request, dict(values)), 0
     for step in plan.steps:
@@ -110,7 +110,7 @@ def look_ups(plan: Plan, run: Run, values: Values) -> tuple[Scope, int]:
     return scope, count
 
 
-def fit_step(step: Step, calls: Sequence[Call], scope: Scope) -> tuple[Step, dict[str, Observation]] | None:
+def fit_step(step: PlanStep, calls: Sequence[Call], scope: Scope) -> tuple[PlanStep, dict[str, ChosenRows]] | None:
     """Narrow a step by the calls made for it. If it fits, its result and its rows are added to `scope`."""
     rows = sorted(name for name in step.variables if name.startswith("row") and name not in scope.variables)
     if any(result_of(row) not in scope.variables for row in rows):
@@ -135,7 +135,7 @@ def fit_step(step: Step, calls: Sequence[Call], scope: Scope) -> tuple[Step, dic
         if not all(arguments.values()):
             return None
     observations = {
-        row: Observation(offered[row], chosen[row], scope.plus()) for row in rows if chosen[row] or row == step.each
+        row: ChosenRows(offered[row], chosen[row], scope.plus()) for row in rows if chosen[row] or row == step.each
     }
     scope.variables |= {row: inner.variables[row] for row in rows if row != step.each and chosen[row]}
     if not step.each:

@@ -9,22 +9,22 @@ from evomagentic.skills.procedures import guards
 from evomagentic.skills.procedures.guards import Guards
 from evomagentic.skills.procedures.instructions import Circumstances
 from evomagentic.skills.procedures.replay import Replay
-from evomagentic.skills.procedures.runs import Request
+from evomagentic.skills.procedures.runs import UserRequest
 from evomagentic.skills.procedures.spans import has_words
-from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, match
+from evomagentic.skills.procedures.wordings import ProcedureParameter, ProvenWording, Values, match
 
 Standing = Literal["right", "matches your agent", "shadow", "suspended"]
 """It serves on confirmed runs or on unlabelled ones; is still compared with the agent; or has been shown wrong."""
 
 
 @dataclass(frozen=True)
-class Draft:
+class ProcedureDraft:
     """A function that has not been through the gate."""
 
     name: str
     description: str
     code: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[ProcedureParameter, ...]
     templates: tuple[str, ...]
     tools: dict[str, bool]
     """Whether each of the tools that it calls writes."""
@@ -33,13 +33,13 @@ class Draft:
 
 
 class Procedure(BaseModel, frozen=True):
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[ProcedureParameter, ...]
     tools: dict[str, bool]
     family: str
     author: Literal["code", "model", "person"] = "code"
     templates: tuple[str, ...] = ()
     """The wordings that it is compared with the agent on."""
-    wordings: tuple[Wording, ...] = ()
+    wordings: tuple[ProvenWording, ...] = ()
     """Those of them that it has passed in."""
     guards: Guards = {}
     endings: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ class Procedure(BaseModel, frozen=True):
     def serves(self) -> bool:
         return self.standing in ("right", "matches your agent")
 
-    def objection(self, wording: Wording, values: Values, played: Replay, request: Request) -> str | None:
+    def objection(self, wording: ProvenWording, values: Values, played: Replay, request: UserRequest) -> str | None:
         """Why the function's calls, made or still to be made, are outside what was tested."""
         whole = not (played.waiting or played.declined)
         if reason := guards.objection(self.guards, played.calls, request, complete=whole or bool(played.writes)):
@@ -76,7 +76,7 @@ class Procedure(BaseModel, frozen=True):
                 return f'the request says "{wording.expects[name]}", and the {name} is another'
         return "no tested run ended the way this one would" if whole and played.ending not in self.endings else None
 
-    def read(self, text: str) -> tuple[Wording, Values] | None:
+    def read(self, text: str) -> tuple[ProvenWording, Values] | None:
         """The first of its wordings that a request is in, preferring one that has no objection to the values."""
         found = [(w, values) for w in self.wordings if (values := match(w.template, self.parameters, text)) is not None]
         return min(found, key=lambda one: one[0].objection(one[1]) is not None, default=None)

@@ -14,9 +14,9 @@ from typing import Any
 
 from evomagentic.backends.sandbox.functions import CodeError, evaluate
 from evomagentic.core.clipping import one_line
-from evomagentic.skills.procedures.builtins import GLOBALS, NAMES, Builtins, DeclinedError
+from evomagentic.skills.procedures.builtins import GLOBALS, NAMES, Builtins, NotCoveredError
 from evomagentic.skills.procedures.expressions import NO_VALUE
-from evomagentic.skills.procedures.runs import MOST_CALLS, Call, Request
+from evomagentic.skills.procedures.runs import MOST_CALLS, Call, UserRequest
 from evomagentic.skills.procedures.wordings import Values
 
 FUNCTION = "solve"
@@ -58,13 +58,13 @@ def function_name(tool: str) -> str:
     return f"tool_{name}" if clashes or name[0].isdigit() else name
 
 
-def replay(code: str, tools: Mapping[str, bool], request: Request, values: Values, recording: Recording) -> Replay:
+def replay(code: str, tools: Mapping[str, bool], request: UserRequest, values: Values, recording: Recording) -> Replay:
     """`tools` says of each tool that the code may call whether it writes."""
     played, builtins = Replay(), Builtins(request)
 
     def call(tool: str, /, **args: Any) -> Any:
         if len(played.calls) >= MOST_CALLS:
-            raise DeclinedError(f"it would make over {MOST_CALLS} calls")
+            raise NotCoveredError(f"it would make over {MOST_CALLS} calls")
         wanted = Call(tool, json.loads(json.dumps(args, default=str)), NOT_MADE, tools[tool])
         if (made := recording(wanted)) is None:
             played.waiting = wanted
@@ -79,7 +79,7 @@ def replay(code: str, tools: Mapping[str, bool], request: Request, values: Value
         played.reply = None if reply is None else str(reply).strip() or None
     except _NoResultError:
         pass
-    except DeclinedError as error:
+    except NotCoveredError as error:
         played.declined = str(error)
     except (CodeError, *NO_VALUE) as error:
         played.declined, played.broke = f"its code failed: {one_line(str(error), 200)}", True

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache
 
 from evomagentic.backends.storage.tables import procedure_runs, skills
-from evomagentic.skills.procedures.catalogue import Catalogue, worded_like
-from evomagentic.skills.procedures.editing import Folders
+from evomagentic.skills.procedures.catalogue import ProcedureCache, worded_like
+from evomagentic.skills.procedures.editing import ProcedureFolders
 from evomagentic.skills.procedures.evidence import FOLLOW_UP, Evidence
 from evomagentic.skills.procedures.induction import Learned, best_for_each_wording, induce, merit, tested, wording_key
 from evomagentic.skills.procedures.sharing import may_be_shared
@@ -22,11 +22,11 @@ _SMALL, _MOST_OWNERS = 200, 20
 _c = procedure_runs.c
 
 
-class Review:
+class Reviewer:
     """The caller holds the namespace's lock for reviews."""
 
     def __init__(
-        self, store: ProcedureStore, catalogue: Catalogue, folders: Folders, say: Callable[[str], None]
+        self, store: ProcedureStore, catalogue: ProcedureCache, folders: ProcedureFolders, say: Callable[[str], None]
     ) -> None:
         self._store, self._catalogue, self._folders, self._say = store, catalogue, folders, say
         self.evidence = Evidence(store.connection, store.namespace)
@@ -142,7 +142,7 @@ class Review:
             self._say(f"The skill {stored.entry.skill.name} {change}: {stored.procedure.reason}.")
 
 
-def forget(store: ProcedureStore, folders: Folders, ids: Collection[str]) -> None:
+def forget(store: ProcedureStore, folders: ProcedureFolders, ids: Collection[str]) -> None:
     """Take forgotten runs out of the procedures.
 
     One that code learned goes, and is learned again from the runs that are left. One that a model wrote, or that a

@@ -19,7 +19,7 @@ from evomagentic.skills.procedures.catalogue import Listed, worded_like
 from evomagentic.skills.procedures.evidence import FOLLOW_UP, NOT_ROUTED, Evidence
 from evomagentic.skills.procedures.gate import MATCHES_AFTER_A_MISS, MATCHES_NEEDED, try_on
 from evomagentic.skills.procedures.mentions import PATTERNS, mentions_in
-from evomagentic.skills.procedures.runs import SKILL, Run, run_of
+from evomagentic.skills.procedures.runs import SKILL, ToolRun, run_of
 from evomagentic.skills.procedures.store import ProcedureStore, Stored
 from evomagentic.skills.procedures.vocabulary import (
     FUNCTION_WORDS,
@@ -29,7 +29,7 @@ from evomagentic.skills.procedures.vocabulary import (
     without_courtesy,
     words_in,
 )
-from evomagentic.skills.procedures.wordings import Parameter, Values, Wording, fixed_text
+from evomagentic.skills.procedures.wordings import ProcedureParameter, ProvenWording, Values, fixed_text
 
 MISS, NO_PICK, NO_ANSWER = "miss", "none", "no answer"
 """With `match:KEY`, what the route made of a run."""
@@ -48,7 +48,7 @@ _PICKS = _PICKS.order_by(_c.event.desc()).limit(4 * MATCHES_AFTER_A_MISS)
 
 class Route(NamedTuple):
     stored: Stored
-    wording: Wording
+    wording: ProvenWording
     """It has no text, and holds the shapes of the values."""
     values: Values
 
@@ -145,7 +145,7 @@ def _schema(choices: Sequence[Stored]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": ["procedure", "values"]}
 
 
-def _as_said(parameter: Parameter, given: object, said: str) -> str:
+def _as_said(parameter: ProcedureParameter, given: object, said: str) -> str:
     """The value in the user's own spelling, or nothing."""
     text = str(given).strip().strip("'\"") if isinstance(given, str | int | float) else ""
     if not text or not (found := re.search(rf"(?<!\w){re.escape(text)}(?!\w)", said, re.IGNORECASE)):
@@ -214,7 +214,7 @@ def _is_known(listed: list[Listed], text: str) -> bool:
     return any(one.procedure.read(text) for one in worded_like(listed, text))
 
 
-def _finding(picked: Route | None, run: Run) -> str:
+def _finding(picked: Route | None, run: ToolRun) -> str:
     if picked is None:
         return NO_PICK
     trial = try_on(picked.stored.draft, run, "", picked.values)

@@ -47,7 +47,7 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class UserRequest:
     """All that a procedure knows before its first call."""
 
     text: str
@@ -57,14 +57,14 @@ class Request:
     instructions: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, trace: Trace) -> "Request":
+    def of(cls, trace: Trace) -> "UserRequest":
         return cls(without_courtesy(trace.request), trace.time, trace.subject, trace.instructions)
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ToolRun:
     id: str
-    request: Request
+    request: UserRequest
     calls: tuple[Call, ...]
     """Without the writes that failed, which changed nothing."""
     refused: tuple[Call, ...] = ()
@@ -109,7 +109,7 @@ class Run:
         return "reads:" + ",".join(sorted({call.tool for call in self.calls}))
 
 
-def run_of(trace: Trace, good: bool | None = None) -> Run:
+def run_of(trace: Trace, good: bool | None = None) -> ToolRun:
     """With no verdict given, a person's approval of every write confirms the run."""
     tools = {tool.name: tool for tool in trace.tools}
     calls, refused, approvals = [], [], []
@@ -120,9 +120,9 @@ def run_of(trace: Trace, good: bool | None = None) -> Run:
         elif traced.status == "ok" and not (call.writes and reports_failure(call.result)):
             calls.append(call)
             approvals += [traced.approved] if call.writes else []
-    return Run(
+    return ToolRun(
         id=trace.run_id,
-        request=Request.of(trace),
+        request=UserRequest.of(trace),
         calls=tuple(calls),
         refused=tuple(refused),
         reply=trace.reply.strip(),

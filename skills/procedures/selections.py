@@ -15,7 +15,7 @@ _LONGEST_FIELD, _LONGEST_CATEGORY, _MOST_FILTERS, _MOST_TESTS = 80, 30, 2, 24
 
 
 @dataclass(frozen=True)
-class Choice:
+class RowChoice:
     """How rows are taken from those that pass the filters."""
 
     how: str
@@ -34,11 +34,11 @@ class Choice:
 class Rule:
     filters: tuple[Expression, ...]
     """Tests of `row`."""
-    choice: Choice
+    choice: RowChoice
 
 
 @dataclass(frozen=True)
-class Observation:
+class ChosenRows:
     rows: list[Any]
     chosen: Sequence[Sequence[Any]]
     """For each call, the rows that it may have been made for."""
@@ -61,18 +61,18 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class Selection:
+class RowSelection:
     """The simplest rules that fit every run so far."""
 
     tests: tuple[Expression, ...]
     """All those that every chosen row has passed."""
     required: frozenset[str]
     """Values of the request that no argument uses. A filter has to."""
-    choices: tuple[Choice, ...]
-    observations: tuple[Observation, ...] = ()
+    choices: tuple[RowChoice, ...]
+    observations: tuple[ChosenRows, ...] = ()
     rules: tuple[Rule, ...] = ()
 
-    def narrowed(self, observation: Observation) -> "Selection | None":
+    def narrowed(self, observation: ChosenRows) -> "RowSelection | None":
         """None if no rule fits this run too."""
         tests = tuple(test for test in self.tests if observation.bears_out(test))
         selection = replace(self, tests=tests, observations=(*self.observations, observation))
@@ -98,29 +98,29 @@ class Selection:
 
 
 def first_selection(
-    observation: Observation, slots: dict[str, Kind], unused: frozenset[str], cues: frozenset[str], each: bool
-) -> Selection | None:
+    observation: ChosenRows, slots: dict[str, Kind], unused: frozenset[str], cues: frozenset[str], each: bool
+) -> RowSelection | None:
     """From one run. `unused` are the slots that no argument uses."""
     row = observation.chosen[0][0]
     candidates = [*tests_of(ROW, row, slots), *_exclusions(observation)]
     tests = tuple(test for test in candidates if observation.bears_out(test))
     required = unused & frozenset().union(*(test.variables for test in tests))
-    return Selection(tests, required, (Choice("each"),) if each else _choices(row, cues)).narrowed(observation)
+    return RowSelection(tests, required, (RowChoice("each"),) if each else _choices(row, cues)).narrowed(observation)
 
 
-def _choices(row: Any, cues: frozenset[str]) -> tuple[Choice, ...]:
+def _choices(row: Any, cues: frozenset[str]) -> tuple[RowChoice, ...]:
     """A request that says "latest" is about a date, if the rows have one, and not about their order."""
     fields = row.items() if isinstance(row, dict) else ()
     dates = [name for name, value in fields if as_moment(value)]
     numbers = [name for name, value in fields if as_number(value) is not None and not is_identifier((name,))]
-    named = [Choice("least", name) for name in dates * ("earliest" in cues) + numbers * ("least" in cues)]
-    named += [Choice("greatest", name) for name in dates * ("latest" in cues) + numbers * ("most" in cues)]
+    named = [RowChoice("least", name) for name in dates * ("earliest" in cues) + numbers * ("least" in cues)]
+    named += [RowChoice("greatest", name) for name in dates * ("latest" in cues) + numbers * ("most" in cues)]
     others = [
-        Choice("first"),
-        Choice("last"),
-        *(Choice(how, f) for how in ("least", "greatest") for f in dates + numbers),
+        RowChoice("first"),
+        RowChoice("last"),
+        *(RowChoice(how, f) for how in ("least", "greatest") for f in dates + numbers),
     ]
-    return (Choice("only"), *(named or others))
+    return (RowChoice("only"), *(named or others))
 
 
 def tests_of(variable: str, record: Any, slots: dict[str, Kind]) -> Iterator[Expression]:
@@ -141,7 +141,7 @@ def tests_of(variable: str, record: Any, slots: dict[str, Kind]) -> Iterator[Exp
             yield compared(source, "==", value)
 
 
-def _exclusions(observation: Observation) -> Iterator[Expression]:
+def _exclusions(observation: ChosenRows) -> Iterator[Expression]:
     """For "all but the cancelled ones"."""
     left_out = [row for row in observation.rows if not any(row in rows for rows in observation.chosen)]
     found = {(path, value) for row in left_out for path, value in leaves(row) if is_category(path, value)}

@@ -12,14 +12,14 @@ from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import Trace, TracedCall
 from evomagentic.skills.procedures.replay import NOT_MADE, function_name, replay
 from evomagentic.skills.procedures.results import parse_result, same
-from evomagentic.skills.procedures.runs import SKILL, Call, Request
+from evomagentic.skills.procedures.runs import SKILL, Call, UserRequest
 from evomagentic.skills.procedures.store import Stored
-from evomagentic.skills.procedures.wordings import Values, Wording
+from evomagentic.skills.procedures.wordings import ProvenWording, Values
 
 _LONGEST_RESULT = 4000
 
 
-def unfit(stored: Stored, request: Request, tools: Mapping[str, ToolSpec]) -> str | None:
+def unfit(stored: Stored, request: UserRequest, tools: Mapping[str, ToolSpec]) -> str | None:
     """Why the procedure may not take any request as things stand."""
     procedure = stored.procedure
     if not stored.serves:
@@ -29,7 +29,7 @@ def unfit(stored: Stored, request: Request, tools: Mapping[str, ToolSpec]) -> st
     return procedure.circumstances.objection(request, {name: tools[name] for name in procedure.tools})
 
 
-def next_step(stored: Stored, wording: Wording, values: Values, trace: Trace, workshop: Workshop) -> Action:
+def next_step(stored: Stored, wording: ProvenWording, values: Values, trace: Trace, workshop: Workshop) -> Action:
     """The function runs on past its next write as far as it can, so that a later doubt stops it before that write."""
     procedure, code, made = stored.procedure, stored.entry.skill.code, list(trace.calls)
     if stopped := next((call for call in made if call.status != "ok"), None):
@@ -42,7 +42,7 @@ def next_step(stored: Stored, wording: Wording, values: Values, trace: Trace, wo
             return None
         return Call(wanted.tool, wanted.args, parse_result(made.pop(0).result), wanted.writes)
 
-    played = replay(code, procedure.tools, request := Request.of(trace), values, recorded)
+    played = replay(code, procedure.tools, request := UserRequest.of(trace), values, recorded)
     if made and not played.declined:
         return Action(reason="a call was changed before it was made")
     pending = next((call for call in played.calls if call.result is NOT_MADE), None)

@@ -11,7 +11,7 @@ from sqlalchemy import Row
 
 from evomagentic.core.words import key_words
 from evomagentic.skills.procedures.mentions import PATTERNS
-from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.runs import ToolRun
 from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS
 
 MANY = 3
@@ -26,7 +26,7 @@ def are_many(subjects: Collection[str | None]) -> bool:
     return None in subjects or len(set(subjects)) >= MANY
 
 
-def is_public(text: str, runs: Sequence[Run]) -> bool:
+def is_public(text: str, runs: Sequence[ToolRun]) -> bool:
     """Whether a text is in the runs of many subjects, or all its words are in the tools' schemas."""
     tools = {name: tool for run in runs for name, tool in run.tools.items()}
     if key_words(text) and key_words(text) <= key_words(" ".join(tool.model_dump_json() for tool in tools.values())):
@@ -39,11 +39,11 @@ def is_public(text: str, runs: Sequence[Run]) -> bool:
     return False
 
 
-def _holds(run: Run, text: str) -> bool:
+def _holds(run: ToolRun, text: str) -> bool:
     return json.dumps(text, ensure_ascii=False)[1:-1].casefold() in run.all_text
 
 
-def may_be_shared(code: str, tests: Sequence[Run], others: Sequence[Run], confirmed: bool) -> bool:
+def may_be_shared(code: str, tests: Sequence[ToolRun], others: Sequence[ToolRun], confirmed: bool) -> bool:
     """With no labels, one customer alone cannot teach what the others get.
 
     Args:
@@ -85,7 +85,7 @@ class Pseudonyms:
     So no prompt holds two customers' own words, and the model cannot copy any into a skill.
     """
 
-    def __init__(self, runs: Sequence[Run], others: Sequence[Row[Any]]) -> None:
+    def __init__(self, runs: Sequence[ToolRun], others: Sequence[Row[Any]]) -> None:
         """The requests of `others` help to show which words are common."""
         users: dict[str, set[str | None]] = defaultdict(set)
         for run in runs if len({run.request.subject for run in runs}) > 1 else ():

@@ -9,7 +9,7 @@ from typing import Any
 from evomagentic.skills.procedures import builtins
 from evomagentic.skills.procedures.conditions import Branch
 from evomagentic.skills.procedures.expressions import Expression, Origin, literal
-from evomagentic.skills.procedures.plans import Options, Plan, Step, result_of
+from evomagentic.skills.procedures.plans import Options, Plan, PlanStep, result_of
 from evomagentic.skills.procedures.replay import FUNCTION, function_name
 from evomagentic.skills.procedures.results import Path, as_moment, name_of
 from evomagentic.skills.procedures.runs import words_of
@@ -92,7 +92,7 @@ class _Writer:
             self.names, self.assigned = dict(shared[0]), dict(shared[1])
         self._add('decline("no run shows what to do in this case")')
 
-    def _steps(self, plan: Plan, steps: Sequence[Step]) -> None:
+    def _steps(self, plan: Plan, steps: Sequence[PlanStep]) -> None:
         tests = [test for branch in self.branches for test in branch.tests]
         needed = plan.variables.union(*(one.variables for one in (*plan.reply, *tests)))
         for step in steps:
@@ -112,7 +112,7 @@ class _Writer:
                 if not step.writes and step.found_nothing and result not in needed:
                     self._add(f"if rows({self.names[result]}):", f'{_INDENT}decline("{_FOUND_SOMETHING}")')
 
-    def _read(self, step: Step, name: str, arguments: dict[Path, str]) -> None:
+    def _read(self, step: PlanStep, name: str, arguments: dict[Path, str]) -> None:
         if (paging := step.paging) is None:
             return self._call(f"{name} = ", step.tool, arguments)
         self._call("page = ", step.tool, arguments)
@@ -241,7 +241,7 @@ class _Writer:
         ]
         return next((match[1] for test in tests if (match := re.search(r'"(.+?)"', test))), "text")
 
-    def _how(self, plan: Plan, step: Step) -> str:
+    def _how(self, plan: Plan, step: PlanStep) -> str:
         """Which of the rows a step is for, in a word."""
         if step.each:
             return "each"

@@ -9,7 +9,7 @@ from typing import Any
 
 from evomagentic.skills.procedures.mentions import PATTERNS, Kind, mentions_in
 from evomagentic.skills.procedures.results import as_moment, leaves, name_of
-from evomagentic.skills.procedures.runs import Run
+from evomagentic.skills.procedures.runs import ToolRun
 from evomagentic.skills.procedures.sharing import is_public
 from evomagentic.skills.procedures.vocabulary import FUNCTION_WORDS, QUALIFIERS, words_in
 
@@ -23,23 +23,23 @@ _LONGEST_PHRASE, _LONGEST_FIELD, _MOST_CHOICES = 4, 80, 30
 
 
 @dataclass(frozen=True)
-class Span:
+class TextSpan:
     """A text in a request, with every place where it stands."""
 
     kind: Kind
     text: str
     places: tuple[tuple[int, int], ...]
 
-    def outside(self, others: Sequence["Span"]) -> tuple[tuple[int, int], ...]:
+    def outside(self, others: Sequence["TextSpan"]) -> tuple[tuple[int, int], ...]:
         """Its places, but for those within a longer span."""
         taken = [place for other in others if len(other.text) > len(self.text) for place in other.places]
         return tuple((start, end) for start, end in self.places if not any(a < end and start < b for a, b in taken))
 
 
-def find_spans(runs: Sequence[Run]) -> tuple[dict[Run, list[Span]], Lexicon]:
+def find_spans(runs: Sequence[ToolRun]) -> tuple[dict[ToolRun, list[TextSpan]], Lexicon]:
     """Each run's spans, and the phrases that stand for arguments in these runs."""
     spans = {run: _own_spans(run) for run in runs}
-    phrases: dict[Argument, dict[str, list[tuple[Run, Any]]]] = defaultdict(lambda: defaultdict(list))
+    phrases: dict[Argument, dict[str, list[tuple[ToolRun, Any]]]] = defaultdict(lambda: defaultdict(list))
     for variants in _varying_phrases(spans):
         if all(_in_results(run, phrase) for run, phrase in variants):
             for run, phrase in variants:
@@ -58,7 +58,7 @@ def find_spans(runs: Sequence[Run]) -> tuple[dict[Run, list[Span]], Lexicon]:
     return spans, lexicon
 
 
-def _table(seen: dict[str, list[tuple[Run, Any]]], runs: Sequence[Run]) -> dict[str, Any]:
+def _table(seen: dict[str, list[tuple[ToolRun, Any]]], runs: Sequence[ToolRun]) -> dict[str, Any]:
     """A phrase must always have meant the same, and one of them must have been seen in two requests."""
     meanings = {phrase: {value for _, value in uses} for phrase, uses in seen.items()}
     repeated = any(len({run.request.text for run, _ in uses}) > 1 for uses in seen.values())
@@ -71,12 +71,12 @@ def _table(seen: dict[str, list[tuple[Run, Any]]], runs: Sequence[Run]) -> dict[
     return {phrase: value for phrase, value in table.items() if is_public(phrase, runs) and is_public(str(value), runs)}
 
 
-def _own_spans(run: Run) -> list[Span]:
+def _own_spans(run: ToolRun) -> list[TextSpan]:
     text = run.request.text
     places: dict[tuple[Kind, str], list[tuple[int, int]]] = defaultdict(list)
     for kind, start, end in mentions_in(text):
         places[kind, text[start:end]].append((start, end))
-    spans = [Span(kind, value, tuple(found)) for (kind, value), found in places.items() if kind != "quoted"]
+    spans = [TextSpan(kind, value, tuple(found)) for (kind, value), found in places.items() if kind != "quoted"]
     texts = [value for kind, value in places if kind == "quoted"]
     for _, value in _arguments(run):
         if isinstance(value, str) and value.strip() and not as_moment(value):
@@ -87,11 +87,11 @@ def _own_spans(run: Run) -> list[Span]:
     return spans
 
 
-def _spans(kind: Kind, value: str, text: str) -> list[Span]:
+def _spans(kind: Kind, value: str, text: str) -> list[TextSpan]:
     if value.casefold() not in text.casefold():
         return []
     found = list(re.finditer(rf"(?<![\w@])(?<!\w[.-]){re.escape(value)}(?![\w@]|[.-]\w)", text, re.IGNORECASE))
-    return [Span(kind, found[0][0], tuple(match.span() for match in found))] if found else []
+    return [TextSpan(kind, found[0][0], tuple(match.span() for match in found))] if found else []
 
 
 def _shared_words(value: str, text: str) -> list[str]:
@@ -103,13 +103,13 @@ def _shared_words(value: str, text: str) -> list[str]:
     return [text[shared[0].start() : shared[-1].end()]] if shared else []
 
 
-def _arguments(run: Run) -> Iterator[tuple[Argument, Any]]:
+def _arguments(run: ToolRun) -> Iterator[tuple[Argument, Any]]:
     for call in run.steps:
         for path, value in leaves(call.args, into_lists=True):
             yield (call.tool, name_of(path)), value
 
 
-def _unexplained(run: Run, spans: Sequence[Span]) -> dict[Argument, Any]:
+def _unexplained(run: ToolRun, spans: Sequence[TextSpan]) -> dict[Argument, Any]:
     """The arguments that were given one value, which is neither in the request nor in a result."""
     known = {span.text.casefold() for span in spans} | _result_values(run)
     values: dict[Argument, set[Any]] = defaultdict(set)
@@ -120,12 +120,12 @@ def _unexplained(run: Run, spans: Sequence[Span]) -> dict[Argument, Any]:
     return {argument: value for argument, value in single.items() if str(value).casefold() not in known}
 
 
-def _result_values(run: Run) -> set[str]:
+def _result_values(run: ToolRun) -> set[str]:
     results = [call.result for call in run.calls if not call.writes and not isinstance(call.result, str)]
     return {str(value).casefold() for _, value in leaves(results, into_lists=True)}
 
 
-def _in_results(run: Run, phrase: str) -> bool:
+def _in_results(run: ToolRun, phrase: str) -> bool:
     return any(len(value) <= _LONGEST_FIELD and has_words(value, phrase) for value in _result_values(run))
 
 
@@ -134,9 +134,9 @@ def has_words(value: object, phrase: str) -> bool:
     return bool(re.search(rf"(?<![^\W_]){re.escape(phrase)}(?![^\W_])", str(value), re.IGNORECASE))
 
 
-def _varying_phrases(spans: dict[Run, list[Span]]) -> Iterator[list[tuple[Run, str]]]:
+def _varying_phrases(spans: dict[ToolRun, list[TextSpan]]) -> Iterator[list[tuple[ToolRun, str]]]:
     """Sets of requests that are alike but for their known spans and one phrase, each with its phrase."""
-    frames: dict[tuple[str, str], list[tuple[Run, str]]] = defaultdict(list)
+    frames: dict[tuple[str, str], list[tuple[ToolRun, str]]] = defaultdict(list)
     for run, found in spans.items():
         tokens = _masked_tokens(run.request.text, found)
         masked = [token for token, _, _ in tokens]
@@ -153,7 +153,7 @@ def _varying_phrases(spans: dict[Run, list[Span]]) -> Iterator[list[tuple[Run, s
             yield variants
 
 
-def _masked_tokens(text: str, spans: Sequence[Span]) -> list[tuple[str, int, int]]:
+def _masked_tokens(text: str, spans: Sequence[TextSpan]) -> list[tuple[str, int, int]]:
     """The text's tokens with their places. Each span is one token, `#`."""
     places = sorted({place for span in spans for place in span.outside(spans)})
     tokens = [("#", start, end) for start, end in places]
@@ -163,6 +163,6 @@ def _masked_tokens(text: str, spans: Sequence[Span]) -> list[tuple[str, int, int
     return sorted(tokens, key=lambda token: token[1])
 
 
-def outline(run: Run, spans: Sequence[Span]) -> str:
+def outline(run: ToolRun, spans: Sequence[TextSpan]) -> str:
     """The request without its spans. Requests with one outline are worded alike."""
     return " ".join(token for token, _, _ in _masked_tokens(run.request.text, spans))

@@ -13,7 +13,7 @@ from evomagentic.core.errors import InputError
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.procedures.evidence import Evidence
 from evomagentic.skills.procedures.induction import tested
-from evomagentic.skills.procedures.procedure import Draft, Procedure
+from evomagentic.skills.procedures.procedure import Procedure, ProcedureDraft
 from evomagentic.skills.skill import Skill
 
 _v = skill_versions.c
@@ -31,10 +31,10 @@ class Stored:
     procedure: Procedure
 
     @property
-    def draft(self) -> Draft:
+    def draft(self) -> ProcedureDraft:
         skill, kept = self.entry.skill, self.procedure
         about = kept.parameters, kept.templates, kept.tools, kept.family
-        return Draft(
+        return ProcedureDraft(
             skill.name, skill.description, skill.code, *about, "person" if self.entry.by_person else kept.author
         )
 
@@ -69,7 +69,7 @@ class ProcedureStore:
         row = self.connection.execute(_ONE, {"id": skill_id, "namespace": self.namespace}).mappings().first()
         return Stored(Entry(**row, skill=row["body"]), Procedure.model_validate(row["procedure"])) if row else None
 
-    def add(self, subject: str | None, draft: Draft, procedure: Procedure) -> str:
+    def add(self, subject: str | None, draft: ProcedureDraft, procedure: Procedure) -> str:
         """Gives its id."""
         query = select(skills.c.name).filter_by(namespace=self.namespace).where(skills.c.name.startswith(draft.name))
         taken = set(self.connection.scalars(query.where((skills.c.subject == subject) | skills.c.subject.is_(None))))
@@ -92,7 +92,7 @@ class ProcedureStore:
         self.put(skill_id, procedure)
         return skill_id
 
-    def update(self, old: Stored, draft: Draft, procedure: Procedure) -> bool:
+    def update(self, old: Stored, draft: ProcedureDraft, procedure: Procedure) -> bool:
         """New code is a new version. Says whether anything changed."""
         skill = old.entry.skill
         rewritten = (draft.code, draft.description) != (skill.code, skill.description)
@@ -102,7 +102,7 @@ class ProcedureStore:
             self.put(old.entry.id, procedure)
         return changed
 
-    def _add_version(self, skill_id: str, name: str, draft: Draft, procedure: Procedure) -> None:
+    def _add_version(self, skill_id: str, name: str, draft: ProcedureDraft, procedure: Procedure) -> None:
         version = 1 + (
             self.connection.scalar(select(func.max(skill_versions.c.version)).filter_by(skill=skill_id)) or 0
         )

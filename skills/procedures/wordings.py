@@ -81,7 +81,7 @@ class ValueShape(BaseModel, frozen=True):
         return f'"{value}" is unlike the values that it was tested on' if unlike else None
 
 
-class Parameter(BaseModel, frozen=True):
+class ProcedureParameter(BaseModel, frozen=True):
     """A value that a procedure takes from the request. The function gets it as text."""
 
     name: str = Field(pattern=r"^[a-z][a-z0-9_]{0,59}$")
@@ -90,7 +90,7 @@ class Parameter(BaseModel, frozen=True):
     """The phrases that a `choice` may be, in lower case."""
 
 
-class Wording(BaseModel, frozen=True):
+class ProvenWording(BaseModel, frozen=True):
     """One way of asking, such as "refund order {order_id}"."""
 
     template: str
@@ -146,7 +146,7 @@ def is_quoted(template: str, name: str) -> bool:
     return name in re.findall(r"""(?<=['"\u2018\u201c])\{(\w+)\}(?=['"\u2019\u201d])""", template)
 
 
-def match(template: str, parameters: Sequence[Parameter], text: str) -> Values | None:
+def match(template: str, parameters: Sequence[ProcedureParameter], text: str) -> Values | None:
     """The values, if the text is in this wording and there is just one way to find them in it."""
     lowered = text.lower()
     if not all(word in lowered for word in anchors(template)):
@@ -167,7 +167,7 @@ def match(template: str, parameters: Sequence[Parameter], text: str) -> Values |
 
 
 @lru_cache(maxsize=8192)
-def _pattern(template: str, parameters: tuple[Parameter, ...], greed: str) -> re.Pattern[str]:
+def _pattern(template: str, parameters: tuple[ProcedureParameter, ...], greed: str) -> re.Pattern[str]:
     by_name = {parameter.name: parameter for parameter in parameters}
     literals, names = fixed_text(template).split("\0"), holes_in(template)
     parts = [_literal(literals[0])]

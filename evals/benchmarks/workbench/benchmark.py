@@ -47,8 +47,8 @@ class WorkBench(Benchmark):
         except KeyError as error:
             raise InputError(f"The tasks in {self._folder} have no column {error}.") from error
 
-    def environment(self) -> "Office":
-        return Office(Workplace(self._folder / "data"))
+    def environment(self) -> "WorkBenchEnvironment":
+        return WorkBenchEnvironment(Workplace(self._folder / "data"))
 
     def grade(self, example: Example, answer: str, task: Task, sandbox: Sandbox) -> Grade:
         return Grade.ungraded("A run is graded by what it did to the tables, and this one had none.")
@@ -73,7 +73,7 @@ class WorkBench(Benchmark):
         return found
 
 
-class Office(Environment):
+class WorkBenchEnvironment(Environment):
     now = NOW
 
     def __init__(self, workplace: Workplace) -> None:
