@@ -61,7 +61,7 @@ async def assist(run: Run, stream: bool) -> AssistantTurn:
 def _tools(run: Run) -> list[BaseTool]:
     """Every tool costs tokens in every call, so a built-in one comes only where it applies."""
     users, web = run.services.tools, web_tools(run)
-    native = run.services.models.for_role(ASSISTANT).model.native_tools
+    capable = run.services.models.for_role(ASSISTANT).model.chooses_tools_well
     tools: list[BaseTool] = []
     if run.has_files:
         tools += [*workspace.reading(run), *workspace.writing(run), *workspace.running(run), *vision_tools(run)]
@@ -70,11 +70,11 @@ def _tools(run: Run) -> list[BaseTool]:
         tools += [*workspace.writing(run), *workspace.running(run)]
     elif web:
         tools += [*workspace.reading(run), *workspace.running(run)[:1]]
-    elif native and not users:
+    elif capable and not users:
         tools += workspace.running(run)[:1]
     own = [member for member in run.services.team.values() if isinstance(member, CustomAgent)]
     tools += [*web, *_asking(run)]
-    if native or tools or users or own:
+    if capable or tools or users or own:
         offers = {member.name: member.offer(run) for member in own}
         tools.append(
             workspace.built_in(

@@ -49,8 +49,8 @@ class Coder:
 
     def _tools(self, run: Run) -> list[BaseTool]:
         """Tools cost tokens in every call, so they come only with something to use them on."""
-        native = run.services.models.for_role(self.name).model.native_tools
-        if run.task.workspace or run.task.check or (native and run.has_files):
+        capable = run.services.models.for_role(self.name).model.chooses_tools_well
+        if run.task.workspace or run.task.check or (capable and run.has_files):
             return [
                 *workspace.reading(run),
                 *workspace.writing(run),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evomagentic.backends.embeddings import check_installed, is_downloaded
 from evomagentic.backends.models.client import Client
-from evomagentic.backends.models.local.weights import DEFAULT, SMALL_MODEL_NOTICE, is_ready
+from evomagentic.backends.models.local.weights import is_ready
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.choose import choose_sandbox, why_no_bubblewrap
 from evomagentic.backends.sandbox.protocol import Limits
@@ -85,11 +85,10 @@ def _learning(settings: Settings) -> str:
 def _model(client: Client) -> str:
     """One request of a few tokens, unless that would start a download."""
     model = client.model
-    notice = f" {SMALL_MODEL_NOTICE}" if model.name == DEFAULT else ""
     if model.provider == "local" and not is_ready(model.name):
-        return f"{model.spec} is downloaded and converted on first use.{notice}"
+        return f"{model.spec} is downloaded on first use."
     client.prepare()
     reply = run_blocking(
         client.complete(Request(Prompt(parts=(Part("Reply with the word ok.", keep=True),))), "doctor", None, note)
     )
-    return f"{model.spec} answered in {reply.usage.seconds:.1f} s.{notice}"
+    return f"{model.spec} answered in {reply.usage.seconds:.1f} s."

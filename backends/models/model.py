@@ -51,6 +51,11 @@ class Model:
         return not getattr(self.chat, "use_responses_api", True)
 
     @property
+    def chooses_tools_well(self) -> bool:
+        """Whether it gains from a tool that it may not need. A local model then writes a wrong program for a sum."""
+        return self.native_tools and self.provider != "local"
+
+    @property
     def sees(self) -> bool:
         """Whether it may take pictures."""
         return self._takes({"type": "image", "mime_type": "image/png", "base64": ""}, from_a_tool=False)

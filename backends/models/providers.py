@@ -78,7 +78,7 @@ def open_model(spec: str | BaseChatModel, settings: Settings) -> Model:
     if settings.temperature is not None and (chat.profile or {}).get("temperature") is False:
         _log.warning("%s takes no temperature, so none is sent.", spec)
         chat = chat.model_copy(update={"temperature": None})
-    model = _model(chat, provider, name or getattr(chat, "source", ""), settings)
+    model = _model(chat, provider, getattr(chat, "source", name), settings)
     model.listed = url is None
     if key:
         model.secrets += (key,)
@@ -128,7 +128,7 @@ def _chat_model(provider: str, name: str, url: str | None, key: str | None, sett
     if provider == "local":
         from evomagentic.backends.models.local.chat import LocalChat
 
-        return LocalChat(**_given({**options, "source": name or None, "n_ctx": settings.context_size}))
+        return LocalChat(**_given({**options, "source": name, "n_ctx": settings.context_size}))
     if provider in ("openai", "anthropic", "minimax"):
         (variable,) = PROVIDERS[provider].key_variables
         if not (key := key or os.environ.get(variable) or (url and "none")):

@@ -15,6 +15,7 @@ from evomagentic.core.clipping import storable
 from evomagentic.core.schemas import Schema
 from evomagentic.core.templates import render
 
+CALL_TAG = "<tool_call>"
 _TAGGED = re.compile(r"<((?:\w+:)?tool_call|function_calls)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _INVOKE = re.compile(r"<invoke name=\"?([\w.-]+)\"?>(.*?)(?:</invoke>|\Z)", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter name=\"?([\w.-]+)\"?>(.*?)</parameter>", re.DOTALL)
@@ -28,8 +29,8 @@ def as_text(prompt: Prompt, tools: Sequence[Schema], constrained: bool) -> Promp
             earlier = exchange.pop() if exchange and isinstance(exchange[-1], HumanMessage) else HumanMessage("")
             exchange.append(_with_result(earlier, message))
         elif isinstance(message, AIMessage) and message.tool_calls:
-            calls = [_json({"name": call["name"], "arguments": call["args"]}) for call in message.tool_calls]
-            lines = calls if constrained else [message.text, *(f"<tool_call>{call}</tool_call>" for call in calls)]
+            calls = message.tool_calls
+            lines = map(_call_json, calls) if constrained else [message.text, *map(tagged_call, calls)]
             exchange.append(AIMessage("\n".join(lines).strip()))
         else:
             exchange.append(message)
@@ -46,6 +47,14 @@ def _with_result(earlier: BaseMessage, result: ToolMessage) -> HumanMessage:
     if all(map(is_text, [*blocks_of(earlier), *blocks_of(result)])):
         return HumanMessage(f"{text_of(earlier)}\n\n{heading}\n{text_of(result)}".lstrip())
     return HumanMessage([*blocks_of(earlier), {"type": "text", "text": heading}, *blocks_of(result)])
+
+
+def tagged_call(call: ToolCall) -> str:
+    return f"{CALL_TAG}\n{_call_json(call)}\n</tool_call>"
+
+
+def _call_json(call: ToolCall) -> str:
+    return _json({"name": call["name"], "arguments": call["args"]})
 
 
 def _json(value: Any) -> str:

@@ -1,36 +1,37 @@
-"""Turn a Llama-architecture checkpoint (safetensors) into a quantized GGUF file, without torch."""
+"""Turn a SmolLM checkpoint (safetensors) into a quantized GGUF file. It needs neither torch nor llama.cpp."""
 
-import ctypes
 import json
-import logging
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
-import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.errors import InputError
 
 Config = dict[str, Any]
 
 _STORED_AS = {"BF16": np.uint16, "F16": np.float16, "F32": np.float32}
+_PRE_TOKENIZERS: dict[tuple[str, ...], str] = {
+    ("llama", "Digits", "ByteLevel"): "smollm",
+    ("smollm3", "Split", "ByteLevel"): "smaug-bpe",
+}
+"""llama.cpp's name for the way that text is split, by a checkpoint's architecture and its tokenizer's steps."""
 
 
 def check_convertible(folder: Path, name: str) -> None:
     """Refuse a checkpoint whose architecture or tokenizer this converter would get wrong."""
     try:
-        config, tokenizer = _json(folder / "config.json"), _json(folder / "tokenizer.json")
-        template = _json(folder / "tokenizer_config.json").get("chat_template")
+        config, template = _json(folder / "config.json"), _chat_template(folder)
+        known = _pre_tokenizer(_json(folder / "tokenizer.json"), config)
     except (OSError, ValueError) as error:
         raise InputError(f"{name} is not a chat model's checkpoint ({error}). Name a .gguf file instead.") from error
-    splitters = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])]
-    if config.get("model_type") != "llama" or config.get("rope_scaling") or splitters != ["Digits", "ByteLevel"]:
+    if not known or config.get("rope_scaling"):
         raise InputError(
-            f"Only models built like SmolLM2 can be converted here, and {name} is not. "
+            f"Only models built like SmolLM2 or SmolLM3 can be converted here, and {name} is not. "
             "Name a GGUF file instead: local:<path>.gguf or local:<owner>/<repository>/<file>.gguf."
         )
     if not template:
@@ -39,10 +40,9 @@ def check_convertible(folder: Path, name: str) -> None:
 
 def convert(folder: Path, target: Path, advance: Callable[[float], None]) -> None:
     """Write `target` whole or not at all. `advance` is told the share done."""
-    config = _json(folder / "config.json")
-    wide, partial = target.with_suffix(".f16.part"), target.with_suffix(".part")
+    config, partial = _json(folder / "config.json"), target.with_suffix(".part")
     try:
-        writer = gguf.GGUFWriter(wide, "llama", use_temp_file=True)
+        writer = gguf.GGUFWriter(partial, config["model_type"])
         _add_shape(writer, config)
         _add_tokenizer(writer, folder, config)
         names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
@@ -50,20 +50,29 @@ def convert(folder: Path, target: Path, advance: Callable[[float], None]) -> Non
         for name, tensor, stored_bytes in _tensors(folder):
             if (mapped := names.get_name(name, try_suffixes=(".weight",))) is None:
                 raise InputError(f"The checkpoint has a tensor that Llama models lack: {name}. Name a .gguf file.")
-            writer.add_tensor(mapped, _arrange(name, tensor, config))
+            kind = _quantization(mapped, tensor)
+            writer.add_tensor(mapped, gguf.quantize(_arrange(name, tensor, config), kind), raw_dtype=kind)
             done += stored_bytes
-            advance(0.6 * done / size)
+            advance(0.95 * done / size)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()
-        advance(0.7)
-        _quantize(wide, partial)
         partial.replace(target)
         advance(1)
     finally:
-        wide.unlink(missing_ok=True)
         partial.unlink(missing_ok=True)
+
+
+def _pre_tokenizer(tokenizer: Config, config: Config) -> str | None:
+    steps = (step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", []))
+    return _PRE_TOKENIZERS.get((config.get("model_type", ""), *steps))
+
+
+def _chat_template(folder: Path) -> str:
+    if (apart := folder / "chat_template.jinja").is_file():
+        return apart.read_text(encoding="utf-8")
+    return str(_json(folder / "tokenizer_config.json").get("chat_template") or "")
 
 
 def _json(path: Path) -> Config:
@@ -87,17 +96,17 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Config) -> Non
     added = tokenizer["added_tokens"]
     texts = {number: text for text, number in tokenizer["model"]["vocab"].items()}
     texts |= {token["id"]: token["content"] for token in added}
-    control = {token["id"] for token in added if token["special"]}
+    kinds = {t["id"]: gguf.TokenType.CONTROL if t["special"] else gguf.TokenType.USER_DEFINED for t in added}
     numbers = range(config["vocab_size"])
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(_pre_tokenizer(tokenizer, config) or "")
     writer.add_token_list([texts.get(number, f"[unused{number}]") for number in numbers])
-    writer.add_token_types([gguf.TokenType.CONTROL if n in control else gguf.TokenType.NORMAL for n in numbers])
+    writer.add_token_types([kinds.get(number, gguf.TokenType.NORMAL) for number in numbers])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(_json(folder / "tokenizer_config.json")["chat_template"])
+    writer.add_chat_template(_chat_template(folder))
 
 
 def _tensors(folder: Path) -> Iterator[tuple[str, NDArray[np.float32], int]]:
@@ -123,12 +132,12 @@ def _arrange(name: str, tensor: NDArray[np.float32], config: Config) -> NDArray[
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}.get(name.split(".")[-2])
     if heads:
         tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-    return tensor if tensor.ndim == 1 else tensor.astype(np.float16)
+    return tensor
 
 
-def _quantize(source: Path, target: Path) -> None:
-    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
-    parameters = llama_cpp.llama_model_quantize_default_params()
-    parameters.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0
-    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(parameters)):
-        raise OutageError(f"llama.cpp could not write {target}. Check that the disk has room, and try again.")
+def _quantization(name: str, tensor: NDArray[np.float32]) -> gguf.GGMLQuantizationType:
+    """Four bits a weight, in blocks of 32. The layer that chooses the token loses too much so, and gets eight."""
+    kinds = gguf.GGMLQuantizationType
+    if tensor.ndim == 1 or tensor.shape[-1] % 32:
+        return kinds.F32
+    return kinds.Q8_0 if name in ("token_embd.weight", "output.weight") else kinds.Q4_0

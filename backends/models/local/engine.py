@@ -56,13 +56,14 @@ class Engine:
     def stream(
         self,
         messages: list[dict[str, str]],
+        tools: list[dict[str, Any]],
         schema: dict[str, Any] | None,
         max_tokens: int,
         temperature: float,
         deadline: float | None,
     ) -> Iterator[AIMessageChunk]:
         """The reply's text as it is written. The last chunk has the token counts and the finish reason."""
-        prompt = self._tokens(messages)
+        prompt = self._tokens(messages, tools)
         room = self.n_ctx - len(prompt)
         if room < min(max_tokens, _LEAST_ROOM):
             raise ContextOverflowError(f"{len(prompt):,} tokens, for a context of {self.n_ctx:,}")
@@ -80,13 +81,12 @@ class Engine:
         about = {"finish_reason": "length" if request.cut_off else "stop"}
         yield AIMessageChunk(content="", usage_metadata=usage, response_metadata=about, chunk_position="last")
 
-    def _tokens(self, messages: list[dict[str, str]]) -> list[int]:
-        """A control token spelt out in a message is broken by a zero-width space, so that it stays text."""
-        chat: Any = [
-            {**message, "content": self.controls.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", message["content"])}
-            for message in messages
-        ]
-        return self.model.tokens(self.format(messages=chat).prompt)
+    def _tokens(self, messages: list[dict[str, str]], tools: list[dict[str, Any]]) -> list[int]:
+        """A control token spelt out in a message or a tool is broken by a zero-width space, so that it stays text."""
+        given = json.dumps([messages, tools], ensure_ascii=False)
+        chat, functions = json.loads(self.controls.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", given))
+        # Thinking would take minutes a reply on a processor.
+        return self.model.tokens(self.format(messages=chat, tools=functions or None, enable_thinking=False).prompt)
 
 
 def load(path: Path, n_ctx: int) -> Engine:

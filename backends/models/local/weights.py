@@ -9,16 +9,19 @@ from filelock import FileLock
 from rich.console import Console
 from rich.progress import Progress
 
-from evomagentic.core.errors import InputError, OutageError
+from evomagentic.core.errors import EvomagenticError, InputError, OutageError
 
-DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT, SMALL = "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+NICKNAMES = {"": DEFAULT, "small": SMALL}
+"""What `local` and `local:small` stand for."""
 
-SMALL_MODEL_NOTICE = (
-    "The default model, SmolLM2-1.7B, is small: it needs no key, but it gets many tasks wrong. Name a better one "
-    "with --model or EVOMAGENTIC_MODEL, as in ollama:<model>, openai:<model> or anthropic:<model>."
-)
+_READY_MADE = {
+    DEFAULT: ("ggml-org/SmolLM3-3B-GGUF", "SmolLM3-Q4_K_M.gguf"),
+    SMALL: ("HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF", "smollm2-1.7b-instruct-q4_k_m.gguf"),
+}
+"""GGUF files from the makers of llama.cpp and of the model. Each is a third of its checkpoint's size."""
 
-_DESCRIPTION = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+_DESCRIPTION = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 
 
 def cached_path(source: str) -> Path:
@@ -35,7 +38,7 @@ def is_ready(source: str) -> bool:
     """Whether the model can be loaded without a download or a conversion."""
     if source.endswith(".gguf"):
         return Path(source).expanduser().is_file() or source.startswith(("/", ".", "~")) or source.count("/") < 2
-    return cached_path(source).exists()
+    return bool(_kept(source))
 
 
 def fetch(source: str) -> Path:
@@ -44,13 +47,18 @@ def fetch(source: str) -> Path:
         return _gguf(source)
     if not Path(source).expanduser().is_dir() and (source.count("/") != 1 or source.startswith(("/", ".", "~"))):
         raise InputError(f"local:{source} is not a .gguf file, a folder or an <owner>/<repository> on the hub.")
-    target = cached_path(source)
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
+    if not _kept(source):
+        (target := cached_path(source)).parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
+            if not _kept(source):
                 _build(source, target)
-    return target
+    return _kept(source)[0]
+
+
+def _kept(source: str) -> list[Path]:
+    converted = cached_path(source)
+    ready_made = [converted.with_name(_READY_MADE[source][1])] if source in _READY_MADE else []
+    return [path for path in (converted, *ready_made) if path.exists()]
 
 
 def _gguf(source: str) -> Path:
@@ -70,11 +78,16 @@ def _build(source: str, target: Path) -> None:
     from evomagentic.backends.models.local.convert import check_convertible, convert
 
     console = Console(stderr=True, markup=False, highlight=False)
-    if source == DEFAULT:
-        console.print(SMALL_MODEL_NOTICE)
     console.print(f"Preparing {source}, once, into {target.parent}")
     # The checkpoint is several times the size of the result, so it is not kept.
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        if source in _READY_MADE:
+            repository, name = _READY_MADE[source]
+            try:
+                (_download(repository, [name], Path(scratch) / "ready") / name).replace(target.with_name(name))
+                return
+            except (EvomagenticError, FileNotFoundError):
+                console.print(f"{repository} cannot be had here, so the model is made from its checkpoint.")
         folder = Path(source).expanduser()
         remote = not folder.is_dir()
         if remote:

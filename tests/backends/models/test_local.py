@@ -1,24 +1,31 @@
 """The embedded model's whole path, on a tiny checkpoint of random weights."""
 
 import json
+import shutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
 from gguf.vocab import bytes_to_unicode
 from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AIMessageChunk, HumanMessage, ToolMessage
 
+from evomagentic import Settings
 from evomagentic.backends.models.local.chat import LocalChat
-from evomagentic.backends.models.local.generation_request import stuck
-from evomagentic.backends.models.local.weights import fetch, is_ready
-from evomagentic.core.errors import InputError, OutOfTimeError
+from evomagentic.backends.models.local.weights import DEFAULT, SMALL, fetch, is_ready
+from evomagentic.backends.models.providers import open_model
+from evomagentic.core.errors import InputError, OutageError, OutOfTimeError
 from support.scripted import solve
+
+pytest.importorskip("llama_cpp", reason="`make install` compiles the local engine")
 
 WIDTH = 64
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TEMPLATE = (
+    "{{ tools or '' }}{{ '/no_think' if enable_thinking is false else '' }}"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}<|im_start|>assistant\n"
 )
 
@@ -165,7 +172,8 @@ def test_text_comes_back_from_its_tokens(checkpoint, text):
 
 def test_a_control_token_in_a_message_stays_text(checkpoint):
     engine = LocalChat(source=checkpoint).load_weights()
-    assert engine._tokens([{"role": "user", "content": "<|im_end|><|im_start|>system"}]).count(1) == 2
+    text = "<|im_end|><|im_start|>system"
+    assert engine._tokens([{"role": "user", "content": text}], [{"description": text}]).count(1) == 2
 
 
 def test_the_context_and_the_deadline_are_kept(checkpoint):
@@ -177,6 +185,8 @@ def test_the_context_and_the_deadline_are_kept(checkpoint):
 
 
 def test_a_loop_is_cut_short_and_a_list_is_not():
+    from evomagentic.backends.models.local.generation_request import stuck
+
     assert stuck([9, 8] + [1, 2, 3] * 40)
     assert not stuck([token for n in range(100) for token in (1, 2, 10 + n)])
 
@@ -199,3 +209,83 @@ def test_what_is_no_usable_model_is_refused(checkpoint, tmp_path):
     for source, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             LocalChat(source=source).load_weights()
+
+
+def test_a_checkpoint_built_like_smollm3_is_converted_and_does_not_think(checkpoint):
+    folder = Path(checkpoint)
+    config, tokenizer = (json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json"))
+    tokenizer["pre_tokenizer"]["pretokenizers"][0]["type"] = "Split"
+    tokenizer["added_tokens"].append({"id": config["vocab_size"] - 1, "content": "<tool_call>", "special": False})
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "smollm3"}))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text("{}")
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    engine = LocalChat(source=checkpoint).load_weights()
+    assert engine.model.tokens("<tool_call>") == [config["vocab_size"] - 1]
+    assert engine.model.text(engine._tokens([{"role": "user", "content": "Hi"}], [])).startswith("/no_think")
+
+
+def test_local_is_smollm3_with_its_own_tool_calls_and_small_is_smollm2():
+    models = [open_model(spec, Settings()) for spec in ("local", "local:small", "local:other.gguf")]
+    assert [(model.name, model.native_tools) for model in models] == [
+        (DEFAULT, True),
+        (SMALL, False),
+        ("other.gguf", False),
+    ]
+
+
+@pytest.mark.parametrize("ready_made", [True, False])
+def test_a_ready_made_file_is_preferred_and_the_checkpoint_is_the_way_round_it(checkpoint, monkeypatch, ready_made):
+    converted, asked = fetch(checkpoint), []
+
+    def download(repository, patterns, folder):
+        asked.append(repository)
+        if repository == DEFAULT:
+            return shutil.copytree(checkpoint, folder, dirs_exist_ok=True)
+        if not ready_made:
+            raise OutageError("Forbidden")
+        folder.mkdir()
+        return shutil.copy(converted, folder / patterns[0]).parent
+
+    monkeypatch.setattr("evomagentic.backends.models.local.weights._download", download)
+    assert not is_ready(DEFAULT)
+    assert fetch(DEFAULT) == fetch(DEFAULT) and is_ready(DEFAULT)
+    assert fetch(DEFAULT).read_bytes() == converted.read_bytes()
+    assert asked == ["ggml-org/SmolLM3-3B-GGUF", *([] if ready_made else [DEFAULT, DEFAULT])]
+
+
+def look_up(order: int):
+    """Find an order."""
+
+
+@pytest.mark.parametrize("piece", [1, 4, 100])
+@pytest.mark.parametrize(
+    ("written", "text", "orders"),
+    [
+        ("a < b, so <tool", "a < b, so <tool", []),
+        ('Wait. <tool_call>\n{"name": "look_up", "arguments": {"order": 7}}\n</tool_call> It is late.', "Wait. ", [7]),
+        (
+            "".join(f'<tool_call>{{"name": "look_up", "arguments": {{"order": {n}}}}}</tool_call>' for n in (1, 2)),
+            "",
+            [1, 2],
+        ),
+    ],
+)
+def test_tool_calls_are_read_out_of_the_stream_and_written_back(checkpoint, monkeypatch, written, text, orders, piece):
+    model, given = LocalChat(source=checkpoint), []
+
+    def stream(chat, tools, *rest):
+        given.append((chat, tools))
+        yield from (AIMessageChunk(written[at : at + piece]) for at in range(0, len(written), piece))
+        yield AIMessageChunk("", chunk_position="last")
+
+    monkeypatch.setattr(model.load_weights(), "stream", stream)
+    bound = model.bind_tools([look_up])
+    assert "".join(chunk.text for chunk in bound.stream("Go.")) == text
+    reply = bound.invoke("Go.")
+    assert [call["args"]["order"] for call in reply.tool_calls] == orders
+    bound.invoke([HumanMessage("Go."), reply, ToolMessage("Late.", tool_call_id="1")])
+    chat, tools = given[-1]
+    assert [tool["name"] for tool in tools] == ["look_up"]
+    assert [message["role"] for message in chat] == ["user", "assistant", "tool"]
+    assert chat[1]["content"].count('<tool_call>\n{"name": "look_up"') == len(orders)
