@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -35,6 +35,8 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.task import LONGEST_TASK, Task, check_sizes
 
 if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
     from evomagentic.backends.cluster import Cluster
     from evomagentic.graph.durable import Runner
 
@@ -66,13 +68,15 @@ def workers_for(asked: int | None, cluster: "Cluster | None") -> int:
     return asked or (cluster.threads if cluster else 1)
 
 
-def open_runner(settings: Settings, listener: Listener, cluster: "Cluster | None" = None) -> "Runner":
+def open_runner(
+    settings: Settings, listener: Listener, cluster: "Cluster | None" = None, tools: Sequence["BaseTool"] = ()
+) -> "Runner":
     """Says something first, since the imports take seconds and a first download minutes."""
     note(f"Starting with {settings.model}", "dim")
     from evomagentic.graph.builder import provide
     from evomagentic.graph.durable import Runner
 
-    services = provide(None, settings)
+    services = provide(None, settings, tools=tools)
     services.listener = listener
     services.models.require_prices(settings.max_cost)
     services.sandbox  # noqa: B018 - one that cannot start is reported before any call

@@ -13,10 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from support.command import command, needs_bubblewrap, spawn
+from support.command import command, spawn
 from support.scripted import done, onward, passed, plan, program, solved
 from support.server import Says, error
-from support.skill_tasks import skill_model
 
 TASK = "What is 6 times 7?"
 
@@ -194,16 +193,27 @@ def test_a_home_of_a_newer_format_is_refused_untouched():
     assert connection.execute("SELECT * FROM alembic_version").fetchall() == [("99",)]
 
 
-@needs_bubblewrap
-def test_the_demo_learns_a_skill_from_real_runs_and_its_table_shows_the_cost_falling(server):
-    model = skill_model(
-        coder=lambda text: program(f"print(*sorted({text.split('them: ')[-1].splitlines()[0].split()}))")
-    )
-    server.will(*[lambda request: model.invoke([m["content"] for m in request["messages"]]).text] * 20)
-    outcome = command("demo", *server.flags)
-    rows = re.findall(r"^\d+ +the (\w+) +right +(\d)", outcome.err, re.MULTILINE)
-    assert (outcome.code, rows) == (0, [("team", "4")] * 3 + [("skill", "1")] * 3 + [("skill", "0")] * 3)
-    assert "def solve" in command(*outcome.err.split("learned: evomagentic ")[1].split()).out
+def shop_clerk(request):
+    text = request["messages"][-1]["content"]
+    order, amount = re.findall(r"\d[\d.]*\d", text)
+    if "replacement" in text:
+        return Says(calls=[("send_replacement", {"order_id": int(order)})])
+    return Says(calls=[("refund", {"order_id": int(order), "amount": float(amount)})])
+
+
+def test_the_demo_learns_a_skill_from_real_runs_declines_a_near_miss_and_shows_the_saving(server):
+    outcome = command("demo", "--team", "auto", *server.will(otherwise=shop_clerk).flags)
+    rows = re.findall(r"the (\w+) +right +(\d)", outcome.err)
+    assert (outcome.code, rows) == (0, [("model", "1")] * 3 + [("skill", "0")] * 3 + [("model", "1")])
+    assert "served 3 requests with 0 model calls, saving 330 tokens.\nIt declined the last" in outcome.err
+    assert "def solve" in command(*outcome.err.split("skill: evomagentic ")[1].split()).out
+
+
+def test_the_demo_shows_wrong_runs_as_wrong_and_claims_no_saving(server):
+    wrong = Says(calls=[("refund", {"order_id": 1, "amount": 5})])
+    outcome = command("demo", "--team", "auto", *server.will(otherwise=wrong).flags)
+    assert set(re.findall(r"the (\w+) +(right|wrong) ", outcome.err)) == {("model", "wrong")}
+    assert "No skill was learned" in outcome.err and "saving" not in outcome.err
 
 
 def test_doctor_tries_each_part(server):
