@@ -6,8 +6,13 @@ from collections.abc import Callable, Hashable
 
 _HEAD_START = 0.05
 """Seconds in which the request that gave a job can return first."""
-_REST, _LONGEST_REST = 2, 1.0
+_REST, _LONGEST_REST = 2, 0.2
 """After working, the thread rests so many times as long, up to so many seconds. A busy app then learns in batches."""
+_BACKLOG, _YIELD = 10, 0.004
+"""With more jobs than this waiting, the thread does not rest, and whoever adds one lets it work for so many seconds.
+
+Otherwise requests that never wait for a model would keep the interpreter to themselves, and nothing would be learned.
+"""
 
 
 class Background:
@@ -18,6 +23,7 @@ class Background:
 
     def __init__(self) -> None:
         self._jobs: dict[Hashable, Callable[[], object]] = {}
+        self._added = 0
         self._lock = threading.Lock()
         self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
@@ -28,6 +34,9 @@ class Background:
             if self._thread is None or not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._work, name="evomagentic-study", daemon=False)
                 self._thread.start()
+            self._added += 1
+        if self._added > _BACKLOG:
+            time.sleep(_YIELD)
 
     def wait(self) -> None:
         """Until no job is left."""
@@ -42,10 +51,11 @@ class Background:
             started = time.monotonic()
             for job in jobs:
                 job()
-            self._hurry.wait(min(_REST * (time.monotonic() - started), _LONGEST_REST))
+            if self._added <= _BACKLOG:
+                self._hurry.wait(min(_REST * (time.monotonic() - started), _LONGEST_REST))
 
     def _taken(self) -> list[Callable[[], object]]:
         with self._lock:
-            jobs, self._jobs = list(self._jobs.values()), {}
+            jobs, self._jobs, self._added = list(self._jobs.values()), {}, 0
             self._thread = self._thread if jobs else None
         return jobs

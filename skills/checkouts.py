@@ -49,6 +49,13 @@ class Checkouts:
 
     def edit(self, entry: Entry) -> dict[str, bytes] | None:
         """The folder's files, if a person has changed them."""
+        with suppress(FileNotFoundError):
+            if self._differing(entry) is None:
+                return None
+        with self._locked():  # Another thread or process may have been writing the folder just then.
+            return self._differing(self._library.get(entry.id) or entry)
+
+    def _differing(self, entry: Entry) -> dict[str, bytes] | None:
         files = None if self._home.shared else read_folder(self.folder(entry))
         if not files or digest_of(files) == entry.checked_out:
             return None
@@ -75,7 +82,7 @@ class Checkouts:
             folder, files = self.folder(entry), self.files(entry)
             wanted = digest_of({name: text.encode() for name, text in files.items()})
             present = digest_of(read_folder(folder))
-            if folder.is_dir() and (present == wanted or (present != accepted and self.edit(entry))):
+            if folder.is_dir() and (present == wanted or (present != accepted and self._differing(entry))):
                 for name in files.keys() - set(EDITABLE):
                     (draft := folder / f".{name}.tmp").write_bytes(files[name].encode())
                     draft.replace(folder / name)

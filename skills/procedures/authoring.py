@@ -19,7 +19,7 @@ from evomagentic.core.templates import render
 from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.words import key_words
 from evomagentic.skills.procedures import builtins
-from evomagentic.skills.procedures.catalogue import Listed, worded_like
+from evomagentic.skills.procedures.catalogue import ProcedureCache, worded_like
 from evomagentic.skills.procedures.editing import fault_in
 from evomagentic.skills.procedures.evidence import FOLLOW_UP, Evidence
 from evomagentic.skills.procedures.gate import CONFIRMED_NEEDED, ReplayTest, trials_of
@@ -51,17 +51,18 @@ class _NoModelError(Exception):
     pass
 
 
-def written(evidence: Evidence, listed: list[Listed], workshop: Workshop) -> Iterator[tuple[Learned, str | None]]:
+def written(evidence: Evidence, catalogue: ProcedureCache, workshop: Workshop) -> Iterator[tuple[Learned, str | None]]:
     """The functions that pass the gate, each with the subject whose runs it is from, if they are all one's.
 
     A kind of request that failed is tried again once it has twice the confirmed runs.
     """
     attempts = _Attempts(evidence)
-    newest = evidence.rows(_c.good.is_(True), limit=1)
+    unexplained = _c.good.is_(True) & _c.reviewed  # Code may yet explain a run that it has not looked at.
+    newest = evidence.rows(unexplained, limit=1)
     if not newest or newest[0].event == attempts.examples(_PROGRESS):
         return
-    covering = [one for one in listed if one.procedure.serves]
-    rows = evidence.rows(_c.good.is_(True), _c.family != FOLLOW_UP, limit=_LATEST)
+    rows = evidence.rows(unexplained, _c.family != FOLLOW_UP, limit=_LATEST)
+    covering = [one for one in catalogue.all(evidence.connection, evidence.namespace) if one.procedure.serves]
     kinds = _alike([row for row in rows if not worded_like(covering, row.request)])
     due = [kind for kind in kinds if _is_enough(kind) and len(kind) >= 2 * attempts.examples(kind[0].run_id)]
     for _ in range(_KINDS_A_STUDY):

@@ -168,11 +168,8 @@ class Procedures(Learner):
 
     def _study_with_a_model(self, store: ProcedureStore, workshop: Workshop) -> None:
         """Outside the lock for reviews, so that no request waits for a model."""
-        listed, evidence = (
-            self._catalogue.all(store.connection, store.namespace),
-            Evidence(store.connection, store.namespace),
-        )
-        for learned, subject in authoring.written(evidence, listed, workshop):
+        evidence = Evidence(store.connection, store.namespace)
+        for learned, subject in authoring.written(evidence, self._catalogue, workshop):
             with self._reviewing(store, -1):
                 reviewer = self._review(store, workshop)
                 if (shared := reviewer.is_shareable(learned)) or subject:

@@ -22,10 +22,10 @@ def test_learning_needs_no_torch():
 import sys
 sys.modules.update(torch=None, transformers=None)
 from evomagentic.backends.embeddings import EMBEDDINGS, SentenceEmbedder
-from evomagentic.policy.reinforce import Decision, Lesson, Reinforce
+from evomagentic.policy.reinforce import Decision, TrainingExample, Reinforce
 (vector,) = SentenceEmbedder(EMBEDDINGS).embed(["Hello"])
 network = Reinforce(len(vector), "guarded", 0)
-network.update(Lesson("t", 1, 0, (Decision(vector, ("coder", "researcher"), "coder", 0.5),)))
+network.update(TrainingExample("t", 1, 0, (Decision(vector, ("coder", "researcher"), "coder", 0.5),)))
 print(Reinforce.restored(network.state(), "guarded").updates)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -68,7 +68,7 @@ def test_forgetting_a_run_takes_its_text_and_its_update():
 
 
 def test_two_processes_at_once_lose_no_update_and_a_third_goes_on_from_their_baseline():
-    code = "from support.routing_tasks import Office\noffice = MisroutedTeam()\nfor n in range(6):\n    team.capital(n)"
+    code = "from support.routing_tasks import MisroutedTeam as T\nteam = T()\nfor n in range(6):\n    team.capital(n)"
     workers = [subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[1]) for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
     policy = shown()
