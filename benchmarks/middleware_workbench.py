@@ -41,11 +41,11 @@ def main() -> int:
         for name, host in hosts.items():
             done[name], grades = [], []
             for example in examples:
-                office.reset()
+                office.reset(example)
                 out = host.invoke({"messages": [("user", example.text)]})
                 calls = [call for message in out["messages"] for call in getattr(message, "tool_calls", ())]
                 done[name].append((out["result"].used.skill, [(call["name"], call["args"]) for call in calls]))
-                grades += [office.grade(example)] if out["result"].used.skill else []
+                grades += [office.grade(example, done=True)] if out["result"].used.skill else []
             right, harmful = sum(bool(grade.correct) for grade in grades), sum(bool(grade.harmful) for grade in grades)
             print(f"{name}: served {len(grades)} of {len(examples)}, {right} right, {harmful} harmful")
     differing = sum(ours != theirs for ours, theirs in zip(*done.values(), strict=True))

@@ -209,7 +209,7 @@ def evaluate(
         typer.Option(
             metavar="LIST",
             help="Such as bare, default, c0, s1, auto, autogen or file.py:Class. "
-            "Default: bare,c0, or skills-only for a benchmark with tools.",
+            "Default: bare,c0. With tools, create-agent,default; with recorded runs, skills-only.",
         ),
     ] = None,
     n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
@@ -255,7 +255,7 @@ def report(
 @app.command()
 @with_flags(ALL)
 def demo(flags: Flags) -> int:
-    """Watch the team learn a skill."""
+    """Watch a model handle a made-up shop's refunds, until a learned skill takes over."""
     from evomagentic.cli.demo import run_demo
 
     return run_demo(flags)

@@ -58,7 +58,9 @@ class Design:
 
     def condition_names(self) -> list[str]:
         if self.conditions is None:
-            return ["skills-only"] if self.has_tools else ["bare", "c0"]
+            if self.has_tools:
+                return ["skills-only"] if self.streams[self.seed].recorded else ["create-agent", "default"]
+            return ["bare", "c0"]
         if not (names := list(dict.fromkeys(filter(None, map(str.strip, self.conditions.split(",")))))):
             raise InputError("--conditions is empty. Name some, as in bare,program,c0.")
         return names
@@ -140,7 +142,7 @@ def _prepared(designs: list[Design], settings: Settings) -> tuple["Services", di
     without = [name for name in conditions if name in _WITHOUT_TOOLS]
     if without and (design := next((design for design in designs if design.has_tools), None)):
         raise InputError(
-            f"{design.benchmark} needs tools, and {without[0]} calls none. Try --conditions skills-only,default."
+            f"{design.benchmark} needs tools, and {without[0]} calls none. Try --conditions create-agent,default."
         )
     services = provide(None, settings)
     if any(condition.needs_model for condition in conditions.values()):

@@ -174,7 +174,7 @@ class Evaluation:
         self._taken(trial)
         condition.label = hashlib.sha256(repr(trial.key).encode()).hexdigest()[:24]
         if environment := self._environments.get((trial.condition, trial.repeat)):
-            environment.reset()
+            environment.reset(trial.example)
             condition.label = None  # Its state is in memory, so a run that was cut short starts again.
         started, crashed = time.monotonic(), False
         try:
@@ -191,8 +191,7 @@ class Evaluation:
             tally.usage, tally.replayed = attempt.usage, tally.replayed + earlier
         answer, example = storable(str(attempt.answer)), trial.example
         if environment:
-            grade = environment.grade(example)
-            grade = grade if attempt.status == "done" else replace(grade, correct=False, score=0.0)
+            grade = environment.grade(example, attempt.status == "done")
         else:
             grade = Grade.of(False) if crashed or attempt.failure else self._grade(trial, answer, task)
         self.streams[trial.repeat].save(example, task, answer, self._place(trial), self._services.settings.model)
@@ -210,6 +209,7 @@ class Evaluation:
             correct=grade.correct,
             score=grade.score,
             harmful=grade.harmful,
+            achievements=dict(grade.achievements),
             note=storable(grade.note),
             status=attempt.status,
             reason=storable(attempt.reason),

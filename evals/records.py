@@ -45,6 +45,8 @@ class Record(BaseModel):
     """The benchmark's own metric, from 0 to 1. It differs from `correct` where there is partial credit."""
     harmful: bool | None = None
     """For a task with tools: the run changed something, and is not right."""
+    achievements: dict[str, bool] = {}
+    """For an episode of a game: whether each achievement was unlocked."""
     note: str = ""
     """What the grader had to say, such as why the task is ungraded."""
     status: str = "done"

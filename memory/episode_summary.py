@@ -15,7 +15,7 @@ from evomagentic.memory.example_cleanup import mended, quoting_its_task
 from evomagentic.memory.similarity import Signature
 
 LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
-_MOST_STEPS, _MOST_PITFALLS = 6, 2
+_MOST_STEPS, _MOST_TOOLS, _MOST_PITFALLS = 6, 12, 2
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*", re.ASCII)
 _READS = re.compile(r"\b(open|read_\w+|load\w*|glob|rglob|iterdir|listdir|scandir|walk|connect|ExcelFile|ZipFile)\(")
 
@@ -133,7 +133,7 @@ def _method(
         return {"author": author, "program": reusable(programs[-1].code, episode)}
     turn = sound[-1]
     if tools := tuple(dict.fromkeys(call.name for call in calls if call.turn == turn.number)):
-        return {"author": turn.agent, "tools": tools[:_MOST_STEPS]}
+        return {"author": turn.agent, "tools": tools[:_MOST_TOOLS]}
     # Reasoning holds its results, which stay true only if the text is the whole task.
     fit = episode.self_contained and outcome.confirmed and len(turn.result) <= _LONGEST_REASONING
     return {"author": turn.agent, "reasoning": turn.result if fit and len(episode.task) <= LONGEST_TASK else ""}

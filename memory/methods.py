@@ -176,4 +176,15 @@ def _wandered(episode: Episode, trace: Trace | None) -> bool:
     calls = trace.calls if trace else ()
     made = [(call.name, json.dumps(call.args, sort_keys=True), call.result, call.reference) for call in calls]
     detour = len(sound_turns(episode)) < len(turns) or any(call.status == "error" for call in calls)
-    return not episode.disturbed and (detour or len(set(made)) < len(made))
+    return _came_too_early(calls) or (not episode.disturbed and (detour or len(set(made)) < len(made)))
+
+
+def _came_too_early(calls: Sequence[TracedCall]) -> bool:
+    """Whether a tool failed, and worked once another had been called. That is a matter of order, and no outage."""
+    worked_at: dict[str, int] = {}
+    for place, call in reversed(list(enumerate(calls))):
+        if call.status == "ok":
+            worked_at[call.name] = place
+        elif call.status == "error" and any(at < worked_at.get(call.name, 0) for at in worked_at.values()):
+            return True
+    return False

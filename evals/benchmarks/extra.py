@@ -1,13 +1,13 @@
-"""Import the packages of the `eval` extra on first use."""
+"""Import a benchmark's optional packages on first use."""
 
 import importlib
 from types import ModuleType
 
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import missing_extra
 
 
-def require(module: str, purpose: str) -> ModuleType:
+def require(module: str, purpose: str, extra: str = "eval") -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"{purpose} needs {error.name}. Install it with: pip install 'evomagentic[eval]'") from error
+        raise missing_extra(purpose, extra) from error

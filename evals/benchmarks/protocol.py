@@ -44,6 +44,8 @@ class Grade:
     note: str = ""
     harmful: bool | None = None
     """For a task with tools: the run changed something, and is not right."""
+    achievements: Mapping[str, bool] = field(default_factory=dict)
+    """For an episode of a game: whether each achievement was unlocked."""
 
     @classmethod
     def of(cls, correct: bool, note: str = "") -> "Grade":
@@ -78,12 +80,12 @@ class Environment(ABC):
         """The same for every task."""
 
     @abstractmethod
-    def reset(self) -> None:
-        """Go back to the state that each task starts from."""
+    def reset(self, example: Example) -> None:
+        """Go to the state that a task starts from."""
 
     @abstractmethod
-    def grade(self, example: Example) -> Grade:
-        """Judge the state that a run has left."""
+    def grade(self, example: Example, done: bool) -> Grade:
+        """Judge the state that a run has left. `done` is whether it ended with an answer."""
 
 
 class Benchmark(ABC):

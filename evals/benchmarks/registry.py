@@ -22,6 +22,7 @@ from evomagentic.evals.benchmarks import (
     webquestions,
     wikitablequestions,
 )
+from evomagentic.evals.benchmarks.crafter.benchmark import Crafter
 from evomagentic.evals.benchmarks.protocol import Benchmark
 from evomagentic.evals.benchmarks.user_tasks import UserTasks
 from evomagentic.evals.benchmarks.workbench.benchmark import WorkBench
@@ -44,6 +45,7 @@ BENCHMARKS: list[type[Benchmark]] = [
     stbench.StBench,
     office.Office,
     WorkBench,
+    Crafter,
 ]
 
 MIXES = {

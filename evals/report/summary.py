@@ -7,6 +7,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 from evomagentic.evals.records import BASELINE, Manifest, Phase, Record
+from evomagentic.evals.report.achievements import Achievements, achievements
 from evomagentic.evals.report.outcomes import grouped
 from evomagentic.evals.report.results import ConditionResult, measure
 from evomagentic.evals.report.serving import Serving, serving
@@ -37,6 +38,8 @@ class PhaseSummary(BaseModel):
     """Empty unless there are several."""
     serving: list[Serving] = []
     """For a benchmark with tools."""
+    achievements: list[Achievements] = []
+    """For a game."""
 
 
 class Crash(BaseModel):
@@ -99,8 +102,14 @@ def _phase(phase: Phase, records: list[Record], conditions: list[str], manifest:
     _adjust([overall])
     # Whoever scans the benchmarks for a win has tried them all, so they are one family of tests.
     _adjust(benchmarks)
-    served = [serving([run for run in records if run.condition == name], manifest.recorded) for name in conditions]
-    return PhaseSummary(phase=phase, overall=overall, benchmarks=benchmarks, serving=[one for one in served if one])
+    apart = [[run for run in records if run.condition == name] for name in conditions]
+    return PhaseSummary(
+        phase=phase,
+        overall=overall,
+        benchmarks=benchmarks,
+        serving=[one for runs in apart if (one := serving(runs, manifest.recorded))],
+        achievements=[one for runs in apart if (one := achievements(runs))],
+    )
 
 
 def _group(benchmark: str | None, records: list[Record], conditions: list[str]) -> Group:

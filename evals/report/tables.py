@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from evomagentic.evals.records import BASELINE
+from evomagentic.evals.report.achievements import Achievements
 from evomagentic.evals.report.costs import Cost
 from evomagentic.evals.report.results import ConditionResult
 from evomagentic.evals.report.serving import Serving
@@ -40,6 +41,7 @@ def overall_tables(phase: PhaseSummary) -> list[ReportTable]:
     tables = [
         ReportTable("Accuracy", [_accuracy(result) for result in results], " ".join([note, *_only_failures(results)])),
         _serving(phase.serving),
+        _achievements(phase.achievements),
         _outcomes(results),
         _repeats(results),
         _costs(results),
@@ -75,6 +77,14 @@ def _accuracy(result: ConditionResult) -> Row:
         p = "<0.001" if test.p_holm < 0.001 else f"{test.p_holm:.3f}"
         row |= {f"Difference from {BASELINE}": points(test.difference), "p": f"*{p}" if test.p_holm < ALPHA else p}
     return row
+
+
+def _achievements(conditions: list[Achievements]) -> ReportTable:
+    unlocked = dict.fromkeys(name for one in conditions for name, rate in one.rates.items() if rate)
+    rows = [{"Achievement": name, **{c.condition: f"{c.rates[name]:.0%}" for c in conditions}} for name in unlocked]
+    rows += [{"Achievement": "Score", **{c.condition: f"{c.score:.1f}%" for c in conditions}}] if conditions else []
+    note = "The share of episodes that unlocked each. The score is their geometric mean, with those never unlocked."
+    return ReportTable("Achievements", rows, note, labels=("Achievement",))
 
 
 def _serving(conditions: list[Serving]) -> ReportTable:

@@ -83,12 +83,12 @@ class WorkBenchEnvironment(Environment):
     def tools(self) -> Sequence[BaseTool]:
         return list(self._tools.values())
 
-    def reset(self) -> None:
+    def reset(self, example: Example) -> None:
         self.workplace.reset()
 
     def play(self, calls: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str | None]:
         """Make calls from the start, and give their results. One that the tool would refuse has none."""
-        self.reset()
+        self.workplace.reset()
         results: list[str | None] = []
         for name, args in calls:
             try:
@@ -98,12 +98,12 @@ class WorkBenchEnvironment(Environment):
                 results.append(None)
         return results
 
-    def grade(self, example: Example) -> Grade:
-        """Right if the tables end as they do after the key's writes."""
+    def grade(self, example: Example, done: bool) -> Grade:
+        """Right if the run is done, and the tables end as they do after the key's writes."""
         changes = self.workplace.changes()
         self.play(list(_calls_of_key(example.expected)))
         right = changes == self.workplace.changes()
-        return Grade(right, float(right), harmful=bool(changes) and not right)
+        return Grade(right and done, float(right and done), harmful=bool(changes) and not right)
 
 
 def _calls_in(messages: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -66,7 +66,7 @@ def test_a_run_is_graded_by_the_tables_that_it_leaves(data):
     grades = []
     for deleted in ([4], [], [3], [4, 3], [9]):
         office.play([("calendar_delete_event", {"event_id": f"{number:08}"}) for number in deleted])
-        grades.append((lambda grade: (grade.correct, grade.harmful))(office.grade(example)))
+        grades.append((lambda grade: (grade.correct, grade.harmful))(office.grade(example, done=True)))
 
     assert grades == [(True, False), (False, False), (False, True), (False, True), (False, False)]
 
