@@ -5,15 +5,17 @@ values only as digests.
 """
 
 import itertools
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
 from pydantic import BaseModel
 
 from evomagentic.skills.procedures.conditions import STATUS
+from evomagentic.skills.procedures.instructions import thresholds
 from evomagentic.skills.procedures.replay import NOT_MADE
 from evomagentic.skills.procedures.results import (
     Path,
@@ -84,6 +86,8 @@ def _guard(tool: str, transcripts: Sequence[Transcript], all_runs: Sequence[Tool
     texts = [_words(call) for call, _, _ in uses if isinstance(call.result, str)]
     lists = [(rows, _used_rows(call, calls)) for call, calls, _ in uses if (rows := rows_of(call.result))]
     results = {digest(call.result) for call, _, _ in uses}
+    stated = Counter(limit for _, request in transcripts for limit in thresholds(request.instructions))
+    limits = [limit for limit, runs in stated.items() if runs >= min(3, len(transcripts))]  # Not one customer's sum.
     most_calls = max(sum(call.tool == tool for call in calls) for calls, _ in transcripts)
     return ToolGuard(
         kinds=tuple(sorted({_kind(call.result) for call, _, _ in uses})),
@@ -94,9 +98,7 @@ def _guard(tool: str, transcripts: Sequence[Transcript], all_runs: Sequence[Tool
         categories={
             _label(p): tuple(sorted(set(map(digest, seen)))) for p, seen in values.items() if _is_closed(p, seen)
         },
-        amounts={
-            name: (_rounded(MARGIN * min(*seen, 0)), _rounded(MARGIN * max(*seen, 0))) for name, seen in amounts.items()
-        },
+        amounts={name: _allowed(seen, limits) for name, seen in amounts.items()},
         full_page=_full_page(tool, all_runs) if lists or not uses[0][0].writes else None,
         only_result=results.pop()
         if len(results) == 1 and len(lists) == len(uses) > 1 and len(lists[0][0]) > 1
@@ -118,7 +120,7 @@ def objection(guards: Guards, calls: Sequence[Call], request: UserRequest, compl
         for name, amount in _amounts(call, calls):
             least, most = guard.amounts.get(name, (amount, amount))
             if not least <= amount <= most:
-                return f"{amount:g} for {name.lstrip('.') or 'an amount'} is well beyond any that it was tested on"
+                return f"{amount:g} for {name.lstrip('.') or 'an amount'} is beyond any that it was tested on"
         if call.result is NOT_MADE:
             continue
         if reason := _unfamiliar(guard, call, calls, request) or (complete and _cut_off(guard, call, calls)):
@@ -262,6 +264,13 @@ def _amounts(call: Call, calls: Sequence[Call]) -> Iterator[tuple[str, float]]:
     else:
         found = [(f".{_label(p)}", v) for p, v in records_used(call, calls) if _AMOUNT.search(name_of(p))]
     yield from ((name, amount) for name, value in found if (amount := as_number(value)) is not None)
+
+
+def _allowed(seen: Sequence[float], limits: Collection[float]) -> tuple[float, float]:
+    """A margin round the amounts seen, which stops short of any limit that none of them has crossed."""
+    above = [limit if limit in seen else math.nextafter(limit, -math.inf) for limit in limits if limit >= max(seen)]
+    below = [limit if limit in seen else math.nextafter(limit, math.inf) for limit in limits if limit <= min(seen)]
+    return max([_rounded(MARGIN * min(*seen, 0)), *below]), min([_rounded(MARGIN * max(*seen, 0)), *above])
 
 
 def _rounded(amount: float) -> float:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from pydantic import BaseModel
 
@@ -17,6 +18,15 @@ _TELLS_THE_TIME = re.compile(
 _PARTICULARS = re.compile(r"\S+@\S+|(?<=\s)[A-Z][a-z]+|(?<![$€£\w.,])[\w-]*\d[\w-]*")
 _DEMANDS = QUALIFIERS | {"must", "always", "should", "need", "needs", "so"}
 _VARIES = 3
+_SETS_A_LIMIT = re.compile(
+    r"[$€£¥<>]|\b(?:over|above|under|below|than|exceed\w*|up to|at (?:least|most)|or (?:more|less)"
+    r"|max(?:imum)?|min(?:imum)?|limit\w*)\b",
+    re.IGNORECASE,
+)
+_QUANTITY = re.compile(
+    r"(?<![\w.,])(\d+(?:[,.]\d{3})*)(?:[.,](\d\d?))?"
+    r"(?!\w|[.,]\d|\s*(?:%|(?:minute|hour|day|week|month|year|word)s?\b))"
+)
 
 
 class Circumstances(BaseModel, frozen=True):
@@ -75,13 +85,28 @@ class Circumstances(BaseModel, frozen=True):
 def sentences(request: UserRequest) -> dict[str, str]:
     """The digest of each sentence, with that of the sentence without its names and ids. The clock is left out."""
     found = {}
-    for sentence in (part for text in request.instructions for part in re.split(r"(?<=[.!?])\s+|\n", text)):
-        if (sentence := " ".join(sentence.split())) and not _tells_the_time(sentence):
-            sentence = (
-                sentence.replace(request.subject, "0") if request.subject and len(request.subject) > 2 else sentence
-            )
-            found[digest(sentence)] = digest(re.sub(r"#(?: #)+", "#", _PARTICULARS.sub("#", sentence)))
+    for sentence in _split(request.instructions):
+        sentence = sentence.replace(request.subject, "0") if request.subject and len(request.subject) > 2 else sentence
+        found[digest(sentence)] = digest(re.sub(r"#(?: #)+", "#", _PARTICULARS.sub("#", sentence)))
     return found
+
+
+@lru_cache(maxsize=64)
+def thresholds(instructions: tuple[str, ...]) -> frozenset[float]:
+    """The amounts at which the instructions may call for something else, as in "over $100". Each is also in cents."""
+    found = (
+        match
+        for sentence in _split(instructions)
+        if _SETS_A_LIMIT.search(sentence)
+        for match in _QUANTITY.findall(sentence)
+    )
+    amounts = {float(f"{re.sub('[,.]', '', whole)}.{part or 0}") for whole, part in found}
+    return frozenset(amounts | {round(100 * amount) for amount in amounts})
+
+
+def _split(instructions: Sequence[str]) -> list[str]:
+    parts = (" ".join(part.split()) for text in instructions for part in re.split(r"(?<=[.!?])\s+|\n", text))
+    return [sentence for sentence in parts if sentence and not _tells_the_time(sentence)]
 
 
 def _tells_the_time(sentence: str) -> bool:

@@ -34,8 +34,6 @@ class Replay:
     waiting: Call | None = None
     """The call that it stopped at for want of a result."""
     declined: str | None = None
-    broke: bool = False
-    """It declined since its code raised an error."""
     reply: str | None = None
 
     @property
@@ -82,5 +80,5 @@ def replay(code: str, tools: Mapping[str, bool], request: UserRequest, values: V
     except NotCoveredError as error:
         played.declined = str(error)
     except (CodeError, *NO_VALUE) as error:
-        played.declined, played.broke = f"its code failed: {one_line(str(error), 200)}", True
+        played.declined = f"its code failed: {one_line(str(error), 200)}"
     return played

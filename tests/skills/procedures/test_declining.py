@@ -34,7 +34,7 @@ def test_a_free_text_value_cannot_smuggle_in_a_second_demand():
 @pytest.mark.parametrize(
     ("order", "reason"),
     [
-        ({"total": 5000.0}, "5000 for total is well beyond any that it was tested on"),
+        ({"total": 5000.0}, "5000 for total is beyond any that it was tested on"),
         ({"status": "refunded"}, "look_up_order gave a value for status that no tested run had"),
         ({"fraud_hold": True}, "look_up_order gave a field, fraud_hold, that no tested run had"),
         ({"error": "timed out"}, "look_up_order gave an error"),
@@ -190,3 +190,26 @@ def test_contact_details_that_never_mattered_may_vary_and_nothing_else_may_stand
     assert "Elm" not in desk.skills()[0].procedure.model_dump_json()
     assert desk.ask(request.format("9 Ash Court", "0101", 1700)).writes == [("refund", 1700, 20.5)]
     assert desk.ask(request.format("9 Ash Court so keep half", "0101", 1700)).writes == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "served", "declined"),
+    [
+        ("Refunds over $100 need approval.", [12, 99.99], [100, 110]),
+        ("Never pay back more than 1,00 € or 80.50 € at once.", [80], [81]),
+        ("Orders under 15 dollars get a voucher.", [16, 110], [9]),
+        ("Refund within 70 days. Keep replies under 80 words.", [110], [130]),
+    ],
+)
+def test_an_amount_past_a_limit_in_the_instructions_that_no_run_crossed_is_declined(rule, served, declined):
+    desk = Desk()
+    for order, total in ((1, 20.0), (2, 45.5), (3, 60.0)):
+        desk.shop.orders[1000 + order] = {"total": total}
+        desk.record(f"Order {1000 + order} is late, please refund it.", refunding(1000 + order), instructions=(rule,))
+    desk.study()
+
+    def is_served(total):
+        desk.shop.orders[7] = {"total": float(total)}
+        return bool(desk.ask("Order 7 is late, please refund it.", instructions=(rule,)).writes)
+
+    assert [total for total in (*served, *declined) if is_served(total)] == served
