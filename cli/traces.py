@@ -28,7 +28,7 @@ def import_file(flags: Flags, source: str, tools: list[str], format: Any, feedba
         write_json(report.model_dump(mode="json"))
     else:
         out.print(plain(str(report)), soft_wrap=True)
-    return 3 if report.faults else 0 if report.traces + report.already_there else 2
+    return 3 if report.faults else 0 if report.traces + report.already_there + report.forgotten else 2
 
 
 @contextmanager

@@ -81,7 +81,7 @@ class Forgetting:
             )
         with self._home.engine.begin() as connection:
             connection.execute(delete(skill_attempts).filter_by(namespace=self._namespace, subject=subject))
-        return self._erase(subject, runs, stated)
+        return self._erase(subject, runs, stated, whole=True)
 
     def _hint(self, subject: str) -> str:
         """A user's or a thread's runs are stored under a label, which the operator may not know of."""
@@ -94,6 +94,7 @@ class Forgetting:
         runs: Sequence[str] = (),
         stated: Sequence[str] = (),
         corrections: Sequence[Note] = (),
+        whole: bool = False,
     ) -> Forgotten:
         """The log's events go late, so that whatever is cut short before can be asked for again by the same id."""
         home, namespace = self._home, self._namespace
@@ -120,7 +121,7 @@ class Forgetting:
         erase_runs(home, namespace, runs)
         with home.engine.connect() as connection:
             routed = any(Choices(connection, namespace).of_run(run_id, POLICY) for run_id in runs)
-        self._log.erase([*runs, *stated], corrections)
+        self._log.erase([*runs, *stated], corrections, subject if whole else None)
         catch_up(home, self._settings, namespace)
         if routed:
             # The weights have seen its text. They are trained again when they are next needed.

@@ -1,8 +1,9 @@
 """The numbered log of episodes, outcomes and facts, which is the truth that every learner follows."""
 
+import hashlib
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -109,13 +110,16 @@ class Log:
         rows = connection.execute(_ABOUT, {"about": about}).mappings()
         return [row for row in rows if row["namespace"] == self.namespace]
 
-    def erase(self, ids: Sequence[str], corrections: Sequence[Note] = ()) -> None:
+    def erase(self, ids: Sequence[str], corrections: Sequence[Note] = (), subject: str | None = None) -> None:
         """Delete the events of runs and facts, and the notes that corrections were made from.
+
+        If they are all that a `subject` has, a digest of its name stays, so that no import brings its past back.
 
         Nothing says which of a learner's own values came from them, so it loses them all and reads the log again.
         """
         with durably(self._engine) as connection:
-            self._append(connection, "forget", None, None, {"forgotten": [*ids, *(note.id for note in corrections)]})
+            gone = {"forgotten": [*ids, *(note.id for note in corrections)]}
+            self._append(connection, "forget", None, subject and self._digest(subject), gone)
             for about in ids:
                 connection.execute(delete(events).filter_by(namespace=self.namespace, about=about))
             Traces(connection, self.namespace).erase(ids)
@@ -129,6 +133,22 @@ class Log:
                 delete(cursors).filter_by(namespace=self.namespace).where(cursors.c.learner.in_(keepers))
             )
             connection.execute(delete(learner_values).filter_by(namespace=self.namespace))
+
+    def forgotten(self) -> set[str]:
+        """The ids of all that has been erased."""
+        query = select(events.c.body).filter_by(namespace=self.namespace, kind="forget")
+        with self._engine.connect() as connection:
+            return {name for body in connection.scalars(query) for name in body["forgotten"]}
+
+    def forgotten_at(self, subjects: Iterable[str]) -> dict[str, float]:
+        """For those of the subjects that were erased whole, the time when that was last done."""
+        query = select(events.c.about, events.c.time).filter_by(namespace=self.namespace, kind="forget")
+        with self._engine.connect() as connection:
+            times = {row.about: row.time for row in connection.execute(query.order_by(events.c.number))}
+        return {subject: times[key] for subject in subjects if (key := self._digest(subject)) in times}
+
+    def _digest(self, subject: str) -> str:
+        return "subject/" + hashlib.sha256(f"{self.namespace}/{subject}".encode()).hexdigest()[:24]
 
     def up_to_date(self) -> set[str]:
         """The learners that have had every event."""

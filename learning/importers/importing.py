@@ -1,6 +1,7 @@
 """`import_traces`: read another agent's traces, store them as runs, and learn from them."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -99,7 +100,8 @@ def import_traces(
     with home.if_free(f"import/{settings.namespace}") as free:
         if not free:
             raise InputError(f"Another import into the namespace {settings.namespace} is at work. Let it finish.")
-        distinct, known = _distinct(reading.recorded, earlier := _imported(home, settings.namespace))
+        allowed = _not_forgotten(reading.recorded, Log(home.engine, settings.namespace))
+        distinct, known = _distinct(allowed, earlier := _imported(home, settings.namespace))
         _relabel(home, known, earlier)
         new = [one for one in distinct if one.trace.run_id not in earlier]
         _store([_as_run(one, specs, learning, settings) for one in new], learning, settings, progress)
@@ -115,6 +117,7 @@ def import_traces(
         update={
             "traces": len(new),
             "already_there": len(known),
+            "forgotten": len(reading.recorded) - len(allowed),
             "labelled": sum(bool(one.outcome and one.outcome.confirmed) for one in distinct),
             "kinds": summaries(found, distinct),
             "unknown_tools": sorted(called - specs.keys()),
@@ -158,6 +161,26 @@ def _imported(home: Home, namespace: str) -> dict[str, Any]:
     with home.engine.connect() as connection:
         rows = connection.execute(query.where(func.length(runs.c.id) == CONTENT_DIGITS + len(NO_RECORD)))
         return {row.id: row.options.get(_LABEL) for row in rows}
+
+
+def _not_forgotten(recorded: Sequence[Recorded], log: Log) -> list[Recorded]:
+    """What `memory forget` has erased stays so: a run, or all that a subject did until then."""
+    erased, times = log.forgotten(), log.forgotten_at({one.trace.subject for one in recorded if one.trace.subject})
+    contents = {run_id[:CONTENT_DIGITS] for run_id in erased}
+
+    def is_erased(run_id: str) -> bool:
+        """A turn has one id by its own record, and another as the history of a later one."""
+        content = run_id[:CONTENT_DIGITS]
+        return (
+            content in contents if run_id.endswith(NO_RECORD) else not erased.isdisjoint([run_id, content + NO_RECORD])
+        )
+
+    return [
+        one
+        for one in recorded
+        if not is_erased(one.trace.run_id)
+        and one.trace.time.timestamp() > times.get(one.trace.subject or "", -math.inf)
+    ]
 
 
 def _distinct(recorded: Sequence[Recorded], earlier: dict[str, Any]) -> tuple[list[Recorded], list[Recorded]]:

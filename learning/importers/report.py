@@ -37,8 +37,10 @@ class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The traces that were added: one for each of a user's turns."""
     already_there: int = 0
     """Those that an earlier import had added."""
+    forgotten: int = 0
+    """Those that were left out, since they or their subjects have been forgotten."""
     labelled: int = 0
-    """Of both, those that are confirmed as right or wrong."""
+    """Of those added now or before, those that are confirmed as right or wrong."""
     kinds: list[KindSummary] = []
     """The most frequent first."""
     problems: list[str] = []

@@ -192,3 +192,18 @@ def test_unlabelled_traces_with_no_tools_given_become_skills_that_match_the_agen
     assert {kind.standing for kind in report.kinds} == {"matches your agent", None}
     assert report.unknown_tools == sorted(tool.name for tool in Shop().tools)
     assert {("Reading", True), ("Storing", True)} <= set(stages)
+
+
+def test_what_was_forgotten_is_not_imported_again(lines, stored):
+    def line(order, subject, **more):
+        return {**chat(refund_request(order)), "subject": subject, **more}
+
+    first = [line(1, "ann"), line(2, "bob"), line(3, "eve")]
+    import_traces(lines(*first))
+    assert command("memory", "forget", "--subject", "ann").code == 0
+    assert command("memory", "forget", stored()[0].run_id).code == 0
+
+    report = import_traces(lines(*first, line(4, "ann", time="2020-01-01T09:00:00"), line(5, "ann"), line(6, "bob")))
+    assert (report.traces, report.already_there, report.forgotten) == (2, 1, 3)
+    assert [trace.request for trace in stored()] == [refund_request(order) for order in (3, 5, 6)]
+    assert "Left out 3 traces" in str(report)
