@@ -145,9 +145,11 @@ def evolve(
     flags: Flags,
     tasks: Annotated[str, typer.Argument(help="A task file with expected answers or checks, or a benchmark.")],
     iterations: Annotated[int, typer.Option(min=1, metavar="N", help="The most iterations.")] = 5,
-    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Tasks to practise in each.")] = 15,
+    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Tasks to practise in an iteration.")] = 15,
     budget: Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="No practice starts past this.")] = None,
-    probe: Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks that check each. Default: 20%.")] = None,
+    probe: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Tasks that check for harm. Default: 20%.")
+    ] = None,
     held_out: Annotated[int | None, typer.Option(min=1, metavar="N", help="For the final score. Default: 20%.")] = None,
     n: Annotated[int | None, typer.Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="S", help="Chooses which tasks go where.")] = 0,

@@ -207,7 +207,7 @@ def traces_import(
 @with_flags(STORE)
 def stats(
     flags: Flags,
-    days: Annotated[int | None, typer.Option(min=1, max=36500, metavar="N", help="Only the last so many.")] = None,
+    days: Annotated[int | None, typer.Option(min=1, max=36500, metavar="N", help="Only the last N days.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as a page.")] = None,
 ) -> int:
     """Show what requests cost, and what skills served and saved."""

@@ -17,7 +17,7 @@ Flags = dict[str, Any]
 """The settings that were given on the command line."""
 Command = Callable[..., int]
 
-Limit = Annotated[int, typer.Option(min=1, metavar="N", help="How many.")]
+Limit = Annotated[int, typer.Option(min=1, metavar="N", help="The most to show.")]
 
 Workers = Annotated[
     int | None, typer.Option(min=1, max=256, metavar="N", help="Runs at once. Default: 1, or the cluster's threads.")
@@ -43,7 +43,7 @@ _STORE = {
 }
 _RULE = {"policy_rule": ("--policy-rule", str, "guarded|plain", "How the policy learns. Default: guarded.")}
 _TEAM = {
-    "model": ("--model", str, "SPEC", "local (default), local:<repository or .gguf>, or provider:model."),
+    "model": ("--model", str, "SPEC", "local (default), local:small, local:<file>.gguf, or provider:model."),
     "base_url": ("--base-url", str, "URL", "The model's server, such as any OpenAI-compatible one."),
     "role_models": ("--role-model", _MANY, "ROLE=SPEC", "Another model for the manager or an agent."),
     "temperature": ("--temperature", float, "T", "Default: 0 for local, else the model's own."),
@@ -64,7 +64,7 @@ _TEAM = {
     "max_cost": ("--max-cost", float, "USD", "A run's budget of dollars."),
     "timeout": ("--timeout", float, "SECONDS", "A run's budget of time."),
     "sandbox": ("--sandbox", str, "KIND", "auto (default), bubblewrap, docker, podman, monty, or none: unprotected."),
-    "web": ("--web", bool, None, "Let the researcher search, read pages and drive a browser."),
+    "web": ("--web", bool, None, "Let agents search, read pages and drive a browser."),
     "web_allow": ("--web-allow", _MANY, "HOST", "Reach only these hosts or networks, even private ones."),
     "web_deny": ("--web-deny", _MANY, "HOST", "Never reach these."),
     "ask": ("--ask", bool, None, "Let the team ask you questions, and for help when it keeps stalling."),

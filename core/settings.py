@@ -54,7 +54,7 @@ class Settings(BaseSettings):
     )
 
     model: str = "local"
-    """`local`, `local:<repository, folder or .gguf>`, or LangChain's `provider:model`."""
+    """`local`, `local:small`, `local:<repository, folder or .gguf>`, or LangChain's `provider:model`."""
     role_models: Annotated[dict[str, str], NoDecode, BeforeValidator(_pairs)] = {}
     """Other models for some roles: `manager`, `vision` or an agent's name."""
     base_url: str | None = None
@@ -79,7 +79,7 @@ class Settings(BaseSettings):
     """The most requests that one process sends to each model, whatever the number of runs at work."""
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("evomagentic", appauthor=False))
-    """The folder that holds runs and their files."""
+    """The folder that holds runs and what is learned. By default in your user data folder."""
     database: SecretStr | None = None
     """A `postgresql://` address. The database then holds all that is stored, and the home only copies."""
     database_schema: str = Field("evomagentic", pattern=r"^[a-z_][a-z0-9_]{0,39}$")
@@ -87,7 +87,7 @@ class Settings(BaseSettings):
     chroma_url: SecretStr | None = None
     """A Chroma server for the search index, as `http://HOST:PORT`. By default the index is in the home."""
     keep_days: float = Field(30, ge=0)
-    """Days after which a finished run's checkpoints and files are removed. With 0, they never are."""
+    """Days after which a finished run's checkpoints and attachments are removed. With 0, they never are."""
     namespace: str = Field("default", min_length=1, max_length=LONGEST_NAME, pattern=NAME)
     """The namespace of runs whose context names none."""
     subject: str | None = Field(None, max_length=LONGEST_NAME, pattern=NAME)
@@ -101,11 +101,11 @@ class Settings(BaseSettings):
     frozen: bool = False
     """Use what was learned, and change none of it."""
     explore: float = Field(0.3, ge=0, le=1)
-    """The most likely that a choice is a trial of something else. It nears this only where runs keep failing."""
+    """The highest chance that a learner tries something new. It is reached only where runs keep failing."""
     policy_rule: Rule = "guarded"
     """`plain` is textbook REINFORCE, for comparison: it samples every decision, and needs no evidence to override."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Of the policy's first weights, and of every draw that a learner makes."""
+    """The seed of the policy's first weights, and of every random choice that a learner makes."""
     teacher: str | None = None
     """A stronger model to write skills, corrections and principles with. By default the coder's model does."""
     embeddings: str = Field(EMBEDDINGS, min_length=1)
@@ -148,31 +148,31 @@ class Settings(BaseSettings):
     """Where a task's files and workspace may lie. Unset, anywhere; under a LangGraph server, nowhere."""
 
     web: bool = False
-    """The researcher may search, read pages and drive a browser."""
+    """Agents may search, read pages and drive a browser."""
     web_allow: Annotated[tuple[str, ...], NoDecode, Listed] = ()
-    """If set, the only hosts and networks that it may reach. Only one that is named here may be private."""
+    """If set, the only hosts and networks that agents may reach. A private address has to be named here."""
     web_deny: Annotated[tuple[str, ...], NoDecode, Listed] = ()
-    """Hosts and networks that it may never reach."""
+    """Hosts and networks that agents may never reach."""
     search_tool: str | None = None
     """A LangChain search tool, as `module:name` or `file.py:name`. By default one that needs no key."""
     browser: Path | None = None
     """Chromium's or Chrome's program. By default, one on the PATH, or else Playwright's own."""
 
     ask: bool = False
-    """The team may ask you a question, and asks for help when it keeps stalling."""
+    """A run may pause to ask you a question, and asks for help when it keeps stalling."""
     review: bool = False
     """You see each plan first, and can change it. It implies `ask`."""
     approve: Annotated[tuple[str, ...], NoDecode, Listed] = ()
-    """Tools and agents whose every call waits for your approval. `*` stands for any part of a name."""
+    """Tools and agents whose every call waits for your approval. An entry may be a pattern, or have a condition."""
 
     mcp: Path | None = None
-    """A JSON file with `mcpServers`, whose tools go to the coder and the researcher."""
+    """A JSON file with `mcpServers`, whose tools the agents get."""
     agents: Annotated[tuple[str, ...], NoDecode, Listed] = ()
     """Your own agents, as `module:name` or `file.py:name`."""
     tools: Annotated[tuple[str, ...], NoDecode, Listed] = ()
-    """Your own LangChain tools, named likewise."""
+    """Your own LangChain tools, as `module:name` or `file.py:name`. The name may be of a list."""
     learners: Annotated[tuple[str, ...], NoDecode, Listed] = ()
-    """Your own learners, named likewise. They are on whatever `learn` says."""
+    """Your own learners, named as tools are. They are on whatever `learn` says."""
     drop_agents: Annotated[tuple[str, ...], NoDecode, Listed] = ()
     """Built-in agents that the manager is not offered. The tester and the critic still verify."""
 

@@ -32,6 +32,8 @@ def estimate(streams: Iterable[Stream], conditions: Collection[str], client: Cli
 def _usages(examples: list[Example], conditions: Collection[str], client: Client, end: int) -> Iterator[Usage]:
     for example in examples:
         team = _IN_A_REPOSITORY if example.benchmark.startswith("swebench") else _TEAM
-        for run in ((_ONE_CALL if name in ("bare", "program") else team)[end] for name in conditions):
+        ends = dict.fromkeys(("bare", "program"), _ONE_CALL)
+        ends |= dict.fromkeys(("default", "create-agent"), (_ONE_CALL[0], team[1]))
+        for run in (ends.get(name, team)[end] for name in conditions):
             one = client.usage_of(run.read + len(example.text) // 4, run.written)
             yield total([one] * run.calls)

@@ -55,7 +55,11 @@ def kinds_of(connection: Connection, namespace: str, past: Sequence[PastRun]) ->
         else:
             kind.runs.append(run.id)
     typed = [_of_a_type(connection, str(name), own) for name, own in by_type.items()]
-    return [kind for kind in (*found, *typed) if kind.runs]
+    others = [
+        replace(kind, name=f"other {kind.name}") if kind.name in of_a_skill and not kind.skill else kind
+        for kind in found
+    ]
+    return [kind for kind in (*others, *typed) if kind.runs]
 
 
 def _types(connection: Connection, namespace: str) -> dict[str, str]:

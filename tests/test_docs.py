@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 import shlex
 from importlib import import_module
 from pathlib import Path
@@ -9,13 +10,13 @@ from pathlib import Path
 import pytest
 import typer
 
-from evomagentic import Settings, build_graph
+from evomagentic import build_graph
 from evomagentic.agents.team import BUILT_IN
 from evomagentic.cli.app import app
 from support.scripted import script
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CHANGELOG.md"]
 
 
 def drawn():
@@ -35,9 +36,9 @@ def test_the_architecture_shows_the_compiled_graph():
     assert f"flowchart LR\n{drawn()}```" in (ROOT / "docs" / "architecture.md").read_text(), drawn()
 
 
-def test_every_setting_is_listed():
-    page = (ROOT / "docs" / "settings.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+def test_the_lists_of_commands_and_settings_are_those_of_the_code():
+    pages = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
+    assert [page.name for page, text in pages.items() if page.read_text() != text] == [], "run docs/generate.py"
 
 
 def test_every_model_that_is_named_is_one_that_its_client_lists():

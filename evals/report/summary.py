@@ -108,7 +108,7 @@ def _phase(phase: Phase, records: list[Record], conditions: list[str], manifest:
         overall=overall,
         benchmarks=benchmarks,
         serving=[one for runs in apart if (one := serving(runs, manifest.recorded))],
-        achievements=[one for runs in apart if (one := achievements(runs))],
+        achievements=list(filter(None, map(achievements, apart))),
     )
 
 
