@@ -59,7 +59,7 @@ $(BIN)/pip:
 
 # Fetched here, so that the tests themselves talk to loopback only.
 .venv/.models: | .venv/.dev
-	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'from evomagentic import Settings; \
+	@HF_HUB_DISABLE_TELEMETRY=1 TRANSFORMERS_VERBOSITY=error $(BIN)/python -c 'from evomagentic import Settings; \
 		from evomagentic.backends.embeddings import SentenceEmbedder, with_sentence_transformers; \
 		SentenceEmbedder(Settings().embeddings).embed([""]); with_sentence_transformers(Settings().embeddings); \
 		from evomagentic.backends.speech import transcribe; transcribe(b"\0\177" * 800, "openai/whisper-tiny")'

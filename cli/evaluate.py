@@ -134,6 +134,7 @@ def _require_extra() -> None:
 def _prepared(designs: list[Design], settings: Settings) -> tuple["Services", dict[str, type["Condition"]]]:
     from evomagentic.evals import experiments
     from evomagentic.evals.conditions import find_condition
+    from evomagentic.evals.skills_only import NoModel
     from evomagentic.graph.builder import provide
 
     if designs[0].langsmith:
@@ -144,10 +145,11 @@ def _prepared(designs: list[Design], settings: Settings) -> tuple["Services", di
         raise InputError(
             f"{design.benchmark} needs tools, and {without[0]} calls none. Try --conditions create-agent,default."
         )
+    if not any(condition.needs_model for condition in conditions.values()):
+        return provide(NoModel(), settings), conditions
     services = provide(None, settings)
-    if any(condition.needs_model for condition in conditions.values()):
-        services.models.require_prices(settings.max_cost)
-        _estimated(designs, services)
+    services.models.require_prices(settings.max_cost)
+    _estimated(designs, services)
     return services, conditions
 
 

@@ -213,8 +213,9 @@ def import_skills(flags: Flags, path: Path) -> int:
     catch_up(Home.of(settings := settings_from(flags)), settings, settings.namespace)
     with _opened(flags) as session:
         meter = BudgetMeter(session.settings, {}, 0)
-        workshop = provide(None, settings).workshop(meter, note)
-        importer = skills_of(session.home, settings).importer(session.store, workshop)
+        if not all(map(is_procedure, found.values())):  # Those that call tools need no model.
+            workshop = provide(None, settings).workshop(meter, note)
+            importer = skills_of(session.home, settings).importer(session.store, workshop)
         for where, files in found.items():
             try:
                 if is_procedure(files):

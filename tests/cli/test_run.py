@@ -224,9 +224,3 @@ def test_doctor_tries_each_part(server):
     assert sick.code == 1
     assert "FAULT" in sick.out
     assert "OPENAI_API_KEY" in sick.out
-
-
-def test_doctor_downloads_nothing_and_says_that_the_default_is_small():
-    outcome = command("doctor")
-    assert outcome.code == 0
-    assert all(text in outcome.out for text in ("first use", "is small", "--model"))

@@ -18,6 +18,7 @@ from evomagentic.backends.models.local.chat import LocalChat
 from evomagentic.backends.models.local.weights import DEFAULT, SMALL, fetch, is_ready
 from evomagentic.backends.models.providers import open_model
 from evomagentic.core.errors import InputError, OutageError, OutOfTimeError
+from support.command import command
 from support.scripted import solve
 
 pytest.importorskip("llama_cpp", reason="`make install` compiles the local engine")
@@ -289,3 +290,9 @@ def test_tool_calls_are_read_out_of_the_stream_and_written_back(checkpoint, monk
     assert [tool["name"] for tool in tools] == ["look_up"]
     assert [message["role"] for message in chat] == ["user", "assistant", "tool"]
     assert chat[1]["content"].count('<tool_call>\n{"name": "look_up"') == len(orders)
+
+
+def test_doctor_downloads_nothing():
+    outcome = command("doctor")
+    assert outcome.code == 0
+    assert f"{DEFAULT} is downloaded on first use" in outcome.out and not is_ready(DEFAULT)

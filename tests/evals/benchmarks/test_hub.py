@@ -100,5 +100,5 @@ def test_a_repository_without_the_file_says_so(hub):
 
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(InputError, match=r"evomagentic\[eval\]"):
+    with pytest.raises(InputError, match=r"\.\[eval\]"):
         load_stream("gsm8k", None, 1, 0)
