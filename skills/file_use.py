@@ -16,8 +16,8 @@ _WHOLE_ROWS = re.compile(
 _WRITING = re.compile(
     r"(?:\A|\.)(?:save|savefig|to_csv|to_excel|ExcelWriter)\([^()]*\)\Z|\Aopen\([^()]*, (?:mode=)?'[wax]b?'[^()]*\)\Z"
 )
-_FILE_FINDERS = ("file_with", "file_named", "stem_of", "number_in", "table_of", "month_number")
-"""Those of `chore_helpers.py.jinja`, which read no cell."""
+_FILE_FINDERS = ("file_with", "file_named", "stem_of", "number_in", "table_of", "month_number", "rows_made")
+"""Those of `chore_helpers.py.jinja`, which read no cell of an attachment."""
 _ROW_VIEWS = ("values", "items", "keys")
 _CASE_FOLDING = ("lower", "upper", "casefold", "title", "capitalize")
 _CASE_FOLDING_SQL = re.compile(r"\b(?:lower|upper)\s*\(|\bnocase\b", re.IGNORECASE)

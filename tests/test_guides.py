@@ -80,8 +80,11 @@ def test_the_guide_for_an_agent(server, monkeypatch):
 @needs_bubblewrap
 def test_the_guide_for_a_chore(monkeypatch):
     def program(task, files):
-        """A follow-up lists the workbook too, and the third week has a new type of row."""
-        code = Revenue().program(task, [name for name in files if name.endswith(".csv")] or ["week1.csv"])
+        """The follow-up goes on from the workbook, and the third week has a new type of row."""
+        code = Revenue().program(task, [name for name in files if name.endswith(".csv")])
+        if task.startswith("Put the largest"):
+            draft = 'net = pd.DataFrame(read_table("summary.xlsx")).set_index("Region")["Net"].sort_values()[::-1]\n'
+            return code[: code.index("df = ")] + draft + code[code.index("wb = ") :]
         return code.replace('!= "refund"', '== "sale"') if "week3.csv" in files else code
 
     monkeypatch.setenv("EVOMAGENTIC_RETRIES", "0")
