@@ -53,7 +53,7 @@ class Coins(BaseChatModel):
 
 
 def one_process(home: Path, first: int) -> dict[str, Any]:
-    services = provide(Coins(), Settings(home=home, learn="policy"))
+    services = provide(Coins(), Settings(home=home, learn="policy", team="always"))
     runner, policy = Runner(services), services.learning.learners[-1]
     assert isinstance(policy, Policy)
     reroute, times = policy.reroute, []

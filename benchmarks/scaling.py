@@ -22,12 +22,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import workload
 
 
-def kills(server: workload.Steady, count: int = 100) -> None:
+def kills(server: workload.WorkloadServer, count: int = 100) -> None:
     workload.audit(lines := workload.killed_again_and_again(server, count, seed=2), server)
     print(f"{count} kills, {len(lines)} results: nothing lost or doubled")
 
 
-def processes(server: workload.Steady, count: int = 8, each: int = 25) -> None:
+def processes(server: workload.WorkloadServer, count: int = 8, each: int = 25) -> None:
     for number in range(count):
         workload.write_tasks(each, first=each * number, path=f"{number}.jsonl")
     for process in [workload.forked(*workload.batch_of(server, f"{n}.jsonl", f"out-{n}.jsonl")) for n in range(count)]:
@@ -37,7 +37,7 @@ def processes(server: workload.Steady, count: int = 8, each: int = 25) -> None:
     print(f"{count} processes, {len(lines)} of {count * each} results, no update lost, {faults} faults in learning")
 
 
-def workers(server: workload.Steady, count: int = 16) -> None:
+def workers(server: workload.WorkloadServer, count: int = 16) -> None:
     """From the first request to the end, with tasks that never become a skill."""
     server.delay = 1
     for learn in ("none", "auto"):
@@ -47,7 +47,7 @@ def workers(server: workload.Steady, count: int = 16) -> None:
         )
 
 
-def _rate(server: workload.Steady, learn: str, number: int, tasks: int) -> float:
+def _rate(server: workload.WorkloadServer, learn: str, number: int, tasks: int) -> float:
     name, asked = f"{learn}-{number}", list[float]()
     server.before = lambda text: asked.append(time.monotonic())
     workload.write_tasks(tasks, kinds=["double"])
@@ -57,7 +57,7 @@ def _rate(server: workload.Steady, learn: str, number: int, tasks: int) -> float
     return tasks / (Path(f"{name}.jsonl").stat().st_mtime - (time.time() - time.monotonic()) - asked[0])
 
 
-def growth(server: workload.Steady, count: int = 10_000) -> None:
+def growth(server: workload.WorkloadServer, count: int = 10_000) -> None:
     """One batch under `auto`. Each row's times are those of the last twentieth of the tasks."""
     workload.write_tasks(count, kinds=["sort"] * 3 + ["double"])
     child = workload.forked(*workload.batch_of(server, learn="auto"))
@@ -90,9 +90,10 @@ def main() -> None:
     measures: dict[str, Callable[..., None]] = {one.__name__: one for one in (kills, processes, workers, growth)}
     if len(sys.argv) < 2 or sys.argv[1] not in measures:
         sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as folder, workload.Steady() as server:
+    with tempfile.TemporaryDirectory() as folder, workload.WorkloadServer() as server:
         os.chdir(folder)
         os.environ["EVOMAGENTIC_HOME"] = str(Path(folder, "home"))
+        os.environ["EVOMAGENTIC_TEAM"] = "always"
         os.environ["EVOMAGENTIC_DATABASE_SCHEMA"] = f"scaling_{secrets.token_hex(4)}"
         measures[sys.argv[1]](server, *map(int, sys.argv[2:]))
 

@@ -17,7 +17,7 @@ from support import workload
 from support.command import command, spawn
 
 
-def first_request(server: workload.Steady, learn: str) -> float:
+def first_request(server: workload.WorkloadServer, learn: str) -> float:
     asked = list[float]()
     server.before = lambda text: asked.append(time.monotonic())
     started = time.monotonic()
@@ -25,8 +25,8 @@ def first_request(server: workload.Steady, learn: str) -> float:
     return asked[0] - started
 
 
-def by_skill(server: workload.Steady) -> list[float]:
-    graph, seconds = build_graph(settings=Settings(**server.settings())), []
+def by_skill(server: workload.WorkloadServer) -> list[float]:
+    graph, seconds = build_graph(settings=Settings(**server.settings(), single_user=True)), []
     for number in range(15):
         words, started = " ".join(workload.WORDS[number : number + 5]), time.monotonic()
         result = graph.invoke({"messages": [("user", f"Sort these words alphabetically: {words}")]})["result"]
@@ -37,9 +37,10 @@ def by_skill(server: workload.Steady) -> list[float]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, workload.Steady() as server:
+    with tempfile.TemporaryDirectory() as folder, workload.WorkloadServer() as server:
         os.chdir(folder)
         os.environ["EVOMAGENTIC_HOME"] = str(Path(folder, "home"))
+        os.environ["EVOMAGENTIC_TEAM"] = "always"  # The scripted server plays the team.
         workload.write_tasks(60)
         assert command(*workload.batch_of(server, learn="auto")).code == 0
         print(f"A trusted skill, in a warm process: {median(by_skill(server)):.2f} s")
