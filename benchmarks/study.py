@@ -38,6 +38,7 @@ def run(data: Path, out: Path, seed: int, n: int) -> None:
         if run_evaluations({**flags, "context_size": 16_384}, [design], None, None, None) == 0:
             shutil.copy(out / name / "grades.csv", GRADES / f"{name}-seed{seed}.csv")
 
+    GRADES.mkdir(exist_ok=True)
     with ThreadPoolExecutor(len(evaluations)) as pool:
         list(pool.map(evaluate, evaluations))
 
