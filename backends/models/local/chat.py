@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.language_models.chat_models import generate_from_stream
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
@@ -17,10 +17,12 @@ from pydantic import model_validator
 
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.local.weights import DEFAULT, NICKNAMES, fetch
-from evomagentic.backends.models.tool_text import CALL_TAG, read_calls, tagged_call
+from evomagentic.backends.models.replies import json_values
+from evomagentic.backends.models.tool_text import CALL_TAG, read_calls, tagged_call, without_calls
 from evomagentic.core.schemas import Schema
 
 _ROLES = {"system": "system", "ai": "assistant", "tool": "tool"}
+_UNTAGGED = '{"name"'
 
 
 class LocalChat(BaseChatModel):
@@ -92,18 +94,32 @@ def _content(message: BaseMessage) -> str:
 
 
 def _with_tool_calls(chunks: Iterator[AIMessageChunk], tools: Sequence[Schema]) -> Iterator[AIMessageChunk]:
-    """The text streams until a call begins. The calls come with the last chunk."""
+    """The text streams until a call may have begun. The calls come with the last chunk."""
     held = ""
     for chunk in chunks:
         held += chunk.text
         if chunk.chunk_position == "last":
-            text, calls = read_calls(held, tools) if held.startswith(CALL_TAG) else (held, [])
+            calls = _calls_in(held, tools)
             parts = [
                 tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=uuid.uuid4().hex[:12], index=n)
                 for n, call in enumerate(calls)
             ]
             # What follows a call was written without its result.
-            yield AIMessageChunk(content="" if calls else text, tool_call_chunks=parts) + chunk
-        elif free := next(n for n in range(len(held) + 1) if CALL_TAG.startswith(held[n : n + len(CALL_TAG)])):
+            text = "" if calls else without_calls(held) if held.startswith(CALL_TAG) else held
+            yield AIMessageChunk(content=text, tool_call_chunks=parts) + chunk
+        elif free := next(n for n in range(len(held) + 1) if _may_open_a_call(held[n:])):
             yield AIMessageChunk(content=held[:free])
             held = held[free:]
+
+
+def _may_open_a_call(text: str) -> bool:
+    return any(opening.startswith(text[: len(opening)]) for opening in (CALL_TAG, _UNTAGGED))
+
+
+def _calls_in(text: str, tools: Sequence[Schema]) -> list[ToolCall]:
+    """A call without its tags counts even if it names no tool, so that the model is told, and it is not the answer."""
+    if text.startswith(_UNTAGGED) and CALL_TAG not in text:
+        values = json_values(text)
+        if all(isinstance(value, dict) and value.keys() == {"name", "arguments"} for value in values):
+            text = CALL_TAG + text
+    return read_calls(text, tools)[1] if CALL_TAG in text else []

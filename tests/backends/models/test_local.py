@@ -264,6 +264,8 @@ def look_up(order: int):
     ("written", "text", "orders"),
     [
         ("a < b, so <tool", "a < b, so <tool", []),
+        ('{"name": "Ann", "order": 7}', '{"name": "Ann", "order": 7}', []),
+        ('{"name": "look_up", "arguments": {"order": 7}}\n{"name": "no_such", "arguments": {"order": 8}}', "", [7, 8]),
         ('Wait. <tool_call>\n{"name": "look_up", "arguments": {"order": 7}}\n</tool_call> It is late.', "Wait. ", [7]),
         (
             "".join(f'<tool_call>{{"name": "look_up", "arguments": {{"order": {n}}}}}</tool_call>' for n in (1, 2)),
@@ -289,7 +291,7 @@ def test_tool_calls_are_read_out_of_the_stream_and_written_back(checkpoint, monk
     chat, tools = given[-1]
     assert [tool["name"] for tool in tools] == ["look_up"]
     assert [message["role"] for message in chat] == ["user", "assistant", "tool"]
-    assert chat[1]["content"].count('<tool_call>\n{"name": "look_up"') == len(orders)
+    assert chat[1]["content"].count('<tool_call>\n{"name": ') == len(orders)
 
 
 def test_doctor_downloads_nothing():
