@@ -10,7 +10,7 @@ from evomagentic.backends.models.prompt import Part, Prompt
 from evomagentic.backends.sandbox.libraries import can_draw
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import FACT_ID
-from evomagentic.core.ledgers import USER, Turn
+from evomagentic.core.ledgers import ASSISTANT, USER, Turn
 from evomagentic.core.state import current_turns
 from evomagentic.core.templates import render
 from evomagentic.runtime.run import Run
@@ -50,6 +50,7 @@ def system_message(run: Run, alone: bool = False) -> str:
     return say(
         "system",
         alone=alone,
+        aloud=alone and not run.has_files and run.services.models.for_role(ASSISTANT).model.has_to_think_aloud,
         serves_an_app=bool(run.services.tools or run.services.response_format),
         today=run.now.strftime("%A, %Y-%m-%d"),
         outside=bool(run.state["surroundings"]) or run.services.reaches_out,

@@ -34,9 +34,10 @@ def run(data: Path, out: Path, seed: int, n: int) -> None:
 
     def evaluate(name: str) -> None:
         stream, conditions, tasks, flags = evaluations[name]
-        design = Design(stream, out / name, data, conditions, tasks, seed, 1, 0, 1.0, out / "cache", False)
+        own_seed = seed + (name in ("no-options", "office"))
+        design = Design(stream, out / name, data, conditions, tasks, own_seed, 1, 0, 1.0, out / "cache", False)
         if run_evaluations({**flags, "context_size": 16_384}, [design], None, None, None) == 0:
-            shutil.copy(out / name / "grades.csv", GRADES / f"{name}-seed{seed}.csv")
+            shutil.copy(out / name / "grades.csv", GRADES / f"{name}-seed{own_seed}.csv")
 
     GRADES.mkdir(exist_ok=True)
     with ThreadPoolExecutor(len(evaluations)) as pool:

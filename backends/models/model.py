@@ -56,6 +56,11 @@ class Model:
         return self.native_tools and self.provider != "local"
 
     @property
+    def has_to_think_aloud(self) -> bool:
+        """Whether it needs telling to work a problem out. Asked only for the value, a local model guesses it."""
+        return self.provider == "local"
+
+    @property
     def sees(self) -> bool:
         """Whether it may take pictures."""
         return self._takes({"type": "image", "mime_type": "image/png", "base64": ""}, from_a_tool=False)

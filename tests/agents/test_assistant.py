@@ -51,6 +51,7 @@ def test_small_talk_takes_one_call_and_is_not_called_verified():
     assert (result.status, result.answer, result.verified_by, result.usage.calls) == ("done", "Hello!", None, 1)
     system, user = model.to("assistant")[0]
     assert user.content == "hi" and "Tuesday, 2031-05-06" in system.text and "user's language" in system.text
+    assert "step by step" not in system.text
 
 
 def test_a_follow_up_gets_the_real_conversation_without_earlier_thinking(tools):

@@ -298,3 +298,16 @@ def test_doctor_downloads_nothing():
     outcome = command("doctor")
     assert outcome.code == 0
     assert f"{DEFAULT} is downloaded on first use" in outcome.out and not is_ready(DEFAULT)
+
+
+@pytest.mark.parametrize(("tools", "told"), [([], True), ([look_up], False)])
+def test_a_local_model_is_told_to_work_a_problem_out_unless_it_serves_an_app(checkpoint, monkeypatch, tools, told):
+    model, given = LocalChat(source=checkpoint), []
+
+    def stream(chat, *rest):
+        given.append(chat[0]["content"])
+        yield AIMessageChunk("Answer: 42", chunk_position="last")
+
+    monkeypatch.setattr(model.load_weights(), "stream", stream)
+    solve(model, settings={"team": "auto"}, build={"tools": tools})
+    assert ("step by step" in given[0]) == told
