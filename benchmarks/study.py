@@ -1,6 +1,6 @@
 """The study's table on the default local model, in pieces of a seed each.
 
-    python benchmarks/study.py run DATA OUT --seed 26 -n 8      one piece; run again, it goes on
+    python benchmarks/study.py run DATA OUT --seed 26 -n 10     one piece; run again, it goes on
     python benchmarks/study.py table                            all the pieces in docs/grades, pooled
 
 A piece is several ordinary evaluations in one process, because the model writes several replies at once faster than in
@@ -23,13 +23,14 @@ STUDY = "bare,default,c0,combined"
 
 
 def run(data: Path, out: Path, seed: int, n: int) -> None:
-    short = {"max_rounds": 2, "reply_tokens": 600}
+    short, half = {"max_rounds": 2, "reply_tokens": 600}, max(n // 2, 1)
     evaluations = {
         "gsm8k": ("gsm8k", STUDY, n, {"max_rounds": 2}),
-        **{name: (name, STUDY, n, short) for name in ("math", "mmlu", "drop")},
+        "math": ("math", STUDY, half, short),  # Its replies are three times as long.
+        **{name: (name, STUDY, n, short) for name in ("mmlu", "drop")},
         "no-options": ("gsm8k", "bare,default", 20, {}),
         "recurring": ("recurring", "default", 3 * n + -3 * n % 5, short),
-        "office": ("office", "default", max(n // 2, 1), short | {"max_tokens": 8000}),
+        "office": ("office", "default", half, short | {"max_tokens": 8000}),
     }
 
     def evaluate(name: str) -> None:
@@ -63,7 +64,7 @@ if __name__ == "__main__":
     parser.add_argument("action", choices=["run", "table"])
     parser.add_argument("folders", nargs="*", type=Path, metavar="DATA OUT")
     parser.add_argument("--seed", type=int, default=26)
-    parser.add_argument("-n", type=int, default=8, help="Tasks of each of the study's benchmarks.")
+    parser.add_argument("-n", type=int, default=10, help="Tasks of GSM8K, MMLU and DROP each.")
     given = parser.parse_args()
     if given.action == "run":
         run(*given.folders, given.seed, given.n)
