@@ -3,7 +3,7 @@
     python benchmarks/procedure_wordings.py           the near misses, with no model
     python benchmarks/procedure_wordings.py MODEL     also the paraphrases, and the near misses that reach MODEL
 
-MODEL's picks are taken as if the route had earned its trust, to show how right they are.
+MODEL's picks are taken as if the route had earned its trust, and even if it is a local one, to show how right they are.
 """
 
 import json

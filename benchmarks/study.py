@@ -35,7 +35,7 @@ def run(data: Path, out: Path, seed: int, n: int) -> None:
 
     def evaluate(name: str) -> None:
         stream, conditions, tasks, flags = evaluations[name]
-        own_seed = seed + (name in ("no-options", "office"))
+        own_seed = seed + (name in ("no-options", "office"))  # Their tasks of seed 26 led to changes in prompts.
         design = Design(stream, out / name, data, conditions, tasks, own_seed, 1, 0, 1.0, out / "cache", False)
         if run_evaluations({**flags, "context_size": 16_384}, [design], None, None, None) == 0:
             shutil.copy(out / name / "grades.csv", GRADES / f"{name}-seed{own_seed}.csv")

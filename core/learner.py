@@ -55,6 +55,9 @@ class Workshop(Protocol):
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
         """A JSON object with the schema's required keys. The text has to describe it too."""
 
+    def is_local(self, role: str) -> bool:
+        """Whether a role's model is a `local` or an Ollama one, which is free to call and likely to be small."""
+
     @property
     def sandbox(self) -> str:
         """A sentence that tells a model what its programs can use."""

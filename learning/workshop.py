@@ -51,6 +51,9 @@ class SandboxWorkshop:
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
         return None
 
+    def is_local(self, role: str) -> bool:
+        return False
+
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         return None
 
@@ -81,6 +84,9 @@ class ModelWorkshop(SandboxWorkshop):
             return dict(value)
 
         return run_blocking(self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read))
+
+    def is_local(self, role: str) -> bool:
+        return self._caller.provider(role) in ("local", "ollama")
 
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         self._meter.check()

@@ -45,5 +45,8 @@ class OfflineWorkshop:
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
         return None
 
+    def is_local(self, role: str) -> bool:
+        return False
+
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         return None

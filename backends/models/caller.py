@@ -76,6 +76,9 @@ class ModelCaller:
         self._announce = announce
         self._calls = 0
 
+    def provider(self, role: str) -> str:
+        return self._pool.for_role(role).model.provider
+
     async def call(self, role: str, request: Request) -> Reply:
         self._calls += 1
         place = f"model/{self._scope}/{self._calls}/"

@@ -108,6 +108,7 @@ class Procedures(Learner):
         request, tools = UserRequest.of(trace), {tool.name: tool for tool in situation.tools}
         near = (store.get(one.id) for one in routing.near(listed, trace))
         choices = [stored for stored in near if stored and not serving.unfit(stored, request, tools)]
+        choices = routing.open_to(situation.workshop, choices)
         return routing.route(choices, trace, situation.workshop) if choices else None
 
     def _is_due_a_check(self, store: ProcedureStore, stored: Stored, situation: Situation) -> bool:

@@ -82,6 +82,15 @@ def _unquoted(text: str) -> str:
     return re.sub(r"""(?<!\w)(['"]).+?\1(?!\w)""", "", text)
 
 
+def open_to(workshop: Workshop, choices: Sequence[Stored]) -> list[Stored]:
+    """The procedures that the model may pick. A local one gets none that writes.
+
+    It earns trust on paraphrases, and then takes "show the ticket" for "close the ticket". Its calls cost nothing, so a
+    saved one is not worth that.
+    """
+    return [one for one in choices if not (any(one.procedure.tools.values()) and workshop.is_local(SKILL))]
+
+
 def route(choices: Sequence[Stored], trace: Trace, workshop: Workshop) -> Route | None:
     """The model's pick, if its values are the user's own words and leave nothing unaccounted for."""
     return _checked(_asked(choices, trace, workshop) or {}, choices, trace)
@@ -200,7 +209,7 @@ def shadow(store: ProcedureStore, listed: list[Listed], evidence: Evidence, work
     findings = {}
     for trace in evidence.traces(list(new)) if budget > 0 and listed else ():
         choices = [stored for one in near(listed, trace) if (stored := store.get(one.id)) and stored.serves]
-        if choices and budget > 0:
+        if (choices := open_to(workshop, choices)) and budget > 0:
             answer, run = _asked(choices, trace, workshop), run_of(trace, new[trace.run_id].good)
             findings[run.id] = NO_ANSWER if answer is None else _finding(_checked(answer, choices, trace), run)
             budget -= _COSTS.get(findings[run.id], 1)

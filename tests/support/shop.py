@@ -85,6 +85,7 @@ class Model:
 
     def __init__(self):
         self.answer, self.prompts, self.said = lambda role, text: None, [], []
+        self.local = False
 
     def say(self, text):
         self.said.append(text)
@@ -95,6 +96,9 @@ class Model:
 
     def ask_for(self, role, text, schema):
         return self.ask(role, text)
+
+    def is_local(self, role):
+        return self.local
 
 
 class Desk:

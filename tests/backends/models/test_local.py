@@ -14,10 +14,12 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessageChunk, HumanMessage, ToolMessage
 
 from evomagentic import Settings
+from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.local.chat import LocalChat
 from evomagentic.backends.models.local.weights import DEFAULT, SMALL, fetch, is_ready
 from evomagentic.backends.models.providers import open_model
 from evomagentic.core.errors import InputError, OutageError, OutOfTimeError
+from evomagentic.graph.builder import provide
 from support.command import command
 from support.scripted import solve
 
@@ -233,6 +235,12 @@ def test_local_is_smollm3_with_its_own_tool_calls_and_small_is_smollm2():
         (SMALL, False),
         ("other.gguf", False),
     ]
+
+
+@pytest.mark.parametrize(("spec", "local"), [("local", True), ("ollama:qwen3", True), ("openai:any", False)])
+def test_a_workshop_knows_a_local_model(spec, local):
+    settings = Settings(base_url="http://127.0.0.1:9" if spec != "local" else None)
+    assert provide(spec, settings).workshop(BudgetMeter(settings, {}, 0), print).is_local("skill") == local
 
 
 @pytest.mark.parametrize("ready_made", [True, False])

@@ -93,6 +93,18 @@ def test_the_route_serves_new_wordings_and_follow_ups_once_it_has_matched_in_sha
     assert desk.ask("Refund the late order", history=["Where is order 1717?"]).writes == [("refund", 1717, 20.5)]
 
 
+def test_a_local_model_is_not_asked_to_pick_a_skill_that_writes():
+    desk = desk_with_a_trusted_route()
+    desk.model.local = True
+    desk.model.prompts.clear()
+
+    assert desk.ask("Show my late order 1700").writes == []
+    desk.record("I want a refund, order 300 was slow", refunding(300), good=None)
+    desk.study()
+    assert desk.model.prompts == []
+    assert desk.ask("Order 7 is late, please refund it.").writes
+
+
 def test_code_overrules_a_pick_that_leaves_words_or_numbers_unaccounted_for():
     desk = desk_with_a_trusted_route()
     for request in ("Do not refund late order 1700", "Refund half of late order 1700", "Refund $5 of late order 1700"):
