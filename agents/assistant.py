@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool
@@ -120,8 +121,16 @@ def _prompt(run: Run, tools: Sequence[BaseTool]) -> Prompt:
     messages = [*_sendable(given), *run.state["messages"][len(given) :]]
     if isinstance(messages[-1], AIMessage):  # Another node has spoken since. Providers want the user to speak last.
         messages = [*(message for message in messages if message is not request), request]
-    system = "\n\n".join([system_message(run, alone=True), *(advice.text for advice in _advice(run))])
+    advice = [one.text for one in _advice(run)]
+    system = "\n\n".join([system_message(run, alone=True), *advice]) if tools or advice or _needs_ours(run) else ""
     return Prompt(system, exchange=tuple(messages))
+
+
+def _needs_ours(run: Run) -> bool:
+    """With nothing to tell it, the default model gets no system message, since it is right more often under its own."""
+    model = run.services.models.for_role(ASSISTANT).model
+    has_rules = any(message.type == "system" for message in run.conversation)
+    return has_rules or not model.has_its_own_opening or run.now.date() != datetime.now(run.now.tzinfo).date()
 
 
 def _sendable(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:

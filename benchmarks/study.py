@@ -29,7 +29,7 @@ def run(data: Path, out: Path, seed: int, n: int) -> None:
         "math": ("math", STUDY, half, short),  # Its replies are three times as long.
         **{name: (name, STUDY, n, short) for name in ("mmlu", "drop")},
         "no-options": ("gsm8k", "bare,default", 20, {}),
-        "recurring": ("recurring", "default", 3 * n + -3 * n % 5, short),
+        "recurring": ("recurring", "default", 5 * (n // 3 or 1), short),
         "office": ("office", "default", half, short | {"max_tokens": 8000}),
     }
 

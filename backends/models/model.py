@@ -61,6 +61,11 @@ class Model:
         return self.provider == "local"
 
     @property
+    def has_its_own_opening(self) -> bool:
+        """Whether its chat template gives the date and the instructions that it was tuned on, which ours replace."""
+        return self.provider == "local" and self.native_tools
+
+    @property
     def sees(self) -> bool:
         """Whether it may take pictures."""
         return self._takes({"type": "image", "mime_type": "image/png", "base64": ""}, from_a_tool=False)

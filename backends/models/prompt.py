@@ -144,7 +144,7 @@ class Request:
         ]
         given = (block for message in messages if not isinstance(message, AIMessage) for block in blocks_of(message))
         media = [{**block, "id": None} for block in given if not is_text(block)]
-        return digest([texts, self.schema, self.tools, self.free_text, *media])
+        return digest([texts, self.schema, self.tools, self.free_text and bool(self.tools), *media])
 
 
 def digest(value: Any) -> str:

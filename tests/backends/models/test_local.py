@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 from random import Random
 
@@ -19,7 +20,7 @@ from evomagentic.backends.models.local.chat import LocalChat
 from evomagentic.backends.models.local.weights import DEFAULT, SMALL, fetch, is_ready
 from evomagentic.backends.models.providers import open_model
 from evomagentic.core.errors import InputError, OutageError, OutOfTimeError
-from evomagentic.graph.builder import provide
+from evomagentic.graph.builder import build_graph, provide
 from support.command import command
 from support.scripted import solve
 
@@ -319,3 +320,23 @@ def test_a_local_model_is_told_to_work_a_problem_out_unless_it_serves_an_app(che
     monkeypatch.setattr(model.load_weights(), "stream", stream)
     solve(model, settings={"team": "auto"}, build={"tools": tools})
     assert ("step by step" in given[0]) == told
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now", "roles"),
+    [
+        ([], None, ["user"]),
+        ([("system", "Be curt.")], None, ["system", "user"]),
+        ([], datetime(2001, 5, 6), ["system", "user"]),
+    ],
+)
+def test_the_default_model_keeps_its_own_system_prompt_if_it_can(checkpoint, monkeypatch, earlier, now, roles):
+    model, given = LocalChat(source=checkpoint, profile={"tool_calling": True}), []
+
+    def stream(chat, *rest):
+        given.append([message["role"] for message in chat])
+        yield AIMessageChunk("42", chunk_position="last")
+
+    monkeypatch.setattr(model.load_weights(), "stream", stream)
+    build_graph(model, settings=Settings(team="auto", now=now)).invoke({"messages": [*earlier, ("user", "6 times 7?")]})
+    assert given == [roles]
