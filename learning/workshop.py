@@ -86,7 +86,7 @@ class ModelWorkshop(SandboxWorkshop):
         return run_blocking(self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read))
 
     def is_local(self, role: str) -> bool:
-        return self._caller.provider(role) in ("local", "ollama")
+        return self._caller.is_local(role)
 
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         self._meter.check()

@@ -76,8 +76,8 @@ class ModelCaller:
         self._announce = announce
         self._calls = 0
 
-    def provider(self, role: str) -> str:
-        return self._pool.for_role(role).model.provider
+    def is_local(self, role: str) -> bool:
+        return self._pool.for_role(role).model.is_local
 
     async def call(self, role: str, request: Request) -> Reply:
         self._calls += 1

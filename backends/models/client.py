@@ -197,7 +197,7 @@ def _prepared(model: Model, request: Request) -> tuple[Any, list[BaseMessage], d
         if model.provider == "anthropic":
             options["cache_control"] = {"type": "ephemeral"}
     elif request.tools:
-        constrained = model.structured_output and model.provider in ("local", "ollama") and not request.free_text
+        constrained = model.structured_output and model.is_local and not request.free_text
         prompt = tool_text.as_text(prompt, request.tools, constrained)
         schema = tool_text.call_or_report(request.tools) if constrained else None
     if schema and model.structured_output:

@@ -51,6 +51,11 @@ class Model:
         return not getattr(self.chat, "use_responses_api", True)
 
     @property
+    def is_local(self) -> bool:
+        """Whether it runs on our own engine or on Ollama."""
+        return self.provider in ("local", "ollama")
+
+    @property
     def chooses_tools_well(self) -> bool:
         """Whether it gains from a tool that it may not need. A local model then writes a wrong program for a sum."""
         return self.native_tools and self.provider != "local"

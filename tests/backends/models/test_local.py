@@ -301,6 +301,8 @@ def test_tool_calls_are_read_out_of_the_stream_and_written_back(checkpoint, monk
     assert [tool["name"] for tool in tools] == ["look_up"]
     assert [message["role"] for message in chat] == ["user", "assistant", "tool"]
     assert chat[1]["content"].count('<tool_call>\n{"name": ') == len(orders)
+    for name in ("look_up", "no_such"):
+        assert chat[1]["content"].count(f'<tool_call>\n{{"name": "{name}"') == written.count(f'"{name}"')
 
 
 def test_doctor_downloads_nothing():
