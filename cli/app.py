@@ -13,7 +13,10 @@ import typer
 
 from evomagentic.cli import everyday
 from evomagentic.cli.everyday import RunId
-from evomagentic.cli.groups import memory_app, policy_app, skills_app, stats, traces_app
+from evomagentic.cli.groups.memory import memory_app
+from evomagentic.cli.groups.policy import policy_app
+from evomagentic.cli.groups.skills import skills_app
+from evomagentic.cli.groups.traces import stats, traces_app
 from evomagentic.cli.help import GroupedCommands, group_options
 from evomagentic.cli.options import (
     ALL,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evomagentic.cli.groups import SkillName
+from evomagentic.cli.groups.skills import SkillName
 from evomagentic.cli.options import ALL, SANDBOX, STORE, Flags, with_flags
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="`last`, a run's id, or the start of it.")]

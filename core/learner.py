@@ -89,7 +89,11 @@ class Action(BaseModel, frozen=True):
     """
 
     calls: tuple[PlannedCall, ...] = ()
+    together: bool = False
+    """The calls go out in one message, side by side."""
     reply: str | None = None
+    model: Literal["main", "cheap"] = "main"
+    """With neither calls nor a reply: the model to ask."""
     reason: str = ""
     """Why it declined."""
     source: str = ""
@@ -131,7 +135,11 @@ class Situation:
     """The agents that can reach nothing of the user's with side effects. Experiment with no others."""
     mode: Mode = "on"
     trace: Trace | None = None
-    """For `act`: the request with its clock, its instructions, the conversation before it and the calls so far."""
+    """The conversation so far: the request, its clock and instructions, the earlier messages and the calls made."""
+    steps_left: int | None = None
+    """For `act`: how many more messages with tool calls the app's limits allow, with room left for the reply."""
+    calls_left: int | None = None
+    """For `act`: how many more tool calls they allow."""
     tools: Sequence[ToolSpec] = ()
     """For `act`: the user's tools."""
     action: Action | None = None

@@ -100,6 +100,14 @@ class Settings(BaseSettings):
     """Which built-in learners are on: `none`, `auto`, `all`, or a list of their names."""
     frozen: bool = False
     """Use what was learned, and change none of it."""
+    read_only: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    """Tools that change nothing, and so may be called unasked. Any tool that is not declared so counts as a write."""
+    trust_skills: bool = False
+    """A skill that calls your tools serves as soon as it is ready, without waiting for `skills approve`."""
+    max_error: float | None = Field(None, gt=0, lt=1)
+    """The share of requests, such as 0.02, on which the policy's choice may be worse than your model's."""
+    cheap_model: str | None = None
+    """A cheaper model, which the policy gives the requests that it is good enough for. It needs `max_error`."""
     explore: float = Field(0.3, ge=0, le=1)
     """The highest chance that a learner tries something new. It is reached only where runs keep failing."""
     policy_rule: Rule = "guarded"
@@ -116,6 +124,8 @@ class Settings(BaseSettings):
     """About the most tokens that a run recalls, facts first."""
     transcriber: str = Field(TRANSCRIBER, min_length=1)
     """The Whisper model for recordings: its name on the hub, or its folder."""
+    encoding: str | None = None
+    """The encoding of text files that are not in Unicode, such as `cp1250`. By default it is detected."""
     json_output: bool = False
     """The command prints JSON. Its flag, variable and key are named `json`."""
 

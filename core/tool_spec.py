@@ -16,7 +16,11 @@ class ToolSpec(BaseModel, frozen=True):
     parameters: dict[str, Any] = {}
     """The JSON schema of its arguments."""
     read_only: bool = False
-    """The tool declares that it has no side effects."""
+    """It has no side effects, by its own metadata, MCP's hint or the `read_only` setting."""
+    needs_approval: bool = False
+    """A call of it may wait for a person."""
+    return_direct: bool = False
+    """Its result ends the request, as the reply."""
 
     @classmethod
     def of(cls, tool: "BaseTool") -> "ToolSpec":

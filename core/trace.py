@@ -1,4 +1,4 @@
-"""A trace: what happened in one run, as data. Learners read it, whichever host or file it came from."""
+"""A trace: a conversation up to one request, with all that was done about it, whichever host or file it came from."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -6,6 +6,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.usage import Usage
+
+BY_SKILL, BY_READ_AHEAD, BY_POLICY = "skill", "read_ahead", "policy"
+"""A call's `agent` when no model asked for it."""
 
 
 class TracedCall(BaseModel, frozen=True):
@@ -28,6 +32,11 @@ class TracedCall(BaseModel, frozen=True):
     """Who made the call."""
     turn: int = 0
     """The number of the turn that made it."""
+    step: int | None = None
+    """The number of the message that asked for it, from 0 after each request. Calls with one number were sent together.
+
+    None if that was not recorded, as before format 6.
+    """
     declared: tuple[str, ...] | None = None
     """The argument names in the tool's schema. None if there is no such tool, or if a learner lent it."""
 
@@ -46,7 +55,21 @@ class TracedMessage(BaseModel, frozen=True):
     """A message of the conversation that came before the request."""
 
     role: Literal["user", "assistant", "tool"]
+    """`tool` occurs only in traces from before format 6, which kept results without their calls."""
     text: str
+    calls: tuple[TracedCall, ...] = ()
+    """The calls that an assistant's message made, with their results."""
+
+
+class ModelCall(BaseModel, frozen=True):
+    """One call of the agent's model."""
+
+    model: str = ""
+    usage: Usage = Usage()
+    step: int = 0
+    """The number of the message that it gave."""
+    text: str = ""
+    """What it said beside its tool calls."""
 
 
 class Trace(BaseModel, frozen=True):
@@ -59,11 +82,20 @@ class Trace(BaseModel, frozen=True):
     subject: str | None = None
     instructions: tuple[str, ...] = ()
     """The system messages, and the user's rules, facts and notes that were in force."""
+    context: dict[str, str | int | float | bool] = {}
+    """The plain values of the app's runtime context. Only those that a call used are stored."""
     history: tuple[TracedMessage, ...] = ()
+    """Every earlier message of the conversation."""
     calls: tuple[TracedCall, ...] = ()
     tools: tuple[ToolSpec, ...] = ()
-    """Those of the user's tools that it called."""
+    """The user's tools that the model was offered. Before format 6, only those that it called."""
+    model_calls: tuple[ModelCall, ...] = ()
+    """Those made for this request. Empty if they were not recorded."""
+    output_schema: dict[str, Any] | None = None
+    """The JSON schema that the reply has to fit, if there is one. `reply` is then that JSON."""
     programs: tuple[TracedProgram, ...] = ()
     files: tuple[str, ...] = ()
     """The files that it made or changed, relative to its workspace."""
     reply: str = ""
+    reasons: dict[str, str] = {}
+    """Why each learner did or did not take a step, by its name. `runs why` shows them."""

@@ -1,0 +1,1 @@
+"""The steps of the migration to format 6, one for each part of the product."""

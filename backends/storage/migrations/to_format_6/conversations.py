@@ -1,0 +1,5 @@
+"""Format 6: conversations."""
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,5 @@
+"""Format 6: log."""
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,5 @@
+"""Format 6: memory."""
+
+
+def upgrade() -> None:
+    pass

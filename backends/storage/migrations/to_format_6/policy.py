@@ -1,0 +1,5 @@
+"""Format 6: policy."""
+
+
+def upgrade() -> None:
+    pass

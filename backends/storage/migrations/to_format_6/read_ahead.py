@@ -1,0 +1,5 @@
+"""Format 6: read ahead."""
+
+
+def upgrade() -> None:
+    pass

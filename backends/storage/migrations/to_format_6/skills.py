@@ -1,0 +1,5 @@
+"""Format 6: skills."""
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""What read-ahead has learned."""

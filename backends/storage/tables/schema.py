@@ -1,0 +1,5 @@
+"""The collection that every table joins."""
+
+from sqlalchemy import MetaData
+
+metadata = MetaData()
