@@ -26,7 +26,7 @@ def _skill_name(name: str) -> str:
 
 
 def _parameter_name(name: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or keyword.iskeyword(name) or name == FILES:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name) or keyword.iskeyword(name) or name == FILES:
         raise ValueError(f"{name!r} cannot be a parameter's name")
     return name
 
@@ -56,6 +56,10 @@ class Parameter(BaseModel, frozen=True, extra="forbid"):
     name: Annotated[str, AfterValidator(_parameter_name)]
     type: Literal["string", "integer", "number"] = "string"
     description: str = ""
+    kind: str = "text"
+    """For a skill that calls tools: how a request words the value, such as `date`. The function gets it as text."""
+    choices: tuple[str, ...] = ()
+    """The phrases that a value of the kind `choice` may be, in lower case."""
 
     def read(self, value: object) -> Value:
         """Raises ValueError if it is not of this type."""
@@ -130,6 +134,8 @@ class Wording(BaseModel, frozen=True):
     """The task with `{name}` for each argument that it spells out."""
     fixed: Arguments = {}
     """The arguments that it implies without spelling them out."""
+    private: bool = False
+    """Only one or two subjects have used it, so an export of a shared skill leaves it out."""
 
 
 class TableLayout(BaseModel, frozen=True):
@@ -185,6 +191,17 @@ class Skill(BaseModel, frozen=True):
     preconditions: Preconditions = Preconditions()
     head_start: int = 0
     """How many confirmed answers it is credited with on probation, until its first setback."""
+    tools: dict[str, bool] = {}
+    """The user's tools that it calls, and whether each one writes. Empty for a skill that computes its result."""
+    family: str = ""
+    """For a skill that calls tools: the family of the runs that it is learned from."""
+    author: Literal["code", "model", "person"] = "code"
+    """For a skill that calls tools: whether it was induced from runs, written by the teacher, or edited."""
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        """The wordings of the requests that it takes, with `{name}` for each parameter."""
+        return tuple(wording.template for wording in self.preconditions.wordings)
 
 
 def same_answer(given: str, verified: str) -> bool:
