@@ -26,7 +26,7 @@ class Usage(BaseModel, frozen=True):
         return cls(
             calls=1,
             input_tokens=tokens["input_tokens"],
-            cached_tokens=tokens.get("input_token_details", {}).get("cache_read") or 0,
+            cached_tokens=input_details(tokens)[0].get("cache_read", 0),
             output_tokens=tokens["output_tokens"],
             seconds=round(seconds, 3),
             cost_usd=cost_usd,
@@ -51,3 +51,10 @@ class Usage(BaseModel, frozen=True):
 
 def total(usages: Iterable[Usage]) -> Usage:
     return sum(usages, Usage())
+
+
+def input_details(tokens: Mapping[str, Any]) -> tuple[dict[str, int], str | None]:
+    """A call's `input_token_details`, and its service tier: OpenAI's client writes `flex_cache_read` and the like."""
+    details = {key: count or 0 for key, count in (tokens.get("input_token_details") or {}).items()}
+    tier = next((tier for tier in ("flex", "priority") if any(key.startswith(tier) for key in details)), None)
+    return {key.removeprefix(f"{tier}_"): count for key, count in details.items()}, tier

@@ -1,12 +1,18 @@
-"""What a call cost in dollars."""
+"""What a model call cost in dollars, at the prices that `genai-prices` lists."""
 
 from collections.abc import Mapping
-from typing import Any
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages.ai import UsageMetadata
+from evomagentic.core.usage import Usage, input_details
 
-# Anthropic's client gives either the first or, by lifetime, the other two.
-_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+if TYPE_CHECKING:
+    from langchain_core.messages import AIMessage
+
+Prices = tuple[float, float] | None
+"""The `prices` setting: dollars for a million input tokens, and for a million output tokens."""
+
+_SELF_HOSTED = ("custom", "local", "ollama")
 _PROVIDER_IDS = {
     "azure_openai": "azure",
     "bedrock": "aws",
@@ -18,26 +24,68 @@ _PROVIDER_IDS = {
 }
 
 
-def cost(provider: str, name: str, tokens: UsageMetadata, fallback: tuple[float, float] | None) -> float | None:
-    """The published price, else the operator's, else None."""
-    published = _published(provider, name, tokens) if provider not in ("", "custom", "local", "ollama") else None
-    if published is None and fallback is not None:
-        return (tokens["input_tokens"] * fallback[0] + tokens["output_tokens"] * fallback[1]) / 1e6
-    return published
+def usage_of(
+    message: "AIMessage", provider: str = "", fallback: Prices = None, seconds: float = 0, name: str = ""
+) -> Usage:
+    """The one model call that gave a message. `provider` and `name` are used where the message names none."""
+    if not (tokens := message.usage_metadata):
+        return Usage(calls=1, seconds=round(seconds, 3))
+    about = message.response_metadata
+    name = str(about.get("model_name") or about.get("model") or name)
+    dollars = cost(about.get("model_provider") or provider, name, tokens, fallback, about.get("service_tier"))
+    return Usage.of(tokens, seconds, dollars)
 
 
-def _published(provider: str, name: str, tokens: UsageMetadata) -> float | None:
-    from genai_prices import Usage, calc_price
+def cost(
+    provider: str,
+    name: str,
+    tokens: Mapping[str, Any],
+    fallback: Prices,
+    tier: str | None = None,
+    time: datetime | None = None,
+) -> float | None:
+    """The provider's price, else the operator's, else that of the model's maker, else None.
 
-    details: Mapping[str, Any] = tokens.get("input_token_details", {})
-    usage = Usage(
-        input_tokens=tokens["input_tokens"],
-        cache_read_tokens=details.get("cache_read") or 0,
-        cache_write_tokens=sum(details.get(key) or 0 for key in _WRITES),
-        output_tokens=tokens["output_tokens"],
-    )
+    Args:
+        provider: Who served the call. An OpenAI client may have called another company's model.
+        name: The model's name.
+        tokens: LangChain's `usage_metadata`.
+        fallback: The operator's prices.
+        tier: The service tier, such as `flex`.
+        time: When the call was made, if not now.
+    """
+    is_hosted = bool(name) and provider not in _SELF_HOSTED
+    dollars = _published(provider, name, tokens, tier, time) if is_hosted and provider else None
+    if dollars is None and fallback is not None:
+        return float(tokens["input_tokens"] * fallback[0] + tokens["output_tokens"] * fallback[1]) / 1e6
+    return _published(None, name, tokens, tier, time) if dollars is None and is_hosted else dollars
+
+
+def _published(
+    provider: str | None, name: str, tokens: Mapping[str, Any], tier: str | None, time: datetime | None
+) -> float | None:
+    import genai_prices
+
+    details, tier_in_details = input_details(tokens)
+    # Anthropic's client gives either `cache_creation` or, by lifetime, the other two.
+    for_an_hour = details.get("ephemeral_1h_input_tokens", 0)
+    by_lifetime = details.get("ephemeral_5m_input_tokens", 0) + for_an_hour
     try:
-        price = calc_price(usage, name, provider_id=_PROVIDER_IDS.get(provider, provider))
+        usage = genai_prices.Usage(
+            input_tokens=tokens["input_tokens"],
+            cache_read_tokens=details.get("cache_read", 0),
+            cache_write_tokens=max(details.get("cache_creation", 0), by_lifetime),
+            cache_write_1h_tokens=for_an_hour,
+            output_tokens=tokens["output_tokens"],
+        )
+        tier = tier or tier_in_details
+        price = genai_prices.calc_price(
+            usage,
+            name,
+            provider_id=_PROVIDER_IDS.get(provider or "", provider),
+            genai_request_timestamp=time,
+            price_context={"processing": tier} if tier == "batch" else {"service_tier": tier} if tier else None,
+        )
     except (LookupError, ValueError):
         return None
     return float(price.total_price)
