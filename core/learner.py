@@ -91,7 +91,10 @@ class Action(BaseModel, frozen=True):
     calls: tuple[PlannedCall, ...] = ()
     together: bool = False
     """The calls go out in one message, side by side."""
+    by: Literal["skill", "read_ahead", "policy"] = "skill"
+    """What the trace will give as the calls' `agent`."""
     reply: str | None = None
+    """With `trace.output_schema`, JSON that fits it."""
     model: Literal["main", "cheap"] = "main"
     """With neither calls nor a reply: the model to ask."""
     reason: str = ""

@@ -1,11 +1,16 @@
 """A tool's description as data, for learners and traces."""
 
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
+
+_MOST_KEPT = 4096
+_functions: dict[tuple[str, str, int], tuple[Any, dict[str, Any]]] = {}
 
 
 class ToolSpec(BaseModel, frozen=True):
@@ -23,14 +28,59 @@ class ToolSpec(BaseModel, frozen=True):
     """Its result ends the request, as the reply."""
 
     @classmethod
-    def of(cls, tool: "BaseTool") -> "ToolSpec":
-        """Describe a LangChain tool. This takes about a millisecond, so keep the result."""
-        from langchain_core.utils.function_calling import convert_to_openai_tool
+    def of(cls, tool: Any, read_only: Collection[str] = ()) -> "ToolSpec":
+        """Describe a LangChain tool, a function, or a tool's definition in OpenAI's, Anthropic's or MCP's form.
 
-        function, marks = convert_to_openai_tool(tool)["function"], tool.metadata or {}
+        `read_only` is the setting of that name: tools' names, or patterns such as `get_*`.
+        """
+        if isinstance(tool, ToolSpec):
+            return tool.model_copy(update={"read_only": True}) if _is_listed(tool.name, read_only) else tool
+        if isinstance(tool, Mapping):
+            function, marks = tool.get("function", tool), tool.get("annotations") or tool.get("metadata")
+        else:
+            function, marks = function_of(tool), getattr(tool, "metadata", None)
+        schemas = (function.get(key) for key in ("parameters", "input_schema", "inputSchema"))
         return cls(
-            name=tool.name,
-            description=function.get("description", ""),
-            parameters=function.get("parameters", {}),
-            read_only=bool(marks.get("read_only") or marks.get("readOnlyHint")),
+            name=function["name"],
+            description=function.get("description") or "",
+            parameters=next(filter(None, schemas), {}),
+            read_only=says_read_only(marks) or _is_listed(function["name"], read_only),
+            return_direct=getattr(tool, "return_direct", False),
         )
+
+
+def specs_of(tools: Iterable[Any], read_only: Collection[str] = ()) -> tuple[ToolSpec, ...]:
+    """Describe the tools that the app runs. Those that a provider runs itself, such as its web search, are left out."""
+    own = (
+        tool
+        for tool in tools
+        if not isinstance(tool, Mapping)
+        or (tool.get("type") in (None, "function", "custom") and "name" in tool.get("function", tool))
+    )
+    return tuple(ToolSpec.of(tool, read_only) for tool in own)
+
+
+def function_of(tool: Any) -> dict[str, Any]:
+    """What a model is told of a LangChain tool or a function. It takes a millisecond to work out, so it is cached."""
+    from langchain_core.utils.function_calling import convert_to_openai_function
+
+    schema = getattr(tool, "args_schema", tool) or type(tool)
+    key = (getattr(tool, "name", ""), getattr(tool, "description", ""), id(schema))
+    if (known := _functions.get(key)) is None:
+        if len(_functions) > _MOST_KEPT:
+            _functions.clear()
+        known = _functions[key] = schema, convert_to_openai_function(tool)  # Holding the schema keeps its id.
+    return known[1]
+
+
+def is_read_only(tool: "BaseTool", read_only: Collection[str] = ()) -> bool:
+    """Whether the tool's metadata, or the `read_only` setting, declares that it has no side effects."""
+    return says_read_only(tool.metadata) or _is_listed(tool.name, read_only)
+
+
+def says_read_only(metadata: Mapping[str, Any] | None) -> bool:
+    return bool(metadata and (metadata.get("read_only") or metadata.get("readOnlyHint")))
+
+
+def _is_listed(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

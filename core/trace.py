@@ -97,5 +97,7 @@ class Trace(BaseModel, frozen=True):
     files: tuple[str, ...] = ()
     """The files that it made or changed, relative to its workspace."""
     reply: str = ""
+    gap: str = ""
+    """What the model saw or did that the trace cannot show, such as a picture. No learner acts on such a request."""
     reasons: dict[str, str] = {}
     """Why each learner did or did not take a step, by its name. `runs why` shows them."""
