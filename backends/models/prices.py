@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Prices = tuple[float, float] | None
 """The `prices` setting: dollars for a million input tokens, and for a million output tokens."""
 
-_SELF_HOSTED = ("custom", "local", "ollama")
+_SELF_HOSTED = ("", "custom", "local", "ollama")
 _PROVIDER_IDS = {
     "azure_openai": "azure",
     "bedrock": "aws",
@@ -25,7 +25,7 @@ _PROVIDER_IDS = {
 
 
 def usage_of(
-    message: "AIMessage", provider: str = "", fallback: Prices = None, seconds: float = 0, name: str = ""
+    message: "AIMessage", provider: str | None = None, fallback: Prices = None, seconds: float = 0, name: str = ""
 ) -> Usage:
     """The one model call that gave a message. `provider` and `name` are used where the message names none."""
     if not (tokens := message.usage_metadata):
@@ -37,7 +37,7 @@ def usage_of(
 
 
 def cost(
-    provider: str,
+    provider: str | None,
     name: str,
     tokens: Mapping[str, Any],
     fallback: Prices,
@@ -47,7 +47,7 @@ def cost(
     """The provider's price, else the operator's, else that of the model's maker, else None.
 
     Args:
-        provider: Who served the call. An OpenAI client may have called another company's model.
+        provider: Who served the call, or None if that is unknown.
         name: The model's name.
         tokens: LangChain's `usage_metadata`.
         fallback: The operator's prices.
