@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
 Model = TypeVar("Model", bound=BaseModel)
 
 REDACTED = "[redacted]"
-_LONGEST_KEPT = 50_000
+_MOST_REMEMBERED = 50_000
+_harmless: set[tuple[int, int]] = set()
 
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)"
@@ -27,26 +28,39 @@ _SHAPES = re.compile(
 )
 _IN_AN_ADDRESS = re.compile(r"(://[^\s/:@]{0,100}:)[^\s/]{1,200}(?=@)")
 _IN_A_HEADER = re.compile(r"\b((?:Bearer|(?i:authorization):\s{0,3}\w{1,10}) )(?=[\w.~+/=-]{0,200}[\d=])[\w.~+/=-]{8,}")
+_PASSWORD = "kennwort|contraseña|senha|wachtwoord|hasło|пароль|密码|密碼|パスワード|비밀번호"
 _LABELLED = re.compile(
     r"""(?P<label>(?:api|access|private|secret|account|licen[cs]e)[ _-]?key
-            |(?P<password>pass(?:word|wd|phrase|code)|\bpwd)|secret|token|credentials?)
-        (?P<sign>["']?[ \t]{0,3}[:=][ \t]{0,3}|[ ](?:is:?[ ])?)
-        (?P<value>"[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s"',;]{1,400})""",
+            |(?P<password>pass(?:wor[dt]|wd|phrase|code)|\bpwd|mot[ ]de[ ]passe|PASSWORD)|secret|token|credentials?)
+        (?P<sign>["']?[ \t]{0,3}[:=\uff1a][ \t]{0,3}|[ ](?:(?:ist?|est?|é|lautet):?[ ])?|[是为は는][ ]?)
+        (?P<value>"[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s"',;\u3001\u3002\uff0c]{1,400})""".replace("PASSWORD", _PASSWORD),
     re.IGNORECASE | re.VERBOSE,
 )
-_LABELS = re.compile("key|pass|pwd|secret|token|credential")
+_LABELS = re.compile(f"key|pass|pwd|secret|token|credential|{_PASSWORD}")
 """Finding none of these in lower case is many times quicker than `_LABELLED` is."""
-_CARD = re.compile(r"(?<![\d.-])[3-6]\d{3}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{5})(?![\d-])")
+_CARD = re.compile(
+    r"""(?<![\d.A-Za-z_-])(?=[3-6]|2[2-7])  # The card networks' first digits
+        \d{4}([ \xa0.-]?)(?:\d{4}\1\d{4}\1\d{4}|(?<=3\d{3})\d{10,11}|(?<=3\d{3}\D)\d{6}\1\d{4,5})
+        (?![\dA-Za-z_]|[.-]\d)""",
+    re.VERBOSE,
+)
 
 
 def redact(text: str) -> str:
     text = _SHAPES.sub(REDACTED, text)
     for pattern in (_IN_AN_ADDRESS, _IN_A_HEADER):
         text = pattern.sub(rf"\1{REDACTED}", text)
-    text = _CARD.sub(lambda match: REDACTED if _luhn(match[0]) else match[0], text)
+    text = _CARD.sub(_without_card, text)
     for start, end in reversed(list(_labelled(text))):
         text = f"{text[:start]}{REDACTED}{text[end:]}"
     return text
+
+
+def _without_card(match: re.Match[str]) -> str:
+    """A number in JSON becomes a string, so that the JSON can still be read."""
+    if not _luhn(match[0]):
+        return match[0]
+    return f'"{REDACTED}"' if match.string.endswith(('":', '": '), 0, match.start()) else REDACTED
 
 
 def _labelled(text: str) -> Iterator[tuple[int, int]]:
@@ -65,7 +79,7 @@ def _secret_in(match: re.Match[str]) -> tuple[int, int] | None:
     written = match["value"]
     quote = written[0] if written[0] in "\"'" else ""
     value = written[1:-1] if quote else written.rstrip(".!?)")
-    assigned = any(sign in match["sign"] for sign in ":=")
+    assigned = any(sign in match["sign"] for sign in ":=\uff1a")
     code = not quote and re.match(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(\.[A-Za-z_]+)+$|\[", value)
     mixed = re.search(r"[\d@#$%^&*+/]|[a-z][A-Z]|-\w+-", value)
     if match["password"]:
@@ -84,19 +98,29 @@ def _luhn(number: str) -> bool:
 def redacted(value: Model) -> Model:
     """A copy with every string redacted. A secret that was recognised in one place goes from all the others too."""
     data = value.model_dump()
-    known = {secret for text in _strings(data) for secret in _redacted_text(text)[1]}
+    found = [_redacted_text(text) for text in _strings(data)]
+    if not any(found):
+        return value
+    known = {secret for one in found if one for secret in one.secrets}
     pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))) or r"\A(?!)")
     return type(value).model_validate(_mapped(data, pattern))
 
 
-def _redacted_text(text: str) -> tuple[str, list[str]]:
-    """With its labelled secrets. A system prompt and tools' schemas are in every trace, so the latest are kept."""
-    return _kept(text) if len(text) <= _LONGEST_KEPT else _kept.__wrapped__(text)
+class _Redacted(NamedTuple):
+    text: str
+    secrets: list[str]
 
 
-@lru_cache(maxsize=512)
-def _kept(text: str) -> tuple[str, list[str]]:
-    return redact(text), _secrets(text)
+def _redacted_text(text: str) -> _Redacted | None:
+    """None if it holds no secret. Each turn of a conversation brings all its texts again, so that is remembered."""
+    if (mark := (len(text), hash(text))) in _harmless:
+        return None
+    if (kept := redact(text)) != text:
+        return _Redacted(kept, _secrets(text))
+    if len(_harmless) >= _MOST_REMEMBERED:
+        _harmless.clear()
+    _harmless.add(mark)
+    return None
 
 
 def _secrets(text: str) -> list[str]:
@@ -107,15 +131,38 @@ def _secrets(text: str) -> list[str]:
     return [value for value in labelled + within if len(value) >= 6 and not (value.isalpha() and len(value) < 12)]
 
 
-def _strings(data: Any) -> list[str]:
-    if isinstance(data, dict | list | tuple):
-        return [text for item in (data.values() if isinstance(data, dict) else data) for text in _strings(item)]
-    return [data] if isinstance(data, str) else []
-
-
-def _mapped(data: Any, known: re.Pattern[str]) -> Any:
+def _strings(data: Any) -> Iterator[str]:
     if isinstance(data, dict):
-        return {key: _mapped(item, known) for key, item in data.items()}
+        for key, item in data.items():
+            yield from _strings(item)
+            if written := _as_written(key, item):
+                yield written
+    elif isinstance(data, list | tuple):
+        for item in data:
+            yield from _strings(item)
+    elif isinstance(data, str):
+        yield data
+
+
+def _as_written(key: Any, value: Any) -> str | None:
+    """A field that may be a secret by its name, as a tool's `password` argument is, or a number as long as a card's."""
+    if isinstance(value, int) and value >= 10**13:
+        return str(value)
+    return f'{key}="{value}"' if isinstance(value, str) and _is_label(key) else None
+
+
+@lru_cache(maxsize=1024)
+def _is_label(key: Any) -> bool:
+    return any(_labelled(f'{key}="Ab3dAb3d"'))
+
+
+def _mapped(data: Any, known: re.Pattern[str], key: Any = "") -> Any:
+    if isinstance(data, dict):
+        return {key: _mapped(item, known, key) for key, item in data.items()}
     if isinstance(data, list | tuple):
         return [_mapped(item, known) for item in data]
-    return known.sub(REDACTED, _redacted_text(data)[0]) if isinstance(data, str) else data
+    if (written := _as_written(key, data)) and _redacted_text(written):
+        return REDACTED
+    if not isinstance(data, str):
+        return data
+    return known.sub(REDACTED, found.text if (found := _redacted_text(data)) else data)

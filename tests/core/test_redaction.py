@@ -1,8 +1,11 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evomagentic.core.redaction import redact
+from evomagentic.core.redaction import redact, redacted
+from evomagentic.core.trace import TracedCall
 
 
 @pytest.mark.parametrize(
@@ -24,6 +27,12 @@ from evomagentic.core.redaction import redact
         ("My secret password: {}", "hunter22"),
         ("我的密钥是{}", "sk-ant-" + "Ab3d" * 10),
         ("card {}", "4111 1111 1111 1111"),
+        ("card {}, please", "4111111111111111"),
+        ("{}.", "378282246310005"),
+        ("{}", "3782-822463-10005"),
+        ("卡号{}。", "2223003122003222"),
+        ("Mein Passwort ist {}.", "Sonne2026"),
+        ("我的密码是{}。", "hunter22"),
         ("-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY----- thanks", "MIIEowIBAAKCAQEA"),
     ],
 )
@@ -40,7 +49,9 @@ def test_a_secret_goes(text, secret):
         "token = tokens[0]\npassword = os.environ['PASSWORD']",
         "The secret is patience, and the token count is 12.",
         "Use sk-learn, or task-management-software-for-teams.",
-        "Multiply 4111111111111111 by 4111 1111 1111 1112.",
+        "Multiply 4111111111111112 by 4111 1111 1111 1112, at 1767225600000000.",
+        "Parcel ZX4111111111111111 weighs 0.4111111111111111 kg.",
+        "Mein Passwort ist falsch.",
         "See https://example.org:8080/a@b",
         "select pk_customer_orders_2024 from t",
         "The Bearer certificate was lost.",
@@ -60,3 +71,10 @@ def test_redacting_twice_reveals_nothing_and_keeps_the_lines(text):
     once = redact(text)
     assert redact(once).count("a1B2c3D4e5") <= once.count("a1B2c3D4e5")
     assert once.count("\n") == text.count("\n")
+
+
+def test_a_secret_argument_goes_by_its_name_or_its_digits_and_a_result_stays_json():
+    args = {"user": "ann", "new_password": "hunter22", "card": 4111111111111111, "order": 12345678901234567}
+    call = redacted(TracedCall(name="sign_up", args=args, result='{"card": 4111111111111111, "echo": "hunter22"}'))
+    assert call.args == {"user": "ann", "new_password": "[redacted]", "card": "[redacted]", "order": args["order"]}
+    assert json.loads(call.result) == {"card": "[redacted]", "echo": "[redacted]"}
