@@ -30,7 +30,9 @@ from evomagentic.skills.gate import GateEvidence, RejectedError, examine
 from evomagentic.skills.procedures.procedure import Procedure
 from evomagentic.skills.skill import Case, Skill
 
-FORMAT = 2
+FORMAT = 3
+_HOME_FORMATS = {1: "4", 2: "5"}
+"""Earlier formats of the file, and those of the homes that wrote them."""
 LARGEST = 2_000_000_000
 """Bytes, unpacked."""
 
@@ -129,12 +131,13 @@ def _read(path: Path) -> tuple[ExportManifest, Rows, dict[str, Any] | None]:
             if sum(entry.file_size for entry in archive.infolist()) > LARGEST:
                 raise InputError(f"it unpacks to over {LARGEST // 10**9} GB")
             about = json.loads(archive.read(_MANIFEST))
-            if about["format"] not in (1, FORMAT):
+            if about["format"] not in (*_HOME_FORMATS, FORMAT):
                 raise InputError(f"it has format {about['format']}, from a newer evomagentic. Upgrade")
             policy = json.loads(archive.read(_POLICY)) if _POLICY in archive.namelist() else None
             tensors = {name: archive.read(f"{name}.safetensors") for name in _TENSORS} if policy else {}
             rows = json.loads(archive.read(_ROWS))
-            rows = learned_rows.from_format_1(rows) if about["format"] == 1 else rows
+            if home_format := _HOME_FORMATS.get(about["format"]):
+                rows = learned_rows.upgraded(rows, home_format, about["namespace"])
             return ExportManifest(**about), rows, policy and policy | tensors
     except OSError as error:
         raise InputError(str(error.strerror).lower()) from error

@@ -13,6 +13,7 @@ from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log, Note
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.tables import skill_attempts, skills
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.context import UNNAMED
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.settings import Settings
@@ -117,10 +118,13 @@ class Forgetting:
         shown_to = [
             run_id for run_id in erase_recollections(home, namespace, [*memories, *quoted]) if run_id not in runs
         ]
-        erase_instructions(home, shown_to, memories)
+        erase_instructions(home, namespace, shown_to, memories)
         erase_runs(home, namespace, runs)
         with home.engine.connect() as connection:
             routed = any(Choices(connection, namespace).of_run(run_id, POLICY) for run_id in runs)
+        if not whole:
+            with home.engine.begin() as connection:
+                Traces(connection, namespace).forget(runs)
         self._log.erase([*runs, *stated], corrections, subject if whole else None)
         catch_up(home, self._settings, namespace)
         if routed:
@@ -135,7 +139,7 @@ class Forgetting:
             store = LearnerStore(connection, "skills", namespace, subject)
             for entry in learner.library(store).tried_by(subject):
                 learner.checkouts(store).write(entry.id)
-        home.database.scrub()
+        self._scrub()
         return Forgotten(runs=list(runs), memories=memories, shown_to=shown_to)
 
     def _run(self, prefix: str) -> StoredRun | None:
@@ -146,5 +150,11 @@ class Forgetting:
 
     def _nothing(self, message: str) -> InputError:
         """It may be a second try at one that was cut short."""
-        self._home.database.scrub()
+        self._scrub()
         return InputError(message)
+
+    def _scrub(self) -> None:
+        """Leave no copy of what was erased, in the texts that traces share or in the database's free pages."""
+        with self._home.database.exclusive() as connection:
+            Traces(connection, self._namespace).sweep()
+        self._home.database.scrub()

@@ -1,6 +1,6 @@
 """Remove runs from a home, and what later runs were shown of them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import String, cast, delete, select, update
 
@@ -17,13 +17,14 @@ from evomagentic.backends.storage.tables import (
     graph_entries,
     graph_nodes,
     journal,
-    methods,
+    metadata,
     runs,
-    traces,
-    type_examples,
 )
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.clipping import quoted
 from evomagentic.core.ledgers import RECALLER
+
+_OF_A_SUBJECT = [table for table in metadata.tables.values() if {"run_id", "namespace", "subject"} <= {*table.c.keys()}]
 
 
 def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
@@ -53,8 +54,7 @@ def learned_from(home: Home, namespace: str, subject: str) -> tuple[set[str], se
     queries = [
         select(accounts.c.run_id).where(accounts.c.experience.in_(select(experiences.c.id).filter_by(**scope))),
         select(graph_entries.c.run_id).where(graph_entries.c.item.in_(select(graph_nodes.c.id).filter_by(**scope))),
-        *(select(table.c.run_id).filter_by(**scope) for table in (decisions, methods, traces, type_examples)),
-        select(facts.c.run_id).filter_by(**scope).where(facts.c.run_id.is_not(None)),
+        *(select(table.c.run_id).filter_by(**scope).where(table.c.run_id.is_not(None)) for table in _OF_A_SUBJECT),
     ]
     with home.engine.connect() as connection:
         stated = set(connection.scalars(select(facts.c.id).filter_by(**scope, run_id=None)))
@@ -79,12 +79,11 @@ def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str])
     return shown
 
 
-def erase_instructions(home: Home, run_ids: Collection[str], memory_ids: Collection[str]) -> None:
+def erase_instructions(home: Home, namespace: str, run_ids: Sequence[str], memory_ids: Collection[str]) -> None:
     """Take facts, rules and notes out of the traces of the runs that were shown them."""
     with home.engine.begin() as connection:
         texts = connection.scalars(select(facts.c.text).where(facts.c.id.in_(memory_ids))).all()
-        forms = [form for text in texts for form in (text, quoted(text))]
-        for run_id in run_ids if forms else ():
-            if body := connection.scalar(select(traces.c.body).filter_by(run_id=run_id)):
-                kept = [given for given in body["instructions"] if not any(form in given for form in forms)]
-                connection.execute(update(traces).filter_by(run_id=run_id).values(body=body | {"instructions": kept}))
+        forms, store = [form for text in texts for form in (text, quoted(text))], Traces(connection, namespace)
+        for trace in store.many(run_ids) if forms else ():
+            kept = tuple(given for given in trace.instructions if not any(form in given for form in forms))
+            store.put(trace.model_copy(update={"instructions": kept}))

@@ -22,7 +22,7 @@ def is_current(connection: Connection, name: str) -> bool:
     return found == FORMAT
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, to: str = FORMAT) -> None:
     """Within the caller's transaction, so that no crash leaves half a format."""
     from alembic import command
     from alembic.config import Config
@@ -30,4 +30,4 @@ def migrate(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     with _migrating:
-        command.upgrade(config, "head")
+        command.upgrade(config, to)

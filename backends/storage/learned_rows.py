@@ -12,8 +12,10 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     LargeBinary,
+    MetaData,
     Select,
     Table,
+    create_engine,
     insert,
     literal,
     null,
@@ -22,53 +24,44 @@ from sqlalchemy import (
     union,
 )
 
+from evomagentic.backends.storage import formats
 from evomagentic.backends.storage import tables as t
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.errors import InputError
+from evomagentic.core.trace import Trace
 
 Rows = dict[str, list[dict[str, Any]]]
 
-_OWNERS = {
-    "experiences": t.experiences.c.id,
-    "facts": t.facts.c.id,
-    "skills": t.skills.c.id,
-    "graph_nodes": t.graph_nodes.c.id,
+_STAY = {
+    "runs",
+    "journal",
+    "events",
+    "cursors",
+    "identity",
+    "run_files",
+    "skill_attempts",
+    "large_results",
+    "trace_parts",
 }
+"""Every other table is exported. A trace travels whole, with its texts."""
+_SCHEMA = {name: table for name, table in t.metadata.tables.items() if name not in _STAY}
 _BELONGS = {
     "accounts": {"experience": ["experiences"]},
-    "skill_versions": {"skill": ["skills"]},
-    "skill_uses": {"skill": ["skills"]},
-    "procedures": {"skill": ["skills"]},
+    **{
+        name: {"skill": ["skills"]}
+        for name, table in _SCHEMA.items()
+        if "skill" in table.c and not table.c.skill.nullable
+    },
     "graph_edges": {"source": ["graph_nodes"], "target": ["graph_nodes"]},
     "graph_entries": {"item": ["graph_nodes", "graph_edges"]},
-    "derivations": {"made": list(_OWNERS)},
+    "derivations": {"made": ["experiences", "facts", "skills", "graph_nodes"]},
 }
-"""Tables whose rows belong to others, and the tables that their columns point into."""
-_LEARNED = (
-    "task_types",
-    "type_examples",
-    *_OWNERS,
-    "rewards",
-    "choices",
-    "decisions",
-    "policies",
-    "skill_examples",
-    "learner_values",
-    "methods",
-    "procedure_runs",
-)
-_TRACES = ("traces", "large_results")
-_SCOPED = (*_LEARNED, *_TRACES)
-TABLES = (*_SCOPED, *_BELONGS, "passages")
-_EVENTS = {
-    "task_types": "event",
-    "accounts": "event",
-    "facts": "event",
-    "methods": "event",
-    "procedure_runs": "event",
-    "skills": "since_event",
-    "skill_examples": "event",
-}
-_COUNTED = ("skill_uses", "choices", "graph_entries", "passages")
+"""Tables whose rows belong to others, and the tables that their columns point into. The rest have a namespace."""
+_LEARNED = [name for name in _SCHEMA if name not in (*_BELONGS, "traces", "passages")]
+_TESTS = [table for name, table in _SCHEMA.items() if name.startswith(("skill_", "procedure_")) and "run_id" in table.c]
+"""Skills are tested on the traces of these tables' runs."""
+_EVENTS = {name: column for name, table in _SCHEMA.items() for column in ("event", "since_event") if column in table.c}
+_COUNTED = [name for name, table in _SCHEMA.items() if table.primary_key.columns.keys() == ["number"]]
 """The home numbers their rows."""
 _ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11,63}\b")
 
@@ -82,10 +75,10 @@ def _query(name: str, namespace: str) -> Select[Any]:
             blank[column.name].label(column.name) if column.name in blank else column for column in table.columns
         ]
         return select(*columns).where(table.c.namespace == namespace, table.c.corrects)
-    if name in _TRACES:
-        learned = union(*(select(source.c.run_id) for source in (t.methods, t.skill_examples, t.procedure_runs)))
-        return select(table).filter_by(namespace=namespace).where(table.c.run_id.in_(learned))
-    if name in _SCOPED:
+    if name == "traces":
+        tested = union(*(select(source.c.run_id) for source in _TESTS if source is not t.skill_uses))
+        return select(table).filter_by(namespace=namespace).where(table.c.run_id.in_(tested))
+    if name in _LEARNED:
         confirmed = [table.c.run_id.in_(select(t.rewards.c.run_id))] if name in ("choices", "decisions") else []
         return select(table).filter_by(namespace=namespace).where(*confirmed)
     column, owners = next(iter(_BELONGS[name].items()))
@@ -98,7 +91,11 @@ def _query(name: str, namespace: str) -> Select[Any]:
 
 def read_rows(connection: Connection, namespace: str) -> Rows:
     """All but the passages, whose shelves the caller knows."""
-    return {name: _plain(connection, name, _query(name, namespace)) for name in TABLES if name != "passages"}
+    rows = {name: _plain(connection, name, _query(name, namespace)) for name in _SCHEMA if name != "passages"}
+    store = Traces(connection, namespace)
+    for row, trace in zip(rows["traces"], store.many([row["run_id"] for row in rows["traces"]]), strict=True):
+        row["body"] = store.whole(trace).model_dump(mode="json")
+    return rows
 
 
 def read_passages(connection: Connection, shelves: Mapping[str, str]) -> list[dict[str, Any]]:
@@ -126,20 +123,16 @@ def without_orphans(rows: Rows) -> Rows:
     return rows
 
 
-def from_format_1(rows: Rows) -> Rows:
-    """Add the tables and the columns that the first format of exports did not have."""
-    subjects = {row["id"]: row["subject"] for row in rows["experiences"]}
-    owners = {row["run_id"]: subjects.get(row["experience"]) for row in rows["accounts"]}
-    # An example that left no experience may be any subject's, if there were any.
-    unknown = "run=" if any(subjects.values()) else None
-    return (
-        {name: [] for name in ("methods", "procedures", "procedure_runs", *_TRACES)}
-        | rows
-        | {
-            "facts": [row | {"always": False, "replaces": None, "origin": None} for row in rows["facts"]],
-            "type_examples": [row | {"subject": owners.get(row["run_id"], unknown)} for row in rows["type_examples"]],
-        }
-    )
+def upgraded(rows: Rows, home_format: str, namespace: str) -> Rows:
+    """Bring an earlier release's rows up to date: put them in a database of its format, and migrate that."""
+    with create_engine("sqlite://").begin() as connection:
+        formats.migrate(connection, home_format)
+        (earlier := MetaData()).reflect(connection)
+        for name, given in rows.items():
+            if given:
+                connection.execute(insert(earlier.tables[name]), [_typed(earlier.tables[name], row) for row in given])
+        formats.migrate(connection)
+        return read_rows(connection, namespace) | {"passages": _plain(connection, "passages", select(t.passages))}
 
 
 def with_new_ids(rows: Rows) -> Rows:
@@ -162,7 +155,9 @@ def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapp
     # Below zero, all that was imported is older than any event of this home.
     shift = 1 + max((row[column] for name, column in _EVENTS.items() for row in rows[name]), default=0)
     uses: dict[int, Any] = {}
-    for name in sorted(TABLES, key=lambda name: name != "skill_uses"):
+    for row in rows["traces"]:
+        Traces(connection, namespace).put(Trace.model_validate(row["body"] | {"run_id": row["run_id"]}))
+    for name in sorted(_SCHEMA.keys() - {"traces"}, key=lambda name: (name != "skill_uses", name)):
         table, values = t.metadata.tables[name], []
         for given in rows[name]:
             row = _typed(table, given)

@@ -1,6 +1,6 @@
 """Remove what old, finished runs no longer need. Their records, and all that was learned from them, stay.
 
-So do the files that they made, unless the user asks for those to go.
+So do the tool results that skills' tests need, and the files that runs made, unless the user asks for those to go.
 """
 
 import time
@@ -49,7 +49,7 @@ def prune(home: Home, days: float, most: int | None = None, *, made_files: bool 
                 home.database.drop_lock(name)
         with home.engine.begin() as connection:
             connection.execute(delete(journal).filter_by(run_id=folder.name).where(journal.c.key != SELECTION))
-            connection.execute(delete(large_results).filter_by(run_id=folder.name))
+            connection.execute(delete(large_results).filter_by(run_id=folder.name, kept=False))
         # Last, since its folder is how a run is found again after a crash.
         with suppress(OSError):
             if run and not made_files and _keep_only_made_files(home, folder.name, run.thread_id):
@@ -65,10 +65,10 @@ def _prune_without_folders(home: Home, cutoff: float) -> None:
     """A run that was imported, or that the middleware recorded, has no folder to be found by."""
     latest = select(func.max(events.c.time)).where(events.c.about == large_results.c.run_id).scalar_subquery()
     with home.engine.connect() as connection:
-        idle = set(connection.scalars(select(large_results.c.run_id).where(latest <= cutoff)))
-    with home.engine.begin() as connection:
-        for run_id in idle - set(home.folders.names()):
-            connection.execute(delete(large_results).filter_by(run_id=run_id))
+        idle = set(connection.scalars(select(large_results.c.run_id).filter_by(kept=False).where(latest <= cutoff)))
+    for run_id in idle - set(home.folders.names()):
+        with home.engine.begin() as connection:
+            connection.execute(delete(large_results).filter_by(run_id=run_id, kept=False))
 
 
 def _keep_only_made_files(home: Home, run_id: str, thread_id: str | None) -> bool:

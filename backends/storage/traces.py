@@ -1,23 +1,44 @@
-"""The runs' traces. Secrets are redacted on the way in, and a large tool result is kept apart, by reference."""
+"""The runs' traces, with secrets redacted on the way in.
+
+A trace is a whole conversation, so most of it is the same as the last turn's. Its instructions, its tools, each earlier
+turn and each tool result are therefore stored once in a namespace, under their digests, and traces refer to them.
+Large results have a table of their own, since they are read only on request and go after `keep_days`.
+"""
 
 import hashlib
-from collections.abc import Collection
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, String, Table, bindparam, cast, delete, insert, select, update
 
-from evomagentic.backends.storage.tables import large_results, traces
+from evomagentic.backends.storage.tables import large_results, trace_parts, traces
 from evomagentic.core.redaction import redacted
 from evomagentic.core.trace import Trace, TracedCall
 
 LARGE = 8000
-"""Characters. A longer result is read only by whoever needs it, and goes when its run is pruned."""
+"""Characters. A longer result is read only by whoever needs it, and is pruned."""
+_INLINE = 100
+"""A result up to this long takes no more room than a reference would."""
+_AT_A_TIME = 500
+_REFERENCE = re.compile(r"[0-9a-f]{64}")
 
-_ERASE = [
-    delete(table).where(table.c.run_id == bindparam("run"), table.c.namespace == bindparam("space"))
-    for table in (traces, large_results)
-]
-_BODY = select(traces.c.body).where(traces.c.run_id == bindparam("run"), traces.c.namespace == bindparam("space"))
-_INSERT = insert(traces)
+Body = dict[str, Any]
+
+_WANTED = bindparam("wanted", expanding=True)
+_BODIES = select(traces.c.run_id, traces.c.body).where(
+    traces.c.namespace == bindparam("space"), traces.c.run_id.in_(_WANTED)
+)
+_ERASE = delete(traces).where(traces.c.namespace == bindparam("space"), traces.c.run_id.in_(_WANTED))
+_AMONG = {
+    table: (table.c.namespace == bindparam("space")) & table.c.reference.in_(_WANTED)
+    for table in (trace_parts, large_results)
+}
+_TEXTS = {table: select(table.c.reference, table.c.text).where(among) for table, among in _AMONG.items()}
+_STORED = {table: select(table.c.reference).where(among) for table, among in _AMONG.items()}
+_USED = update(large_results).where(_AMONG[large_results]).values(run_id=bindparam("run"), subject=bindparam("whose"))
 
 
 class Traces:
@@ -28,42 +49,179 @@ class Traces:
         self._namespace = namespace
 
     def put(self, trace: Trace) -> None:
-        """It replaces an earlier trace of the same run."""
-        trace = redacted(trace).model_copy(update={"subject": trace.subject})
-        large: dict[str, str] = {}
-
-        def stored(call: TracedCall) -> TracedCall:
-            if len(call.result) <= LARGE:
-                return call
-            large[reference := hashlib.sha256(call.result.encode()).hexdigest()] = call.result
-            return call.model_copy(update={"result": "", "reference": reference})
-
-        body = trace.model_copy(update={"calls": tuple(map(stored, trace.calls))}).model_dump(mode="json")
-        self.erase([trace.run_id])
+        """Store a trace, in place of an earlier one of the same run."""
+        packed = _Packed(trace)
         owner = {"run_id": trace.run_id, "namespace": self._namespace, "subject": trace.subject}
-        self._connection.execute(_INSERT, {**owner, "time": trace.time.timestamp(), "body": body})
-        if large:
-            rows = [{**owner, "reference": reference, "text": text} for reference, text in large.items()]
-            self._connection.execute(insert(large_results), rows)
+        self.erase([trace.run_id])
+        self._connection.execute(insert(traces), {**owner, "time": trace.time.timestamp(), "body": packed.body})
+        # A large result's age is that of the last run that had it.
+        self._execute(_USED, packed.large, run=trace.run_id, whose=trace.subject)
+        self._add(large_results, packed.large, owner)
+        self._add(trace_parts, packed.parts, {"namespace": self._namespace})
+
+    def _add(self, table: Table, texts: dict[str, str], owner: dict[str, Any]) -> None:
+        if new := texts.keys() - {row.reference for row in self._execute(_STORED[table], texts)}:
+            self._connection.execute(insert(table), [{**owner, "reference": key, "text": texts[key]} for key in new])
 
     def get(self, run_id: str) -> Trace | None:
-        body = self._connection.scalar(_BODY, {"run": run_id, "space": self._namespace})
-        return None if body is None else Trace.model_validate({**body, "run_id": run_id})
+        """A large result is left out, and its call has a `reference`. See `whole`."""
+        return next(iter(self.many([run_id])), None)
+
+    def many(self, run_ids: Sequence[str]) -> list[Trace]:
+        """Those of the runs that have a trace, in the order given."""
+        bodies = {row.run_id: row.body for row in self._execute(_BODIES, run_ids)}
+        shared = self._texts(trace_parts, {key for body in bodies.values() for key in _parts_of(body)})
+        parts = {key: json.loads(text) for key, text in shared.items()}
+        found = [_unpacked(run_id, bodies[run_id], parts) for run_id in run_ids if run_id in bodies]
+        calls = [call for body in found for call in _calls_in(body) if call.get("reference")]
+        results = self._texts(trace_parts, {call["reference"] for call in calls})
+        for call in calls:
+            if call["reference"] in results:
+                call["result"] = results[call.pop("reference")]
+        return [Trace.model_validate(body) for body in found]
 
     def whole(self, trace: Trace) -> Trace:
         """With its large results read back. One that has been pruned keeps its reference and has no result."""
-        if not any(call.reference for call in trace.calls):
+        if not (texts := self._texts(large_results, _references(trace))):
             return trace
-        query = select(large_results.c.reference, large_results.c.text).filter_by(run_id=trace.run_id)
-        texts = {row.reference: row.text for row in self._connection.execute(query)}
-        calls = (
-            call.model_copy(update={"result": texts[call.reference], "reference": None})
-            if call.reference in texts
-            else call
-            for call in trace.calls
-        )
-        return trace.model_copy(update={"calls": tuple(calls)})
+
+        def filled(calls: Iterable[TracedCall]) -> tuple[TracedCall, ...]:
+            return tuple(
+                call.model_copy(update={"result": texts[call.reference], "reference": None})
+                if call.reference in texts
+                else call
+                for call in calls
+            )
+
+        history = tuple(message.model_copy(update={"calls": filled(message.calls)}) for message in trace.history)
+        return trace.model_copy(update={"calls": filled(trace.calls), "history": history})
+
+    def keep(self, run_ids: Sequence[str]) -> None:
+        """Spare these runs' large results from pruning, as a skill's tests need. Forgetting still erases them."""
+        references = {key for trace in self.many(run_ids) for key in _references(trace)}
+        self._execute(update(large_results).where(_AMONG[large_results]).values(kept=True), references)
 
     def erase(self, run_ids: Collection[str]) -> None:
-        for statement in _ERASE if run_ids else ():
-            self._connection.execute(statement, [{"run": run_id, "space": self._namespace} for run_id in run_ids])
+        """What only they referred to stays until `sweep`."""
+        self._execute(_ERASE, run_ids)
+
+    def forget(self, run_ids: Sequence[str]) -> None:
+        """Erase runs' turns from the later turns of their conversations. Call it before the runs' own traces go."""
+        gone = self.many(run_ids)
+        marks = {_mark(trace.request, trace.calls, trace.reply) for trace in gone}
+        for subject in {trace.subject for trace in gone}:
+            theirs = select(traces.c.run_id).filter_by(namespace=self._namespace, subject=subject)
+            others = sorted(set(self._connection.scalars(theirs)) - set(run_ids))
+            for trace in chain.from_iterable(map(self.many, _batches(others))):
+                history = tuple(
+                    message
+                    for turn in _turns(trace.history, lambda message: message.role)
+                    if _mark(turn[0].text, [call for one in turn for call in one.calls], turn[-1].text) not in marks
+                    for message in turn
+                )
+                if history != trace.history:
+                    self.put(trace.model_copy(update={"history": history}))
+
+    def sweep(self) -> None:
+        """Delete the texts that no trace refers to. It reads every trace of the namespace."""
+        users: dict[str, tuple[str, str | None]] = {}
+        query = select(traces.c.run_id, traces.c.subject, cast(traces.c.body, String))
+        for run_id, subject, body in self._connection.execute(
+            query.filter_by(namespace=self._namespace).order_by(traces.c.time)
+        ):
+            users |= dict.fromkeys(_REFERENCE.findall(body), (run_id, subject))
+        for batch in _batches(users):
+            for key, text in self._texts(trace_parts, batch).items():
+                users |= dict.fromkeys(_REFERENCE.findall(text), users[key])
+        for table, among in _AMONG.items():
+            stored = self._connection.scalars(select(table.c.reference).filter_by(namespace=self._namespace))
+            self._execute(delete(table).where(among), set(stored) - users.keys())
+        orphans = select(large_results.c.reference).filter_by(namespace=self._namespace)
+        for key in self._connection.scalars(
+            orphans.where(large_results.c.run_id.not_in(select(traces.c.run_id)))
+        ).all():
+            self._execute(_USED, [key], run=users[key][0], whose=users[key][1])
+
+    def _texts(self, table: Table, references: Collection[str]) -> dict[str, str]:
+        return {row.reference: row.text for row in self._execute(_TEXTS[table], references)}
+
+    def _execute(self, statement: Any, wanted: Collection[str], **values: Any) -> list[Any]:
+        """In batches, since a database takes only so many values in one statement."""
+        rows: list[Any] = []
+        for batch in _batches(wanted):
+            result = self._connection.execute(statement, {"space": self._namespace, "wanted": batch, **values})
+            rows += result.all() if result.returns_rows else ()
+        return rows
+
+
+class _Packed:
+    """A trace's row, and the texts that it refers to."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.parts: dict[str, str] = {}
+        self.large: dict[str, str] = {}
+        used = {str(value) for call in _all_calls(trace) for value in call.args.values()}
+        context = {name: value for name, value in trace.context.items() if str(value) in used}
+        safe = redacted(trace.model_copy(update={"context": context}))
+        body = safe.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
+        for call in _calls_in(body):
+            if len(result := call.get("result", "")) > _INLINE:
+                call["reference"] = _filed(call.pop("result"), self.large if len(result) > LARGE else self.parts)
+        self.body = body | {
+            "parts": {
+                "instructions": [self._part([text]) for text in body.pop("instructions", ())],
+                "tools": [self._part(body.pop("tools"))] if "tools" in body else [],
+                "history": [self._part(turn) for turn in _turns(body.pop("history", ()), lambda one: one["role"])],
+            }
+        }
+
+    def _part(self, items: list[Any]) -> str:
+        return _filed(json.dumps(items, ensure_ascii=False), self.parts)
+
+
+def _filed(text: str, texts: dict[str, str]) -> str:
+    texts[reference := hashlib.sha256(text.encode()).hexdigest()] = text
+    return reference
+
+
+def _parts_of(body: Body) -> Iterator[str]:
+    return chain.from_iterable(body.get("parts", {}).values())
+
+
+def _unpacked(run_id: str, body: Body, parts: dict[str, list[Any]]) -> Body:
+    lists = {name: [item for key in keys for item in parts[key]] for name, keys in body.get("parts", {}).items()}
+    return {**body, **lists, "run_id": run_id}
+
+
+def _calls_in(body: Body) -> Iterator[Body]:
+    """Each once, though a turn that was repeated word for word is one object."""
+    calls = chain(*(message.get("calls", ()) for message in body.get("history", ())), body.get("calls", ()))
+    return iter({id(call): call for call in calls}.values())
+
+
+def _all_calls(trace: Trace) -> Iterator[TracedCall]:
+    return chain(trace.calls, *(message.calls for message in trace.history))
+
+
+def _references(trace: Trace) -> set[str]:
+    return {call.reference for call in _all_calls(trace) if call.reference}
+
+
+def _turns(history: Iterable[Any], role_of: Callable[[Any], str]) -> list[list[Any]]:
+    """Each message of the user's, with all that followed it."""
+    turns: list[list[Any]] = []
+    for message in history:
+        if not turns or role_of(message) == "user":
+            turns.append([])
+        turns[-1].append(message)
+    return turns
+
+
+def _mark(request: str, calls: Iterable[TracedCall], reply: str) -> tuple[str, ...]:
+    """What tells one turn from the others of its subject."""
+    return request.strip(), reply.strip(), *(call.name for call in calls if call.status != "refused")
+
+
+def _batches(items: Iterable[str]) -> Iterator[list[str]]:
+    listed = list(items)
+    return (listed[start : start + _AT_A_TIME] for start in range(0, len(listed), _AT_A_TIME))

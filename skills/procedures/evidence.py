@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, true, update
 
-from evomagentic.backends.storage.tables import procedure_runs, traces
+from evomagentic.backends.storage.tables import procedure_runs
 from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.trace import Trace
@@ -135,11 +135,5 @@ class Evidence:
         return [run for run in found if run]
 
     def traces(self, run_ids: Sequence[str]) -> list[Trace]:
-        store, found = Traces(self.connection, self.namespace), []
-        for start in range(0, len(run_ids), _AT_A_TIME):
-            query = select(traces.c.run_id, traces.c.body).where(
-                traces.c.run_id.in_(run_ids[start : start + _AT_A_TIME])
-            )
-            rows = self.connection.execute(query).all()
-            found += [store.whole(Trace.model_validate({**body, "run_id": run_id})) for run_id, body in rows]
-        return found
+        store = Traces(self.connection, self.namespace)
+        return [store.whole(trace) for trace in store.many(run_ids)]

@@ -6,8 +6,7 @@ import pytest
 
 from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.learned_rows import TABLES, read_rows
-from evomagentic.backends.storage.tables import metadata
+from evomagentic.backends.storage.learned_rows import read_rows
 from support.command import command
 from support.memory_tasks import coded, everything_sent, memories, run
 from support.routing_tasks import MisroutedTeam
@@ -27,12 +26,6 @@ def changed(change, name="learned.json"):
                 change(value := json.loads(source.read(entry)))
             target.writestr(entry, json.dumps(value) if entry == name else source.read(entry))
     return command("import", "changed.zip", "--namespace", "served")
-
-
-def test_every_table_is_either_shipped_or_known_to_stay():
-    stay = {"runs", "journal", "events", "cursors", "skill_attempts", "identity", "run_files"}
-    stay |= {"procedures", "procedure_runs"}
-    assert {*TABLES, *stay} == set(metadata.tables)
 
 
 @pytest.mark.parametrize("home", ["elsewhere", None], ids=["another home", "the same home"])
@@ -101,7 +94,7 @@ def test_a_file_that_is_damaged_newer_or_hostile_is_refused_whole():
     refusals = {
         "not a whole file": command("import", "cut.zip", "--namespace", "served"),
         "no such file": command("import", "missing.zip"),
-        "from a newer evomagentic": changed(lambda about: about.update(format=3), "manifest.json"),
+        "from a newer evomagentic": changed(lambda about: about.update(format=99), "manifest.json"),
         "it lacks 'accounts'": changed(lambda rows: rows.pop("accounts")),
         "the gate rejects its skill": changed(networking),
         "which it does not hold": changed(lambda rows: rows["skills"].clear()),

@@ -29,10 +29,10 @@ def _new_database():
     return [statement for statement in statements if statement not in ("BEGIN TRANSACTION;", "COMMIT;")]
 
 
-def _copy_or_migrate(connection):
+def _copy_or_migrate(connection, to=tables.FORMAT):
     """Only a new SQLite home is copied. An older one, and every one in PostgreSQL, goes through the migrations."""
-    if connection.dialect.name != "sqlite" or inspect(connection).get_table_names():
-        _migrate(connection)
+    if to != tables.FORMAT or connection.dialect.name != "sqlite" or inspect(connection).get_table_names():
+        _migrate(connection, to)
         return
     for statement in _new_database():
         connection.connection.driver_connection.execute(statement)

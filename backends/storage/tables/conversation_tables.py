@@ -1,6 +1,6 @@
 """The runs' conversations."""
 
-from sqlalchemy import JSON, Column, Float, Index, String, Table
+from sqlalchemy import JSON, Boolean, Column, Float, Index, String, Table, false
 
 from evomagentic.backends.storage.tables.schema import metadata
 
@@ -22,5 +22,15 @@ large_results = Table(
     Column("reference", String, primary_key=True),
     Column("namespace", String, nullable=False),
     Column("subject", String),
+    Column("text", String, nullable=False),
+    Column("kept", Boolean, nullable=False, server_default=false()),
+    Index("ix_large_results_reference", "namespace", "reference"),
+)
+
+trace_parts = Table(
+    "trace_parts",
+    metadata,
+    Column("namespace", String, primary_key=True),
+    Column("reference", String, primary_key=True),
     Column("text", String, nullable=False),
 )

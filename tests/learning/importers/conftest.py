@@ -6,7 +6,7 @@ from sqlalchemy import select
 from evomagentic import Settings
 from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.home import Home
-from evomagentic.core.trace import Trace
+from evomagentic.backends.storage.traces import Traces
 
 
 @pytest.fixture(autouse=True)
@@ -21,10 +21,10 @@ def stored():
     """Gives the home's traces, in the order of the log."""
 
     def traces():
-        query = select(tables.traces.c.body).join(tables.events, tables.events.c.about == tables.traces.c.run_id)
+        query = select(tables.traces.c.run_id).join(tables.events, tables.events.c.about == tables.traces.c.run_id)
         with Home.of(Settings()).engine.connect() as connection:
             query = query.where(tables.events.c.kind == "episode").order_by(tables.events.c.number)
-            return [Trace(**body) for body in connection.scalars(query)]
+            return Traces(connection, "default").many(connection.scalars(query).all())
 
     return traces
 
