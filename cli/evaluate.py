@@ -7,19 +7,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
+from rich.table import Table
 
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.progress import ProgressBar
 from evomagentic.cli.run import broken_off, cluster_at, workers_for
-from evomagentic.cli.terminal import note, out, spending, write_json
+from evomagentic.cli.terminal import note, out, plain, spending, write_json
 from evomagentic.core.errors import InputError, OutageError, missing_extra
 from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.core.usage import Usage
 from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
+from evomagentic.evals.replays import Figure, read_figures, replay_named, run_replay
 
 if TYPE_CHECKING:
     from evomagentic.backends.cluster import Cluster
@@ -81,6 +84,9 @@ def show_estimate(flags: Flags, designs: list[Design]) -> int:
     from evomagentic.graph.builder import provide
 
     settings = settings_from(flags)
+    if replay_named(designs[0].benchmark):
+        note(f"{designs[0].benchmark} replays recorded data. It has no estimate.")
+        return 0
     low, high = _estimated(designs, provide(None, settings))
     if settings.json_output:
         write_json({"low": low.model_dump(), "high": high.model_dump()})
@@ -107,6 +113,10 @@ def run_evaluations(
         )
     settings = settings_from(flags).model_copy(update=UNATTENDED)
     _require_extra()
+    for design in [design for design in designs if replay_named(design.benchmark)]:
+        _replay(design, settings)
+    if not (designs := [design for design in designs if not replay_named(design.benchmark)]):
+        return 0
     note(f"Preparing {', '.join(design.benchmark for design in designs)} for {settings.model}", "dim")
     services, conditions = _prepared(designs, settings)
     left = budget
@@ -124,6 +134,27 @@ def run_evaluations(
                 return 1
             left = None if left is None else left - evaluation.paid
     return 0
+
+
+def _replay(design: Design, settings: Settings) -> None:
+    if design.conditions or design.langsmith:
+        raise InputError(f"{design.benchmark} replays recorded data, and takes no --conditions or --langsmith.")
+    with _holding(folder := design.folder.resolve()):
+        seeds = range(design.seed, design.seed + design.repeats)
+        figures = run_replay(design.benchmark, design.data, settings, folder, design.n, seeds, note)
+    _show_figures(figures, folder, settings)
+
+
+def _show_figures(figures: list[Figure], folder: Path, settings: Settings) -> None:
+    if settings.json_output:
+        write_json({"figures": [figure.model_dump() for figure in figures]})
+        return
+    for group, members in groupby(figures, lambda figure: figure.group):
+        table = Table("", "Value", "95% interval", "Of", title=plain(group, "bold"), title_justify="left", box=None)
+        for figure in members:
+            table.add_row(*map(plain, figure.cells()))
+        out.print(table, "")
+    note(f"Results: {folder}")
 
 
 def _require_extra() -> None:
@@ -217,6 +248,9 @@ def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool, workers:
 def show_report(flags: Flags, folder: Path, grades: Path | None, condition: str | None, repeat: int) -> int:
     settings = settings_from(flags)
     _require_extra()
+    if (figures := read_figures(folder)) is not None:
+        _show_figures(figures, folder, settings)
+        return 0
     read_manifest(folder)
     if grades:
         from evomagentic.evals.harness_grades import import_grades

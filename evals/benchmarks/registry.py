@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evomagentic.core.errors import InputError
 from evomagentic.evals.benchmarks import (
+    banking77,
     bbh,
     competition_math,
     drop,
@@ -26,6 +27,7 @@ from evomagentic.evals.benchmarks.crafter.benchmark import Crafter
 from evomagentic.evals.benchmarks.protocol import Benchmark
 from evomagentic.evals.benchmarks.user_tasks import UserTasks
 from evomagentic.evals.benchmarks.workbench.benchmark import WorkBench
+from evomagentic.evals.replays import REPLAYS
 
 BENCHMARKS: list[type[Benchmark]] = [
     gsm8k.Gsm8k,
@@ -43,6 +45,7 @@ BENCHMARKS: list[type[Benchmark]] = [
     medqa.MedQa,
     webquestions.WebQuestions,
     stbench.StBench,
+    banking77.Banking77,
     office.Office,
     WorkBench,
     Crafter,
@@ -60,7 +63,7 @@ MIXES = {
 
 
 def names() -> list[str]:
-    return [*(benchmark.name for benchmark in BENCHMARKS), *MIXES]
+    return [*(benchmark.name for benchmark in BENCHMARKS), *MIXES, *REPLAYS]
 
 
 def resolve(spec: str, data: Path | None, seed: int) -> dict[str, Benchmark]:
@@ -79,6 +82,8 @@ def _benchmark(part: str, data: Path | None, seed: int) -> Benchmark:
             if subset and not benchmark.has_subsets:
                 raise InputError(f"{name} has no named tasks. Leave out :{subset}.")
             return benchmark(data, seed, subset)
+    if name.lower() in REPLAYS:
+        raise InputError(f"{name} has no conditions to compare, and cannot be part of a mix. Evaluate it alone.")
     if _is_file(part):
         return UserTasks(Path(part).expanduser(), seed)
     close = get_close_matches(name, names(), n=1)
