@@ -1,4 +1,4 @@
-"""The tools of MCP servers. Each server is started once and kept, so that it holds its state between calls."""
+"""The tools of MCP servers. A session is kept between calls, and opened again if its server has restarted."""
 
 import asyncio
 import atexit
@@ -6,8 +6,8 @@ import fnmatch
 import json
 import os
 import re
-import threading
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Future, wait
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +21,8 @@ from evomagentic.core.concurrency import on_background_loop
 from evomagentic.core.errors import InputError, OutageError, missing_extra
 
 _START_SECONDS = 120
+_RESTART_SECONDS = 20
+"""How long a call waits for a server that has gone away to come back."""
 _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "streamable_http", "streamablehttp": "streamable_http"}
 
 
@@ -103,16 +105,18 @@ class McpTool(BaseTool):
     def _run(self, /, **arguments: Any) -> Any:
         future = self.start(arguments)
         try:
-            return _lines_apart(*future.result(self.seconds))
+            return _for_the_model(*future.result(self.seconds))
         finally:
             future.cancel()
 
     async def _arun(self, /, **arguments: Any) -> Any:
-        return _lines_apart(*await asyncio.wait_for(asyncio.wrap_future(self.start(arguments)), self.seconds))
+        return _for_the_model(*await asyncio.wait_for(asyncio.wrap_future(self.start(arguments)), self.seconds))
 
 
-def _lines_apart(blocks: list[dict[str, Any]], artifact: Any) -> tuple[list[dict[str, Any]], Any]:
+def _for_the_model(blocks: list[dict[str, Any]], artifact: Any) -> tuple[list[dict[str, Any]], Any]:
     """A list comes as one text block an item, and some clients join blocks with nothing between them."""
+    if artifact and not blocks:  # The model is not shown the artifact, which here is the whole result.
+        blocks = [{"type": "text", "text": json.dumps(artifact["structured_content"], ensure_ascii=False)}]
     texts = [block for block in blocks if block["type"] == "text"]
     for block in texts:
         block.pop("id", None)
@@ -133,52 +137,100 @@ async def _unpacked(request: Any, handler: Any) -> Any:
         raise
 
 
-class _Server:
-    """Its session lives on the process's background loop, until the process ends."""
+class _Session:
+    """One connection to a server. It lives on the process's background loop until it breaks or is closed."""
 
-    def __init__(self, name: str, connection: Any, seconds: float | None) -> None:
-        self._name = name
-        self._seconds = seconds
-        self._ready: Future[list[BaseTool]] = Future()
-        self._ended = threading.Event()
+    def __init__(self, connection: Any) -> None:
+        self.process = os.getpid()
+        self.tools: Future[dict[str, Any]] = Future()
+        self._ended: Future[None] = Future()
         self._serving = on_background_loop(self._serve(connection))
-        atexit.register(self._stop)
 
     async def _serve(self, connection: Any) -> None:
         from langchain_mcp_adapters.sessions import create_session
         from langchain_mcp_adapters.tools import load_mcp_tools
 
         try:
-            async with create_session(connection) as session:
-                await session.initialize()
-                self._ready.set_result(await load_mcp_tools(session, tool_interceptors=[_unpacked]))
+            async with create_session(connection) as self._client:
+                await self._client.initialize()
+                tools = await load_mcp_tools(self._client, tool_interceptors=[_unpacked])
+                self.tools.set_result({tool.name: tool for tool in tools})
                 await asyncio.Event().wait()
-        except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - reported by `tools`, or by the next call
-            if not self._ready.done():
-                self._ready.set_exception(error)
+        except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - reported through `tools`, or by a call
+            if not self.tools.done():
+                self.tools.set_exception(error)
         finally:
-            self._ended.set()
+            self._ended.set_result(None)
 
-    def _stop(self) -> None:
-        self._serving.cancel()
-        self._ended.wait(5)
+    def close(self, seconds: float = 0) -> None:
+        if self.process == os.getpid():  # After a fork, it is the parent's.
+            self._serving.cancel()
+            wait([self._ended], seconds)
+
+    async def answers(self) -> bool:
+        """Asking first means that no call is lost to a restart, or has to be sent twice."""
+        from mcp import McpError
+        from mcp.types import METHOD_NOT_FOUND
+
+        if self.process != os.getpid():
+            return False
+        try:
+            await asyncio.shield(asyncio.wrap_future(self.tools))
+            await self.until_it_ends(self._client.send_ping())
+        except Exception as error:  # noqa: BLE001 - each transport fails in its own way
+            return isinstance(error, McpError) and error.error.code == METHOD_NOT_FOUND
+        return True
+
+    async def until_it_ends(self, request: Coroutine[Any, Any, Any]) -> Any:
+        """The client would wait for ever for the answer to a request whose connection broke."""
+        task, ended = asyncio.ensure_future(request), asyncio.wrap_future(self._ended)
+        try:
+            await asyncio.wait([task, ended], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
+                raise ConnectionError("the connection to the MCP server broke")
+            return task.result()
+        finally:
+            task.cancel()
+
+
+class _Server:
+    def __init__(self, name: str, connection: Any, seconds: float | None) -> None:
+        self._name = name
+        self._connection = connection
+        self._seconds = seconds
+        self._session = _Session(connection)
+        atexit.register(lambda: self._session.close(5))
 
     def tools(self) -> list[BaseTool]:
-        if not wait([self._ready], _START_SECONDS).done:
-            self._stop()
+        ready = self._session.tools
+        if not wait([ready], _START_SECONDS).done:
+            self._session.close(5)
             raise OutageError(f"The MCP server {self._name} did not answer within {_START_SECONDS} seconds.")
-        if error := self._ready.exception():
+        if error := ready.exception():
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             cause = one_line(re.sub(r"https?://\S+", "its address", str(error)), 300) or type(error).__name__
             raise OutageError(f"The MCP server {self._name} could not be started: {cause}. Check its entry.")
-        return [self._for_any_thread(tool) for tool in self._ready.result()]
+        return [self._for_any_thread(tool) for tool in ready.result().values()]
 
     def _for_any_thread(self, tool: Any) -> BaseTool:
         def start(arguments: dict[str, Any]) -> Future[Any]:
-            if self._ended.is_set():
-                raise ConnectionError(f"the MCP server {self._name} has stopped")
-            return on_background_loop(tool.coroutine(arguments=arguments))
+            return on_background_loop(self._call(tool.name, arguments))
 
         kept = ("name", "description", "args_schema", "response_format", "metadata", "handle_tool_error")
         return McpTool(start=start, seconds=self._seconds, **{name: getattr(tool, name) for name in kept})
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+        """A `ToolException` tells the model, and the journal, that nothing happened."""
+        deadline, pause = time.monotonic() + _RESTART_SECONDS, 0.0
+        while not await (session := self._session).answers():
+            if time.monotonic() > deadline:
+                raise ToolException(f"The MCP server {self._name} is not answering, so the call was not made.")
+            await asyncio.sleep(pause)
+            if session is self._session:  # Or another call has opened a new one meanwhile.
+                session.close()
+                self._session = _Session(self._connection)
+            pause = min(2 * pause + 0.1, 2)
+        if (tool := session.tools.result().get(name)) is None:
+            raise ToolException(f"The MCP server {self._name} no longer has the tool {name}.")
+        return await session.until_it_ends(tool.coroutine(arguments=arguments))
