@@ -146,6 +146,7 @@ def _file(path: Path) -> Any:
         spec = importlib.util.spec_from_file_location(name, path.expanduser())
         assert spec and spec.loader
         sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.path.append(str(path.expanduser().resolve().parent))  # For the modules that lie beside it.
         try:
             spec.loader.exec_module(sys.modules[name])
         except BaseException:

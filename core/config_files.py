@@ -23,13 +23,24 @@ _OTHER_LIMITS = ("max_stalls", "program_seconds", "check_seconds", "program_memo
 OPERATOR_ONLY = frozenset(
     {"base_url", "api_key", "sandbox", "sandbox_image", "allowed_folders", "agents", "tools", "learners", "mcp"}
     | {"web", "web_allow", "web_deny", "search_tool", "browser", "approve", "keep_days"}
-    | {"database", "database_schema", "chroma_url", "single_user"}
+    | {"database", "database_schema", "chroma_url", "single_user", "read_only", "trust_skills", "max_error"}
 )
 """A working folder may be a stranger's repository, so its file cannot set these."""
 
 
 def user_config_path() -> Path:
-    return platformdirs.user_config_path("evomagentic", appauthor=False) / NAME
+    try:
+        return platformdirs.user_config_path("evomagentic", appauthor=False) / NAME
+    except RuntimeError:  # The user has no home folder, as in some containers.
+        return platformdirs.site_config_path("evomagentic", appauthor=False) / NAME
+
+
+def default_home() -> Path:
+    """In the user's data folder, or in the working folder for a user who has no home folder."""
+    try:
+        return platformdirs.user_data_path("evomagentic", appauthor=False)
+    except RuntimeError:
+        return Path(".evomagentic").absolute()
 
 
 def file_settings(known: Collection[str]) -> dict[str, Any]:
@@ -73,7 +84,7 @@ def working_folder_config(known: Collection[str]) -> dict[str, Any]:
 
 
 def _read(path: Path, known: Collection[str]) -> dict[str, Any]:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 - it does not raise where the folder is another user's
         return {}
     try:
         if path.stat().st_size > _LARGEST:

@@ -5,11 +5,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
-from evomagentic.core.config_files import file_settings
+from evomagentic.core.config_files import default_home, file_settings
 
 
 def _split(value: Any) -> Any:
@@ -78,8 +77,8 @@ class Settings(BaseSettings):
     requests_per_minute: float | None = Field(None, gt=0)
     """The most requests that one process sends to each model, whatever the number of runs at work."""
 
-    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("evomagentic", appauthor=False))
-    """The folder that holds runs and what is learned. By default in your user data folder."""
+    home: Path = Field(default_factory=default_home)
+    """The folder that holds runs and what is learned. By default in your user data folder, or else `./.evomagentic`."""
     database: SecretStr | None = None
     """A `postgresql://` address. The database then holds all that is stored, and the home only copies."""
     database_schema: str = Field("evomagentic", pattern=r"^[a-z_][a-z0-9_]{0,39}$")
@@ -87,7 +86,7 @@ class Settings(BaseSettings):
     chroma_url: SecretStr | None = None
     """A Chroma server for the search index, as `http://HOST:PORT`. By default the index is in the home."""
     keep_days: float = Field(30, ge=0)
-    """Days after which a finished run's checkpoints and attachments are removed. With 0, they never are."""
+    """Days after which a finished run's checkpoints, attachments and large tool results are removed. 0 is never."""
     namespace: str = Field("default", min_length=1, max_length=LONGEST_NAME, pattern=NAME)
     """The namespace of runs whose context names none."""
     subject: str | None = Field(None, max_length=LONGEST_NAME, pattern=NAME)

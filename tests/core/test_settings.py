@@ -30,3 +30,17 @@ def test_a_working_folder_cannot_send_your_key_to_another_provider(monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_API_KEY", "mine")
     with pytest.raises(InputError, match="another provider"):
         Settings()
+
+
+@pytest.mark.parametrize("line", ["trust_skills = true", "max_error = 0.5", "read_only = ['*']"])
+def test_a_working_folder_cannot_give_your_consent(line):
+    Path("evomagentic.toml").write_text(line)
+    with pytest.raises(InputError, match="may not"):
+        Settings()
+
+
+def test_a_user_with_no_home_folder_keeps_the_home_in_the_working_folder(monkeypatch):
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "EVOMAGENTIC_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    assert (Settings().home, Settings(home="mine").home) == (Path.cwd() / ".evomagentic", Path.cwd() / "mine")
