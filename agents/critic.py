@@ -1,7 +1,7 @@
 """The critic judges an answer against the whole task, and reviews work when the manager asks."""
 
 from evomagentic.agents import output_schemas
-from evomagentic.agents.prompting import brief, say
+from evomagentic.agents.prompting import brief, offer_if
 from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.core.ledgers import Verdict
 from evomagentic.core.state import current_turns, results
@@ -14,7 +14,7 @@ class Critic:
 
     def offer(self, run: Run) -> str | None:
         """Every answer gets a review anyway, so the manager is offered one only for work of several turns."""
-        return say("offers", agent=self.name) if len(results(current_turns(run.state))) > 1 else None
+        return offer_if(len(results(current_turns(run.state))) > 1, run, self.name)
 
     async def act(self, run: Run, instruction: str) -> Report:
         report = await ToolLoop(run, self.name, brief(run, "review", instruction=instruction)).report()

@@ -55,15 +55,21 @@ async def _plan(
     suggested = next((one.agent for one in advice if one.agent in roster), None)
     roster = {suggested: roster[suggested], **roster} if suggested else roster
     about = {"old": old, "steps_left": left, "advice": advice, "suggested": suggested, "wishes": wishes, "shown": shown}
-    prompt = brief(run, "plan", roster=roster, replan=replan, **about)
-    schema = output_schemas.plan_schema(roster, replan)
+    full = run.settings.team == "full"
+    prompt = brief(run, "plan", roster=roster, replan=replan, full=full, **about)
+    schema = output_schemas.plan_schema(roster, replan, full)
     return await run.models.ask_for(
         MANAGER, prompt, schema, lambda value: output_schemas.read_plan(value, roster, replan)
     )
 
 
 def answer_of_one_step(run: Run, ledger: TaskLedger) -> str | None:
-    """If the plan was one agent for the whole task and that went well, its result is the answer, with no call."""
+    """If the plan was one agent for the whole task and that went well, its result is the answer, with no call.
+
+    The full team takes no such shortcut.
+    """
+    if run.settings.team == "full":
+        return None
     turns = [turn for turn in current_turns(run.state) if turn.agent not in (ASSISTANT, OUTRIGHT)]
     # What was done before a hand-over belongs in the answer too, and only the manager can put the two together.
     if any(turn.advice and turn.work for turn in current_turns(run.state) if turn not in turns):

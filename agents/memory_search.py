@@ -1,6 +1,6 @@
 """The `memory` agent searches what the learners hold, in mid-run. It calls no model."""
 
-from evomagentic.agents.prompting import say
+from evomagentic.agents.prompting import offer_if, say
 from evomagentic.core.ledgers import RECALLER
 from evomagentic.runtime.member import Report
 from evomagentic.runtime.run import Run
@@ -11,7 +11,7 @@ class MemorySearch:
 
     def offer(self, run: Run) -> str | None:
         """The first plan has what was recalled for the task anyway, and without any the prompts stay the baseline's."""
-        return say("offers", agent=self.name) if run.used.memories and run.state["turns"] else None
+        return offer_if(run.used.memories and run.state["turns"], run, self.name)
 
     async def act(self, run: Run, instruction: str) -> Report:
         found = [advice.text for advice in run.recall(instruction)]

@@ -86,12 +86,15 @@ def _one_of(names: Collection[str]) -> Schema:
 REVIEW = object_of(review=TEXT, passed=FLAG)
 
 
-def plan_schema(agents: Collection[str], replan: bool) -> Schema:
+def plan_schema(agents: Collection[str], replan: bool, full: bool) -> Schema:
+    """Except in the `full` team, a first plan may just name one agent for the whole task."""
     steps = {"type": "array", "items": object_of(agent=_one_of(agents), instruction=TEXT), "minItems": 1}
     # Without a bound, a small model goes on listing until it is cut off. A replan's facts carry results, so get more.
     facts = {name: {"type": "array", "items": TEXT, "maxItems": 20 if replan else 4} for name in _FACTS}
     if replan:
         return object_of(setback=TEXT, **facts, steps=steps)
+    if full:
+        return object_of(**facts, steps=steps)
     # Asked for steps that a task does not need, a small model tries to solve it in them, and misleads the agent.
     alone = object_of(one_agent={"const": True}, agent=_one_of(agents))
     return {"anyOf": [alone, object_of(one_agent={"const": False}, **facts, steps=steps)]}

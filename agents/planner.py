@@ -1,6 +1,6 @@
 """The planner breaks down a step that has proved hard."""
 
-from evomagentic.agents.prompting import brief, say
+from evomagentic.agents.prompting import brief, offer_if
 from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.core.state import current_turns
 from evomagentic.runtime.member import Report
@@ -14,7 +14,7 @@ class Planner:
         """Until something has gone wrong, the manager's own plan is all the planning that is needed."""
         state = run.state
         hard = state["stalls"] or state["replans"] or any(not turn.ok for turn in current_turns(state))
-        return say("offers", agent=self.name) if hard else None
+        return offer_if(hard, run, self.name)
 
     async def act(self, run: Run, instruction: str) -> Report:
         roster = {name: offer for name, offer in run.roster().items() if name != self.name}

@@ -37,7 +37,11 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
         Part(say("task", task=run.task, schema=schema), keep=True),
         Part(state["surroundings"]),
         Part(say("told", told=[*state.get("told", []), *answered]), keep=True),
-        Part(say("ledger", ledger=ledger, replanned=state["replans"] > 0) if ledger else ""),
+        Part(
+            say("ledger", ledger=ledger, replanned=state["replans"] > 0, full=run.settings.team == "full")
+            if ledger
+            else ""
+        ),
         Part(say("done_earlier", calls=_done_earlier(run)), keep=True),
         *(part for turn in current_turns(state) for part in _turn(turn)),
         Part(say(template, **values), keep=True),
@@ -57,6 +61,11 @@ def system_message(run: Run, alone: bool = False) -> str:
         records=any(not FACT_ID.fullmatch(name) for name in run.used.memories),
         rules=[message.text for message in run.conversation if message.type == "system"],
     )
+
+
+def offer_if(useful: object, run: Run, agent: str, **about: object) -> str | None:
+    """A built-in agent's description for the manager. One with nothing to work on is left out, but of the full team."""
+    return say("offers", agent=agent, **about) if useful or run.settings.team == "full" else None
 
 
 def shown_call(call: str, result: str) -> str:

@@ -1,7 +1,7 @@
 """The skill writer adapts a skill's code to a task that is nearly of its kind."""
 
 from evomagentic.agents.coder import Coder
-from evomagentic.agents.prompting import say
+from evomagentic.agents.prompting import offer_if
 from evomagentic.core.ledgers import SKILL_WRITER
 from evomagentic.runtime.run import Run
 
@@ -12,4 +12,4 @@ class SkillWriter(Coder):
     name = SKILL_WRITER
 
     def offer(self, run: Run) -> str | None:
-        return say("offers", agent=self.name) if run.advice_for(self.name) else None
+        return offer_if(run.advice_for(self.name), run, self.name)

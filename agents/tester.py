@@ -1,6 +1,6 @@
 """The tester runs the task's check. Without one, it writes a check of the files that the team changed."""
 
-from evomagentic.agents.prompting import brief, sandbox_for, say
+from evomagentic.agents.prompting import brief, offer_if, sandbox_for, say
 from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.agents.tools import workspace
 from evomagentic.backends.checks import run_check, run_on_a_copy, workspace_digest
@@ -18,7 +18,7 @@ class Tester:
 
     def offer(self, run: Run) -> str | None:
         wanted = run.task.check or run.task.workspace or changed(run)
-        return say("offers", agent=self.name, check=run.task.check) if wanted else None
+        return offer_if(wanted, run, self.name, check=run.task.check)
 
     async def act(self, run: Run, instruction: str) -> Report:
         verdict = self.check(run, run.task.check) if run.task.check else await self.test(run, instruction)

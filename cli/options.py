@@ -76,8 +76,8 @@ _TEAM = {
     "team": (
         "--team",
         str,
-        "auto|always",
-        "With always, the manager and the team take every task, not one agent first.",
+        "auto|always|full",
+        "With always, the team takes every task. With full, all eight agents are on offer and both ledgers are filled.",
     ),
     "review": ("--review", bool, None, "See and change each plan first. It implies --ask."),
     "approve": ("--approve", _MANY, "TOOL", "Approve each call of this tool or agent."),

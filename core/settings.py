@@ -128,8 +128,8 @@ class Settings(BaseSettings):
     json_output: bool = False
     """The command prints JSON. Its flag, variable and key are named `json`."""
 
-    team: Literal["auto", "always"] = "auto"
-    """`auto` gives a task to one agent, and to the manager and the team only when needed. `always` starts with them."""
+    team: Literal["auto", "always", "full"] = "auto"
+    """`auto` tries one agent before the team. `always` starts with the team, and `full` with all eight agents."""
     max_rounds: int = Field(10, gt=0)
     """The most turns that agents may take in a run."""
     max_replans: int = Field(2, ge=0)

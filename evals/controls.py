@@ -63,8 +63,8 @@ class Program(Condition):
 class Team(Condition):
     """The frozen team. Its runs are in its home, for `runs show`."""
 
-    team: ClassVar[str] = "always"
-    """As for `--team`. The study's conditions measure the whole team."""
+    team: ClassVar[str] = "full"
+    """As for `--team`. The study's conditions offer the manager all eight agents, and fill both ledgers."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)

@@ -49,7 +49,7 @@ def clock(settings: Settings) -> datetime:
 def starts_with_team(services: Services, state: RunState) -> bool:
     """Whether the manager takes the task from the start: the user asks for it, or the record calls for it."""
     settings = services.settings
-    return settings.team == "always" or settings.review or services.needs_team or TEAM in state.get("modes", {})
+    return settings.team != "auto" or settings.review or services.needs_team or TEAM in state.get("modes", {})
 
 
 class Run:

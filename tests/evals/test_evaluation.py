@@ -65,7 +65,7 @@ def doubling(request):
     """Right in every role, from what the request holds."""
     text = request["messages"][-1]["content"]
     answer = str(2 * int(text.split("Double ")[1][0]))
-    replies = {"one_agent": plan("researcher"), '"done"': done(answer), '"passed"': passed(), "```": program(answer)}
+    replies = {"task ledger": plan("researcher"), '"done"': done(answer), '"passed"': passed(), "```": program(answer)}
     return next((reply for mark, reply in replies.items() if mark in text), f"The answer is {answer}.")
 
 
@@ -173,7 +173,7 @@ def test_learning_is_counted_apart_and_an_outage_in_it_does_not_repeat_the_task(
 def test_a_crash_counts_as_wrong_and_is_listed(server):
     outcome = evaluate(server, "mine.py:Brittle")
     (crashed,) = [record for record in read_records(OUT) if record.failure]
-    assert (outcome.code, len(read_records(OUT)), crashed.id, crashed.correct) == (0, 8, "t1", False)
+    assert (outcome.code, len(read_records(OUT)), crashed.id, crashed.correct) == (1, 8, "t1", False)
     assert "ZeroDivisionError" in outcome.out
     assert "Learning crashed: KeyError" in outcome.err
 
