@@ -119,7 +119,7 @@ def run_evaluations(
         return 0
     note(f"Preparing {', '.join(design.benchmark for design in designs)} for {settings.model}", "dim")
     services, conditions = _prepared(designs, settings)
-    left = budget
+    left, code = budget, 0
     with cluster_at(scheduler, settings) as cluster:
         for design in designs:
             with _opened(design, services, conditions, cluster) as (evaluation, manifest):
@@ -129,11 +129,11 @@ def run_evaluations(
                     return broken_off(cause)
             if not whole:
                 note(f"Stopped at the budget of {budget:,} tokens. Run the same command again to go on.", "yellow")
-            _report(design.folder, settings)
+            code |= _report(design.folder, settings)
             if not whole:
                 return 1
             left = None if left is None else left - evaluation.paid
-    return 0
+    return code
 
 
 def _replay(design: Design, settings: Settings) -> None:
@@ -194,7 +194,7 @@ def _opened(
     streams, rate, sandbox = design.streams, design.feedback_rate, services.sandbox.name
     wanted = manifest.describe(design.benchmark, list(conditions), streams, services.settings, sandbox, rate)
     with _holding(folder := design.folder.resolve()):
-        begun = manifest.begin(folder, wanted)
+        begun = manifest.begin(folder, wanted, note)
         if cluster and design.has_tools:
             raise InputError(f"{design.benchmark} keeps its tools' state in this process, and takes no --scheduler.")
         if cluster is None and any(condition.needs_model for condition in conditions.values()):
@@ -231,7 +231,9 @@ def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool, workers:
         bar.advance()
         grade = record.failure or {None: "ungraded", True: "right", False: "wrong"}[record.correct]
         spent = spending(record.usage.calls, record.usage.tokens, record.usage.cost_usd)
-        remark = record.reason if record.failure else record.note if "crashed" in record.note else ""
+        remark = (
+            record.reason if record.failure else record.learner_crash and f"Learning crashed: {record.learner_crash}"
+        )
         note(f"{record.condition} {record.benchmark}/{record.id}: {grade} ({spent}) {remark}".rstrip())
 
     evaluation.starting = lambda trial: bar.begin(f"{trial.condition} {trial.example.id}")
@@ -275,4 +277,4 @@ def _report(folder: Path, settings: Settings) -> int:
     write_grades(folder / "grades.csv", records)
     write_page(folder / "report.html", manifest, records, summary)
     note(f"Report: {folder / 'report.html'}")
-    return 0
+    return int(bool(summary.broken))

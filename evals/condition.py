@@ -28,6 +28,8 @@ class Attempt:
     run_id: str | None = None
     usage: Usage | None = None
     """Of a run that may have been begun by a process that died, whose calls the evaluation has not seen."""
+    learner_crash: str = ""
+    """The error of a learner that crashed, and that the run went on without."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """The conditions by name."""
 
+import ast
 import hashlib
 import importlib
+import inspect
 import re
+from pathlib import Path
 
 from evomagentic.agents.team import import_path
 from evomagentic.core.errors import InputError, missing_extra
@@ -70,6 +73,22 @@ def find_condition(name: str) -> type[Condition]:
     if not (isinstance(found, type) and issubclass(found, Condition)):
         raise InputError(f"{name} is not a subclass of evomagentic.Learner or evomagentic.evals.condition.Condition.")
     return found
+
+
+def code_digest(name: str) -> str:
+    """Of the file that a user's own condition is in, and of the files beside it that it imports, however indirectly."""
+    digest, seen = hashlib.sha256(), set[Path]()
+    waiting = [Path(inspect.getfile(import_path(name))).resolve()]
+    while waiting:
+        if (path := waiting.pop()) in seen or not path.is_file():
+            continue
+        seen.add(path)
+        digest.update(source := path.read_bytes())
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                waiting += [path.with_name(f"{module.rpartition('.')[2]}.py") for module in names]
+    return digest.hexdigest()[:16]
 
 
 def folder_name(name: str) -> str:

@@ -214,6 +214,7 @@ class Evaluation:
             status=attempt.status,
             reason=storable(attempt.reason),
             failure="crash" if crashed else attempt.failure,
+            learner_crash=storable(one_line(attempt.learner_crash, 200)),
             steps=attempt.steps,
             usage=tally.usage,
             seconds=round(seconds, 3),
@@ -237,14 +238,14 @@ class Evaluation:
         feedback = None
         if given and record.correct is not None:
             feedback = Feedback(record.correct, record.score or 0.0, record.expected)
-        transcript, note = record.transcript, record.note
+        transcript, crash = record.transcript, record.learner_crash
         self._taken(trial)
         try:
             _traced(trial, "learn", lambda task: condition.learn(task, record.answer, feedback), task)
         except Exception as error:
             if self._pauses(trial, error):
                 raise
-            note = f"{note} Learning crashed: {type(error).__name__}: {one_line(str(error), 200)}".strip()
+            crash = crash or f"{type(error).__name__}: {one_line(str(error), 200)}"
             transcript = [*transcript, Section(title="Learning crashed", text=storable(traceback.format_exc()))]
         tally = self._taken(trial)
         learning = {"learning_usage": tally.usage, "replayed_calls": record.replayed_calls + tally.replayed}
@@ -252,7 +253,7 @@ class Evaluation:
             "learned": True,
             "feedback_given": feedback is not None,
             "transcript": transcript,
-            "note": storable(note),
+            "learner_crash": storable(crash),
         }
         return record.model_copy(update=learning | update)
 

@@ -45,7 +45,9 @@ class LearningTeam(Team):
             faults.clear()
             self._runner.delivered(self.services.home.runs.find(attempt.run_id or "").result)  # The next try is new.
             raise outage
-        return attempt
+        crash = f"{type(faults[0]).__name__}: {faults[0]}" if faults else ""
+        faults.clear()
+        return replace(attempt, learner_crash=crash)
 
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
         home, settings = self.services.home, self.services.settings

@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import tempfile
+from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -11,7 +13,16 @@ from evomagentic.backends.models.prompt import digest
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
 from evomagentic.evals.benchmarks.stream import Stream
-from evomagentic.evals.records import MANIFEST, Manifest, RecordedFigures, Sample, read_manifest, write_manifest
+from evomagentic.evals.conditions import code_digest, folder_name
+from evomagentic.evals.records import (
+    MANIFEST,
+    Manifest,
+    RecordedFigures,
+    Sample,
+    drop_records,
+    read_manifest,
+    write_manifest,
+)
 
 _PACKAGES = (
     "evomagentic",
@@ -49,6 +60,7 @@ def describe(
         recorded=_recorded(next(iter(streams.values()))),
         settings=settings.model_dump(mode="json", exclude=_INCIDENTAL) | {"base_url": server, "sandbox": sandbox},
         versions={"python": platform.python_version(), **_versions()},
+        code={name: code_digest(name) for name in conditions if ":" in name},
         machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
     )
 
@@ -80,8 +92,11 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def begin(folder: Path, wanted: Manifest) -> Manifest:
-    """Start an evaluation or resume one. Conditions and repeats may be added to it; nothing else may change."""
+def begin(folder: Path, wanted: Manifest, say: Callable[[str], None]) -> Manifest:
+    """Start an evaluation or resume one. Conditions and repeats may be added to it.
+
+    A condition whose code has changed starts again. Nothing else may change.
+    """
     if (folder / MANIFEST).exists():
         earlier = read_manifest(folder)
         if changes := _changes(earlier, wanted):
@@ -94,9 +109,27 @@ def begin(folder: Path, wanted: Manifest) -> Manifest:
         versions = dict(earlier.versions)
         for package, number in wanted.versions.items():
             versions[package] = ", ".join(dict.fromkeys([*versions.get(package, number).split(", "), number]))
-        wanted = earlier.model_copy(update={"conditions": conditions, "samples": samples, "versions": versions})
+        for name in (name for name, code in wanted.code.items() if earlier.code.get(name, code) != code):
+            say(f"The code of {name} has changed, so it runs again. Its last results are in {_set_aside(folder, name)}")
+        update = {
+            "conditions": conditions,
+            "samples": samples,
+            "versions": versions,
+            "code": earlier.code | wanted.code,
+        }
+        wanted = earlier.model_copy(update=update)
     write_manifest(folder, wanted)
     return wanted
+
+
+def _set_aside(folder: Path, condition: str) -> Path:
+    """Move a condition's records, and what it learned, out of the evaluation."""
+    (holder := folder / "superseded").mkdir(exist_ok=True)
+    kept = Path(tempfile.mkdtemp(prefix=f"{folder_name(condition)}-", dir=holder))
+    drop_records(folder, condition, kept)
+    if (learned := folder / "conditions" / folder_name(condition)).exists():
+        learned.rename(kept / "conditions")
+    return kept
 
 
 def _changes(earlier: Manifest, wanted: Manifest) -> str:

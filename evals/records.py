@@ -53,6 +53,8 @@ class Record(BaseModel):
     reason: str = ""
     failure: Literal["crash", "format"] | None = None
     """A crash, or a reply that a peer could not parse. Either counts as wrong."""
+    learner_crash: str = ""
+    """The error of a learner that crashed on this task. The run went on without it, so it does not measure it."""
     steps: int = 0
     usage: Usage = Usage()
     learning_usage: Usage = Usage()
@@ -108,6 +110,8 @@ class Manifest(BaseModel):
     """By stratum."""
     settings: dict[str, Any] = {}
     versions: dict[str, str] = {}
+    code: dict[str, str] = {}
+    """For each condition of the user's own, a digest of its source."""
     machine: str = ""
 
 
@@ -148,6 +152,16 @@ def read_records(folder: Path) -> list[Record]:
             raise InputError(f"Line {number} of {path} is damaged. Delete that line to run its task again.") from error
         records[record.key] = record
     return list(records.values())
+
+
+def drop_records(folder: Path, condition: str, keep_in: Path) -> None:
+    """Move one condition's records to another folder."""
+    records = read_records(folder)
+    for record in (record for record in records if record.condition == condition):
+        append_record(keep_in, record)
+    partial = folder / f"{RECORDS}.part"
+    partial.write_text("".join(f"{r.model_dump_json()}\n" for r in records if r.condition != condition), "utf-8")
+    partial.replace(folder / RECORDS)
 
 
 def append_record(folder: Path, record: Record) -> None:

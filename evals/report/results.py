@@ -41,6 +41,8 @@ class ConditionResult(BaseModel):
     """Distinct tasks among the graded runs."""
     correct: int
     crashes: int
+    learner_crashes: int
+    """Runs in or after which a learner crashed."""
     format_failures: int
     ungraded: int
     accuracy: Estimate | None
@@ -72,11 +74,12 @@ def measure(records: list[Record], baseline: list[Record]) -> ConditionResult:
         tasks=len(tasks),
         correct=grades["correct"],
         crashes=grades["crash"],
+        learner_crashes=(learner_crashes := sum(bool(record.learner_crash) for record in records)),
         format_failures=grades["format"],
         ungraded=grades["ungraded"],
         accuracy=proportion(tasks) if tasks else None,
         mean_score=fmean(map(reward, scored)) if any(reward(r) != success(r) for r in scored) else None,
-        versus_baseline=None if first.condition == BASELINE else _compare(scored, graded(baseline)),
+        versus_baseline=None if first.condition == BASELINE or learner_crashes else _compare(scored, graded(baseline)),
         repeat_accuracy=repeats,
         repeat_sd=stdev(repeats.values()) if len(repeats) > 1 else None,
         trend=_trend(records) if first.phase == "stream" else None,

@@ -70,6 +70,8 @@ class Summary(BaseModel):
     """For each unfinished condition, the runs that the manifest lists and the records lack."""
     phases: list[PhaseSummary]
     crashes: list[Crash]
+    broken: dict[str, str] = {}
+    """The conditions whose figures mean nothing, and why: a learner crashed, or every run did."""
 
 
 def summarize(manifest: Manifest, records: list[Record]) -> Summary:
@@ -92,7 +94,14 @@ def summarize(manifest: Manifest, records: list[Record]) -> Summary:
         missing=missing,
         phases=[_phase(phase, phases[phase], conditions, manifest) for phase in get_args(Phase) if phase in phases],
         crashes=[_crash(record) for record in records if record.failure == "crash"],
+        broken={name: why for name, runs in grouped(records, lambda r: r.condition).items() if (why := _broken(runs))},
     )
+
+
+def _broken(runs: list[Record]) -> str:
+    if errors := [run.learner_crash for run in runs if run.learner_crash]:
+        return f"its learner crashed on {len(errors)} of {len(runs)} tasks ({errors[0]})"
+    return f"it crashed on every task ({runs[0].reason})" if all(run.failure == "crash" for run in runs) else ""
 
 
 def _phase(phase: Phase, records: list[Record], conditions: list[str], manifest: Manifest) -> PhaseSummary:

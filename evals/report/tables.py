@@ -73,6 +73,8 @@ def _accuracy(result: ConditionResult) -> Row:
         "Correct": f"{result.correct}/{result.graded}",
         "Accuracy": percent(result.accuracy),
     }
+    if result.learner_crashes:
+        row |= {f"Difference from {BASELINE}": "crashed"}
     if test := result.versus_baseline:
         p = "<0.001" if test.p_holm < 0.001 else f"{test.p_holm:.3f}"
         row |= {f"Difference from {BASELINE}": points(test.difference), "p": f"*{p}" if test.p_holm < ALPHA else p}

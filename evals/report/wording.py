@@ -44,7 +44,7 @@ def headline(summary: Summary) -> str:
 
 def warnings(summary: Summary) -> list[str]:
     """What a reader must know before any figure."""
-    found = []
+    found = [f"{name} was not measured: {why}." for name, why in summary.broken.items()]
     if not summary.finished:
         lacking = ", ".join(f"{name} lacks {number:,}" for name, number in summary.missing.items())
         planned = summary.runs + sum(summary.missing.values())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from evomagentic.core.ledgers import BUILT_IN_AGENTS
 from evomagentic.evals.records import read_records
 from support.command import command
 from support.memory_tasks import SORT, UNRELATED, memories
@@ -18,8 +19,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples/own_learner.py"
 def simulated(request):
     text = request["messages"][-1]["content"]
     task = re.findall(r"^Task: .*?([^:\n]*)$", text, re.MULTILINE)[-1].strip()
-    if "Choose the agent" in text:
-        return plan("coder" if '"agent": "coder"}' in text else "researcher")
+    if "Write the task ledger" in text:
+        return plan("coder" if "the coder did well" in text else "researcher")
     if "You are the coder" in text:
         return program(f"print(*sorted({task!r}.split()))")
     if "Is the whole task complete" in text:
@@ -32,10 +33,11 @@ def evaluate(server):
     rows = [{"id": n, "task": SORT.format(w), "expected": " ".join(sorted(w.split()))} for n, w in enumerate(WORDS)]
     server.will(*[simulated] * 200)
 
-    def evaluate(conditions, *options, more=()):
+    def evaluate(conditions, *options, more=(), code=0):
         Path("tasks.jsonl").write_text("\n".join(map(json.dumps, [*rows, *more])))
         outcome = command("eval", "tasks.jsonl", "--conditions", conditions, "--out", "out", *server.flags, *options)
-        assert outcome.code == 0, outcome.err
+        assert outcome.code == code, outcome.err
+        evaluate.printed = " ".join(outcome.out.split())
         records = read_records(Path("out"))
         return {name: [r for r in records if r.condition == name] for name in conditions.split(",")}
 
@@ -85,3 +87,38 @@ def test_a_learner_that_is_down_pauses_the_evaluation(evaluate, tmp_path, monkey
     with pytest.raises(AssertionError, match="Paused: Cannot load the embedding model"):
         evaluate("s1")
     assert len(read_records(Path("out"))) == 1
+
+
+def test_the_studys_manager_is_offered_all_eight_agents_and_fills_both_ledgers(evaluate, server):
+    (record,) = evaluate("c0", "-n", 1)["c0"]
+    planning = server.to("plan")[0]["messages"][-1]["content"]
+    assert re.findall(r"^- (\w+): ", planning, re.MULTILINE) == list(BUILT_IN_AGENTS) and "one_agent" not in planning
+    assert sum("Is the whole task complete" in text for text in server.texts) == 1
+    assert {"Task ledger", "Progress ledger"} <= {section.title for section in record.transcript}
+
+
+LEARNER = """
+from evomagentic import Learner
+from evomagentic.core.learner import Advice
+import hint
+
+class Hint(Learner):
+    def recall(self, situation):
+        return [Advice(text=hint.TEXT)]
+"""
+
+
+def test_a_learner_that_crashes_is_reported_so_and_runs_again_once_it_is_mended(evaluate, monkeypatch):
+    Path("mine.py").write_text(LEARNER)
+    Path("hint.py").write_text("TETX = 'Mind the order.'")
+    evaluate("c0,mine.py:Hint", "-n", 2, code=1)
+    assert "mine.py:Hint was not measured: its learner crashed on 2 of 2 tasks (AttributeError" in evaluate.printed
+    assert "+0.0" not in evaluate.printed
+
+    Path("hint.py").write_text("TEXT = 'Mind the order.'")
+    monkeypatch.setattr("hint.TEXT", "Mind the order.", raising=False)  # As a new process would read it.
+    before = [record.run_id for record in read_records(Path("out")) if record.condition == "c0"]
+    records = evaluate("c0,mine.py:Hint", "-n", 2)
+    assert [record.run_id for record in records["c0"]] == before
+    assert all("Mind the order." in record.transcript[0].text for record in records["mine.py:Hint"])
+    assert len(read_records(next(Path("out/superseded").iterdir()))) == 2
