@@ -96,7 +96,7 @@ class Settings(BaseSettings):
     now: datetime | None = None
     """A fixed clock, for tests and evaluations. By default the model is told this machine's date."""
     learn: str = "auto"
-    """Which built-in learners are on: `none`, `auto`, `all`, or a list of their names."""
+    """Which built-in learners are on: `none`, `auto`, `all`, or a list. `auto` has `graph` only with a `teacher`."""
     frozen: bool = False
     """Use what was learned, and change none of it."""
     read_only: Annotated[tuple[str, ...], NoDecode, Listed] = ()
@@ -188,6 +188,8 @@ class Settings(BaseSettings):
     @property
     def learning(self) -> tuple[str, ...]:
         """The built-in learners that are on."""
+        if self.learn == "auto" and not self.teacher:
+            return tuple(name for name in LEARNERS if name != "graph")
         return LEARNERS if self.learn in ("auto", "all") else tuple(n for n in LEARNERS if n in self.learn.split(","))
 
     @property

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
@@ -24,7 +24,6 @@ from evomagentic.learning.anonymizing import anonymized
 from evomagentic.learning.learners import catch_up, policy_of
 from evomagentic.memory import experiences, facts, task_types
 from evomagentic.memory.knowledge.items import Node
-from evomagentic.memory.methods import MethodStep
 from evomagentic.skills import library
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine
 from evomagentic.skills.procedures.procedure import Procedure
@@ -157,8 +156,6 @@ def _check(rows: Rows, workshop: Workshop) -> None:
             model.model_validate(row)
     for row in rows["traces"]:
         Trace.model_validate(row["body"])
-    for row in rows["methods"]:
-        TypeAdapter(tuple[list[MethodStep], list[str]]).validate_python((row["steps"], row["intent"]))
     # One that calls tools is tested on recorded runs, which may have stayed behind, so it keeps its record.
     calls_tools = {row["skill"] for row in rows["procedures"] if Procedure.model_validate(row["body"])}
     for row in rows["skill_versions"]:

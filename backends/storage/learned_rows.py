@@ -40,6 +40,8 @@ _STAY = {
     "identity",
     "run_files",
     "skill_attempts",
+    "proposals",
+    "proposal_sources",
     "large_results",
     "trace_parts",
 }
