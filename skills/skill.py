@@ -32,8 +32,8 @@ def _parameter_name(name: str) -> str:
 
 
 def _file_name(name: str) -> str:
-    if name in ("", ".", "..") or re.search(r"[/\\\0]|^[A-Za-z]:", name):
-        raise ValueError(f"{name!r} is not a plain file name")
+    if {"", ".", ".."} & set(name.split("/")) or re.search(r"[\\\0]|^[A-Za-z]:", name):
+        raise ValueError(f"{name!r} is not a plain file name or a relative path")
     return name
 
 
@@ -94,6 +94,8 @@ class Case(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     answer: str = Field(min_length=1)
     made: dict[str, Contents] = {}
     """The files that it has to make. With any, the words of the answer do not count."""
+    today: str = ""
+    """The date of its run, as YYYY-MM-DD, for a function that takes `today`."""
     run_id: str | None = None
     held_out: bool = False
     """The skill's author was not shown it."""
