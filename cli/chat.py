@@ -21,14 +21,14 @@ HELP = """\
 good                 The last answer was right. Also: right, correct
 bad                  It was wrong. Also: wrong
 bad: WHAT TO CHANGE  It was wrong, and is done again with your note, which is kept for tasks like it
-@PATH                Attach a file, anywhere in a message. For a name with spaces: /file 'PATH' ...
+@PATH                Attach a file, anywhere in a message. A name with spaces goes in quotes: @"a b.xlsx"
 /save NAME           Keep the last run as a skill
 /diff, /undo         Show the last run's changes, or take them back
 /new                 Start a new conversation
 /quit                Or Ctrl-D. Ctrl-C stops an answer, and a \\ at the end goes on to another line"""
 
 _VERDICT = re.compile(r"/?(?:(good|right|correct)|bad|wrong)[.!]?(?:\s*:\s*(.+))?", re.IGNORECASE | re.DOTALL)
-_MENTION = re.compile(r"(?<!\S)@(\S+?)(?=[.,;:?!]*(?:\s|\Z))")
+_MENTION = re.compile(r"""(?<!\S)@(?:"[^"]+"|'[^']+'|“[^”]+”|(?:\\ |\S)+?(?=[.,;:?!]*(?:\s|\Z)))""")
 _CONFIRM, _SAVE = "type good", "/save NAME"
 
 
@@ -140,13 +140,11 @@ class _Chat:
             say_progress(self._home, self._session.settings, run, _CONFIRM, _SAVE)
 
     def _ask(self, line: str) -> None:
-        paths = {mention: Path(mention) for mention in _MENTION.findall(line)}
+        paths = {word: Path(word[1:].strip("\"'“”").replace("\\ ", " ")) for word in _MENTION.findall(line)}
         # A handle such as @sam is no file, and stays as it is. One that looks like a path has to be there.
-        paths = {
-            word: path for word, path in paths.items() if path.expanduser().exists() or re.search(r"/|\.\w+$", word)
-        }
+        paths = {w: path for w, path in paths.items() if path.expanduser().exists() or re.search(r"[/ ]|\.\w+\W?$", w)}
         check_attachments(list(paths.values()))
-        text = _MENTION.sub(lambda found: paths[found[1]].name if found[1] in paths else found[0], line)
+        text = _MENTION.sub(lambda found: paths[found[0]].name if found[0] in paths else found[0], line)
         check_sizes(text, None)
         files, self._waiting = (*self._waiting, *paths.values()), []
         self._start(Task(text=text, files=files, workspace=self._workspace), self._last_run() if self._last else None)

@@ -4,11 +4,13 @@ import filecmp
 import hashlib
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
 from evomagentic.backends.files.paths import numbered
+from evomagentic.backends.files.tables import cautions
 from evomagentic.backends.files.writing import replacing
 from evomagentic.backends.folders import is_folder
 from evomagentic.backends.storage.home import Home
@@ -16,9 +18,12 @@ from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.terminal import note
 from evomagentic.core.errors import InputError
+from evomagentic.core.settings import Settings
+from evomagentic.core.text import reading_as
 
 SAVED = "saved"
 """The key in a run's options for its `SavedFile`s."""
+_LARGEST_LOOKED_AT = 20_000_000
 _OBEYED = ("evomagentic.toml",)
 """The command reads it from the working folder, as shells and git do their hidden files."""
 
@@ -41,6 +46,16 @@ def check_out(folder: Path | None) -> None:
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"--out has to be a folder that can be written to, and {nearest} is not.")
+
+
+def warn_of_unseen_parts(paths: Iterable[Path], settings: Settings) -> None:
+    """Tell the user what they would not see in their attachments: hidden rows, and an encoding that is a guess."""
+    with reading_as(settings.encoding):
+        for path in (path.expanduser() for path in paths):
+            for file in (file for file in ([path] if path.is_file() else path.iterdir()) if file.is_file()):
+                readable = file.stat().st_size <= _LARGEST_LOOKED_AT and os.access(file, os.R_OK)
+                for line in cautions(file.name, file.read_bytes()) if readable else ():
+                    note(line, "yellow")
 
 
 def saved_files(run: StoredRun) -> list[SavedFile]:

@@ -14,7 +14,7 @@ from evomagentic.backends.run_files import PROTECTED, RunFiles
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.arguments import check_attachments, command_line, find_run, with_more_files, without_run
-from evomagentic.cli.delivery import check_out
+from evomagentic.cli.delivery import check_out, warn_of_unseen_parts
 from evomagentic.cli.ending import EXIT_CODES as EXIT_CODES
 from evomagentic.cli.ending import checked_by as checked_by
 from evomagentic.cli.ending import conclude_run, present, resuming
@@ -33,6 +33,7 @@ from evomagentic.core.events import Listener
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import LONGEST_TASK, Task, check_sizes
+from evomagentic.core.text import reading_as
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -119,7 +120,7 @@ def run_task(
         if not (wishes.out or workspace) and "out" in after.options:
             wishes = replace(wishes, out=Path(after.options["out"]))
     text, files = with_more_files(words, files, "task")
-    text = _piped() if text == "-" else text
+    text = _piped(settings) if text == "-" else text
     # Checked here as well as in the graph, so that a slip does not wait for a model to download.
     if not text.strip():
         raise InputError("The task is empty.")
@@ -156,10 +157,11 @@ def _reaches_out(settings: Settings) -> bool:
     return bool(settings.tools or settings.agents or settings.mcp)
 
 
-def _piped() -> str:
+def _piped(settings: Settings) -> str:
     from evomagentic.backends.files.text import decode
 
-    return decode(sys.stdin.buffer.read(4 * LONGEST_TASK + 8))
+    with reading_as(settings.encoding):
+        return decode(sys.stdin.buffer.read(4 * LONGEST_TASK + 8))
 
 
 def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
@@ -241,6 +243,7 @@ class Session:
             options[ORIGIN] = str(RunFiles(home, settings, "0", "0").permitted(task.workspace))
             self.runner  # noqa: B018 - a slip in the settings is reported before the copy is made
             task = task.model_copy(update={"workspace": copy_for_a_dry_run(task.workspace, home.path, PROTECTED)})
+        warn_of_unseen_parts(task.files, settings)
         is_cold = "runner" not in vars(self) and after is None and wishes.expect is None
         if is_cold and (result := answer_by_skill(home, settings, task, options)):
             return conclude_run(home, result, settings, self.flags)

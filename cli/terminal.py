@@ -1,6 +1,7 @@
 """Print users' and models' text as text: never as Rich markup, and never as a terminal's control codes."""
 
 import json
+import os
 import re
 import sys
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,15 @@ if TYPE_CHECKING:
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-out = Console(highlight=False, markup=False, emoji=False)
-err = Console(stderr=True, highlight=False, markup=False, emoji=False)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has gone, as `head` does, must not keep a run's files from being delivered."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+out = _Console(highlight=False, markup=False, emoji=False)
+err = _Console(stderr=True, highlight=False, markup=False, emoji=False)
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -29,7 +37,10 @@ def note(text: str | Text, style: str = "") -> None:
 
 def write(text: str) -> None:
     """A program that reads the output gets it unchanged."""
-    print(_CONTROLS.sub("", text) if sys.stdout.isatty() else text, flush=True)
+    try:
+        print(_CONTROLS.sub("", text) if sys.stdout.isatty() else text, flush=True)
+    except BrokenPipeError:
+        out.on_broken_pipe()
 
 
 def write_part(text: str) -> None:
@@ -52,7 +63,7 @@ def warn_if_unprotected(settings: "Settings") -> None:
 
 
 def write_json(value: Any) -> None:
-    print(json.dumps(value), flush=True)
+    write(json.dumps(value))
 
 
 def count(number: int, noun: str) -> str:

@@ -1,26 +1,87 @@
-"""Turns bytes into text, whichever common encoding and line ending they were saved with."""
+"""Turns bytes into text, whichever encoding and line ending they were saved with."""
 
-# Each further code page makes a short Western file likelier to be misread: with cp1250, "£5" becomes "Ł5".
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "cp1254", "cp932", "gb18030"),
-)
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from evomagentic.core.errors import InputError
+
+stated_encoding: ContextVar[str | None] = ContextVar("stated_encoding", default=None)
+"""The `encoding` setting. It applies to every file that is not in Unicode."""
+
 # Terminal colours and the end-of-file mark of DOS, which chardet takes for signs of binary data.
 _CONTROLS_IN_TEXT = bytes.maketrans(b"\x1b\x1a", b"  ")
+_WORD_ENDS = bytes.maketrans(b',;"', b"   ")
+_COMMON = re.compile(r"cp(125\d|874|932|949)|gb|big5|euc|shift")
+_GARBLED = (
+    r"[\x80-\x9f\ufffd]|\p{L}[[\p{S}\p{No}¶§‡†„\u201a‰]--\p{ASCII}]+\p{L}|[\p{Sc}--\p{ASCII}]\p{L}|\p{Ll}[\p{Lu}--A-Z]"
+    r"|\p{Lu}[\p{Lu}--A-Z]\p{Ll}|\p{Latin}[\p{L}--\p{Latin}]|\d[\p{L}--\p{ASCII}--\p{Lo}]$|^[\p{L}--\p{ASCII}]\d"
+)
+"""A symbol or a capital inside a word, two scripts in one word, or a letter in the place of a number's sign."""
+_CLOSE, _MOST_WORDS = 0.8, 200
 
 
-def encoding_of(data: bytes) -> str | None:
-    """The name of the codec that reads some bytes, or None if they are not text."""
+class Encoding(NamedTuple):
+    """The codec that reads some bytes, and a sentence for the user if another reads them about as well."""
+
+    name: str
+    doubt: str = ""
+
+
+@contextmanager
+def reading_as(encoding: str | None) -> Iterator[None]:
+    """Within this block, text that is not in Unicode is read in this encoding. None leaves it to detection."""
+    try:
+        b"a".decode(encoding or "utf-8", "replace")
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Name one such as cp1250 or shift_jis.") from None
+    token = stated_encoding.set(encoding)
+    try:
+        yield
+    finally:
+        stated_encoding.reset(token)
+
+
+def detect(data: bytes) -> Encoding | None:
+    """The encoding of some bytes, or None if they are not text."""
     import chardet
 
     sample = data.translate(_CONTROLS_IN_TEXT)
-    found = chardet.detect(sample, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
-    return found["encoding"]
+    found = chardet.detect_all(sample, ignore_threshold=True, max_bytes=len(data) + 1, compat_names=False)
+    if (first := found[0]["encoding"]) is None or first.startswith(("utf", "ascii", "iso2022", "hz")):
+        return None if first is None else Encoding(first)
+    if stated := stated_encoding.get():
+        return Encoding(stated)
+    words = [word for word in dict.fromkeys(data.translate(_WORD_ENDS).split()) if not word.isascii()][:_MOST_WORDS]
+    readings = {name: [word.decode(name, "replace") for word in words] for one in found if (name := one["encoding"])}
+    scores = {name: one["confidence"] * _weight(name, readings[name]) for one in found if (name := one["encoding"])}
+    best, *rivals = sorted(scores, key=scores.__getitem__, reverse=True)
+    for rival in (name for name in rivals if scores[name] >= _CLOSE * scores[best]):
+        for ours, theirs in zip(readings[best], readings[rival], strict=True):
+            if ours != theirs:
+                both = f'"{ours[:40]}" in {best}, and "{theirs[:40]}" in {rival}'
+                return Encoding(best, f"Its encoding is not clear: it reads {both}. Name it with --encoding.")
+    return Encoding(best)
 
 
-def text_of(data: bytes) -> str | None:
+def _weight(name: str, words: list[str]) -> float:
+    """A few accented letters fit many code pages about equally, so common ones that give real words come first."""
+    import regex
+
+    garbled = sum(regex.search(_GARBLED, word, regex.V1) is not None for word in words) / max(len(words), 1)
+    return float(0.01**garbled * (1.4 if name == "cp1252" else 1 if _COMMON.match(name) else 0.5))
+
+
+def encoding_of(data: bytes) -> str | None:
+    """The name of the likeliest codec for some bytes, or None if they are not text."""
+    return found.name if (found := detect(data)) else None
+
+
+def text_of(data: bytes, encoding: str | None = None) -> str | None:
     """The text in some bytes, with `\\n` line endings, or None if they are not text."""
-    encoding = encoding_of(data)
+    encoding = encoding or encoding_of(data)
     return None if encoding is None else normalise_newlines(data.decode(encoding, "replace"))
 
 

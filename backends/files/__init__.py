@@ -4,5 +4,5 @@
 - `tables.py` is the one reader of CSV files and workbooks. `table_database.py` hands its tables to programs, and
   `table_notes.py` describes them to the model.
 - `task_file.py` reads the files of tasks that `batch` and `eval` take.
-- `documents.py` converts PDFs, Office files, recordings and pictures.
+- `documents.py` converts PDFs, Office files, recordings and pictures, for agents and for `read_text`.
 """

@@ -19,6 +19,7 @@ MISSING = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "n
 MISSING |= {"null", "nan", "nat", "none", "\\n", "<na>"}
 """What stands for no value among numbers or dates. In a column of text, NA is a value like any other."""
 
+MIXED_UNITS = "mixed units"
 MIXED_CASE = "values that differ only in their capitals"
 UNKNOWN_ORDER = "dates that may have the day or the month first"
 LIKELY_ORDER = {True: "dates that seem to have the day first", False: "dates that seem to have the month first"}
@@ -84,15 +85,16 @@ def folded(text: str) -> str:
     return re.sub(r"""[\s.'"\u2019\u0300-\u036f]""", "", unicodedata.normalize("NFKD", text).casefold())
 
 
-def read_column(name: str, cells: Sequence[str], habits: Habits) -> Column:
-    """Numbers or dates if nearly all cells are such, else text. Each distinct cell is parsed once."""
+def read_column(name: str, cells: Sequence[str], habits: Habits, units: Mapping[str, str] | None = None) -> Column:
+    """Numbers or dates if nearly all cells are such, else text. `units` are those in the cells' number formats."""
     written = Counter(cells)
     clean = {cell: cleaned(cell) for cell in interruptible(written)}
     counts = Counter[str]()
     for cell, count in written.items():
         if clean[cell].casefold() not in MISSING:
             counts[clean[cell]] += count
-    reading = _as_numbers(counts, habits) or _as_dates(counts, habits) or _as_text(set(clean.values()), counts, habits)
+    reading = _as_numbers(counts, habits, units or {}) or _as_dates(counts, habits)
+    reading = reading or _as_text(set(clean.values()), counts, habits)
     if reading.kind == "integer" and re.search("date|datum|fecha", name, re.IGNORECASE):
         reading.notes.extend(_day_counts(reading.values))
     values = {cell: reading.values.get(text) for cell, text in clean.items()}
@@ -113,7 +115,7 @@ def _words_among(kind: str, words: Sequence[str]) -> list[ColumnNote]:
     return [ColumnNote(f"words among {kind}", text, doubt=True)] if words else []
 
 
-def _as_numbers(counts: Counter[str], habits: Habits) -> _Reading | None:
+def _as_numbers(counts: Counter[str], habits: Habits, units: Mapping[str, str]) -> _Reading | None:
     if not counts or all(re.fullmatch(r"\+[\d ]{8,}", cell) for cell in counts):  # Those are telephone numbers.
         return None
     numbers: dict[str, Number] = {}
@@ -127,7 +129,7 @@ def _as_numbers(counts: Counter[str], habits: Habits) -> _Reading | None:
             return None
     if 2 * sum(counts[word] for word in words) >= counts.total():
         return None
-    notes = _words_among("numbers", words) + list(_unit_notes(numbers))
+    notes = _words_among("numbers", words) + list(_unit_notes(numbers, units))
     if unclear := [cell for cell in interruptible(numbers) if reads_both_ways(cell)]:
         marks = decimal_marks(interruptible(numbers))
         mark = marks[0] if len(marks) == 1 else habits.decimal
@@ -140,15 +142,16 @@ def _as_numbers(counts: Counter[str], habits: Habits) -> _Reading | None:
     return _Reading("number", {cell: float(number.value) for cell, number in numbers.items()}, notes)
 
 
-def _unit_notes(numbers: Mapping[str, Number]) -> Iterator[ColumnNote]:
-    examples = {number.unit: cell for cell, number in numbers.items() if number.value}
+def _unit_notes(numbers: Mapping[str, Number], formatted: Mapping[str, str]) -> Iterator[ColumnNote]:
+    examples = {number.unit: cell for cell, number in numbers.items() if number.value} | dict(formatted)
     units = examples.keys() - {""}
     if len(units) > 1 or ("%" in units and "" in examples):
         text = f"It mixes units, as in {_listed(list(examples.values()))}, and only the numbers were kept."
-        yield ColumnNote("mixed units", text, doubt=True)
+        yield ColumnNote(MIXED_UNITS, text, doubt=True)
     elif units:
         cell = examples[unit := units.pop()]
-        yield ColumnNote(f"numbers in {unit}", f"{quoted(cell)} was read as {numbers[cell].value}.")
+        text = f"{quoted(cell)} was read as {numbers[cell].value}." if cell in numbers else f"Its cells show {unit}."
+        yield ColumnNote(f"numbers in {unit}", text)
 
 
 def _day_counts(values: Mapping[str, Value]) -> Iterator[ColumnNote]:

@@ -13,7 +13,7 @@ from evomagentic.backends.files.text import binary_kind
 from evomagentic.backends.files.tree import size_text
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError
-from evomagentic.core.text import text_of
+from evomagentic.core.text import detect, text_of
 
 MAX_BYTES = 20_000_000
 MAX_ROWS = 20_000
@@ -31,6 +31,8 @@ class Contents:
     """What the file is, when it has no text."""
     cut: bool = False
     """Whether the file goes on beyond `text`."""
+    doubt: str = ""
+    """Why the text may have been misread."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,11 @@ class Reader:
             return Contents(documents.transcript(data, name, self.transcriber))
         if suffix == ".zip":
             return Contents(archives.listing(_limited(place, archives.LARGEST_UNPACKED), name))
-        if suffix in documents.DOCUMENTS and text_of(read_bytes(place, 4096)) is None:
-            return Contents(documents.document_text(_limited(place, documents.LARGEST_DOCUMENT), suffix, name, preview))
+        if suffix in documents.DOCUMENTS and documents.is_document(name, read_bytes(place, 4096)):
+            return Contents(documents.document_text(_limited(place, documents.LARGEST_DOCUMENT), suffix, name))
         if suffix in documents.PAGES and not self.is_source(place) and find_spec("markitdown"):
             page = _plain(place, MAX_BYTES, MAX_ROWS)
-            return replace(page, text=page.text and documents.document_text(page.text.encode(), suffix, name, preview))
+            return replace(page, text=page.text and documents.document_text(page.text.encode(), suffix, name))
         return _plain(place, 16_000, 60) if preview else _plain(place, MAX_BYTES, MAX_ROWS)
 
 
@@ -75,8 +77,10 @@ def _plain(place: Place, max_bytes: int, max_rows: int) -> Contents:
         found = sheets.read_sheets(data, str(place), max_rows=max_rows)
         return Contents("".join(map(_sheet_text, found)), cut=any(sheet.cut for sheet in found))
     # Half a character at the cut would make UTF-8 look like another encoding.
-    text = text_of(data if whole else data[:limit].rstrip(_NOT_ASCII) or data[:limit])
-    return Contents(binary=binary_kind(data)) if text is None else Contents(text, cut=not whole)
+    data = data if whole else data[:limit].rstrip(_NOT_ASCII) or data[:limit]
+    if (encoding := detect(data)) is None:
+        return Contents(binary=binary_kind(data))
+    return Contents(text_of(data, encoding.name) or "", cut=not whole, doubt=encoding.doubt)
 
 
 def read_bytes(place: Place, limit: int) -> bytes:
@@ -113,5 +117,6 @@ def _require_file(place: Place, mode: int) -> None:
 
 def _sheet_text(sheet: sheets.Sheet) -> str:
     size = f"{'over ' if sheet.cut else ''}{len(sheet.rows)} rows{', hidden' if sheet.hidden else ''}"
-    rows = (" | ".join(cell.replace("\n", "\\n") for cell in row) for row in sheet.rows)
+    rows = [" | ".join(cell.replace("\n", "\\n") for cell in row) for row in sheet.rows]
+    rows = [f"{row} (hidden row)" if number in sheet.hidden_rows else row for number, row in enumerate(rows)]
     return "\n".join([f"## Sheet {sheet.name} ({size})", *rows, ""])

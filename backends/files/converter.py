@@ -1,4 +1,4 @@
-"""Turns one file into text, sound or a picture. It runs as a process of its own, so that a parser that a file sends
+"""Turns files into text, sound or a picture. It runs as a process of its own, so that a parser that a file sends
 into a loop or out of memory can be stopped. It is run by path: bytes come in on stdin, and go out on stdout.
 """
 
@@ -23,7 +23,7 @@ class RefusalError(Exception):
 def _markdown(data: bytes, suffix: str) -> str:
     from markitdown import StreamInfo, converters
 
-    kinds = {".pdf": "Pdf", ".docx": "Docx", ".pptx": "Pptx", ".xls": "Xls", ".epub": "Epub", ".html": "Html"}
+    kinds = {".docx": "Docx", ".pptx": "Pptx", ".xls": "Xls", ".epub": "Epub", ".html": "Html"}
     converter = getattr(converters, f"{kinds[suffix]}Converter")()
     return str(converter.convert(io.BytesIO(data), StreamInfo(extension=suffix, charset="utf-8")).markdown)
 
@@ -37,26 +37,27 @@ def _opened_pdf(data: bytes) -> Any:
         raise RefusalError("needs a password" if "password" in str(error) else "is damaged") from error
 
 
-def _pdf(data: bytes, most: int, preview: bool) -> str:
-    """A page at a time, so that each has its number."""
-    import pypdfium2
-
-    whole = _opened_pdf(data)
-    if len(whole) > most:
+def _pdf(data: bytes, most: int) -> str:
+    """Its pages' text, with a form feed between two pages."""
+    if len(whole := _opened_pdf(data)) > most:
         raise RefusalError(f"has {len(whole):,} pages, and the limit is {most:,}")
-    pages = []
-    for number in range(min(len(whole), 1) if preview else len(whole)):
-        if preview:
-            text = whole[number].get_textpage().get_text_bounded()
-        else:
-            single, saved = pypdfium2.PdfDocument.new(), io.BytesIO()
-            single.import_pages(whole, [number])
-            single.save(saved)
-            text = _markdown(saved.getvalue(), ".pdf")
-        pages.append(
-            f"## Page {number + 1} of {len(whole)}\n{text.strip() or '(No text. It may be a scan or a picture.)'}"
-        )
-    return "\n\n".join(pages) + "\n"
+    return "\f".join("\n".join(page.get_textpage().get_text_bounded().splitlines()) + "\n" for page in whole)
+
+
+def _texts(data: bytes, documents: list[tuple[str, int]], most: int) -> bytes:
+    """A JSON list with a text and a problem for each document. `documents` are their endings and sizes."""
+    found, stream = [], io.BytesIO(data)
+    for suffix, size in documents:
+        try:
+            content = stream.read(size)
+            found.append((_pdf(content, most) if suffix == ".pdf" else _markdown(content, suffix), ""))
+        except RefusalError as error:
+            found.append(("", str(error)))
+        except MemoryError:
+            found.append(("", "takes too much memory to read"))
+        except Exception as error:  # noqa: BLE001 - the parsers raise whatever they run into
+            found.append(("", f"cannot be read ({type(error).__name__}: {str(error)[:200]})"))
+    return json.dumps(found).encode()
 
 
 def _picture(data: bytes, page: int) -> bytes:
@@ -99,9 +100,7 @@ def _convert(request: dict[str, Any], data: bytes) -> bytes:
         return _picture(data, request["page"])
     if request["to"] == "sound":
         return _sound(data, request["most"])
-    is_pdf = request["suffix"] == ".pdf"
-    text = _pdf(data, request["most"], request["preview"]) if is_pdf else _markdown(data, request["suffix"])
-    return text.encode(errors="replace")
+    return _texts(data, request["documents"], request["most"])
 
 
 def main() -> int:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from evomagentic.backends.files.stopping import interruptible
@@ -17,25 +17,35 @@ _SAMPLE = 100_000
 _ONE_COLUMN_OF_NUMBERS = re.compile(r"[^,\n]+(\n-?[\d.]+(,\d+)?)+\s*")
 
 
-def split_rows(text: str, name: str, max_rows: int | None) -> tuple[list[list[str]], str]:
-    """The rows and their separator. Lines that are not the table's, such as `sep=;`, become empty rows."""
+class UnclosedQuoteError(InputError):
+    """A cell opens a quote that would swallow the rows below it."""
+
+    def __init__(self, name: str, line: int) -> None:
+        super().__init__(f"{name} has a quote that is not closed, in line {line}. Close it, or remove it.")
+        self.line = line
+
+
+def split_rows(text: str, name: str, max_rows: int | None, separator: str = "") -> tuple[list[list[str]], str]:
+    """The rows and their separator, which is detected unless it is given. A line such as `sep=;` is an empty row."""
     text = unfenced(text.rstrip("\x1a"))
     if stated := _STATED.match(text):
         text, separator = "\n" + text[stated.end() :], stated[1]
-    else:
-        separator = _separator(text[:_SAMPLE])
-    try:
-        rows = list(islice(interruptible(_reader(text, separator)), max_rows))
-    except csv.Error as error:
-        raise InputError(f"{name} is not a readable table ({error}). Look for a quote that is not closed.") from error
-    if text.count('"') % 2 and (swallowed := _swallowed_rows(rows, separator)):
-        raise InputError(f"{name} has a quote that is not closed, at {swallowed[:30]!r}. Close it, or remove it.")
-    return rows, separator
-
-
-def _reader(text: str, separator: str) -> Iterator[list[str]]:
+    separator = separator or _separator(text[:_SAMPLE])
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    rows: list[list[str]] = []
+    lines, start = io.StringIO(text).readlines(), 0
     # Quotes after a space are still quotes. Other spaces are left for the columns, which note them.
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=f'{separator} "' in text)
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=f'{separator} "' in text)
+    for row in islice(interruptible(reader := read(lines)), max_rows):
+        # A quoted cell may span lines. Only a strict reading tells it from a quote that was never closed.
+        if reader.line_num > start + 1 or (reader.line_num == len(lines) and lines[-1].count('"') % 2):
+            try:
+                next(read(lines[start : reader.line_num], strict=True))
+            except csv.Error:
+                raise UnclosedQuoteError(name, start + 1) from None
+        rows.append(row)
+        start = reader.line_num
+    return rows, separator
 
 
 def _separator(sample: str) -> str:
@@ -48,18 +58,10 @@ def _separator(sample: str) -> str:
 
 def _regularity(sample: str, separator: str) -> tuple[int, bool]:
     """How many rows have the usual number of cells, if that is more than one. Two cells may be one with a comma."""
+    reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=f'{separator} "' in sample)
     try:
-        rows = [row for row in islice(_reader(sample, separator), 200) if row]
+        rows = [row for row in islice(reader, 200) if row]
     except csv.Error:
         return 0, False
     width, count = next(iter(Counter(len(row) for row in rows if len(row) > 1).most_common(1)), (0, 0))
     return (count if 2 * count > len(rows) or count > 2 else 0), width > 2 or separator != ","
-
-
-def _swallowed_rows(rows: list[list[str]], separator: str) -> str | None:
-    """A cell that holds further lines with about as many separators as a row has."""
-    fewest = max(max(map(len, rows[:200]), default=0) - 2, 1)
-    for cell in (cell for row in interruptible(rows) for cell in row if "\n" in cell):
-        if any(line.count(separator) >= fewest for line in cell.split("\n")[1:]):
-            return cell
-    return None

@@ -9,14 +9,17 @@ import tempfile
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Mapping
 from importlib.util import find_spec
+from pathlib import PurePosixPath
 from subprocess import PIPE
 
 from evomagentic.backends.files import archives, converter
+from evomagentic.backends.files.text import binary_kind
 from evomagentic.core.clipping import one_line, storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, missing_extra
+from evomagentic.core.text import text_of
 
 DOCUMENTS = {
     ".pdf": "a PDF",
@@ -33,55 +36,105 @@ LARGEST_DOCUMENT, LARGEST_RECORDING = 100_000_000, 1_000_000_000
 MOST_PAGES = 2000
 LONGEST_RECORDING = 2 * 3600
 
-_SECONDS, _PREVIEW_SECONDS = 600, 60
+_SECONDS, _PICTURE_SECONDS = 600, 60
 _MEMORY = 4 * 1024**3
-_KEPT = 16
+_KEPT_CHARACTERS, _AT_A_TIME = 50_000_000, 200
 _SENT_AS_THEY_ARE = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _LARGEST_SENT = 1_000_000
 
-_texts: OrderedDict[tuple[object, ...], str] = OrderedDict()
+_texts: OrderedDict[tuple[bytes, str], str] = OrderedDict()
+"""By a file's digest and how it was read. A long file is read a page at a time, and converted once."""
 _lock = threading.Lock()
 
 
-def _kept(data: bytes, how: object, make: Callable[[], str]) -> str:
-    """A long file is read a page at a time, and converted once."""
-    key = (hashlib.sha256(data).digest(), how)
-    with _lock:
-        text = _texts.pop(key, None)
-    text = make() if text is None else text
+def _key(data: bytes, how: str) -> tuple[bytes, str]:
+    return hashlib.sha256(data).digest(), how
+
+
+def _keep(key: tuple[bytes, str], text: str) -> str:
     with _lock:
         _texts[key] = text
-        if len(_texts) > _KEPT:
+        while len(_texts) > 1 and sum(map(len, _texts.values())) > _KEPT_CHARACTERS:
             _texts.popitem(last=False)
     return text
 
 
-def document_text(data: bytes, suffix: str, name: str, preview: bool = False) -> str:
-    """As Markdown. A web page has to be in UTF-8."""
-    suffix = ".html" if suffix in PAGES else suffix
-    _require(name, "documents", "markitdown", *([] if suffix == ".html" else ["pypdfium2"]))
+def is_document(name: str, data: bytes) -> bool:
+    """Whether a file has to be converted to be read. Some exports are plain text under a document's ending."""
+    return _suffix(name) in DOCUMENTS and text_of(data[:4096]) is None
+
+
+def texts_of(files: Mapping[str, bytes]) -> dict[str, str | InputError]:
+    """What `read_text` gives for each file, or why it cannot. One process converts many documents."""
+    found = _converted_texts({name: (data, _suffix(name)) for name, data in files.items() if is_document(name, data)})
+    for name, data in files.items():
+        if name not in found:
+            text = text_of(data)
+            found[name] = InputError(f"{name} is {binary_kind(data)}, not text.") if text is None else text
+        elif not str(found[name]).strip():
+            found[name] = InputError(f"{name} has no text. It may be a scan or a picture.")
+    return found
+
+
+def document_text(data: bytes, suffix: str, name: str) -> str:
+    """As Markdown, with a heading above each page of a PDF. A web page has to be in UTF-8."""
+    text = _converted_texts({name: (data, ".html" if suffix in PAGES else suffix)})[name]
+    if isinstance(text, InputError):
+        raise text
+    if suffix != ".pdf":
+        return text
+    pages = [page.strip() or "(No text. It may be a scan or a picture.)" for page in text.split("\f")]
+    return "\n".join(f"## Page {number} of {len(pages)}\n{page}\n" for number, page in enumerate(pages, 1))
+
+
+def _suffix(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
+
+
+def _converted_texts(documents: Mapping[str, tuple[bytes, str]]) -> dict[str, str | InputError]:
+    found: dict[str, str | InputError] = {}
+    for name, (data, suffix) in documents.items():
+        try:
+            if (known := _texts.get(_key(data, suffix))) is not None:
+                found[name] = known
+            else:
+                _check(data, suffix, name)
+        except InputError as error:
+            found[name] = error
+    waiting = [name for name in documents if name not in found]
+    for names in (waiting[start : start + _AT_A_TIME] for start in range(0, len(waiting), _AT_A_TIME)):
+        batch = [documents[name] for name in names]
+        request = {"to": "text", "documents": [(suffix, len(data)) for data, suffix in batch], "most": MOST_PAGES}
+        label = names[0] if len(names) == 1 else f"One of the documents from {names[0]} to {names[-1]}"
+        try:
+            replies = json.loads(_converted(b"".join(data for data, _ in batch), label, request, _SECONDS))
+        except InputError as error:
+            found |= dict.fromkeys(names, error)
+            continue
+        for name, (text, problem) in zip(names, replies, strict=True):
+            found[name] = InputError(f"{name} {problem}.") if problem else _keep(_key(*documents[name]), storable(text))
+    return found
+
+
+def _check(data: bytes, suffix: str, name: str) -> None:
+    _require(name, "documents", "pypdfium2" if suffix == ".pdf" else "markitdown")
     if len(data) > LARGEST_DOCUMENT:
         raise InputError(f"{name} is over the limit of {LARGEST_DOCUMENT // 10**6} MB for a document. Split it.")
     if data.startswith(b"PK"):
         archives.members(data, name)
     elif suffix in (".docx", ".pptx"):
         raise InputError(f"{name} has a password, or is not {DOCUMENTS[suffix]}. Save it again without one.")
-    request = {"to": "text", "suffix": suffix, "most": MOST_PAGES, "preview": preview and suffix == ".pdf"}
-    seconds = _PREVIEW_SECONDS if preview else _SECONDS
-    return _kept(data, str(request), lambda: storable(_converted(data, name, request, seconds).decode()))
 
 
 def transcript(data: bytes, name: str, model: str) -> str:
     _require(f"Listening to {name}", "audio", "av")
     if len(data) > LARGEST_RECORDING:
         raise InputError(f"{name} is over the limit of {LARGEST_RECORDING // 10**9} GB for a recording. Split it.")
+    if (known := _texts.get(key := _key(data, model))) is not None:
+        return known
+    from evomagentic.backends.speech import transcribe
 
-    def listen() -> str:
-        from evomagentic.backends.speech import transcribe
-
-        return transcribe(_converted(data, name, {"to": "sound", "most": LONGEST_RECORDING}, _SECONDS), model)
-
-    return _kept(data, model, listen)
+    return _keep(key, transcribe(_converted(data, name, {"to": "sound", "most": LONGEST_RECORDING}, _SECONDS), model))
 
 
 def picture(data: bytes, name: str, page: int = 1) -> tuple[str, bytes]:
@@ -93,7 +146,7 @@ def picture(data: bytes, name: str, page: int = 1) -> tuple[str, bytes]:
     _require(name, "documents", "PIL", "pypdfium2")
     if len(data) > LARGEST_DOCUMENT:
         raise InputError(f"{name} is over the limit of {LARGEST_DOCUMENT // 10**6} MB for a picture.")
-    return "image/jpeg", _converted(data, name, {"to": "picture", "page": page}, _PREVIEW_SECONDS)
+    return "image/jpeg", _converted(data, name, {"to": "picture", "page": page}, _PICTURE_SECONDS)
 
 
 def _require(what: str, extra: str, *modules: str) -> None:

@@ -10,7 +10,7 @@ from evomagentic.backends.files.numbers import either_number
 from evomagentic.backends.files.stopping import interruptible
 from evomagentic.core.clipping import one_line, quoted
 
-Row = Sequence[str]
+Row = list[str]
 
 _HEADER_WITHIN = 50
 _REMARK = re.compile(
@@ -99,7 +99,9 @@ def data_rows(given: Sequence[Row], start: int, header: Row) -> tuple[list[Row],
         elif not opening.strip(":-=_") and _RULE.fullmatch("".join(row)):
             after_gap.add(len(rows))
         else:
-            rows.append([row[at] if at < len(row) else "" for at in order] if order else row)
+            if order:
+                row[:] = [row[at] if at < len(row) else "" for at in order]
+            rows.append(row)
     end = _footer_start(rows, after_gap, width)
     remarks += rows[end:]
     if repeated:

@@ -5,10 +5,12 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, time
+from functools import lru_cache
 from itertools import islice
 from typing import Any, Literal
 
@@ -21,6 +23,9 @@ _XLSX, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _MAX_UNPACKED = 300_000_000
 # openpyxl has no error class of its own for damage: it raises whatever its parsers run into.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError)
+
+_SHOWN_TEXT = re.compile(r"""[_*].|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|"([^"]*)"|\\(.)|([$\x80-\uffff])""")
+"""The parts of a number format that show as text. Padding and colours match too, with no group."""
 
 Filling = Literal["none", "text", "all"]
 
@@ -37,6 +42,10 @@ class Sheet:
     hidden: bool
     rows: list[list[str]]
     cut: bool
+    hidden_rows: frozenset[int] = frozenset()
+    """The positions of the rows that were hidden by hand or by a filter."""
+    units: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+    """For each column's position, the units in its cells' number formats, each with a cell that has it."""
 
 
 def is_workbook(data: bytes) -> bool:
@@ -72,31 +81,44 @@ def _read_xls(data: bytes, name: str, max_rows: int | None) -> list[Sheet]:
     except ImportError as error:
         raise missing_extra(name, "documents") from error
 
-    def text(cell: Any) -> str:
-        if cell.ctype == xlrd.XL_CELL_DATE:
-            return str(xlrd.xldate_as_datetime(cell.value, book.datemode)).removesuffix(" 00:00:00")
-        if cell.ctype == xlrd.XL_CELL_ERROR:
-            return "#N/A"
-        return _number(cell.value, "") if cell.ctype == xlrd.XL_CELL_NUMBER else str(cell.value)
+    def sheet_of(sheet: Any) -> Sheet:
+        rows, units = [], defaultdict[int, dict[str, str]](dict)
+        for cells in islice(sheet.get_rows(), max_rows):
+            rows.append([str(cell.value) for cell in cells])
+            for column, cell in enumerate(cells):
+                if cell.ctype == xlrd.XL_CELL_DATE:
+                    rows[-1][column] = str(xlrd.xldate_as_datetime(cell.value, book.datemode)).removesuffix(" 00:00:00")
+                elif cell.ctype == xlrd.XL_CELL_ERROR:
+                    rows[-1][column] = "#N/A"
+                elif cell.ctype == xlrd.XL_CELL_NUMBER:
+                    style = book.format_map[book.xf_list[cell.xf_index].format_key].format_str
+                    rows[-1][column] = _number(cell.value, style, units[column])
+        hidden = frozenset(number for number, row in sheet.rowinfo_map.items() if row.hidden)
+        return Sheet(sheet.name, bool(sheet.visibility), rows, len(rows) < sheet.nrows, hidden, units)
 
     try:
-        book = xlrd.open_workbook(file_contents=data, logfile=io.StringIO())
-        found = (
-            (sheet, [list(map(text, row)) for row in islice(sheet.get_rows(), max_rows)]) for sheet in book.sheets()
-        )
-        return [Sheet(sheet.name, bool(sheet.visibility), rows, len(rows) < sheet.nrows) for sheet, rows in found]
+        book = xlrd.open_workbook(file_contents=data, logfile=io.StringIO(), formatting_info=True)
+        return list(map(sheet_of, book.sheets()))
     except Exception as error:
         raise InputError(f"{name} is not a readable xls workbook ({error}). Save it as xlsx or CSV.") from error
 
 
 def _sheet(values: Any, formulas: Any, max_rows: int | None, fill_merged: Filling) -> Sheet:
+    from openpyxl.utils import range_boundaries
+
     # Some writers state a wrong size, which would silently cut the sheet short.
     formulas.reset_dimensions()
     values.reset_dimensions()
-    found = interruptible(_rows(values, formulas))
+    units = defaultdict[int, dict[str, str]](dict)
+    found = interruptible(_rows(values, formulas, units))
     rows = list(islice(found, max_rows))
     cut = next(found, None) is not None
-    for column, top, _, bottom in interruptible(_merged(values) if fill_merged != "none" and not cut else ()):
+    # openpyxl gives merged cells and hidden rows only in the mode that makes an object of every cell, which is slow.
+    with values._get_source() as source:
+        xml = source.read()
+    merged = re.findall(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", xml) if fill_merged != "none" else []
+    for area in interruptible([] if cut else merged):
+        column, top, _, bottom = (bound or 0 for bound in range_boundaries(area.decode()))
         first, *below = rows[top - 1 : bottom] or [[]]
         # An amount that is merged over an order's rows would be added up once for each.
         if fill_merged == "text" and parse_number("".join(first[column - 1 : column]).rstrip("%"), "."):
@@ -107,27 +129,19 @@ def _sheet(values: Any, formulas: Any, max_rows: int | None, fill_merged: Fillin
                 row[column - 1] = first[column - 1]
     while rows and not rows[-1]:
         rows.pop()
-    return Sheet(values.title, values.sheet_state != "visible", rows, cut)
+    hidden = re.findall(rb"""row(?=\s[^<>]*hidden=["'][1t])[^<>]*\sr=["'](\d+)""", xml) if b"hidden=" in xml else []
+    return Sheet(values.title, values.sheet_state != "visible", rows, cut, frozenset(int(n) - 1 for n in hidden), units)
 
 
-def _merged(sheet: Any) -> list[Any]:
-    """openpyxl has them only in the mode that makes an object of every cell, up to a stray one in the far corner."""
-    from openpyxl.utils import range_boundaries
-
-    with sheet._get_source() as source:
-        ranges = re.findall(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""", source.read())
-    return [range_boundaries(found.decode()) for found in ranges]
-
-
-def _rows(values: Any, formulas: Any) -> Iterator[list[str]]:
+def _rows(values: Any, formulas: Any, units: Mapping[int, dict[str, str]]) -> Iterator[list[str]]:
     for cells, sources in zip(values.iter_rows(), formulas.iter_rows(), strict=False):
-        row = [_cell(cell, source) for cell, source in zip(cells, sources, strict=False)]
+        row = [_cell(*pair, units, column) for column, pair in enumerate(zip(cells, sources, strict=False))]
         while row and not row[-1]:
             row.pop()
         yield row
 
 
-def _cell(cell: Any, source: Any) -> str:
+def _cell(cell: Any, source: Any, units: Mapping[int, dict[str, str]], column: int) -> str:
     value = cell.value
     if value is None:
         uncalculated = source.data_type == "f" and cell.data_type == "n"
@@ -137,13 +151,22 @@ def _cell(cell: Any, source: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float):
-        return _number(value, cell.number_format or "")
+        return _number(value, cell.number_format or "", units[column])
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
     return re.sub(r"_x000D_\n?|\r\n?", "\n", str(value))
 
 
-def _number(value: float, style: str) -> str:
+@lru_cache(maxsize=256)
+def _unit(style: str) -> str:
+    """The text that a number format shows beside a positive number, such as a currency sign."""
+    return "".join(map("".join, _SHOWN_TEXT.findall(style.partition(";")[0]))).strip(" \xa0()+-")
+
+
+def _number(value: float, style: str, units: dict[str, str]) -> str:
+    """The number as text. The unit that its format shows is added to `units`."""
+    if value and (unit := _unit(style)) and unit not in units:
+        units[unit] = f"{value:.15g} {unit}"
     # Spreadsheets show 15 digits; what lies beyond is rounding noise.
     if "%" in re.sub(r'"[^"]*"|\\.', "", style):
         return f"{value * 100:.15g}%"

@@ -1,4 +1,4 @@
-"""`read_table` and `sql`, as programs call them, over the database that `table_database.py` fills.
+"""`read_table`, `sql` and `read_text`, as programs call them, over the database that `table_database.py` fills.
 
 It is also loaded by path inside sandboxes, where evomagentic may not be importable, so it uses the standard library
 only.
@@ -12,8 +12,8 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-CATALOG = "_catalog"
-"""A row for each table: its file's path, its sheet, its name in SQL, its guessed dates, or why it is unreadable."""
+CATALOG, TEXTS = "_catalog", "_texts"
+"""Rows of (path, sheet, name in SQL, guessed dates and hidden rows, problem), and of (path, text, problem)."""
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 
 
@@ -22,7 +22,9 @@ def sql_name(name: str) -> str:
 
 
 class TableApi:
-    """Both functions raise ValueError with a message for the model. `limits` are a result's cells and characters."""
+    """The functions raise ValueError with a message for the model. `limits` are a result's cells and characters."""
+
+    FUNCTIONS = ("read_table", "sql", "read_text")
 
     def __init__(self, connection: sqlite3.Connection, limits: tuple[int, int] | None = None) -> None:
         self._connection = connection
@@ -30,40 +32,43 @@ class TableApi:
         self._catalog = connection.execute(f"SELECT * FROM {CATALOG}").fetchall()
         connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
 
-    def read_table(self, path: Any, sheet: str | None = None, day_first: bool | None = None) -> list[dict[str, Any]]:
+    def read_table(
+        self, path: Any, sheet: str | None = None, day_first: bool | None = None, hidden: bool = True
+    ) -> list[dict[str, Any]]:
         """A file's rows, typed and cleaned. `day_first` overrules a guess at the order of day and month."""
-        name, guesses = self._find(os.fspath(path), sheet)
+        name, about = self._find(os.fspath(path), sheet)
         rows = self.sql(f"SELECT * FROM {sql_name(name)}")
-        for column, (guess, fixed) in guesses.items():
+        for column, (guess, fixed) in about["guesses"].items():
             if day_first is not None and day_first != guess:
                 kept = set(fixed)
                 for number, row in enumerate(rows):
                     if (value := row[column]) and number not in kept:
                         row[column] = f"{value[:5]}{value[8:10]}-{value[5:7]}{value[10:]}"
-        return rows
+        left_out = set() if hidden else set(about["hidden"])
+        return [row for number, row in enumerate(rows) if number not in left_out]
+
+    def read_text(self, path: Any) -> str:
+        """The text of a PDF, of an Office document, or of a text file in any encoding."""
+        paths = [known for (known,) in self._connection.execute(f"SELECT path FROM {TEXTS}")]
+        found = _nearest(os.fspath(path), paths, "file")
+        text, problem = self._connection.execute(
+            f"SELECT text, problem FROM {TEXTS} WHERE path = ?", [found]
+        ).fetchone()
+        if problem:
+            raise ValueError(problem)
+        return str(text)
 
     def _find(self, path: str, sheet: str | None) -> tuple[str, dict[str, Any]]:
-        wanted = posixpath.normpath(path.replace("\\", "/")).split("/")
-
-        def shared_parts(known: str) -> int:
-            """The sandboxes differ in where the files lie, so paths are compared from their ends."""
-            return len(os.path.commonprefix([known.split("/")[::-1], wanted[::-1]]))  # noqa: RUF071
-
-        paths = sorted(dict.fromkeys(entry[0] for entry in self._catalog), key=lambda known: known.count("/"))
-        best = max(paths, key=shared_parts, default="")
-        if not shared_parts(best):
-            raise ValueError(
-                f"{path} was not a table when this program started. The tables are: {', '.join(paths) or 'none'}."
-            )
+        best = _nearest(path, list(dict.fromkeys(entry[0] for entry in self._catalog)), "table")
         entries = {entry[1]: entry for entry in self._catalog if entry[0] == best}
         if sheet is None and len(entries) == 1:
             [sheet] = entries
         if sheet not in entries:
             raise ValueError(f"Name one of the sheets of {path} with sheet=: {', '.join(map(repr, entries))}.")
-        _, _, name, guesses, problem = entries[sheet]
+        _, _, name, about, problem = entries[sheet]
         if problem:
             raise ValueError(problem)
-        return name, json.loads(guesses)
+        return name, json.loads(about)
 
     def sql(self, query: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
         """The rows that a SELECT gives."""
@@ -88,6 +93,20 @@ class TableApi:
                 if len(rows) * len(columns) > self._limits[0] or size > self._limits[1]:
                     raise ValueError("The result is too large. Aggregate it with sql(), or add LIMIT.")
         return rows
+
+
+def _nearest(path: str, known: list[str], kind: str) -> str:
+    """The sandboxes differ in where the files lie, so paths are compared from their ends."""
+    wanted = posixpath.normpath(path.replace("\\", "/")).split("/")
+
+    def shared_parts(other: str) -> int:
+        return len(os.path.commonprefix([other.split("/")[::-1], wanted[::-1]]))  # noqa: RUF071
+
+    best = max(sorted(known, key=lambda other: other.count("/")), key=shared_parts, default="")
+    if not shared_parts(best):
+        listed = ", ".join(known[:30]) or "none"
+        raise ValueError(f"{path} was not a {kind} when this program started. The {kind}s are: {listed}.")
+    return best
 
 
 def _backticked(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Puts a workspace's tables in a SQLite database, from which a program's `read_table` and `sql` take them.
+"""Puts a workspace's tables and texts in a SQLite database, for a program's `read_table`, `sql` and `read_text`.
 
 The files are read on the host before the program starts, so every sandbox gets the same values, whatever libraries it
 has, and no running program can swap a file for a link while it is being read.
@@ -6,31 +6,40 @@ has, and no running program can swap a file for a link while it is being read.
 
 import ast
 import json
+import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from contextvars import ContextVar
 
-from evomagentic.backends.files import contents, tree
+from evomagentic.backends.files import contents, documents, tree
 from evomagentic.backends.files.paths import PathResolver, Place
 from evomagentic.backends.files.stopping import interruptible
-from evomagentic.backends.files.table_api import CATALOG, sql_name
+from evomagentic.backends.files.table_api import CATALOG, TEXTS, TableApi, sql_name
 from evomagentic.backends.files.tables import LARGEST, SUFFIXES, Table, read_tables, unique_names
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
 
-FUNCTIONS = ("read_table", "sql")
+FUNCTIONS = TableApi.FUNCTIONS
+presented: ContextVar[Mapping[str, tuple[Table, ...]] | None] = ContextVar("presented", default=None)
+"""Tables that a program gets in place of what their files hold, by path. A skill's are laid out as its tests' were."""
 
-_MOST_UNNAMED = 500
+_MOST_UNNAMED = 2000
 _SQL_TYPES = {"integer": "INTEGER", "number": "REAL"}
 
 
+def files_in(workspace: Workspace) -> list[Place]:
+    """The files that a program may read. Attachments come first."""
+    tops = sorted(PathResolver(workspace).tops, key=lambda top: top.path.name != "attachments")
+    folders = (top for top in tops if top.host.is_dir() and top.path.name != "outputs")
+    entries = (entry for top in folders for entry in tree.survey(top)[0])
+    return [entry.place for entry in entries if entry.is_file]
+
+
 def table_files(workspace: Workspace) -> dict[str, Place]:
-    """The files that may hold tables, each under a name that SQL takes without quotes. Attachments come first."""
-    places: list[Place] = []
-    for top in sorted(PathResolver(workspace).tops, key=lambda top: top.path.name != "attachments"):
-        entries = tree.survey(top)[0] if top.host.is_dir() and top.path.name != "outputs" else []
-        places += [entry.place for entry in entries if entry.is_file and entry.place.path.suffix.lower() in SUFFIXES]
+    """The files that may hold tables, each under a name that SQL takes without quotes."""
+    places = [place for place in files_in(workspace) if place.path.suffix.lower() in SUFFIXES]
     stems = (_word(place.path.stem) for place in places)
     return dict(zip(unique_names(stem if _is_free(stem) else f"t_{stem}" for stem in stems), places, strict=True))
 
@@ -40,7 +49,8 @@ def tables_at(place: Place, name: str, max_rows: int | None = None) -> dict[str,
     try:
         if place.host.lstat().st_size > LARGEST:
             raise InputError(f"{place} is over the limit of {LARGEST // 10**6} MB for a table. Read it in parts.")
-        tables = read_tables(contents.read_bytes(place, LARGEST + 1), str(place), max_rows)
+        tables = (presented.get() or {}).get(str(place))
+        tables = tables or read_tables(contents.read_bytes(place, LARGEST + 1), str(place), max_rows)
     except OSError as error:
         raise InputError(f"Cannot read {place}: {error.strerror}.") from error
     names = (f"{name}_{_word(table.sheet)}" if len(tables) > 1 else name for table in tables)
@@ -48,14 +58,15 @@ def tables_at(place: Place, name: str, max_rows: int | None = None) -> dict[str,
 
 
 def uses_tables(code: str) -> bool:
-    """Whether a program refers to `read_table` or `sql`."""
+    """Whether a program refers to one of `FUNCTIONS`."""
     return any(isinstance(node, ast.Name) and node.id in FUNCTIONS for node in _nodes(code))
 
 
 def load_tables(connection: sqlite3.Connection, workspace: Workspace, code: str) -> None:
-    """Fill an empty database with the tables that a program may ask for."""
-    connection.execute(f"CREATE TABLE {CATALOG} (path, sheet, name, guesses, problem)")
-    for name, place in _wanted(table_files(workspace), code):
+    """Fill an empty database with the tables and texts that a program may ask for."""
+    connection.execute(f"CREATE TABLE {CATALOG} (path, sheet, name, about, problem)")
+    connection.execute(f"CREATE TABLE {TEXTS} (path PRIMARY KEY, text, problem)")
+    for name, place in _wanted(table_files(workspace), code, ("read_table", "sql")):
         try:
             entries = [_store(connection, *named) for named in tables_at(place, name).items()]
         except InputError as error:
@@ -63,18 +74,23 @@ def load_tables(connection: sqlite3.Connection, workspace: Workspace, code: str)
         except sqlite3.Error as error:
             entries = [("", name, "{}", f"{place} cannot be loaded: {error}.")]
         connection.executemany(f"INSERT INTO {CATALOG} VALUES (?, ?, ?, ?, ?)", [(str(place), *e) for e in entries])
+    wanted = _wanted({str(place): place for place in files_in(workspace)}, code, ("read_text",))
+    files = {path: contents.read_bytes(place, LARGEST + 1) for path, place in wanted if os.access(place.host, os.R_OK)}
+    for path, text in documents.texts_of(files).items():
+        row = (path, text, "") if isinstance(text, str) else (path, "", str(text))
+        connection.execute(f"INSERT INTO {TEXTS} VALUES (?, ?, ?)", row)
     connection.commit()
 
 
-def _wanted(files: dict[str, Place], code: str) -> Iterator[tuple[str, Place]]:
+def _wanted(files: dict[str, Place], code: str, functions: tuple[str, ...]) -> Iterator[tuple[str, Place]]:
     """Those that the program names. If it works a name out as it runs, also the others, while they fit the limit."""
     nodes = _nodes(code)
-    uses = sum(isinstance(node, ast.Name) and node.id in FUNCTIONS for node in nodes)
-    calls = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") in FUNCTIONS]
+    uses = sum(isinstance(node, ast.Name) and node.id in functions for node in nodes)
+    calls = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") in functions]
     computed = uses > sum(bool(call.args) and isinstance(call.args[0], ast.Constant) for call in calls)
     texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant)).lower()
     room, unnamed = LARGEST, 0
-    for name, place in files.items():
+    for name, place in files.items() if uses else ():
         if name in texts or place.path.name.lower() in texts:
             yield name, place
         elif computed and unnamed < _MOST_UNNAMED and (size := place.host.lstat().st_size) <= room:
@@ -88,7 +104,7 @@ def _store(connection: sqlite3.Connection, name: str, table: Table) -> tuple[str
     rows = interruptible(zip(*(column.values for column in table.columns), strict=True))
     connection.executemany(f"INSERT INTO {sql_name(name)} VALUES ({', '.join('?' * len(table.columns))})", rows)
     guesses = {column.name: column.guess for column in table.columns if column.guess}
-    return table.sheet, name, json.dumps(guesses), ""
+    return table.sheet, name, json.dumps({"guesses": guesses, "hidden": table.hidden}), ""
 
 
 def _nodes(code: str) -> list[ast.AST]:

@@ -52,6 +52,8 @@ def describe(table: Table, path: str, several: bool, sql_name: str = "") -> list
     notes = [(note, "") for note in table.notes]
     notes += [(note, f"{quoted(column.name)}: ") for column in table.columns for note in column.notes]
     told = [f"- {about}{note.text}" for note, about in sorted(notes, key=lambda one: not one[0].doubt) if note.text]
+    if table.hidden:
+        told.insert(0, "- read_table(..., hidden=False) leaves out hidden rows. Say whether you counted them.")
     if table.cut:
         told.insert(0, "- Only its start was looked at. Check the rest for other types and spellings.")
     heading = one_line(f"{call}{in_sql}, {'over ' * table.cut}{table.length:,} rows: {columns}", _LONGEST_LINE)

@@ -25,11 +25,12 @@ from evomagentic.backends.files.stopping import interruptible
 from evomagentic.backends.files.totals import find_totals
 from evomagentic.core.clipping import quoted
 from evomagentic.core.errors import InputError
-from evomagentic.core.text import text_of
+from evomagentic.core.text import detect, stated_encoding, text_of
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xls", *sheets.SUFFIXES)
 LARGEST = 100_000_000
 MOST_CELLS = 30_000_000
+HIDDEN_ROWS, UNCLEAR_ENCODING = "hidden rows", "text that had to be guessed as"
 
 _SAMPLED_ROWS = 2000
 _CACHED_CELLS = 5_000_000
@@ -47,6 +48,8 @@ class Table:
     separator: str = ""
     cut: bool = False
     """Whether the file may have more rows than were read."""
+    hidden: tuple[int, ...] = ()
+    """The positions of the rows that the sheet does not show."""
 
     @property
     def rows(self) -> list[tuple[Value, ...]]:
@@ -57,7 +60,7 @@ class Table:
         return len(self.columns[0].values)
 
 
-_cache: OrderedDict[tuple[bytes, bool], tuple[Table, ...]] = OrderedDict()
+_cache: OrderedDict[tuple[object, ...], tuple[Table, ...]] = OrderedDict()
 _lock = threading.Lock()
 
 
@@ -68,7 +71,7 @@ def read_tables(data: bytes, name: str, max_rows: int | None = None) -> tuple[Ta
     """
     if len(data) > LARGEST:
         raise InputError(f"{name} is over the limit of {LARGEST // 10**6} MB for a table.")
-    key = (hashlib.sha256(data).digest(), name.lower().endswith(".txt"))
+    key = (hashlib.sha256(data).digest(), name.lower().endswith(".txt"), stated_encoding.get())
     with _lock:
         tables = _cache.pop(key, None)
     if tables is None:
@@ -80,6 +83,22 @@ def read_tables(data: bytes, name: str, max_rows: int | None = None) -> tuple[Ta
         while len(_cache) > 32 or (len(_cache) > 1 and _cells(itertools.chain(*_cache.values())) > _CACHED_CELLS):
             _cache.popitem(last=False)
     return tables
+
+
+def tables_in(name: str, data: bytes) -> tuple[Table, ...]:
+    """As `read_tables`, but a file that is no readable table has none."""
+    try:
+        return read_tables(data, name) if name.lower().endswith(SUFFIXES) else ()
+    except InputError:
+        return ()
+
+
+def cautions(name: str, data: bytes) -> list[str]:
+    """What the user has to be told about a file, since it does not show when they open it."""
+    if sheets.is_workbook(data):
+        notes = (note for table in tables_in(name, data) for note in table.notes)
+        return [f"{name}: {note.text}" for note in notes if note.topic == HIDDEN_ROWS]
+    return [f"{name}: {found.doubt}"] if (found := detect(data)) and found.doubt else []
 
 
 def unique_names(names: Iterable[str]) -> Iterator[str]:
@@ -99,21 +118,23 @@ def _cells(tables: Iterable[Table]) -> int:
 def _read(data: bytes, name: str, max_rows: int | None) -> Iterator[Table]:
     if sheets.is_workbook(data):
         for sheet in sheets.read_sheets(data, name, max_rows=max_rows, fill_merged="text"):
-            if not sheet.hidden and (table := _table(sheet.rows, name, separator="")):
-                yield replace(table, sheet=sheet.name, cut=sheet.cut)
+            if not sheet.hidden and (table := _table(sheet, name, separator="")):
+                yield table
         return
-    if (text := text_of(data)) is None:
+    if (encoding := detect(data)) is None:
         raise InputError(f"{name} is not text or a workbook. Save it as CSV or xlsx.")
-    is_prose = name.lower().endswith(".txt")
+    text, is_prose = text_of(data, encoding.name) or "", name.lower().endswith(".txt")
     if is_prose and "\t" not in text:
         return
     rows, separator = split_rows(text, name, max_rows)
-    if (separator == "\t" or not is_prose) and (table := _table(rows, name, separator)):
-        yield replace(table, cut=len(rows) == max_rows)
+    sheet = sheets.Sheet("", hidden=False, rows=rows, cut=len(rows) == max_rows)
+    if (separator == "\t" or not is_prose) and (table := _table(sheet, name, separator)):
+        unclear = [ColumnNote(f"{UNCLEAR_ENCODING} {encoding.name}", encoding.doubt, True)] if encoding.doubt else []
+        yield replace(table, notes=(*unclear, *table.notes))
 
 
-def _table(given: Sequence[Row], name: str, separator: str) -> Table | None:
-    if (start := find_header(given)) is None:
+def _table(sheet: sheets.Sheet, name: str, separator: str) -> Table | None:
+    if (start := find_header(given := sheet.rows)) is None:
         return None
     header = [" ".join(cleaned(cell).split()) for cell in given[start]]
     rows, notes = data_rows(given, start, header)
@@ -123,16 +144,22 @@ def _table(given: Sequence[Row], name: str, separator: str) -> Table | None:
         raise InputError(f"{name} is over the limit of {MOST_CELLS:,} cells for a table.")
     notes += _shape_notes(given[start], rows, named, width, separator)
     header = [*header, *[""] * width][:width]
-    rows = [row if len(row) == width else [*row, *[""] * width][:width] for row in rows]
+    for row in (row for row in rows if len(row) != width):
+        row[:] = [*row, *[""] * width][:width]
     habits = _habits(rows[:_SAMPLED_ROWS], separator)
     if _are_units(rows[:_SAMPLED_ROWS], habits):
         notes.append(ColumnNote("a row of units", f"A row of units is left out: {shown_row(rows.pop(0))}."))
     totals, about_totals = find_totals(rows, habits.decimal)
     rows = [row for number, row in enumerate(rows) if number not in totals] if totals else rows
     names = unique_names(cell or f"column_{number}" for number, cell in enumerate(header, 1))
-    columns = [read_column(one, [row[number] for row in rows], habits) for number, one in enumerate(names)]
+    columns = [read_column(one, [row[n] for row in rows], habits, sheet.units.get(n)) for n, one in enumerate(names)]
     used = [one for one, cell in zip(columns, header, strict=True) if cell or is_filled(list(one.spellings))]
-    return Table(tuple(used), (*notes, *about_totals, *_grouping_notes(used)), start, separator=separator)
+    unseen = {id(given[number]) for number in sheet.hidden_rows if number < len(given)}
+    if hidden := tuple(number for number, row in enumerate(rows if unseen else ()) if id(row) in unseen):
+        text = f"Its hidden or filtered rows ({len(hidden)}), such as {shown_row(rows[hidden[0]])}, are included."
+        notes.append(ColumnNote(HIDDEN_ROWS, text, doubt=True))
+    notes += [*about_totals, *_grouping_notes(used)]
+    return Table(tuple(used), tuple(notes), start, sheet.name, separator, sheet.cut, hidden)
 
 
 def _shape_notes(header: Row, rows: Sequence[Row], named: int, width: int, separator: str) -> Iterator[ColumnNote]:

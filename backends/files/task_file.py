@@ -8,13 +8,11 @@ from itertools import count
 from pathlib import Path, PureWindowsPath
 
 from evomagentic.backends.files import sheets
-from evomagentic.backends.files.json_records import json_records
-from evomagentic.backends.files.records import TaskRecord
-from evomagentic.backends.files.table_records import delimited_records, sheet_records
-from evomagentic.backends.files.text import binary_kind, unfenced
+from evomagentic.backends.files.task_records import TaskRecord, delimited_records, json_records, sheet_records
+from evomagentic.backends.files.text import binary_kind, decode, unfenced
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task, check_sizes
-from evomagentic.core.text import normalise_newlines, text_of
+from evomagentic.core.text import encoding_of, normalise_newlines
 
 LARGEST, MOST_LINES = 200_000_000, 2_000_000
 
@@ -75,16 +73,15 @@ def _records(path: Path) -> list[TaskRecord]:
         raise InputError(
             f"it is over the limit of {LARGEST // 10**6} MB. Split it, or attach the tasks' data as files."
         )
-    if data.startswith(b"PK\x03\x04"):
+    if sheets.is_workbook(data):
         found = sheets.read_sheets(data, "it", max_rows=MOST_LINES, fill_merged="all")
         if any(sheet.cut for sheet in found):
             raise InputError(f"it is over the limit of {MOST_LINES:,} rows. Split it.")
         return sheet_records(found)
     # Fixed-width exports pad with NULs, which otherwise mark data as binary.
-    text = text_of(data) or text_of(data.replace(b"\0", b""))
-    if text is None:
+    if not encoding_of(data) and not encoding_of(data := data.replace(b"\0", b"")):
         raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
-    text = text.replace("\0", "")
+    text = decode(data).replace("\0", "")
     if max(text.count("\n"), text.count("\r"), text.count("},") * text[:100].lstrip().startswith("[")) > MOST_LINES:
         raise InputError(f"it is over the limit of {MOST_LINES:,} lines or records. Split it.")
     text = unfenced(text)
@@ -92,7 +89,7 @@ def _records(path: Path) -> list[TaskRecord]:
         return []
     if suffix in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return json_records(text)
-    return delimited_records(text, "\t" if suffix == ".tsv" else ",")
+    return delimited_records(text)
 
 
 def _row(row_id: str, record: TaskRecord, folder: Path) -> TaskRow | BadRow:

@@ -3,7 +3,7 @@
 import re
 
 from evomagentic.core.errors import InputError
-from evomagentic.core.text import text_of
+from evomagentic.core.text import detect, text_of
 
 _FENCED = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.DOTALL)
 _SIGNATURES = {
@@ -20,10 +20,12 @@ _SIGNATURES = {
 
 
 def decode(data: bytes) -> str:
-    """The text in some bytes, with `\\n` line endings. Raises InputError for binary data."""
-    if (text := text_of(data)) is None:
+    """The text in some bytes, with `\\n` line endings. Raises InputError for binary data or an unclear encoding."""
+    if (encoding := detect(data)) is None:
         raise InputError(f"This is {binary_kind(data)}, not text. Save it as UTF-8 text.")
-    return text
+    if encoding.doubt:
+        raise InputError(encoding.doubt)
+    return text_of(data, encoding.name) or ""
 
 
 def binary_kind(data: bytes) -> str:

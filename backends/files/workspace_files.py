@@ -48,8 +48,9 @@ class WorkspaceFiles:
         if not found.text:
             return f"{place} is empty."
         page = pages.page(found.text, max(start, 1), lines)
-        note = "[Only the first part of this large file can be read here. Use a program for all of it.]"
-        return page.removesuffix("\n") + "\n" + note if found.cut else page
+        cut = "Only the first part of this large file can be read here. Use a program for all of it." * found.cut
+        notes = [f"[{note}]" for note in (cut, found.doubt) if note]
+        return "\n".join([page.removesuffix("\n"), *notes]) if notes else page
 
     def search(self, pattern: str, path: str = ".") -> str:
         """The lines that hold a text or match a regular expression. A pattern in lower case ignores case."""

@@ -11,10 +11,11 @@ from urllib.parse import unquote, urljoin, urlsplit
 import httpx
 
 from evomagentic.backends.files import documents
-from evomagentic.backends.files.text import binary_kind, decode
+from evomagentic.backends.files.text import binary_kind
 from evomagentic.backends.web.addresses import checked_url
 from evomagentic.backends.web.proxy import REFUSED, Proxy
 from evomagentic.core.errors import InputError
+from evomagentic.core.text import text_of
 
 LARGEST = 100_000_000
 
@@ -35,11 +36,8 @@ class Fetched:
     def markdown(self) -> str:
         if (suffix := PurePosixPath(self.name).suffix.lower()) in documents.DOCUMENTS and not self.is_page:
             return documents.document_text(self.data, suffix, self.url)
-        try:
-            text = decode(self.data)
-        except InputError:
-            kind = binary_kind(self.data)
-            raise InputError(f"{self.url} is {kind}, not a page. Download it, and read the file.") from None
+        if (text := text_of(self.data)) is None:
+            raise InputError(f"{self.url} is {binary_kind(self.data)}, not a page. Download it, and read the file.")
         with suppress(LookupError, UnicodeError):  # The server's word on the encoding, if it holds.
             text = self.data.decode(self.charset) if self.charset else text
         if not self.is_page:

@@ -1,6 +1,7 @@
 """`chat`, through a real pseudo-terminal."""
 
 import fcntl
+import io
 import json
 import os
 import pty
@@ -112,3 +113,17 @@ def test_a_conversation_with_a_file_an_approval_a_correction_and_ctrl_c(monkeypa
         ("done", None),
     ]
     assert "has gone on" in command("resume", runs[1]["run_id"]).err
+
+
+def chatting(monkeypatch, model, *lines):
+    monkeypatch.setenv("EVOMAGENTIC_TEAM", "auto")
+    monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(lines) + "\n"))
+    return command("chat", *model.flags)
+
+
+def test_a_name_with_spaces_is_attached_or_said_to_be_missing(monkeypatch):
+    Path("a b.csv").write_text("item,amount\nnut,7\n")
+    with Analyst(assistant="Seven.") as model:
+        outcome = chatting(monkeypatch, model, 'Add up @"a b.csv".', "/new", r"Add up @a\ b.csv", "And @'c d.csv'?")
+    assert all("Add up a b.csv" in model.sent(n) and "nut,7" in model.sent(n) for n in (0, 1))
+    assert "There is no file c d.csv" in outcome.err

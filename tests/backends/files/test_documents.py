@@ -1,11 +1,14 @@
 import base64
 import json
 import shutil
+import sqlite3
 
 import pytest
 from PIL import Image
 from pptx import Presentation
 
+from evomagentic.backends.files.table_api import TableApi
+from evomagentic.backends.files.table_database import load_tables
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import Workspace
@@ -112,3 +115,18 @@ def test_a_model_that_cannot_see_costs_only_the_look(server, tmp_path):
     model.profile = {"image_inputs": False}
     solve(model, files=[picture])
     assert "--role-model vision=" in model.sent("researcher", 1)
+
+
+def test_read_text_gives_a_program_the_text_of_any_document_or_says_why_not(tmp_path):
+    (tmp_path / "inbox").mkdir()
+    pdf(tmp_path / "inbox/a.pdf", "Paper Co\nTotal 12.50", "Page two")
+    pdf(tmp_path / "inbox/scan.pdf", "")
+    (tmp_path / "inbox/cut.pdf").write_bytes(b"%PDF-1.4\n\0 nothing")
+    (tmp_path / "inbox/b.txt").write_bytes("Müller 7\r\n".encode("utf-16"))
+    load_tables(connection := sqlite3.connect(":memory:"), Workspace(root=tmp_path), "read_text(any_file)")
+    read_text = TableApi(connection).read_text
+    assert read_text("inbox/a.pdf").splitlines()[:2] == ["Paper Co", "Total 12.50"]
+    assert read_text(tmp_path / "inbox/b.txt") == "Müller 7\n"
+    for name, cause in {"scan.pdf": "may be a scan", "cut.pdf": "is damaged", "none.pdf": "was not a file"}.items():
+        with pytest.raises(ValueError, match=cause):
+            read_text(f"inbox/{name}")

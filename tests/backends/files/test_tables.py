@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from openpyxl import load_workbook
+from openpyxl import Workbook, load_workbook
 
 from evomagentic.backends.files.numbers import parse_number
 from evomagentic.backends.files.table_api import TableApi
@@ -261,3 +261,42 @@ def test_a_spreadsheet_question_works_under_monty(tmp_path):
     assert solve(model, "What is the total?", files=[book], settings={"sandbox": "monty"}).answer == "14.5"
     assert "Order id | Net amount" in model.sent("plan") and "Sheet Notes" in model.sent("plan")
     assert "ValueError: " in model.sent("coder", 1)
+
+
+def formatted(path, *cells, hidden=()):
+    """A workbook with a title, and a row for each pair of an amount and its number format."""
+    sheet = (book := Workbook()).active
+    for row in [["Trips"], [], ["trip", "amount"]]:
+        sheet.append(row)
+    for number, (amount, style) in enumerate(cells):
+        sheet.append([f"t{number}", amount])
+        sheet.cell(number + 4, 2).number_format = style
+        sheet.row_dimensions[number + 4].hidden = number in hidden
+    book.save(path)
+    return read_tables(path.read_bytes(), path.name)[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "topics"),
+    [
+        ('"$"#,##0.00', "[$¥-411]#,##0", ["mixed units"]),
+        ('#,##0.00 "zł"', r"#,##0.00\ [$€-407]", ["mixed units"]),
+        ('_("$"* #,##0.00_);[Red]("$"#,##0.00)', "[$$-409]#,##0", ["numbers in $"]),
+        ("[$-409]#,##0_);(#,##0)", "General", []),
+    ],
+)
+def test_the_currency_in_a_cells_format_is_its_unit(first, second, topics, tmp_path):
+    amounts = formatted(tmp_path / "t.xlsx", (90, first), (48000, second)).columns[1]
+    assert (list(amounts.values), [note.topic for note in amounts.notes]) == ([90, 48000], topics)
+
+
+def test_hidden_rows_are_counted_and_mentioned_and_a_program_can_leave_them_out(tmp_path):
+    formatted(tmp_path / "t.xlsx", (100, "General"), (5000, "General"), (200, "General"), hidden=[1])
+    assert 'hidden or filtered rows (1), such as "t1, 5000"' in told(tmp_path)
+    totals = [sum(row["amount"] for row in api(tmp_path).read_table("t.xlsx", hidden=h)) for h in (True, False)]
+    assert totals == [5300, 300]
+
+
+def test_a_quote_that_the_next_quoted_cell_would_close_is_refused():
+    with pytest.raises(InputError, match="not closed, in line 3"):
+        read_tables(b'a,b\nx,1\n"open,2\n"y",3\n"also open,4\n', "t.csv")

@@ -5,9 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evomagentic.backends.files.editing import replace_once
+from evomagentic.backends.files.tables import read_tables
 from evomagentic.backends.files.text import decode
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.core.errors import InputError
+from evomagentic.core.text import reading_as
 from evomagentic.core.workspace import Workspace
 
 WESTERN = "Zoë paid 5 € for a “café”.\nÇa va?\n"
@@ -39,6 +41,36 @@ def test_a_short_western_table_is_not_taken_for_another_script(text):
 def test_binary_data_is_refused(data):
     with pytest.raises(InputError, match="not text"):
         decode(data)
+
+
+CITIES = {
+    "cp1250": "Łódź Gdańsk Wrocław Plzeň",
+    "iso8859-2": "Śląsk Dąbrowa Gdańsk Oświęcim",
+    "cp1253": "Αθήνα Πάτρα Λάρισα",
+    "cp1255": "ירושלים חיפה אילת",
+    "cp949": "서울 부산 인천",
+    "mac-roman": "Zürich Köln Créteil Genève",
+    "cp1252": "Süd",
+}
+
+
+@pytest.mark.parametrize("encoding", CITIES)
+def test_names_in_an_english_file_are_read_in_their_own_code_page(encoding):
+    text = "".join(f"Where is depot {n}?;{city}\n" for n, city in enumerate(CITIES[encoding].split() * 10))
+    assert decode(text.encode(encoding)) == text
+
+
+def test_text_that_reads_well_in_two_code_pages_is_in_doubt_until_the_encoding_is_named(tmp_path):
+    (tmp_path / "a.csv").write_bytes(data := "city;n\nPraha;1\nPlzeň;2\n".encode("cp1250"))
+    with pytest.raises(InputError, match=r"Plzeň.* in cp1250.*--encoding"):
+        decode(data)
+    assert "--encoding" in WorkspaceFiles(Workspace(root=tmp_path)).read("a.csv")
+    assert [note.doubt for note in read_tables(data, "a.csv")[0].notes] == [True]
+    with reading_as("cp1250"):
+        [table] = read_tables(data, "a.csv")
+        assert (table.rows[1], table.notes, decode("Zoë".encode())) == (("Plzeň", 2), (), "Zoë")
+    with pytest.raises(InputError, match="no encoding 'czech'"), reading_as("czech"):
+        pass
 
 
 def test_terminal_colours_are_text():
