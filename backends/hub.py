@@ -8,7 +8,8 @@ from evomagentic.core.errors import OutageError
 
 T = TypeVar("T")
 
-_RETRY_AFTER = 300
+RETRY_AFTER = 300
+_SECONDS_TO_ANSWER = 5
 _failed: dict[str, tuple[float, str]] = {}
 """Offline, every learner of every run would otherwise wait for the hub."""
 
@@ -21,9 +22,13 @@ def load_pretrained(opened: Callable[[bool], T], what: str, advice: str) -> T:
         try:
             return opened(True)
         except OSError:
+            from huggingface_hub import constants, get_session
+
+            # With no network, the client's own retries would hold a process for half a minute.
+            get_session().head(constants.ENDPOINT, timeout=_SECONDS_TO_ANSWER)
             return opened(False)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         advice = f"It is downloaded once from the Hugging Face hub. {advice}"
-        _failed[what] = time.monotonic() + _RETRY_AFTER, f"Cannot load the {what}: {reason} {advice}"
+        _failed[what] = time.monotonic() + RETRY_AFTER, f"Cannot load the {what}: {reason} {advice}"
         raise OutageError(_failed[what][1]) from error

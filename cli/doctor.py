@@ -7,7 +7,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from evomagentic.backends.embeddings import check_installed, is_downloaded
+from evomagentic.backends.embeddings import is_downloaded
 from evomagentic.backends.models.client import Client
 from evomagentic.backends.models.local.weights import is_ready
 from evomagentic.backends.models.prompt import Part, Prompt, Request
@@ -77,7 +77,7 @@ def _sandbox(settings: Settings) -> str:
 
 
 def _learning(settings: Settings) -> str:
-    check_installed(name := settings.embeddings)
+    name = settings.embeddings
     where = "is on this machine" if is_downloaded(name) else "is downloaded on first use. Offline, use --learn none"
     return f"{settings.learn}. {name} {where}."
 
