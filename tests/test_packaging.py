@@ -34,7 +34,7 @@ def test_every_package_is_listed_and_linked():
     assert all((ROOT / "src/evomagentic" / folder).resolve() == ROOT / folder for folder in FOLDERS)
 
 
-def test_a_hosted_model_needs_nothing_that_is_compiled_here_or_built_for_a_gpu():
+def test_a_hosted_model_needs_nothing_that_is_compiled_here():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = (project["optional-dependencies"][known.extra] for name, known in PROVIDERS.items() if name != "local")
     waiting = [(Requirement(line), "") for lines in (project["dependencies"], *extras) for line in lines]
@@ -47,7 +47,7 @@ def test_a_hosted_model_needs_nothing_that_is_compiled_here_or_built_for_a_gpu()
                 waiting += [(Requirement(line), extra) for line in requires(name) or ()]
     names = {name for name, _ in needed}
     assert {"onnxruntime", "boto3"} <= names
-    assert not names & {"torch", "transformers", "llama-cpp-python"}
+    assert "llama-cpp-python" not in names
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

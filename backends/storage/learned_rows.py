@@ -40,6 +40,7 @@ _STAY = {
     "identity",
     "run_files",
     "skill_attempts",
+    "policy_models",
     "proposals",
     "proposal_sources",
     "large_results",
