@@ -4,8 +4,9 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -14,12 +15,14 @@ from evomagentic.core.context import subject_of
 from evomagentic.core.episode import Outcome
 from evomagentic.core.settings import LONGEST_NAME, NAME, Settings
 from evomagentic.core.task import LONGEST_TASK
-from evomagentic.core.trace import Trace, TracedCall, TracedMessage
+from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.trace import BY_POLICY, BY_SKILL, Trace
 from evomagentic.core.usage import Usage, total
-from evomagentic.learning.hosted_runs import EARLIER_MESSAGES, SKILL_CALL
-from evomagentic.learning.importers.messages import Message, ToolCall, messages_in
-from evomagentic.skills.procedures.runs import IMPORTED
+from evomagentic.learning.conversation import turns_of
+from evomagentic.learning.messages import OURS, Message
 
+IMPORTED = "imported"
+"""The `agent` of a call that came from a file of traces."""
 CONTENT_DIGITS = 12
 """A trace's id starts with so many digits of a digest of what was said, and goes on with one of its record."""
 NO_RECORD = "0" * 8
@@ -40,146 +43,145 @@ class Details(BaseModel, coerce_numbers_to_str=True):
     good: bool | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Conversation:
     """What each format is read into."""
 
-    messages: Sequence[Message]
+    messages: list[Message]
     details: Details
     outcome: Outcome | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    created: datetime | None = None
+    """When the provider answered, which is the clock if the details give none."""
     one_turn: bool = False
     """The record is of its last turn only, and has the earlier ones as history."""
-    usage: Usage | None = None
-    """Of the last turn, where the record has it apart from the messages."""
+    is_one_call: bool = False
+    """The record is of one model call, whose output is its last message."""
+    other_usage: Usage = field(default_factory=Usage)
+    """Of the model calls in its last turn that gave none of its messages, such as a guard's."""
+    place: str = ""
+
+    def __post_init__(self) -> None:
+        """A user's messages in a row are one request."""
+        joined: list[Message] = []
+        for message in self.messages:
+            if joined and joined[-1].role == message.role == "user":
+                before = joined.pop()
+                message = Message("user", f"{before.text}\n{message.text}", gap=before.gap or message.gap)
+            joined.append(message)
+        self.messages = joined
+
+    @cached_property
+    def turns(self) -> list[tuple[int, int]]:
+        """Where each request is among the messages, and where what follows it ends."""
+        starts = [number for number, message in enumerate(self.messages) if message.role == "user"]
+        return list(itertools.pairwise([*starts, len(self.messages)]))
+
+    def digests(self, namespace: str) -> list[str]:
+        """Of the conversation up to each message. The system prompt is left out, as it may change from turn to turn."""
+        running, found = (
+            hashlib.sha256(json.dumps([namespace, self.details.subject, self.details.user_id]).encode()),
+            [],
+        )
+        for message in self.messages:
+            if message.role != "system":
+                calls = [(call.name, call.args) for call in message.calls]
+                running.update(json.dumps([message.role, message.text, calls], sort_keys=True).encode())
+            found.append(running.hexdigest()[:CONTENT_DIGITS])
+        return found
+
+    @property
+    def record_digest(self) -> str:
+        return hashlib.sha256(f"{self.details.id!a}/{self.details.time}".encode()).hexdigest()[: len(NO_RECORD)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Recorded:
     """One request that an agent dealt with."""
 
     trace: Trace
     outcome: Outcome | None
     usage: Usage
-    beginnings: tuple[str, ...] = ()
-    """How the ids of this turn would start in records that were written before it was over."""
+    thread: str
+    """The same for the turns of one conversation."""
 
 
-def read_chat_record(record: Any) -> Conversation:
-    """`{"messages": [...]}` with its details, or only the list."""
-    details = Details.model_validate(record if isinstance(record, Mapping) else {})
-    if not (messages := messages_in(record)):
-        raise ValueError('it has no messages. Write it as {"messages": [...]}')
-    outcome = None if details.good is None else Outcome(good=details.good, source="feedback")
-    return Conversation(messages, details, outcome)
-
-
-def turns_of(conversation: Conversation, settings: Settings, now: datetime) -> Iterator[Recorded | ValueError]:
+def recorded_turns(
+    conversation: Conversation, digests: Sequence[str], thread: str, given: Mapping[str, ToolSpec], settings: Settings
+) -> Iterator[Recorded | ValueError]:
     """Each turn, or why it cannot be used.
 
     The outcome goes to the last turn that called a tool, and to any that follow it, such as the thanks.
+
+    Args:
+        conversation: What was read.
+        digests: Its digests.
+        thread: Its name, which is its subject if it names nobody.
+        given: The agent's tools as the user gave them. They outrank the definitions in the record.
+        settings: Those of the import.
     """
-    messages, details = _joined(conversation.messages), conversation.details
-    starts = [number for number, message in enumerate(messages) if message.role == "user"]
-    spans = [(start, end) for start, end in itertools.pairwise([*starts, len(messages)]) if end - start > 1]
-    if not spans or (conversation.one_turn and spans[-1][1] < len(messages)):
-        yield ValueError("nothing follows the user's message" if starts else "it has no message from the user")
+    messages, details, turns = conversation.messages, conversation.details, conversation.turns
+    answered = [start for start, end in turns if end - start > 1]
+    if not answered or (conversation.one_turn and answered[-1] != turns[-1][0]):
+        yield ValueError("nothing follows the user's message" if turns else "it has no message from the user")
         return
-    digests = _digests(messages, [settings.namespace, details.subject, details.user_id])
-    record = hashlib.sha256(f"{details.id!a}/{details.time}".encode()).hexdigest()[: len(NO_RECORD)]
-    subject = _subject(settings, details, digests[-1] + record)
-    acting = [start for start, end in spans if any(message.calls for message in messages[start:end])]
-    judged_from = acting[-1] if acting and not conversation.one_turn else spans[-1][0]
-    instructions, history = list[str](), list[TracedMessage]()
-    for start, end in itertools.pairwise([0, *starts, len(messages)]):
-        turn, is_last = messages[start:end], end == len(messages)
-        instructions += [message.text for message in turn if message.role == "system"]
-        if len(turn) > 1 and turn[0].role == "user":
-            try:
-                trace = Trace(
-                    run_id=digests[end - 1] + (record if is_last else NO_RECORD),
-                    request=_request(turn[0]),
-                    time=details.time or now,
-                    subject=subject,
-                    instructions=tuple(dict.fromkeys(instructions)),
-                    history=tuple(history[-EARLIER_MESSAGES:]),
-                    calls=_calls(turn),
-                    reply=turn[-1].text if turn[-1].role == "assistant" else "",
-                )
-            except ValueError as error:
-                yield ValueError(f"in turn {starts.index(start) + 1}, {error}") if len(starts) > 1 else error
-            else:
-                outcome = conversation.outcome if start >= judged_from else None
-                usage = (conversation.usage if is_last else None) or _usage(turn)
-                yield Recorded(trace, outcome, usage, tuple(digests[start : end - 1]))
-        history += [TracedMessage.model_validate(m._asdict()) for m in turn if m.role != "system"]
+    before = messages[: turns[0][0]]
+    if sum(len(one.calls) - (one.role == "tool") for one in before):
+        yield ValueError("before the user's first message, a tool call or its result is missing")
+        return
+    acting = [start for start, end in turns if any(message.calls for message in messages[start:end])]
+    judged_from = acting[-1] if acting and not conversation.one_turn else answered[-1]
+    traces = turns_of(
+        [_priced(message, settings) for message in messages],
+        [given.get(tool.name, tool) for tool in conversation.tools] or given.values(),
+        time=_clock(details.time or conversation.created or settings.now or datetime.now().astimezone()),
+        subject=details.subject or subject_of(settings, details, {"thread_id": details.thread_id or thread}),
+        read_only=settings.read_only,
+        agent=IMPORTED,
+    )
+    for number, (trace, (start, end)) in enumerate(zip(traces, turns, strict=True), 1):
+        if end - start == 1:
+            continue
+        if fault := _fault(trace, messages[end - 1]):
+            yield ValueError(f"in turn {number}, {fault}" if len(turns) > 1 else fault)
+            continue
+        is_last = end == len(messages)
+        run_id = digests[end - 1] + (conversation.record_digest if is_last else NO_RECORD)
+        trace = trace.model_copy(update={"run_id": run_id, "output_schema": conversation.output_schema})
+        usage = total([*(call.usage for call in trace.model_calls), *[conversation.other_usage] * is_last])
+        yield Recorded(trace, conversation.outcome if start >= judged_from else None, usage, thread)
 
 
-def _joined(messages: Sequence[Message]) -> list[Message]:
-    """A user's messages in a row are one request."""
-    joined: list[Message] = []
-    for message in messages:
-        follows = joined and joined[-1].role == message.role == "user"
-        joined.append(Message("user", f"{joined.pop().text}\n{message.text}") if follows else message)
-    return joined
+def _clock(time: datetime) -> datetime:
+    if not 1970 <= time.year < 3000:
+        raise ValueError(f"its time is in the year {time.year}")
+    return time
 
 
-def _digests(messages: Sequence[Message], owner: list[str | None]) -> list[str]:
-    """Of the conversation up to each message. The system prompt is left out, as it may change from turn to turn."""
-    running, found = hashlib.sha256(json.dumps(owner).encode()), []
-    for message in messages:
-        if message.role != "system":
-            calls = [(call.name, call.args) for call in message.calls]
-            running.update(json.dumps([message.role, message.text, calls], sort_keys=True).encode())
-        found.append(running.hexdigest()[:CONTENT_DIGITS])
-    return found
+def created_at(response: Any) -> datetime | None:
+    """OpenAI's responses have their time in seconds since the epoch."""
+    seconds = response.get("created") or response.get("created_at") if isinstance(response, Mapping) else None
+    is_real = isinstance(seconds, int | float) and 1e9 < seconds < 1e10
+    return datetime.fromtimestamp(seconds, UTC).astimezone() if seconds and is_real else None
 
 
-def _subject(settings: Settings, details: Details, name: str) -> str | None:
-    """As for a live request. A conversation that names nobody is a thread of its own."""
-    return details.subject or subject_of(settings, details, {"thread_id": details.thread_id or name})
+def _priced(message: Message, settings: Settings) -> Message:
+    """A model with no listed price has the operator's."""
+    if (usage := message.usage) and usage.cost_usd is None and usage.tokens and (prices := settings.prices):
+        dollars = (usage.input_tokens * prices[0] + usage.output_tokens * prices[1]) / 1e6
+        return message._replace(usage=usage.model_copy(update={"cost_usd": dollars}))
+    return message
 
 
-def _request(message: Message) -> str:
-    if not (text := message.text.strip()):
-        raise ValueError("the user's message is empty")
-    if len(text) > LONGEST_TASK:
-        raise ValueError(f"the user's message is over the limit of {LONGEST_TASK:,} characters")
-    return text
-
-
-def _calls(turn: Sequence[Message]) -> tuple[TracedCall, ...]:
-    """In the order in which they were asked for. Some apps give every call one id, so the earliest has its turn."""
-    asked: list[ToolCall] = []
-    waiting: list[int] = []
-    results: dict[int, Message] = {}
-    for message in turn:
-        waiting += range(len(asked), len(asked) + len(message.calls))
-        asked += message.calls
-        if message.role == "tool":
-            fitting = (n for n in waiting if message.call_id in ("", asked[n].id) or not asked[n].id)
-            if (number := next(fitting, None)) is None:
-                raise ValueError(f"a tool's result answers the call {message.call_id[:80]!r}, which was not made")
-            waiting.remove(number)
-            results[number] = message
-    if waiting:
-        raise ValueError(f"the call of {asked[waiting[0]].name[:80]} has no result")
-    return tuple(_traced(call, results[number]) for number, call in enumerate(asked))
-
-
-def _traced(call: ToolCall, result: Message) -> TracedCall:
-    if call.id.startswith(SKILL_CALL):
-        raise ValueError("a skill made its calls, so it says nothing of the agent")
-    if _EDIT_NOTICE in result.text[:100]:
-        raise ValueError(f"a reviewer edited the call of {call.name[:80]}, so the message is not what was done")
-    outcome = {
-        "result": result.text,
-        "status": result.status,
-        "approved": False if result.status == "refused" else None,
-    }
-    return TracedCall.model_validate({"name": call.name, "args": call.args, "agent": IMPORTED, "turn": 1, **outcome})
-
-
-def _usage(turn: Sequence[Message]) -> Usage:
-    """Each run of the assistant's messages was one model call, whether or not the record has its tokens."""
-    runs = [list(run) for role, run in itertools.groupby(turn, lambda message: message.role) if role == "assistant"]
-    return total(next((message.usage for message in run if message.usage), Usage(calls=1)) for run in runs)
+def _fault(trace: Trace, last: Message) -> str:
+    if trace.gap:
+        return trace.gap
+    if not trace.request:
+        return "the user's message is empty"
+    if len(trace.request) > LONGEST_TASK:
+        return f"the user's message is over the limit of {LONGEST_TASK:,} characters"
+    if last.model == OURS or any(call.agent in (BY_SKILL, BY_POLICY) for call in trace.calls):
+        return "a skill or a trained decision handled it, so it says nothing of the agent"
+    edited = next((call.name for call in trace.calls if _EDIT_NOTICE in call.result[:100]), "")
+    return edited and f"a reviewer edited the call of {edited[:80]}, so the message is not what was done"

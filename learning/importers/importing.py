@@ -3,14 +3,14 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.tools import BaseTool, tool
+from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 from sqlalchemy import func, select
 
@@ -33,7 +33,6 @@ from evomagentic.learning.hosted_runs import (
     HostedRun,
     for_study,
     hosted_learning,
-    with_tools,
     workshop_of,
 )
 from evomagentic.learning.importers import langsmith_runs
@@ -43,7 +42,6 @@ from evomagentic.learning.importers.report import ImportReport, summaries
 from evomagentic.learning.importers.sources import Progress, Record, chat_lines, files_in, records_in
 from evomagentic.learning.outcomes import conclude, homes_in_use
 from evomagentic.learning.service import LearningService
-from evomagentic.memory.learner import Memory
 from evomagentic.skills.procedures.kinds import kinds
 
 PROJECT = "langsmith:"
@@ -85,10 +83,10 @@ def import_traces(
         raise InputError(f"The format is one of {', '.join(get_args(Format))}, not {format!r}.")
     if settings.frozen or "skills" not in settings.learning:
         raise InputError("Nothing would be learned, since learning is frozen or skills are off. Use --learn auto.")
-    specs = {spec.name: spec for spec in map(_spec, tools)}
+    specs = [_spec(given, settings) for given in tools]
     writer = model or settings.teacher
     models = ModelPool(writer, {TEACHER: settings.teacher or writer}, settings) if writer else None
-    reading = read(_records(source, days, progress), format, settings, feedback_key)
+    reading = read(_records(source, days, progress), format, settings, feedback_key, specs)
     if feedback_key in reading.unused_feedback:
         raise InputError(f"The feedback {feedback_key!r} has scores above 1. Name a key whose 1 is right and 0 wrong.")
     report = ImportReport(problems=reading.problems, unused_feedback=dict(reading.unused_feedback))
@@ -104,7 +102,7 @@ def import_traces(
         distinct, known = _distinct(allowed, earlier := _imported(home, settings.namespace))
         _relabel(home, known, earlier)
         new = [one for one in distinct if one.trace.run_id not in earlier]
-        _store([_as_run(one, specs, learning, settings) for one in new], learning, settings, progress)
+        _store([_as_run(one, learning) for one in new], learning, settings, progress)
         progress("Looking for skills", 0, None)
         spent = _study(learning, settings, models)
     if spent.calls:
@@ -120,17 +118,17 @@ def import_traces(
             "forgotten": len(reading.recorded) - len(allowed),
             "labelled": sum(bool(one.outcome and one.outcome.confirmed) for one in distinct),
             "kinds": summaries(found, distinct),
-            "unknown_tools": sorted(called - specs.keys()),
+            "unknown_tools": sorted(called - {tool.name for one in distinct for tool in one.trace.tools}),
             "faults": [f"{type(fault).__name__}: {fault}" for fault in learning.faults],
             "learning_usage": spent,
         }
     )
 
 
-def _spec(given: Any) -> ToolSpec:
-    if not isinstance(given, BaseTool) and not (callable(given) and given.__doc__):
-        raise InputError(f"A tool is a LangChain tool or a function with a docstring, and {given!r} is neither.")
-    return ToolSpec.of(given if isinstance(given, BaseTool) else tool(given))
+def _spec(given: Any, settings: Settings) -> ToolSpec:
+    if not isinstance(given, BaseTool | Mapping) and not (callable(given) and given.__doc__):
+        raise InputError(f"A tool is a LangChain tool, a definition or a function with a docstring, not {given!r}.")
+    return ToolSpec.of(given, settings.read_only)
 
 
 def _records(source: Any, days: int, progress: Progress) -> Iterator[Record]:
@@ -212,12 +210,8 @@ def _relabel(home: Home, known: Sequence[Recorded], earlier: dict[str, Any]) -> 
             home.runs.save_options(one.trace.run_id, options)
 
 
-def _as_run(one: Recorded, specs: dict[str, ToolSpec], learning: LearningService, settings: Settings) -> HostedRun:
-    trace, outcome = with_tools(one.trace, specs), one.outcome
-    usage = one.usage
-    if usage.cost_usd is None and usage.tokens and (prices := settings.prices):
-        dollars = (usage.input_tokens * prices[0] + usage.output_tokens * prices[1]) / 1e6
-        usage = usage.model_copy(update={"cost_usd": dollars})
+def _as_run(one: Recorded, learning: LearningService) -> HostedRun:
+    trace, outcome = one.trace, one.outcome
     result = Result(
         run_id=trace.run_id,
         status="done",
@@ -225,10 +219,9 @@ def _as_run(one: Recorded, specs: dict[str, ToolSpec], learning: LearningService
         reason="It was imported.",
         correct=outcome.good if outcome and outcome.confirmed else None,
         rounds=1,
-        usage=usage,
+        usage=one.usage,
     )
-    # Memory would double the time, for experiences that only a trace's own subject could ever be shown.
-    learners = [learner.name for learner in learning.learners if learner.name != Memory.name]
+    learners = [learner.name for learner in learning.learners]
     return HostedRun(trace, result, _options(outcome), outcome, learners)
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
@@ -11,12 +10,17 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 from evomagentic.core.clipping import one_line, storable
 from evomagentic.core.concurrency import on_background_loop
 from evomagentic.core.errors import InputError, OutageError
-from evomagentic.core.usage import Usage
-from evomagentic.learning.importers.messages import Message, ToolCall, arguments_of, messages_in, result_text
-from evomagentic.learning.importers.spans import Score, Span
+from evomagentic.learning.importers.labels import Score
+from evomagentic.learning.importers.spans import Span, moment
+from evomagentic.learning.importers.tokens import usage_in
 
 LONGEST_WINDOW = 400
 """Days. LangSmith answers no query that spans more."""
+
+LABELS_LEFT_OUT = (
+    "LangSmith's bulk export leaves out feedback that is a number or a boolean, so labels are missing. "
+    "Import langsmith:PROJECT to have them."
+)
 
 _OWNER = {
     "conversation_id": "thread_id",
@@ -25,7 +29,9 @@ _OWNER = {
     "user_id": "user_id",
     "subject": "subject",
 }
-_FIELDS = "ID TRACE_ID PARENT_RUN_IDS NAME RUN_TYPE START_TIME ERROR INPUTS OUTPUTS EXTRA METADATA FEEDBACK_STATS"
+_FIELDS = (
+    "ID TRACE_ID PARENT_RUN_IDS NAME RUN_TYPE START_TIME END_TIME ERROR INPUTS OUTPUTS EXTRA METADATA FEEDBACK_STATS"
+)
 _COSTS = "PROMPT_TOKENS COMPLETION_TOKENS TOTAL_COST"
 
 # A bulk export has these as JSON text.
@@ -40,6 +46,7 @@ class _Run(BaseModel):
     parent_run_ids: list[str] | None = None
     name: str = ""
     start_time: datetime | None = None
+    end_time: datetime | None = None
     error: str | None = None
     inputs: _Object = {}
     outputs: _Object = {}
@@ -52,67 +59,50 @@ class _Run(BaseModel):
     child_runs: list[Any] | None = None
 
 
-def is_run(record: Any) -> bool:
-    return isinstance(record, Mapping) and "run_type" in record
+def is_bulk_export(record: Mapping[str, Any]) -> bool:
+    return any(isinstance(record.get(name), str) for name in ("inputs", "extra", "feedback_stats"))
 
 
 def read_run(record: Any, parent: Span | None = None) -> Iterator[Span]:
     """A run as a span, and those of any runs that are nested in it."""
     run = _Run.model_validate(record)
-    parent_id = run.parent_run_id or next(reversed(run.parent_run_ids or []), parent.id if parent else None)
-    start = run.start_time or datetime.now(UTC)
-    metadata = {**(run.extra.get("metadata") or {}), **run.metadata}
+    start, metadata = moment(run.start_time), {**(run.extra.get("metadata") or {}), **run.metadata}
     span = Span(
         id=run.id,
         trace_id=run.trace_id or (parent.trace_id if parent else run.id),
-        parent_id=parent_id,
-        kind="model" if run.run_type.lower() == "llm" else "tool" if run.run_type.lower() == "tool" else "other",
-        start=start if start.tzinfo else start.replace(tzinfo=UTC),
+        parent_id=run.parent_run_id or next(reversed(run.parent_run_ids or []), parent.id if parent else None),
+        start=start,
+        seconds=(moment(run.end_time) - start).total_seconds() if run.end_time else 0,
+        convention="LangSmith",
         error=one_line(storable(run.error or ""), 200),
         owner={name: str(metadata[key]) for key, name in _OWNER.items() if metadata.get(key) not in (None, "")},
         feedback={name: score for name, stats in run.feedback_stats.items() if (score := _score(stats)) is not None},
     )
-    if span.kind == "model":
-        span.inputs, span.outputs = messages_in(run.inputs), messages_in(run.outputs)
-        tokens = {"input_tokens": run.prompt_tokens or 0, "output_tokens": run.completion_tokens or 0}
-        span.usage = Usage.of(tokens, 0, run.total_cost)
-    elif span.kind == "tool":
-        _read_tool(run, span)
-    elif parent_id is None:
-        span.inputs = messages_in(run.inputs) or _plain("user", run.inputs, ("input", "question", "query"))
-        span.outputs = messages_in(run.outputs) or _plain("assistant", run.outputs, ("output", "answer"))
+    if run.run_type.lower() == "llm":
+        span.kind, span.model = "model", str(metadata.get("ls_model_name") or "")
+        if metadata.get("ls_method") == "traceable" and metadata.get("ls_provider") == "google":
+            span.convention = "LangSmith's wrap_gemini"  # It leaves calls and results out of the prompt.
+        span.read({**(run.extra.get("invocation_params") or {}), **run.inputs}, run.outputs)
+        totals = {"usage": run.model_dump(include={"prompt_tokens", "completion_tokens"})}
+        span.usage = span.usage or usage_in(metadata, span.model) or usage_in(totals, span.model)
+        if span.usage and run.total_cost:
+            span.usage = span.usage.model_copy(update={"cost_usd": run.total_cost})
+    elif run.run_type.lower() == "tool":
+        is_wrapped = run.inputs.keys() == {"input"} and str(run.inputs["input"]).startswith("{")
+        output = run.outputs.get("output", run.outputs) if len(run.outputs) == 1 else run.outputs or None
+        span.read_tool(
+            run.name, run.inputs["input"] if is_wrapped else run.inputs, output, run.extra.get("tool_call_id")
+        )
+    elif span.parent_id is None:
+        span.read_agent(run.inputs, run.outputs)
     yield span
     for child in run.child_runs or ():
         yield from read_run(child, span)
 
 
-def _plain(role: str, values: Mapping[str, Any], usual: tuple[str, ...]) -> list[Message]:
-    """Of a traced function that takes and gives text."""
-    texts = {name: value for name, value in values.items() if isinstance(value, str)}
-    found = [texts[name] for name in usual if name in texts] or (list(texts.values()) if len(values) == 1 else [])
-    return [Message(role, storable(text)) for text in found[:1]]
-
-
-def _read_tool(run: _Run, span: Span) -> None:
-    args = run.inputs
-    if args.keys() == {"input"}:
-        with suppress(ValueError):
-            args = arguments_of(run.name, args["input"])
-    output = run.outputs.get("output", run.outputs) if len(run.outputs) == 1 else run.outputs or None
-    fields = output.get("kwargs", output) if isinstance(output, Mapping) else {}
-    if "tool_call_id" in fields:
-        status = "error" if fields.get("status") == "error" else "ok"
-        span.outputs = [Message("tool", result_text(fields.get("content")), status=status)]
-    elif output is not None:
-        span.outputs = [Message("tool", result_text(output))]
-    call_id = fields.get("tool_call_id") or run.extra.get("tool_call_id") or run.id
-    span.call = ToolCall(str(call_id), storable(run.name), arguments_of(run.name, args))
-
-
 def _score(stats: Any) -> Score | None:
     """The mean of one key's scores, or else its only value."""
-    if isinstance(stats, str):
-        stats = json.loads(stats)
+    stats = (json.loads(stats) if isinstance(stats, str) else stats) or {}
     if stats.get("avg") is not None:
         return float(stats["avg"])
     values = list(stats.get("values") or ())

@@ -1,186 +1,232 @@
-"""Read chat messages as OpenAI, Anthropic, LangChain and OpenTelemetry write them. Raises ValueError on a bad one."""
+"""Read one chat message from JSON. A bad one raises ValueError.
+
+The forms are OpenAI's (chat and Responses), Anthropic's, Gemini's, Bedrock's, LangChain's, Pydantic AI's, the Vercel AI
+SDK's and OpenTelemetry's. All hold a role and blocks of content, and differ in the names that the tables below list.
+A block of any other kind may be a tool call, so it gives its message a `gap`.
+"""
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from evomagentic.core.clipping import storable
-from evomagentic.core.usage import Usage
+from evomagentic.learning.importers.tokens import usage_in
+from evomagentic.learning.messages import OURS, Message, ToolCall
 
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
-_CALLS = ("tool_use", "tool_call", "function_call")
-_RESULTS = ("tool_result", "tool_call_response", "function_call_output")
-_TEXTS = ("text", "input_text", "output_text")
-_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
-_REJECTION = {"decision": "reject"}
+DEEPEST = 50
+"""Levels of nesting in a call's arguments or a tool's schema."""
 
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "request"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "response"), "assistant"),
+    **dict.fromkeys(("tool", "function"), "tool"),
+}
+_KINDS = {
+    name: kind
+    for kind, names in {
+        "text": "text input_text output_text refusal user-prompt json",
+        "system": "system-prompt",
+        "call": "tool_use tool_call function_call tool-call functionCall toolUse",
+        "result": "tool_result tool_call_response function_call_output tool-result tool-return retry-prompt "
+        "function_response functionResponse toolResult",
+        "ignored": "reasoning thinking redacted_thinking reasoningContent reasoning_content cachePoint "
+        "mcp_list_tools step-start",
+    }.items()
+    for name in names.split()
+}
+_CALL_IDS = ("tool_use_id", "tool_call_id", "call_id", "toolUseId", "toolCallId", "id")
+_NAMES = ("name", "tool_name", "toolName")
 
-class ToolCall(NamedTuple):
-    id: str
-    name: str
-    args: dict[str, Any]
-
-
-class Message(NamedTuple):
-    role: str
-    """`system`, `user`, `assistant` or `tool`."""
-    text: str = ""
-    calls: tuple[ToolCall, ...] = ()
-    call_id: str = ""
-    """Of a tool's result."""
-    status: str = "ok"
-    """Of a tool's result: `ok`, `error` or `refused`."""
-    usage: Usage | None = None
-
-
-def messages_in(payload: Any) -> list[Message]:
-    """The messages of a model's request or response, or of a graph's state. Empty if it has none."""
-    if isinstance(payload, list):
-        is_batch = len(payload) == 1 and isinstance(payload[0], list) and not _is_pair(payload[0])
-        return [message for item in (payload[0] if is_batch else payload) for message in read_message(item)]
-    if not isinstance(payload, Mapping):
-        return []
-    if "role" in payload or "lc" in payload:
-        return read_message(payload)
-    found = []
-    if system := payload.get("system") or payload.get("instructions"):
-        found.append(Message("system", text_in(system)))
-    if isinstance(given := payload.get("messages"), str):
-        found.append(Message("user", storable(given)))
-    for key in ("request", "messages", "input", "output", "response"):
-        found += messages_in(payload.get(key)) if key == "messages" or _holds_messages(payload.get(key)) else []
-    for choice in _first(payload.get("choices")) + _first(_flat(payload.get("generations"))):
-        reply = read_message(choice.get("message") or {"role": "assistant", "content": choice.get("text")})
-        found += [message._replace(usage=message.usage or _usage(payload)) for message in reply]
-    return found
+Block = tuple[str, Mapping[str, Any]]
+"""A block's type, and its fields."""
 
 
-def _holds_messages(value: Any) -> bool:
-    """`input` and `output` are common names, which hold all sorts of things."""
-    return any(
-        isinstance(item, Mapping)
-        and (item.keys() & {"role", "lc", "messages", "choices", "output", "input"} or item.get("type") in _CALLS)
-        for item in (value if isinstance(value, list) else [value])
-    )
-
-
-def _flat(generations: Any) -> Any:
-    return generations[0] if generations and isinstance(generations[0], list) else generations
-
-
-def _first(items: Any) -> list[Any]:
-    return items[:1] if isinstance(items, list) else []
-
-
-def _is_pair(item: Any) -> bool:
-    return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)
-
-
-def read_message(given: Any) -> list[Message]:
-    """Anthropic puts tools' results into a user's message, so one message may be several."""
-    if _is_pair(given):
-        given = {"role": given[0], "content": given[1]}
+def read_message(given: Any, model: str = "") -> list[Message]:
+    """One message may hold calls, results and text, and is then several. `model` prices one that names no model."""
+    if isinstance(given, str) or is_pair(given):
+        given = dict(zip(("role", "content"), ("user", given) if isinstance(given, str) else given, strict=True))
     if not isinstance(given, Mapping):
         raise ValueError("a message is not a JSON object")
-    if given.get("type") in (*_CALLS, *_RESULTS, *_THOUGHTS) and "role" not in given:
-        given = {"role": "assistant", "content": [given]}  # An item of OpenAI's Responses API.
     # LangChain saves a message flat, under `data`, or under `kwargs`.
-    fields = given.get("kwargs") or given.get("data") or given
-    role, content = _role(given, fields), fields.get("parts", fields.get("content"))
-    blocks = content if _are_blocks(content) else []
-    results = [_result(block) for block in blocks if block["type"] in _RESULTS]
-    if role == "tool":
-        call_id = str(fields.get("tool_call_id") or "")
-        return results or [Message("tool", result_text(content), call_id=call_id, status=_status(fields))]
-    message = Message(role, text_in(content), _calls(fields, blocks), usage=_usage(fields))
-    is_empty = not message.text and not message.calls
-    return results if is_empty and blocks else [*results, message]
+    fields = given.get("kwargs") or (given["data"] if isinstance(given.get("data"), Mapping) else given)
+    name = fields.get("role") or (given["id"][-1] if "kwargs" in given else first(given, "type", "kind"))
+    role = _ROLES.get(str(name).removesuffix("Chunk").removesuffix("Message").lower())
+    content = first(fields, "parts", "content", "contents")
+    if role is None and "type" in given and "role" not in fields:
+        role, content, fields = "assistant", [given], {}  # An item of OpenAI's Responses API.
+    if role is None:
+        raise ValueError(f"a message has the role {str(name)[:40]!r}" if name else "a message has no role")
+    blocks = _blocks(content)
+    if role == "tool" and not any(_KINDS.get(kind) == "result" for kind, _ in blocks):
+        call_id = first(fields, "tool_call_id", "toolCallId") or ""
+        return [Message("tool", result_text(content), call_id=str(call_id), status=_status(fields))]
+    messages = _in_order(role, blocks) if blocks else [Message(role, result_text(content))]
+    if fields.get("instructions"):
+        messages.insert(0, Message("system", text_in(fields["instructions"])))
+    if role == "user" and (fields.get("additional_kwargs") or {}).get("lc_source"):
+        return [message._replace(role="system") for message in messages]  # Middleware added it, as it does a summary.
+    return _as_reply(messages, fields, model) if role == "assistant" else messages
 
 
-def _role(given: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
-    name = given["id"][-1] if "kwargs" in given else fields.get("type") or given.get("type")
-    role = str(fields.get("role") or name).removesuffix("Chunk").removesuffix("Message").lower()
-    if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant", "tool"):
-        raise ValueError(f"a message has the role {role[:40]!r}")
-    added_by_middleware = (fields.get("additional_kwargs") or {}).get("lc_source")
-    return "system" if role == "user" and added_by_middleware else role
+def first(fields: Mapping[str, Any], *names: str) -> Any:
+    """The value of the first of these fields that has one."""
+    return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
-def _status(fields: Mapping[str, Any]) -> str:
-    if (fields.get("additional_kwargs") or {}).get("lc_data") == _REJECTION:
-        return "refused"
-    return "error" if fields.get("status") == "error" or fields.get("is_error") else "ok"
+def is_pair(item: Any) -> bool:
+    return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str) and item[0] in _ROLES
 
 
-def _are_blocks(content: Any) -> bool:
-    return isinstance(content, list) and all(isinstance(block, Mapping) and "type" in block for block in content)
+def _blocks(content: Any) -> list[Block]:
+    """Empty unless the content is a list of blocks. Gemini's and Bedrock's have no type, and are known by a key."""
+    blocks: list[Block] = []
+    for item in content if isinstance(content, list) else ():
+        item = {"text": item} if isinstance(item, str) else item
+        if not isinstance(item, Mapping):
+            return []
+        if kind := first(item, "type", "part_kind"):
+            blocks.append((str(kind), item))
+        elif keys := [key for key, value in item.items() if value is not None and not key.startswith("thought")]:
+            key = next((key for key in keys if key in _KINDS), keys[0])
+            if _KINDS.get(key) in ("call", "result"):  # Gemini pairs them by the tool's name where they have no id.
+                blocks.append((key, {**item[key], "id": first(item[key], "id", "name")}))
+            else:
+                blocks.append(("thinking" if item.get("thought") else key, item))
+    return blocks
 
 
-def _calls(fields: Mapping[str, Any], blocks: list[Any]) -> tuple[ToolCall, ...]:
-    more = fields.get("additional_kwargs") or {}
-    calls = fields.get("tool_calls") or more.get("tool_calls") or [b for b in blocks if b["type"] in _CALLS]
-    return tuple(map(_call, calls or filter(None, [fields.get("function_call") or more.get("function_call")])))
+def _in_order(role: str, blocks: list[Block]) -> list[Message]:
+    messages, said = list[Message](), list[Block]()
+
+    def flush() -> None:
+        calls = tuple(_call(fields) for kind, fields in said if _KINDS.get(kind) == "call")
+        unknown = next((kind for kind, _ in said if kind not in _KINDS), "")
+        if (text := _joined(said)) or calls:
+            messages.append(Message("user" if role == "tool" else role, text, calls, gap=_gap(role, unknown)))
+        said.clear()
+
+    for kind, fields in blocks:
+        if _KINDS.get(kind) == "system":
+            messages.append(Message("system", text_in(fields.get("content"))))
+        elif _KINDS.get(kind) != "result":
+            said.append((kind, fields))
+        else:
+            if role == "assistant":  # In a user's message, the results come first wherever they stand.
+                flush()
+            messages.append(_result(kind, fields))
+    flush()
+    return messages
+
+
+def _gap(role: str, kind: str) -> str:
+    if not (kind := storable(kind)[:60]):
+        return ""
+    if kind.endswith(("_tool_use", "_tool_result", "_call")):
+        api = "OpenAI's Responses API" if kind.endswith("_call") else "Anthropic's API"
+        return f"{api} ran a tool of its own ({kind}), which a learner could not call"
+    what = "a block that may be a tool call" if role == "assistant" else "a picture, a recording or a file"
+    return f"it has {what} ({kind})"
+
+
+def _as_reply(messages: list[Message], fields: Mapping[str, Any], model: str) -> list[Message]:
+    """Add what an assistant's message holds beside its content: a list of calls, its model and its usage."""
+    more, about = fields.get("additional_kwargs") or {}, fields.get("response_metadata") or {}
+    single = fields.get("function_call") or more.get("function_call")
+    listed = [*map(_call, first(fields, "tool_calls", "toolCalls") or more.get("tool_calls") or filter(None, [single]))]
+    place = next((at for at, message in enumerate(messages) if message.role == "assistant"), None)
+    if place is None and listed:
+        place, messages = len(messages), [*messages, Message("assistant")]
+    if place is None:
+        return messages
+    reply = messages[place]
+    # LangChain has each call both in the list and as a block.
+    others = [call for call in reply.calls if not any(call.id == one.id or call[1:] == one[1:] for one in listed)]
+    model = storable(str(first({**fields, **about}, "model_name", "model") or model))
+    messages[place] = reply._replace(
+        calls=(*listed, *others),
+        usage=usage_in({**about, **fields}, model),
+        model=OURS if str(fields.get("id")).startswith(OURS) else model,
+        gap="a call's arguments are not JSON" if fields.get("invalid_tool_calls") else reply.gap,
+    )
+    return messages
 
 
 def _call(given: Mapping[str, Any]) -> ToolCall:
     function = given.get("function") or given
-    if not isinstance(name := function.get("name"), str):
+    if not isinstance(name := first(function, *_NAMES), str):
         raise ValueError("a tool call has no name")
-    args = function.get("args", function.get("arguments", function.get("input")))
-    return ToolCall(str(given.get("call_id") or given.get("id") or ""), storable(name), arguments_of(name, args))
+    # OpenLLMetry gives a Responses call its item's id, which no result names. Its results are taken in order.
+    call_id = "" if (found := str(first(given, *_CALL_IDS) or "")).startswith("fc_") else found
+    return ToolCall(call_id, storable(name), arguments_of(name, first(function, "args", "arguments", "input")))
 
 
 def arguments_of(tool: str, given: Any) -> dict[str, Any]:
-    """From an object, or from its JSON."""
+    return object_of(given, f"the arguments of {tool[:80]}")
+
+
+def object_of(given: Any, what: str) -> dict[str, Any]:
+    """A JSON object, or its text, as values that any database can hold."""
     try:
-        args = json.loads(given) if isinstance(given, str) and given else given or {}
+        value = json.loads(given) if isinstance(given, str) and given else given or {}
     except json.JSONDecodeError:
-        args = None
-    if not isinstance(args, dict):
-        raise ValueError(f"the arguments of {tool[:80]} are not a JSON object")
-    text = json.dumps(args, ensure_ascii=False, default=str).replace("\\u0000", "\\ufffd")
-    return dict(json.loads(storable(text)))
+        value = None
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} are not a JSON object")
+    level: list[Any] = [value]
+    for _ in range(DEEPEST):
+        inner = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
+        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+            text = json.dumps(value, ensure_ascii=False, default=str).replace("\\u0000", "\\ufffd")
+            return dict(json.loads(storable(text), parse_constant=lambda name: None))
+    raise ValueError(f"{what} are nested more than {DEEPEST} deep")
 
 
-def _result(block: Mapping[str, Any]) -> Message:
-    call_id = block.get("tool_use_id") or block.get("call_id") or block.get("id") or ""
-    content = next((block[key] for key in ("content", "response", "result", "output") if key in block), None)
-    return Message("tool", result_text(content), call_id=str(call_id), status=_status(block))
+def _result(kind: str, fields: Mapping[str, Any]) -> Message:
+    content, status = first(fields, "content", "response", "result", "output"), _status(fields)
+    if kind == "tool-result" and isinstance(content, Mapping) and content.keys() == {"type", "value"}:
+        content, status = content["value"], "error" if content["type"].startswith("error") else status
+    call_id = str(first(fields, *_CALL_IDS) or "")
+    return Message("tool", result_text(content), call_id=call_id, status="error" if kind == "retry-prompt" else status)
+
+
+def _status(fields: Mapping[str, Any]) -> str:
+    if ((fields.get("additional_kwargs") or {}).get("lc_data") or {}).get("decision") == "reject":
+        return "refused"
+    return "error" if fields.get("status") == "error" or first(fields, "is_error", "isError") else "ok"
 
 
 def result_text(content: Any) -> str:
     """A tool's result as a trace keeps it: its text, a JSON list of its several parts, or its JSON."""
-    if content and _are_blocks(content) and any(block["type"] in _TEXTS for block in content):
-        parts = _parts(content)
-        content = parts if len(parts) > 1 else "".join(parts)
+    if isinstance(content, list) and all(map(_is_block, content)):
+        blocks = _blocks(content)
+        if any(_KINDS.get(kind) == "text" for kind, _ in blocks):
+            parts = _parts(blocks)
+            content = parts if len(parts) > 1 else parts[0]
     if content is None or isinstance(content, str):
         return storable(content or "")
     return storable(json.dumps(content, ensure_ascii=False, default=str))
 
 
+def _is_block(item: Any) -> bool:
+    """A result may also be a list of the tool's own rows, with fields of any name."""
+    return isinstance(item, Mapping) and ("type" in item or list(item) in (["text"], ["json"]))
+
+
 def text_in(content: Any) -> str:
-    """A part that is not text, such as a picture, is named, so that no skill takes a request for its words alone."""
-    if isinstance(content, list):
-        blocks = [{"type": "text", "text": item} if isinstance(item, str) else item for item in content]
-        if _are_blocks(blocks):
-            return storable("\n".join(_parts(blocks)))
-    return result_text(content)
+    """The text of a system prompt, which may be blocks, or a message of them."""
+    content = content.get("parts", content) if isinstance(content, Mapping) else content
+    return _joined(blocks) if (blocks := _blocks(content)) else result_text(content)
 
 
-def _parts(blocks: list[Any]) -> list[str]:
+def _joined(blocks: list[Block]) -> str:
+    return storable("\n".join(_parts(blocks)))
+
+
+def _parts(blocks: list[Block]) -> list[str]:
+    """A part that is not text, such as a picture, is named, so that later turns show that there was one."""
     return [
-        str(block.get("text", block.get("content", ""))) if block["type"] in _TEXTS else f"[Not shown: {block['type']}]"
-        for block in blocks
-        if block["type"] not in (*_CALLS, *_RESULTS, *_THOUGHTS)
+        result_text(first(fields, "text", "content", "refusal", "json")) if kind in _KINDS else f"[Not shown: {kind}]"
+        for kind, fields in blocks
+        if _KINDS.get(kind, "text") == "text"
     ]
-
-
-def _usage(fields: Mapping[str, Any]) -> Usage | None:
-    if not isinstance(given := fields.get("usage_metadata") or fields.get("usage"), Mapping):
-        return None
-    cached = (given.get("cache_read_input_tokens") or 0) + (given.get("cache_creation_input_tokens") or 0)
-    return Usage(
-        calls=1,
-        input_tokens=(given.get("input_tokens") or given.get("prompt_tokens") or 0) + cached,
-        output_tokens=given.get("output_tokens") or given.get("completion_tokens") or 0,
-    )

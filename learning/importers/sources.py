@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,6 +23,12 @@ LONGEST_RECORD = 100 * 10**6
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".parquet")
 _SAMPLE = 2**20
 _TOO_LARGE = f"over the limit of {LARGEST // 10**9} GB. Split it, and import the parts one after another"
+_LISTS = ("runs", "data", "traces", "spans", "conversations", "records")
+"""An export may be one object that has its records under one of these keys."""
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None)
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\]\ufeff\x1a\x1e]|```\w*)*")
+_OPENING = re.compile(r"\[\s*(?=(?:\[\s*)?\{)")
+_BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|([\[{])|([\]}])')
 
 Progress = Callable[[str, int, int | None], None]
 """Is told the stage of an import, how much of it is done, and how much there is if that is known."""
@@ -54,7 +61,8 @@ def chat_lines(files: list[Path], most: int) -> int:
     for file in filter(Path.is_file, files):
         with suppress(OSError), file.open("rb") as raw:
             for line in iter(partial(raw.readline, _SAMPLE), b""):
-                count += line.startswith(b"{") and b'"messages"' in line and b'"run_type"' not in line
+                is_a_step = b'"run_type"' in line or b'"response"' in line
+                count += line.startswith(b"{") and b'"messages"' in line and not is_a_step
                 if count == most:
                     return count
     return count
@@ -82,50 +90,95 @@ def _records(raw: io.BufferedReader) -> Iterator[Record]:
         sample = data.peek(_SAMPLE)
         if (encoding := encoding_of(sample) if sample else "utf-8") is None:
             raise InputError(f"it is {binary_kind(sample)}, not JSON")
-        text = io.TextIOWrapper(data, encoding, errors="replace")
-        yield from (record for number, chunk in _chunks(text) for record in _parsed(number, chunk))
-    except (EOFError, zlib.error):
+        previous, item = 0, 0
+        for line, value in _Values(io.TextIOWrapper(data, encoding, errors="replace")):
+            for record in _unwrapped(value):
+                previous, item = line, item + 1 if line == previous else 1
+                yield Record(f"line {line}, item {item}" if item > 1 else f"line {line}", record)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
         yield Record("its end", ValueError("the gzip file is damaged or was cut short"))
 
 
-def _chunks(text: IO[str]) -> Iterator[tuple[int, str]]:
-    """Each record's first line number and its text. One that spreads over lines has its inner lines indented."""
-    start, depth, size, read = 0, 0, 0, 0
-    lines: list[str] = []
-    for number, line in enumerate(iter(lambda: text.readline(LONGEST_RECORD + 1), ""), 1):
-        if (read := read + len(line)) > LARGEST:
-            raise InputError(f"it is {_TOO_LARGE}")
-        if not (content := line.strip().strip("\ufeff\x1a")):
-            continue
-        indent = len(line) - len(line.lstrip())
-        closes = bool(lines) and indent == depth and content[0] == ("]" if lines[0][0] == "[" else "}")
-        is_whole = len(lines) == 1 and lines[0].endswith(("}", "},")) and content[0] == "{"
-        if not (lines and (closes or (indent > depth and not is_whole))):
-            yield from [(start, "".join(lines))] if lines else []
-            start, depth, size, lines = number, indent, 0, []
-            if content in ("[", "]") or content.startswith("```"):
+def _unwrapped(value: Any) -> list[Any]:
+    if isinstance(value, dict) and not value.keys() & {"messages", "traceID", "info"}:
+        lists = (value[key] for key in _LISTS if isinstance(value.get(key), list))
+        return next((items for items in lists if not any(map(_is_message, items[:1]))), [value])
+    return [value]
+
+
+def _is_message(item: Any) -> bool:
+    is_langchains = isinstance(item, dict) and item.get("type") in ("system", "human", "ai", "constructor")
+    return is_langchains or (isinstance(item, dict) and bool(item.keys() & {"role", "parts", "from"}))
+
+
+class _Values:
+    """The JSON values in a text, each with its line. An array's items come one by one, unless they are messages.
+
+    Only a few values are in memory at a time, however they are laid out. One that is not JSON comes as a ValueError.
+    """
+
+    def __init__(self, source: IO[str]) -> None:
+        self._source, self._text, self._at, self._line, self._read = source, "", 0, 1, 0
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        while True:
+            if len(self._text) - self._at < _SAMPLE // 4:
+                self._read_more()
+            start = self._at
+            self._move_to(_BETWEEN_RECORDS.match(self._text, start).end())  # type: ignore[union-attr]
+            if self._at > start:
                 continue
-        if (size := size + len(line)) > LONGEST_RECORD:
-            raise InputError(
-                f"the record at line {start} is over the limit of {LONGEST_RECORD // 10**6} MB. Write one trace a line"
-            )
-        lines.append(content)
-    yield from [(start, "".join(lines))] if lines else []
+            if self._at == len(self._text):
+                return
+            if opening := _OPENING.match(self._text, start):
+                offset = opening.end() - start
+                if not _is_message(self._decode(offset)[0]):
+                    self._move_to(self._at + offset)
+                    continue
+            value, end = self._decode()
+            yield self._line, value
+            self._skip_record() if end is None else self._move_to(end)
 
+    def _decode(self, offset: int = 0) -> tuple[Any, int | None]:
+        """A value, and where it ends if that can be told."""
+        while True:
+            try:
+                return _DECODER.raw_decode(self._text, self._at + offset)
+            except json.JSONDecodeError as error:
+                fault = ValueError(f"it is not valid JSON ({error.msg.removesuffix(' at')})")
+                is_cut = error.pos > len(self._text) - 10 or error.msg.startswith("Unterminated")
+            except (ValueError, RecursionError):
+                fault, is_cut, depth = ValueError("it is nested too deeply, or has a number too long to read"), True, 0
+                for match in _BRACKETS.finditer(self._text, self._at + offset):
+                    if (depth := depth + bool(match[1]) - bool(match[2])) <= 0:
+                        return fault, match.end()
+            if len(self._text) - self._at > LONGEST_RECORD:
+                return ValueError(f"it is over the limit of {LONGEST_RECORD // 10**6} MB. Write one trace a line"), None
+            if not (is_cut and self._read_more()):
+                return fault, None
 
-def _parsed(number: int, chunk: str) -> Iterator[Record]:
-    try:
-        value = json.loads(chunk.removesuffix(","), parse_constant=lambda name: None)
-    except (ValueError, RecursionError) as error:
-        cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "it is too deep or long"
-        yield Record(f"line {number}", ValueError(f"it is not valid JSON ({cause})"))
-        return
-    if isinstance(value, dict) and isinstance(value.get("runs"), list):
-        value = value["runs"]
-    if isinstance(value, list) and not any(isinstance(item, dict) and "role" in item for item in value):
-        yield from (Record(f"line {number}, item {place}", item) for place, item in enumerate(value, 1))
-    else:
-        yield Record(f"line {number}", value)
+    def _skip_record(self) -> None:
+        """Go to the next line that starts something, and is not indented further than the broken record."""
+        before = self._text[self._text.rfind("\n", 0, self._at) + 1 : self._at]
+        following = re.compile(rf"\n[ \t]{{0,{len(before) - len(before.lstrip())}}}(?=[^\s\]}}])")
+        while not (found := following.search(self._text, self._at)):
+            self._move_to(max(self._at, len(self._text) - 100))
+            if not self._read_more():
+                return self._move_to(len(self._text))
+        return self._move_to(found.end())
+
+    def _move_to(self, place: int) -> None:
+        self._line, self._at = self._line + self._text.count("\n", self._at, place), place
+
+    def _read_more(self) -> bool:
+        more = self._source.read(max(_SAMPLE, len(self._text) - self._at))
+        self._read += len(more)
+        if self._read > LARGEST:
+            raise InputError(f"it is {_TOO_LARGE}")
+        if more:
+            kept = min(self._at, 100)  # Enough to tell how the line is indented.
+            self._text, self._at = self._text[self._at - kept :] + more, kept
+        return bool(more)
 
 
 def _rows(raw: io.BufferedReader) -> Iterator[Record]:

@@ -1,161 +1,310 @@
-"""Put a conversation together from the spans of one trace, as LangSmith and OpenTelemetry record them."""
+"""Put a conversation together from the spans of one trace.
 
+A trace records its messages several times over: on the agent's span, on each model call, and on the tools' spans. Any
+of those may lack some. So the conversation is built in each way in turn, and the first that has every tool call that
+any span mentions is taken. If none has, the trace is refused.
+"""
+
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Literal
+from datetime import UTC, datetime
+from typing import Any, Literal
 
-from evomagentic.core.episode import Outcome, Source
+from evomagentic.core.clipping import storable
 from evomagentic.core.usage import Usage, total
 from evomagentic.learning.importers.conversations import Conversation, Details
-from evomagentic.learning.importers.messages import Message, ToolCall
+from evomagentic.learning.importers.exchanges import Exchange, messages_in
+from evomagentic.learning.importers.labels import Labels, Score
+from evomagentic.learning.importers.messages import arguments_of, result_text
+from evomagentic.learning.messages import Message, ToolCall
 
-_VERDICT_KEYS = frozenset({"correct", "correctness", "is_correct", "accuracy", "good", "success", "passed"})
-_RATING_KEYS = frozenset({"user_score", "user_feedback", "user_rating", "thumbs", "thumbs_up", "thumbs_up_down"})
-_WORDS = {
-    **dict.fromkeys(("correct", "good", "true", "yes", "pass", "passed", "up", "positive"), True),
-    **dict.fromkeys(("incorrect", "wrong", "bad", "false", "no", "fail", "failed", "down", "negative"), False),
-}
-
-Score = float | str
+Kind = Literal["model", "tool", "other", "event"]
 
 
-@dataclass
-class Span:
-    """One step of a trace, with only what a conversation is made from."""
+@dataclass(kw_only=True)
+class Span(Exchange):
+    """One step of a trace. An `event` is a log record, which adds to the span of the same id."""
 
     id: str
     trace_id: str
-    parent_id: str | None
-    kind: Literal["model", "tool", "other"]
     start: datetime
-    inputs: Sequence[Message] = ()
-    outputs: Sequence[Message] = ()
-    """For a tool, its result."""
+    seconds: float = 0
+    parent_id: str | None = None
+    kind: Kind = "other"
+    convention: str = ""
+    """The name of its format, for messages."""
+    tool: str = ""
     call: ToolCall | None = None
+    """Of a tool's span, if its arguments were recorded. Its result is in `outputs`."""
     error: str = ""
     owner: dict[str, str] = field(default_factory=dict)
     """Any of `subject`, `user_id` and `thread_id`."""
-    usage: Usage = field(default_factory=Usage)
     feedback: dict[str, Score] = field(default_factory=dict)
 
+    def read_tool(self, name: Any, args: Any, output: Any, call_id: Any = None) -> None:
+        """A framework may give the result as a whole tool message."""
+        self.kind, self.tool = "tool", storable(str(name or "a tool"))
+        fields = output.get("kwargs") or output.get("data") or output if isinstance(output, Mapping) else None
+        if isinstance(fields, Mapping) and "tool_call_id" in fields:
+            status = "error" if fields.get("status") == "error" else "ok"
+            self.outputs = [Message("tool", result_text(fields.get("content")), status=status)]
+            call_id = fields["tool_call_id"]
+        elif output is not None:
+            self.outputs = [Message("tool", result_text(output))]
+        if args is not None or self.outputs:
+            with suppress(ValueError):  # The model's own message may have the arguments.
+                self.call = ToolCall(str(call_id or self.id), self.tool, arguments_of(self.tool, args))
 
-class Labels:
-    """Reads feedback as labels. Only a key that is known to mean right or wrong counts: `toxicity` is 1 when bad.
-
-    Args:
-        key: The one key to trust, in place of the known ones.
-    """
-
-    def __init__(self, spans: Iterable[Span], key: str | None) -> None:
-        scores: dict[str, list[Score]] = defaultdict(list)
-        for span in spans:
-            for name, score in span.feedback.items():
-                scores[name].append(score)
-        # On a scale of 1 to 5, a 1 is bad.
-        scaled = {name for name, given in scores.items() if any(not isinstance(s, str) and s > 1 for s in given)}
-        self._sources = {name: source for name in scores.keys() - scaled if (source := _source(name, key))}
-        self.unused = Counter({name: len(given) for name, given in scores.items() if name not in self._sources})
-
-    def outcome(self, feedback: Mapping[str, Score]) -> Outcome | None:
-        """None if there is no verdict, or there are several that differ."""
-        for source in ("feedback", "rating"):
-            verdicts = {_verdict(score) for name, score in feedback.items() if self._sources.get(name) == source}
-            if verdicts:
-                good = verdicts.pop() if len(verdicts) == 1 else None
-                return None if good is None else Outcome(good=good, source=source)
-        return None
+    def read_agent(self, given: Any, returned: Any) -> None:
+        """The outermost span has a graph's state, or else the text that a traced function took and gave."""
+        self.inputs = _said("user", given, ("input", "question", "query"))
+        self.outputs = _said("assistant", returned, ("output", "answer"))
 
 
-def _source(name: str, trusted: str | None) -> Source | None:
-    plain = name.lower().replace("-", "_").replace(" ", "_")
-    if name == trusted or (trusted is None and plain in _VERDICT_KEYS):
-        return "feedback"
-    return "rating" if plain in _RATING_KEYS else None
+def moment(given: Any) -> datetime:
+    """From nanoseconds since the epoch or ISO 8601. A time with no zone is in UTC, and no time at all is now."""
+    if isinstance(given, int | float) or str(given).isdigit():
+        return datetime.fromtimestamp(int(given) / 1e9, UTC)
+    time = datetime.fromisoformat(str(given)) if given else datetime.now(UTC)
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def _verdict(score: Score) -> bool | None:
-    if isinstance(score, str):
-        return _WORDS.get(score.lower())
-    return True if score == 1 else False if score in (0, -1) else None
+def _said(role: str, values: Any, usual: tuple[str, ...]) -> list[Message]:
+    values = values if isinstance(values, Mapping) else {usual[0]: values}
+    if found := messages_in(values, ("messages", "input", "output")):
+        return found
+    texts = {name: value for name, value in values.items() if isinstance(value, str)}
+    chosen = [texts[name] for name in usual if name in texts] or (list(texts.values()) if len(values) == 1 else [])
+    return [Message(role, storable(text)) for text in chosen[:1]]
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """One trace's spans, oldest first, each once and with what its log records add."""
+    by_id, events = dict[str, Span](), defaultdict[str, list[Span]](list)
+    for span in sorted(spans, key=lambda span: span.start):
+        if span.kind == "event":
+            events[span.id] += [span] if span not in events[span.id] else []
+        elif span.id not in by_id or len(span.messages) > len(by_id[span.id].messages):
+            by_id[span.id] = span
+    for span_id, own in events.items():
+        span = by_id.setdefault(span_id, Span(id=span_id, trace_id=own[0].trace_id, start=own[0].start))
+        if span.kind == "other" and not span.convention and any(event.messages for event in own):
+            span.kind, span.convention = "model", own[0].convention
+        span.inputs = span.inputs or [message for event in own for message in event.inputs]
+        span.outputs = span.outputs or next((event.outputs for event in own if event.outputs), ())
+        for event in own:
+            span.feedback |= event.feedback
+            span.tools, span.usage = span.tools or event.tools, span.usage or event.usage
+            span.model, span.response_id = span.model or event.model, span.response_id or event.response_id
+    return _each_model_call_once(sorted(by_id.values(), key=lambda span: span.start))
+
+
+def _each_model_call_once(spans: Sequence[Span]) -> list[Span]:
+    """A client and its instrumentation may both record a call, one within the other or side by side."""
+    by_id, seen = {span.id: span for span in spans}, dict[str, Span]()
+    for span in (span for span in spans if span.kind == "model"):
+        outer = next((one for one in _ancestors(span, by_id) if one.kind in ("model", "tool")), None)
+        twin = seen.setdefault(f"{span.response_id or span.start}{[message[:3] for message in span.messages]}", span)
+        is_inner = outer is not None and outer.kind == "model"
+        kept = outer if outer and is_inner else twin
+        if is_inner and span.outputs and not kept.outputs:
+            span.usage, kept.kind = span.usage or kept.usage, "other"
+        elif kept is not span and (is_inner or span.outputs) and not _calls([span]) - _calls([kept]):
+            kept.usage, kept.tools = kept.usage or span.usage, kept.tools or span.tools
+            span.kind, span.inputs, span.outputs = "other", (), ()
+    return list(spans)
+
+
+def _ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
+    seen = {span.id}
+    while (parent := by_id.get(span.parent_id or "")) and parent.id not in seen:
+        seen.add((span := parent).id)
+        yield parent
 
 
 def conversation_of(spans: Sequence[Span], labels: Labels) -> Conversation | None:
     """None for a trace of something else, such as a health check. Raises ValueError if it cannot be used."""
-    spans = sorted(spans, key=lambda span: span.start)
     by_id = {span.id: span for span in spans}
-    own = [span for span in spans if not _is_within_a_tool(span, by_id)]
-    models, tools = ([span for span in own if span.kind == kind] for kind in ("model", "tool"))
-    agent = next((span for span in own if span.kind == "other" and (span.inputs or span.outputs)), None)
-    if not (models or tools or agent):
+    # What a tool does inside, such as to run another agent, is no step of this one.
+    own = [span for span in spans if not any(one.kind == "tool" for one in _ancestors(span, by_id))]
+    models = [span for span in own if span.kind == "model" and (span.outputs or not span.error)]
+    tools = [*{span.call.id if span.call else span.id: span for span in own if span.kind == "tool"}.values()]
+    agents = [span for span in own if span.kind == "other" and span.messages]
+    if not (tools or agents or any(span.kind == "model" for span in own)):
         return None
     if error := next((span.error for span in spans if span.error and span.parent_id not in by_id), ""):
         raise ValueError(f"the run ended in an error ({error})")
-    messages = _with_tools(_messages(agent, models), tools)
+    for span in models:
+        span.check_chain()
+        span.inputs = [message for message in span.inputs if message.text or message.calls or message.role == "tool"]
+    is_one_call = len(models) == 1 and not tools and not agents and bool(request_of(models[0].inputs))
+    messages = models[0].messages if is_one_call else _whole(agents, models, tools)
+    failed = {span.call.id for span in tools if span.call and span.error}
+    messages = [message._replace(status="error") if message.call_id in failed else message for message in messages]
+    main, counted = _main(models, request_of(messages)), _add_usage(messages, models)
     owner = {name: value for span in reversed(spans) for name, value in span.owner.items()}
-    details = Details(id=spans[0].trace_id, time=spans[0].start.astimezone(), **owner)
     feedback = {name: score for span in reversed(own) if span.kind != "tool" for name, score in span.feedback.items()}
-    usage = total(span.usage for span in spans if span.kind == "model")
-    return Conversation(messages, details, labels.outcome(feedback), True, usage if usage.tokens else None)
+    return Conversation(
+        messages=messages,
+        details=Details(id=spans[0].trace_id, time=spans[0].start.astimezone(), **owner),
+        outcome=labels.outcome(feedback),
+        tools=next((span.tools for span in (main, *reversed(models)) if span and span.tools), ()),
+        output_schema=main.output_schema if main else None,
+        one_turn=True,
+        is_one_call=is_one_call,
+        other_usage=total(
+            _usage(span) for span in spans if span.kind == "model" and span.usage and span.id not in counted
+        ),
+    )
 
 
-def _is_within_a_tool(span: Span, by_id: Mapping[str, Span]) -> bool:
-    """What a tool does inside, such as to run another agent, is no step of this one."""
-    seen = {span.id}
-    while (parent := by_id.get(span.parent_id or "")) and parent.id not in seen:
-        if parent.kind == "tool":
-            return True
-        seen.add((span := parent).id)
-    return False
-
-
-def _messages(agent: Span | None, models: Sequence[Span]) -> list[Message]:
-    """Those of the agent's own last model call, which has the system prompt. Others may be of a guard or a summary."""
-    whole = list(agent.outputs if _request(agent.outputs) else [*agent.inputs, *agent.outputs]) if agent else []
-
-    def likeness(span: Span) -> tuple[bool, int, int]:
-        messages = [*span.inputs, *span.outputs]
-        return _request(messages) == _request(whole), sum(len(m.calls) for m in messages), len(messages)
-
-    main = max(reversed([span for span in models if _request(span.inputs)]), key=likeness, default=None)
-    if main is None and not _request(whole):
+def _whole(agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
+    agent = agents[0] if agents else None
+    is_state = bool(agent and request_of(agent.outputs))
+    told = list(agent.outputs if is_state else agent.messages) if agent else []
+    main = _main(models, request_of(told))
+    if not main and not request_of(told):
         raise ValueError("its messages were not recorded. Turn on the capture of message content in the app")
-    if main is None:
-        return whole
-    seen = [*main.inputs, *main.outputs]
-    if not _request(whole) or (_request(seen) == _request(whole) and _count_calls(seen) > _count_calls(whole)):
-        return seen
-    has_system = any(message.role == "system" for message in whole)
-    told = [m for m in main.inputs if m.role == "system" and (not has_system or m not in whole)]
-    return [*told, *whole]
+    if not (models or tools or is_state or _names(told)):
+        raise ValueError("only its outermost span is there. Export the model calls and tool calls within it too")
+    ways = [told, main.messages] if main else [told]
+    if main and request_of(main.inputs) == request_of(told) and not is_state:
+        ways.reverse()  # The model was sent the earlier turns as well.
+    ways.append(_from_steps(main, models, tools) if main else _from_tools(told, models, tools))
+    faults = []
+    for messages in filter(request_of, ways):
+        if not (fault := _lack(messages, agents, models, tools, ends_early=is_state and messages is told)):
+            has_system = any(message.role == "system" for message in messages)
+            same = [
+                span
+                for span in (main, *models)
+                if span and request_of(span.inputs) in ("", request_of(main.inputs) if main else "")
+            ]
+            system = next(filter(None, ([one for one in span.inputs if one.role == "system"] for span in same)), [])
+            return [*(one for one in system if not has_system or one not in messages), *messages]
+        faults.append(fault)
+    raise ValueError(faults[-1])
 
 
-def _request(messages: Sequence[Message]) -> str:
+def _main(models: Sequence[Span], request: str) -> Span | None:
+    """The agent's own fullest model call. Others may be a guard's or a summary's."""
+
+    def fullness(span: Span) -> tuple[bool, int, int]:
+        return request_of(span.inputs) == request, _names(span.messages).total(), len(span.messages)
+
+    return max(reversed([span for span in models if request_of(span.inputs)]), key=fullness, default=None)
+
+
+def _from_steps(main: Span, models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
+    """Each model call's output in turn, with results from the next call's input or else from the tools' spans."""
+    steps = [span for span in models if request_of(span.inputs) in ("", request_of(main.inputs))]
+    steps = [span for span in steps if _names(span.outputs) or _system(span) in ("", _system(main))]
+    messages, unused = list((steps[0] if request_of(steps[0].inputs) else main).inputs), list(tools)
+    for span, following in zip(steps, [*steps[1:], None], strict=True):
+        calls = [call for message in span.outputs for call in message.calls]
+        messages += span.outputs if calls or not following else ()
+        said = list(following.inputs) if following else []
+        results = said[max((at + 1 for at, message in enumerate(said) if message.role != "tool"), default=0) :]
+        for call in calls:
+            fitting = [one for one in unused if one.call and one.call.id == call.id]
+            fitting += [one for one in unused if one.call and one.call[1:] == call[1:]]
+            if fitting:
+                unused.remove(fitting[0])
+                messages += (
+                    []
+                    if any(one.call_id == call.id for one in results) or len(results) == len(calls)
+                    else _result(call, fitting[0])
+                )
+        messages += results if calls else ()
+    return messages
+
+
+def _from_tools(told: Sequence[Message], models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
+    """Where the model calls have no content. The tools that ran between two of them were called together."""
+    start = max(at for at, message in enumerate(told) if message.role == "user") + 1
+    steps = defaultdict[Any, list[Span]](list)
+    for span in tools:
+        steps[sum(model.start <= span.start for model in models) if models else span.id].append(span)
+    if len(steps) < len(models) - 1 and steps:
+        raise ValueError("a model call asked for a tool whose span is not there")
+    messages = list(told[:start])
+    for step in steps.values():
+        if not all(span.call for span in step):
+            raise ValueError("its tools' arguments were not recorded. Turn on the capture of content in the app")
+        calls = [(span.call, span) for span in step if span.call]
+        messages.append(Message("assistant", calls=tuple(call for call, _ in calls)))
+        messages += [result for call, span in calls for result in _result(call, span)]
+    return [*messages, *told[start:][-1:]]
+
+
+def _result(call: ToolCall, span: Span) -> list[Message]:
+    results = span.outputs or ([Message("tool", span.error)] if span.error else [])
+    return [one._replace(call_id=call.id, status="error" if span.error else one.status) for one in results]
+
+
+def _lack(
+    messages: Sequence[Message], agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span], ends_early: bool
+) -> str:
+    """What the spans record and these messages do not show. With `ends_early`, they need not end in a reply."""
+    spans, has = [*agents, *models], _names(messages)
+    if gap := next((one.gap for span in spans for one in span.outputs if one.gap and one not in messages), ""):
+        return gap
+    results = [message.call_id for message in messages if message.role == "tool"]
+    asked = [call for message in messages for call in message.calls]
+    if len(results) < len(asked):
+        call = next((call for call in asked if call.id not in results), asked[-1])
+        return f"the result of {call.name[:80]} was not recorded. Trace the tools as well as the model"
+    # A tool's span may have other arguments than the model gave, such as defaults, and later prompts may have none.
+    records = [_names(span.inputs) for span in spans] + [_names(span.outputs) for span in agents]
+    lost = [name for record in (*records, Counter(span.tool for span in tools)) for name in record - has]
+    lost += [name for name, _ in _calls(models) - Counter((call.name, _text(call)) for call in asked)]
+    if lost:
+        return f"a call of {lost[0][:80]} is recorded outside its messages, as a second agent's would be"
+    answered = {one.call_id for span in models for one in span.inputs if one.call_id}
+    if len(results) > len(asked) or (answered - {*results} and len(answered) > len(asked)):
+        return "a tool's result is recorded without its call"
+    return "" if ends_early or (messages[-1].role == "assistant" and not messages[-1].calls) else "its reply is missing"
+
+
+def _add_usage(messages: list[Message], models: Sequence[Span]) -> set[str]:
+    """Give each model call's usage to the message that it gave, and return the ids of those calls."""
+    counted = set[str]()
+    for place, message in reversed(list(enumerate(messages))):
+        left = (span for span in reversed(models) if span.id not in counted)
+        fitting = (span for span in left if not span.outputs or _is_same(span.outputs[0], message))
+        if message.role == "assistant" and (span := next(fitting, None)):
+            counted.add(span.id)
+            messages[place] = message._replace(usage=_usage(span, message), model=span.model or message.model)
+    return counted
+
+
+def _is_same(one: Message, other: Message) -> bool:
+    return one.calls[0][1:] == other.calls[0][1:] if one.calls and other.calls else one[:3] == other[:3]
+
+
+def _usage(span: Span, message: Message | None = None) -> Usage:
+    usage = span.usage or (message and message.usage) or Usage(calls=1)
+    return usage.model_copy(update={"seconds": round(max(span.seconds, 0), 3)})
+
+
+def request_of(messages: Sequence[Message]) -> str:
     return next((message.text for message in reversed(messages) if message.role == "user"), "")
 
 
-def _count_calls(messages: Sequence[Message]) -> int:
-    return sum(len(message.calls) for message in messages)
+def _system(span: Span) -> str:
+    return next((message.text for message in span.inputs if message.role == "system"), "")
 
 
-def _with_tools(messages: list[Message], tools: Sequence[Span]) -> list[Message]:
-    """The tools' spans say which calls failed, and have the calls and results that the messages lack."""
-    start = max(number for number, message in enumerate(messages) if message.role == "user") + 1
-    made = [(span.call, span) for span in tools if span.call]
-    failed = {call.id for call, span in made if span.error and call.id}
-    turn = [m._replace(status="error") if m.call_id in failed else m for m in messages[start:]]
-    if not _count_calls(turn):
-        if len(made) < len(tools):
-            raise ValueError("its tools' arguments were not recorded. Turn on the capture of content in the app")
-        steps = [step for call, span in made for step in (Message("assistant", calls=(call,)), _result(call, span))]
-        return [*messages[:start], *steps, *(turn[-1:] if steps else turn)]
-    for asked in turn[-1].calls:
-        same = (span for call, span in reversed(made) if (call.name, call.args) == (asked.name, asked.args))
-        turn += [_result(asked, span) for span in [next(same, None)] if span]
-    return [*messages[:start], *turn]
+def _names(messages: Iterable[Message]) -> Counter[str]:
+    return Counter(call.name for message in messages for call in message.calls)
 
 
-def _result(call: ToolCall, span: Span) -> Message:
-    result = span.outputs[0] if span.outputs else Message("tool", span.error)
-    return result._replace(call_id=call.id, status="error" if span.error else result.status)
+def _calls(models: Iterable[Span]) -> Counter[tuple[str, str]]:
+    return Counter((call.name, _text(call)) for span in models for one in span.outputs for call in one.calls)
+
+
+def _text(call: ToolCall) -> str:
+    return json.dumps(call.args, sort_keys=True)

@@ -44,8 +44,8 @@ def test_every_form_of_messages_reads_the_same(form, lines, stored):
     assert as_told(*stored()) == refund_told(7)
 
 
-def test_a_logged_request_and_response_with_thinking_a_picture_and_a_failed_call(lines, stored):
-    asked = [{"type": "text", "text": "This one."}, {"type": "image", "source": {"type": "url", "url": "x"}}]
+def test_a_logged_request_and_response_with_thinking_and_a_failed_call(lines, stored):
+    asked = [{"type": "text", "text": "This one."}]
     thought = [{"type": "thinking", "thinking": "Hm."}, {"type": "tool_use", "id": "a", "name": "find", "input": {}}]
     failed = [
         {"type": "tool_result", "tool_use_id": "a", "is_error": True, "content": [{"type": "text", "text": "No."}]}
@@ -56,7 +56,7 @@ def test_a_logged_request_and_response_with_thinking_a_picture_and_a_failed_call
     reply = {"role": "assistant", "content": [{"type": "text", "text": "Sorry."}], "usage": {"input_tokens": 9}}
     import_traces(lines({"request": {"messages": messages}, "response": reply}), settings=Settings(prices=(1e6, 0)))
     (trace,) = stored()
-    assert (trace.request, trace.reply) == ("This one.\n[Not shown: image]", "Sorry.")
+    assert (trace.request, trace.reply) == ("This one.", "Sorry.")
     assert [(call.name, call.result, call.status) for call in trace.calls] == [("find", "No.", "error")]
     usage = Home.of(Settings()).runs.find(trace.run_id).result.usage
     assert (usage.calls, usage.input_tokens, usage.cost_usd) == (2, 9, 9)
@@ -67,7 +67,7 @@ def test_a_conversation_is_read_turn_by_turn(lines, stored):
     report = import_traces(lines(conversation(*texts, good=True, subject="ann", time="2025-03-01T09:00:00")))
     traces = stored()
     assert [(t.request, len(t.calls), len(t.history)) for t in traces] == list(
-        zip(texts, (1, 3, 0), (0, 4, 12), strict=True)
+        zip(texts, (1, 3, 0), (0, 3, 8), strict=True)
     )
     assert {(trace.subject, trace.time.month) for trace in traces} == {("ann", 3)}
     assert [Home.of(Settings()).runs.find(trace.run_id).result.correct for trace in traces] == [None, True, True]

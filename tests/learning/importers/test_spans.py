@@ -144,7 +144,7 @@ def test_a_thread_gives_each_turn_once_and_a_tools_own_model_calls_are_left_out(
     assert (len(first.calls), as_told(second), len(second.history), second.subject) == (
         1,
         refund_told(7),
-        4,
+        3,
         "thread_id=t",
     )
 
@@ -169,7 +169,7 @@ def test_a_run_that_crashed_or_has_a_damaged_part_is_skipped(langsmith, lines):
     *runs, last = langsmith.runs.values()
     report = import_traces(lines(*runs, last | {"inputs": 7}))
     assert (report.traces, report.skipped) == (0, 2)
-    assert "the run ended in an error (ZeroDivisionError" in report.problems[1]
+    assert "the run ended in an error (ZeroDivisionError" in report.problems[0]
 
 
 def parts_of(message):

@@ -1,0 +1,89 @@
+"""An app that logs every model call has each turn several times over, and all but the last are unfinished."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from evomagentic.learning.importers.conversations import Conversation
+from evomagentic.learning.messages import Message
+
+
+class _Turn(NamedTuple):
+    """How far one record has got with one request."""
+
+    conversation: Conversation
+    start: int
+    request: tuple[str | None, ...]
+    """Its text, and whose it is."""
+    calls: frozenset[str]
+    results: int
+    has_reply: bool
+
+    def goes_on_from(self, other: "_Turn") -> bool:
+        return self.calls >= other.calls and (len(self.calls), *self[-2:]) > (len(other.calls), *other[-2:])
+
+    def may_be(self, other: "_Turn") -> bool:
+        """Whether two records of one request may be of the same run."""
+        mine, theirs = ([one.text for one in turn.conversation.messages[: turn.start]] for turn in (self, other))
+        return bool(self.calls & other.calls) or mine == theirs
+
+
+def each_turn_once(conversations: Sequence[Conversation], skip: Callable[[str, str], None]) -> list[Conversation]:
+    """Leave out the unfinished records, and give their usage to the finished ones.
+
+    If no record goes on from one that called a tool, another record of the same run has lost that call, and is skipped.
+    """
+    turns = [_turn(conversation, *turn) for conversation in conversations for turn in conversation.turns]
+    by_call, left_out = defaultdict[Any, list[_Turn]](list), set[int]()
+    for turn in turns:
+        for call in (*turn.calls, None):
+            by_call[turn.request, call].append(turn)
+    for turn in turns:
+        conversation = turn.conversation
+        if turn.has_reply or turn.start != conversation.turns[-1][0] or (not turn.calls and conversation.turns[1:]):
+            continue
+        if any(other.goes_on_from(turn) for other in by_call[turn.request, min(turn.calls, default=None)]):
+            left_out.add(id(conversation))
+        elif conversation.is_one_call and conversation.messages[-1].calls:
+            for other in by_call[turn.request, None]:
+                if other.has_reply and other.may_be(turn) and id(other.conversation) not in left_out:
+                    left_out.add(id(other.conversation))
+                    skip(
+                        other.conversation.place, f"it lacks a call that {conversation.place} has for the same request"
+                    )
+    logged = [conversation for conversation in conversations if conversation.is_one_call]
+    known = {key: one.messages[place] for one in logged for key, place in _steps(one) if one.messages[place].usage}
+    kept = [conversation for conversation in conversations if id(conversation) not in left_out]
+    for conversation in kept if known else ():
+        for key, place in _steps(conversation):
+            if not (message := conversation.messages[place]).usage and key in known:
+                conversation.messages[place] = message._replace(usage=known[key].usage, model=known[key].model)
+    return kept
+
+
+def _turn(conversation: Conversation, start: int, end: int) -> _Turn:
+    messages, details = conversation.messages[start:end], conversation.details
+    return _Turn(
+        conversation,
+        start,
+        request=(details.subject, details.user_id, details.thread_id, messages[0].text),
+        calls=frozenset(_calls(messages)),
+        results=sum(message.role == "tool" for message in messages),
+        has_reply=messages[-1].role == "assistant" and not messages[-1].calls,
+    )
+
+
+def _steps(conversation: Conversation) -> Iterator[tuple[tuple[str, ...], int]]:
+    """What tells each model call from others, and the place of the first message that it gave."""
+    for start, end in conversation.turns:
+        for role, run in groupby(range(start, end), lambda place: conversation.messages[place].role):
+            if role == "assistant":
+                places = list(run)
+                given = conversation.messages[places[0] : places[-1] + 1]
+                yield (conversation.messages[start].text, *(_calls(given) or [given[0].text])), places[0]
+
+
+def _calls(messages: Sequence[Message]) -> list[str]:
+    return [json.dumps(call, sort_keys=True) for message in messages for call in message.calls]

@@ -1,0 +1,176 @@
+"""A model call as a log or a span records it: what the model was sent, and what it gave."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from evomagentic.core.clipping import storable
+from evomagentic.core.tool_spec import ToolSpec, specs_of
+from evomagentic.core.usage import Usage
+from evomagentic.learning.importers.messages import first, is_pair, object_of, read_message, text_in
+from evomagentic.learning.importers.tokens import usage_in
+from evomagentic.learning.messages import Message
+
+_SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
+_RESPONSE_KEYS = ("messages", "output", "message", "choices", "candidates", "generations")
+_MESSAGE_KEYS = frozenset({"role", "lc", "parts", "call_id", "messages", "choices", "message"})
+
+
+@dataclass(kw_only=True)
+class Exchange:
+    """A request and its response. A record of a whole conversation is one with no response."""
+
+    inputs: Sequence[Message] = ()
+    outputs: Sequence[Message] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    model: str = ""
+    usage: Usage | None = None
+    response_id: str = ""
+    previous_id: str = ""
+    """The response that it continues. Under the Responses API, the provider holds the messages up to there."""
+    stored_in: str = ""
+    """The id of the provider's conversation object, which holds them in the same way."""
+
+    def read(self, request: Any, response: Any = None) -> None:
+        """Fill it in from a provider's or a framework's payloads. Each may also be only its messages."""
+        asked = {**request, **_mapping(request.get("config"))} if isinstance(request, Mapping) else {}
+        given = _mapping(response)
+        self.model = storable(
+            str(first(given, "model", "modelVersion") or first(asked, "model", "modelId") or self.model)
+        )
+        system = first(asked, *_SYSTEM) if "role" not in asked else None
+        self.inputs = [Message("system", text_in(system))] if system else []
+        self.inputs = [*self.inputs, *messages_in(request, ("messages", "input", "contents"), self.model)]
+        response = {"role": "assistant", "content": response} if isinstance(response, str) else response
+        self.outputs = messages_in(response, _RESPONSE_KEYS, self.model)
+        self.tools = tools_in(first(asked, "tools", "functions") or _mapping(asked.get("toolConfig")).get("tools"))
+        self.usage = usage_in(given, self.model) or next((one.usage for one in self.outputs if one.usage), None)
+        self.response_id = str(given.get("id") or "")
+        self.previous_id = str(first({**given, **asked}, "previous_response_id") or "")
+        if "input" in asked:
+            self.stored_in = str(_mapping(asked.get("conversation")).get("id") or asked.get("conversation") or "")
+        self._read_format(asked)
+
+    def _read_format(self, asked: Mapping[str, Any]) -> None:
+        """A reply has a schema if one is named, or if the request forces a call of its only tool."""
+        wanted = _mapping(asked.get("response_format") or _mapping(asked.get("text")).get("format"))
+        schema = _mapping(wanted.get("json_schema", wanted)).get("schema")
+        self.output_schema = object_of(schema, "the reply's fields") if schema else None
+        forced = _mapping(asked.get("tool_choice"))
+        if len(self.tools) == 1 and _mapping(forced.get("function", forced)).get("name") == self.tools[0].name:
+            self.output_schema, self.tools = self.tools[0].parameters, ()
+            self.outputs = [
+                one._replace(text=json.dumps(one.calls[0].args, ensure_ascii=False), calls=())
+                if len(one.calls) == 1
+                else one
+                for one in self.outputs
+            ]
+
+    @property
+    def messages(self) -> list[Message]:
+        return [*self.inputs, *self.outputs]
+
+    def check_chain(self) -> None:
+        if self.previous_id:
+            raise ValueError(f"it continues the response {self.previous_id[:80]}, which is not among the traces")
+
+
+def messages_in(payload: Any, keys: Sequence[str] = (), model: str = "") -> list[Message]:
+    """Of a list of messages, of one message, or of an object that has them under some of these keys."""
+    if isinstance(payload, list):
+        is_batch = len(payload) == 1 and isinstance(payload[0], list) and not is_pair(payload[0])
+        return [message for item in (payload[0] if is_batch else payload) for message in read_message(item, model)]
+    if not isinstance(payload, Mapping):
+        return []
+    if "role" in payload or "lc" in payload or ("content" in payload and "type" in payload):
+        return read_message(payload, model)
+    found = []
+    for key in (key for key in keys if payload.get(key)):
+        value = payload[key]
+        if key in ("choices", "candidates", "generations"):
+            choice = value[0][0] if isinstance(value[0], list) else value[0]
+            found += read_message(first(choice, "message", "content") or ["assistant", choice.get("text")], model)
+        elif isinstance(value, str):
+            is_request = key == "messages" or (key in ("input", "contents") and "model" in payload)
+            found += read_message(value) if is_request else []
+        elif key == "messages" or holds_messages(value) or payload.get("object") == "response":
+            found += messages_in(value, keys, model)
+    return found
+
+
+def holds_messages(value: Any) -> bool:
+    """`input` and `output` are common names, which hold all sorts of things."""
+    items = value if isinstance(value, list) else [value]
+    return any(is_pair(item) or (isinstance(item, Mapping) and item.keys() & _MESSAGE_KEYS) for item in items)
+
+
+def tools_in(definitions: Any) -> tuple[ToolSpec, ...]:
+    """From a list of tools' definitions, or from its JSON. Most calls offer the same ones, which are read once."""
+    return _tools(definitions if isinstance(definitions, str) else json.dumps(definitions)) if definitions else ()
+
+
+@lru_cache(maxsize=64)
+def _tools(text: str) -> tuple[ToolSpec, ...]:
+    try:
+        listed = [json.loads(one) if isinstance(one, str) else one for one in json.loads(text)]
+    except (json.JSONDecodeError, TypeError):
+        return ()  # Only names, or text that the exporter cut short. The report says which tools are unknown.
+    functions = []
+    for tool in map(_mapping, listed):
+        if gemini := first(tool, "function_declarations", "functionDeclarations"):
+            schemas = (first(one, "parameters", "parameters_json_schema", "parametersJsonSchema") for one in gemini)
+            functions += [{**one, "parameters": _lowered(schema)} for one, schema in zip(gemini, schemas, strict=True)]
+        elif bedrock := tool.get("toolSpec"):
+            functions.append({**bedrock, "parameters": bedrock["inputSchema"]["json"]})
+        else:
+            functions.append(tool)
+    return specs_of(object_of(function, "a tool's fields") for function in functions)
+
+
+def _lowered(schema: Any) -> Any:
+    """Gemini writes a schema's types in capitals, and its empty fields as null."""
+    if not isinstance(schema, Mapping):
+        return schema
+    fields = ((name, value) for name, value in schema.items() if value is not None)
+    return {
+        name: value.lower() if name == "type" and isinstance(value, str) else _lowered(value) for name, value in fields
+    }
+
+
+def join_chains(exchanges: Sequence[Exchange]) -> None:
+    """Give each call that continues a stored response the messages that the provider held for it.
+
+    A call names that response, or the provider's conversation, or starts with the result of one of that response's
+    calls. The calls come oldest first, if that is known. One whose chain is broken keeps its `previous_id`.
+    """
+    by_id = {one.response_id: one for one in exchanges if one.response_id}
+    by_call = {call.id: one for one in exchanges for message in one.outputs for call in message.calls if call.id}
+    users = Counter(call.id for one in exchanges for message in one.outputs for call in message.calls)
+    before, latest = dict[int, Exchange](), dict[str, Exchange]()
+    for one in exchanges:
+        said = [message for message in one.inputs if message.role != "system"]
+        answered = said[0].call_id if said and users[said[0].call_id] == 1 else ""
+        earlier = by_id.get(one.previous_id) if one.previous_id else by_call.get(answered) or latest.get(one.stored_in)
+        if earlier and not (one.response_id and earlier.response_id == one.response_id):
+            before[id(one)] = earlier
+        latest |= {one.stored_in: one} if one.stored_in else {}
+    for one in exchanges:
+        chain = [one]
+        while earlier := before.pop(id(chain[-1]), None):
+            chain.append(earlier)
+        for earlier, later in itertools.pairwise(reversed(chain)):
+            system = [message for message in later.inputs if message.role == "system"]
+            held = [message for message in earlier.messages if message.role != "system" or not system]
+            # Some instrumentations have put the earlier messages back themselves.
+            if not any(message.role == "assistant" for message in later.inputs):
+                later.inputs = [*system, *held, *(message for message in later.inputs if message.role != "system")]
+            later.previous_id = earlier.previous_id
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
