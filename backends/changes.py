@@ -1,4 +1,8 @@
-"""What a run has changed in its workspace: as a list, as a diff, and as something to take out and put back."""
+"""What a run has changed in its workspace: as a list, as a diff, and as something to take out and put back.
+
+The user may edit the workspace while a run works. So only what changes inside `Changes.acting` is the run's, and any
+other change counts as how the workspace was.
+"""
 
 import difflib
 import hashlib
@@ -7,7 +11,8 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 from evomagentic.backends.files.writing import write_whole
@@ -21,10 +26,13 @@ KEPT_BYTES = 500_000_000
 """How much of a workspace is copied at the start, the smallest files first."""
 
 LEFT = "left.json"
-"""In the store while the run is not at work, and whatever changes is somebody else's doing."""
+"""In the store while the run is not acting, so that whatever changes is somebody else's doing."""
 
-_RECORDED = "recorded.json"
+_RECORDED, _SHARED = "recorded.json", "shared.json"
 _LONGEST_COMPARED = 2_000_000
+
+Stamps = dict[str, list[int] | None]
+"""Each path's size, mode and times, or None for a folder."""
 
 
 class Changes:
@@ -42,8 +50,7 @@ class Changes:
             if name not in self._read_only:
                 yield name, (self._root / name).lstat()
 
-    def _stamps(self) -> dict[str, list[int] | None]:
-        """None for a folder."""
+    def _stamps(self) -> Stamps:
         return {
             name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
             for name, s in self._entries()
@@ -62,16 +69,34 @@ class Changes:
                     (self.before / name).parent.mkdir(parents=True, exist_ok=True)
                     copy_file(self._root / name, self.before / name)
             _write(self._index, stamps)
+            if copy:
+                _write(self._store / LEFT, {"stamps": stamps, "changed": []})
         except OSError as error:
             raise InputError(
                 f"The workspace could not be saved before the run: {error}. Check that file and the disk."
             ) from error
 
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """Wrap each of the run's tool calls and programs that may change files."""
+        if not (self._store / LEFT).exists():  # A scratch folder has no other user, and blocks may nest.
+            yield
+            return
+        stamps = self._take_in_edits()
+        (self._store / LEFT).unlink()
+        try:
+            yield
+        finally:
+            self.leave(since=stamps)
+
     def changed(self) -> list[str]:
-        """The files that were added, changed or deleted."""
+        """The files that the run added, changed or deleted."""
         if not self._index.exists():
             return []
-        old, new = json.loads(self._index.read_text()), self._stamps()
+        return self._changed(self._take_in_edits() if (self._store / LEFT).exists() else self._stamps())
+
+    def _changed(self, new: Stamps) -> list[str]:
+        old = json.loads(self._index.read_text())
         suspects = (name for name in sorted({*old, *new}) if old.get(name) != new.get(name))
         return [name for name in suspects if not (old.get(name) and new.get(name) and self._same(name))]
 
@@ -86,58 +111,92 @@ class Changes:
         return "".join(_diff(name, self.before, self._root, existed=bool(old.get(name))) for name in _shown(names))
 
     def set_aside(self, names: list[str]) -> list[str]:
-        """Put the workspace back as it was, keeping the team's files. Gives those that had no copy to go back to."""
+        """Take the run's changes out of the workspace, and keep them. Gives the files in which they had to stay."""
         old = json.loads(self._index.read_text())
         lost = [name for name in names if old.get(name) and not os.path.lexists(self.before / name)]
         if not self.is_aside:
             names = [name for name in names if name not in lost]
-            shutil.rmtree(self.after, ignore_errors=True)
             self._bring(names, self._root, self.after)
             _write(self._aside, names)
         # The team's files are safe by now, so a crash from here on loses nothing.
         names = json.loads(self._aside.read_text())
-        self._bring(self._untouched(names, quietly=True), self.before, self._root)
-        for folder in sorted(
-            (name for name, stamp in self._stamps().items() if stamp is None and name not in old), reverse=True
-        ):
-            inside = any(name.startswith(f"{folder}/") for name in names)
-            if inside and not any((self._root / folder).iterdir()):
-                (self._root / folder).rmdir()
-        for folder in (self._root / name for name, stamp in old.items() if stamp is None):
-            if not os.path.lexists(folder) and folder.parent.resolve() == folder.parent and folder.parent.is_dir():
-                folder.mkdir()
+        with self.acting():
+            self._bring(self._untouched(names, quietly=True), self.before, self._root)
+            self._remove_new_folders(names)
+            for folder in (self._root / name for name, stamp in old.items() if stamp is None):
+                if not os.path.lexists(folder) and folder.parent.resolve() == folder.parent and folder.parent.is_dir():
+                    folder.mkdir()
         return lost
+
+    def _remove_new_folders(self, names: list[str]) -> None:
+        old = json.loads(self._index.read_text())
+        made = {folder.as_posix() for name in names for folder in Path(name).parents[:-1]}
+        for folder in sorted((folder for folder in made if old.get(folder, 0) is not None), reverse=True):
+            with suppress(OSError):  # It holds something else, or is a file again.
+                (self._root / folder).rmdir()
 
     @property
     def is_aside(self) -> bool:
         return self._aside.exists()
 
-    def leave(self) -> None:
-        """Note how the run leaves the workspace, when it pauses or stops."""
+    @property
+    def shared(self) -> list[str]:
+        """The files in which somebody edited what the run had changed. They are left as that person saved them."""
+        return list(json.loads(path.read_text())) if (path := self._store / _SHARED).exists() else []
+
+    def leave(self, since: Stamps | None = None) -> None:
+        """Note how the run leaves the workspace, and keep its version of the files that it has changed."""
         if self._index.exists() and not (self._store / LEFT).exists():
-            _write(self._store / LEFT, {"stamps": self._stamps(), "changed": self.changed()})
+            changed = self._changed(stamps := self._stamps())
+            if not self.is_aside:
+                self._bring([n for n in changed if not since or since.get(n) != stamps.get(n)], self._root, self.after)
+            _write(self._store / LEFT, {"stamps": stamps, "changed": changed})
 
     def come_back(self) -> None:
-        """Take others' changes since then as how the workspace was, and put back what was set aside.
+        """Put back what was set aside, when a run is resumed."""
+        if self.is_aside:
+            aside = self._untouched(json.loads(self._aside.read_text()))
+            with self.acting():
+                self._bring(aside, self.after, self._root)
+                self._aside.unlink()
 
-        A file that the team had changed keeps its first copy, whoever has touched it since.
-        """
-        left, now, index = (
-            json.loads((self._store / LEFT).read_text()),
-            self._stamps(),
-            json.loads(self._index.read_text()),
-        )
-        aside = self._untouched(json.loads(self._aside.read_text())) if self.is_aside else []
-        then = left["stamps"]
-        theirs = [
-            name for name in sorted({*then, *now} - {*aside, *left["changed"]}) if then.get(name, 0) != now.get(name, 0)
-        ]
+    def _take_in_edits(self) -> Stamps:
+        """Make what others have changed since the run last acted part of `before`."""
+        left, now = json.loads((self._store / LEFT).read_text()), self._stamps()
+        if now == (then := left["stamps"]):
+            return now
+        aside = json.loads(self._aside.read_text()) if self.is_aside else []
+        edited = [name for name in sorted({*then, *now} - {*aside}) if then.get(name, 0) != now.get(name, 0)]
+        both = [n for n in edited if n in left["changed"] and _state(self._root, n) != _state(self.after, n)]
+        if clashing := [name for name in both if not self._merge_edit(name)]:
+            _write(self._store / _SHARED, sorted({*self.shared, *clashing}))
+        theirs = [name for name in edited if name not in left["changed"] or name in clashing]
         self._bring(theirs, self._root, self.before)
-        kept = {name: stamp for name, stamp in index.items() if name not in theirs}
-        _write(self._index, kept | {name: now[name] for name in theirs if name in now})
-        self._bring(aside, self.after, self._root)
-        self._aside.unlink(missing_ok=True)
-        (self._store / LEFT).unlink()
+        self._bring(both, self._root, self.after)
+        index = {name: stamp for name, stamp in json.loads(self._index.read_text()).items() if name not in theirs}
+        _write(self._index, index | {name: now[name] for name in theirs if name in now})
+        _write(self._store / LEFT, {"stamps": now, "changed": [n for n in left["changed"] if n not in clashing]})
+        return now
+
+    def _merge_edit(self, name: str) -> bool:
+        """Make somebody's edit of a file that the run has changed in its `before` too, unless they share a line."""
+        sides = [content_of(root.resolve(), name, _LONGEST_COMPARED) for root in (self.after, self.before, self._root)]
+        texts = [side.splitlines(keepends=True) for side in sides if isinstance(side, bytes) and _is_short_text(side)]
+        if len(texts) < len(sides):
+            return False
+        lines, *others = texts
+        edits = sorted(
+            (start, end, other[first:last])
+            for other in others
+            for kind, start, end, first, last in difflib.SequenceMatcher(None, lines, other).get_opcodes()
+            if kind != "equal"
+        )
+        if any(later[0] < earlier[1] or later[0] == earlier[0] for earlier, later in pairwise(edits)):
+            return False
+        for start, end, new in reversed(edits):
+            lines[start:end] = new
+        (self.before / name).write_bytes(b"".join(lines))
+        return True
 
     def _untouched(self, names: list[str], quietly: bool = False) -> list[str]:
         """Those that nobody else has changed since."""
@@ -176,10 +235,7 @@ class Changes:
         if lost := [name for name in names if old.get(name) and not os.path.lexists(self.before / name)]:
             raise InputError(f"There is no copy of {lost[0]} from before the run, so nothing was undone.")
         moved = self._switch(names, self.after, self.before, "undone")
-        made = {folder.as_posix() for name in moved for folder in Path(name).parents[:-1]} - old.keys()
-        for folder in sorted(made, reverse=True):
-            with suppress(OSError):  # It holds something else by now.
-                (self._root / folder).rmdir()
+        self._remove_new_folders(moved)
         return moved
 
     def apply(self) -> list[str]:
@@ -240,13 +296,17 @@ def _state(root: Path, name: str) -> object:
         return hashlib.file_digest(file, "sha256").digest(), _mode(root / name)
 
 
+def _is_short_text(data: bytes) -> bool:
+    return len(data) < _LONGEST_COMPARED and b"\0" not in data and encoding_of(data) is not None
+
+
 def _mode(path: Path) -> str:
     return "120000" if path.is_symlink() else "100755" if path.stat().st_mode & stat.S_IXUSR else "100644"
 
 
 def _diff(name: str, before: Path, after: Path, existed: bool) -> str:
     """In git's form, so that `git apply` takes it."""
-    old, new = (content_of(root.resolve(), name, _LONGEST_COMPARED + 1) for root in (before, after))
+    old, new = (content_of(root.resolve(), name, _LONGEST_COMPARED) for root in (before, after))
     head = f"diff --git a/{name} b/{name}\n"
     if not existed:
         head += f"new file mode {_mode(after / name)}\n"
@@ -256,9 +316,7 @@ def _diff(name: str, before: Path, after: Path, existed: bool) -> str:
         head += f"old mode {_mode(before / name)}\nnew mode {_mode(after / name)}\n"
     labels = (f"a/{name}" if existed else "/dev/null", "/dev/null" if new is None else f"b/{name}")
     sides = [os.fsencode(side) if isinstance(side, Path) else side or b"" for side in (old, new)]
-    if (existed and old is None) or any(
-        len(side) > _LONGEST_COMPARED or b"\0" in side or not encoding_of(side) for side in sides
-    ):
+    if (existed and old is None) or not all(map(_is_short_text, sides)):
         return f"{head}Binary files {labels[0]} and {labels[1]} differ\n"
     texts = ([line + "\n" for line in side.decode(errors="surrogateescape").split("\n")] for side in sides)
     lines = [

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from evomagentic.core.errors import InputError
-
 stated_encoding: ContextVar[str | None] = ContextVar("stated_encoding", default=None)
 """The `encoding` setting. It applies to every file that is not in Unicode."""
 
@@ -33,10 +31,6 @@ class Encoding(NamedTuple):
 @contextmanager
 def reading_as(encoding: str | None) -> Iterator[None]:
     """Within this block, text that is not in Unicode is read in this encoding. None leaves it to detection."""
-    try:
-        b"a".decode(encoding or "utf-8", "replace")
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}. Name one such as cp1250 or shift_jis.") from None
     token = stated_encoding.set(encoding)
     try:
         yield

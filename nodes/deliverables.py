@@ -46,8 +46,9 @@ def _keep_copies(run: Run, paths: list[Path]) -> None:
 
 def place_files(run: Run, files: Mapping[str, bytes]) -> None:
     """Put the files that came with a learner's answer into the workspace."""
-    for name, content in files.items():
-        contents.store(PathResolver(run.workspace).changeable(name), content)
+    with run.changes.acting():
+        for name, content in files.items():
+            contents.store(PathResolver(run.workspace).changeable(name), content)
 
 
 def take_back_files(run: Run) -> None:
@@ -67,6 +68,9 @@ def _of_workspace(result: Result, run: Run, names: list[str]) -> dict[str, Any]:
         left = f", but for {', '.join(lost[:5])}, of which there was no copy" if lost else ""
         told = f"The check has not passed, so the workspace is as it was{left}. The team's changes are in {patch}."
         update |= {"reason": f"{result.reason} {told}", "files": []}
+    if shared := ", ".join(changes.shared[:5]):
+        told = f"You edited the team's changes in {shared}, so those are not taken back."
+        update |= {"reason": f"{update.get('reason', result.reason)} {told}"}
     diff = storable(patch.read_bytes().decode(errors="replace")) if patch.exists() else ""
     return update | {
         "diff": diff if len(diff) <= _LONGEST_DIFF else f"{diff[:_LONGEST_DIFF]}\n[All of it is in {patch}]\n"

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from evomagentic.backends.files.paths import Place
-from evomagentic.backends.files.table_database import table_files, tables_at
+from evomagentic.backends.files.table_database import files_in, table_files, tables_at
 from evomagentic.backends.files.tables import Table
 from evomagentic.core.clipping import one_line, quoted
 from evomagentic.core.errors import InputError
@@ -12,6 +12,7 @@ from evomagentic.core.templates import render
 from evomagentic.core.workspace import Workspace
 
 _MOST_FILES, _MOST_TABLES, _MOST_NOTES = 8, 16, 12
+_DOCUMENTS = (".pdf", ".docx", ".pptx", ".epub")
 _MOST_ROWS = 100_000
 """A longer table is read to its end only when a program asks for it."""
 _LONGEST_LINE, _LONGEST_NOTE = 1200, 400
@@ -27,7 +28,8 @@ def table_notes(workspace: Workspace, sql: bool, attached_only: bool) -> str:
     files.sort(key=lambda file: file[1].path.suffix == ".txt")
     entries = [entry for name, place in files[:_MOST_FILES] for entry in _entries(name, place)]
     more = len(files) > _MOST_FILES or len(entries) > _MOST_TABLES
-    return render("backends/files/table_notes", tables=entries[:_MOST_TABLES], sql=sql, more=more) if entries else ""
+    documents = any(place.path.suffix.lower() in _DOCUMENTS for place in files_in(workspace))
+    return render("backends/files/table_notes", tables=entries[:_MOST_TABLES], sql=sql, more=more, documents=documents)
 
 
 def _entries(name: str, place: Place) -> Iterator[list[str]]:

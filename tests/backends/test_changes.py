@@ -101,6 +101,34 @@ def test_saving_a_file_that_the_team_has_changed_does_not_cost_its_original(proj
     assert Log(Home(Settings().home).engine, "default").standing(run_id).subject == "customer"
 
 
+@needs_bubblewrap
+@pytest.mark.parametrize("check", ["false", "true"])
+def test_what_the_user_edits_while_a_run_works_survives_a_failed_check_and_an_undo(project, server, check):
+    (project / "list.txt").write_text("one\ntwo\nthree\n")
+    (project / "title.txt").write_text("Draft\n")
+    edits = [("list.txt", "one", "ONE"), ("title.txt", "Draft", "Team")]
+
+    def meanwhile(request):
+        (project / "notes.txt").write_text("Second thoughts.")
+        (project / "mine.md").write_text("New.")
+        (project / "list.txt").write_text("ONE\ntwo\nthree, mine\n")
+        (project / "title.txt").write_text("Team and me\n")
+        return "Changed."
+
+    editing = Says(calls=[("edit_file", {"path": path, "old": old, "new": new}) for path, old, new in edits])
+    server.will(plan("coder"), editing, meanwhile, done(""))
+    options = ("--workspace", project, "--check", check, "--max-rounds", "1", "--json", *server.flags)
+    result = command("run", "Finish it.", *options).json
+    assert ("+ONE" in result["diff"], "mine.md" in result["diff"], "title.txt" in result["reason"]) == (
+        True,
+        False,
+        True,
+    )
+    assert command("runs", "undo", "last").code == 0
+    texts = [(project / name).read_text() for name in ("notes.txt", "mine.md", "list.txt", "title.txt")]
+    assert texts == ["Second thoughts.", "New.", "one\ntwo\nthree, mine\n", "Team and me\n"]
+
+
 def test_files_that_the_team_makes_are_kept_and_listed(tmp_path):
     (tmp_path / "in.txt").write_text("a")
     writing = call("write_file", path="out/report.md", content="# Report")

@@ -69,8 +69,6 @@ def test_text_that_reads_well_in_two_code_pages_is_in_doubt_until_the_encoding_i
     with reading_as("cp1250"):
         [table] = read_tables(data, "a.csv")
         assert (table.rows[1], table.notes, decode("Zoë".encode())) == (("Plzeň", 2), (), "Zoë")
-    with pytest.raises(InputError, match="no encoding 'czech'"), reading_as("czech"):
-        pass
 
 
 def test_terminal_colours_are_text():
