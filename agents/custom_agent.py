@@ -60,7 +60,8 @@ class CustomAgent:
         if last and last.verdict and last.agent == self.name and not self.can_redo(last):
             return Report(last.result, ok=last.ok)
         if (outcome := run.journal.get(key := run.next_action(instruction))) is None:
-            outcome = await self._attempt(run, prompt, instruction, key)
+            with run.changes.acting():
+                outcome = await self._attempt(run, prompt, instruction, key)
         run.meter.add(self.name, Usage(**outcome["usage"]))
         result = outcome["result"]
         return Report(result or "The agent returned nothing.", outcome.get("work", ""), outcome["ok"] and bool(result))

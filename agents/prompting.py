@@ -91,7 +91,9 @@ def sandbox_for(run: Run, making: bool = True) -> str:
     draws = can_draw(run.sandbox) if making and _PICTURE.search(run.task.text) else None
     tables = run.at_the_start("tables", notes) if run.has_files else ""
     own = run.sandbox.has_shell and ".venv" in run.workspace.read_only
-    return say("sandbox", python=run.sandbox.describe(run.has_files), own=own, draws=draws, tables=tables)
+    # Only a run that has nothing but its attachments can be saved as a skill.
+    today = f"{run.now:%Y-%m-%d}" if making and run.state["attachments"] and not run.task.workspace else ""
+    return say("sandbox", python=run.sandbox.describe(run.has_files), own=own, draws=draws, tables=tables, today=today)
 
 
 def say(template: str, /, **values: object) -> str:

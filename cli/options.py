@@ -128,13 +128,16 @@ def settings_from(flags: Flags) -> "Settings":
     from pydantic import ValidationError
 
     from evomagentic.core.settings import Settings
+    from evomagentic.core.text import stated_encoding
 
     try:
-        return Settings(**flags)
+        settings = Settings(**flags)
     except ValidationError as error:
         raise InputError(
             f"A setting is not valid: {faults_of(error)}. Check its flag, EVOMAGENTIC_* variable and evomagentic.toml."
         ) from error
+    stated_encoding.set(settings.encoding)
+    return settings
 
 
 def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[str, Any]:

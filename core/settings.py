@@ -219,6 +219,15 @@ class Settings(BaseSettings):
             raise ValueError("write @ / ? and # in its password as %40 %2F %3F and %23")
         return given or None
 
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            b"a".decode(name or "utf-8", "replace")
+        except LookupError:
+            raise ValueError(f"there is no encoding {name!r}. Name one such as cp1250 or shift_jis") from None
+        return name
+
     @field_validator("home")
     @classmethod
     def _absolute(cls, home: Path) -> Path:

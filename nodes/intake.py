@@ -24,6 +24,7 @@ from evomagentic.core.redaction import redact
 from evomagentic.core.result import Used
 from evomagentic.core.state import RunState, Update
 from evomagentic.core.task import Task, check_sizes
+from evomagentic.core.text import reading_as
 from evomagentic.nodes.ownership import settings_for
 from evomagentic.nodes.result import result_of
 from evomagentic.nodes.wrapper import full_disk_as_outage, stop_for
@@ -54,7 +55,7 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
         return Run(services, settings, cast(RunState, {**state, **update}), "intake", runtime.stream_writer)
 
     try:
-        with full_disk_as_outage():
+        with full_disk_as_outage(), reading_as(settings.encoding):
             try:
                 update |= _attach(run_so_far())
                 update |= _survey(run_so_far())

@@ -9,11 +9,11 @@ from typing import Any, cast
 from langgraph.runtime import Runtime
 from langgraph.utils.runnable import RunnableCallable  # type: ignore[attr-defined]
 
-from evomagentic.backends.changes import LEFT
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.core.concurrency import deadline, run_blocking, run_on_threads
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, StorageError
 from evomagentic.core.state import RunState, Stop, Update
+from evomagentic.core.text import reading_as
 from evomagentic.nodes.ownership import settings_for
 from evomagentic.nodes.result import message_of, result_of, transcript_of
 from evomagentic.runtime.invocation import note_at_work
@@ -83,7 +83,7 @@ def full_disk_as_outage() -> Iterator[None]:
 
 
 async def _with_files(node: Node, run: Run) -> Update:
-    with full_disk_as_outage():
+    with full_disk_as_outage(), reading_as(run.settings.encoding):
         if run.node != "finish":
             deadline.set(run.meter.deadline)
         _come_back(run)
@@ -99,7 +99,8 @@ def _come_back(run: Run) -> None:
         return
     if run.task.workspace and run.services.home.shared and not run.changes.before.is_dir():
         raise InputError("This run's workspace was saved on another machine, or in another --home. Resume it there.")
-    if (run.files.changes / LEFT).exists():
+    if run.task.workspace:
+        run.changes.leave()  # A crash may have ended one of its actions.
         run.changes.come_back()
 
 
@@ -113,9 +114,6 @@ def _unsaved(run: Run, reason: str) -> Update:
 
 
 def _leave(run: Run) -> None:
-    if run.task.workspace:
-        with suppress(OSError, InputError):  # The workspace is gone, and whatever stopped the node matters more.
-            run.changes.leave()
     with suppress(OSError, StorageError):
         run.files.send()
 

@@ -6,6 +6,7 @@ What goes wrong in a tool is told to the model, which can often mend it.
 import json
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.prompting import say
 from evomagentic.agents.tools.tool_node import ToolSet, function_of, is_read_only, result_text, settled_arguments
-from evomagentic.agents.tools.workspace import BUILT_IN, FAILED
+from evomagentic.agents.tools.workspace import BUILT_IN, FAILED, WEB_NAMES, WORKING
 from evomagentic.backends.files.proposals import proposal
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
@@ -96,7 +97,8 @@ class ToolExecutor:
         updates = {name: value for entry in actions(self._run) for name, value in entry.get("update", {}).items()}
         state = {**updates, "messages": list(conversation)}
         users = [step for step in steps if step.tool and not step.built_in]
-        await run_as_tasks(self._run, [partial(self._run_users, step, state) for step in users])
+        with self._run.changes.acting() if any(step.effect for step in users) else nullcontext():
+            await run_as_tasks(self._run, [partial(self._run_users, step, state) for step in users])
         for step in steps:
             if step.effect and step.reply.status == "error":
                 self._effects.release(step.effect)
@@ -153,7 +155,8 @@ class ToolExecutor:
         raise_if_stopped()
         run, more, seen = self._run, dict[str, Any](), self._run.meter.usage.get(VISION)
         try:
-            text, failed = step.tool.invoke(step.call["args"]), False
+            with run.changes.acting() if step.tool.name in WORKING | WEB_NAMES else nullcontext():
+                text, failed = step.tool.invoke(step.call["args"]), False
         except ValidationError as error:
             text, failed = f"Error: {faults_of(error)}.", True
         except InputError as error:

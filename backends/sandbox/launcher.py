@@ -42,7 +42,7 @@ def _report(error: BaseException, folder: Path) -> str:
 
 
 def _table_functions(stage: Path) -> dict[str, object]:
-    """`read_table` and `sql`, if tables were staged for the program."""
+    """`read_table`, `sql` and `read_text`, if tables were staged for the program."""
     if not (stage / "tables.db").exists():
         return {}
     import runpy
@@ -50,7 +50,7 @@ def _table_functions(stage: Path) -> dict[str, object]:
 
     connection = sqlite3.connect(f"{(stage / 'tables.db').as_uri()}?immutable=1", uri=True, check_same_thread=False)
     api = runpy.run_path(str(stage / "table_api.py"))["TableApi"](connection)
-    return {"read_table": api.read_table, "sql": api.sql}
+    return {name: getattr(api, name) for name in api.FUNCTIONS}
 
 
 def _run_python(code: str) -> int:

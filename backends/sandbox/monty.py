@@ -206,13 +206,13 @@ class _Program:
 
     def _query(self, call: FunctionSnapshot) -> SyncSnapshot:
         self._tables = self._tables or self._load_tables()
-        function = self._tables.sql if call.function_name == "sql" else self._tables.read_table
+        function = getattr(self._tables, call.function_name)
         try:
             return call.resume({"return_value": function(*call.args, **call.kwargs)})
         except ValueError as error:
             return call.resume({"exception": ValueError(str(error))})
         except (TypeError, AttributeError):
-            usage = "Call read_table(path, sheet=None, day_first=None) or sql(query, values_for_its_question_marks)"
+            usage = "Call read_table(path, sheet=None), read_text(path) or sql(query, values_for_its_question_marks)"
             return call.resume({"exception": TypeError(usage)})
 
     def _load_tables(self) -> TableApi:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from evomagentic.backends.folders import content_of, walk
+from evomagentic.backends.folders import cleared, content_of, walk
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError
@@ -20,9 +20,9 @@ def run_in_scratch(
     with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()
         for name, content in files.items():
-            if Path(name).name != name:
-                raise InputError(f"{name!r} is not a plain file name.")
-            (root / name).write_bytes(content)
+            if Path(name).anchor or ".." in Path(name).parts:
+                raise InputError(f"{name!r} is not a path within the folder.")
+            cleared(root, name).write_bytes(content)
         execution = sandbox.run_python(code, Workspace(root=root), limits)
         new = [name for name in walk(root, enter=lambda name: True) if name not in files] if execution.ok else []
         plain = [name for name in new if isinstance(content_of(root, name, 0), bytes)]
