@@ -11,11 +11,12 @@ _EVERYDAY = "Everyday options"
 _OPTIONS = {
     "Checking the answer": "check expect task_type",
     "Models": "base_url role_models temperature reply_tokens context_size tool_calls prices retries "
-    "requests_per_minute",
+    "requests_per_minute cheap_model max_error",
+    "Reading files": "encoding",
     "Limits": "max_rounds max_replans max_tokens max_cost timeout",
     "Asking you first": "ask review approve",
-    "Tools, agents and the web": "tools agents drop_agents mcp team web web_allow web_deny sandbox",
-    "Learning": "learn frozen teacher explore policy_rule learners",
+    "Tools, agents and the web": "tools read_only agents drop_agents mcp team web web_allow web_deny sandbox",
+    "Learning": "learn trust_skills frozen teacher explore policy_rule learners",
     "Where things are kept": "home namespace subject database chroma_url",
 }
 _COMMANDS = {

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import Connection, String, Table, bindparam, cast, delete, insert, select, update
+from sqlalchemy import BindParameter, Connection, String, Table, bindparam, cast, delete, insert, select, update
 
 from evomagentic.backends.storage.tables import large_results, trace_parts, traces
 from evomagentic.core.redaction import redacted
@@ -27,7 +27,7 @@ _REFERENCE = re.compile(r"[0-9a-f]{64}")
 
 Body = dict[str, Any]
 
-_WANTED = bindparam("wanted", expanding=True)
+_WANTED: BindParameter[Any] = bindparam("wanted", expanding=True)
 _BODIES = select(traces.c.run_id, traces.c.body).where(
     traces.c.namespace == bindparam("space"), traces.c.run_id.in_(_WANTED)
 )
@@ -163,7 +163,7 @@ class _Packed:
         used = {str(value) for call in _all_calls(trace) for value in call.args.values()}
         context = {name: value for name, value in trace.context.items() if str(value) in used}
         safe = redacted(trace.model_copy(update={"context": context}))
-        body = safe.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
+        body: Body = safe.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
         for call in _calls_in(body):
             if len(result := call.get("result", "")) > _INLINE:
                 call["reference"] = _filed(call.pop("result"), self.large if len(result) > LARGE else self.parts)

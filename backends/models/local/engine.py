@@ -19,6 +19,7 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.ai import UsageMetadata
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+from llama_cpp.llama_grammar import LlamaGrammar
 
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutOfTimeError
@@ -44,7 +45,7 @@ class Engine:
     def __init__(self, path: Path, n_ctx: int) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         # Larger machines mostly count each core twice, and generation gains nothing from the second.
-        threads = {"n_threads": cores if cores <= 4 else cores // 2, "n_threads_batch": cores}
+        threads: dict[str, Any] = {"n_threads": cores if cores <= 4 else cores // 2, "n_threads_batch": cores}
         # GCC optimises away the set-up of llama.cpp's AMX kernels, which then kill the process. `Llama` has no
         # argument for leaving them out.
         wanted = llama_cpp.llama_model_default_params()
@@ -84,7 +85,7 @@ class Engine:
         prompt = self.tokens(messages, tools)
         if self._n_ctx - len(prompt) < min(max_tokens, _LEAST_ROOM):
             raise ContextOverflowError(f"{len(prompt):,} tokens, for a context of {self._n_ctx:,}")
-        grammar = llama_cpp.LlamaGrammar.from_json_schema(json.dumps(schema), verbose=False) if schema else None
+        grammar = LlamaGrammar.from_json_schema(json.dumps(schema), verbose=False) if schema else None
         options = {
             "max_tokens": max_tokens,
             "temperature": temperature,
