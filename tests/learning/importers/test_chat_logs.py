@@ -58,8 +58,7 @@ def test_a_logged_request_and_response_with_thinking_and_a_failed_call(lines, st
     (trace,) = stored()
     assert (trace.request, trace.reply) == ("This one.", "Sorry.")
     assert [(call.name, call.result, call.status) for call in trace.calls] == [("find", "No.", "error")]
-    usage = Home.of(Settings()).runs.find(trace.run_id).result.usage
-    assert (usage.calls, usage.input_tokens, usage.cost_usd) == (2, 9, 9)
+    assert [(call.usage.input_tokens, call.usage.cost_usd) for call in trace.model_calls] == [(0, None), (9, 9)]
 
 
 def test_a_conversation_is_read_turn_by_turn(lines, stored):
