@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
 
 from evomagentic.core.grading import matches
+from evomagentic.skills.chore_profile import Profile
 
 FILES = "files"
 """A parameter of this name gets the attachments' names, sorted. It is not declared."""
@@ -176,6 +177,8 @@ class Preconditions(BaseModel, frozen=True):
     """It was seen to give the same with a table's columns turned round, and those that it does not name left empty."""
     revision: int = 0
     """Of the rules by which `layouts` and `categories` were worked out. Under other rules they are worked out again."""
+    profile: Profile = Profile()
+    """What its files and results have been like."""
 
 
 class Skill(BaseModel, frozen=True):
