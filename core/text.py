@@ -45,7 +45,7 @@ def detect(data: bytes) -> Encoding | None:
     sample = data.translate(_CONTROLS_IN_TEXT)
     found = chardet.detect_all(sample, ignore_threshold=True, max_bytes=len(data) + 1, compat_names=False)
     if (first := found[0]["encoding"]) is None or first.startswith(("utf", "ascii", "iso2022", "hz")):
-        return None if first is None else Encoding(first)
+        return None if first is None else Encoding("utf-8" if first == "ascii" else first)
     if stated := stated_encoding.get():
         return Encoding(stated)
     words = [word for word in dict.fromkeys(data.translate(_WORD_ENDS).split()) if not word.isascii()][:_MOST_WORDS]

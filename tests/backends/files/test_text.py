@@ -71,6 +71,10 @@ def test_text_that_reads_well_in_two_code_pages_is_in_doubt_until_the_encoding_i
         assert (table.rows[1], table.notes, decode("Zoë".encode())) == (("Plzeň", 2), (), "Zoë")
 
 
+def test_a_plain_ascii_file_takes_any_character_in_an_edit():
+    assert replace_once(b"name = old\n", "a.py", "old", "Zoë")[0] == "name = Zoë\n".encode()
+
+
 def test_terminal_colours_are_text():
     assert decode(b"\x1b[31mred\x1b[0m") == "\x1b[31mred\x1b[0m"
 
