@@ -19,7 +19,7 @@ from evomagentic.core.bandit import Bandit, Pull, drawn
 from evomagentic.core.ledgers import WHOLE_TASK
 from evomagentic.core.settings import Rule, Settings
 from evomagentic.policy import auto, rewards
-from evomagentic.policy.action_probabilities import weighed
+from evomagentic.policy.learner import weighed
 from evomagentic.policy.observation import FOLLOW, Observation
 from evomagentic.policy.reinforce import Decision, Reinforce, TrainingExample
 
@@ -82,21 +82,21 @@ class System:
             bandit = auto.bandit_of(self.evidence("auto", kind, pooled=False))
             learners = drawn(bandit.odds(leader := bandit.leader(), SETTINGS.explore), self.seed, "auto", turn)
         evidence, budget = self.evidence("policy", kind, pooled=True), SETTINGS.explore * (learners == leader)
-        odds = weighed(
+        best_known, odds = weighed(
             self.rule, Bandit(MASK, evidence.pulls), lambda: self.network.preferences(features(text), MASK), budget
         )
-        action = drawn(odds.of, self.seed, "policy", turn)
+        action = drawn(odds, self.seed, "policy", turn)
         remembers = "memory" in auto.SETS[learners]
         good = luck < (RIGHT if action == best else WRONG) * (1 if remembers else WITHOUT_MEMORY)
         self.costs.append(tokens)
         weight = rewards.cost_weight(self.costs[-200:])
         reward = rewards.reward(good, tokens, 1, weight)
-        helpers = ["memory"] * remembers + [rewards.ROUTING_TRIAL] * (action != odds.leader)
+        helpers = ["memory"] * remembers + [rewards.ROUTING_TRIAL] * (action != best_known)
         for scope in [kind, "new"] if evidence.new else [kind]:
             self.pulls["policy", scope].append((action, Pull(frozenset([action]), reward, good)))
         self.pulls["auto", kind].append((learners, Pull(frozenset(auto.credit(learners, helpers)), reward, good)))
         self.network.update(
-            TrainingExample(kind, reward, weight, (Decision(features(text), MASK, action, odds.of[action]),))
+            TrainingExample(kind, reward, weight, (Decision(features(text), MASK, action, odds[action]),))
         )
         return Run(kind, action, good, good_if_followed=luck < (RIGHT if best == FOLLOW else WRONG))
 

@@ -12,7 +12,7 @@ from evomagentic.core.learner import Mode, Selection, Store
 from evomagentic.core.ledgers import ASSISTANT, TEAM
 from evomagentic.core.settings import Settings
 from evomagentic.policy.decisions import POLICY
-from evomagentic.policy.exploration import user_allows_trials
+from evomagentic.policy.learner import user_allows_trials
 from evomagentic.policy.observation import FOLLOW
 from evomagentic.policy.rewards import ROUTING_TRIAL
 

@@ -1,7 +1,7 @@
-"""The policy's decisions in SQL, and the lessons that they make together with their rewards."""
+"""The policy's choices of an agent for a step, in SQL, and the lessons that they make together with their rewards."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, Row, delete, insert, select, update
@@ -10,9 +10,7 @@ from evomagentic.backends.embeddings import Embedder, Vectors
 from evomagentic.backends.storage.choices import Choice, Choices
 from evomagentic.backends.storage.tables import choices, decisions, policies, rewards
 from evomagentic.policy.observation import Observation
-
-if TYPE_CHECKING:
-    from evomagentic.policy.reinforce import TrainingExample
+from evomagentic.policy.reinforce import Decision, TrainingExample
 
 POLICY = "policy"
 
@@ -54,10 +52,8 @@ class Decisions:
         self._connection.execute(insert(decisions).values(**key, **row, **known, subject=subject, version=version))
         self._connection.commit()
 
-    def latest_lessons(self, count: int) -> tuple[Version, list["TrainingExample"]]:
+    def latest_lessons(self, count: int) -> tuple[Version, list[TrainingExample]]:
         """In order, and with the version that they lead to: one statement reads both, so that they agree."""
-        from evomagentic.policy.reinforce import Decision, TrainingExample
-
         query = select(rewards, policies.c.generation, policies.c.updates).filter_by(routed=True)
         query = query.join(policies, policies.c.namespace == rewards.c.namespace)
         query = query.where(rewards.c.namespace == self.namespace).order_by(rewards.c.number.desc()).limit(count)

@@ -1,22 +1,49 @@
-"""The routing policy as a learner."""
+"""The learner that may give a step of the team's to another agent than the manager's pick."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-from evomagentic.backends.embeddings import Embedder, Vectors
-from evomagentic.backends.index.search import is_ready
+from evomagentic.backends.embeddings import Embedder, Vectors, ready
 from evomagentic.backends.storage.choices import Choice, Choices
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.bandit import Bandit, drawn
 from evomagentic.core.learner import Learner, Situation, Store, Workshop
 from evomagentic.core.ledgers import WHOLE_TASK, Step
-from evomagentic.core.settings import Settings
+from evomagentic.core.settings import Rule, Settings
 from evomagentic.core.templates import render
-from evomagentic.policy.action_probabilities import weighed
 from evomagentic.policy.decisions import POLICY, Decisions
-from evomagentic.policy.exploration import user_allows_trials
 from evomagentic.policy.observation import FOLLOW, Observation, mask_of
+from evomagentic.policy.reinforce import Reinforce
 from evomagentic.policy.training import PolicyTrainer
+
+_LEAST_FAVOUR = 0.5
+
+
+def user_allows_trials(settings: Settings) -> bool:
+    """Whether the user asked for trials, which may give worse answers, by `explore` or by naming `policy` in `learn`.
+
+    `eval` and `evolve` set `explore` themselves, since nobody relies on their answers.
+    """
+    return "explore" in settings.model_fields_set or POLICY in settings.learn.split(",")
+
+
+def weighed(
+    rule: Rule, bandit: Bandit, prefer: Callable[[], Mapping[str, float]], budget: float
+) -> tuple[str, Mapping[str, float]]:
+    """The action that is taken unless this is a trial, and each action's probability.
+
+    The network is asked only when there is something to choose. With no budget, the choice is greedy.
+    """
+    if len(bandit.arms) == 1:
+        return bandit.default, {bandit.default: 1.0}
+    preferences = cache(prefer)
+    if rule == "plain":
+        leader = max(bandit.arms, key=preferences().__getitem__)
+        return leader, preferences() if budget else {leader: 1.0}
+    proven = [arm for arm in bandit.arms if bandit.beats(arm, bandit.default)]
+    leader = max([bandit.default, *proven], key=preferences().__getitem__) if proven else bandit.default
+    return leader, bandit.odds(leader, budget, lambda arm: _LEAST_FAVOUR + preferences()[arm])
 
 
 class Policy(Learner):
@@ -60,10 +87,10 @@ class Policy(Learner):
         # A check catches a trial that goes wrong before the user gets its answer. The critic may not.
         allowed = bool(situation.task.check) or user_allows_trials(self._settings)
         budget = self._settings.explore if free and allowed and not situation.frozen else 0
-        odds = weighed(rule, bandit, lambda: self._preferences(situation, features, bandit), budget)
-        action = drawn(odds.of, self._settings.seed, POLICY, view.goal, view.turns, evidence.latest)
+        leader, odds = weighed(rule, bandit, lambda: self._preferences(situation, features, bandit), budget)
+        action = drawn(odds, self._settings.seed, POLICY, view.goal, view.turns, evidence.latest)
         if not situation.frozen:
-            reason = evidence.qualified(bandit.why(action, odds.leader))
+            reason = evidence.qualified(bandit.why(action, leader))
             choice = Choice(
                 run_id=situation.run_id,
                 bandit=POLICY,
@@ -72,8 +99,8 @@ class Policy(Learner):
                 context=context,
                 new=evidence.new,
                 arm=action,
-                probability=odds.of[action],
-                trial=action != odds.leader,
+                probability=odds[action],
+                trial=action != leader,
                 reason="The plain rule drew it." if rule == "plain" else reason,
             )
             known = features() if features.cache_info().currsize else None
@@ -84,23 +111,29 @@ class Policy(Learner):
     def _preferences(
         self, situation: Situation, features: Callable[[], Vectors], bandit: Bandit
     ) -> Mapping[str, float]:
-        """While the network is being trained anew, a run goes by the evidence alone. A frozen one waits."""
-        rule, frozen = self._settings.policy_rule, situation.frozen
-        by_evidence = {arm: bandit.chance(arm, bandit.default) for arm in bandit.arms}
-        if not (self._waits or rule == "plain" or is_ready(self._embedder)):
-            return by_evidence  # So it does while the embedding model loads.
-        from evomagentic.policy.reinforce import Reinforce
+        """While the encoder loads or the network is in training, a run goes by the evidence alone.
 
-        seen = features()
+        A frozen run, or one under the plain rule, waits for both.
+        """
+        rule, namespace = self._settings.policy_rule, situation.store.namespace
+        by_evidence = {arm: bandit.chance(arm, bandit.default) for arm in bandit.arms}
+        if not ready(self._embedder, None if self._waits or rule == "plain" else 0):
+            return by_evidence
+        if situation.frozen or rule == "plain":
+            with ThreadPoolExecutor(1) as trainer:  # torch is never imported on a request's thread.
+                trainer.submit(self.train, namespace, not situation.frozen).result()
+        seen, wanted = features(), Decisions(situation.store.connection, namespace, self._embedder).version()
+        if not wanted.updates:
+            return Reinforce(len(seen), rule, self._settings.seed).preferences(seen, bandit.arms)
         try:
-            with self.training.network(situation.store.namespace, not frozen, frozen or rule == "plain") as network:
-                return (network or Reinforce(len(seen), rule, self._settings.seed)).preferences(seen, bandit.arms)
+            with self.training.as_it_is(namespace, wanted) as network:
+                return network.preferences(seen, bandit.arms)
         except TimeoutError:
             return by_evidence
 
     def study(self, store: Store, workshop: Workshop) -> None:
         self.train(store.namespace)
 
-    def train(self, namespace: str) -> None:
-        with self.training.network(namespace):
+    def train(self, namespace: str, save: bool = True) -> None:
+        with self.training.network(namespace, save):
             pass

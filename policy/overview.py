@@ -13,9 +13,9 @@ from evomagentic.core.ledgers import BUILT_IN_AGENTS, TEAM
 from evomagentic.core.settings import Rule, Settings
 from evomagentic.policy import auto
 from evomagentic.policy.decisions import POLICY
-from evomagentic.policy.head import parameter_count
 from evomagentic.policy.learner import Policy
 from evomagentic.policy.observation import COUNTERS, FOLLOW
+from evomagentic.policy.reinforce import parameter_count
 
 _MINILM = 384
 
@@ -56,7 +56,7 @@ def overview(home: Home, policy: Policy, settings: Settings) -> Overview:
             types = _types(connection, settings.namespace, network.baselines if network else {})
         return Overview(
             rule=settings.policy_rule,
-            parameters=sum(weight.size for weight in network.head.weights.values()) if network else untrained,
+            parameters=sum(weight.size for weight in network.weights.values()) if network else untrained,
             updates=network.updates if network else 0,
             baseline=network.baseline if network else 0.0,
             cost_weight=network.cost_weight if network else 0.0,

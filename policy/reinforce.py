@@ -1,5 +1,9 @@
-"""REINFORCE with a moving baseline: one update for each confirmed run."""
+"""The network that scores the team's agents, and REINFORCE with a moving baseline: one update for each confirmed run.
 
+It has two hidden layers. Its last layer has a row for each action's name, so agents can come and go.
+"""
+
+import itertools
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,21 +14,19 @@ import numpy as np
 import safetensors.numpy
 
 from evomagentic.backends.embeddings import Vectors
+from evomagentic.core.ledgers import BUILT_IN_AGENTS
 from evomagentic.core.settings import Rule
-from evomagentic.policy.head import Array, PolicyNetwork, probabilities
-from evomagentic.policy.observation import COUNTERS
+from evomagentic.policy.observation import COUNTERS, FOLLOW
 
 REPLAYED = 300
 """How many of the latest runs replay draws on."""
 
-_RATE, _DECAY, _SQUARE_DECAY, _EPSILON = 1e-3, 0.9, 0.999, 1e-8
-"""Adam's usual constants."""
+_HIDDEN = (640, 256)
+_LAYERS = [f"layer/{layer}/{part}" for layer in range(len(_HIDDEN)) for part in ("weight", "bias")]
+_LEAD = 2.5
+"""What following starts with over any other action: about 92 to 8."""
 _SMOOTHING = 0.1
 _OF_EACH_WAY, _OF_ANY_TYPE = 6, 12
-_WEIGHTS = (0.5, 2.0)
-"""Importance weights are clipped to this. Without the floor, an action that has fallen out of favour stays there."""
-_RESTRAINT = 0.002
-"""A pull back towards the start, so that no score grows too large to be unlearned."""
 
 
 @dataclass(frozen=True)
@@ -46,24 +48,39 @@ class TrainingExample:
     decisions: tuple[Decision, ...]
 
 
+def parameter_count(inputs: int, actions: int) -> int:
+    return sum((before + 1) * after for before, after in itertools.pairwise((inputs, *_HIDDEN, actions)))
+
+
 class Reinforce:
     """The `plain` rule has one baseline, raw inputs and no replay."""
 
     def __init__(self, inputs: int, rule: Rule, seed: int) -> None:
         self.rule = rule
-        self.head = PolicyNetwork(inputs, seed)
         self.updates = 0
         self.baseline = 0.0
         self.baselines: dict[str, float] = {}
         self.cost_weight = 0.0
         self.history: deque[TrainingExample] = deque(maxlen=REPLAYED)
+        self.weights: dict[str, Vectors] = {}
+        generator = np.random.default_rng(seed)  # The host program's random numbers are left alone.
+        for layer, (before, after) in enumerate(itertools.pairwise((inputs, *_HIDDEN))):
+            values = generator.standard_normal((after, before), dtype=np.float32)
+            self.weights[f"layer/{layer}/weight"] = values / np.float32(before**0.5)
+            self.weights[f"layer/{layer}/bias"] = np.zeros(after, dtype=np.float32)
+        self._add([FOLLOW, *BUILT_IN_AGENTS])
         self._centre = np.zeros(inputs, dtype=np.float32)
-        self._moments: dict[str, Array] = {}
+        self._moments: dict[str, Vectors] = {}
         """Adam's `step`, `exp_avg` and `exp_avg_sq` for each weight, as `<kind>/<weight's name>`."""
 
     def preferences(self, features: Vectors, mask: Sequence[str]) -> dict[str, float]:
-        scores, _ = self.head.forward(self._inputs([features]), mask)
-        return dict(zip(mask, probabilities(scores, mask, np.array(True))[0].tolist(), strict=True))
+        """Each offered action's probability."""
+        hidden = self._inputs([features])[0]
+        for weight, bias in zip(_LAYERS[::2], _LAYERS[1::2], strict=True):
+            hidden = np.maximum(self.weights[weight] @ hidden + self.weights[bias], 0)
+        scores = np.stack([self._row(name) for name in mask]) @ np.append(hidden, 1) + _leads(mask)
+        odds = np.exp(scores - scores.max())
+        return dict(zip(mask, (odds / odds.sum()).tolist(), strict=True))
 
     def update(self, lesson: TrainingExample) -> None:
         self.updates += 1
@@ -91,39 +108,36 @@ class Reinforce:
         return alike + Random(self.updates).sample(others, min(len(others), _OF_ANY_TYPE))
 
     def _step(self, batch: Sequence[tuple[Decision, float]]) -> None:
-        """Descend the loss `-advantage * log p(action)`. Its gradient for the scores is `advantage * (p - taken)`."""
-        decisions, advantages = [decision for decision, _ in batch], np.array([value for _, value in batch])
+        from evomagentic.policy import fitting
+
+        decisions = [decision for decision, _ in batch]
         actions = sorted({name for decision in decisions for name in decision.mask})
-        self.head.add(actions)
-        offered = np.array([[name in decision.mask for name in actions] for decision in decisions])
-        taken = np.array([[name == decision.action for name in actions] for decision in decisions])
-        scores, layers = self.head.forward(self._inputs([decision.features for decision in decisions]), actions)
-        chances = probabilities(scores, actions, offered)
-        gradient = advantages[:, None] * (chances - taken)
-        if self.rule != "plain":
-            weights = np.clip(chances[taken] / [max(decision.probability, 1e-9) for decision in decisions], *_WEIGHTS)
-            # As in PPO, a poor action is not pushed down once it is unlikely: its logarithm has no floor.
-            weights *= (advantages > 0) | (chances[taken] > 0.05)
-            gradient = (weights[:, None] * gradient + 2 * _RESTRAINT * scores * offered) / len(batch)
-        for name, of_weight in self.head.backward(gradient.astype(np.float32), layers, actions).items():
-            self._adam(name, of_weight)
+        self._add(actions)
+        names = [*_LAYERS, *(f"action/{name}" for name in actions)]
+        offered = [[name in decision.mask for name in actions] for decision in decisions]
+        fitting.reinforce(
+            [self.weights[name] for name in names],
+            [[self._moment(kind, name) for name in names] for kind in fitting.ADAM_STATE],
+            inputs=self._inputs([decision.features for decision in decisions]),
+            offsets=np.where(offered, _leads(actions), -np.inf).astype(np.float32),
+            taken=np.array([actions.index(decision.action) for decision in decisions]),
+            advantages=np.array([advantage for _, advantage in batch], dtype=np.float32),
+            chosen_with=None if self.rule == "plain" else np.array([d.probability for d in decisions], np.float32),
+        )
 
-    def _adam(self, name: str, gradient: Array) -> None:
-        step, mean, square = (self._moment(kind, name) for kind in ("step", "exp_avg", "exp_avg_sq"))
-        step += 1
-        mean *= _DECAY
-        mean += (1 - _DECAY) * gradient
-        square *= _SQUARE_DECAY
-        square += (1 - _SQUARE_DECAY) * gradient * gradient
-        spread = np.sqrt(square / (1 - _SQUARE_DECAY ** float(step))) + _EPSILON
-        self.head.weights[name] -= _RATE / (1 - _DECAY ** float(step)) * mean / spread
+    def _row(self, action: str) -> Vectors:
+        """A new action has a row of zeros, which has no opinion."""
+        return self.weights.get(f"action/{action}", np.zeros(_HIDDEN[-1] + 1, dtype=np.float32))
 
-    def _moment(self, kind: str, name: str) -> Array:
+    def _add(self, actions: Sequence[str]) -> None:
+        self.weights |= {f"action/{name}": self._row(name) for name in actions}
+
+    def _moment(self, kind: str, name: str) -> Vectors:
         if (key := f"{kind}/{name}") not in self._moments:
-            self._moments[key] = np.zeros(() if kind == "step" else self.head.weights[name].shape, dtype=np.float32)
+            self._moments[key] = np.zeros(() if kind == "step" else self.weights[name].shape, dtype=np.float32)
         return self._moments[key]
 
-    def _inputs(self, features: Sequence[Vectors]) -> Array:
+    def _inputs(self, features: Sequence[Vectors]) -> Vectors:
         """Centred, since tasks have much in common, and scaled so that an embedding's numbers are about 1."""
         batch = np.stack(features)
         if self.rule == "plain":
@@ -135,9 +149,9 @@ class Reinforce:
     def state(self) -> dict[str, Any]:
         """Plain values and safetensors' bytes, so that nothing is pickled."""
         return {
-            "weights": safetensors.numpy.save({"centre": self._centre, **self.head.weights}),
+            "weights": safetensors.numpy.save({"centre": self._centre, **self.weights}),
             "optimizer": safetensors.numpy.save(self._moments),
-            "actions": self.head.actions,
+            "actions": [name.removeprefix("action/") for name in self.weights if name not in _LAYERS],
             "inputs": len(self._centre),
             "updates": self.updates,
             "baseline": self.baseline,
@@ -148,9 +162,9 @@ class Reinforce:
     @classmethod
     def restored(cls, state: dict[str, Any], rule: Rule) -> "Reinforce":
         self = cls(state["inputs"], rule, 0)
-        self.head.add(state["actions"])
+        self._add(state["actions"])
         weights = safetensors.numpy.load(state["weights"])
-        for name, weight in {"centre": self._centre, **self.head.weights}.items():
+        for name, weight in {"centre": self._centre, **self.weights}.items():
             np.copyto(weight, weights[name])
         for key, value in safetensors.numpy.load(state["optimizer"]).items():
             kind, _, name = key.partition("/")
@@ -158,3 +172,7 @@ class Reinforce:
         self.updates, self.baseline = state["updates"], state["baseline"]
         self.baselines, self.cost_weight = dict(state["baselines"]), state["cost_weight"]
         return self
+
+
+def _leads(actions: Sequence[str]) -> list[float]:
+    return [_LEAD * (name == FOLLOW) for name in actions]

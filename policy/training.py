@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from safetensors import SafetensorError
 
 from evomagentic.backends.embeddings import Embedder
+from evomagentic.backends.index.passages import shelf_of
+from evomagentic.backends.storage.database import State
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.settings import Settings
-from evomagentic.policy.checkpoints import Checkpoints
 from evomagentic.policy.decisions import Decisions, Version
 from evomagentic.policy.reinforce import REPLAYED, Reinforce
 
@@ -21,7 +22,7 @@ RETRAINED = 2000
 
 Held = tuple[Version, Reinforce | None]
 
-_SECONDS_IN_A_RUN, _UPDATES_IN_A_RUN = 1, 20
+_SECONDS_IN_A_RUN = 0.1
 _NAMESPACES_HELD = 8
 _MOST_INPUTS = 50_000
 _UNSAVED, _UNSAVED_SECONDS = 10, 5
@@ -38,6 +39,37 @@ class _Saved(NamedTuple):
         return (
             same and now.updates - self.version.updates < _UNSAVED and time.monotonic() - self.time < _UNSAVED_SECONDS
         )
+
+
+class Checkpoints:
+    """The weights, optimizer and baselines, on a LangGraph checkpointer's thread. Use it only while it is `held`.
+
+    They are put there directly. A graph cannot be invoked once Python is exiting, which is when a last run learns.
+    """
+
+    def __init__(self, home: Home, namespace: str, thread: str) -> None:
+        self._database = home.database
+        self._group = f"policy/{shelf_of('policy', namespace)}"
+        self._thread = thread
+
+    @contextmanager
+    def held(self, seconds: float = -1) -> Iterator[None]:
+        """A checkpointer does not keep two writers from losing each other's updates."""
+        with self._database.lock(self._group, seconds) as held:
+            if not held:
+                raise TimeoutError
+            yield
+
+    def load(self) -> State | None:
+        """None if there is none, or it is damaged. The rewards in SQL make it again."""
+        return self._database.load_state(self._group, self._thread)
+
+    def save(self, state: State) -> None:
+        """Only the latest is kept."""
+        self._database.save_state(self._group, self._thread, state)
+
+    def remove(self) -> None:
+        self._database.remove_states(self._group)
 
 
 class PolicyTrainer:
@@ -63,30 +95,43 @@ class PolicyTrainer:
             raise ValueError(f"its policy cannot be loaded ({error})") from error
 
     @contextmanager
-    def network(self, namespace: str, save: bool = True, wait: bool = True) -> Iterator[Reinforce | None]:
-        """None before the first confirmed run.
-
-        Unless it is to `wait`, it raises TimeoutError where much training is due or under way.
-        """
-        seconds, most = (-1, RETRAINED) if wait else (_SECONDS_IN_A_RUN, _UPDATES_IN_A_RUN)
-        if not self._lock.acquire(timeout=seconds):
-            raise TimeoutError
-        try:
+    def network(self, namespace: str, save: bool = True) -> Iterator[Reinforce | None]:
+        """The network, trained on every reward so far. None before the first confirmed run."""
+        with self._lock:
             with self._home.engine.connect() as connection:
                 decisions = Decisions(connection, namespace, self._embedder)
                 version, network = self._held.pop(namespace, (Version(), None))
                 if version != (wanted := decisions.version()) and wanted.updates:
-                    with (checkpoints := self.checkpoints(namespace)).held(seconds):
-                        version, network = self._caught_up(decisions, checkpoints, (version, network), save, most)
+                    with (checkpoints := self.checkpoints(namespace)).held():
+                        version, network = self._caught_up(decisions, checkpoints, (version, network), save)
             if network and wanted.updates:
-                self._held[namespace] = version, network
-                if len(self._held) > _NAMESPACES_HELD:
-                    self._held.popitem(last=False)
+                self._hold(namespace, version, network)
             yield network if wanted.updates else None
+
+    @contextmanager
+    def as_it_is(self, namespace: str, wanted: Version) -> Iterator[Reinforce]:
+        """The network for a request, which trains nothing. TimeoutError if it is in training, or waits for that."""
+        if not self._lock.acquire(timeout=_SECONDS_IN_A_RUN):
+            raise TimeoutError
+        try:
+            version, network = self._held.get(namespace, (Version(), None))
+            if network is None or version.generation != wanted.generation:
+                with (checkpoints := self.checkpoints(namespace)).held(_SECONDS_IN_A_RUN):
+                    stored = checkpoints.load()
+                if not stored or stored["generation"] != wanted.generation:
+                    raise TimeoutError
+                network = Reinforce.restored(stored, self._settings.policy_rule)
+                self._hold(namespace, Version(wanted.generation, network.updates), network)
+            yield network
         finally:
             self._lock.release()
 
-    def _caught_up(self, decisions: Decisions, checkpoints: Checkpoints, held: Held, save: bool, most: int) -> Held:
+    def _hold(self, namespace: str, version: Version, network: Reinforce) -> None:
+        self._held[namespace] = version, network
+        if len(self._held) > _NAMESPACES_HELD:
+            self._held.popitem(last=False)
+
+    def _caught_up(self, decisions: Decisions, checkpoints: Checkpoints, held: Held, save: bool) -> Held:
         (version, network), rule, wanted = held, self._settings.policy_rule, decisions.version()
         if not (
             network and version.generation == wanted.generation and 0 < wanted.updates - version.updates <= _UNSAVED
@@ -96,12 +141,11 @@ class PolicyTrainer:
             network = Reinforce.restored(stored, rule) if stored and usable else None
         if network and wanted.updates - network.updates > RETRAINED:
             network = None
-        if (behind := wanted.updates - network.updates if network else min(wanted.updates, RETRAINED)) > most:
-            raise TimeoutError
+        behind = wanted.updates - network.updates if network else min(wanted.updates, RETRAINED)
         needed = behind + (REPLAYED if network and not network.history else 0)
         version, lessons = decisions.latest_lessons(max(needed, 1))
         if version != wanted:
-            return self._caught_up(decisions, checkpoints, (Version(), None), save, most)
+            return self._caught_up(decisions, checkpoints, (Version(), None), save)
         if not lessons:
             return version, None
         if network is None:

@@ -86,8 +86,8 @@ def test_a_new_agent_changes_nothing_of_what_is_known_about_the_others():
     assert before["coder"] > 0.5 and np.isclose(wider["coder"] / wider[FOLLOW], before["coder"] / before[FOLLOW])
 
     network.history.clear()
-    row = network.head.weights["action/coder"].copy()
+    row = network.weights["action/coder"].copy()
     network.update(TrainingExample("t", 1, 0, (Decision(features, (FOLLOW, "analyst"), "analyst", 0.5),)))
-    assert np.array_equal(network.head.weights["action/coder"], row)
+    assert np.array_equal(network.weights["action/coder"], row)
     assert Reinforce.restored(network.state(), "guarded").state() == network.state()
     assert np.array_equal(np.random.get_state()[1].copy(), seed)
