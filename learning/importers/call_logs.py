@@ -18,11 +18,12 @@ class _Turn(NamedTuple):
     request: tuple[str | None, ...]
     """Its text, and whose it is."""
     calls: frozenset[str]
-    results: int
+    results: frozenset[tuple[str, str]]
     has_reply: bool
 
     def goes_on_from(self, other: "_Turn") -> bool:
-        return self.calls >= other.calls and (len(self.calls), *self[-2:]) > (len(other.calls), *other[-2:])
+        has_all = self.calls >= other.calls and self.results >= other.results
+        return has_all and self[-3:] != other[-3:]
 
     def may_be(self, other: "_Turn") -> bool:
         """Whether two records of one request may be of the same run."""
@@ -51,7 +52,8 @@ def each_turn_once(conversations: Sequence[Conversation], skip: Callable[[str, s
                 if other.has_reply and other.may_be(turn) and id(other.conversation) not in left_out:
                     left_out.add(id(other.conversation))
                     skip(
-                        other.conversation.place, f"it lacks a call that {conversation.place} has for the same request"
+                        other.conversation.place,
+                        f"it lacks a call or a result that {conversation.place} has for the same request",
                     )
     logged = [conversation for conversation in conversations if conversation.is_one_call]
     known = {key: one.messages[place] for one in logged for key, place in _steps(one) if one.messages[place].usage}
@@ -70,7 +72,7 @@ def _turn(conversation: Conversation, start: int, end: int) -> _Turn:
         start,
         request=(details.subject, details.user_id, details.thread_id, messages[0].text),
         calls=frozenset(_calls(messages)),
-        results=sum(message.role == "tool" for message in messages),
+        results=frozenset((message.call_id, message.text) for message in messages if message.role == "tool"),
         has_reply=messages[-1].role == "assistant" and not messages[-1].calls,
     )
 

@@ -179,6 +179,8 @@ def _fault(trace: Trace, last: Message) -> str:
         return trace.gap
     if not trace.request:
         return "the user's message is empty"
+    if not (trace.reply or trace.calls):
+        return "the model gave neither a reply nor a call"
     if len(trace.request) > LONGEST_TASK:
         return f"the user's message is over the limit of {LONGEST_TASK:,} characters"
     if last.model == OURS or any(call.agent in (BY_SKILL, BY_POLICY) for call in trace.calls):

@@ -60,8 +60,9 @@ def read_message(given: Any, model: str = "") -> list[Message]:
     blocks = _blocks(content)
     if role == "tool" and not any(_KINDS.get(kind) == "result" for kind, _ in blocks):
         call_id = first(fields, "tool_call_id", "toolCallId") or ""
-        return [Message("tool", result_text(content), call_id=str(call_id), status=_status(fields))]
-    messages = _in_order(role, blocks) if blocks else [Message(role, result_text(content))]
+        result = Message("tool", result_text(content), call_id=str(call_id), status=_status(fields))
+        return [result] if content not in (None, []) or (call_id and "content" in fields) else []
+    messages = _in_order(role, blocks) if blocks or content == [] else [Message(role, result_text(content))]
     if fields.get("instructions"):
         messages.insert(0, Message("system", text_in(fields["instructions"])))
     if role == "user" and (fields.get("additional_kwargs") or {}).get("lc_source"):

@@ -5,6 +5,7 @@ of those may lack some. So the conversation is built in each way in turn, and th
 any span mentions is taken. If none has, the trace is refused.
 """
 
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -46,7 +47,9 @@ class Span(Exchange):
 
     def read_tool(self, name: Any, args: Any, output: Any, call_id: Any = None) -> None:
         """A framework may give the result as a whole tool message."""
-        self.kind, self.tool = "tool", storable(str(name or "a tool"))
+        if not name:
+            raise ValueError("a tool's span has no name")
+        self.kind, self.tool = "tool", storable(str(name))
         fields = output.get("kwargs") or output.get("data") or output if isinstance(output, Mapping) else None
         if isinstance(fields, Mapping) and "tool_call_id" in fields:
             status = "error" if fields.get("status") == "error" else "ok"
@@ -54,7 +57,7 @@ class Span(Exchange):
             call_id = fields["tool_call_id"]
         elif output is not None:
             self.outputs = [Message("tool", result_text(output))]
-        if args is not None or self.outputs:
+        if args is not None:
             with suppress(ValueError):  # The model's own message may have the arguments.
                 self.call = ToolCall(str(call_id or self.id), self.tool, arguments_of(self.tool, args))
 
@@ -171,22 +174,29 @@ def _whole(agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]
     if not (models or tools or is_state or _names(told)):
         raise ValueError("only its outermost span is there. Export the model calls and tool calls within it too")
     ways = [told, main.messages] if main else [told]
-    if main and request_of(main.inputs) == request_of(told) and not is_state:
+    if main and any(one not in main.inputs for span in models for one in _latest_results(span)):
+        ways.pop()  # Results were shortened or cleared in later prompts.
+    elif main and request_of(main.inputs) == request_of(told) and not is_state:
         ways.reverse()  # The model was sent the earlier turns as well.
     ways.append(_from_steps(main, models, tools) if main else _from_tools(told, models, tools))
-    faults = []
     for messages in filter(request_of, ways):
-        if not (fault := _lack(messages, agents, models, tools, ends_early=is_state and messages is told)):
-            has_system = any(message.role == "system" for message in messages)
-            same = [
-                span
-                for span in (main, *models)
-                if span and request_of(span.inputs) in ("", request_of(main.inputs) if main else "")
-            ]
-            system = next(filter(None, ([one for one in span.inputs if one.role == "system"] for span in same)), [])
-            return [*(one for one in system if not has_system or one not in messages), *messages]
-        faults.append(fault)
-    raise ValueError(faults[-1])
+        fault = _lack(messages, agents, models, tools)
+        # A graph's state may end in a result that is returned directly.
+        if (
+            not fault
+            and not (is_state and messages is told)
+            and (messages[-1].calls or messages[-1].role != "assistant")
+        ):
+            fault = "its reply is missing"
+        if not fault:
+            own = (
+                [main, *(span for span in models if request_of(span.inputs) in ("", request_of(main.inputs)))]
+                if main
+                else []
+            )
+            system = next(filter(None, map(_system, own)), [])
+            return [*(one for one in system if one not in messages), *messages]
+    raise ValueError(fault)
 
 
 def _main(models: Sequence[Span], request: str) -> Span | None:
@@ -201,24 +211,18 @@ def _main(models: Sequence[Span], request: str) -> Span | None:
 def _from_steps(main: Span, models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
     """Each model call's output in turn, with results from the next call's input or else from the tools' spans."""
     steps = [span for span in models if request_of(span.inputs) in ("", request_of(main.inputs))]
-    steps = [span for span in steps if _names(span.outputs) or _system(span) in ("", _system(main))]
+    steps = [span for span in steps if _names(span.outputs) or _system(span)[:1] in ([], _system(main)[:1])]
     messages, unused = list((steps[0] if request_of(steps[0].inputs) else main).inputs), list(tools)
-    for span, following in zip(steps, [*steps[1:], None], strict=True):
+    for span, following in itertools.zip_longest(steps, steps[1:]):
         calls = [call for message in span.outputs for call in message.calls]
-        messages += span.outputs if calls or not following else ()
-        said = list(following.inputs) if following else []
-        results = said[max((at + 1 for at, message in enumerate(said) if message.role != "tool"), default=0) :]
+        results = list(_latest_results(following)) if following and calls else []
         for call in calls:
             fitting = [one for one in unused if one.call and one.call.id == call.id]
-            fitting += [one for one in unused if one.call and one.call[1:] == call[1:]]
-            if fitting:
+            if fitting := fitting or [one for one in unused if one.call and one.call[1:] == call[1:]]:
                 unused.remove(fitting[0])
-                messages += (
-                    []
-                    if any(one.call_id == call.id for one in results) or len(results) == len(calls)
-                    else _result(call, fitting[0])
-                )
-        messages += results if calls else ()
+                if len(results) < len(calls) and not any(one.call_id == call.id != "" for one in results):
+                    results += _result(call, fitting[0])
+        messages += [*span.outputs, *results] if calls or not following else []
     return messages
 
 
@@ -245,17 +249,15 @@ def _result(call: ToolCall, span: Span) -> list[Message]:
     return [one._replace(call_id=call.id, status="error" if span.error else one.status) for one in results]
 
 
-def _lack(
-    messages: Sequence[Message], agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span], ends_early: bool
-) -> str:
-    """What the spans record and these messages do not show. With `ends_early`, they need not end in a reply."""
+def _lack(messages: Sequence[Message], agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]) -> str:
+    """What the spans record and these messages do not show."""
     spans, has = [*agents, *models], _names(messages)
     if gap := next((one.gap for span in spans for one in span.outputs if one.gap and one not in messages), ""):
         return gap
-    results = [message.call_id for message in messages if message.role == "tool"]
-    asked = [call for message in messages for call in message.calls]
+    results = [message for message in messages if message.role == "tool"]
+    asked, answered = [call for one in messages for call in one.calls], {result.call_id for result in results}
     if len(results) < len(asked):
-        call = next((call for call in asked if call.id not in results), asked[-1])
+        call = next((call for call in asked if call.id not in answered), asked[-1])
         return f"the result of {call.name[:80]} was not recorded. Trace the tools as well as the model"
     # A tool's span may have other arguments than the model gave, such as defaults, and later prompts may have none.
     records = [_names(span.inputs) for span in spans] + [_names(span.outputs) for span in agents]
@@ -263,10 +265,20 @@ def _lack(
     lost += [name for name, _ in _calls(models) - Counter((call.name, _text(call)) for call in asked)]
     if lost:
         return f"a call of {lost[0][:80]} is recorded outside its messages, as a second agent's would be"
-    answered = {one.call_id for span in models for one in span.inputs if one.call_id}
-    if len(results) > len(asked) or (answered - {*results} and len(answered) > len(asked)):
+    seen = [message for span in spans for message in span.messages]
+    seen += [one for span in tools if span.call for one in (Message("", calls=(span.call,)), *_result(span.call, span))]
+    if len(results) > len(asked) or any(
+        one.call_id not in answered for span in models for one in _latest_results(span)
+    ):
         return "a tool's result is recorded without its call"
-    return "" if ends_early or (messages[-1].role == "assistant" and not messages[-1].calls) else "its reply is missing"
+    filled = {call[:2] for one in seen for call in one.calls if call.args} | {one.call_id for one in seen if one.text}
+    empty = {call[:2] for call in asked if not call.args} | {result.call_id for result in results if not result.text}
+    return "its spans differ on a call's arguments or result" if filled & empty - {""} else ""
+
+
+def _latest_results(span: Span) -> Sequence[Message]:
+    """Those that a model was shown for the first time."""
+    return span.inputs[max((at + 1 for at, one in enumerate(span.inputs) if one.role != "tool"), default=0) :]
 
 
 def _add_usage(messages: list[Message], models: Sequence[Span]) -> set[str]:
@@ -294,8 +306,8 @@ def request_of(messages: Sequence[Message]) -> str:
     return next((message.text for message in reversed(messages) if message.role == "user"), "")
 
 
-def _system(span: Span) -> str:
-    return next((message.text for message in span.inputs if message.role == "system"), "")
+def _system(span: Span) -> list[Message]:
+    return [message for message in span.inputs if message.role == "system"]
 
 
 def _names(messages: Iterable[Message]) -> Counter[str]:

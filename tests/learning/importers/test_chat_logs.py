@@ -14,6 +14,7 @@ from langchain_openai import ChatOpenAI
 from evomagentic import Settings, feedback, import_traces
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError
+from evomagentic.learning.importers.sources import records_in
 from support.command import command
 from support.order_desk import Shop, as_told, chat, confirmed_refunds, refund_request, refund_told, requests
 
@@ -137,6 +138,11 @@ SAVED = {
     "as an array": lambda records, text: json.dumps(records).encode(),
     "as an indented array": lambda records, text: json.dumps(records, indent=2).encode(),
     "as an array of lines": lambda records, text: ("[\n" + text.strip().replace("\n", ",\n") + "\n]").encode(),
+    "as an array of rows": lambda records, text: ("[" + text.strip().replace("\n", ",\n") + "]").encode(),
+    "as an array with no indent": lambda records, text: json.dumps(records, indent=0).encode(),
+    "on one line": lambda records, text: text.replace("\n", "").encode(),
+    "under a key": lambda records, text: json.dumps({"data": records, "next": None}, indent=1).encode(),
+    "as lists of messages": lambda records, text: json.dumps([one["messages"] for one in records], indent=2).encode(),
     "by jq": lambda records, text: "\n".join(json.dumps(record, indent=2) for record in records).encode(),
     "from a chat": lambda records, text: f"```json\n{text}```".encode(),
 }
@@ -148,6 +154,26 @@ def test_a_file_as_people_save_it_reads_the_same(how, stored):
     records = [chat(text) for text in texts]
     Path("saved").write_bytes(SAVED[how](records, "".join(json.dumps(r, ensure_ascii=False) + "\n" for r in records)))
     assert (import_traces("saved").problems, [trace.request for trace in stored()]) == ([], texts)
+
+
+@pytest.mark.parametrize("indent", [None, 0, 2])
+def test_an_array_is_read_a_piece_at_a_time(indent, monkeypatch):
+    monkeypatch.setattr("evomagentic.learning.importers.sources._SAMPLE", 64)
+    records = [chat(refund_request(number), id=-1.5e-7 * number, good=False) for number in range(20)]
+    Path("array.json").write_text(json.dumps(records, indent=indent))
+    assert [record.value for record in records_in([Path("array.json")], lambda *told: None)] == records
+
+
+@pytest.mark.parametrize("depth", [300, 100_000])
+@pytest.mark.parametrize("as_text", [True, False])
+def test_a_record_that_is_nested_too_deeply_loses_no_other(depth, as_text, lines):
+    records, deep = (
+        [chat(refund_request(number)) for number in range(3)],
+        '{"order_id":' + "[" * depth + "]" * depth + "}",
+    )
+    records[1]["messages"][2]["tool_calls"][0]["function"]["arguments"] = deep if as_text else "DEEP"
+    report = import_traces(lines(json.dumps(records).replace('"DEEP"', deep)))
+    assert (report.traces, [problem.split(":")[0] for problem in report.problems]) == (2, ["line 1, item 2"])
 
 
 def test_input_past_a_limit_is_refused_and_nothing_is_stored(lines, monkeypatch):
