@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,9 +16,18 @@ from evomagentic.agents.tools import workspace
 from evomagentic.agents.tools.vision import vision_tools
 from evomagentic.agents.tools.web import web_tools
 from evomagentic.backends.models.content import blocks_of
+from evomagentic.backends.models.inserted_calls import refusal
 from evomagentic.backends.models.prompt import Prompt
+from evomagentic.core.clipping import one_line, storable
+from evomagentic.core.errors import OutageError
 from evomagentic.core.learner import Advice
 from evomagentic.core.ledgers import ASSISTANT, SKILL_WRITER
+from evomagentic.core.trace import ModelCall
+from evomagentic.core.usage import Usage
+from evomagentic.learning.advice import advice_of_runs, advised, runs_in, stated
+from evomagentic.learning.messages import OURS
+from evomagentic.learning.steps import CHEAP
+from evomagentic.runtime.learner_steps import LearnerSteps
 from evomagentic.runtime.member import NO_REPLY, Report
 from evomagentic.runtime.questions import ask
 from evomagentic.runtime.run import Run
@@ -37,13 +46,14 @@ class AssistantTurn:
 
 async def assist(run: Run, stream: bool) -> AssistantTurn:
     """Work until there is a reply, or until it hands over or is stuck. Tool calls join the conversation."""
-    tools = run.with_learned_tools(run.task.text, _tools(run))
+    tools, steps = run.with_learned_tools(run.task.text, _tools(run)), LearnerSteps(run)
     loop = ToolLoop(run, ASSISTANT, _prompt(run, tools), tools, free_text=True, streams=stream)
-    while message := await loop.ask():
+    while message := await _next_message(run, loop, steps, {tool.name for tool in tools}):
+        is_streamed = stream and not (message.id or "").startswith(OURS)
         if not message.tool_calls:
-            return AssistantTurn(Report(message.text, loop.work), message.id if stream else None)
+            return AssistantTurn(Report(message.text, loop.work), message.id if is_streamed else None)
         message.id, earlier = message.id or str(uuid.uuid4()), len(loop.messages)
-        if not stream:
+        if not is_streamed:
             run.stream(message)
         direct = await loop.call_tools(message)
         for result in loop.messages[earlier + 1 :]:
@@ -57,6 +67,46 @@ async def assist(run: Run, stream: bool) -> AssistantTurn:
         if loop.is_stuck():
             return AssistantTurn(Report(say("went_in_circles"), loop.work, ok=False))
     return AssistantTurn(Report(NO_REPLY.result, loop.work, ok=False))
+
+
+async def _next_message(run: Run, loop: ToolLoop, steps: LearnerSteps, offered: Collection[str]) -> AIMessage | None:
+    """A learner's step, or else the cheap model's if the policy trusts it with this, or else the assistant's own."""
+    action, calls, reasons = steps.next(loop.exchange), list[ModelCall](), dict[str, str]()
+    if not action.declined:
+        loop.add(message := steps.take())
+        return message
+
+    async def asked(role: str) -> AIMessage | None:
+        before, message = run.meter.usage.get(role, Usage()), None
+        try:
+            return (message := await loop.ask(CHEAP if role == CHEAP else None))
+        finally:
+            model, spent = run.services.models.for_role(role).model.name, run.meter.usage.get(role, Usage())
+            text = storable(message.text) if message and message.tool_calls else ""
+            calls.append(ModelCall(model=model, usage=_since(before, spent), text=text, cheap=role == CHEAP))
+
+    tried = None
+    if action.model == "cheap" and CHEAP in run.services.models.roles:
+        main = run.services.models.for_role(ASSISTANT).model.chat
+        if (fault := refusal(main, loop.exchange) if offered else None) is None:
+            try:
+                tried = await asked(CHEAP)
+            except OutageError as error:
+                fault = f"the cheap one failed: {one_line(str(error), 200)}"
+            if tried and all(call["name"] in offered for call in tried.tool_calls):
+                steps.asked(*calls)
+                return tried
+        reasons = {CHEAP: f"the main model took over, since {fault or 'the cheap one gave no usable reply'}"}
+    if loop.has_asked_another:
+        loop.take_over(undo=tried is not None)
+    reply = await asked(ASSISTANT)
+    steps.asked(*calls, reasons=reasons)
+    return reply
+
+
+def _since(before: Usage, now: Usage) -> Usage:
+    spent = {name: value - (getattr(before, name) or 0) for name, value in now if value is not None}
+    return Usage(**spent)
 
 
 def _tools(run: Run) -> list[BaseTool]:
@@ -104,7 +154,11 @@ def _asking(run: Run) -> list[BaseTool]:
 
 
 def _prompt(run: Run, tools: Sequence[BaseTool]) -> Prompt:
-    """The conversation as it is. What the task comes with follows its text, and what was learned is in the system's."""
+    """The conversation as it is. What the task comes with follows its text.
+
+    What was learned follows the system prompt as the conversation opens, since a small model solves an example that
+    comes after its task. Later turns' advice is appended to their requests.
+    """
     form, runs_programs = run.services.response_format, any(tool.name == "run_python" for tool in tools)
     with_it = say(
         "assistant_task",
@@ -113,16 +167,20 @@ def _prompt(run: Run, tools: Sequence[BaseTool]) -> Prompt:
         check=run.task.check,
         schema=json.dumps(form.model_json_schema(), ensure_ascii=False) if form else "",
     )
-    request = run.request
+    request: BaseMessage = run.request
     if with_it:
         blocks = [*blocks_of(request), {"type": "text", "text": with_it}]
         request = HumanMessage(f"{request.content}\n\n{with_it}" if isinstance(request.content, str) else list(blocks))
     given = [request if message is run.request else message for message in run.conversation]
-    messages = [*_sendable(given), *run.state["messages"][len(given) :]]
+    earlier = advice_of_runs(run.services.home, run.settings, runs) if (runs := runs_in(given)) else {}
+    advice = {run_id: _advice(given) for run_id, given in {**earlier, run.state["run_id"]: run.advice}.items()}
+    told = advised(given, run.state["run_id"], advice, opens_with_notes=True)
+    request = next(sent for sent, message in zip(told.messages, given, strict=True) if message is request)
+    messages = [*_sendable(told.messages), *run.state["messages"][len(given) :]]
     if isinstance(messages[-1], AIMessage):  # Another node has spoken since. Providers want the user to speak last.
         messages = [*(message for message in messages if message is not request), request]
-    advice = [one.text for one in _advice(run)]
-    system = "\n\n".join([system_message(run, alone=True), *advice]) if tools or advice or _needs_ours(run) else ""
+    parts = [system_message(run, alone=True), told.opening] if tools or told.opening or _needs_ours(run) else []
+    system = "\n\n".join(filter(None, parts))
     return Prompt(system, exchange=tuple(messages))
 
 
@@ -145,10 +203,11 @@ def _sendable(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
             yield message
 
 
-def _advice(run: Run) -> list[Advice]:
+def _advice(given: Sequence[Advice]) -> list[Advice]:
     """It does the researcher's and the coder's work, so it gets what a learner has only for them."""
-    chosen = [*run.advice_for(None), *run.advice_for(ASSISTANT)]
+    chosen = [advice for role in (None, ASSISTANT) for advice in given if advice.role == role]
     for role in ("researcher", "coder", SKILL_WRITER):
         known = {source for advice in chosen for source in advice.sources}
-        chosen += [advice for advice in run.advice_for(role) if known.isdisjoint(advice.sources)]
-    return chosen
+        chosen += [advice for advice in given if advice.role == role and known.isdisjoint(advice.sources)]
+    has_records = len(stated(chosen)) < len(chosen)
+    return [Advice(text=say("records")), *chosen] if has_records else chosen

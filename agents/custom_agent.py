@@ -20,13 +20,13 @@ from evomagentic.agents.custom_agent_callbacks import AgentCallbacks
 from evomagentic.agents.prompting import brief
 from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.agents.tools.execution import STOPS
-from evomagentic.agents.tools.tool_node import is_read_only
 from evomagentic.backends.models.prompt import Prompt
 from evomagentic.backends.storage.journal import STARTED
 from evomagentic.core.agent import Agent
 from evomagentic.core.concurrency import on_background_loop, raise_if_stopped, wait
 from evomagentic.core.ledgers import Turn
 from evomagentic.core.state import current_turns
+from evomagentic.core.tool_spec import is_read_only
 from evomagentic.core.usage import Usage
 from evomagentic.runtime.member import Report
 from evomagentic.runtime.run import Run

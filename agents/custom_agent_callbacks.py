@@ -16,18 +16,19 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.prompting import say, shown_call
-from evomagentic.agents.tools.tool_node import result_text, says_read_only
 from evomagentic.backends.models.prices import cost
 from evomagentic.backends.storage.journal import STARTED
 from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import LimitReachedError, QuestionError
+from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import TracedCall
 from evomagentic.core.usage import Usage
-from evomagentic.runtime.run import ACTIONS, Run
+from evomagentic.learning.messages import result_text
+from evomagentic.runtime.run import Run
 from evomagentic.runtime.side_effects import SideEffects, describe_call, earlier_result
 from evomagentic.runtime.tasks import task_id
-from evomagentic.runtime.tracing import actions
+from evomagentic.runtime.tracing import ACTIONS
 
 
 class NotRepeatedError(ToolInvocationError):
@@ -73,7 +74,7 @@ class AgentCallbacks(BaseCallbackHandler):
         return "\n".join(shown_call(entry["shown_as"], entry["text"]) for entry in self._entries())
 
     def _entries(self) -> list[dict[str, Any]]:
-        return [entry for entry in actions(self._run) if "task" in entry and entry["turn"] == self._run.turn]
+        return [entry for entry in self._run.actions if "task" in entry and entry["turn"] == self._run.turn]
 
     def on_chain_start(self, *given: Any, run_id: UUID, parent_run_id: UUID | None = None, **more: Any) -> None:
         if parent_run_id in self._within_a_tool:
@@ -109,7 +110,8 @@ class AgentCallbacks(BaseCallbackHandler):
             return
         self._may_start()
         arguments = to_jsonable_python(more.get("inputs", {"input": input_str}) or {}, fallback=str)
-        about = {"agent": self._agent, "turn": self._run.turn, "read_only": says_read_only(more.get("metadata"))}
+        spec = ToolSpec.of({"name": serialized["name"], "metadata": more.get("metadata")}, self._run.settings.read_only)
+        about = {"agent": self._agent, "turn": self._run.turn, "read_only": spec.read_only}
         call = TracedCall.model_validate({"name": serialized["name"], "args": arguments, "declared": (), **about})
         self._run.announce("tool", self._agent, describe_call(call.name, arguments, 60))
         with self._lock:

@@ -14,7 +14,6 @@ from evomagentic.core.ledgers import ASSISTANT, USER, Turn
 from evomagentic.core.state import current_turns
 from evomagentic.core.templates import render
 from evomagentic.runtime.run import Run
-from evomagentic.runtime.tracing import actions
 
 _MESSAGES_RECALLED = 20
 _LONGEST_MESSAGE = 4000
@@ -58,7 +57,7 @@ def system_message(run: Run, alone: bool = False) -> str:
         serves_an_app=bool(run.services.tools or run.services.response_format),
         today=run.now.strftime("%A, %Y-%m-%d"),
         outside=bool(run.state["surroundings"]) or run.services.reaches_out,
-        records=any(not FACT_ID.fullmatch(name) for name in run.used.memories),
+        records=not alone and not all(map(FACT_ID.fullmatch, run.used.memories)) and say("records"),
         rules=[message.text for message in run.conversation if message.type == "system"],
     )
 
@@ -76,7 +75,7 @@ def shown_call(call: str, result: str) -> str:
 def _done_earlier(run: Run) -> list[str]:
     """A replan clears the earlier turns from the prompts, but not what they did to the world."""
     gone = {turn.number for turn in run.state["turns"] if turn.plan != run.state["replans"]}
-    done = (entry for entry in actions(run) if entry.get("effect") and not entry.get("replayed")) if gone else ()
+    done = (entry for entry in run.actions if entry.get("effect") and not entry.get("replayed")) if gone else ()
     return [
         shown_call(entry["shown_as"] or f"Turn {entry['turn']}", entry["text"])
         for entry in done

@@ -1,16 +1,17 @@
 """The loop that every agent runs: ask the model, carry out its tool calls, and go on until it replies."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.tools import BaseTool
 
 from evomagentic.agents.prompting import say, shown_call
 from evomagentic.agents.tools.execution import ToolExecutor, ToolStep
-from evomagentic.agents.tools.tool_node import function_of
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import Prompt, Request, digest
 from evomagentic.core.programs import fenced
+from evomagentic.core.tool_spec import function_of
 from evomagentic.runtime.member import NO_REPLY, Report
 from evomagentic.runtime.run import Run
 
@@ -40,6 +41,7 @@ class ToolLoop:
         self._free_text = free_text
         self._streams = streams
         self._calls = 0
+        self.has_asked_another = False
         self.steps: list[ToolStep] = []
         self.messages: list[BaseMessage] = []
         """The messages with tool calls so far, and their results."""
@@ -58,15 +60,30 @@ class ToolLoop:
                 self.tell(say("wrap_up"))
         return None
 
-    async def ask(self) -> AIMessage | None:
-        """One model call. The message has the reply's text without its reasoning."""
+    async def ask(self, role: str | None = None) -> AIMessage | None:
+        """One call of the agent's model, or of another role's. The message has the reply's text without reasoning."""
         request = Request(self._prompt, None, self._functions, self._free_text, stream=self._streams)
-        reply, self._prompt = await self._run.models.converse(self._role, request)
+        caller = self._run.cheap_models if role else self._run.models
+        reply, prompt = await caller.converse(role or self._role, request)
         if reply is None:
+            self._prompt = self._prompt if role else prompt
             return None
         self._calls += 1
-        self._prompt = self._prompt.then(message := reply.message)
+        self.has_asked_another = role is not None
+        self._prompt = prompt.then(message := reply.message)
         return message if message.text == reply.text else message.model_copy(update={"content": reply.text})
+
+    def add(self, message: AIMessage) -> None:
+        """Take a learner's message as if the model had given it."""
+        self._prompt = self._prompt.then(message)
+
+    def take_over(self, undo: bool) -> None:
+        """Leave out another model's reasoning, and with `undo` its last message, before the agent's own is asked."""
+        self._prompt = replace(self._prompt, exchange=self._prompt.exchange[: -1 if undo else None]).without_thinking()
+
+    @property
+    def exchange(self) -> Sequence[BaseMessage]:
+        return self._prompt.exchange
 
     async def call_tools(self, message: AIMessage) -> str | None:
         """Carry out a message's calls. If all the tools are `return_direct`, the last result is the reply."""

@@ -1,6 +1,7 @@
 """Walk, read and copy within a folder that programs have used, without ever following their links."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
@@ -48,6 +49,18 @@ def cleared(root: Path, name: str) -> Path:
             folder.mkdir()
     remove(root / name)
     return root / name
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file in a private folder so that nobody ever reads a part of it."""
+    for folder in [parent for parent in reversed(path.parents) if not parent.exists()]:
+        folder.mkdir(mode=0o700, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(6)}.part")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def remove(path: Path) -> None:

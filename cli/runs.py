@@ -1,4 +1,4 @@
-"""`runs list`, `runs show` and `runs prune`."""
+"""`runs list`, `runs show`, `runs why` and `runs prune`."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +13,7 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.pruning import prune
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.backends.storage.tables import skill_uses, skills
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.cli.arguments import find_run
 from evomagentic.cli.delivery import saved_files
 from evomagentic.cli.ending import checked_by
@@ -22,6 +23,16 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
+
+_MAKERS = {"skill": "a skill", "read_ahead": "read-ahead", "policy": "a trained decision", "cheap": "the cheap model"}
+_LEARNERS = {
+    "all": "No learner was asked",
+    "skills": "Skills",
+    "read_ahead": "Read-ahead",
+    "decision": "Trained decisions",
+    "cheap": "The cheap model",
+}
+_ENDED = {"ok": "", "error": ", and it failed", "refused": ", and refused"}
 
 
 def list_latest(flags: Flags, limit: int) -> int:
@@ -114,6 +125,49 @@ def show_run(flags: Flags, run_id: str) -> int:
     learning = {"learning, apart": run.result.learning_usage} if run.result.learning_usage.calls else {}
     out.print(_costs({**run.result.usage_by_role, "total": run.result.usage, **learning}))
     return 0
+
+
+def explain_run(flags: Flags, run_id: str) -> int:
+    """Say who took each step of a run, and why each learner did or did not."""
+    settings = settings_from(flags)
+    home = Home.of(settings)
+    run = find_run(home, settings, flags, run_id)
+    with home.engine.connect() as connection:
+        if (trace := Traces(connection, run.namespace).get(run.id)) is None:
+            raise InputError(f"Run {run.id} has no trace. It has not finished, or is from before format 5.")
+    reasons = trace.reasons or ({"all": trace.gap} if trace.gap else {})
+    cheap = {call.step for call in trace.model_calls if call.cheap} - {c.step for c in trace.model_calls if not c.cheap}
+    steps = [{"by": "cheap" if c.step in cheap else c.agent, "call": c.name, "status": c.status} for c in trace.calls]
+    last = trace.model_calls[-1:]
+    replied = trace.reply_by or ("cheap" if last and last[0].cheap else "model" if run.result.usage.calls else "skill")
+    if settings.json_output:
+        write_json(
+            {"run_id": run.id, "request": trace.request, "steps": steps, "reply_by": replied, "reasons": reasons}
+        )
+        return 0
+    lines = [f"{step['call']}: asked for by {_named(step['by'])}{_ENDED[step['status']]}" for step in steps]
+    said = [f"{_LEARNERS.get(name, name)}: {reason.rstrip('.')}." for name, reason in reasons.items()]
+    sections = {
+        f"Run {run.id}": f"{one_line(trace.request, 300)}\n{run.result.reason}",
+        "Steps": "\n".join([*lines, f"The reply came from {_named(replied)}."]),
+        "Why": "\n".join(said) or _no_reasons(run),
+    }
+    for title, text in sections.items():
+        out.print(plain(title, "bold cyan"))
+        out.print(Padding(plain(text), (0, 0, 1, 2), expand=False))
+    return 0
+
+
+def _named(maker: str) -> str:
+    return _MAKERS.get(maker, "the model" if maker in ("model", "assistant", "imported") else f"the {maker}")
+
+
+def _no_reasons(run: StoredRun) -> str:
+    if run.options.get("host") == "import":
+        return "It was imported, so no learner was asked."
+    if "shadow" in run.options:
+        return "It ran in shadow mode, so no learner took a step."
+    return "No learner had anything to say. Either learning was off, or nothing had been learned for such requests."
 
 
 def prune_runs(flags: Flags, days: float | None) -> int:

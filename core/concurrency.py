@@ -122,8 +122,13 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-if hasattr(os, "register_at_fork"):  # A forked child, such as a web server's worker, has none of its parent's threads.
-    os.register_at_fork(after_in_child=_background_loop.cache_clear)
+def after_fork(reset: Callable[[], object]) -> None:
+    """Call this in each forked child, such as a web server's worker. It has none of its parent's threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+after_fork(_background_loop.cache_clear)
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -46,6 +47,10 @@ class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
 
     def _given(self) -> dict[str, Any]:
         return {key: value for key, value in self if key in self.model_fields_set}
+
+
+def clock(settings: Settings) -> datetime:
+    return settings.now or datetime.now().astimezone()
 
 
 def narrow(settings: Settings, context: Any) -> Settings:

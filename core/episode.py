@@ -16,6 +16,8 @@ from evomagentic.core.words import words
 Source = Literal["check", "expected", "feedback", "rating", "critic"]
 
 FACT_ID, EXPERIENCE_ID, METHOD_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "femsg")
+NEIGHBOURS, FORMS = "similar answers", "answer forms"
+"""Among a run's memories, if it was told how similar requests were answered, or shown the form of confirmed answers."""
 SKILL_ANSWERED = "a skill's answer"
 """Among a run's helpers, if that answer stood."""
 
@@ -109,7 +111,7 @@ class Episode(BaseModel, frozen=True):
         """The built-in learners that had a part in the run. What users stated is nobody's part: it is always given."""
         used, turns = self.used, self.transcript.turns
         parts = {
-            "memory": any(EXPERIENCE_ID.fullmatch(name) or METHOD_ID.fullmatch(name) for name in used.memories),
+            "memory": any(EXPERIENCE_ID.fullmatch(name) or name in (NEIGHBOURS, FORMS) for name in used.memories),
             "skills": any(map(SKILL_ID.fullmatch, used.memories)) or any(turn.agent == OUTRIGHT for turn in turns),
             "graph": any(map(GRAPH_ID.fullmatch, used.memories)),
             SKILL_ANSWERED: used.skill,

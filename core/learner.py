@@ -11,7 +11,7 @@ from evomagentic.core.episode import LogEvent
 from evomagentic.core.ledgers import Step, Turn
 from evomagentic.core.task import Task
 from evomagentic.core.tool_spec import ToolSpec
-from evomagentic.core.trace import Trace
+from evomagentic.core.trace import Trace, TracedMessage
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -55,6 +55,12 @@ class Workshop(Protocol):
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
         """A JSON object with the schema's required keys. The text has to describe it too."""
 
+    def next_message(self, trace: Trace) -> TracedMessage | None:
+        """What the agent's model would say or call next in a conversation, or None. No tool is called."""
+
+    def can_ask(self) -> bool:
+        """Whether there is a model, and learning has tokens left to spend on it."""
+
     def is_local(self, role: str) -> bool:
         """Whether a role's model is a `local` or an Ollama one, which is free to call and likely to be small."""
 
@@ -82,33 +88,42 @@ class PlannedCall(BaseModel, frozen=True):
 
 
 class Action(BaseModel, frozen=True):
-    """One step of a learner that handles a request with the user's tools.
+    """One step that a learner takes in the model's place.
 
-    With `calls`, the host makes them in order and asks again. With `reply`, the request is done. With neither, the
-    learner has declined, and the agent goes on from the calls already made.
+    With `calls`, the host makes them and asks again. With `reply`, the request is done. With neither, the learner has
+    declined, and the model goes on from the calls already made.
     """
 
     calls: tuple[PlannedCall, ...] = ()
     together: bool = False
-    """The calls go out in one message, side by side."""
+    """The calls go out in one message, side by side. Otherwise they are made in order, until one fails."""
     by: Literal["skill", "read_ahead", "policy"] = "skill"
-    """What the trace will give as the calls' `agent`."""
+    """What the trace will give as the calls' `agent`, or as `reply_by`."""
     reply: str | None = None
     """With `trace.output_schema`, JSON that fits it."""
     model: Literal["main", "cheap"] = "main"
     """With neither calls nor a reply: the model to ask."""
+    finished: bool = False
+    """With neither calls nor a reply: it has made all the request's calls, and the model only has to word the reply."""
     reason: str = ""
-    """Why it declined."""
+    """Why it declined or acted. `runs why` shows it."""
     source: str = ""
     """For `result.used.skill`. By default, the learner's name."""
-    learner: str = ""
-    """Set by the service, which asks only this learner for the next step."""
     state: dict[str, Any] = {}
-    """JSON that the learner needs at its next step. It finds it in `situation.action`."""
+    """JSON that a learner of your own needs at its next step. It finds it in `situation.action`."""
+    learner: str = ""
+    """Set by the service: the learner that gave it."""
+    reasons: dict[str, str] = {}
+    """Set by the service: the reason of each learner that had something to say at this step."""
 
     @property
     def declined(self) -> bool:
         return not self.calls and self.reply is None
+
+    @property
+    def next_calls(self) -> tuple[PlannedCall, ...]:
+        """The calls of the next message."""
+        return self.calls if self.together else self.calls[:1]
 
 
 @dataclass(frozen=True)
@@ -167,6 +182,8 @@ class Advice(BaseModel, frozen=True):
     """For the manager: the agent to suggest."""
     sources: tuple[str, ...] = ()
     """Ids for `result.used.memories`. By default, the learner's name."""
+    standing: bool = False
+    """It is the same for every request, as rules are. A conversation is given it once, and again when it changes."""
 
 
 class Answer(BaseModel, frozen=True):
@@ -203,7 +220,10 @@ class Learner:
         return None
 
     def act(self, situation: Situation) -> Action | None:
-        """Handle the request with the user's tools, one step a call. None leaves it to the next learner."""
+        """Take the next step in the model's place. None leaves it to the next learner.
+
+        A learner of your own is asked before the work, and after each of its own steps.
+        """
         return None
 
     def tools(self, situation: Situation) -> Sequence["BaseTool"]:

@@ -16,7 +16,12 @@ class Used(BaseModel, frozen=True):
 
     memories: list[str] = []
     skill: str | None = None
+    """The skill that saw the request through. The model may have worded the reply."""
     overrides: int = 0
+    read_ahead: int = 0
+    """How many look-ups were made before the model asked for them."""
+    policy: Literal["decision", "cheap"] | None = None
+    """A trained decision, or the cheap model, took the request."""
 
 
 class Result(BaseModel, frozen=True, use_attribute_docstrings=True):

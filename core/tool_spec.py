@@ -23,7 +23,7 @@ class ToolSpec(BaseModel, frozen=True):
     read_only: bool = False
     """It has no side effects, by its own metadata, MCP's hint or the `read_only` setting."""
     needs_approval: bool = False
-    """A call of it may wait for a person."""
+    """A call of it may wait for a person, or counts against a limit that the app has set for this tool."""
     return_direct: bool = False
     """Its result ends the request, as the reply."""
 

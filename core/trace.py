@@ -70,6 +70,8 @@ class ModelCall(BaseModel, frozen=True):
     """The number of the message that it gave."""
     text: str = ""
     """What it said beside its tool calls."""
+    cheap: bool = False
+    """The cheap model was asked. If its try failed, the main model's call follows with the same `step`."""
 
 
 class Trace(BaseModel, frozen=True):
@@ -97,6 +99,8 @@ class Trace(BaseModel, frozen=True):
     files: tuple[str, ...] = ()
     """The files that it made or changed, relative to its workspace."""
     reply: str = ""
+    reply_by: str = ""
+    """`BY_SKILL` or `BY_POLICY` if no model gave the reply."""
     gap: str = ""
     """What the model saw or did that the trace cannot show, such as a picture. No learner acts on such a request."""
     reasons: dict[str, str] = {}

@@ -3,6 +3,7 @@
 import contextvars
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,19 +21,22 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.web.visits import Web
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
+from evomagentic.core.importing import imported
 from evomagentic.core.learner import TEACHER, Learner
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, SKILL_WRITER, VISION
 from evomagentic.core.result import Result
 from evomagentic.core.settings import ON_THIS_MACHINE, UNATTENDED, Settings
 from evomagentic.core.task import Task
+from evomagentic.core.tool_spec import is_read_only
 from evomagentic.graph.compiled import Graph
 from evomagentic.graph.wiring import STEPS, wire
 from evomagentic.learning.learners import learning_of
 from evomagentic.learning.outcomes import homes_in_use
 from evomagentic.learning.service import LearningService
+from evomagentic.learning.steps import CHEAP
 from evomagentic.runtime.services import Services
 
-_RESERVED = {*STEPS, MANAGER, OUTRIGHT, VISION, "review_plan", "intake", "ask_user"}
+_RESERVED = {*STEPS, MANAGER, CHEAP, OUTRIGHT, VISION, "review_plan", "intake", "ask_user"}
 
 
 def build_graph(
@@ -54,11 +58,11 @@ def build_graph(
 
     Args:
         model: `local`, `provider:model` or a LangChain chat model. For a model a role, a mapping from `default`,
-            `assistant`, `manager` and agents' names. By default, the one in the settings.
+            `assistant`, `cheap`, `manager` and agents' names. By default, the one in the settings.
         settings: The operator's settings. By default, those of the environment and `evomagentic.toml`.
         agents: Your own agents, which join the built-in ones.
         tools: Your own tools, for the assistant, the coder and the researcher. One is taken to have side effects
-            unless its `metadata` has `"read_only": True`.
+            unless `settings.read_only` names it, or its `metadata` has `"read_only": True`.
         learners: Your own learners, which are asked after the built-in ones that `settings.learn` turns on.
         checkpointer: Needed for follow-up turns, and to go on after a pause or a crash. A subgraph uses its parent's.
         store: A LangGraph store for your tools, which find it in their runtime. A subgraph uses its parent's.
@@ -88,8 +92,11 @@ def provide(
         raise InputError(
             "response_format needs named fields. Put the value of your RootModel in a field of a BaseModel."
         )
-    own = [*team.imported(settings.agents), *agents]
-    shared = team.shared_tools([*team.imported(settings.tools), *tools], settings)
+    own = [
+        replace(agent, tools=_declared(team.as_tools(agent.tools), settings)) if isinstance(agent, Agent) else agent
+        for agent in (*imported(settings.agents), *agents)
+    ]
+    shared = _declared(team.shared_tools([*imported(settings.tools), *tools], settings), settings)
     members = team.assemble(own, settings.drop_agents, bool(shared), settings.asks)
     team.check_approvals(settings, members, shared)
     if taken := _RESERVED & members.keys():
@@ -99,17 +106,22 @@ def provide(
     main = roles.pop("default", settings.model)
     if isinstance(main, str):
         settings = settings.model_copy(update={"model": main})
-    known = dict.fromkeys([ASSISTANT, MANAGER, VISION, *(member.name for member in team.BUILT_IN), *members])
+    known = dict.fromkeys([ASSISTANT, CHEAP, MANAGER, VISION, *(member.name for member in team.BUILT_IN), *members])
     if unknown := roles.keys() - known:
         raise InputError(f"There is no role {unknown.pop()!r} to give a model. The roles are {', '.join(known)}.")
     if (teacher := settings.teacher or roles.get("coder")) is not None:
         roles[TEACHER] = teacher
     if "coder" in roles:
         roles.setdefault(SKILL_WRITER, roles["coder"])
+    if settings.cheap_model:
+        roles.setdefault(CHEAP, settings.cheap_model)
     models, home = ModelPool(main, roles, settings), Home.of(settings)
-    given = [*team.imported(settings.learners), *learners]
+    if (cheap := roles.get(CHEAP)) is not None:
+        name = cheap if isinstance(cheap, str) else models.for_role(CHEAP).model.spec
+        settings = settings.model_copy(update={"cheap_model": name})
+    given = [*imported(settings.learners), *learners]
     learning = learning_of(home, settings, [*given, *record_keepers(settings)], waits)
-    search = team.as_tools(team.imported([settings.search_tool])) if settings.web and settings.search_tool else []
+    search = team.as_tools(imported([settings.search_tool])) if settings.web and settings.search_tool else []
     return Services(
         settings,
         models,
@@ -124,6 +136,16 @@ def provide(
         harmless=team.harmless(members, shared),
         needs_team=team.is_needed(settings, members, given),
     )
+
+
+def _declared(tools: Sequence[BaseTool], settings: Settings) -> list[BaseTool]:
+    """The tools, with those that the `read_only` setting names marked so. The user's own objects stay as they are."""
+    return [
+        tool.model_copy(update={"metadata": {**(tool.metadata or {}), "read_only": True}})
+        if is_read_only(tool, settings.read_only) and not is_read_only(tool)
+        else tool
+        for tool in tools
+    ]
 
 
 def _practise(services: Services, settings: Settings, task: Task) -> Result:

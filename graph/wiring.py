@@ -52,7 +52,8 @@ def wire(services: Services) -> StateGraph[RunState, Context, RunInput, RunOutpu
 
     def first_worker(state: RunState) -> Literal["assistant", "plan"]:
         tried = any(turn.agent == ASSISTANT for turn in state["turns"])
-        return "plan" if tried or starts_with_team(services, state) else "assistant"
+        needs_only_a_reply = state["used"].skill is not None
+        return "plan" if tried or (starts_with_team(services, state) and not needs_only_a_reply) else "assistant"
 
     def after_skill(state: RunState) -> Literal["verify", "assistant", "plan", "ask_user", "finish"]:
         return stopped(state) or ("verify" if state["progress_ledger"] else first_worker(state))

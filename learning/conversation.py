@@ -96,7 +96,7 @@ def read_messages(messages: Iterable[Any]) -> list[Message]:
             read.append(from_langchain(given))
         else:
             given = given.model_dump(exclude_none=True) if isinstance(given, BaseModel) else given
-            read += [Message(*one) for one in read_message(list(given) if isinstance(given, tuple) else given)]
+            read += read_message(list(given) if isinstance(given, tuple) else given)
     return read
 
 

@@ -1,6 +1,6 @@
 """Runs that another agent made, under `LearningMiddleware` or in a file of traces: who learns from them, and how."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,37 +10,36 @@ from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
 from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.backends.storage.tables import runs
+from evomagentic.backends.storage.tables import journal, runs
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import Episode, Outcome
-from evomagentic.core.learner import Learner, Workshop
+from evomagentic.core.learner import Advice, Learner, Workshop
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, WHOLE_TASK, Transcript, Turn
-from evomagentic.core.redaction import redact
+from evomagentic.core.redaction import redact, redacted
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
-from evomagentic.core.tool_spec import ToolSpec
-from evomagentic.core.trace import Trace, TracedCall
+from evomagentic.core.trace import Trace
 from evomagentic.learning.learners import learning_of
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import ModelWorkshop, SandboxWorkshop
 from evomagentic.memory.learner import Memory
 from evomagentic.memory.task_types import TaskTypes
+from evomagentic.policy.learner import Policy
+from evomagentic.policy.rewards import Rewards
 from evomagentic.skills.learner import Skills
 
 HOST, MIDDLEWARE, IMPORT = "host", "middleware", "import"
 """The key in a run's options that says where it came from, and its values. The graph's own runs have none."""
 SHADOW = "shadow"
 """The key there of what a skill would have done with the request, under `LearningMiddleware(shadow=True)`."""
-SKILL_CALL = "call_skill"
-"""How the id of a tool call starts that a skill made under the middleware."""
-EARLIER_MESSAGES = 20
-"""A trace keeps so many messages of the conversation before its request."""
 
 _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
-_INSERT = insert(runs)
+_INSERT, _ADVISED = insert(runs), insert(journal)
+_UNJOURNAL = delete(journal).where(journal.c.run_id == bindparam("run"))
 _REPLACED = delete(runs).where(
     *(runs.c[name].is_not_distinct_from(bindparam(name)) for name in ("namespace", "subject")),
     runs.c.id == bindparam("id"),
@@ -48,10 +47,10 @@ _REPLACED = delete(runs).where(
 
 
 def hosted_learning(home: Home, settings: Settings, own: Sequence[Learner] = ()) -> LearningService:
-    """The learners that are of use to an agent with no team. They need no embedding model until there are notes."""
-    learn = ",".join(name for name in settings.learning if name in ("memory", "skills")) or "none"
+    """The learners that are of use to an agent with no team. No request waits for their embedding model."""
+    learn = ",".join(name for name in settings.learning if name != "graph") or "none"
     service = learning_of(home, settings.model_copy(update={"learn": learn}), own, waits=False)
-    return LearningService(home, [learner for learner in service.learners if not isinstance(learner, TaskTypes)])
+    return LearningService(home, [one for one in service.learners if not isinstance(one, TaskTypes | Policy | Rewards)])
 
 
 def for_study(service: LearningService) -> LearningService:
@@ -70,20 +69,6 @@ def workshop_of(
     return ModelWorkshop(sandbox, meter, say, caller, lambda settings, task: unsolved)
 
 
-def with_tools(trace: Trace, specs: Mapping[str, ToolSpec]) -> Trace:
-    """The trace with what is known of the tools that it called."""
-
-    def described(call: TracedCall) -> TracedCall:
-        if (spec := specs.get(call.name)) is None:
-            return call
-        declared = tuple(spec.parameters.get("properties", ()))
-        return call.model_copy(update={"read_only": spec.read_only, "declared": declared})
-
-    called = {call.name for call in trace.calls}
-    tools = tuple(spec for name, spec in specs.items() if name in called)
-    return trace.model_copy(update={"calls": tuple(map(described, trace.calls)), "tools": tools})
-
-
 @dataclass(frozen=True)
 class HostedRun:
     """A run of another agent, as the home keeps it."""
@@ -94,6 +79,12 @@ class HostedRun:
     outcome: Outcome | None = None
     learners: Sequence[str] = ()
     """Those that are to learn from it."""
+    advice: Sequence[Advice] = ()
+
+    def redacted(self) -> "HostedRun":
+        result = redacted(self.result.model_copy(update={"data": None}))
+        trace = redacted(self.trace).model_copy(update={"subject": self.trace.subject})
+        return replace(self, trace=trace, result=result.model_copy(update={"answer": trace.reply}))
 
     def store(self, connection: Connection, log: Log, status: str | None = None) -> None:
         """Write its record and, if it has finished, its episode and trace. They share the caller's transaction."""
@@ -125,6 +116,11 @@ class HostedRun:
         connection.execute(_INSERT, record.model_dump(mode="json"))
         if record.status in FINAL:
             log.append_episode(connection, trace.subject, episode, self.outcome, trace)
+            if trace.calls:
+                connection.execute(_UNJOURNAL, {"run": record.id})
+            if self.advice:
+                advice = {"advice": [one.model_dump() for one in self.advice]}
+                connection.execute(_ADVISED, {"run_id": record.id, "key": ADVICE, "value": advice})
 
     def _transcript(self, answer: str) -> Transcript:
         work = "\n".join(

@@ -7,13 +7,16 @@ import logging
 import zlib
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from evomagentic.backends.models.caller import BudgetMeter
+from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.learner_store import LazyStore
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
@@ -22,8 +25,9 @@ from evomagentic.core.learner import Action, Advice, Answer, Learner, Mode, Sele
 from evomagentic.core.ledgers import Step, Turn
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
-from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import Trace
+from evomagentic.learning.steps import ALL, Limits
+from evomagentic.learning.workshop import SandboxWorkshop
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -65,6 +69,26 @@ class LearningRequest:
     harmless: Collection[str] = ()
     turns: Sequence[Turn] = ()
     notify: Notify | None = None
+    trace: Callable[[], Trace | None] = lambda: None
+    """Gives the conversation so far."""
+    limits: Limits = field(default_factory=Limits)
+
+    @classmethod
+    def of(cls, trace: Trace, settings: Settings, **more: Any) -> "LearningRequest":
+        """For a request that has nothing but its conversation. By default, learners get a sandbox and no model."""
+        return cls(
+            run_id=trace.run_id,
+            task=Task(text=trace.request),
+            settings=settings.model_copy(update={"subject": trace.subject}),
+            standalone=not (trace.history or trace.instructions or trace.gap),
+            trace=lambda: trace,
+            **{"workshop": lambda name: _without_a_model(settings), **more},
+        )
+
+
+def _without_a_model(settings: Settings) -> Workshop:
+    sandbox = partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
+    return SandboxWorkshop(sandbox, BudgetMeter(settings, {}, 0), _log.info)
 
 
 @dataclass(frozen=True)
@@ -104,7 +128,10 @@ class LearningService:
 
         def ask(learner: Learner, situation: Situation) -> list[Advice]:
             given = [Advice.model_validate(advice) for advice in learner.recall(situation) or ()]
-            return [a.model_copy(update={"sources": a.sources or (learner.name,)}) for a in given if a.text.strip()]
+            about = {"standing": True} if learner.name == "standing rules" else {}
+            return [
+                a.model_copy(update={"sources": a.sources or (learner.name,), **about}) for a in given if a.text.strip()
+            ]
 
         return [advice for given in self._consult(request, "recall", ask, query) for advice in given]
 
@@ -119,43 +146,62 @@ class LearningService:
 
         return next(self._consult(request, "answer", ask), None)
 
-    def act(
-        self, request: LearningRequest, trace: Trace, tools: Sequence[ToolSpec], previous: Action | None = None
-    ) -> Action | None:
-        """The next step of a learner that handles the request with the user's tools, such as a skill.
-
-        The host makes the step's calls, adds them to `trace.calls`, and asks again with the step as `previous`, until
-        one has a reply or has declined. Nothing is kept between steps, so another process can take the next one.
+    def next_step(self, request: LearningRequest, trace: Trace, previous: Action | None = None) -> Action:
+        """Who takes the next step of a conversation. A host asks before each model call. Nothing is written or kept.
 
         Args:
-            request: The request at work.
-            trace: Its clock, instructions and earlier conversation, and the calls made so far. The clock must be the
-                same at every step.
-            tools: The user's tools that may be called.
-            previous: The step that this method last gave for the request.
+            request: The request at work, with the app's limits.
+            trace: The conversation so far. Its clock must be the same at every step.
+            previous: What this method gave at the step before, if a learner acted.
 
         Returns:
-            None if no learner has anything to say of the request. After a first step, never None.
+            The first learner's calls or reply. The host sends `next_calls`, adds them to the trace and asks again.
+            With neither, `model` says which model to ask.
         """
-        declined = None
-        for learner in self.having("act"):
-            if previous and previous.learner != learner.name:
-                continue
-            with self.guard(learner.name, "act", request.notify), self._store(learner.name, request.settings) as store:
-                situation = self._situation(replace(request, agents=dict), learner, store)
-                situation = replace(situation, trace=trace, tools=tools, action=previous)
-                if (given := learner.act(situation)) is None:
-                    continue
-                action = Action.model_validate(given)
-                action = action.model_copy(update={"learner": learner.name, "source": action.source or learner.name})
-                if unknown := {call.name for call in action.calls} - {tool.name for tool in tools}:
-                    raise ValueError(f"there is no tool {min(unknown)!r}")
-                if not action.declined:
-                    return action
-                declined = declined or action
-        if previous and not declined:
-            return Action(reason="it could not go on", source=previous.source, learner=previous.learner)
-        return declined
+        if any(call.status == "refused" for call in trace.calls):
+            return Action(reasons={ALL: "a person refused one of its calls"})
+        if trace.gap:
+            return Action(reasons={ALL: trace.gap})
+        if previous and (left := previous.calls[len(previous.next_calls) :]) and trace.calls[-1].status == "ok":
+            return previous.model_copy(update={"calls": left, "reasons": {}})
+        declined, reasons = Action(), {}
+        for action in self._actions(request, trace, previous):
+            if not action.declined and (objection := request.limits.objection(action)):
+                action = Action(reason=objection, learner=action.learner)
+            if not (action.declined or declined.finished):
+                reasons[action.learner] = action.reason or f"{action.source} took a step"
+                return action.model_copy(update={"reasons": reasons})
+            if action.declined and action.reason:
+                reasons[action.learner] = action.reason
+            if action.finished:
+                declined = action
+            elif action.model == "cheap":
+                declined = declined.model_copy(update={"model": "cheap", "learner": action.learner})
+        return declined.model_copy(update={"reasons": reasons})
+
+    def _actions(self, request: LearningRequest, trace: Trace, previous: Action | None) -> Iterator[Action]:
+        def ask(learner: Learner, situation: Situation) -> Action | None:
+            own = previous if previous and previous.learner == learner.name else None
+            if not (own or _acts_at_any_step(learner)) and (trace.calls or trace.model_calls):
+                return None
+            if (given := learner.act(replace(situation, action=own))) is None:
+                return None
+            action = Action.model_validate(given)
+            if unknown := {call.name for call in action.calls} - {tool.name for tool in trace.tools}:
+                raise ValueError(f"there is no tool {min(unknown)!r}")
+            return action.model_copy(update={"learner": learner.name, "source": action.source or learner.name})
+
+        def failed(learner: Learner, cause: str) -> Action:
+            return Action(reason=f"it failed: {cause}", learner=learner.name)
+
+        return self._consult(replace(request, agents=dict, trace=lambda: trace), "act", ask, failed=failed)
+
+    def act(
+        self, request: LearningRequest, trace: Trace, tools: Sequence[Any], previous: Action | None = None
+    ) -> Action | None:
+        """`next_step`, with None where no learner has anything to say."""
+        action = self.next_step(request, trace.model_copy(update={"tools": tuple(tools)}), previous)
+        return action.model_copy(update={"reason": "".join(action.reasons.values())}) if action.reasons else None
 
     def tools(self, request: LearningRequest, instruction: str) -> list["BaseTool"]:
         """The tools that learners lend for one step."""
@@ -184,10 +230,10 @@ class LearningService:
 
     def catch_up(self, namespace: str, notify: Notify | None) -> None:
         """Give each learner the log's events that it has not had."""
-        log, learners = Log(self.home.engine, namespace), self.having("learn")
         with self.guard("log", "be read", notify):
+            log, learners = Log(self.home.engine, namespace), self.having("learn")
             current = log.up_to_date() if learners else set()
-            built_in = [one for one in learners if type(one).__module__.startswith("evomagentic.")]
+            built_in = [one for one in learners if _is_built_in(one)]
             if len(behind := [one for one in built_in if one.name not in current]) > 1:
                 with suppress(Exception):  # It is undone, and `teach` meets the fault again and names the learner.
                     log.teach_together(behind)
@@ -225,8 +271,7 @@ class LearningService:
             if but and isinstance(error, but):
                 raise
             self.faults.append(error)
-            cause = str(error) if isinstance(error, EvomagenticError) else f"{type(error).__name__}: {error}"
-            text = f"The learner {learner!r} could not {doing}: {one_line(cause, 400)}"
+            text = f"The learner {learner!r} could not {doing}: {_cause(error)}"
             _log.log(logging.DEBUG if notify else logging.WARNING, text, exc_info=True)
             if notify:
                 notify(text)
@@ -237,18 +282,22 @@ class LearningService:
         hook: str,
         ask: Callable[[Learner, Situation], T | None],
         query: str | None = None,
+        failed: Callable[[Learner, str], T] | None = None,
     ) -> Iterator[T]:
         """What each learner with this hook gives, for as long as the caller wants more."""
         for learner in self.having(hook):
             given = None
             with self.guard(learner.name, hook, request.notify), self._store(learner.name, request.settings) as store:
-                given = ask(learner, self._situation(request, learner, store, query))
+                try:
+                    given = ask(learner, self._situation(request, learner, store, query))
+                except Exception as error:
+                    given = failed(learner, _cause(error)) if failed else None
+                    raise
             if given is not None:
                 yield given
 
-    def _situation(
-        self, request: LearningRequest, learner: Learner, store: Store, query: str | None = None
-    ) -> Situation:
+    def _situation(self, request: LearningRequest, learner: Learner, store: Store, query: str | None) -> Situation:
+        trace = request.trace()
         return Situation(
             run_id=request.run_id,
             task=request.task,
@@ -265,9 +314,23 @@ class LearningService:
             query=query,
             harmless=request.harmless,
             mode=request.modes.get(learner.name, "on"),
+            trace=trace,
+            steps_left=request.limits.steps_left,
+            calls_left=request.limits.calls_left,
+            tools=trace.tools if trace else (),
         )
 
-    @contextmanager
-    def _store(self, learner: str, settings: Settings) -> Iterator[Store]:
-        with self.home.engine.connect() as connection:
-            yield LearnerStore(connection, learner, settings.namespace, settings.subject, commits=True)
+    def _store(self, learner: str, settings: Settings) -> AbstractContextManager[Store]:
+        return closing(LazyStore(lambda: self.home.engine.connect(), learner, settings.namespace, settings.subject))
+
+
+def _is_built_in(learner: Learner) -> bool:
+    return type(learner).__module__.startswith("evomagentic.")
+
+
+def _acts_at_any_step(learner: Learner) -> bool:
+    return _is_built_in(learner) and learner.name != "procedures"
+
+
+def _cause(error: Exception) -> str:
+    return one_line(str(error) if isinstance(error, EvomagenticError) else f"{type(error).__name__}: {error}", 400)

@@ -1,7 +1,6 @@
 """`LearningMiddleware`: the learning service in any `create_agent`. Start reading at `learning_middleware.py`.
 
-`agent_run` is one request under it: its advice, a skill's steps and its record. `agent_state` is what that keeps
-between steps, `tracing` reads its trace off the messages, and `approvals` a reviewer's decisions off the checkpoints.
-`model_proxy` is where a skill stands in for the model, `skill_journal` keeps a resumed skill from repeating a call,
-`shadow` compares a skill with the agent, and `host` is what all requests share, with `background` for slow learning.
+`model_step` is one call of the model, or a learner's step in its place, for which `model_proxy` stands in. `agent_run`
+keeps a request's progress in the agent's state and records it. `surroundings` reads the app's limits off the running
+graph, `approvals` a reviewer's decisions off its checkpoints, and `tool_calls` guards the calls that learners plan.
 """

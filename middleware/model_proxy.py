@@ -15,8 +15,12 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
-Intercept = Callable[[list[BaseMessage], Sequence[Any], Any], AIMessage | list[BaseMessage]]
-"""Is given the messages, the tools and the tool choice. Gives a skill's message, or the messages to send on."""
+Intercept = Callable[[list[BaseMessage], Sequence[Any], dict[str, Any]], AIMessage | list[BaseMessage]]
+"""Is given the messages, the tools and the call's options. Gives a learner's message, or the messages to send on."""
+
+
+class AskCheapModel(BaseException):
+    """The step is the cheap model's. It is no `Exception`, so that middleware which retries lets it by."""
 
 
 class ModelProxy:
@@ -53,7 +57,7 @@ class _ModelCall(Runnable[Any, Any]):
         self, bound: Callable[[], Runnable[Any, Any]], intercept: Intercept, tools: Sequence[Any], options: Any
     ) -> None:
         self._bound = bound
-        self._intercept: Callable[[Any], Any] = lambda given: intercept(given, tools, options.get("tool_choice"))
+        self._intercept: Callable[[Any], Any] = lambda given: intercept(given, tools, options)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         if not isinstance(given := self._intercept(input), AIMessage):

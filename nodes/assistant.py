@@ -2,11 +2,16 @@
 
 from evomagentic.agents.assistant import assist
 from evomagentic.agents.critic_record import critic_judges_assistant
+from evomagentic.core.learner import Answer
 from evomagentic.core.ledgers import ASSISTANT, WHOLE_TASK, ProgressLedger
 from evomagentic.core.state import RunState, Update
+from evomagentic.core.trace import BY_SKILL
+from evomagentic.learning.steps import Steps
 from evomagentic.nodes.act import with_turn
 from evomagentic.nodes.stalls import going_on
+from evomagentic.nodes.try_skill import answered
 from evomagentic.runtime.run import Run
+from evomagentic.runtime.tracing import steps_in
 
 
 async def assistant(state: RunState, run: Run) -> Update:
@@ -15,6 +20,13 @@ async def assistant(state: RunState, run: Run) -> Update:
     # A reply that may yet be rejected or reshaped is shown only once it stands.
     judged = run.task.check or run.services.response_format or critic_judges_assistant(run)
     attempt = await assist(run, stream=not judged)
+    steps = steps_in(run.journal)
+    if attempt.report.ok and not attempt.report.advice and steps != Steps():
+        run.used = steps.used(run.trace(), run.used)
+    if steps.reply_by == BY_SKILL and run.used.skill:
+        return answered(
+            run, Answer(text=attempt.report.result, work=attempt.report.work, source=run.used.skill, trusted=True)
+        )
     update = with_turn(run, ASSISTANT, WHOLE_TASK, attempt.report)
     if not attempt.report.ok or attempt.report.advice:
         return update | going_on({**state, "turns": update["turns"]}, run.settings, 0)

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from evomagentic.agents.tester import changed
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
-from evomagentic.core.clipping import clip
+from evomagentic.core.clipping import clip, storable
 from evomagentic.core.episode import Episode, Outcome
 from evomagentic.core.errors import StorageError
 from evomagentic.core.result import Result
 from evomagentic.core.state import RunState
 from evomagentic.nodes.result import transcript_of
 from evomagentic.runtime.run import Run
-from evomagentic.runtime.tracing import trace_of
 
 _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 
@@ -40,7 +39,10 @@ def log_episode(state: RunState, run: Run, result: Result, files: Sequence[str])
             folder=state["folder_id"],
             attachments=tuple(state["attachments"]),
         )
-        trace = trace_of(run, result.answer, files)
+        trace = run.trace()
+        was_rejected = any(turn.verdict and not turn.verdict.passed for turn in state["turns"])
+        ending = {"reply": result.answer, "reply_by": "" if was_rejected else trace.reply_by}
+        trace = trace.model_copy(update={**ending, "files": tuple(map(storable, files))})
         services.learning.record(settings, episode, trace, _outcome(state))
 
 

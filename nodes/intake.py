@@ -18,6 +18,7 @@ from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.concurrency import deadline
+from evomagentic.core.context import clock
 from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, OutOfTimeError
 from evomagentic.core.redaction import redact
@@ -29,7 +30,7 @@ from evomagentic.nodes.ownership import settings_for
 from evomagentic.nodes.result import result_of
 from evomagentic.nodes.wrapper import full_disk_as_outage, stop_for
 from evomagentic.runtime.invocation import note_at_work
-from evomagentic.runtime.run import Run, clock
+from evomagentic.runtime.run import Run
 from evomagentic.runtime.services import Services
 
 _MOST_PREVIEWS = 20

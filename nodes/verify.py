@@ -36,7 +36,8 @@ async def verify(state: RunState, run: Run) -> Update:
     update = {"turns": [*earlier, last.model_copy(update={"verdict": verdict})]}
     if verdict.passed:
         return update
-    return update | {"reply_id": None} | going_on(state, run.settings, state["stalls"] + 1)
+    used = run.used.model_copy(update={"skill": None, "policy": None})
+    return update | {"reply_id": None, "used": used} | going_on(state, run.settings, state["stalls"] + 1)
 
 
 async def _judge(run: Run, answer: str) -> tuple[Verdict | None, str]:

@@ -3,20 +3,17 @@
 import logging
 from functools import partial
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
+from evomagentic.learning.background import follow_up
 from evomagentic.learning.service import Notify
 from evomagentic.runtime.services import Services
 
 
 def study(services: Services, settings: Settings, run_id: str, notify: Notify | None) -> Usage:
     """Let the learners do what they have queued, within a run's budgets. The cost is put to this run."""
-    meter = BudgetMeter(settings, {}, 0)
-    services.learning.study(settings, services.workshop(meter, notify or logging.getLogger("evomagentic").info), notify)
-    if meter.spent.calls:
-        services.home.runs.amend(run_id, lambda result: {"learning_usage": result.learning_usage + meter.spent})
-    return meter.spent
+    say = notify or logging.getLogger("evomagentic").info
+    return follow_up(services.learning, settings, run_id, lambda meter: services.workshop(meter, say), notify)
 
 
 def learn_after(services: Services, settings: Settings, run_id: str, notify: Notify | None) -> None:

@@ -1,12 +1,9 @@
 """What the manager needs of an agent."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 from evomagentic.core.ledgers import NO_USABLE_REPLY
-
-if TYPE_CHECKING:
-    from evomagentic.runtime.run import Run
 
 
 @dataclass(frozen=True)
@@ -23,10 +20,12 @@ NO_REPLY = Report(NO_USABLE_REPLY, ok=False)
 
 
 class TeamMember(Protocol):
+    """`run` is the `Run` at work, which holds the team."""
+
     @property
     def name(self) -> str: ...
 
-    def offer(self, run: "Run") -> str | None:
+    def offer(self, run: Any) -> str | None:
         """Its description for the manager, or None while it has nothing to work on."""
 
-    async def act(self, run: "Run", instruction: str) -> Report: ...
+    async def act(self, run: Any, instruction: str) -> Report: ...

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from langchain_core.messages import AnyMessage, BaseMessage
 from langchain_core.tools import BaseTool
 from langgraph.graph.message import push_message
+from langgraph.runtime import get_runtime
 from langgraph.types import StreamWriter
 
 from evomagentic.backends.changes import Changes
@@ -22,6 +23,7 @@ from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
 from evomagentic.backends.storage.journal import ADVICE, CachedJournal, Journal
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.concurrency import raise_if_stopped
+from evomagentic.core.context import clock
 from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.events import Event, Kind
 from evomagentic.core.learner import Advice
@@ -29,21 +31,19 @@ from evomagentic.core.ledgers import ASSISTANT, TEAM
 from evomagentic.core.result import Used
 from evomagentic.core.settings import Settings
 from evomagentic.core.state import RunState
-from evomagentic.core.trace import TracedProgram
+from evomagentic.core.trace import Trace, TracedProgram
 from evomagentic.core.workspace import Workspace
+from evomagentic.learning.advice import stated
+from evomagentic.learning.conversation import trace_of
 from evomagentic.learning.service import LearningRequest, Notify
-from evomagentic.runtime.invocation import is_new_to_the_stream
+from evomagentic.learning.steps import Limits as StepLimits
+from evomagentic.runtime.invocation import is_new_to_the_stream, once
 from evomagentic.runtime.services import Services
+from evomagentic.runtime.tracing import ACTIONS, actions_in, steps_in, with_actions
 
 T = TypeVar("T")
 
 LONGEST_OUTPUT = 8000
-ACTIONS = "action/"
-"""How the journal's keys of tool calls and programs start."""
-
-
-def clock(settings: Settings) -> datetime:
-    return settings.now or datetime.now().astimezone()
 
 
 def starts_with_team(services: Services, state: RunState) -> bool:
@@ -64,7 +64,8 @@ class Run:
         self.used = state.get("used") or Used()
         self.files = RunFiles(services.home, settings, state["run_id"], state["folder_id"])
         self.meter = BudgetMeter(settings, state["usage"], state["elapsed"])
-        self._scope = f"{node}/{len(state['turns'])}/{state['replans']}"
+        self.scope = f"{node}/{len(state['turns'])}/{state['replans']}"
+        """The node's place in the run, which is the same when it runs again."""
         self._write = write
         self._actions = 0
         self.batches = 0
@@ -78,7 +79,12 @@ class Run:
 
     @cached_property
     def models(self) -> ModelCaller:
-        return ModelCaller(self.services.models, self.meter, self.journal, self._scope, self.announce)
+        return ModelCaller(self.services.models, self.meter, self.journal, self.scope, self.announce)
+
+    @cached_property
+    def cheap_models(self) -> ModelCaller:
+        """Its calls are numbered apart, so that a failed one does not shift the others' places in the journal."""
+        return ModelCaller(self.services.models, self.meter, self.journal, f"cheap/{self.scope}", self.announce)
 
     @property
     def now(self) -> datetime:
@@ -127,7 +133,7 @@ class Run:
 
     def at_the_start(self, name: str, find: Callable[[], T]) -> T:
         """Something about the files as this node first found them, so that its prompts are the same on a resume."""
-        if (found := self.journal.get(key := f"start/{self._scope}/{name}")) is None:
+        if (found := self.journal.get(key := f"start/{self.scope}/{name}")) is None:
             self.journal.put(key, found := {"value": find()})
         return cast(T, found["value"])
 
@@ -165,7 +171,7 @@ class Run:
         """Shows a learner's fault in the live view, if there is one."""
         return partial(self.announce, "notice", "learning") if self.services.listener else None
 
-    def learning_request(self) -> LearningRequest:
+    def learning_request(self, limits: StepLimits | None = None) -> LearningRequest:
         """The run as it stands, for the learning service."""
         return LearningRequest(
             run_id=self.state["run_id"],
@@ -183,7 +189,34 @@ class Run:
             harmless=self.services.harmless,
             turns=tuple(self.state["turns"]),
             notify=self.notify,
+            trace=cache(self.trace),
+            limits=limits or StepLimits(),
         )
+
+    @property
+    def actions(self) -> list[dict[str, Any]]:
+        """The journal's entries of tool calls and programs, in the order in which they were asked for."""
+        return actions_in(self.journal)
+
+    def trace(self) -> Trace:
+        """The conversation, with what has been done for its request so far."""
+        opening = once(("trace", self.state["run_id"]), self._opening)
+        instructions = (*opening.instructions, *stated(self.advice_for(None)))
+        trace = with_actions(opening.model_copy(update={"instructions": instructions}), self.actions)
+        return steps_in(self.journal).added_to(trace)
+
+    def _opening(self) -> Trace:
+        form, last = self.services.response_format, self.conversation.index(self.request) + 1
+        trace = trace_of(
+            [*self.conversation[:last], *(m for m in self.conversation[last:] if m.type == "system")],
+            self.services.tool_specs,
+            run_id=self.state["run_id"],
+            time=self.now,
+            subject=self.settings.subject,
+            context=get_runtime().context,
+            output_schema=form.model_json_schema() if form else None,
+        )
+        return trace.model_copy(update={"request": self.task.text})
 
     def recall(self, query: str | None = None) -> list[Advice]:
         """The learners' advice. Its sources are noted as used."""
@@ -201,10 +234,11 @@ class Run:
 
     def advice_for(self, role: str | None) -> list[Advice]:
         """What the learners gave for one role, or with None for all."""
-        return [advice for advice in self._advice if advice.role == role]
+        return [advice for advice in self.advice if advice.role == role]
 
     @cached_property
-    def _advice(self) -> list[Advice]:
+    def advice(self) -> list[Advice]:
+        """What the learners gave, for all roles."""
         stored = self.journal.get(ADVICE) if self.used.memories else None
         return [Advice(**advice) for advice in stored["advice"]] if stored else []
 
@@ -225,7 +259,7 @@ class Run:
     @property
     def place(self) -> str:
         """Where in the run this node has got to, which is the same when it runs again."""
-        return f"{self._scope}/{self._actions}"
+        return f"{self.scope}/{self._actions}"
 
     def next_action(self, identity: Any) -> str:
         """Move on to the node's next tool call or program, and give its key in the journal."""
@@ -234,7 +268,7 @@ class Run:
 
     def has_done(self, identity: Any) -> bool:
         """Whether the node did its next action before it was cut short."""
-        return self.journal.get(f"{ACTIONS}{self._scope}/{self._actions + 1}/{digest(identity)}") is not None
+        return self.journal.get(f"{ACTIONS}{self.scope}/{self._actions + 1}/{digest(identity)}") is not None
 
     def keep(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
         """Journal what an action gave."""

@@ -18,10 +18,11 @@ from evomagentic.core.events import Listener
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
-from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.tool_spec import ToolSpec, specs_of
+from evomagentic.learning.background import Background
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import ModelWorkshop
-from evomagentic.runtime.background import Background
+from evomagentic.runtime.approval_rules import SIDE_EFFECTS, rule_of
 from evomagentic.runtime.member import TeamMember
 
 
@@ -58,7 +59,11 @@ class Services:
 
     @cached_property
     def tool_specs(self) -> list[ToolSpec]:
-        return [ToolSpec.of(tool) for tool in self.tools]
+        def waits(spec: ToolSpec) -> bool:
+            named = any(rule_of(entry).names(spec.name) for entry in self.settings.approve)
+            return named or (SIDE_EFFECTS in self.settings.approve and not spec.read_only)
+
+        return [spec.model_copy(update={"needs_approval": waits(spec)}) for spec in specs_of(self.tools)]
 
     def is_users(self, tool: BaseTool) -> bool:
         """Whether the user gave this tool, to the team or to an agent of their own. A learner may lend others."""

@@ -16,7 +16,6 @@ from evomagentic.core.errors import QuestionError
 from evomagentic.core.ledgers import Turn
 from evomagentic.core.state import current_turns
 from evomagentic.runtime.run import Run
-from evomagentic.runtime.tracing import actions
 
 RETRY = "retry"
 DONE = "done"
@@ -34,7 +33,7 @@ class SideEffects:
         shown = {turn.number: turn for turn in _turns_in_view(run)}
         self._seen = {
             entry["effect"]
-            for entry in actions(run)
+            for entry in run.actions
             if (turn := shown.get(entry.get("turn", 0))) and entry.get("effect") and entry["shown_as"] in turn.work
         }
 

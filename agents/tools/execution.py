@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.prompting import say
-from evomagentic.agents.tools.tool_node import ToolSet, function_of, is_read_only, result_text, settled_arguments
+from evomagentic.agents.tools.tool_node import ToolSet, settled_arguments
 from evomagentic.agents.tools.workspace import BUILT_IN, FAILED, WEB_NAMES, WORKING
 from evomagentic.backends.files.proposals import proposal
 from evomagentic.backends.models.content import text_of
@@ -30,13 +30,15 @@ from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, faults_of
 from evomagentic.core.ledgers import VISION
-from evomagentic.core.trace import TracedCall, TracedProgram
+from evomagentic.core.tool_spec import function_of, is_read_only
+from evomagentic.core.trace import BY_READ_AHEAD, TracedCall, TracedProgram
 from evomagentic.core.usage import Usage
+from evomagentic.learning.messages import maker_of, result_text
 from evomagentic.runtime.questions import approval, refusal
-from evomagentic.runtime.run import ACTIONS, LONGEST_OUTPUT, Run
+from evomagentic.runtime.run import LONGEST_OUTPUT, Run
 from evomagentic.runtime.side_effects import SideEffects, describe_call, earlier_result
 from evomagentic.runtime.tasks import run_as_tasks
-from evomagentic.runtime.tracing import actions
+from evomagentic.runtime.tracing import ACTIONS
 
 STOPS = (GraphBubbleUp, LimitReachedError, OutageError, QuestionError)
 """These end the node. Any other error in a user's tool or agent is only that call's failure."""
@@ -94,7 +96,7 @@ class ToolExecutor:
                 self._run.announce("tool", self._agent, step.described(60))
             if step.built_in and not step.messages:
                 self._run_built_in(step)
-        updates = {name: value for entry in actions(self._run) for name, value in entry.get("update", {}).items()}
+        updates = {name: value for entry in self._run.actions for name, value in entry.get("update", {}).items()}
         state = {**updates, "messages": list(conversation)}
         users = [step for step in steps if step.tool and not step.built_in]
         with self._run.changes.acting() if any(step.effect for step in users) else nullcontext():
@@ -188,7 +190,7 @@ class ToolExecutor:
         step.to_parent = output.to_parent
         self._finish(step, output.messages, update=output.update)
         if step.reply.status == "error":
-            run.note_outside(broken=True)
+            run.note_outside(broken=maker_of(step.call["id"]) != BY_READ_AHEAD)
 
     def _failed(self, step: ToolStep, error: Exception) -> None:
         """Invalid arguments and a `ToolException` mean that nothing happened. After any other error, nobody knows."""
@@ -197,7 +199,7 @@ class ToolExecutor:
             if settled_arguments(step.tool, step.call["args"]) is None:
                 return self._finish(step, [self._message(step, error.message, failed=True)])
             error = error.source  # From within the tool, so perhaps after its effect.
-        self._run.note_outside(broken=True)
+        self._run.note_outside(broken=maker_of(step.call["id"]) != BY_READ_AHEAD)
         if isinstance(error, ToolException):
             return self._finish(step, [self._message(step, f"Error: {error}", failed=True)])
         kind = type(error).__name__
@@ -253,7 +255,7 @@ class ToolExecutor:
             approved=step.approved,
             read_only=bool(tool and is_read_only(tool)),
             built_in=step.built_in,
-            agent=self._agent,
+            agent=maker_of(step.call["id"]) or self._agent,
             turn=self._run.turn,
             declared=tuple(function_of(tool)["parameters"].get("properties", ())) if tool and known else None,
         )

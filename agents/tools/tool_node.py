@@ -1,6 +1,5 @@
 """Call the user's tools through LangGraph's `ToolNode`, so that each behaves as it does under `create_agent`."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,17 +9,15 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, convert_
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool, StructuredTool, Tool
-from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from evomagentic.backends.models.content import blocks_of, text_of
 from evomagentic.core.concurrency import on_background_loop, wait
+from evomagentic.core.tool_spec import is_read_only as is_read_only
 
 _MOST_KEPT = 64
-_functions: dict[tuple[str, str, int], tuple[Any, dict[str, Any]]] = {}
 _sets: dict[tuple[int, ...], "ToolSet"] = {}
 
 
@@ -78,24 +75,6 @@ def _read(result: Any, call: ToolCall) -> ToolOutput:
     return output
 
 
-def function_of(tool: BaseTool) -> dict[str, Any]:
-    """What a model is told of a tool. LangChain takes a millisecond to work it out, so it is kept by schema."""
-    key = (tool.name, tool.description, id(tool.args_schema or type(tool)))
-    if key not in _functions:
-        if len(_functions) > _MOST_KEPT**2:
-            _functions.clear()
-        _functions[key] = (tool.args_schema, convert_to_openai_function(tool))  # Holding the schema keeps its id.
-    return _functions[key][1]
-
-
-def is_read_only(tool: BaseTool) -> bool:
-    return says_read_only(tool.metadata)
-
-
-def says_read_only(metadata: dict[str, Any] | None) -> bool:
-    return bool(metadata and (metadata.get("read_only") or metadata.get("readOnlyHint")))
-
-
 def settled_arguments(tool: BaseTool, arguments: dict[str, Any]) -> Any:
     """With types and defaults settled, so that `"5"` and `5` are the same call. None if they are not valid."""
     schema = tool.tool_call_schema
@@ -103,9 +82,3 @@ def settled_arguments(tool: BaseTool, arguments: dict[str, Any]) -> Any:
         return arguments if isinstance(schema, dict) else dict(schema(**arguments))
     except ValidationError:
         return None
-
-
-def result_text(message: BaseMessage) -> str:
-    """A tool's result for a trace: its text, or a JSON list of its parts."""
-    parts = [text_of(ToolMessage([block], tool_call_id="")) for block in blocks_of(message)]
-    return json.dumps(parts, ensure_ascii=False) if len(parts) > 1 else "".join(parts)

@@ -8,6 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 Block = dict[str, Any]
 """One item of a message's content, in LangChain's standard form or a provider's own."""
 
+_SIGNED = ("thinking", "redacted_thinking", "reasoning_content")
+
 
 def blocks_of(message: BaseMessage) -> list[Block]:
     """A message's content as a list, whichever way it was written."""
@@ -41,6 +43,28 @@ def keeping(message: BaseMessage, takes: Callable[[Block], bool]) -> BaseMessage
 def without_thinking(message: AIMessage) -> AIMessage:
     """Only its text and tool calls. A provider refuses a thinking block once anything before it has changed."""
     return message if isinstance(message.content, str) else message.model_copy(update={"content": str(message.text)})
+
+
+def without_signed_thinking(message: AIMessage) -> AIMessage:
+    """All but Claude's thinking blocks, which it refuses once anything before them has changed."""
+    if isinstance(message.content, str):
+        return message
+    kept = [
+        block
+        for block in blocks_of(message)
+        if block.get("type") not in _SIGNED
+        and not (block.get("type") == "reasoning" and "signature" in block.get("extras", ()))
+    ]
+    return message.model_copy(update={"content": kept or ""})
+
+
+def has_reasoning(message: AIMessage) -> bool:
+    """Whether it carries reasoning or a signature that only its own model can read."""
+    kinds = {block.get("type") for block in blocks_of(message)}
+    in_extras = any(
+        "reasoning" in key or "signature" in key for key, value in message.additional_kwargs.items() if value
+    )
+    return in_extras or not kinds.isdisjoint({*_SIGNED, "reasoning"})
 
 
 def _as_text(given: Block) -> str:

@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 from sqlalchemy import Connection, Engine
@@ -72,6 +73,35 @@ def durably(engine: Engine) -> Iterator[Connection]:
     """A transaction that survives a power cut, as do all before it. Any other survives the death of its process."""
     with engine.connect().execution_options(durable=True) as connection, connection.begin():
         yield connection
+
+
+class Patience:
+    """Within `with`, the thread waits for a locked or silent database only so long, and then gets a `StorageError`.
+
+    Args:
+        seconds: For all its waits together, however often it is entered.
+        each: For each wait instead.
+    """
+
+    _entered: ContextVar[tuple["Patience", ...]] = ContextVar("patience", default=())
+
+    def __init__(self, seconds: float, each: bool = False) -> None:
+        self.left = seconds
+        self._each = each
+
+    @classmethod
+    def current(cls) -> "Patience | None":
+        """None where storage is waited for as long as a restart or another writer may take."""
+        return entered[-1] if (entered := cls._entered.get()) else None
+
+    def spend(self, seconds: float) -> None:
+        self.left = self.left if self._each else max(self.left - seconds, 0)
+
+    def __enter__(self) -> None:
+        self._entered.set((*self._entered.get(), self))
+
+    def __exit__(self, *error: object) -> None:
+        self._entered.set(self._entered.get()[:-1])
 
 
 class ConnectionLostError(StorageError):

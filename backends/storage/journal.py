@@ -62,6 +62,31 @@ class Journal:
                 connection.execute(_INSERT, kept)
 
 
+class Effect:
+    """One call that may have a side effect. It is journalled before it starts, so that it is never repeated unseen.
+
+    The graph's tools, the user's own agents and the middleware's skills all keep to this.
+    """
+
+    def __init__(self, journal: Journal, key: str) -> None:
+        self._journal = journal
+        self.key = key
+
+    def earlier(self) -> dict[str, Any] | None:
+        """None if it has not been made. An entry with no `result` may or may not have taken effect."""
+        return self._journal.get(self.key)
+
+    def start(self) -> None:
+        self._journal.put(self.key, STARTED)
+
+    def finish(self, result: str, **more: Any) -> None:
+        self._journal.put(self.key, {"result": result, **more})
+
+    def withdraw(self) -> None:
+        """Nothing happened, so it may be made again."""
+        self._journal.put(self.key, None)
+
+
 class CachedJournal(Journal):
     """Read once, for a node at work, which is the only writer of its run's journal."""
 

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from evomagentic.graph.builder import build_graph
     from evomagentic.learning.importers.importing import import_traces
     from evomagentic.learning.outcomes import feedback
+    from evomagentic.learning.own_loop import Learning
     from evomagentic.learning.remembering import remember
     from evomagentic.middleware.learning_middleware import LearningMiddleware
 
 __all__ = [
     "Agent",
     "Learner",
+    "Learning",
     "LearningMiddleware",
     "Result",
     "Settings",
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "Agent": "core.agent",
     "Learner": "core.learner",
+    "Learning": "learning.own_loop",
     "LearningMiddleware": "middleware.learning_middleware",
     "Result": "core.result",
     "Settings": "core.settings",

@@ -118,7 +118,7 @@ def test_a_note_reaches_its_own_customer_only(learning):
     feedback(desk.ask("Where is order 7?", "ann")["result"].run_id, good=False, note="Her parcels go to her neighbour.")
     for customer, shown in (("ann", True), ("bob", False)):
         desk.ask("Where is order 9?", customer)
-        assert ("her neighbour" in desk.model.requests[-1][0][0].text) is shown
+        assert ("her neighbour" in desk.model.requests[-1][0][1].text) is shown
 
 
 @dataclass

@@ -4,6 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 
+from evomagentic.backends.models.caller import BudgetMeter
+from evomagentic.backends.storage.pruning import prune_daily
+from evomagentic.core.learner import Workshop
+from evomagentic.core.settings import Settings
+from evomagentic.core.usage import Usage
+from evomagentic.learning.service import LearningService, Notify
+
 _HEAD_START = 0.05
 """Seconds in which the request that gave a job can return first."""
 _REST, _LONGEST_REST = 2, 0.2
@@ -15,6 +22,24 @@ Otherwise requests that never wait for a model would keep the interpreter to the
 """
 
 
+def follow_up(
+    learning: LearningService,
+    settings: Settings,
+    run_id: str,
+    workshop: Callable[[BudgetMeter], Workshop],
+    notify: Notify | None,
+) -> Usage:
+    """Do the slow part of learning, within a run's budgets, and prune the home. The cost is put to the run."""
+    meter = BudgetMeter(settings, {}, 0)
+    with learning.guard("host", "study", notify):
+        learning.study(settings, workshop(meter), notify)
+        if meter.spent.calls:
+            learning.home.runs.amend(run_id, lambda result: {"learning_usage": result.learning_usage + meter.spent})
+    with learning.guard("home", "prune old runs", notify):
+        prune_daily(learning.home, settings.keep_days)
+    return meter.spent
+
+
 class Background:
     """Does jobs one after another. Of several with one key that are waiting, only the latest is done.
 
@@ -23,6 +48,7 @@ class Background:
 
     def __init__(self) -> None:
         self._jobs: dict[Hashable, Callable[[], object]] = {}
+        self._later: set[Hashable] = set()
         self._added = 0
         self._lock = threading.Lock()
         self._hurry = threading.Event()
@@ -37,6 +63,19 @@ class Background:
             self._added += 1
         if self._added > _BACKLOG:
             time.sleep(_YIELD)
+
+    def add_later(self, seconds: float, key: Hashable, job: Callable[[], object]) -> None:
+        """Try a job again after a while, unless the program ends first."""
+
+        def again() -> None:
+            self._later.discard(key)
+            self.add(key, job)
+
+        if key not in self._later and threading.main_thread().is_alive():
+            self._later.add(key)
+            timer = threading.Timer(seconds, again)
+            timer.daemon = True
+            timer.start()
 
     def wait(self) -> None:
         """Until no job is left."""

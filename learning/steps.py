@@ -1,0 +1,96 @@
+"""A request's steps as a host sees them: what the app's limits leave room for, and what learners have done so far."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from langchain_core.messages import AIMessage, ToolCall
+from pydantic import BaseModel
+
+from evomagentic.core.learner import Action
+from evomagentic.core.result import Used
+from evomagentic.core.trace import BY_POLICY, BY_READ_AHEAD, BY_SKILL, ModelCall, Trace
+from evomagentic.learning.messages import OURS, call_id
+
+ALL, CHEAP = "all", "cheap"
+"""The keys in `Trace.reasons` for why no learner was asked, and for what became of the cheap model."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the app and its provider allow a learner at one step."""
+
+    steps_left: int | None = None
+    """How many more messages may have tool calls, with room left for the reply."""
+    calls_left: int | None = None
+    no_calls: str | None = None
+    """Why no call may be put into the conversation now."""
+    no_reply: Callable[[str], str | None] = lambda reply: None
+    """Says why a reply cannot be given, as when it does not fit the output schema."""
+
+    def objection(self, action: Action) -> str | None:
+        """Why the host cannot carry the action out."""
+        if not action.calls:
+            return self.no_reply(action.reply or "")
+        if self.steps_left is not None and self.steps_left < (1 if action.together else len(action.calls)):
+            return "the app's limit on steps or model calls leaves no room for its calls"
+        if self.calls_left is not None and self.calls_left < len(action.calls):
+            return "the app's limit on tool calls leaves no room for its calls"
+        return self.no_calls
+
+
+class Steps(BaseModel):
+    """What a request's messages do not show of its steps. A host keeps it for the request's record."""
+
+    previous: Action | None = None
+    """The latest step, if a learner took it or chose its model."""
+    reasons: dict[str, str] = {}
+    skill: str | None = None
+    """The skill that has made all its calls."""
+    reply_by: str = ""
+    model_calls: list[ModelCall] = []
+
+    def note(self, action: Action) -> None:
+        """A learner's first reason stands, until it takes a step or declines after one."""
+        active = {action.learner, self.previous and self.previous.learner}
+        is_taken = not action.declined or action.model == "cheap"
+        self.reasons |= {
+            name: why for name, why in action.reasons.items() if name in active or name not in self.reasons
+        }
+        self.previous = action.model_copy(update={"reasons": {}}) if is_taken else None
+        self.reply_by = action.by if action.reply is not None else ""
+        if action.finished or self.reply_by == BY_SKILL:
+            self.skill = action.source
+
+    @property
+    def has_left_cheap(self) -> bool:
+        """Whether the main model has been asked in this request. It then keeps the request."""
+        return any(not call.cheap for call in self.model_calls)
+
+    def added_to(self, trace: Trace) -> Trace:
+        known = {"reasons": self.reasons, "reply_by": self.reply_by, "model_calls": tuple(self.model_calls)}
+        return trace.model_copy(update=known)
+
+    def used(self, trace: Trace, used: Used) -> Used:
+        """`used`, with the part that learners took in the finished request."""
+        makers = [call.agent for call in trace.calls]
+        by_models = set(makers) - {BY_SKILL, BY_READ_AHEAD, BY_POLICY}
+        policy: Literal["decision", "cheap"] | None = None
+        if BY_POLICY in (self.reply_by, *makers):
+            policy = "decision"
+        elif self.model_calls and not self.has_left_cheap:
+            policy = "cheap"
+        # A model that makes calls after a skill has finished has found its work incomplete.
+        is_served = self.reply_by == BY_SKILL or not (by_models and makers[-1] in by_models)
+        skill = self.skill if is_served else None
+        return used.model_copy(update={"skill": skill, "policy": policy, "read_ahead": makers.count(BY_READ_AHEAD)})
+
+
+def message_of(action: Action, run_id: str, step: int | str) -> AIMessage:
+    """A learner's step as the model's message. Its ids are the same whenever the step is taken again."""
+    calls = [
+        ToolCall(name=call.name, args=call.args, id=call_id(action.by, run_id, step, place), type="tool_call")
+        for place, call in enumerate(action.next_calls)
+    ]
+    text, about = "" if calls else action.reply or "", {action.by: action.source}
+    return AIMessage(text, tool_calls=calls, id=f"{OURS}-{run_id}-{step}", response_metadata=about)
