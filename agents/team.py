@@ -1,10 +1,6 @@
 """Put the team together from the built-in agents and the user's own agents and tools."""
 
-import importlib
-import importlib.util
-import sys
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from langchain_core.tools import BaseTool, tool
@@ -19,13 +15,13 @@ from evomagentic.agents.researcher import Researcher
 from evomagentic.agents.skill_writer import SkillWriter
 from evomagentic.agents.tester import Tester
 from evomagentic.agents.tools import workspace
-from evomagentic.agents.tools.tool_node import is_read_only
 from evomagentic.agents.user_proxy import UserProxy
 from evomagentic.backends.mcp_servers import server_tools
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Learner
 from evomagentic.core.settings import Settings
+from evomagentic.core.tool_spec import is_read_only
 from evomagentic.runtime.approval_rules import SIDE_EFFECTS, rule_of
 from evomagentic.runtime.member import TeamMember
 
@@ -122,34 +118,3 @@ def check_approvals(settings: Settings, team: Mapping[str, TeamMember], shared: 
         if unknown := rule.arguments - declared:
             has = f"It has: {', '.join(sorted(declared))}" if declared else "It has none"
             raise InputError(f"--approve {entry}: {rule.pattern} has no argument {min(unknown)}. {has}.")
-
-
-def imported(paths: Iterable[str]) -> list[Any]:
-    """What `module:name` or `file.py:name` paths name. A list stands for its items."""
-    found = [import_path(path) for path in paths]
-    return [item for value in found for item in (value if isinstance(value, list | tuple) else [value])]
-
-
-def import_path(path: str) -> Any:
-    source, _, name = path.rpartition(":")
-    if not source or not name:
-        raise InputError(f"Write module:name or file.py:name, not {path!r}.")
-    try:
-        return getattr(_file(Path(source)) if source.endswith(".py") else importlib.import_module(source), name)
-    except Exception as error:
-        raise InputError(f"Cannot import {path}: {type(error).__name__}: {error}") from error
-
-
-def _file(path: Path) -> Any:
-    name = f"evomagentic_user_{abs(hash(path.resolve()))}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path.expanduser())
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        sys.path.append(str(path.expanduser().resolve().parent))  # For the modules that lie beside it.
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

@@ -131,6 +131,15 @@ def show(flags: Flags, run_id: RunId) -> int:
 
 
 @runs_app.command()
+@with_flags(STORE)
+def why(flags: Flags, run_id: RunId) -> int:
+    """Say who took each step of a run, and why each learner did or did not."""
+    from evomagentic.cli.runs import explain_run
+
+    return explain_run(flags, run_id)
+
+
+@runs_app.command()
 @with_flags(HOME)
 def prune(
     flags: Flags,

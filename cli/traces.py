@@ -11,6 +11,7 @@ from rich.progress import Progress as Bar
 from evomagentic.agents import team
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import err, note, out, plain, write_json
+from evomagentic.core.importing import imported
 from evomagentic.learning.importers.importing import import_traces
 from evomagentic.learning.importers.sources import Progress
 
@@ -20,7 +21,7 @@ _SECONDS_BETWEEN_LINES = 5
 def import_file(flags: Flags, source: str, tools: list[str], format: Any, feedback_key: str | None, days: int) -> int:
     """The model writes skills only if it is named here: the default one would first have to be downloaded."""
     settings = settings_from(flags)
-    given = team.shared_tools(team.imported([*tools, *settings.tools]), settings)
+    given = team.shared_tools(imported([*tools, *settings.tools]), settings)
     with _progress() as progress:
         options = {"format": format, "feedback_key": feedback_key, "days": days, "progress": progress}
         report = import_traces(source, tools=given, settings=settings, model=flags.get("model"), **options)

@@ -7,8 +7,8 @@ import inspect
 import re
 from pathlib import Path
 
-from evomagentic.agents.team import import_path
 from evomagentic.core.errors import InputError, missing_extra
+from evomagentic.core.importing import import_path
 from evomagentic.core.learner import Learner
 from evomagentic.evals.ablations import BothKinds, CorrectionsOnly, RandomMemories, RawLogs, TracesOnly, UngatedMemories
 from evomagentic.evals.condition import Condition

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from evomagentic.agents.team import imported
 from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import LimitReachedError, RefusedError
+from evomagentic.core.importing import imported
 from evomagentic.core.result import FINAL
 from evomagentic.core.usage import Usage
 from evomagentic.evals.benchmarks.protocol import Example

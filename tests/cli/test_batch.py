@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from evomagentic import Settings, remember
-from evomagentic.agents.team import import_path
 from evomagentic.backends.storage.home import Home
+from evomagentic.core.importing import import_path
 from support.command import command
 from support.scripted import plan, solved
 from support.server import Says, error
