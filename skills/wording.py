@@ -1,15 +1,22 @@
-"""Read a task's text against the wordings that a skill knows."""
+"""Match a request against the wordings that a skill knows, such as "Refund order {order_id}".
+
+`read` gives the values for a skill that calls tools, and `bound` those for one that computes an answer. Both take the
+wording's own words in any case and spacing, and every value exactly as the request has it.
+"""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from string import Formatter
-
-import regex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 from evomagentic.core.clipping import one_line
-from evomagentic.skills.skill import Arguments, Case, Parameter, Preconditions, Value, Wording
+from evomagentic.skills.induction.mentions import delimited_in, is_a, values_in
+from evomagentic.skills.skill import Arguments, Case, Parameter, Preconditions, Skill, Value, Wording
+
+Values = dict[str, str]
+"""Each parameter's text, as the request has it."""
 
 TOKEN = re.compile(r"\w+(?:[.,:/'&-]\w+)*|[^\w\s]")
 
@@ -21,14 +28,133 @@ QUALIFIERS = frozenset(
 """Words that narrow or turn a question."""
 
 _NUMBER = r"[-\u2212]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?"
-_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|\n+")
-_SECONDS = 1
+_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。\uff01\uff1f])(?=.)|\n+")
+_HOLE = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+_FULL_STOPS = ".!。\uff01 \n"
+_MOST_TRIES, _LONGEST_TEXT = 20_000, 200
 _IDLE = frozenset("""a an are can could give is me please s tell the what would you . , ? ! : ; ' " `""".split())  # noqa: SIM905
 """Words whose coming or going does not change what is asked."""
 
 
 class DeclinedError(Exception):
     """A task is not one that the skill is known to get right. The message says why."""
+
+
+def template_of(text: str, holes: Sequence[tuple[int, int, str]]) -> str:
+    """The text with `{name}` for each (start, end, name)."""
+    parts, position = [], 0
+    for start, end, name in sorted(holes):
+        parts += [_escaped(text[position:start]), f"{{{name}}}"]
+        position = end
+    return "".join([*parts, _escaped(text[position:])]).strip()
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\0", " ").replace("{", "{{").replace("}", "}}")
+
+
+def holes_in(template: str) -> list[str]:
+    return [match[1] for match in _HOLE.finditer(template) if match[1]]
+
+
+def fixed_text(template: str) -> str:
+    """The template's own words, with a NUL for each hole."""
+    return _HOLE.sub(lambda match: "\0" if match[1] else match[0][0], template)
+
+
+def renamed(template: str, names: Mapping[str, str]) -> str:
+    return _HOLE.sub(lambda match: f"{{{names[match[1]]}}}" if match[1] else match[0], template)
+
+
+def wording_key(template: str) -> str:
+    """The same for two wordings that differ only in case, spacing, a final full stop or the names of their holes."""
+    return " ".join(fixed_text(template).lower().split()).rstrip(_FULL_STOPS)
+
+
+@lru_cache(maxsize=8192)
+def anchors(template: str) -> frozenset[str]:
+    """Pieces of text, in lower case, that any request in this wording has. They find candidates quickly."""
+    return frozenset(re.findall(r"\w+", fixed_text(template).lower()))
+
+
+def outline(text: str) -> str:
+    """A text with `#` for each date, time, number and code."""
+    for one in reversed(values_in(text)):
+        text = f"{text[: one.start]}#{text[one.end :]}"
+    return " ".join(text.split())
+
+
+@lru_cache(maxsize=8192)
+def _literals(template: str) -> list[re.Pattern[str]]:
+    """A pattern for the words before each hole, and for those after the last."""
+    parts = [r"\s+".join(map(re.escape, re.split(r"\s+", part))) for part in fixed_text(template).split("\0")]
+    parts = [re.sub("['\u2018\u2019]", "['\u2018\u2019]", part) for part in parts]
+    parts = [re.sub('["\u201c\u201d]', '["\u201c\u201d]', part) for part in parts]
+    return [re.compile(part, re.IGNORECASE) for part in (*parts[:-1], parts[-1] + r"\Z")]
+
+
+def _matches(template: str, text: str, accepts: Callable[[str, str], bool]) -> Iterator[Values]:
+    """Each way in which the text fills the template with values that are accepted, shorter first values first."""
+    literals, names, tries = _literals(template), holes_in(template), itertools.count()
+
+    def fill(number: int, start: int, values: Values) -> Iterator[Values]:
+        if number == len(names):
+            yield values
+            return
+        name, position = names[number], start + 1
+        while position <= len(text) and (found := literals[number + 1].search(text, position)):
+            if next(tries) > _MOST_TRIES:
+                return
+            value, position = text[start : found.start()], found.start() + 1
+            if name in values and value.lower() == values[name].lower():
+                yield from fill(number + 1, found.end(), values)
+            elif name not in values and value == value.strip() and accepts(name, value):
+                yield from fill(number + 1, found.end(), values | {name: value})
+
+    if opening := literals[0].match(text):
+        yield from fill(0, opening.end(), {})
+
+
+def match(template: str, parameters: Sequence[Parameter], text: str) -> Values | None:
+    """The values, if the text is in this wording and there is just one way to find them in it."""
+    lowered, by_name = text.lower(), {parameter.name: parameter for parameter in parameters}
+    if not all(word in lowered for word in anchors(template)) or not by_name.keys() >= set(holes_in(template)):
+        return None
+    text = whole = text.strip()
+
+    def accepts(name: str, value: str) -> bool:
+        kind = by_name[name].kind
+        if kind == "text":
+            return len(value) <= _LONGEST_TEXT and "\n" not in value
+        if kind == "quoted":
+            return value in delimited_in(whole)
+        return value.lower() in by_name[name].choices if kind == "choice" else is_a(kind, value)
+
+    # A final full stop may come and go, unless it is part of what the user wants written.
+    if not (fixed_text(template).endswith("\0") and by_name[holes_in(template)[-1]].kind == "quoted"):
+        template, text = template.rstrip(_FULL_STOPS), text.rstrip(_FULL_STOPS)
+    found = list(itertools.islice(_matches(template, text, accepts), 2))
+    return found[0] if len(found) == 1 else None
+
+
+def read(skill: Skill, text: str) -> Values | None:
+    """The values for a skill that calls tools, if the request is in one of its wordings and no two of them disagree."""
+    for said in dict.fromkeys([text, _trimmed(skill.preconditions.neutral, text)]):
+        found = [(t, values) for t in skill.templates if (values := match(t, skill.parameters, said)) is not None]
+        quoted = [one.name for one in skill.parameters if one.kind == "quoted"]
+        if found := [(t, values) for t, values in found if all(values[name] in delimited_in(text) for name in quoted)]:
+            # A hole of a shorter wording could swallow what a longer one spells out.
+            longest = max(len(wording_key(template)) for template, _ in found)
+            first, *others = (values for template, values in found if len(wording_key(template)) == longest)
+            return first if all(values == first for values in others) else None
+    return None
+
+
+def _trimmed(neutral: Sequence[str], text: str) -> str:
+    """Without the sentences at its two ends that were seen to make no difference."""
+    for sentence in (*neutral, *neutral):
+        text = re.sub(rf"\A{re.escape(sentence)}\s*|(?<=[^\w\s])\s*{re.escape(sentence)}\Z", "", text.strip())
+    return text
 
 
 def wordings_of(cases: Sequence[Case]) -> tuple[Wording, ...]:
@@ -41,23 +167,13 @@ def wordings_of(cases: Sequence[Case]) -> tuple[Wording, ...]:
 
 def _wording(case: Case) -> tuple[Wording, bool]:
     places = {name: _places(case.task, value) for name, value in case.arguments.items()}
-    template, position, plain = "", 0, all(len(spans) < 2 for spans in places.values())
-    ordered = sorted((start, -end, name) for name, spans in places.items() for start, end in spans)
-    for start, end, name in ordered:
-        plain &= start >= position
-        if start >= position:
-            template, position = f"{template}{_escaped(case.task[position:start])}{{{name}}}", -end
-    template += _escaped(case.task[position:])
-    fixed = {name: value for name, value in case.arguments.items() if name not in _names(template)}
-    return Wording(template=template.strip(), fixed=fixed), plain
-
-
-def _escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def _names(template: str) -> list[str]:
-    return [name for _, name, _, _ in Formatter().parse(template) if name]
+    holes: list[tuple[int, int, str]] = []
+    for start, end, name in sorted((start, -end, name) for name, spans in places.items() for start, end in spans):
+        holes += [(start, -end, name)] if not holes or start >= holes[-1][1] else []
+    used = [name for _, _, name in holes]
+    plain = len(set(used)) == sum(map(len, places.values()))
+    fixed = {name: value for name, value in case.arguments.items() if name not in used}
+    return Wording(template=template_of(case.task, holes), fixed=fixed), plain
 
 
 def _places(text: str, value: Value) -> list[tuple[int, int]]:
@@ -90,26 +206,16 @@ def _without(neutral: Sequence[str], text: str) -> str:
 def bound(text: str, parameters: Sequence[Parameter], known: Preconditions) -> Arguments | None:
     """The arguments, if the text has a known wording round them. Their values are not yet judged."""
     by_name, text = {parameter.name: parameter for parameter in parameters}, _without(known.neutral, text)
+
+    def accepts(name: str, value: str) -> bool:
+        return by_name[name].type == "string" or bool(re.fullmatch(_NUMBER, value))
+
     # The most specific first: a slot of a shorter wording could swallow what a longer one spells out.
     for wording in sorted(known.wordings, key=lambda wording: -len(wording.template)):
-        try:
-            pattern = _pattern(_without(known.neutral, wording.template), by_name)
-            if match := regex.fullmatch(pattern, text, regex.IGNORECASE | regex.DOTALL, timeout=_SECONDS):
-                return wording.fixed | {name: by_name[name].read(value) for name, value in match.groupdict().items()}
-        except (TimeoutError, ValueError):
-            continue
+        with suppress(StopIteration, ValueError):
+            values = next(_matches(_without(known.neutral, wording.template), text, accepts))
+            return wording.fixed | {name: by_name[name].read(value) for name, value in values.items()}
     return None
-
-
-def _pattern(template: str, parameters: Mapping[str, Parameter]) -> str:
-    pieces, seen = [], set()
-    for literal, name, _, _ in Formatter().parse(template):
-        pieces.append(r"\s+".join(map(regex.escape, re.split(r"\s+", literal))))
-        if name:
-            value = r"\S(?:.*?\S)??" if parameters[name].type == "string" else _NUMBER
-            pieces.append(f"(?P={name})" if name in seen else f"(?P<{name}>{value})")
-            seen.add(name)
-    return "".join(pieces)
 
 
 def gist(text: str) -> list[str]:
@@ -117,11 +223,11 @@ def gist(text: str) -> list[str]:
 
 
 def _rest(wording: Wording, neutral: Sequence[str]) -> list[str]:
-    return gist(" ".join(literal for literal, *_ in Formatter().parse(_without(neutral, wording.template))))
+    return gist(fixed_text(_without(neutral, wording.template)).replace("\0", " "))
 
 
 def fixed_words(wording: Wording) -> list[str]:
-    """Those round its values."""
+    """The words of a wording that are not its values."""
     return _rest(wording, ())
 
 
@@ -147,7 +253,7 @@ def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
     words = _rest(given, known.neutral)
     for wording in known.wordings:
         rest = _rest(wording, known.neutral)
-        if len(rest) == len(words) and _names(wording.template) == _names(given.template):
+        if len(rest) == len(words) and holes_in(wording.template) == holes_in(given.template):
             changed = sum(wording.fixed[name] != value for name, value in given.fixed.items())
             if sum(a != b for a, b in zip(rest, words, strict=True)) == changed:
                 return True

@@ -1,0 +1,272 @@
+"""Find what held for a variable in every tested run, as conditions in Python.
+
+What is required of a value follows from its type and from the values that were seen, and never from its name.
+"""
+
+import itertools
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from evomagentic.skills.induction.builtins import has_words, type_of
+from evomagentic.skills.induction.expressions import Scope, literal
+from evomagentic.skills.induction.mentions import is_a
+from evomagentic.skills.induction.results import as_moment, as_number, same
+from evomagentic.skills.induction.runs import digest
+from evomagentic.skills.induction.selections import LONGEST_FIELD
+
+MARGIN = 0.05
+"""A range ends about so much past its last value, and no further than the tested values lay apart."""
+
+_MOST_VALUES, _MOST_CODES, _MOST_COMPARED, _MOST_IN_A_TEXT, _MOST_ITEMS, _DEEPEST = 30, 12, 12, 10, 400, 4
+_LONGEST_LITERAL, _LONGEST_NAME = 60, 40
+_TIMESTAMPS = range(1_400_000_000, 2_200_000_000)
+
+
+class Check(NamedTuple):
+    code: str
+    reason: str
+
+
+class _Range(NamedTuple):
+    code: str
+    label: str
+    unit: str
+    values: list[float]
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Invariants:
+    """The variables at one place of a function, in each tested run."""
+
+    scopes: Sequence[Scope]
+    against: Sequence[Scope] = ()
+    """Those of runs that it must not repeat. No margin reaches one of their values."""
+    stated: Collection[float] = ()
+    """The numbers in what the model is told. Any may be a limit, so no margin reaches one."""
+    is_public: Callable[[str], bool] = lambda text: True
+    """Whether a text may be written into the code. Any other is compared by its fingerprint."""
+    loose: bool = False
+    """Only what shows success or failure is checked, as for a write's result: no ranges, and no free text."""
+    contents: Collection[str] = ()
+    """The labels of fields that hold what a row is about, such as a title, and differ from row to row."""
+    passed_on: Collection[str] = ()
+    """The whole numbers that a later call was given."""
+    depth: int = 0
+    known: dict[str, str] = field(default_factory=dict)
+    """The label of each value met so far that a later one may equal, by its code."""
+    phrases: dict[str, bool] = field(default_factory=dict)
+    """The request's texts, and whether a look-up has confirmed each."""
+    ranges: list[_Range] = field(default_factory=list)
+
+    def values(self, code: str) -> list[Any]:
+        return [scope.value(code) for scope in self.scopes]
+
+    def of(self, code: str, label: str, leading: bool = False) -> Iterator[Check]:
+        """The checks for any value. A `leading` one is its record's first field."""
+        values = self.values(code)
+        types = sorted(set(map(type_of, values)))
+        if types == ["record"]:
+            yield from self.of_record(code, label)
+        elif types == ["list"]:
+            yield from self.of_list(code, label)
+        elif set(types) <= {"nothing", "flag"}:
+            yield self.one_of(code, label)
+        elif len(types) > 1:
+            yield Check(f"type_of({code}) in {literal(tuple(types))}", f"{label} is of a new type")
+            for name in (name for name in types if name != "nothing"):
+                part = self._among([s for s, value in zip(self.scopes, values, strict=True) if type_of(value) == name])
+                yield from (Check(f'type_of({code}) != "{name}" or {c}', why) for c, why in part.of(code, label))
+        elif not (ties := list(self._ties(code, label, values))) or ties[0].code.startswith("has_words"):
+            self.known[code] = label
+            yield from ties
+            yield from self._of_plain(code, label, values, leading)
+        else:
+            yield from ties
+
+    def _among(self, scopes: Sequence[Scope]) -> "Invariants":
+        return replace(self, scopes=scopes, depth=self.depth + 1, known=dict(self.known), ranges=[])
+
+    def _ties(self, code: str, label: str, values: Sequence[Any]) -> Iterator[Check]:
+        """That it equals an earlier value, has a text of the request in it, or stands in the instructions."""
+        if len(set(map(str, values))) < 2:
+            return
+        for other, name in self.known.items():
+            if all(same(a, b, any_case=True) for a, b in zip(values, self.values(other), strict=True)):
+                self.phrases.update({other: True} if other in self.phrases and not self.loose else {})
+                yield Check(f"same({code}, {other})", f"{label} is not {name}")
+                return
+        short = all(isinstance(value, str) and len(value) <= LONGEST_FIELD for value in values)
+        for phrase in self.phrases if short and not self.loose else ():
+            if all(self.values(test := f"has_words({code}, {phrase})")):
+                self.phrases[phrase] = True
+                yield Check(test, f"{label} does not have the request's {phrase} in it")
+        if min(len(str(value)) for value in values) > 2 and all(
+            self.values(test := f"has_words(instructions(), {code})")
+        ):
+            yield Check(test, f"{label} is not in the instructions")
+
+    def of_record(self, code: str, label: str, but: Collection[str] = ()) -> Iterator[Check]:
+        records = self.values(code)
+        keys = list(dict.fromkeys(key for record in records for key in record))
+        if sum(bool(re.search(r"\d\d|@", key)) for key in keys) * 2 > len(keys):  # Its keys are data, such as days.
+            yield from self.of_list(f"list({code}.values())", label)
+            return
+        yield Check(f"set({code}) <= set({literal(tuple(keys))})", f"{label} has a new field")
+        for key in (key for key in keys if key not in but and self.depth < _DEEPEST):
+            item = f"{code}[{literal(key)}]" if all(key in one for one in records) else f"{code}.get({literal(key)})"
+            yield from self.of(item, f"{label}.{key}", leading=key == keys[0])
+
+    def of_list(self, code: str, label: str) -> Iterator[Check]:
+        """Its length, and what held for all its items."""
+        yield from self.within(f"len({code})", f"the length of {label}", unit="")
+        name = f"item{self.depth + 1 if self.depth else ''}"
+        items = [scope.plus(**{name: item}) for scope in self.scopes for item in scope.value(code)][-_MOST_ITEMS:]
+        for check in self._among(items).of(name, label) if items and self.depth < _DEEPEST else ():
+            yield Check(f"all({check.code} for {name} in {code})", check.reason)
+
+    def _of_plain(self, code: str, label: str, values: Sequence[Any], leading: bool) -> Iterator[Check]:
+        distinct = set(values)
+        if age := self._age(code, values):
+            unchanging = len(distinct) == 1 and min(self.values(age)) > 365
+            yield from [self.one_of(code, label)] if unchanging else self.within(age, f"the age of {label}", "days")
+        elif len(distinct) == 1:
+            yield self.one_of(code, label)
+        elif any(as_number(value) is None for value in values):
+            yield from self.of_text(code, label)
+        elif isinstance(values[0], str):
+            yield from (
+                self.of_text(code, label) if is_identifier(values, 3) else self.within(f"number_of({code})", label)
+            )
+        else:
+            passed_on = all(type(value) is int and str(value) in self.passed_on for value in values)
+            if not (passed_on and leading and len(distinct) == len(values)):
+                yield from self.within(code, label, by_digits=is_identifier(values, 4 if passed_on else 6))
+
+    def _age(self, code: str, values: Sequence[Any]) -> str | None:
+        """The code for its age in days, if it is a date."""
+        stamps = all(
+            type(v) in (int, float) and (int(v) in _TIMESTAMPS or int(v / 1000) in _TIMESTAMPS) for v in values
+        )
+        dates = all(
+            isinstance(v, str) and (as_moment(v) or (is_a("date", v) and re.search(r"\d{4}", v))) for v in values
+        )
+        ages = (f"age_of({code}{reading})" for reading in ("", ', "day first"', ', "month first"') if stamps or dates)
+        return next((age for age in ages if None not in self.values(age)), None)
+
+    def of_text(self, code: str, label: str) -> Iterator[Check]:
+        """A code or a name is held to how it is written. Any other text has to be one that was seen."""
+        values = self.values(code)
+        count, varied = len(set(values)), len(set(values)) * 2 > len(values)
+        if all(str(value).isdigit() or is_a("code", str(value)) for value in values):
+            few = not varied and count <= _MOST_CODES and "@" not in values[0]
+            yield from [self.one_of(code, label)] if few else [self.written_alike(code, label)] * (not self.loose)
+        elif label in self.contents or (self.loose and varied and len(set(self.values(f"outline({code})"))) > 2):
+            return
+        elif all(map(_is_name, values)) and (
+            count > _MOST_CODES or (varied and count >= (3 if " " in values[0] else 6))
+        ):
+            yield self.written_alike(code, label)
+            yield from self._short(code, label) if values[0].lower() == values[0] else ()
+        elif self.depth and varied and count >= 3 and all(len(value) <= _LONGEST_NAME for value in values):
+            yield from self._short(code, label)
+        else:
+            forms = (code, f"outline({code})", f"outline({code}, True)")
+            yield self.one_of(form := min(forms, key=lambda one: len(set(self.values(one)))), label)
+            counts = set(self.values(f"len(values_in({code}))"))
+            for place in range(min(*counts, _MOST_IN_A_TEXT) if form != code and len(counts) == 1 else 0):
+                yield from self.of(f"values_in({code})[{place}]", f"a value in {label}")
+
+    def _short(self, code: str, label: str) -> Iterator[Check]:
+        yield Check(f"len({code}) <= {max(self.values(f'len({code})')) + 2}", f"{label} is longer than any tested")
+
+    def written_alike(self, code: str, label: str) -> Check:
+        shapes = tuple(sorted(set(self.values(f"shape({code})"))))
+        return Check(f"shape({code}) in {literal(shapes)}", f"{label} is not written like those tested")
+
+    def one_of(self, code: str, label: str) -> Check:
+        counts = Counter(map(repr, values := self.values(code)))
+        kept = {repr(v): v for v in values if len(counts) <= _MOST_VALUES or counts[repr(v)] > 1}
+        seen = [kept[key] for key in sorted(kept)]
+        texts = [str(value) for value in seen if isinstance(value, str | list | dict) and value]
+        if not all(len(text) <= _LONGEST_LITERAL and self.is_public(text) for text in texts):
+            code, seen = f"digest({code})", sorted(map(digest, seen))
+        if len(seen) == 1:
+            return Check(f"{code} == {literal(seen[0])}", f"{label} is not as in every tested run")
+        return Check(f"{code} in {literal(tuple(seen))}", f"{label} is none that was tested")
+
+    def within(self, code: str, label: str, unit: str = "number", by_digits: bool = False) -> Iterator[Check]:
+        """A range. Only numbers of one `unit` are compared with each other. `by_digits` is for an identifier."""
+        values = self.values(code)
+        if None in values or (self.loose and (len(set(values)) > 1 or unit == "days")):
+            return
+        if len(set(values)) == 1 and isinstance(values[0], int):
+            low = high = values[0]
+            yield Check(f"{code} == {low}", f"{label} is not as in every tested run")
+        else:
+            barred = [*self.stated, *(v for s in self.against if isinstance(v := s.value(code), int | float))]
+            low, high = (_bound(values, side, barred, unit != "number", by_digits) for side in (-1, 1))
+            yield Check(f"{low} <= {code} <= {high}", f"{label} is outside the tested range")
+        self.ranges.extend([_Range(code, label, unit, values, low, high)] if unit else [])
+
+    def orders(self) -> Iterator[Check]:
+        """That one number or age was always below another, where their ranges do not already say so."""
+        for a, b in itertools.permutations(self.ranges[:_MOST_COMPARED], 2):
+            pairs = list(zip(a.values, b.values, strict=True))
+            if a.unit == b.unit and a.high >= b.low and a.values != b.values and all(x <= y for x, y in pairs):
+                operator = "<" if all(x < y for x, y in pairs) else "<="
+                yield Check(f"{a.code} {operator} {b.code}", f"{a.label} is not below {b.label}")
+
+    def confirms(self, row: str) -> Iterator[Check]:
+        """A text that no one field always had may still have been somewhere in the row."""
+        for phrase in (phrase for phrase, confirmed in self.phrases.items() if not confirmed):
+            if len(set(found := self.values(phrase))) > 1 and all(map(has_words, self.values(row), found)):
+                self.phrases[phrase] = True
+                yield Check(f"has_words({row}, {phrase})", f"{row} does not have the request's {phrase} in it")
+
+
+def is_identifier(values: Sequence[Any], fewest_digits: int) -> bool:
+    """Whole numbers of one length that seldom repeat and are not round name things, so their size means nothing."""
+    texts = set(map(str, values))
+    if not all(text.isdigit() and len(text) >= fewest_digits for text in texts) or len(set(map(len, texts))) > 2:
+        return False
+    return len(texts) * 3 > len(values) and any(int(text) % 5 for text in texts)
+
+
+def contents_of(label: str, rows: Sequence[Any]) -> set[str]:
+    """The labels of the fields in which every row has a text, and few rows the same one."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    distinct = {digest(row): row for row in rows if isinstance(row, dict)}.values()
+    for key, value in (item for row in distinct for item in row.items()):
+        found[f"{label}.{key}"].append(value)
+    filled = {name: texts for name, texts in found.items() if all(isinstance(text, str) and text for text in texts)}
+    return {
+        name for name, texts in filled.items() if len(texts) == len(distinct) and 4 < len(set(texts)) >= len(texts) / 4
+    }
+
+
+def _is_name(text: str) -> bool:
+    if text.lower() == text.upper():  # A script without capitals.
+        return text.isalpha() and len(text) <= 4
+    return len(text) <= _LONGEST_NAME and all(word[0].isupper() and not word.isupper() for word in text.split())
+
+
+def _bound(values: Sequence[float], side: int, barred: Sequence[float], counts: bool, by_digits: bool) -> float:
+    """The upper bound for `side` 1, and the lower for -1. It never reaches zero or a barred number from one side."""
+    edge = max(side * value for value in values)
+    gap = (max(values) - min(values)) / max(len(set(values)) - 1, 1)
+    margin = max(min(gap, MARGIN * abs(edge)), counts and gap > 0)
+    unit = 10 ** math.floor(math.log10(margin)) if margin else 0.01
+    bound = round(math.ceil(round((edge + margin) / unit, 6)) * unit, 6)
+    if by_digits:
+        digits = len(str(abs(edge)))
+        bound = 10**digits - 1 if side > 0 else -(10 ** (digits - 1))
+    reached = [x for number in (0, *barred) for x in {side * number, -side * number} if edge <= x <= bound]
+    if reached:
+        bound = max(edge, min(reached) - 1) if by_digits else math.ceil(round(edge * 100, 4)) / 100
+    return int(side * bound) if bound == int(bound) else side * bound

@@ -1,0 +1,216 @@
+"""Find and read the dates, times, lengths of time, numbers, codes and quotations in a text.
+
+The names of months, weekdays and units come from dateparser's data for its 24 most used languages. Some mentions can be
+read in several ways: "March 3" may be the coming one or the last. Each reading has a name, and recorded runs decide
+which of them a skill uses. Every reader raises ValueError for a text that is not of its kind.
+"""
+
+import importlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date, time, timedelta
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from dateutil.parser import parserinfo
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""Thai, Japanese, Chinese and Korean, in which a value may stand against a word. Each character is a token."""
+_W = rf"[^\W_{_UNSPACED}]"
+EDGE = rf"(?:(?<!{_W})|(?!{_W}))"
+"""A pattern for any place that is not within a word."""
+
+DATE_READINGS = ("upcoming", "past", "this year")
+NUMERIC_DATE_READINGS = ("day first", "month first")
+WEEKDAY_READINGS = ("upcoming", "past", "next week", "last week")
+TIME_READINGS = ("working hours", "24-hour", "evening")
+
+_LANGUAGES = 24
+_MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080}
+_TOKEN = re.compile(rf"{_W}+(?:[-.@_+]{_W}+)*|\S")
+_DIGITS = r"\d{1,30}(?:[.,]\d{1,10}){0,6}"
+_MARKS = ('""', "''", "``", "\u201c\u201d", "\u2018\u2019", "\u201e\u201c", "\u201a\u2018", "«»", "»«", "「」", "『』")
+_QUOTED = re.compile("|".join(rf"(?<!{_W}){a}(.{{1,1000}}?){b}(?!{_W})" for a, b in _MARKS), re.DOTALL)
+_AFTER_A_COLON = re.compile(r"(?:: +|\uff1a *)(?=(\S(?:(?![.!?] |[。\uff01\uff1f].).)*)\Z)")
+
+
+class Mention(NamedTuple):
+    kind: str
+    start: int
+    end: int
+
+
+@cache
+def _calendar() -> dict[str, dict[str, int]]:
+    """What each name stands for. A name that two languages use differently is left out."""
+    from dateparser.data.languages_info import language_order
+
+    found: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+
+    def add(table: str, names: Iterable[str], value: int, shortest: int) -> None:
+        for name in names:
+            if len(name) >= shortest or re.search(f"[{_UNSPACED}]", name):
+                found[table][name.lower()].add(value)
+
+    for language in language_order[:_LANGUAGES]:
+        info = importlib.import_module(f"dateparser.data.date_translation_data.{language}").info
+        for number, names in enumerate(parserinfo.MONTHS, 1):
+            spelled = [name for name in info[names[-1].lower()] if not re.search(r"\d", name)]
+            # Short forms such as "set" and "ago" are ordinary words in other languages.
+            add("month", spelled, number, 3 if language == language_order[0] or number == 5 else 4)
+        for number, days in enumerate(parserinfo.WEEKDAYS):
+            add("weekday", info[days[-1].lower()], number, 5)
+        for unit in (*_MINUTES, "second", "month", "year"):
+            add("unit", info[unit], _MINUTES.get(unit, 0), 2)
+        for away in (-2, -1, 0, 1, 2):
+            add("away", info["relative-type"].get(f"in {away} day" if away > 0 else f"{-away} day ago", ()), away, 3)
+        for word, digits in (pair for rule in info.get("simplifications", ()) for pair in rule.items()):
+            add("count", [word] if word.isalpha() and str(digits).isdigit() else [], _whole(digits), 1)
+    tables = {table: {n: min(v) for n, v in names.items() if len(v) == 1} for table, names in found.items()}
+    return tables | {"unit": {name: minutes for name, minutes in tables["unit"].items() if minutes}}
+
+
+def _whole(digits: object) -> int:
+    return int(str(digits)) if str(digits).isdigit() else 0
+
+
+@cache
+def _names(table: str) -> str:
+    """A pattern for any of a table's names, branching on the first letter so that it is quick."""
+    endings: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(_calendar()[table], key=len, reverse=True):
+        endings[re.escape(name[0])].append(re.escape(name[1:]))
+    return f"(?:{'|'.join(f'{first}(?:' + '|'.join(rest) + ')' for first, rest in endings.items())})"
+
+
+@cache
+def _patterns() -> dict[str, re.Pattern[str]]:
+    """For lower-case text. Where two overlap, the earlier kind is the one meant."""
+    month, day, year = _names("month"), r"\d\d?(?:\.|[a-z]{2})?", r"(?:\.?,? (?:[a-z]{2} )?(?:19|20)\d\d)?"
+    patterns = {
+        "date": rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?(?:t[\d:.]+(?:z|[-+][\d:]+)?)?|\d\d?[-/.]\d\d?[-/.]\d{{4}}"
+        rf"|(?:\d{{4}}[年년] ?)?\d\d?[月월] ?\d\d?[日号일]"
+        rf"|{day} (?:[a-z]{{2}} )?{month}{year}|{month}\.? \d\d?(?:[a-z]{{2}})?{year}|{_names('away')}",
+        "weekday": _names("weekday"),
+        "duration": rf"(?:{_DIGITS}[ -]?|{_names('count')}[ -])个?{_names('unit')}",
+        "time": r"\d\d?(?::\d\d){0,2} ?[ap]m|\d\d?(?::\d\d){0,2}",
+        "number": _DIGITS,
+        "code": rf"(?=[a-z0-9._+-]{{0,80}}[\d@])(?![\d.,]+(?![a-z0-9@_+-])){_W}+(?:[-.@_+/]{_W}+)*",
+    }
+    before, after = rf"{EDGE}(?<!\d[/:,])(?<!{_W}[.@_-])", rf"{EDGE}(?![@_]|[.,:/-]\d)"
+    return {kind: re.compile(f"{before}(?:{pattern}){after}") for kind, pattern in patterns.items()}
+
+
+def _lowered(text: str) -> str:
+    """With every character in its place."""
+    return text.replace("İ", "i").lower()
+
+
+def tokens(text: str) -> list[tuple[int, int]]:
+    """The start and end of each word and each mark."""
+    return [found.span() for found in _TOKEN.finditer(text)]
+
+
+def is_a(kind: str, text: str) -> bool:
+    """Whether the whole text is one mention of this kind."""
+    return kind in _patterns() and bool(_patterns()[kind].fullmatch(_lowered(text)))
+
+
+@lru_cache(maxsize=1024)
+def mentions_in(text: str) -> tuple[Mention, ...]:
+    """They may overlap: "4 days" is a length of time, and its "4" is a number. Nothing within a date counts."""
+    found: list[Mention] = []
+    in_dates: set[int] = set()
+    lowered = _lowered(text)
+    for kind, pattern in _patterns().items():
+        found += [Mention(kind, *match.span()) for match in pattern.finditer(lowered) if match.start() not in in_dates]
+        in_dates = in_dates or {place for one in found if one.kind == "date" for place in range(one.start, one.end)}
+    return (*found, *(Mention("quoted", *match.span(match.lastindex or 0)) for match in _QUOTED.finditer(text)))
+
+
+def values_in(text: str) -> list[Mention]:
+    """The dates, times, numbers and codes that are written with digits or an @, in order and without overlaps."""
+    kept: list[Mention] = []
+    for one in sorted(mentions_in(text), key=lambda one: (one.start, -one.end, one.kind == "time")):
+        is_value = one.kind in ("date", "time", "number", "code") and re.search(r"[\d@]", text[one.start : one.end])
+        if is_value and (not kept or one.start >= kept[-1].end):
+            kept.append(one)
+    return kept
+
+
+def delimited_in(text: str) -> set[str]:
+    """The texts whose limits the writer has marked: each quotation, and one sentence after a colon at the very end."""
+    quoted = {text[one.start : one.end] for one in mentions_in(text) if one.kind == "quoted"}
+    return quoted | {tail for tail in _AFTER_A_COLON.findall(text) if not _QUOTED.match(tail)}
+
+
+def number_of(text: object, decimal_mark: str = "") -> int | float:
+    """ "1.200" is 1200 in German and 1.2 in English, so it is read only if `decimal_mark` says which."""
+    if isinstance(text, int | float) and not isinstance(text, bool):
+        return text
+    written = str(text).strip().lstrip("$€£¥")
+    readings = set()
+    for mark, other in (".,", ",."):
+        grouped = rf"[1-9]\d{{0,2}}(?:\{other}\d{{3}})+"
+        if decimal_mark in ("", mark) and re.fullmatch(rf"-?(?:{grouped}|\d{{1,30}})(?:\{mark}\d+)?", written):
+            plain = written.replace(other, "").replace(mark, ".")
+            readings.add(float(plain) if "." in plain else int(plain))
+    if len(readings) != 1:
+        raise ValueError(f"{text!r} can be read as two numbers" if readings else f"{text!r} is not a number")
+    return readings.pop()
+
+
+def minutes_of(text: str) -> int | float:
+    found = re.fullmatch(rf"({_DIGITS}|.+?(?=[ -]))[ -]?个?(.+)", _lowered(text))
+    if not found or found[2] not in _calendar()["unit"]:
+        raise ValueError(f"{text!r} is not a length of time")
+    minutes = (_calendar()["count"].get(found[1]) or number_of(found[1])) * _calendar()["unit"][found[2]]
+    return int(minutes) if minutes == int(minutes) else minutes
+
+
+def time_of(text: str, reading: str) -> time:
+    found = re.fullmatch(r"(\d\d?)(?::(\d\d))?(?::00)? ?([ap]m)?", text.lower())
+    if not found or (found[3] and not 1 <= int(found[1]) <= 12):
+        raise ValueError(f"{text!r} is not a time of day")
+    hour, minute = int(found[1]), int(found[2] or 0)
+    if found[3]:
+        return time(hour % 12 + 12 * (found[3] == "pm"), minute)
+    if hour >= 12 or text.startswith("0") or reading == "24-hour":
+        return time(hour, minute)
+    if reading == "working hours" and hour in (7, 8):
+        raise ValueError(f"{text!r} may be in the morning or in the evening")
+    return time(hour + 12 * (reading == "evening" or hour < 7), minute)
+
+
+def date_of(text: str, reading: str, today: date) -> date:
+    names, lowered = _calendar(), _lowered(text)
+    if lowered in names["away"]:
+        return today + timedelta(days=names["away"][lowered])
+    if lowered in names["weekday"]:
+        return _weekday(names["weekday"][lowered], reading, today)
+    if not is_a("date", text):
+        raise ValueError(f"{text!r} is not a date")
+    numbers = [int(digits) for digits in re.findall(r"\d+", text)]
+    if named := re.search(rf"{EDGE}{_names('month')}{EDGE}", lowered):
+        numbers = [*numbers[1:], names["month"][named[0]], numbers[0]]
+    elif len(numbers) == 3 and numbers[2] > 31:
+        if "." not in text and reading not in NUMERIC_DATE_READINGS:
+            raise ValueError(f"{text!r} may have its day or its month first")
+        numbers = [numbers[2], *numbers[:2]] if reading == "month first" else numbers[::-1]
+    if len(numbers) > 2:
+        return date(*numbers[:3])
+    if reading not in DATE_READINGS:
+        raise ValueError(f"{text!r} has no year")
+    found = date(today.year, *numbers)
+    years = (reading == "upcoming" and found < today) - (reading == "past" and found > today)
+    return found.replace(year=today.year + years)
+
+
+def _weekday(weekday: int, reading: str, today: date) -> date:
+    ahead = weekday - today.weekday()
+    if reading in ("next week", "last week"):
+        return today + timedelta(days=ahead + (7 if reading == "next week" else -7))
+    if ahead == 0 or reading not in WEEKDAY_READINGS:
+        raise ValueError("the weekday may be today or a week away")
+    return today + timedelta(days=ahead % 7 if reading == "upcoming" else -(-ahead % 7))

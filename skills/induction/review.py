@@ -1,0 +1,126 @@
+"""What a reviewer is shown of a skill: its constants with their sources, the fields that it ignores, and its rules."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from evomagentic.skills.induction.builtins import NAMES, has_words
+from evomagentic.skills.induction.mentions import mentions_in
+from evomagentic.skills.induction.replay import called, function_name, trials_of
+from evomagentic.skills.induction.results import leaves, name_of
+from evomagentic.skills.induction.runs import ToolRun
+from evomagentic.skills.induction.sharing import MANY, are_many, is_common, is_public, tools_text
+from evomagentic.skills.skill import Skill
+from evomagentic.skills.wording import fixed_text
+
+REPLY, CONDITION = "the reply", "a condition"
+_WORDING, _FIELD = "the request's wording", "the name of a field that it looks up"
+_PASSING_ON = ("agree", "rows", "only", "least", "greatest", "has_words", "same")
+_NOT_A_VALUE = re.compile(r"[\W_]*(?:T?\d\d?(?::\d\d)+|T|:00)?Z?[\W_]*")
+
+
+class Constant(NamedTuple):
+    value: Any
+    source: str | None
+    """Where it comes from, in words. None if nothing shows that it holds for anyone else."""
+    place: str = ""
+    """The tool that is given it, or `REPLY` or `CONDITION`."""
+    may_be_judged: bool = False
+    """A write is given it whole, and the request does not ask for it, so the model may have chosen it."""
+
+
+class Rule(NamedTuple):
+    text: str
+    fired: bool
+    """It has been seen to decline a request."""
+
+
+def constants(skill: Skill, runs: Sequence[ToolRun]) -> list[Constant]:
+    """The values that are written into its steps and its reply. `runs` are those that it reproduces."""
+    tools = {function_name(tool): tool for tool in skill.tools}
+    found = []
+    for value, place, whole in dict.fromkeys(_written(ast.parse(skill.code), tools, CONDITION, True)):
+        source = source_of(value, place, skill.templates, runs)
+        judged = whole and skill.tools.get(place, False) and source not in (_WORDING, _FIELD)
+        found.append(Constant(value, source, place, judged))
+    return found
+
+
+def _written(node: ast.AST, tools: dict[str, str], place: str, whole: bool) -> Iterator[tuple[Any, str, bool]]:
+    """Leaves out keys, formats, readings and the checks."""
+    name, inner = called(node) if isinstance(node, ast.Call) else "", list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Constant):
+        if node.value is not None and not _NOT_A_VALUE.fullmatch(str(node.value)):
+            yield node.value.strip() if isinstance(node.value, str) else node.value, place, whole
+    elif isinstance(node, ast.Subscript | ast.FormattedValue | ast.Dict):
+        inner = list(node.values) if isinstance(node, ast.Dict) else [node.value]
+        whole &= isinstance(node, ast.Dict)
+    elif isinstance(node, ast.Call) and name not in tools:
+        is_reader = (name in NAMES and name not in _PASSING_ON) or name in ("format", "round", "timedelta") or not name
+        inner = [] if is_reader else list(node.args[: 1 if name in ("least", "greatest") else None])
+    elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        inner = []
+    place = tools.get(name) or (REPLY if isinstance(node, ast.Return) else place)
+    for child in inner:
+        yield from _written(child, tools, place, whole and not isinstance(node, ast.JoinedStr | ast.BinOp))
+
+
+def source_of(value: Any, place: str, templates: Sequence[str], runs: Sequence[ToolRun]) -> str | None:
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if place == REPLY:
+        return _source_of_a_reply(text, templates, runs)
+    keys = {key for run in runs for call in run.calls for path, _ in leaves(call.result, (), True) for key in path}
+    sources = {
+        _WORDING: any(has_words(fixed_text(template), text) for template in templates),
+        _FIELD: isinstance(value, str) and value in keys,
+        "the instructions": bool(runs) and all(has_words(_undated(run), text) for run in runs),
+        "a tool's description": has_words(tools_text(runs), text),
+        "a plain value": value in (0, 1)
+        or (place == CONDITION and (not isinstance(value, str) or is_public(text, runs))),
+        f"the same for {MANY} or more people": is_common(text, runs),
+    }
+    return next((source for source, holds in sources.items() if holds), None)
+
+
+def _undated(run: ToolRun) -> str:
+    """The instructions without their dates, which change."""
+    text = "\n".join(run.request.instructions)
+    for one in reversed([one for one in mentions_in(text) if one.kind == "date"]):
+        text = text[: one.start] + text[one.end :]
+    return text
+
+
+def _source_of_a_reply(text: str, templates: Sequence[str], runs: Sequence[ToolRun]) -> str | None:
+    """Its plain words need none. A day or a number in it may have been worked out, and a name may be one person's."""
+    unchanging = [{str(v) for call in run.calls for _, v in leaves(call.result, (), True)} for run in runs] or [set()]
+    asked = " ".join(map(fixed_text, templates))
+    told = " ".join([asked, tools_text(runs), *set.intersection(*unchanging), *map(_undated, runs[-1:])])
+    for kind, start, end in mentions_in(text):
+        if kind != "quoted" and not has_words(asked if kind in ("date", "weekday") else told, text[start:end]):
+            return None
+    names = [word for word in re.findall(r"(?<=[\w,] )\w\w+", text) if word[0].isupper()]
+    if are_many({run.request.subject for run in runs}) or all(has_words(told, name) for name in names):
+        return "the agent's replies"
+    return None
+
+
+def unread_fields(skill: Skill, runs: Sequence[ToolRun]) -> list[str]:
+    """As `tool.field`: the fields of its look-ups' results that neither a step nor a check of their value reads."""
+    read = set()
+    for node in ast.walk(ast.parse(skill.code)):
+        arguments = node.args if isinstance(node, ast.Call) else [node.slice] if isinstance(node, ast.Subscript) else []
+        read |= {one.value for one in arguments if isinstance(one, ast.Constant)}
+    calls = [call for run in runs for call in run.calls if skill.tools.get(call.tool) is False]
+    fields = {(call.tool, name_of(path)) for call in calls for path, _ in leaves(call.result, into_lists=True)}
+    return sorted(
+        f"{tool}.{name}" for tool, name in fields if name and name not in read and not re.search(r"\d\d", name)
+    )
+
+
+def rules(skill: Skill, runs: Sequence[ToolRun]) -> list[Rule]:
+    """The rules that its `rule` lines stand for, and whether each has declined any of the runs."""
+    calls = [node for node in ast.walk(ast.parse(skill.code)) if isinstance(node, ast.Call) and called(node) == "rule"]
+    texts = [str(last.value) for call in calls if isinstance(last := call.args[-1], ast.Constant)]
+    reasons = [trial.why for trial in (trials_of(skill, runs) if texts else ()) if trial.verdict == "declined"]
+    return [Rule(text, any(f'"{text[:200]}' in reason for reason in reasons)) for text in dict.fromkeys(texts)]

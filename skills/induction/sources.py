@@ -1,0 +1,172 @@
+"""Propose where an argument came from: the request, the clock, the instructions, the subject or an earlier result."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from typing import Any
+
+from evomagentic.skills.induction import mentions
+from evomagentic.skills.induction.expressions import Expression, Origin, Scope, field_of, formatted, joined, literal
+from evomagentic.skills.induction.mentions import EDGE
+from evomagentic.skills.induction.results import as_moment, leaves
+
+Slots = Mapping[str, str]
+"""The kind of each of the request's values, by `slot_N`."""
+
+_MOST_COMBINATIONS, _MOST_IN_A_TEXT, _FURTHEST_DAY = 64, 10, 400
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:([ T])(\d\d:\d\d)(.*))?")
+_DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d.%m.%Y", "%Y%m%d")
+_QUARTER = "(today.month + 2) // 3"
+_OF_THE_CLOCK = (
+    *(f"today.{part}" for part in ("year", "month", "day")),
+    *(f"format(today, {literal(spec)})" for spec in ("%Y-%m", "%m", "%B", "%B %Y", "%A", *_DATE_FORMATS)),
+    f'"Q" + str({_QUARTER})',
+    f'str(today.year) + "-Q" + str({_QUARTER})',
+)
+_MONTH_STARTS = (
+    "today.replace(day=1)",
+    "(today.replace(day=1) - timedelta(days=1)).replace(day=1)",
+    "(today.replace(day=1) + timedelta(days=31)).replace(day=1)",
+)
+
+
+def from_request(wanted: Any, slots: Slots, scope: Scope, any_case: bool) -> list[Expression]:
+    """The functions of the request's values and of the clock that give the argument."""
+    readings = (one for name, kind in slots.items() for one in _readings(Expression(name), kind, any_case))
+    return giving(wanted, scope, readings) + (_from_dates(wanted, slots, scope) if isinstance(wanted, str) else [])
+
+
+def from_surroundings(wanted: Any, scope: Scope) -> list[Expression]:
+    """The subject, a value in the instructions, or a part of an earlier result that is not a list."""
+    labelled = rf"((?:[^\s(]{{1,30}} )?[^\s(]{{1,30}}?)\s*['\"(]?{EDGE}(?<![./-])(?<!\d:){re.escape(str(wanted))}{EDGE}"
+    text = "\n".join(scope.request.instructions)
+    labels = re.findall(labelled, text) if len(str(wanted)) > 1 and str(wanted) in text else []
+    told = [
+        Expression(code, Origin.SURROUNDINGS) for code in ("subject", *(f"instructed({literal(x)})" for x in labels))
+    ]
+    return giving(wanted, scope, [*_of_results(scope), *told])
+
+
+def from_moved_moments(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
+    """A date or a time in a result or in a chosen row, moved by a length of time in the request."""
+    moments = [one for one in (*_of_results(scope), *_of_rows(scope)) if as_moment(scope.value(one.code))]
+    lengths = [f"{sign}minutes_of({name})" for name, kind in slots.items() if kind == "duration" for sign in ("", "-")]
+    return giving(wanted, scope, (Expression(f"moved({one.code}, {by})") for one in moments for by in lengths))
+
+
+def as_constant(wanted: Any, scope: Scope) -> list[Expression]:
+    """A value that never varied may still have come from the clock, as this month's number does."""
+    return giving(wanted, scope, (Expression(code, Origin.CONSTANT) for code in (literal(wanted), *_OF_THE_CLOCK)))
+
+
+def from_pieces(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
+    """A text with known values in it, such as "Refunded $20.00 for order 7"."""
+    sources = [one for name, kind in slots.items() for one in _readings(Expression(name), kind, any_case=False)]
+    sources += [Expression(name) for name, kind in slots.items() if kind not in ("text", "quoted", "code", "number")]
+    sources += [*_days_asked(slots), *_of_results(scope), *_of_rows(scope), Expression("today", Origin.SURROUNDINGS)]
+    amounts = [one for one in sources if type(scope.value(one.code)) is float]
+    sources += [formatted(one, spec) for one in amounts for spec in (".2f", ",.2f")]
+    sources += [one.within('format({}, ".2f").replace(".", ",")') for one in amounts]
+    by_text: dict[str, list[Expression]] = {}
+    for source in sources:
+        if (text := source.text(scope)) and text in wanted:
+            by_text.setdefault(text, []).append(source)
+    known = "|".join(map(re.escape, sorted(by_text, key=len, reverse=True)))
+    pieces = re.split(rf"{EDGE}(?<!\d[.,])({known}){EDGE}(?![.,]\d)", wanted) if known else []
+    options: list[list[Any]] = [_plainest(by_text[p]) if n % 2 else [p] for n, p in enumerate(pieces) if p]
+    combinations = itertools.islice(itertools.product(*options), _MOST_COMBINATIONS)
+    return [joined(*parts) for parts in combinations] if len(pieces) > 1 else []
+
+
+def giving(wanted: Any, scope: Scope, expressions: Iterable[Expression]) -> list[Expression]:
+    """Those that give the value: as text if the tool was given text, and as a number if it was given a number."""
+    found = []
+    for one in (one for one in expressions if one.gives(wanted, scope)):
+        is_text = isinstance(scope.value(one.code), str)
+        found.append(
+            one if is_text == isinstance(wanted, str) else one.within("number_of({})" if is_text else "str({})")
+        )
+    return [one for one in dict.fromkeys(found) if one.gives(wanted, scope)]
+
+
+def _plainest(sources: list[Expression]) -> list[Expression]:
+    """A value that the request has just so is taken from there, though a result may repeat it."""
+    return [source for source in sources if re.fullmatch(r"slot_\d+", source.code) and not source.spec] or sources
+
+
+def _readings(value: Expression, kind: str, any_case: bool) -> Iterator[Expression]:
+    """What the user has put in quotes is only ever used exactly as it is given."""
+    if kind in ("text", "code", "number", "quoted"):
+        yield value
+        yield from [Expression(value.code, Origin.ANY_CASE)] * (any_case and kind != "number")
+    if kind in ("text", "code"):
+        for spelling in ("lower()", "upper()", "title()", "capitalize()", 'lower().replace(" ", "_")'):
+            yield value.within(f"{{}}.{spelling}", Origin.SPELLING)
+    elif kind == "number":
+        marked = [value.within(f'number_of({{}}, "{mark}")', Origin.SURROUNDINGS) for mark in ".,"]
+        for number in (value.within("number_of({})", Origin.SPELLING), *marked):
+            yield from (number.within(code) for code in ("{}", "round({} * 100)", "-{}", 'format({}, ".2f")'))
+    elif kind == "duration":
+        yield from (value.within(f"minutes_of({{}}){scale}") for scale in ("", " * 60", " / 60"))
+        yield value.within("days_of({})")
+
+
+def _of_results(scope: Scope) -> Iterator[Expression]:
+    for name, result in scope.named("result").items():
+        yield from (field_of(name, path) for path, _ in leaves(result))
+        count = min(len(mentions.values_in(result)), _MOST_IN_A_TEXT) if isinstance(result, str) else 0
+        yield from (field_of(f"values_in({name})", (position,)) for position in range(count))
+
+
+def _of_rows(scope: Scope) -> Iterator[Expression]:
+    return (field_of(name, path) for name, row in scope.named("row").items() for path, _ in leaves(row))
+
+
+def _from_dates(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
+    """A date, a time of day, or both. The clock is tried only for a part that the request does not give."""
+
+    def written(text: str, expressions: Iterable[Expression]) -> list[Expression]:
+        return [one for one in expressions if one.text(scope) == text]
+
+    starts = [f'time_of({name}, "{how}")' for name in slots if slots[name] == "time" for how in mentions.TIME_READINGS]
+    lengths = [f"timedelta(minutes=minutes_of({name}))" for name in slots if slots[name] == "duration"]
+    times = [Expression(start, spec="%H:%M") for start in starts]
+    if not any(str(one.text(scope)) in wanted for one in times):
+        times = [Expression(f"datetime.combine(today, {a}) + {b}", spec="%H:%M") for a in starts for b in lengths]
+    if not (match := _MOMENT.fullmatch(wanted)):
+        days = [formatted(day, spec) for day in _days_asked(slots) for spec in _DATE_FORMATS]
+        return written(wanted, [*map(joined, days + times), *(joined(time, ":00") for time in times)])
+    day, separator, clock, rest = match.groups("")
+    days = written(day, _days_asked(slots)) or written(day, _days_by_clock(day, scope))
+    if not clock:
+        return [joined(one) for one in days]
+    endings: list[tuple[str | Expression, ...]] = [(one, rest) for one in written(clock, times)]
+    now = written(clock + rest, [Expression("now", spec="%H:%M:%S")] * (not any(one.variables for one in days)))
+    endings = endings or [(clock + rest,), *((one,) for one in now)]
+    return [joined(one, separator, *ending) for one in days for ending in endings]
+
+
+def _days_asked(slots: Slots) -> Iterator[Expression]:
+    readings = {"date": mentions.DATE_READINGS + mentions.NUMERIC_DATE_READINGS, "weekday": mentions.WEEKDAY_READINGS}
+    for name, kind in slots.items():
+        yield from (Expression(f'date_of({name}, "{reading}")') for reading in readings.get(kind, ()))
+        for sign, less in itertools.product("-+", ("", " - 1")) if kind == "duration" else ():
+            yield Expression(f"today {sign} timedelta(days=days_of({name}){less})")
+
+
+def _days_by_clock(wanted: str, scope: Scope) -> list[Expression]:
+    """Any day but today may also be a fixed one, or count from the week or the month, until other days' runs tell."""
+    if not as_moment(wanted):
+        return []
+    if wanted == str(scope.value("today")):
+        return [Expression("today")]
+    codes = [literal(wanted), *_MONTH_STARTS, *(f"{start} - timedelta(days=1)" for start in _MONTH_STARTS)]
+    anchors = {"today": _FURTHEST_DAY, "today - timedelta(days=today.weekday())": 14, "date_told()": _FURTHEST_DAY}
+    for anchor, furthest in anchors.items():
+        start = scope.value(anchor)
+        if start and (anchor != "date_told()" or start != scope.value("today")):
+            days = (date.fromisoformat(wanted) - start).days
+            shift = f" {'-' if days < 0 else '+'} timedelta(days={abs(days)})" if days else ""
+            codes += [anchor + shift] * (abs(days) <= furthest)
+    return [Expression(code) for code in codes]
