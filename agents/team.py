@@ -68,9 +68,9 @@ def is_needed(settings: Settings, team: Mapping[str, TeamMember], learners: Sequ
     return changed or approved or any(hook is not Learner.reroute for hook in reroutes)
 
 
-def harmless(team: Mapping[str, TeamMember], shared: Sequence[BaseTool]) -> set[str]:
+def harmless(team: Mapping[str, TeamMember], shared: Sequence[BaseTool], read_only: Sequence[str]) -> set[str]:
     """Those that can reach nothing of the user's with side effects."""
-    safe = all(map(is_read_only, shared))
+    safe = all(is_read_only(made, read_only) for made in shared)
     return {
         name
         for name, member in team.items()

@@ -133,7 +133,7 @@ def provide(
         reaches_out=bool(own or shared or settings.web),
         response_format=response_format,
         practise=_practise,
-        harmless=team.harmless(members, shared),
+        harmless=team.harmless(members, shared, settings.read_only),
         needs_team=team.is_needed(settings, members, given),
     )
 
