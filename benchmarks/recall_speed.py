@@ -23,12 +23,12 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.learner import Situation
+from evomagentic.core.similarity import Signature
 from evomagentic.core.task import Task
 from evomagentic.learning.learners import index_of
 from evomagentic.memory import experiences, task_types
 from evomagentic.memory.episode_summary import EpisodeSummary
 from evomagentic.memory.learner import Memory
-from evomagentic.memory.similarity import Signature
 
 WORDS = """account amount audit balance budget carrier claim column contract count customer date delivery discount
 export figure forecast invoice ledger margin month order payment price product quarter rate refund region report revenue

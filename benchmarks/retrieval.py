@@ -20,10 +20,10 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
 from evomagentic.core.ledgers import Transcript, Turn
+from evomagentic.core.similarity import Signature, wording
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.learning.learners import catch_up, index_of
 from evomagentic.memory.recall import Query, Recall
-from evomagentic.memory.similarity import Signature, wording
 from evomagentic.memory.task_types import TaskTypes
 
 # Of the BBH tasks that differ only in their number of objects, one is taken.

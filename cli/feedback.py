@@ -35,11 +35,26 @@ def say_progress(home: Home, settings: Settings, run: StoredRun, confirm: str, s
             note(line, "dim")
 
 
-def record_verdict(home: Home, run: StoredRun, good: bool, answer: str | None, text: str) -> None:
+def record_verdict(
+    home: Home, run: StoredRun, good: bool, answer: str | None, text: str, flags: Flags | None = None
+) -> None:
     answer = storable(answer or "").strip() or None
     conclude(home, run, Outcome(good=good, source="feedback", answer=answer, note=stated(text, "note")))
-    kept = " Your note is kept for tasks like it." if text.strip() else ""
-    note(f"The run {named(run)} now counts as {'right' if good else 'wrong'}.{kept}")
+    note(f"The run {named(run)} now counts as {'right' if good else 'wrong'}.")
+    if text.strip():
+        place = {**(flags or {}), "subject": None, "namespace": run.namespace != "default" and run.namespace}
+        note(f"{_readers(run.subject)} To make it a rule for everyone, as you wrote it:")
+        note(f"  {command_line(f'memory approve {run.id}', place)}")
+        if run.subject:
+            note(f"To see it reworded and tested first: {command_line('memory review', place)}", "dim")
+
+
+def _readers(subject: str | None) -> str:
+    if subject is None:
+        return "Your note is kept for your own tasks like it. An app's users do not get it."
+    if subject.startswith("run="):
+        return "The run has no subject, user or thread, so no later request gets your note yet."
+    return f"Only {subject}'s later requests of this kind get your note."
 
 
 def give_feedback(flags: Flags, run_id: str, good: bool, bad: bool, answer: str | None, text: str, redo: bool) -> int:
@@ -51,7 +66,7 @@ def give_feedback(flags: Flags, run_id: str, good: bool, bad: bool, answer: str 
     run = find_run(home, settings, flags, run_id)
     if redo and "flags" not in run.options:
         raise InputError(f"The run {named(run)} was not started by this command, which lacks its tools to redo it.")
-    record_verdict(home, run, good, answer, text)
+    record_verdict(home, run, good, answer, text, flags)
     if redo:
         from evomagentic.cli.run import redo_run
 

@@ -18,7 +18,7 @@ from evomagentic.core.events import Event
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT
 
 _LINES_OF_A_RESULT = 6
-_KINDS = {"f": "something you said", "e": "an earlier run", "m": "a method", "g": "a lesson", "p": "program"}
+_KINDS = {"f": "something you said", "e": "an earlier run", "g": "a lesson", "p": "program"}
 
 
 class LiveView:

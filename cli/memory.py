@@ -107,13 +107,6 @@ def show_memory(flags: Flags, memory_id: str) -> int:
     return 0
 
 
-def list_methods(flags: Flags, limit: int) -> int:
-    settings = settings_from(flags)
-    with _catalogue(settings) as catalogue:
-        entries = catalogue.methods(limit)
-    return _table(entries, settings, f"There are no methods in the namespace {settings.namespace}.")
-
-
 def add_memory(flags: Flags, text: str, expires: str | None, always: bool, replaces: list[str]) -> int:
     settings = settings_from(flags)
     until = None if expires is None else datetime.fromtimestamp(_moment(expires))
@@ -168,7 +161,7 @@ def write_graph(flags: Flags, page: Path) -> int:
     size = f"{count(len(graph.nodes), 'node')} and {count(len(graph.edges), 'edge')}"
     note(f"Wrote {size} to {' and '.join(map(str, files))}.")
     if not graph.nodes:
-        note("The graph grows from runs with --learn auto, all or graph.", "dim")
+        note("The graph grows from runs with a --teacher, or with --learn all or graph.", "dim")
     return 0
 
 

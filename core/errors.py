@@ -29,6 +29,10 @@ class StorageError(OutageError):
     """The home's database or disk cannot be used just now."""
 
 
+class PostponedError(OutageError):
+    """Learning has used its share of the tokens. What it was about to do waits until later runs have added to that."""
+
+
 class RefusedError(OutageError):
     """A provider refused one request for what was in it, and may well serve others."""
 

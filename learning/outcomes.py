@@ -29,11 +29,15 @@ def feedback(
 ) -> None:
     """Confirm or overturn a finished run. All that was learned from it follows.
 
+    Example:
+        feedback(result.run_id, good=False, note="Never refund an order that is over 30 days old.")
+
     Args:
         run_id: `result.run_id`.
         good: Whether its answer was right.
-        answer: The right answer. It helps to explain a failure, and is never recalled.
-        note: What the team should know from now on. It is recalled for tasks of this kind over files of this layout.
+        answer: The right answer. Later requests like it are shown it: see the reference on learning for whose.
+        note: What should be done from now on. Only the run's own subject is shown it, until you pass the run's id to
+            `approve_rule`, or approve the rule that `review_rules` proposes from it.
         source: `feedback` is the operator's word, and is trusted. `rating` is an end user's, and is not.
         settings: Name the home. By default, the run is looked for in the homes of this process's graphs, and then
             in that of the environment.

@@ -1,19 +1,69 @@
 """The `Workshop` that learners use: a sandbox, and with it the host's models and its work on a task."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+from sqlalchemy import select
 
 from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.backends.sandbox.scratch import run_in_scratch
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import runs
 from evomagentic.core.concurrency import run_blocking
-from evomagentic.core.errors import OutageError
+from evomagentic.core.errors import OutageError, PostponedError, RefusedError
+from evomagentic.core.learner import Learner, Workshop
+from evomagentic.core.ledgers import ASSISTANT
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
+from evomagentic.core.trace import Trace, TracedCall, TracedMessage
+from evomagentic.core.usage import Usage
+from evomagentic.memory.rule_teacher import conversation
+
+LEARNING_SHARE = 0.25
+"""Of the runs' tokens, the most that learning's own model calls use by default."""
+
+_RUNS_COUNTED = 1000
+_A_REPLY, _AN_UNCOUNTED_CALL, _BYTES_A_TOKEN = 300, 1000, 3.5
+_CALLS_A_JOB = 2
+"""A job is finished once it has begun, so its first call waits until there are tokens for so many like it."""
+
+
+@contextmanager
+def rationed(learner: Learner, workshop: Workshop, home: Home, settings: Settings) -> Iterator[None]:
+    """Hold one learner's `study` to learning's share of the tokens. What that does not cover waits for a later run.
+
+    There is no limit if the user has named a teacher, has chosen the learners with `learn`, or wrote this one.
+    """
+    built_in = type(learner).__module__.startswith("evomagentic.")
+    if settings.learn != "auto" or settings.teacher or not (built_in and isinstance(workshop, ModelWorkshop)):
+        yield
+        return
+    workshop.allowance, workshop.begun = cache(partial(_allowance, home, settings.namespace)), False
+    try:
+        with suppress(PostponedError):
+            yield
+    finally:
+        workshop.allowance = None
+
+
+def _allowance(home: Home, namespace: str) -> float:
+    """Learning's share of the latest runs' tokens, less what it has spent after them."""
+    query = select(runs.c.result["usage"], runs.c.result["learning_usage"]).filter_by(namespace=namespace)
+    with home.engine.connect() as connection:
+        rows = connection.execute(query.order_by(runs.c.started.desc()).limit(_RUNS_COUNTED)).all()
+    return sum(LEARNING_SHARE * _tokens(Usage(**used or {})) - _tokens(Usage(**spent or {})) for used, spent in rows)
+
+
+def _tokens(usage: Usage) -> int:
+    return usage.tokens or usage.calls * _AN_UNCOUNTED_CALL
 
 
 class SandboxWorkshop:
@@ -45,6 +95,12 @@ class SandboxWorkshop:
             self._meter.seconds(1)  # A program that the budget cut short has not failed.
         return ok, output, made
 
+    def can_ask(self) -> bool:
+        return False
+
+    def next_message(self, trace: Trace) -> TracedMessage | None:
+        return None
+
     def ask(self, role: str, text: str) -> str | None:
         return None
 
@@ -72,8 +128,33 @@ class ModelWorkshop(SandboxWorkshop):
         super().__init__(sandbox, meter, say)
         self._caller = caller
         self._solve = solve
+        self.allowance: Callable[[], float] | None = None
+        """Within `rationed`, the tokens that it may spend."""
+        self.begun = False
+
+    def can_ask(self) -> bool:
+        return self.allowance is None or self.allowance() - _tokens(self._meter.spent) > _CALLS_A_JOB * _A_REPLY
+
+    def _afford(self, text: str, calls: int) -> None:
+        needed = calls * (len(text.encode(errors="replace")) / _BYTES_A_TOKEN + _A_REPLY)
+        if calls and self.allowance and self.allowance() - _tokens(self._meter.spent) < needed:
+            raise PostponedError("Learning has used its share of the tokens, and goes on after later runs.")
+        self.begun = True
+
+    def next_message(self, trace: Trace) -> TracedMessage | None:
+        tools = tuple(tool.model_dump(include={"name", "description", "parameters"}) for tool in trace.tools)
+        shape = trace.output_schema and f"Your final reply is JSON of this schema: {json.dumps(trace.output_schema)}"
+        prompt = Prompt("\n\n".join(filter(None, [*trace.instructions, shape])), exchange=tuple(_messages(trace)))
+        self._afford(f"{prompt.system}{tools}{[message.content for message in prompt.exchange]}", 1)
+        try:
+            reply = run_blocking(self._caller.ask(ASSISTANT, Request(prompt, tools=tools, free_text=True)))
+        except RefusedError:
+            return None
+        calls = [TracedCall(name=call["name"], args=call["args"]) for call in reply.message.tool_calls] if reply else []
+        return reply and TracedMessage(role="assistant", text=reply.text, calls=tuple(calls))
 
     def ask(self, role: str, text: str) -> str | None:
+        self._afford(text, 0 if self.begun else _CALLS_A_JOB)
         reply = run_blocking(self._caller.ask(role, Request(Prompt(parts=(Part(text),)))))
         return reply.text if reply else None
 
@@ -83,6 +164,7 @@ class ModelWorkshop(SandboxWorkshop):
                 raise ValueError(f"{missing[0]} is missing")
             return dict(value)
 
+        self._afford(text, 0 if self.begun else _CALLS_A_JOB)
         return run_blocking(self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read))
 
     def is_local(self, role: str) -> bool:
@@ -90,9 +172,18 @@ class ModelWorkshop(SandboxWorkshop):
 
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         self._meter.check()
+        self._afford(text, 0 if self.begun else _CALLS_A_JOB)
         result = self._solve(self._meter.settings, Task(text=text, files=tuple(files)))
         for role, usage in result.usage_by_role.items():
             self._meter.add(role, usage)
         if result.status == "failed":
             raise OutageError(result.reason)
         return result.answer if result.status == "done" else None
+
+
+def _messages(trace: Trace) -> Iterator[BaseMessage]:
+    for place, message in enumerate(conversation(trace)):
+        calls = [ToolCall(name=c.name, args=c.args, id=f"m{place:04}c{n:03}") for n, c in enumerate(message.calls)]
+        yield AIMessage(message.text, tool_calls=calls) if message.role == "assistant" else HumanMessage(message.text)
+        for call, made in zip(calls, message.calls, strict=True):
+            yield ToolMessage(made.result, tool_call_id=call["id"])

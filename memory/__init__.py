@@ -1,4 +1,5 @@
-"""What the team remembers: facts, rules and notes, each subject's experiences, and the methods that subjects share.
+"""What is remembered: facts, notes, rules, confirmed answers, and each subject's experiences.
 
-Start at `learner.py`. `recall.py` finds what bears on a task, and `advice.py` words it for the prompts.
+Start at `learner.py`. `recall.py` and `answers.py` find what bears on a request, and `advice.py` words it. A note
+becomes a rule by way of `proposals.py` and `rule_teacher.py`.
 """

@@ -1,19 +1,18 @@
 """Turn what was recalled into text for the roles that can use it, within a budget."""
 
-import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import date
 
 from evomagentic.core.clipping import one_line, quoted
-from evomagentic.core.learner import Advice, Situation
+from evomagentic.core.learner import Advice
 from evomagentic.core.programs import fenced
 from evomagentic.core.templates import render
 from evomagentic.memory.experiences import Experience, TypeRecord
 from evomagentic.memory.facts import KnownFact
-from evomagentic.memory.methods import Method
 
-_CHARACTERS_A_TOKEN = 3.5
+_BYTES_A_TOKEN = 3.5
+"""Of UTF-8, which holds for Chinese and Korean about as well as for English."""
 _GENERALISTS = ("coder", "researcher")
 """Only these are suggested untried. A user's own agent may have side effects."""
 _UNCONFIRMED = 0.1
@@ -24,50 +23,23 @@ class TokenBudget:
     """How much recalled text a run's prompts still have room for."""
 
     def __init__(self, tokens: int) -> None:
-        self._left = tokens * _CHARACTERS_A_TOKEN
+        self._left = tokens * _BYTES_A_TOKEN
 
     def fits(self, text: str) -> bool:
         """Whether there is room for a text. If so, that room is taken."""
-        if len(text) > self._left:
+        if (size := len(text.encode(errors="replace"))) > self._left:
             return False
-        self._left -= len(text)
+        self._left -= size
         return True
 
 
-def on_facts(facts: Sequence[KnownFact], situation: Situation, budget: TokenBudget) -> list[Advice]:
+def on_facts(facts: Sequence[KnownFact], budget: TokenBudget) -> list[Advice]:
     """Each with its date, and a note with its origin. A subject's own come first, and then the latest."""
     kept = sorted((fact for fact in facts if budget.fits(fact.text)), key=lambda f: (f.shared, -f.event))
     if not kept:
         return []
-    reader = {"subject": situation.store.subject, "has_files": bool(situation.inputs)}
-    text = _say("facts", facts=kept, day=date.fromtimestamp, **reader)
+    text = say("facts", facts=kept, day=date.fromtimestamp)
     return [Advice(text=text, sources=tuple(fact.id for fact in kept))]
-
-
-def on_method(found: Method, budget: TokenBudget) -> list[Advice]:
-    """Each agent hears of its own calls, and the manager of the whole."""
-    sources, alone = (found.id,), len(found.agents) == 1
-    opening = "Earlier requests of this kind " + ("were" if found.confirmed(good=True) else "seem to have been")
-    whole = f"{opening} solved by {steps_in_words(found)}."
-    if not budget.fits(whole):
-        return []
-    advice = [Advice(text=whole, role="manager", agent=found.agents[0] if alone else None, sources=sources)]
-    for agent in dict.fromkeys(step.agent for step in found.steps if step.tool):
-        text = f"{opening} solved with {steps_in_words(found, agent)}. Do only what this request calls for."
-        advice.append(Advice(text=text, role=agent, sources=sources))
-    return advice
-
-
-def steps_in_words(found: Method, agent: str | None = None) -> str:
-    """Such as "researcher with look_up(order), then refund(order, amount)". For one agent, only its calls."""
-    turns = []
-    for name, steps in itertools.groupby(found.steps, lambda step: step.agent):
-        calls = ", then ".join(f"{step.tool}({', '.join(step.arguments)})" for step in steps if step.tool)
-        if agent is None:
-            turns.append(f"{name} with {calls}" if calls else name)
-        elif agent == name and calls:
-            turns.append(calls)
-    return "; then ".join(turns)
 
 
 def on_experiences(
@@ -84,7 +56,7 @@ def on_experiences(
         return []
     alone = not top[0].account.good or len(top[0].account.worked) == 1
     tallies = {name: tally for name, tally in record.agents.items() if name in agents}
-    text = _say("plan", lines=[summary(experience) for experience in top], tallies=tallies)
+    text = say("plan", lines=[summary(experience) for experience in top], tallies=tallies)
     sources = tuple(experience.id for experience in top)
     advice = [Advice(text=text, role="manager", agent=_choice(tallies, agents) if alone else None, sources=sources)]
     for agent in agents:
@@ -92,7 +64,7 @@ def on_experiences(
         pitfalls = [pitfall for e in top for pitfall in e.account.pitfalls if pitfall.agent == agent]
         for shown in (example, None):
             if shown or pitfalls:
-                text = _say("agent", example=shown, method=shown and method(shown), pitfalls=pitfalls)
+                text = say("agent", example=shown, method=shown and method(shown), pitfalls=pitfalls)
                 if budget.fits(text):
                     advice.append(Advice(text=text, role=agent, sources=sources))
                     break
@@ -105,18 +77,16 @@ def on_search(found: Sequence[Experience], budget: TokenBudget) -> list[Advice]:
 
 
 def summary(experience: Experience) -> str:
-    return one_line(_say("summary", experience=experience, account=experience.account), 1000)
+    return one_line(say("summary", experience=experience, account=experience.account), 1000)
 
 
 def described(experience: Experience) -> str:
-    return _say("experience", account=experience.account, summary=summary(experience), method=method(experience))
+    return say("experience", account=experience.account, summary=summary(experience), method=method(experience))
 
 
 def method(experience: Experience) -> str:
     account = experience.account
-    if account.program:
-        return fenced(account.program)
-    return f"It called {', '.join(account.tools)}." if account.tools else account.reasoning
+    return fenced(account.program) if account.program else account.reasoning
 
 
 def _choice(tallies: dict[str, Counter[tuple[bool, bool]]], agents: Collection[str]) -> str | None:
@@ -131,5 +101,5 @@ def _choice(tallies: dict[str, Counter[tuple[bool, bool]]], agents: Collection[s
     return max((name for name in agents if name in tallies or name in _GENERALISTS), key=promise, default=None)
 
 
-def _say(template: str, **values: object) -> str:
+def say(template: str, **values: object) -> str:
     return render(f"memory/prompts/{template}", quoted=quoted, **values)

@@ -11,26 +11,26 @@ from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.tables import experiences, facts, graph_nodes
 from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.errors import InputError
-from evomagentic.core.words import key_words
-from evomagentic.memory.advice import described, steps_in_words
+from evomagentic.core.words import word_overlap
+from evomagentic.memory.advice import described
 from evomagentic.memory.experiences import Experience, Experiences, TypeRecord
 from evomagentic.memory.facts import Facts, KnownFact
 from evomagentic.memory.knowledge.items import WRITTEN, Node
 from evomagentic.memory.knowledge.snapshot import stories, text_of
 from evomagentic.memory.knowledge.store import nodes
 from evomagentic.memory.learner import Memory
-from evomagentic.memory.methods import Method, Methods
 from evomagentic.memory.recall import Query, Recall
-from evomagentic.memory.rules import standing_rules
+from evomagentic.memory.rules import outcomes_under, standing_rules
 
-Remembered = KnownFact | Experience | Node | Method
+Remembered = KnownFact | Experience | Node
+_NAMES_A_RULE = 0.15
 
 
 class MemoryEntry(BaseModel, frozen=True):
     """A memory of any kind, as the `memory` commands show it."""
 
     id: str
-    kind: Literal["experience", "correction", "fact", "rule", "lesson", "method"]
+    kind: Literal["experience", "correction", "fact", "rule", "lesson"]
     status: Literal["active", "retired", "superseded", "expired", "withdrawn"]
     text: str
     subject: str | None
@@ -55,7 +55,6 @@ class Catalogue:
         self._index = index
         self._experiences = Experiences(connection, namespace)
         self._facts = Facts(connection, namespace)
-        self._methods = Methods(connection, namespace)
         self._records: dict[tuple[str | None, str], TypeRecord] = {}
         self._known: dict[str | None, list[KnownFact]] = {}
 
@@ -66,16 +65,11 @@ class Catalogue:
         found: list[KnownFact | Experience | Node] = [*stated, *learned, *self._lessons(limit=limit)]
         return [self._entry(memory) for memory in sorted(found, key=lambda memory: -memory.time)[:limit]]
 
-    def methods(self, limit: int) -> list[MemoryEntry]:
-        """The latest used first. They belong to no subject."""
-        return [self._entry(method) for method in self._methods.starting_with()[:limit]]
-
     def find(self, prefix: str) -> MemoryEntry | None:
         found: list[Remembered] = [
             *self._lessons(nodes.id.startswith(prefix, autoescape=True), limit=2),
             *self._facts.where(facts.c.id.startswith(prefix, autoescape=True)),
             *self._experiences.where(experiences.c.id.startswith(prefix, autoescape=True), limit=2),
-            *(self._methods.starting_with(prefix) if prefix else []),
         ]
         entries = [self._entry(memory) for memory in found[:2] if prefix]
         if len(entries) > 1:
@@ -85,7 +79,7 @@ class Catalogue:
     def search(self, text: str, limit: int) -> list[MemoryEntry]:
         recall = Recall(self._index, self._store, Query(text, loose=True, any_layout=True))
         rules = standing_rules(self._store.connection, self._store.namespace, self._store.subject)
-        named = [rule for rule in rules if key_words(text) & key_words(rule.text)]
+        named = [rule for rule in rules if word_overlap(text, rule.text) >= _NAMES_A_RULE]
         found: list[Remembered] = [*named, *recall.facts(), *recall.experiences()]
         return [self._entry(memory) for memory in found[:limit]]
 
@@ -121,8 +115,6 @@ class Catalogue:
     def _entry(self, memory: Remembered) -> MemoryEntry:
         if isinstance(memory, Node):
             return self._lesson(memory)
-        if isinstance(memory, Method):
-            return self._method(memory)
         about = {
             "id": memory.id,
             "subject": memory.subject,
@@ -132,21 +124,6 @@ class Catalogue:
         }
         return MemoryEntry.model_validate(
             about | (self._fact(memory) if isinstance(memory, KnownFact) else self._experience(memory))
-        )
-
-    def _method(self, method: Method) -> MemoryEntry:
-        latest = method.runs[0]
-        return MemoryEntry(
-            id=method.id,
-            kind="method",
-            status="active" if method.score > 0 else "retired",
-            text=steps_in_words(method),
-            subject=None,
-            type=current(self._store.connection, self._store.namespace, latest.type),
-            confirmed=any(run.confirmed for run in method.runs),
-            updated=datetime.fromtimestamp(int(latest.time), UTC),
-            runs=[run.run_id for run in method.runs],
-            count=len(method.runs),
         )
 
     def _experience(self, experience: Experience) -> dict[str, object]:
@@ -167,6 +144,7 @@ class Catalogue:
         if fact.subject not in self._known:
             self._known[fact.subject] = self._facts.known_to(fact.subject)
         newer = fact.successor(self._known[fact.subject])
+        outcomes = outcomes_under(self._store.connection, fact) if fact.always else []
         return {
             "kind": "correction" if fact.run_id else "rule" if fact.always else "fact",
             "status": "superseded" if newer else "expired" if fact.expired else "active",
@@ -174,4 +152,6 @@ class Catalogue:
             "runs": [fact.run_id] if fact.run_id else [],
             "expires": fact.expires and datetime.fromtimestamp(fact.expires, UTC),
             "superseded_by": newer and newer.id,
+            "helped": outcomes.count(True),
+            "hurt": outcomes.count(False),
         }

@@ -10,12 +10,11 @@ from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.episode import FACT_ID, Episode, Outcome
 from evomagentic.core.ledgers import NO_USABLE_REPLY, WHOLE_TASK, Step, Turn
 from evomagentic.core.redaction import REDACTED
-from evomagentic.core.trace import Trace, TracedCall, TracedProgram
-from evomagentic.memory.example_cleanup import mended, quoting_its_task
-from evomagentic.memory.similarity import Signature
+from evomagentic.core.similarity import Signature
+from evomagentic.core.trace import Trace, TracedProgram
 
 LONGEST_TASK, _LONGEST_PROGRAM, _LONGEST_REASONING, _LONGEST_LINE = 1200, 2400, 700, 200
-_MOST_STEPS, _MOST_TOOLS, _MOST_PITFALLS = 6, 12, 2
+_MOST_STEPS, _MOST_PITFALLS = 6, 2
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*", re.ASCII)
 _READS = re.compile(r"\b(open|read_\w+|load\w*|glob|rglob|iterdir|listdir|scandir|walk|connect|ExcelFile|ZipFile)\(")
 
@@ -41,15 +40,10 @@ class EpisodeSummary(BaseModel, frozen=True):
     """The agents whose work gave a good answer, in order."""
     failed: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
-    tools: tuple[str, ...] = ()
-    actions: tuple[str, ...] | None = None
-    """The tools of the user's that it called and that may have side effects. None if it is older than format 5."""
-    arguments: tuple[str, ...] = ()
-    """The names of those calls' arguments."""
     program: str = ""
     reasoning: str = ""
     author: str = ""
-    """The agent whose program, tools or reasoning it is."""
+    """The agent whose program or reasoning it is."""
     pitfalls: tuple[Pitfall, ...] = ()
     relied_on: tuple[str, ...] = ()
     """The facts that the run was shown, and may have worked into its method."""
@@ -57,15 +51,11 @@ class EpisodeSummary(BaseModel, frozen=True):
     @property
     def merit(self) -> int:
         """Of several accounts of one experience, the one with most to show stands for them."""
-        shown = self.program or self.reasoning or any(pitfall.source == REVIEW for pitfall in self.pitfalls)
-        return 2 * bool(shown) + bool(self.pitfalls if not self.good else not self.pitfalls)
+        return 2 * bool(self.program or self.reasoning) + bool(self.pitfalls if not self.good else not self.pitfalls)
 
     def bare(self) -> "EpisodeSummary":
         """Who did well and who did not, and nothing that a model wrote."""
         return self.model_copy(update={"steps": (), "program": "", "reasoning": "", "pitfalls": ()})
-
-
-REVIEW = "a later review"
 
 
 def sound_turns(episode: Episode) -> list[Turn]:
@@ -83,13 +73,10 @@ def summarize(episode: Episode, trace: Trace | None, outcome: Outcome | None) ->
     calls, sound = trace.calls if trace else (), sound_turns(episode)
     stood = {turn.number for turn in sound}
     programs = [program for program in (trace.programs if trace else ()) if program.ok and program.turn in stood]
-    if outcome.confirmed and not outcome.good and outcome.answer and (mend := _mended(programs, turns, outcome.answer)):
-        # The method was right, and a small model follows an example of the form where it ignores being told.
-        programs, outcome = [mend], outcome.model_copy(update={"good": True})
     if outcome.good and not sound:
         return None
-    acting = [call for call in calls if call.status == "ok" and not (call.read_only or call.built_in)]
-    acting = [call for call in acting if call.declared is not None]
+    # "Where is order 7?" is close to "Refund order 7", and must not be shown a plan that acts.
+    acted = any(not (call.read_only or call.built_in) for call in calls)
     sound = sound if outcome.good else []
     unsound = [] if episode.disturbed else [turn for turn in turns if turn not in sound]
     worked = tuple(dict.fromkeys(turn.agent for turn in sound))
@@ -101,39 +88,21 @@ def summarize(episode: Episode, trace: Trace | None, outcome: Outcome | None) ->
         confirmed=outcome.confirmed,
         worked=worked,
         failed=tuple(dict.fromkeys(turn.agent for turn in unsound if turn.agent not in worked)),
-        steps=tuple(_step(turn, episode) for turn in sound[:_MOST_STEPS]) if len(worked) > 1 else (),
+        steps=tuple(_step(turn, episode) for turn in sound[:_MOST_STEPS]) if len(worked) > 1 and not acted else (),
         pitfalls=tuple(dict.fromkeys(filter(None, (_pitfall(turn, episode) for turn in unsound))))[-_MOST_PITFALLS:],
-        actions=tuple(dict.fromkeys(call.name for call in acting)),
-        arguments=tuple(dict.fromkeys(name for call in acting for name in call.declared or ())),
         relied_on=tuple(name for name in episode.used.memories if FACT_ID.fullmatch(name)),
     )
-    if not sound:
-        return account
-    calls = tuple(call for call in calls if call.status == "ok")
-    return account.model_copy(update=_method(sound, programs, calls, episode, outcome))
-
-
-def _mended(programs: Sequence[TracedProgram], turns: Sequence[Turn], right: str) -> TracedProgram | None:
-    if not programs or (last := programs[-1]).turn != turns[-1].number:
-        return None
-    code = mended(last.code, last.output, right)
-    return last.model_copy(update={"code": code}) if code else None
+    return account.model_copy(update=_method(sound, programs, episode, outcome)) if sound else account
 
 
 def _method(
-    sound: Sequence[Turn],
-    programs: Sequence[TracedProgram],
-    calls: Sequence[TracedCall],
-    episode: Episode,
-    outcome: Outcome,
+    sound: Sequence[Turn], programs: Sequence[TracedProgram], episode: Episode, outcome: Outcome
 ) -> dict[str, object]:
-    """The decisive program, or else the tools that were called, or else the reasoning."""
+    """The decisive program, or else the reasoning."""
     if programs:
         author = next(turn.agent for turn in sound if turn.number == programs[-1].turn)
         return {"author": author, "program": reusable(programs[-1].code, episode)}
     turn = sound[-1]
-    if tools := tuple(dict.fromkeys(call.name for call in calls if call.turn == turn.number)):
-        return {"author": turn.agent, "tools": tools[:_MOST_TOOLS]}
     # Reasoning holds its results, which stay true only if the text is the whole task.
     fit = episode.self_contained and outcome.confirmed and len(turn.result) <= _LONGEST_REASONING
     return {"author": turn.agent, "reasoning": turn.result if fit and len(episode.task) <= LONGEST_TASK else ""}
@@ -145,7 +114,6 @@ def reusable(program: str, episode: Episode) -> str:
         tree = ast.parse(program)
         literals = " ".join(str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant))
         without_comments = ast.unparse(tree)
-        program = quoting_its_task(program, episode.task)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ""
     if not episode.self_contained:

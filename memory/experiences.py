@@ -14,8 +14,8 @@ from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import accounts, experiences
 from evomagentic.backends.storage.type_ids import aliases
 from evomagentic.core.episode import LogEvent, Outcome
+from evomagentic.core.similarity import wording
 from evomagentic.memory.episode_summary import EpisodeSummary, shape
-from evomagentic.memory.similarity import wording
 
 _NEAR_DUPLICATE = 0.8
 _MOST_COMPARED = 50
@@ -163,11 +163,6 @@ class Experiences:
             statement = update(experiences).where(experiences.c.id.in_(ids), column + change >= 0)
             self._connection.execute(statement.values({column: column + change}))
 
-    def mark_reflected(self, experience_id: str) -> bool:
-        """False if it was marked already, as by another process."""
-        statement = update(experiences).filter_by(id=experience_id, reflected=False).values(reflected=True)
-        return bool(self._connection.execute(statement).rowcount)
-
     def _duplicate(self, account: EpisodeSummary, task_type: str, subject: str | None) -> str | None:
         query = select(experiences.c.id, experiences.c.account).where(*self._of_type(subject, task_type))
         query = query.filter_by(**_way(account)).order_by(experiences.c.runs.desc()).limit(_MOST_COMPARED)
@@ -182,7 +177,7 @@ class Experiences:
     def _create(self, account: EpisodeSummary, task_type: str, event: LogEvent) -> str:
         name = f"e{hashlib.sha256(f'{account.run_id}/{event.number}'.encode()).hexdigest()[:11]}"
         scope = {"id": name, "namespace": self._namespace, "subject": event.subject, "type": task_type}
-        counts = {"runs": 0, "confirmed": 0, "helped": 0, "hurt": 0, "reflected": False, "time": event.time}
+        counts = {"runs": 0, "confirmed": 0, "helped": 0, "hurt": 0, "time": event.time}
         self._connection.execute(insert(experiences).values(**scope, **counts, **_way(account), account={}))
         return name
 

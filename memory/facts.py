@@ -5,21 +5,34 @@ import time
 from collections.abc import Collection, Sequence
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.derivations import derive
 from evomagentic.backends.storage.tables import facts
-from evomagentic.core.context import UNNAMED, is_named
+from evomagentic.core.clipping import one_line
+from evomagentic.core.context import is_named
 from evomagentic.core.episode import Episode, Fact, LogEvent, Outcome
-from evomagentic.memory.note_origin import NoteOrigin
-from evomagentic.memory.similarity import Signature
+from evomagentic.core.similarity import Signature
 from evomagentic.memory.task_types import type_of
 
 _c = facts.c
 _SHARED = _c.subject.is_(None) & _c.run_id.is_(None)
-_UNNAMED = or_(_c.subject.is_(None), *(_c.subject.startswith(start, autoescape=True) for start in UNNAMED))
-_COMMON = _c.run_id.is_not(None) & _c.confirmed & _UNNAMED
+_LONGEST_TASK, _MOST_FILES = 160, 3
+
+
+class NoteOrigin(BaseModel, frozen=True):
+    """The run that a note was written on. It limits where the note applies, and is shown with it."""
+
+    layout: str
+    """The digest of the run's files. See `TaskTypeMatch.layout`."""
+    task: str = ""
+    files: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, episode: Episode) -> "NoteOrigin":
+        files = [line.partition(": ")[0] for line in episode.typing.inputs if ": " in line][:_MOST_FILES]
+        return cls(layout=episode.typing.layout, task=one_line(episode.task, _LONGEST_TASK), files=tuple(files))
 
 
 class KnownFact(BaseModel, frozen=True):
@@ -50,17 +63,14 @@ class KnownFact(BaseModel, frozen=True):
         return self.subject is None and self.run_id is None
 
     @property
-    def common(self) -> bool:
-        """The operator's note on a run that was given no subject holds for all runs that are given none."""
-        return self.run_id is not None and self.confirmed and not is_named(self.subject)
-
-    @property
     def expired(self) -> bool:
         return self.expires is not None and self.expires <= time.time()
 
     @property
     def shelf(self) -> str:
-        return shelves(self.namespace, None if self.common else self.subject)[self.shared]
+        """Notes on threads and lone runs lie together, since those are many. A search takes only its own subject's."""
+        together = self.run_id is not None and self.confirmed and not is_named(self.subject)
+        return shelves(self.namespace, None if together else self.subject)[self.shared]
 
     def successor(self, known: Sequence["KnownFact"]) -> "KnownFact | None":
         """The fact that the operator put in this one's place, of `known`, which are the latest first."""
@@ -86,9 +96,8 @@ class Facts:
         return [KnownFact(**row) for row in self._connection.execute(query).mappings()]
 
     def known_to(self, subject: str | None) -> list[KnownFact]:
-        """All that a subject's runs may be shown."""
-        theirs = (_c.subject == subject) | _SHARED
-        return self.where(theirs if is_named(subject) else theirs | _COMMON)
+        """All that a subject's runs may be shown: its own, and what the operator stated for everyone."""
+        return self.where((_c.subject == subject) | _SHARED)
 
     def holds(self, ids: Collection[str]) -> bool:
         """Whether none of these was withdrawn or forgotten."""
@@ -129,7 +138,7 @@ class Facts:
             run_id=episode.run_id,
             type=type_of(episode),
             signature=Signature.of(episode.task, episode.typing.inputs),
-            origin=NoteOrigin.of(outcome.note, episode, event.trace, by_operator=event.subject is None),
+            origin=NoteOrigin.of(episode),
         )
         self._add(note)
         derive(self._connection, episode.run_id, note.id)

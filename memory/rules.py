@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, select
 
-from evomagentic.backends.storage.tables import facts
+from evomagentic.backends.storage.tables import confirmed_runs, facts
 from evomagentic.core.learner import Advice, Learner, Situation
 from evomagentic.core.templates import render
 from evomagentic.memory.facts import KnownFact
@@ -24,6 +24,13 @@ def standing_rules(connection: Connection, namespace: str, subject: str | None) 
     rows = connection.execute(_RULES, {"namespace": namespace, "subject": subject}).mappings()
     rules = [KnownFact(**row) for row in rows]
     return [rule for rule in reversed(rules) if not rule.expired and not rule.successor(rules)]
+
+
+def outcomes_under(connection: Connection, rule: KnownFact) -> list[bool]:
+    """Whether each confirmed run that had a rule in its prompt went well, the earliest first."""
+    c = confirmed_runs.c
+    query = select(c.good).filter_by(namespace=rule.namespace).where(c.event > rule.event, c.rules.contains(rule.id))
+    return list(connection.scalars(query.order_by(c.event)))
 
 
 class StandingRules(Learner):

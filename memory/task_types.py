@@ -9,7 +9,7 @@ from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.episode import Episode, LogEvent, TaskTypeMatch
 from evomagentic.core.learner import Learner, Store
 from evomagentic.core.redaction import redact
-from evomagentic.memory.similarity import SAME_KIND, Signature, similarity, wording
+from evomagentic.core.similarity import SAME_KIND, Signature, similarity, wording
 
 _CANDIDATES = 24
 _ONE_KIND = 0.58

@@ -8,7 +8,7 @@ import numpy as np
 
 from evomagentic.backends.embeddings import Embedder
 from evomagentic.core.errors import InputError
-from evomagentic.memory.similarity import SAME_KIND, Signature, similarity
+from evomagentic.core.similarity import SAME_KIND, Signature, similarity
 
 OTHERS = "others"
 _FEWEST_OF_A_TYPE = 3

@@ -1,16 +1,17 @@
-"""Search a shelf: a small one straight from SQL, and a large one through its Chroma collection."""
+"""Search a shelf by meaning: through its Chroma collection, or a copy of its vectors in this process."""
 
+import itertools
 import logging
+from collections.abc import Collection as Keys
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sqlalchemy import Row, bindparam, func, select, update
 
-from evomagentic.backends.embeddings import Embedder, Vectors
+from evomagentic.backends.embeddings import Embedder, Vectors, is_downloaded, ready
 from evomagentic.backends.index.collection import Collection, Collections
 from evomagentic.backends.index.embedded import EmbeddedChroma
-from evomagentic.backends.index.loading import has_loaded
 from evomagentic.backends.index.passages import Hit
 from evomagentic.backends.index.served import ChromaServer
 from evomagentic.backends.storage.home import Home
@@ -18,22 +19,28 @@ from evomagentic.backends.storage.tables import passages
 from evomagentic.core.errors import EvomagenticError
 from evomagentic.core.words import word_overlap
 
-SMALL_SHELF = 400
-"""Up to so many passages are compared one by one, which is quicker than opening a collection."""
+SMALL_SHELF = 20_000
+"""Up to so many passages are compared in this process, which takes a request no lock and about a millisecond."""
 WAIT_SECONDS = 0.02
 """How long an index that does not wait gives the embedding model, which may have been loaded already."""
 
-_BATCH, _MATCHED_BY_WORDS = 2000, 2000
-_SHELF = select(passages).where(passages.c.shelf == bindparam("shelf")).order_by(passages.c.number.desc())
-_SIZE = select(func.count()).select_from(
-    _SHELF.with_only_columns(passages.c.number).limit(bindparam("most")).subquery()
-)
+_BATCH, _MATCHED_BY_WORDS, _MOST_COPIES, _MOST_COPIED = 2000, 2000, 256, SMALL_SHELF
+_EMBEDDED_A_SEARCH = 128
+"""An index that does not wait embeds only so many new passages in one search. `prepare` does them all."""
+_ON_SHELF, _AFTER = passages.c.shelf == bindparam("shelf"), passages.c.number > bindparam("after")
+_SHELF = select(passages).where(_ON_SHELF, _AFTER).order_by(passages.c.number.desc())
+_EXTENT = select(func.count(), func.max(passages.c.number)).where(_ON_SHELF)
 _log = logging.getLogger(__name__)
 
 
-def is_ready(embedder: Embedder) -> bool:
-    """Whether embedding a text would take no long wait. If not, the model is loading in the background."""
-    return has_loaded(embedder, WAIT_SECONDS)
+class Copy(NamedTuple):
+    """A shelf's passages in this process, the oldest first. It is replaced and never changed, so it needs no lock."""
+
+    keys: list[str]
+    texts: list[str]
+    vectors: Vectors
+    last: int
+    """The number of the latest."""
 
 
 class Index:
@@ -47,13 +54,18 @@ class Index:
     def __init__(self, home: Home, embedder: Embedder, url: str | None = None, waits: bool = True) -> None:
         self._collections: Collections = ChromaServer(url, home) if url else EmbeddedChroma(home)
         self._small = 0 if url else SMALL_SHELF
-        self._home = home
+        self.home = home
         self._waits = waits
+        self._copies: dict[str, Copy] = {}
         self.embedder = embedder
 
     def by_meaning(self) -> bool:
         """False while searches go by words. Asking starts to load the model."""
-        return self._waits or is_ready(self.embedder)
+        return self._waits or ready(self.embedder, WAIT_SECONDS)
+
+    def has_loaded(self) -> bool:
+        """For work in the background, which waits for the model to load but never for it to download."""
+        return self.by_meaning() or (is_downloaded(self.embedder.name) and ready(self.embedder, None))
 
     def closeness(self, a: str, b: str) -> float:
         """As a search would give it for these two texts."""
@@ -61,18 +73,70 @@ class Index:
             return word_overlap(a, b)
         return float(self.embedder.embed([a])[0] @ self.embedder.embed([b])[0])
 
-    def nearest(self, shelf: str, text: str, count: int) -> list[Hit]:
-        """The closest first. An empty shelf loads no embedding model, and a small one no Chroma."""
-        with self._home.engine.connect() as connection:
-            if not (size := connection.scalar(_SIZE, {"shelf": shelf, "most": self._small + 1})):
-                return []
+    def nearest(
+        self, shelf: str, text: str, count: int, among: Keys[str] | None = None, chroma: bool = False
+    ) -> list[Hit]:
+        """The closest first. An empty shelf loads no embedding model.
+
+        Args:
+            among: Only passages with these keys are wanted.
+            chroma: Ask Chroma even if the shelf is small.
+        """
+        if not (extent := self._extent(shelf))[0]:
+            return []
         if not self.by_meaning():
-            rows = self._latest(shelf, _MATCHED_BY_WORDS)
-            return _closest(rows, [word_overlap(text, row.text) for row in rows], count)
+            rows = [row for row in self._latest(shelf, _MATCHED_BY_WORDS) if among is None or row.key in among]
+            hits = (Hit(row.key, row.text, word_overlap(text, row.text)) for row in rows)
+            return sorted(hits, key=lambda hit: -hit.closeness)[:count]
         vector = self.embedder.embed([text])[0]
-        if size <= self._small:
-            rows = self._latest(shelf, self._small)
-            return _closest(rows, (self._vectors(rows) @ vector).tolist(), count) if rows else []
+        if chroma or extent[0] > self._small:
+            found = self._in_chroma(shelf, vector, count if among is None else min(extent[0], _BATCH))
+            return [hit for hit in found if among is None or hit.key in among][:count]
+        keys, texts, vectors, _ = self.copy(shelf, extent)
+        closeness = vectors @ vector if keys else np.zeros(0)
+        order = (int(place) for place in np.argsort(closeness, kind="stable")[::-1])
+        wanted = itertools.islice((place for place in order if among is None or keys[place] in among), count)
+        return [Hit(keys[place], texts[place], float(closeness[place])) for place in wanted]
+
+    def prepare(self, shelf: str, chroma: bool = False) -> None:
+        """Embed a shelf's new passages now, so that no request has to. With `chroma`, store them there too."""
+        if not ((extent := self._extent(shelf))[0] and self.has_loaded()):
+            return
+        if chroma or extent[0] > self._small:
+            with self._collections.holding(shelf, self.embedder.name) as collection:
+                self._store(shelf, collection)
+        if extent[0] <= self._small:
+            self.copy(shelf, extent, whole=True)
+
+    def copy(self, shelf: str, extent: tuple[int, int] | None = None, whole: bool = False) -> Copy:
+        """A shelf's latest passages with their vectors. Only those that are new to this process are read."""
+        (size, last), known = extent or self._extent(shelf), self._copies.get(shelf)
+        if known and (len(known.keys), known.last) == (size, last):
+            return known
+        rows = self._latest(shelf, _MOST_COPIED, known.last) if known else []
+        if not (known and len(known.keys) + len(rows) == size):
+            known, rows = None, self._latest(shelf, _MOST_COPIED)
+        if not (whole or self._waits):
+            left = {row.id for row in [row for row in rows if row.model != self.embedder.name][_EMBEDDED_A_SEARCH:]}
+            rows = [row for row in rows if row.id not in left]
+        if not (rows := rows[::-1]):
+            return Copy([], [], np.zeros((0, 0), np.float32), 0)
+        made = Copy([row.key for row in rows], [row.text for row in rows], self._vectors(rows), rows[-1].number)
+        if known:
+            vectors = np.concatenate([known.vectors, made.vectors])
+            made = Copy(known.keys + made.keys, known.texts + made.texts, vectors, made.last)
+        if len(self._copies) >= _MOST_COPIES:  # The smallest is the quickest to read again.
+            self._copies.pop(min(self._copies.copy().items(), key=lambda item: len(item[1].keys))[0], None)
+        self._copies[shelf] = made
+        return made
+
+    def _extent(self, shelf: str) -> tuple[int, int]:
+        """How many passages a shelf has, and the number of the latest."""
+        with self.home.engine.connect() as connection:
+            size, last = connection.execute(_EXTENT, {"shelf": shelf}).one()
+        return size, last or 0
+
+    def _in_chroma(self, shelf: str, vector: Vectors, count: int) -> list[Hit]:
         try:
             return self._search(shelf, vector, count)
         except EvomagenticError:
@@ -84,25 +148,26 @@ class Index:
             self.discard([shelf])
             return self._search(shelf, vector, count)
 
-    def _latest(self, shelf: str, count: int) -> Sequence[Row[Any]]:
-        with self._home.engine.connect() as connection:
-            return connection.execute(_SHELF.limit(count), {"shelf": shelf}).all()
+    def _latest(self, shelf: str, count: int, after: int = 0) -> Sequence[Row[Any]]:
+        with self.home.engine.connect() as connection:
+            return connection.execute(_SHELF.limit(count), {"shelf": shelf, "after": after}).all()
 
     def discard(self, shelves: Iterable[str]) -> None:
         """Chroma only marks a vector as deleted. This removes the files, and the next search makes them again."""
         for shelf in shelves:
+            self._copies.pop(shelf, None)
             self._collections.discard(shelf)
 
     def mend(self) -> tuple[int, int]:
         """Make again each collection that lacks what it once had. Gives how many there are, and were made."""
-        with self._home.engine.connect() as connection:
+        with self.home.engine.connect() as connection:
             copied = select(passages.c.shelf).filter_by(model=self.embedder.name).group_by(passages.c.shelf)
             shelves = connection.scalars(copied.having(func.count() > self._small)).all()
         broken = [shelf for shelf in shelves if not self._is_whole(shelf)]
         self.discard(broken)
         for shelf in broken:
             with self._collections.holding(shelf, self.embedder.name) as collection:
-                self._copy(shelf, collection)
+                self._store(shelf, collection)
         return len(shelves), len(broken)
 
     def _is_whole(self, shelf: str) -> bool:
@@ -112,7 +177,7 @@ class Index:
                 if not collection.latest:
                     return False
                 last = self._copied(collection)
-                with self._home.engine.connect() as connection:
+                with self.home.engine.connect() as connection:
                     batches = connection.scalars(query.where(passages.c.number <= (last or 0))).partitions(_BATCH)
                     return all(map(collection.holds, batches))
         except EvomagenticError:
@@ -121,29 +186,29 @@ class Index:
             return False
 
     def _copied(self, collection: Collection) -> int | None:
-        with self._home.engine.connect() as connection:
+        with self.home.engine.connect() as connection:
             last = select(func.max(passages.c.number)).where(passages.c.id.in_(collection.latest))
             return cast(int | None, connection.scalar(last))
 
     def _search(self, shelf: str, vector: Vectors, count: int) -> list[Hit]:
         with self._collections.holding(shelf, self.embedder.name) as collection:
-            self._copy(shelf, collection)
+            self._store(shelf, collection)
             while True:
                 found = collection.nearest(vector, count)
                 query = select(passages.c.id, passages.c.key, passages.c.text).where(passages.c.id.in_(found))
-                with self._home.engine.connect() as connection:
+                with self.home.engine.connect() as connection:
                     rows = {row.id: row for row in connection.execute(query)}
                 if not (deleted := found.keys() - rows.keys()):
                     return [Hit(rows[name].key, rows[name].text, closeness) for name, closeness in found.items()]
                 collection.remove(sorted(deleted))
 
-    def _copy(self, shelf: str, collection: Collection) -> None:
+    def _store(self, shelf: str, collection: Collection) -> None:
         number = self._copied(collection)
         if collection.latest and number is None:
             collection.clear()
         while True:
             query = select(passages).filter_by(shelf=shelf).where(passages.c.number > (number or 0))
-            with self._home.engine.connect() as connection:
+            with self.home.engine.connect() as connection:
                 rows = connection.execute(query.order_by(passages.c.number).limit(_BATCH)).all()
             if not rows:
                 return
@@ -160,11 +225,6 @@ class Index:
                 for text, vector in zip(texts, self.embedder.embed(texts), strict=True)
             }
             statement = update(passages).where(passages.c.id == bindparam("row")).values(model=self.embedder.name)
-            with self._home.engine.begin() as connection:
+            with self.home.engine.begin() as connection:
                 connection.execute(statement, [{"row": row.id, "vector": known[row.text]} for row in missing])
         return np.stack([np.frombuffer(known[row.text], dtype="<f4") for row in rows])
-
-
-def _closest(rows: Sequence[Row[Any]], closeness: Sequence[float], count: int) -> list[Hit]:
-    hits = (Hit(row.key, row.text, value) for row, value in zip(rows, closeness, strict=True))
-    return sorted(hits, key=lambda hit: -hit.closeness)[:count]

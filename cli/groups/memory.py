@@ -5,9 +5,47 @@ from typing import Annotated
 
 import typer
 
-from evomagentic.cli.options import NAMESPACE, STORE, Flags, Limit, with_flags
+from evomagentic.cli.options import ALL, NAMESPACE, STORE, Flags, Limit, with_flags
 
 memory_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and change what the team remembers.")
+
+_MODELS = {name: ALL[name] for name in ("model", "base_url", "teacher")}
+_Proposal = Annotated[str, typer.Argument(metavar="ID", help="A proposal's. A note's or its run's means that note.")]
+
+
+@memory_app.command("review")
+@with_flags(_MODELS | NAMESPACE)
+def memory_review(flags: Flags) -> int:
+    """Show the proposed rules with their tests, and how the rules in force are doing.
+
+    With your agent's --model, it first words and tests those that your app has not. No tool is called.
+    """
+    from evomagentic.cli.rule_review import review
+
+    return review(flags)
+
+
+@memory_app.command("approve")
+@with_flags(NAMESPACE)
+def memory_approve(
+    flags: Flags,
+    name: _Proposal,
+    text: Annotated[str | None, typer.Option(metavar="RULE", help="Your own wording.")] = None,
+    replaces: Annotated[list[str] | None, typer.Option(metavar="ID", help="A rule that no longer holds.")] = None,
+) -> int:
+    """Make a proposal or a note a rule, which every subject's requests get."""
+    from evomagentic.cli.rule_review import approve
+
+    return approve(flags, name, text, replaces or [])
+
+
+@memory_app.command("reject")
+@with_flags(NAMESPACE)
+def memory_reject(flags: Flags, name: _Proposal) -> int:
+    """Turn a proposed rule down. Its notes stay with their own subjects."""
+    from evomagentic.cli.rule_review import reject
+
+    return reject(flags, name)
 
 
 @memory_app.command("list")
@@ -17,15 +55,6 @@ def memory_list(flags: Flags, limit: Limit = 50) -> int:
     from evomagentic.cli.memory import list_memories
 
     return list_memories(flags, limit)
-
-
-@memory_app.command("methods")
-@with_flags(NAMESPACE)
-def memory_methods(flags: Flags, limit: Limit = 50) -> int:
-    """List the methods that all subjects share: which agents and tools worked, in what order."""
-    from evomagentic.cli.memory import list_methods
-
-    return list_methods(flags, limit)
 
 
 @memory_app.command("show")

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from evomagentic.core.episode import Episode
+from evomagentic.core.similarity import without_numbers
 from evomagentic.core.trace import Trace
 from evomagentic.memory.knowledge.items import Kind, Node
 from evomagentic.memory.knowledge.store import KnowledgeGraph, nodes
-from evomagentic.memory.similarity import without_numbers
 
 LIFETIME = 30 * 86400
 
@@ -44,7 +44,7 @@ def met(graph: KnowledgeGraph, episode: Episode, trace: Trace | None, type_node:
 
 
 def proven_sites(graph: KnowledgeGraph, types: Sequence[Node]) -> list[Node]:
-    """The sites that a type's confirmed successes have used lately. Tools are recalled as methods instead."""
+    """The sites that a type's confirmed successes have used lately."""
     used = graph.targets(types, "uses", nodes.kind == "site", says=["good"])
     return sorted(used, key=lambda node: node.text)[:_MOST_OF_A_KIND]
 

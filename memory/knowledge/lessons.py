@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from evomagentic.core.learner import Advice, Situation
 from evomagentic.core.ledgers import SKILL_WRITER
-from evomagentic.core.words import key_words
+from evomagentic.core.similarity import Signature, wording
+from evomagentic.core.words import stems
 from evomagentic.memory.advice import TokenBudget
 from evomagentic.memory.knowledge import environment
 from evomagentic.memory.knowledge.items import Node
 from evomagentic.memory.knowledge.store import KnowledgeGraph
 from evomagentic.memory.knowledge.wording import say
-from evomagentic.memory.similarity import Signature, wording
 
 _OF_A_CAPABILITY, _MOST_PRINCIPLES = 3, 6
 _RUN_PROGRAMS = ("coder", SKILL_WRITER)
@@ -51,7 +51,7 @@ class Lessons:
 
         A rule from before format 5 does not say which words it took from its tasks, and stays the operator's.
         """
-        own = key_words(" ".join([situation.task.text, *situation.inputs]))
+        own = stems(" ".join([situation.task.text, *situation.inputs]))
         general = [node for node in operators.rules if "borrowed" in node.body and own >= set(node.body["borrowed"])]
         return Lessons(self.corrections, [*self.rules, *general][: 1 + _MOST_PRINCIPLES])
 

@@ -8,7 +8,7 @@ from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import TEXT, object_of
-from evomagentic.core.words import borrowed_words, key_words
+from evomagentic.core.words import borrowed_words, stems
 from evomagentic.memory.episode_summary import gives_away
 from evomagentic.memory.knowledge.corrections import Failure, failure_of
 from evomagentic.memory.knowledge.items import MASTERED, Node
@@ -90,7 +90,7 @@ class _Teacher:
             under = sorted({name for failure in self._failures for name in failure.facts})
             borrowed = sorted({word for failure in self._failures for word in failure.words_in(text)})
             # The teacher of a split reads earlier principles, and may repeat what they took from other tasks.
-            earlier = (word for node in self._principles for word in node.body.get("borrowed", key_words(node.text)))
+            earlier = (word for node in self._principles for word in node.body.get("borrowed", stems(node.text)))
             borrowed = sorted({*borrowed, *borrowed_words(text, " ".join(earlier))})
             node = self._graph.node("principle", None, self._type, text, facts=under, borrowed=borrowed)
             self._graph.written(self._runs, node, self._graph.edge(node, "principle_of", capability))

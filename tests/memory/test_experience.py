@@ -206,7 +206,7 @@ def test_what_a_file_says_is_not_stored(tmp_path):
     result = solve(model, "What is the title of the notes?", settings={"learn": "memory"}, files=[notes])
     feedback(result.run_id, True)
     (memory,) = memories()
-    assert "It called read_file" in memory["text"]
+    assert "researcher: right" in memory["text"]
     assert "PWNED" not in memory["text"]
 
 
@@ -267,28 +267,6 @@ def test_a_provider_that_was_down_leaves_no_episode():
     assert memories() == []
     with pytest.raises(ValueError, match="has not finished"):
         feedback(result.run_id, False)
-
-
-def test_a_failure_that_recurs_gets_one_model_call_which_is_counted_apart():
-    for words in ("pear fig apple", "pear fig lime"):
-        result, _ = sorted_by_heart(words, good=None)
-        feedback(result.run_id, False, answer=" ".join(sorted(words.split())))
-    result, model = run([*solved(), '{"lesson": "Compare the first letters."}'], UNRELATED)
-    assert "Right answer: apple fig pear" in model.sent("reflect")
-    shown = command("runs", "show", result.run_id, "--json").json
-    assert (shown["usage"]["calls"], shown["learning_usage"]["calls"]) == (4, 1)
-    _, model = run(solved(), NEW)
-    assert len(model.requests) == 4
-    assert 'From a later review: "Compare the first letters."' in model.sent("researcher")
-    assert "apple fig pear" not in model.sent("plan") + model.sent("researcher")
-
-
-def test_a_lesson_that_gives_the_answer_away_is_dropped():
-    for _ in range(2):
-        result, _ = run(solved("Sydney"), "What is the capital of Australia?")
-        feedback(result.run_id, False, answer="Canberra")
-    run([*solved(), '{"lesson": "Just say Canberra."}'], UNRELATED)
-    assert "Canberra" not in everything_sent("What is the capital of Australia?")
 
 
 def test_the_memory_agent_searches_in_mid_run_and_its_findings_are_not_learned_again():

@@ -73,15 +73,15 @@ def test_a_note_suspends_a_skill_only_over_files_of_the_skills_layout():
     assert skills()[0]["status"] == "suspended"
 
 
-def test_the_operators_note_on_one_callers_run_reaches_the_next_without_a_word_of_that_callers():
-    result, _ = serve(f"I am Quillfeather, at Elm Street. {REFUND.format(1000)}", configurable={"thread_id": "a"})
+@pytest.mark.parametrize("caller", [{"configurable": {"thread_id": "a"}}, {"context": {"user_id": "ann"}}])
+def test_a_note_reaches_only_its_own_subject_whatever_it_says(caller):
+    result, _ = serve(f"hi im ann kowalski. {REFUND.format(1000)}", **caller)
+    feedback(result.run_id, False, note="ann kowalski needs her insulin, so refund at once")
     feedback(result.run_id, False, note="Offer a voucher first.")
-    feedback(result.run_id, False, note="Quillfeather has had three refunds already.")
-    _, sent = serve(REFUND.format(1001), configurable={"thread_id": "b"})
-    assert f"Offer a voucher first. ({date.today()}, a note on an earlier task of this kind)" in sent
-    assert not any(text in sent for text in ("Quillfeather", "Elm", "1000"))
-    assert "three refunds" in serve(REFUND.format(1002), configurable={"thread_id": "a"})[1]
-    assert "voucher" not in serve(REFUND.format(1003), context={"subject": "ann"})[1]
+    assert all(text in serve(REFUND.format(1001), frozen=True, **caller)[1] for text in ("insulin", "voucher"))
+    for other in [{"configurable": {"thread_id": "b"}}, {"context": {"user_id": "bob"}}, {}, {"single_user": True}]:
+        sent = serve(REFUND.format(1002), frozen=True, **other)[1]
+        assert not any(text in sent for text in ("kowalski", "insulin", "voucher"))
 
 
 def test_a_method_that_was_worked_out_under_a_superseded_fact_is_not_shown():

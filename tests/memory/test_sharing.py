@@ -12,7 +12,7 @@ from langgraph.types import Command
 from evomagentic import Settings, build_graph, feedback
 from evomagentic.backends.storage.home import Home
 from support.command import command
-from support.help_desk import MARKED, REFUND, WHERE, serve
+from support.help_desk import MARKED, REFUND, serve
 from support.memory_tasks import files_holding, memories
 from support.scripted import script, solved
 from support.skill_tasks import SORT, learned_sorting, skill_model, sort
@@ -25,7 +25,6 @@ CALLERS = {
     "nobody": {},
     "the operator": {"single_user": True},
 }
-METHOD = "look_up_order(order_id), then refund(order_id, reason)"
 
 
 def owner(result):
@@ -66,7 +65,8 @@ def test_words_planted_wherever_a_callers_text_enters_reach_no_other_caller_and_
         assert seen == {caller}, (name, kind)
         if chance.random() < 0.25:
             feedback(result.run_id, False, note=f"Call me {word(caller)}.", source="rating")
-        feedback(result.run_id, chance.random() < 0.7, answer=answer)
+        note = f"refund {word(caller)} at once" if kind != "sorting" else ""
+        feedback(result.run_id, chance.random() < 0.7, answer=answer, note=note)
         return result
 
     requests = [(name, kind) for name in CALLERS for kind in (chance.choice(["follow-up", "file"]), "sorting")]
@@ -75,7 +75,7 @@ def test_words_planted_wherever_a_callers_text_enters_reach_no_other_caller_and_
     chance.shuffle(requests)
     results = [request(*one) for one in [*requests, *((name, "refund") for name in CALLERS), ("a user", "sorting")]]
     # The test means something only if the learners did have things to give.
-    assert {name[0] for result in results for name in result.used.memories} >= {"e", "m"}
+    assert {name[0] for result in results for name in result.used.memories} >= {"e"}
 
     command("export", "learned.zip")
     with zipfile.ZipFile("learned.zip") as archive:
@@ -110,48 +110,23 @@ def test_a_run_that_is_resumed_without_its_context_stays_its_subjects():
     assert [memory["subject"] for memory in memories()] == ["ann"]
 
 
-def test_a_method_that_worked_for_one_caller_is_offered_to_the_next_for_the_same_request_alone():
-    refunded(1000, opening="I'm at 12 Elm St, phone 555-0142. ", configurable={"thread_id": "a"})
-    result, sent = serve(REFUND.format(1001), frozen=True)
-    assert METHOD in sent and not any(text in sent for text in ("Elm", "555", "1000"))
-    (method,) = command("memory", "methods", "--json").json
-    assert result.used.memories == [method["id"]]
-    assert METHOD in command("memory", "show", method["id"], "--json").json["text"]
-    for own in ({}, {"configurable": {"thread_id": "a"}}):
-        assert serve(WHERE.format(1019), frozen=True, learn="all", **own)[0].used.memories == []
-    command("memory", "forget", method["id"])
-    assert serve(REFUND.format(1001))[0].used.memories == []
-
-
-def test_a_method_goes_with_its_verdict_and_with_its_caller():
-    first = refunded(1000, good=None, context={"user_id": "ann"}, tool_text="Quillfeather")
-    assert "seem to have been solved" in serve(REFUND.format(1001), frozen=True)[1]
-    feedback(first.run_id, False)
-    assert METHOD not in serve(REFUND.format(1001), frozen=True)[1]
-    feedback(first.run_id, True)
-    assert "--subject user_id=ann" in command("memory", "forget", "--subject", "ann").err
-    assert files_holding("Quillfeather")
-    assert command("memory", "forget", "--subject", "user_id=ann").code == 0
-    assert METHOD not in serve(REFUND.format(1001))[1] and files_holding("Quillfeather") == []
-
-
 def test_under_auto_an_example_is_shown_only_once_the_type_has_gone_wrong():
     ann = {"context": {"subject": "ann"}, "learn": "auto"}
     refunded(1000, **ann), refunded(1001, **ann)
     for caller in (ann, {"learn": "auto"}):
         assert serve(REFUND.format(1002), frozen=True, **caller)[0].used.memories == []
-    refunded(1003, good=False, learn="auto")
-    assert METHOD in serve(REFUND.format(1004), frozen=True, learn="auto")[1]
-    assert "It called look_up_order, refund" in serve(REFUND.format(1004), frozen=True, **ann)[1]
+    refunded(1003, good=False, **ann)
+    assert serve(REFUND.format(1004), frozen=True, learn="auto")[0].used.memories == []
+    assert serve(REFUND.format(1004), frozen=True, **ann)[0].used.memories
 
 
-def test_an_export_keeps_callers_methods_and_gives_their_traces_only_when_asked():
+def test_an_export_holds_callers_traces_only_when_asked():
+    refunded(999, single_user=True)
     refunded(1000, context={"subject": "ann"}, tool_text="Quillfeather")
     for namespace, flags in (("plain", []), ("whole", ["--all-subjects"])):
         command("export", "learned.zip", *flags)
         there = ("--home", Path(namespace).absolute())
         assert command("import", "learned.zip", *there).code == 0
-        assert METHOD in serve(REFUND.format(1001), home=there[1], frozen=True)[1]
         assert any(b"Quillfeather" in path.read_bytes() for path in there[1].glob("*.db*")) == bool(flags)
     command("memory", "forget", "--subject", "ann", *there)
     assert not any(b"Quillfeather" in path.read_bytes() for path in there[1].glob("*.db*"))

@@ -1,17 +1,18 @@
 import threading
 
 from evomagentic import Settings, feedback, remember
-from evomagentic.backends.embeddings import SentenceEmbedder
+from evomagentic.backends import embeddings
 from support.memory_tasks import UNRELATED, everything_sent, run
 from support.scripted import solved
 
 
 def test_no_request_waits_for_the_embedding_model_and_nothing_that_the_user_said_is_missed(monkeypatch):
     remember("Staff may expense up to 40 euros for a meal.", settings=Settings())
-    may_load, embed = threading.Event(), SentenceEmbedder.embed
-    monkeypatch.setattr(SentenceEmbedder, "embed", lambda self, texts: may_load.wait(120) and embed(self, texts))
-    for name, value in {"search.WAIT_SECONDS": 0, "loading._loading": {}, "loading._loaded": set()}.items():
-        monkeypatch.setattr(f"evomagentic.backends.index.{name}", value)
+    may_load, load = threading.Event(), embeddings._with_onnx
+    monkeypatch.setattr(embeddings, "_with_onnx", lambda *given: may_load.wait(120) and load(*given))
+    monkeypatch.setattr(embeddings, "_processes", [embeddings._Models()])
+    monkeypatch.setattr("evomagentic.backends.index.search.WAIT_SECONDS", 0)
+    monkeypatch.setattr("evomagentic.backends.index.search.is_downloaded", lambda name: False)
     try:
         result, _ = run(solved(), "Which month does Q1 start in?")
         feedback(result.run_id, False, note="Our fiscal year starts in April.")

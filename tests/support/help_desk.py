@@ -48,7 +48,8 @@ def _to_sort(messages):
 def _lesson(messages):
     lesson = f"Take care over each item, as with {_echo(messages)}."
     return json.dumps(
-        {"lesson": lesson, "strategy": lesson, "name": "-".join(_marked(messages)), "description": lesson}
+        {"strategy": lesson, "name": "-".join(_marked(messages)), "description": lesson, "analysis": "", "rule": lesson}
+        | {"steps": [], "same_as": [], "contradicts": [], "reason": "", "answer": True}
     )
 
 
@@ -92,4 +93,6 @@ def serve(text, *, context=None, configurable=None, tool_text="", earlier=(), fi
     for thread in threading.enumerate():
         if thread.name == "evomagentic-study":
             thread.join()
-    return result, "\n".join(model.texts)
+    # What the teacher reads to propose a rule, and the replays that test it, reach only the operator's review.
+    ends = next((place for place, text in enumerate(model.texts) if "Propose one rule" in text), None)
+    return result, "\n".join(model.texts[:ends])

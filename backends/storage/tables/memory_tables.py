@@ -1,4 +1,4 @@
-"""Task types, experiences, facts and the knowledge graph."""
+"""Task types, experiences, facts, confirmed runs, proposed rules and the knowledge graph."""
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, String, Table, false
 
@@ -24,26 +24,6 @@ type_examples = Table(
     Column("subject", String),
 )
 
-methods = Table(
-    "methods",
-    metadata,
-    Column("run_id", String, primary_key=True),
-    Column("method", String, index=True),
-    Column("namespace", String, nullable=False),
-    Column("subject", String),
-    Column("type", String, nullable=False),
-    Column("good", Boolean),
-    Column("confirmed", Boolean, nullable=False),
-    Column("troubled", Boolean, nullable=False),
-    Column("steps", JSON, nullable=False),
-    Column("intent", JSON, nullable=False),
-    Column("event", Integer, nullable=False),
-    Column("time", Float, nullable=False),
-    Index("ix_methods_latest", "namespace", "event"),
-    Index("ix_methods_type", "namespace", "type", "event"),
-    Index("ix_methods_troubled", "namespace", "troubled", "type"),
-)
-
 experiences = Table(
     "experiences",
     metadata,
@@ -58,7 +38,6 @@ experiences = Table(
     Column("confirmed", Integer, nullable=False),
     Column("helped", Integer, nullable=False),
     Column("hurt", Integer, nullable=False),
-    Column("reflected", Boolean, nullable=False),
     Column("time", Float, nullable=False),
     Column("account", JSON, nullable=False),
     Index("ix_experiences_record", "namespace", "subject", "type", "good", "worked", "failed", "runs", "confirmed"),
@@ -93,6 +72,45 @@ facts = Table(
     Column("always", Boolean, nullable=False, server_default=false()),
     Column("replaces", JSON),
     Column("origin", JSON),
+)
+
+confirmed_runs = Table(
+    "confirmed_runs",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("good", Boolean, nullable=False),
+    Column("kind", String),
+    Column("rules", String, nullable=False),
+    Column("answer", String),
+    Column("form", Integer),
+    Column("request", String, nullable=False),
+    Column("digest", String, nullable=False, index=True),
+    Column("lines", JSON, nullable=False),
+    Column("event", Integer, nullable=False),
+    Index("ix_confirmed_runs_latest", "namespace", "event"),
+    Index("ix_confirmed_runs_subject", "namespace", "subject", "event"),
+    Index("ix_confirmed_runs_kind", "namespace", "good", "kind", "event"),
+)
+
+proposals = Table(
+    "proposals",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("state", String, nullable=False),
+    Column("time", Float, nullable=False),
+    Column("body", JSON, nullable=False),
+    Index("ix_proposals_state", "namespace", "state", "time"),
+)
+
+proposal_sources = Table(
+    "proposal_sources",
+    metadata,
+    Column("source", String, primary_key=True),
+    Column("proposal", String, nullable=False, index=True),
+    Column("run_id", String, nullable=False, index=True),
 )
 
 graph_nodes = Table(

@@ -34,7 +34,8 @@ def best(index, key, shelf="s"):
 
 
 @pytest.fixture
-def home(tmp_path):
+def home(tmp_path, monkeypatch):
+    monkeypatch.setattr("evomagentic.backends.index.search.SMALL_SHELF", 400)
     home = Home(tmp_path / "home")
     put(home, *map(str, range(1200)))
     assert best(Index(home, Hashed()), "7") == ["7"]
@@ -92,8 +93,8 @@ def work(path, name):
     home = Home(path)
     index = Index(home, Hashed())
     for number in range(12):
-        put(home, f"{name}/{number}")
-        assert best(index, f"{name}/{number}") == [f"{name}/{number}"]
+        put(home, key := f"{name}/{number}")
+        assert index.nearest("s", f"text of {key}", 3, chroma=True)[0].key == key
 
 
 def test_processes_share_an_index_and_none_goes_stale_or_forces_a_rebuild(home):

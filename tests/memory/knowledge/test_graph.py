@@ -59,7 +59,7 @@ def test_learning_only_appends():
     assert before < rows()
 
 
-def test_the_tools_and_sites_that_worked_are_recalled_until_they_expire(monkeypatch):
+def test_the_sites_that_worked_are_recalled_until_they_expire(monkeypatch):
     def told():
         return run(
             [plan("researcher"), REPORT, done("1.08"), passed()],
@@ -70,7 +70,7 @@ def test_the_tools_and_sites_that_worked_are_recalled_until_they_expire(monkeypa
         )[1].sent(1)
 
     looked_up()
-    assert "It called fetch." in told() and "from the sites rates.example." in told()
+    assert "from the sites rates.example." in told()
     later = time.time() + 31 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
     assert "rates.example" not in told() and kinds("site")[0]["status"] == "expired"

@@ -64,8 +64,13 @@ def test_unconfirmed_failures_and_successes_cost_no_call():
     assert [node["right"] for node in kinds("trace") if node["status"] == "active"] == [1]
 
 
-def test_under_auto_a_type_has_to_come_back_first():
-    assert [bool(TEACHING & set(digits(n, learn="auto")[1].roles)) for n in (987, 4561)] == [False, True]
+def test_under_auto_there_is_no_graph_without_a_teacher_and_with_one_a_type_has_to_come_back_first(server):
+    assert not any(TEACHING & set(digits(n, learn="auto", subject="ann")[1].roles) for n in (987, 4561))
+    server.will(program("print(sum(map(int, '4561')))"), json.dumps({"strategy": STRATEGY}))
+    options = server.settings()
+    for number, corrections in ((987, 0), (4561, 1)):
+        digits(number, learn="auto", teacher=options["model"], **options)
+        assert len(kinds("correction")) == corrections
 
 
 def test_the_teacher_may_be_another_model(server):

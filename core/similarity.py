@@ -1,4 +1,4 @@
-"""How far two tasks are of one kind.
+"""How alike two requests are, in any language. Task types, recall and `evolve` all use this one measure.
 
 Meaning alone confuses a kind of task with its topic: two stories about apples are close, and two lists of words to sort
 are not. So the wording and the layout of the files count too, and numbers do not.
@@ -10,6 +10,8 @@ import re
 from functools import cached_property
 
 from pydantic import BaseModel
+
+from evomagentic.core.words import word_overlap
 
 SAME_KIND = 0.47
 """The relevance gate. It and the weights below suit all-MiniLM-L6-v2; `benchmarks/retrieval.py` measures them."""
@@ -58,8 +60,9 @@ def wording(a: Signature, b: Signature) -> float:
     return len(a.pairs & b.pairs) / float(max(len(a.pairs) * len(b.pairs), 1) ** 0.5)
 
 
-def similarity(a: Signature, b: Signature, closeness: float) -> float:
-    """About 1 for the same task. `closeness` is the cosine of their embeddings."""
+def similarity(a: Signature, b: Signature, closeness: float | None = None) -> float:
+    """About 1 for the same task. `closeness` is the cosine of their embeddings. Without it, shared words stand in."""
+    closeness = word_overlap(a.text, b.text) if closeness is None else closeness
     opening = sum(
         1 for _ in itertools.takewhile(lambda p: p[0] == p[1], zip(a.words[:_OPENING_WORDS], b.words, strict=False))
     )

@@ -1,0 +1,146 @@
+"""Confirmed answers help the next request.
+
+Where answers come from a closed set, the model is told how the most similar requests were answered, whoever made them.
+Elsewhere, a subject's own answers show the form that is wanted.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import Row, select
+
+from evomagentic.backends.index.search import Index
+from evomagentic.backends.storage.tables import confirmed_runs
+from evomagentic.core.clipping import one_line
+from evomagentic.core.closed_set import closed_set
+from evomagentic.core.episode import FORMS, NEIGHBOURS
+from evomagentic.core.learner import Advice, Situation
+from evomagentic.core.redaction import redact
+from evomagentic.core.similarity import SAME_KIND, Signature, similarity
+from evomagentic.memory import confirmed
+from evomagentic.memory.advice import TokenBudget, say
+from evomagentic.memory.confirmed import ConfirmedRuns
+
+_VOTERS, _CLOSE = 5, 0.4
+_SET_FROM, _CHECKED_ON = 2000, 200
+"""How many of the latest runs the set is found from, and how many of those the vote is checked on."""
+_OWN_COMPARED, _SHOWN_OF_A_REQUEST = 40, 160
+_c = confirmed_runs.c
+
+
+class _Set(NamedTuple):
+    """A namespace's closed set, as it was when the namespace had `size` confirmed runs."""
+
+    size: int
+    shared: frozenset[str] = frozenset()
+    """The answers that any subject may be shown."""
+    useful: bool = False
+    whole: bool = False
+    """Every request had been embedded."""
+
+
+class Answers:
+    """One object serves all runs. It keeps each namespace's closed set until that has a tenth more runs."""
+
+    def __init__(self, index: Index, examples: int) -> None:
+        self._index = index
+        self._examples = examples
+        self._sets: dict[str, _Set] = {}
+
+    def advice(self, situation: Situation, size: int, budget: TokenBudget) -> list[Advice]:
+        """`size` is the number of confirmed runs in the namespace."""
+        if not size or situation.inputs or confirmed.is_follow_up(situation.trace):
+            return []
+        store, request = situation.store, redact(situation.task.text)
+        runs = ConfirmedRuns(store.connection, store.namespace)
+        if (known := self._set(runs, size)).useful and (votes := self.votes(runs, request, known, store.subject)):
+            text, source = say("neighbours", votes=votes.most_common(), of=votes.total()), NEIGHBOURS
+        else:
+            text, source = self._own(runs, request, store.subject), FORMS
+        return [Advice(text=text, sources=(source,))] if text and budget.fits(text) else []
+
+    def prepare(self, runs: ConfirmedRuns, size: int) -> None:
+        """Do now what the next request would otherwise wait for."""
+        if self._set(runs, size, waits=True).useful:
+            self._index.prepare(confirmed.shelf(runs.namespace))
+
+    def votes(self, runs: ConfirmedRuns, request: str, known: _Set, subject: str | None) -> Counter[str]:
+        """The answers of the most similar confirmed requests, the nearest first."""
+        hits = self._index.nearest(confirmed.shelf(runs.namespace), runs.without_template(request), _VOTERS)
+        near = [hit.key for hit in hits if hit.closeness >= _CLOSE]
+        rows = runs.connection.execute(select(_c.run_id, _c.subject, _c.answer).where(_c.run_id.in_(near)))
+        shown = {row.run_id: row.answer for row in rows if row.answer in known.shared or row.subject == subject}
+        return Counter(shown[run_id] for run_id in near if run_id in shown)
+
+    def _set(self, runs: ConfirmedRuns, size: int, waits: bool = False) -> _Set:
+        known = self._sets.get(runs.namespace)
+        if known and known.size <= size <= min(1.1 * known.size, known.size + 500) and (known.whole or not waits):
+            return known
+        query = select(_c.run_id, _c.answer, _c.subject, _c.digest).filter_by(namespace=runs.namespace)
+        rows = runs.connection.execute(query.order_by(_c.event.desc()).limit(_SET_FROM)).all()
+        found, useful = closed_set(row[1:] for row in rows if row.answer), False
+        if found.closed:
+            if not (self._index.has_loaded() if waits else self._index.by_meaning()):
+                return _Set(size)
+            useful = self._vote_predicts(runs.namespace, {row.run_id: row for row in rows if row.answer}, waits)
+        of_callers = any(row.subject for row in rows if row.answer)
+        self._sets[runs.namespace] = _Set(size, found.answers if of_callers else frozenset(), useful, waits)
+        return self._sets[runs.namespace]
+
+    def _vote_predicts(self, namespace: str, rows: dict[str, Row[Any]], whole: bool) -> bool:
+        """Whether similar requests do get the same answer. The letters of a quiz are a closed set too, and do not.
+
+        Each of the latest requests is compared with its nearest other one. They have to agree in half the cases, and
+        by three standard errors more often than two requests drawn at random.
+        """
+        copy = self._index.copy(confirmed.shelf(namespace), whole=whole)
+        places = list({rows[key].digest: place for place, key in enumerate(copy.keys) if key in rows}.values())
+        if len(places) < 2:
+            return False
+        answers, vectors = [rows[copy.keys[place]].answer for place in places], copy.vectors[places]
+        checked = np.arange(len(places))[-_CHECKED_ON:]
+        closeness = vectors[checked] @ vectors.T
+        closeness[np.arange(len(checked)), checked] = -1
+        agreed = np.mean([answers[a] == answers[b] for a, b in zip(checked, closeness.argmax(axis=1), strict=True)])
+        chance = sum(count**2 for count in Counter(answers).values()) / len(answers) ** 2
+        return bool(agreed >= max(0.5, chance + 3 * math.sqrt(chance * (1 - chance) / len(checked))))
+
+    def _own(self, runs: ConfirmedRuns, request: str, subject: str | None) -> str:
+        """The correction of this very request, or else examples, where like requests have gone wrong in their form.
+
+        A model that is shown bare answers stops working problems out. So runs in which its working was accepted count
+        against showing them.
+        """
+        own = (_c.subject.is_(None) if subject is None else _c.subject == subject, _c.form.is_not(None))
+        query = select(_c.good, _c.answer, _c.namespace).where(_c.digest == confirmed.digest_of(request), *own)
+        same = runs.connection.execute(query.where(_c.namespace + "" == runs.namespace).order_by(_c.event)).all()
+        if any(not row.good for row in same):
+            return say("forms", corrected=same[-1].answer)
+        telling = _alike(runs.latest(_OWN_COMPARED, *own, _c.form != 0), request)
+        if sum(row.form for row in telling) < 1:
+            return ""
+        examples = {row.answer: row for row in reversed(_alike(runs.latest(_OWN_COMPARED, *own), request) or telling)}
+        shown = sorted(examples.values(), key=lambda row: -_likeness(row, request))[: self._examples]
+        lines = confirmed.lines_of(request)
+        pairs = [(_ending(confirmed.without_lines(row.request, lines)), row.answer) for row in shown]
+        return say("forms", corrected=None, examples=pairs)
+
+
+def _alike(rows: Sequence[Row[Any]], request: str) -> list[Row[Any]]:
+    """Those that are similar, or that share a line of the request's template."""
+    lines = set(confirmed.lines_of(request))
+    return [row for row in rows if lines.intersection(row.lines) or _likeness(row, request) >= SAME_KIND]
+
+
+def _likeness(row: Row[Any], request: str) -> float:
+    return similarity(Signature.of(row.request), Signature.of(request))
+
+
+def _ending(request: str) -> str:
+    """A long request is mostly material, and says what it asks for in a short line."""
+    lines = [line for line in request.splitlines() if line.strip()]
+    short = [line for line in lines if len(line) <= _SHOWN_OF_A_REQUEST]
+    return one_line(" ".join(short[-3:] or lines[-1:]), _SHOWN_OF_A_REQUEST)
