@@ -22,7 +22,7 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.trace import Trace
 from evomagentic.learning.anonymizing import anonymized
 from evomagentic.learning.learners import catch_up, policy_of
-from evomagentic.memory import experiences, facts, task_types
+from evomagentic.memory import confirmed, experiences, facts, task_types
 from evomagentic.memory.knowledge.items import Node
 from evomagentic.skills import library
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine
@@ -53,7 +53,7 @@ class ExportManifest(BaseModel):
 def _shelves(namespace: str, rows: Rows) -> dict[str, str]:
     """A shelf's name is a hash of its namespace, so it travels under what it is for."""
     subjects = {None, *(row["subject"] for name in ("experiences", "facts", "skills") for row in rows[name])}
-    shelves = {"types": task_types.shelf(namespace)}
+    shelves = {"types": task_types.shelf(namespace), "answers": confirmed.shelf(namespace)}
     for subject in subjects:
         own = {"experiences": experiences.shelf(namespace, subject)}
         for kind, module in (("facts", facts), ("skills", library)):

@@ -18,7 +18,7 @@ from evomagentic.core.context import UNNAMED
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.settings import Settings
 from evomagentic.learning.learners import catch_up, index_of, policy_of, skills_of
-from evomagentic.memory import experiences, facts, task_types
+from evomagentic.memory import confirmed, experiences, facts, task_types
 from evomagentic.memory.catalogue import Catalogue
 from evomagentic.memory.knowledge.recording import quoting
 from evomagentic.memory.knowledge.store import KnowledgeGraph
@@ -131,7 +131,11 @@ class Forgetting:
             # The weights have seen its text. They are trained again when they are next needed.
             with (checkpoints := policy_of(home, self._settings).training.checkpoints(namespace)).held():
                 checkpoints.remove()
-        of_runs = [task_types.shelf(namespace), experiences.shelf(namespace, subject)] if runs else []
+        of_runs = (
+            [task_types.shelf(namespace), confirmed.shelf(namespace), experiences.shelf(namespace, subject)]
+            if runs
+            else []
+        )
         of_facts = {*facts.shelves(namespace, subject), *facts.shelves(namespace, None)}
         self._index.discard([*of_runs, *of_facts, *library.shelves(namespace, subject)])
         with home.engine.connect() as connection:
