@@ -56,7 +56,7 @@ class Answers:
             return []
         store, request = situation.store, redact(situation.task.text)
         runs = ConfirmedRuns(store.connection, store.namespace)
-        if (known := self._set(runs, size)).useful and (votes := self.votes(runs, request, known, store.subject)):
+        if votes := self.votes(runs, request, store.subject, size):
             text, source = say("neighbours", votes=votes.most_common(), of=votes.total()), NEIGHBOURS
         else:
             text, source = self._own(runs, request, store.subject), FORMS
@@ -67,8 +67,10 @@ class Answers:
         if self._set(runs, size, waits=True).useful:
             self._index.prepare(confirmed.shelf(runs.namespace))
 
-    def votes(self, runs: ConfirmedRuns, request: str, known: _Set, subject: str | None) -> Counter[str]:
-        """The answers of the most similar confirmed requests, the nearest first."""
+    def votes(self, runs: ConfirmedRuns, request: str, subject: str | None, size: int) -> Counter[str]:
+        """The answers of the most similar confirmed requests, the nearest first. Empty without a closed set."""
+        if not (known := self._set(runs, size)).useful:
+            return Counter()
         hits = self._index.nearest(confirmed.shelf(runs.namespace), runs.without_template(request), _VOTERS)
         near = [hit.key for hit in hits if hit.closeness >= _CLOSE]
         rows = runs.connection.execute(select(_c.run_id, _c.subject, _c.answer).where(_c.run_id.in_(near)))
