@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.tables import confirmed_runs
@@ -29,12 +29,14 @@ def shelf(namespace: str) -> str:
 class ConfirmedRuns:
     """One namespace's. Besides a run's owner and outcome, a row has:
 
-    - `kind`: the last tool that wrote in its conversation, "" if none did, or None if its model had no tool or prompt.
+    - `kind`: the last tool that wrote in its conversation, or "". None if it cannot be replayed, or if a later turn
+      of its conversation has the same outcome and stands for it.
     - `rules`: the ids of the rules and notes that it was shown.
     - `answer`: the confirmed answer, if that is short and depends on the request alone.
     - `form`: 1 if being shown the form of the answer would have helped, -1 if the working was accepted, and else 0.
       None if the answer may not be shown as an example.
-    - `request`, `digest`, `lines`: the request without its template, a hash of all of it, and one of each line.
+    - `request`, `lines`: the request without its template, and a hash of each of its lines.
+    - `digest`: a hash of its conversation's first request.
     """
 
     def __init__(self, connection: Connection, namespace: str) -> None:
@@ -54,6 +56,12 @@ class ConfirmedRuns:
             return
         answer = _answer(episode, outcome, trace)
         request = clip(self.without_template(episode.task), _LONGEST_REQUEST) if answer else ""
+        opening = next((message.text for message in (trace.history if trace else ()) if message.role == "user"), None)
+        digest = digest_of(opening or episode.task)
+        if opening:
+            same = update(confirmed_runs).filter_by(digest=digest, good=outcome.good)
+            same = same.where(_c.namespace + "" == self.namespace, _c.subject == event.subject)
+            self.connection.execute(same.values(kind=None))
         row = {
             "run_id": episode.run_id,
             "namespace": self.namespace,
@@ -64,7 +72,7 @@ class ConfirmedRuns:
             "answer": answer,
             "form": _form(episode, outcome, trace) if answer else None,
             "request": request,
-            "digest": digest_of(episode.task),
+            "digest": digest,
             "lines": lines_of(episode.task) if answer else [],
             "event": event.number,
         }
@@ -109,7 +117,7 @@ def _kind(trace: Trace | None) -> str | None:
         return None
     calls = [*(call for message in trace.history for call in message.calls), *trace.calls]
     writes = [call.name for call in calls if not call.read_only]
-    return writes[-1] if writes else "" if calls or trace.tools or trace.instructions else None
+    return writes[-1] if writes else ""
 
 
 def _answer(episode: Episode, outcome: Outcome, trace: Trace | None) -> str | None:

@@ -65,9 +65,9 @@ class Proposals:
         return [Proposal(**body) for body in self._connection.scalars(query.limit(limit))]
 
     def sources(self, proposal: Proposal) -> Sequence[Row[Any]]:
-        """Each source's `run_id` and `note`, with its run's `good`, `kind` and `rules`. The latest first."""
+        """Each source's `run_id` and `note`, with its run's `good`, `kind`, `rules` and `answer`. The latest first."""
         run = confirmed_runs.c
-        query = select(_s.source, _s.run_id, facts.c.text.label("note"), run.good, run.kind, run.rules)
+        query = select(_s.source, _s.run_id, facts.c.text.label("note"), run.good, run.kind, run.rules, run.answer)
         query = query.outerjoin(facts, facts.c.id == _s.source).outerjoin(confirmed_runs, run.run_id == _s.run_id)
         return self._connection.execute(query.where(_s.proposal == proposal.id).order_by(facts.c.event.desc())).all()
 

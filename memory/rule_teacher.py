@@ -26,6 +26,7 @@ from evomagentic.memory.rules import standing_rules
 FAILURES_TRIED, GOOD_RUNS_TRIED = 10, 20
 
 _FEWEST_FAILURES, _FAILURES_SHOWN, _RUNS_LOOKED_AT, _RULES_SHOWN, _LONGEST_RULE = 3, 4, 500, 40, 500
+_LONGEST_TRANSCRIPT = 36_000
 _NUMBERS = {"type": "array", "items": {"type": "integer"}}
 _DRAFT = object_of(analysis=TEXT, rule=TEXT, steps=_NUMBERS, same_as=_NUMBERS, contradicts=_NUMBERS)
 _VERDICT = object_of(reason=TEXT, answer=FLAG)
@@ -63,12 +64,13 @@ class RuleTeacher:
         return self._proposals.where(proposals.c.state == "waiting", limit=_RULES_SHOWN)[::-1]
 
     def _unexplained(self) -> list[str]:
-        """Several failures of one kind that are in no proposal, if that kind has good runs too."""
+        """Several callers' failures of one kind that are in no proposal, if that kind has good runs too."""
         by_kind: dict[str, list[str]] = defaultdict(list)
-        query = select(_c.run_id, _c.kind, _c.good).filter_by(namespace=self._namespace).order_by(_c.event.desc())
+        query = select(confirmed_runs).filter_by(namespace=self._namespace).order_by(_c.event.desc())
         run = query.limit(_RUNS_LOOKED_AT).subquery().c
         free = ~exists().where(proposal_sources.c.run_id == run.run_id)
-        for row in self._connection.execute(select(run.run_id, run.kind).where(~run.good, run.kind.is_not(None), free)):
+        callers = select(run.run_id, run.kind).where(~run.good, run.kind.is_not(None), run.subject.is_not(None), free)
+        for row in self._connection.execute(callers):
             by_kind[row.kind].append(row.run_id)
         for kind, run_ids in by_kind.items():
             if len(run_ids) >= _FEWEST_FAILURES and self._good_runs(kind, 1):
@@ -92,12 +94,14 @@ class RuleTeacher:
         good = [trace for trace in map(self._trace, self._good_runs(sources[0].kind, 1)) if trace] if sources else []
         others: list[KnownFact | Proposal] = [*standing_rules(self._connection, self._namespace, None)[-_RULES_SHOWN:]]
         others += [one for one in self._waiting() if one.drafted]
+        answers = {source.run_id: source.answer for source in sources}
         asked = say(
             "propose",
             instructions=clip("\n\n".join(traces[0].instructions), 12_000) if traces else "",
             notes=list(dict.fromkeys(source.note for source in sources if source.note))[:_RULES_SHOWN],
-            failures=[_transcript(conversation(trace)) for trace in traces],
-            good=[_transcript(conversation(trace)) for trace in good],
+            tools={tool.name: one_line(tool.description, 200) for trace in traces[:1] for tool in trace.tools},
+            failures=[(_transcript(conversation(trace)), answers.get(trace.run_id)) for trace in traces],
+            good=[_transcript(conversation(trace), room=_LONGEST_TRANSCRIPT // 3) for trace in good],
             others=others,
         )
         self._connection.commit()  # No transaction stays open while a model writes.
@@ -132,7 +136,8 @@ class RuleTeacher:
         sources = self._proposals.sources(proposal)
         failed = list(dict.fromkeys(source.run_id for source in sources if not source.good))[:FAILURES_TRIED]
         good = self._good_runs(sources[0].kind, GOOD_RUNS_TRIED) if sources else []
-        good += [row.run_id for row in self._runs.latest(GOOD_RUNS_TRIED, _c.good.is_(True)) if row.run_id not in good]
+        others = self._runs.latest(GOOD_RUNS_TRIED, _c.good.is_(True), _c.kind.is_not(None))
+        good += [row.run_id for row in others if row.run_id not in good]
         good = good[: max(GOOD_RUNS_TRIED - len(proposal.changed.keys() - {*failed, *good}), 0)]
         tools = self._tools_at_fault(proposal)
         for run_id in (one for one in [*failed, *good] if one not in proposal.changed):
@@ -166,7 +171,7 @@ class RuleTeacher:
         if failed or not (_acts(was, reads) or _acts(again, reads)):
             # Two replies are never worded alike, and another mistake is no fix.
             values = {"rule": proposal.text, "before": _transcript(messages[:place]), "failed": failed}
-            asked = say("compare", was=_transcript([was], 0), again=_transcript([again], 0), **values)
+            asked = say("compare", was=_transcript([was], False), again=_transcript([again], False), **values)
             verdict = self._workshop.ask_for(TEACHER, asked, _VERDICT)
             if verdict is not None and verdict["answer"] is not True:
                 return False
@@ -203,15 +208,22 @@ def _acts(message: TracedMessage, reads: set[str]) -> list[str]:
     return sorted(json.dumps([call.name, call.args], sort_keys=True) for call in calls)
 
 
-def _transcript(messages: Sequence[TracedMessage], first: int = 1) -> str:
-    """Numbered from `first`, unless that is 0."""
+def _transcript(messages: Sequence[TracedMessage], recorded: bool = True, room: int = _LONGEST_TRANSCRIPT) -> str:
+    """Every message and argument. If that is too long, the longest texts and results are cut to one length.
+
+    Recorded messages are numbered, and have their calls' results.
+    """
+    lengths = [len(text) for one in messages for text in (one.text, *(call.result for call in one.calls))]
+    limit = max(lengths, default=0)
+    while limit > 100 and sum(min(length, limit) for length in lengths) > room:
+        limit = limit * 9 // 10
     lines = []
     for number, message in enumerate(messages, 1):
-        lines.append(f"{f'[{number}] ' if first else ''}{message.role}: {one_line(message.text, 1200)}".rstrip())
+        lines.append(f"{f'[{number}] ' * recorded}{message.role}: {one_line(message.text, limit)}".rstrip())
         for call in message.calls:
-            result = f" -> {one_line(call.result, 1500)}" if first else ""
-            lines.append(f"    calls {call.name}({one_line(json.dumps(call.args, ensure_ascii=False), 600)}){result}")
-    return clip("\n".join(lines), 20_000)
+            result = f" -> {one_line(call.result, limit)}" * recorded
+            lines.append(f"    calls {call.name}({json.dumps(call.args, ensure_ascii=False)}){result}")
+    return "\n".join(lines)
 
 
 def _numbers(value: Any) -> list[int]:
