@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, Row, exists, select
 
 from evomagentic.backends.storage.tables import confirmed_runs, proposal_sources, proposals
 from evomagentic.backends.storage.traces import Traces
@@ -89,7 +89,7 @@ class RuleTeacher:
 
     def _draft(self, proposal: Proposal) -> None:
         sources = self._proposals.sources(proposal)
-        failed = list(dict.fromkeys(source.run_id for source in sources if not source.good))[:_FAILURES_SHOWN]
+        failed = _failures(sources)[:_FAILURES_SHOWN]
         traces = [trace for trace in map(self._trace, failed) if trace]
         good = [trace for trace in map(self._trace, self._good_runs(sources[0].kind, 1)) if trace] if sources else []
         others: list[KnownFact | Proposal] = [*standing_rules(self._connection, self._namespace, None)[-_RULES_SHOWN:]]
@@ -134,7 +134,7 @@ class RuleTeacher:
 
     def _test(self, proposal: Proposal) -> None:
         sources = self._proposals.sources(proposal)
-        failed = list(dict.fromkeys(source.run_id for source in sources if not source.good))[:FAILURES_TRIED]
+        failed = _failures(sources)[:FAILURES_TRIED]
         good = self._good_runs(sources[0].kind, GOOD_RUNS_TRIED) if sources else []
         others = self._runs.latest(GOOD_RUNS_TRIED, _c.good.is_(True), _c.kind.is_not(None))
         good += [row.run_id for row in others if row.run_id not in good]
@@ -166,18 +166,19 @@ class RuleTeacher:
         if again is None:
             return None
         was, reads = messages[place], {tool.name for tool in trace.tools if tool.read_only}
-        if _acts(was, reads) == _acts(again, reads) and (_acts(was, reads) or was.text == again.text):
+        reads |= {call.name for message in messages for call in message.calls if call.read_only}
+        did, does = _writes(was, reads), _writes(again, reads)
+        if did == does and (did or (was.text, _writes(was, set())) == (again.text, _writes(again, set()))):
             return False
-        if failed or not (_acts(was, reads) or _acts(again, reads)):
-            # Two replies are never worded alike, and another mistake is no fix.
+        if failed or [name for name, _ in did] == [name for name, _ in does]:
+            # Two replies or summaries are never worded alike, and another mistake is no fix.
             values = {"rule": proposal.text, "before": _transcript(messages[:place]), "failed": failed}
             asked = say("compare", was=_transcript([was], False), again=_transcript([again], False), **values)
             verdict = self._workshop.ask_for(TEACHER, asked, _VERDICT)
-            if verdict is not None and verdict["answer"] is not True:
-                return False
+            return verdict["answer"] is True if verdict else (did != does or None)
         # A model's choices vary. A good run counts as changed only if it goes as recorded without the rule.
-        control = None if failed or not _acts(was, reads) else self._workshop.next_message(before)
-        return True if control is None or _acts(control, reads) == _acts(was, reads) else None
+        control = self._workshop.next_message(before)
+        return (control and [name for name, _ in _writes(control, reads)] == [name for name, _ in did]) or None
 
 
 def conversation(trace: Trace) -> list[TracedMessage]:
@@ -194,6 +195,12 @@ def conversation(trace: Trace) -> list[TracedMessage]:
     ]
 
 
+def _failures(sources: Sequence[Row[Any]]) -> list[str]:
+    """The failed runs among a proposal's sources, with each conversation once."""
+    failed = [source for source in sources if not source.good]
+    return list(dict.fromkeys(one.run_id for one in [one for one in failed if one.kind is not None] or failed))
+
+
 def _step_with(messages: Sequence[TracedMessage], tools: set[str]) -> int:
     """The place of the last message that calls one of the tools, or else that writes, or else of the last. Or 0."""
     own = [(place, message) for place, message in enumerate(messages) if message.role == "assistant"]
@@ -202,10 +209,8 @@ def _step_with(messages: Sequence[TracedMessage], tools: set[str]) -> int:
     return (named or writing or [place for place, _ in own] or [0])[-1]
 
 
-def _acts(message: TracedMessage, reads: set[str]) -> list[str]:
-    """A message's writes."""
-    calls = (call for call in message.calls if not (call.read_only or call.name in reads))
-    return sorted(json.dumps([call.name, call.args], sort_keys=True) for call in calls)
+def _writes(message: TracedMessage, reads: set[str]) -> list[tuple[str, str]]:
+    return sorted((c.name, json.dumps(c.args, sort_keys=True)) for c in message.calls if c.name not in reads)
 
 
 def _transcript(messages: Sequence[TracedMessage], recorded: bool = True, room: int = _LONGEST_TRANSCRIPT) -> str:
