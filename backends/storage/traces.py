@@ -76,7 +76,7 @@ class Traces:
         calls = [call for body in found for call in _calls_in(body) if call.get("reference")]
         results = self._texts(trace_parts, {call["reference"] for call in calls})
         for call in calls:
-            if call["reference"] in results:
+            if call.get("reference") in results:  # Traces share a turn's calls, so it may be filled already.
                 call["result"] = results[call.pop("reference")]
         return [Trace.model_validate(body) for body in found]
 
@@ -194,9 +194,7 @@ def _unpacked(run_id: str, body: Body, parts: dict[str, list[Any]]) -> Body:
 
 
 def _calls_in(body: Body) -> Iterator[Body]:
-    """Each once, though a turn that was repeated word for word is one object."""
-    calls = chain(*(message.get("calls", ()) for message in body.get("history", ())), body.get("calls", ()))
-    return iter({id(call): call for call in calls}.values())
+    return chain(*(message.get("calls", ()) for message in body.get("history", ())), body.get("calls", ()))
 
 
 def _all_calls(trace: Trace) -> Iterator[TracedCall]:

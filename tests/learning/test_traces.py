@@ -107,6 +107,8 @@ def copies_of(text):
 def test_a_conversation_reads_back_whole_and_holds_each_result_once(either_database):
     last = conversation(8)
     assert stored(last.run_id) == last.model_copy(update={"context": {"user": "u7"}})
+    with Home.of(Settings()).engine.connect() as connection:
+        assert [len(trace.history) for trace in Traces(connection, "default").many(ANN)] == [0, 3, 6]
     assert [copies_of(text) for text in (f"2 {ROWS}", "Note 2 of ann. " * 20, "Be brief. " * 500)] == [1, 1, 1]
 
 
