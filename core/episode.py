@@ -15,7 +15,7 @@ from evomagentic.core.words import words
 
 Source = Literal["check", "expected", "feedback", "rating", "critic"]
 
-FACT_ID, EXPERIENCE_ID, METHOD_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "femsg")
+FACT_ID, EXPERIENCE_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "fesg")
 NEIGHBOURS, FORMS = "similar answers", "answer forms"
 """Among a run's memories, if it was told how similar requests were answered, or shown the form of confirmed answers."""
 SKILL_ANSWERED = "a skill's answer"

@@ -275,7 +275,6 @@ class HostedRequest:
             trace,
             self.settings,
             workshop=lambda name: self.host.workshop(self.scratch.model, self._meter),
-            modes={"memory": "off"},
             recalled=self._recalled,
             agents=lambda: {ASSISTANT: "the app's own agent"},
             notify=self.host.warn,

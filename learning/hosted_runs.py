@@ -26,7 +26,6 @@ from evomagentic.core.trace import Trace
 from evomagentic.learning.learners import learning_of
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import ModelWorkshop, SandboxWorkshop
-from evomagentic.memory.learner import Memory
 from evomagentic.memory.task_types import TaskTypes
 from evomagentic.policy.learner import Policy
 from evomagentic.policy.rewards import Rewards
@@ -55,7 +54,7 @@ def hosted_learning(home: Home, settings: Settings, own: Sequence[Learner] = ())
 
 def for_study(service: LearningService) -> LearningService:
     """Without the reviews of failures and of programs, which are of use only for the team's own runs."""
-    return replace(service, learners=[one for one in service.learners if not isinstance(one, Memory | Skills)])
+    return replace(service, learners=[one for one in service.learners if not isinstance(one, Skills)])
 
 
 def workshop_of(

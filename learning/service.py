@@ -27,7 +27,7 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.core.trace import Trace
 from evomagentic.learning.steps import ALL, Limits
-from evomagentic.learning.workshop import SandboxWorkshop
+from evomagentic.learning.workshop import SandboxWorkshop, rationed
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -253,6 +253,7 @@ class LearningService:
                 self.guard(learner.name, "study", notify),
                 self.home.if_free(f"study/{learner.name}/{settings.namespace}/{turn}") as free,
                 self._store(learner.name, settings) as store,
+                rationed(learner, workshop, self.home, settings),
             ):
                 if free:
                     learner.study(store, workshop)

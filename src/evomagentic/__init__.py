@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from evomagentic.learning.outcomes import feedback
     from evomagentic.learning.own_loop import Learning
     from evomagentic.learning.remembering import remember
+    from evomagentic.learning.rules import approve_rule, reject_rule, review_rules
     from evomagentic.middleware.learning_middleware import LearningMiddleware
 
 __all__ = [
@@ -22,10 +23,13 @@ __all__ = [
     "LearningMiddleware",
     "Result",
     "Settings",
+    "approve_rule",
     "build_graph",
     "feedback",
     "import_traces",
+    "reject_rule",
     "remember",
+    "review_rules",
 ]
 
 # Names load on first use, so that the command can print its help without importing LangGraph.
@@ -36,10 +40,13 @@ _MODULES = {
     "LearningMiddleware": "middleware.learning_middleware",
     "Result": "core.result",
     "Settings": "core.settings",
+    "approve_rule": "learning.rules",
     "build_graph": "graph.builder",
     "feedback": "learning.outcomes",
     "import_traces": "learning.importers.importing",
+    "reject_rule": "learning.rules",
     "remember": "learning.remembering",
+    "review_rules": "learning.rules",
 }
 
 
