@@ -1,0 +1,97 @@
+"""Choose the reads to make now: those that the agent is about to make, in its own order, and that pay."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from evomagentic.core.learner import PlannedCall
+from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.trace import BY_READ_AHEAD, Trace
+from evomagentic.skills.read_ahead.candidates import Copying, Moment, Reader
+from evomagentic.skills.read_ahead.linear import Weights, digest, probability, score
+from evomagentic.skills.read_ahead.replay import messages_of
+
+_LEAST_NOW, _LEAST_EVER = 0.35, 0.65
+"""Below these chances no read is made, however small its result."""
+_EARLY_PROMPTS = 1.5
+"""How many more prompts carry a result that is read in an earlier turn than the agent would have."""
+_MOST_READS, _MOST_STEPS = 24, 6
+"""In one turn."""
+
+
+class Habits(BaseModel, frozen=True):
+    """How the agent uses one read-only tool."""
+
+    signatures: list[list[str]]
+    """The sets of arguments that it gives."""
+    after: list[set[int]]
+    """The digests of the outcomes that it has had before its first call of the tool. Any one set will do."""
+    kinds: list[set[int]] = []
+    """Those of its calls. No example says how likely a call of another kind is, so none is made."""
+    results: set[int]
+    """The digests of the kinds of result that it usually gets."""
+    most: int
+    """Calls that it makes in one turn, but for the busiest twentieth of them."""
+    tokens: float
+    """That a call and its result add to the prompt."""
+    later_prompts: float
+    """How many model calls of the conversation follow a call."""
+    share: float
+    """Of a model call that a read saves. It is a half if the agent sends two at once."""
+
+
+class Predictor(BaseModel, frozen=True):
+    """All that is learned. It holds the names and options in the tools' schemas, affixes such as `#`, and numbers."""
+
+    copying: Copying = Copying()
+    habits: dict[str, Habits] = {}
+    overhead: float = 0
+    """The tokens of a prompt besides its messages, such as the tools' schemas, where the provider has counted them."""
+    now: Weights = {}
+    """For the chance that the agent makes a call in this turn, before it writes."""
+    ever: Weights = {}
+    """For the chance that it makes the call in any turn, before it writes."""
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.copying)
+
+    def reads(self, trace: Trace, allowed: Collection[str]) -> list[PlannedCall]:
+        """The calls of the `allowed` tools to make side by side before the model is asked, the likeliest first."""
+        made = [call for call in trace.calls if call.agent == BY_READ_AHEAD]
+        if len({call.step for call in made}) >= _MOST_STEPS:
+            return []
+        found = sorted(self._paying(trace, allowed), key=lambda one: -one[0])
+        return [call for _, call in found[: max(0, _MOST_READS - len(made))]]
+
+    def _paying(self, trace: Trace, allowed: Collection[str]) -> Iterator[tuple[float, PlannedCall]]:
+        reads = {tool.name: tool for tool in trace.tools if tool.read_only}
+        moment = Moment(trace, [*trace.history, *messages_of(trace)], reads, self.reader)
+        outcomes = set(map(digest, moment.outcomes))
+        for name, habits in self.habits.items():
+            in_order = any(needed <= outcomes for needed in habits.after)
+            if not (name in allowed and name in reads and in_order) or moment.has_failed(name):
+                continue
+            found = moment.candidates(name, habits.signatures)
+            calls = [call for call in found if any(kind <= call.kind for kind in habits.kinds)]
+            shared = moment.features(name) if calls else {}
+            heads = [(weights, score(weights, shared)) for weights in (self.now, self.ever)]
+            chances = [[probability(base + score(w, call.features)) for w, base in heads] for call in calls]
+            # Rival readings of one request cannot all be wanted.
+            rivalry = max(1, sum(now for now, _ in chances) / habits.most)
+            for call, (now, ever) in zip(calls, chances, strict=True):
+                now, ever = now / rivalry, max(now, ever) / rivalry
+                gain = now * habits.share * (self.overhead + moment.tokens)
+                cost = habits.tokens * ((1 - ever) * habits.later_prompts + (ever - now) * _EARLY_PROMPTS)
+                if now >= _LEAST_NOW and ever >= _LEAST_EVER and gain > cost and fits(call.args, reads[name]):
+                    yield now, PlannedCall(name=name, args=call.args)
+
+
+def fits(args: Mapping[str, Any], tool: ToolSpec) -> bool:
+    """Whether the tool's schema, as it now stands, has these arguments and options, and needs no more."""
+    known = tool.parameters.get("properties")
+    return args.keys() >= set(tool.parameters.get("required", ())) and all(
+        known is None or (name in known and value in known[name].get("enum", [value])) for name, value in args.items()
+    )

@@ -1,0 +1,218 @@
+"""What read-ahead keeps in the home, and how finished turns update it.
+
+It is all among the learner's own values, for the whole namespace. So `forget` erases it, and `export` carries it.
+"""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, Engine, bindparam, delete, insert, select
+
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.tables import learner_values
+from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.trace import BY_READ_AHEAD, Trace
+from evomagentic.skills.read_ahead.linear import digest
+from evomagentic.skills.read_ahead.predictor import Predictor
+from evomagentic.skills.read_ahead.training import train
+from evomagentic.skills.read_ahead.trials import Trial, objection, try_on
+
+UNDEFINED = 0
+"""The fingerprint of a tool whose definition an imported trace did not have."""
+
+_FEWEST, _WINDOW, _UNWATCHED = 4, 200, 50
+"""The fewest and the most conversations to train on, and how many of those are sure to be unwatched ones."""
+_ENOUGH = 30
+"""Watched conversations. With fewer, a predictor from another home or from pruned runs is better than a new one."""
+_RUNS_BETWEEN_TRIALS, _MOST_RUNS_BETWEEN_TRAININGS, _MOST_TRIALS, _FAILURES = 10, 1000, 100, 3
+
+_c = learner_values.c
+_MINE = (_c.learner == BY_READ_AHEAD) & (_c.namespace == bindparam("space")) & (_c.subject == "")
+_VALUE = select(_c.value).where(_MINE, _c.key == bindparam("name"))
+_NOTES = select(_c.key, _c.value).where(_MINE, _c.key.startswith("turn")).order_by(_c.key).limit(10_000)
+_TAKEN = delete(learner_values).where(_MINE, _c.key.startswith("turn"), _c.key <= bindparam("last"))
+_INSERT = insert(learner_values)
+_predictors: dict[str, Predictor] = {}
+
+
+class Note(NamedTuple):
+    """What is kept of a turn until the next `Update`. One with no run says that something was forgotten."""
+
+    run_id: str = ""
+    conversation: str = ""
+    """The digest of what the user has said."""
+    continues: str = ""
+    """The same, a turn earlier."""
+    watched: bool = False
+    """The agent was left to itself, so the conversation shows all that it wants."""
+    declared: Sequence[str] = ()
+    calls: Sequence[tuple[str, int, int | None]] = ()
+    """Each one's tool, the digest of its kind of result, and the tool's fingerprint unless it was read ahead."""
+
+    def keep(self, connection: Connection, namespace: str, event: int) -> None:
+        row = {"learner": BY_READ_AHEAD, "namespace": namespace, "subject": "", "value": self}
+        connection.execute(_INSERT, {**row, "key": f"turn{event:012}{self.run_id}"})
+
+
+class Serving(BaseModel):
+    """The small part that each step reads."""
+
+    version: str = ""
+    """The digest of the predictor, if there is one."""
+    held_out: int = 10
+    """One conversation in so many."""
+    used: dict[str, list[int]] = {}
+    """The latest fingerprints with which the agent has used each tool."""
+    stopped: dict[str, str] = {}
+    """Why a tool is left to the agent."""
+
+    def predictor(self, connection: Connection, namespace: str) -> Predictor:
+        """It is read from the home once in a process, and again when it has changed."""
+        if (known := _predictors.get(self.version) if self.version else Predictor()) is None:
+            if len(_predictors) >= 32:
+                _predictors.clear()
+            known = _predictors[self.version] = Predictor(**stored(connection, namespace, "predictor"))
+        return known
+
+
+class _Conversation(NamedTuple):
+    number: int
+    """That of its last run among all that were noted."""
+    run_id: str
+    digest: str
+    watched: bool
+
+
+class Records(BaseModel):
+    conversations: list[_Conversation] = []
+    runs: int = 0
+    tried_at: int = 0
+    train_at: int = 0
+    trained_on: int = 0
+    """The number of watched conversations."""
+    declared: set[str] = set()
+    served: dict[str, int] = {}
+    failures: dict[str, int] = {}
+    """Of each tool's reads, in a row."""
+    trials: list[tuple[str, dict[str, Trial]]] = []
+    """For each conversation's last run, by tool."""
+
+    def trials_of(self, tool: str) -> list[Trial]:
+        return [tried[tool] for _, tried in self.trials if tool in tried]
+
+
+def stored(connection: Connection, namespace: str, key: str) -> Any:
+    return connection.scalar(_VALUE, {"space": namespace, "name": key}) or {}
+
+
+class Update:
+    """Takes the notes, and tries and trains the predictor if that is due. Only one may run in a namespace."""
+
+    def __init__(self, engine: Engine, namespace: str, read_only: Collection[str]) -> None:
+        self._engine, self._namespace, self._read_only = engine, namespace, read_only
+        with engine.connect() as connection:
+            self._serving = Serving(**stored(connection, namespace, "serving"))
+            self._records = Records(**stored(connection, namespace, "records"))
+            self._predictor = self._serving.predictor(connection, namespace)
+        self._saved = self._serving.version
+
+    def run(self) -> None:
+        while rows := self._notes():
+            for row in rows:
+                self._take(Note(*row.value))
+            self._save(rows[-1].key)
+        records = self._records
+        self._declare([name for name in self._serving.used if self._spec(ToolSpec(name=name)).read_only])
+        due = records.runs >= records.train_at
+        enough = records.declared and len(records.conversations) >= _FEWEST
+        if enough and (due or records.runs >= records.tried_at + _RUNS_BETWEEN_TRIALS):
+            self._study(due)
+            self._save()
+
+    def _notes(self) -> Sequence[Any]:
+        with self._engine.connect() as connection:
+            return connection.execute(_NOTES, {"space": self._namespace}).all()
+
+    def _spec(self, tool: ToolSpec) -> ToolSpec:
+        return ToolSpec.of(tool, self._read_only)
+
+    def _declare(self, tools: Collection[str]) -> None:
+        if not self._records.declared.issuperset(tools):
+            self._records.declared.update(tools)
+            self._records.train_at = self._records.tried_at = 0
+
+    def _take(self, note: Note) -> None:
+        serving, records = self._serving, self._records
+        if not note.run_id:
+            self._predictor, serving.version, records.trials = Predictor(), "", []
+            records.train_at = records.tried_at = records.trained_on = 0
+            return
+        self._declare(note.declared)
+        records.runs += 1
+        kept = records.conversations
+        if earlier := next((c for c in reversed(kept) if note.continues == c.digest or note.run_id == c.run_id), None):
+            kept.remove(earlier)
+            records.trials = [trial for trial in records.trials if trial[0] != earlier.run_id]
+        kept.append(_Conversation(records.runs, note.run_id, note.conversation, note.watched))
+        if len(kept) > _WINDOW:  # Watched conversations say the most, so the others cannot push them all out.
+            unwatched = [one for one in kept if not one.watched]
+            kept.remove(unwatched[0] if len(unwatched) > _UNWATCHED else next(one for one in kept if one.watched))
+        for tool, result, fingerprint in note.calls:
+            if fingerprint is None:
+                habits = self._predictor.habits.get(tool)
+                records.served[tool] = records.served.get(tool, 0) + 1
+                records.failures[tool] = (
+                    records.failures.get(tool, 0) + 1 if habits and result not in habits.results else 0
+                )
+            elif result not in (digest(f"{tool} error"), digest(f"{tool} refused")):
+                others = [one for one in serving.used.get(tool, ()) if one not in (fingerprint, UNDEFINED)]
+                serving.used[tool] = others if others and fingerprint == UNDEFINED else [*others[-3:], fingerprint]
+                records.failures.pop(tool, None)
+
+    def _study(self, trains: bool) -> None:
+        records = self._records
+        watched = {one.run_id for one in records.conversations if one.watched}
+        untried = [one.run_id for one in records.conversations if one.watched and one.number > records.tried_at]
+        traces = self._traces([one.run_id for one in records.conversations] if trains else untried)
+        calls = (call for trace in traces for call in (*trace.calls, *(c for m in trace.history for c in m.calls)))
+        known = {call.name: ToolSpec(name=call.name, read_only=call.read_only) for call in calls}
+        known |= {tool.name: tool for trace in traces for tool in trace.tools}
+        tools = {name: spec for name, tool in known.items() if (spec := self._spec(tool)).read_only}
+        fresh, tester = [trace for trace in traces if trace.run_id in untried], self._predictor
+        if trains and (len(fresh) >= _ENOUGH / 2 or not records.tried_at):
+            # As after an import, the earlier conversations predict the later ones.
+            fresh = fresh[-len(fresh) // 5 :]
+            tester = train([trace for trace in traces if trace not in fresh], tools)
+        tried = {trace.run_id: try_on(tester, trace, list(tools.values())) for trace in fresh if tester.habits}
+        records.trials = [one for one in (dict(records.trials) | tried).items() if one[1]][-_MOST_TRIALS:]
+        records.tried_at = records.runs
+        if not trains:
+            return
+        # Training comes ever more rarely, so that its cost for a run does not grow.
+        records.train_at = records.runs + min(max(2, records.runs // 3), _MOST_RUNS_BETWEEN_TRAININGS)
+        if (at_hand := sum(trace.run_id in watched for trace in traces)) >= min(records.trained_on, _ENOUGH):
+            self._predictor, records.trained_on = train(traces, tools), at_hand
+            self._serving.version = hashlib.sha256(self._predictor.model_dump_json().encode()).hexdigest()
+            self._serving.held_out = 10 if at_hand < _WINDOW / 2 else 20
+
+    def _traces(self, run_ids: Sequence[str]) -> list[Trace]:
+        with self._engine.connect() as connection:
+            traces = Traces(connection, self._namespace)
+            return [traces.whole(trace) for trace in traces.many(run_ids)]
+
+    def _save(self, last_note: str = "") -> None:
+        reasons = {tool: objection(self._records.trials_of(tool)) for tool in self._predictor.habits}
+        failing = (tool for tool, count in self._records.failures.items() if count >= _FAILURES)
+        reasons |= dict.fromkeys(failing, f"its last {_FAILURES} reads failed, and the agent has not used it since")
+        self._serving.stopped = {tool: reason for tool, reason in reasons.items() if reason}
+        with self._engine.begin() as connection:
+            connection.execute(_TAKEN, {"space": self._namespace, "last": last_note})
+            store = LearnerStore(connection, BY_READ_AHEAD, self._namespace, None)
+            store.put("serving", self._serving.model_dump(mode="json"))
+            store.put("records", self._records.model_dump(mode="json"))
+            if self._serving.version != self._saved:
+                store.put("predictor", self._predictor.model_dump(mode="json"))
+        self._saved = self._serving.version
