@@ -24,6 +24,7 @@ from evomagentic.memory.knowledge.recording import quoting
 from evomagentic.memory.knowledge.store import KnowledgeGraph
 from evomagentic.policy.decisions import POLICY
 from evomagentic.skills import library
+from evomagentic.skills.read_ahead.learner import ReadAhead
 
 
 class Forgotten(BaseModel, frozen=True):
@@ -127,6 +128,7 @@ class Forgetting:
                 Traces(connection, namespace).forget(runs)
         self._log.erase([*runs, *stated], corrections, subject if whole else None)
         catch_up(home, self._settings, namespace)
+        ReadAhead(home, self._settings.read_only).update(namespace)
         if routed:
             # The weights have seen its text. They are trained again when they are next needed.
             with (checkpoints := policy_of(home, self._settings).training.checkpoints(namespace)).held():

@@ -21,8 +21,14 @@ from evomagentic.policy.learner import Policy
 from evomagentic.policy.rewards import Rewards
 from evomagentic.skills.learner import Skills
 from evomagentic.skills.procedures.learner import Procedures
+from evomagentic.skills.read_ahead.learner import ReadAhead
 
-_NEEDED_BY = {Rewards.name: {"policy", "graph"}, Memory.name: {"graph"}, Procedures.name: {"skills"}}
+_NEEDED_BY = {
+    Rewards.name: {"policy", "graph"},
+    Memory.name: {"graph"},
+    Procedures.name: {"skills"},
+    ReadAhead.name: {"skills"},
+}
 _RESERVED = (*LEARNERS, *_NEEDED_BY, TaskTypes.name, StandingRules.name)
 
 
@@ -58,7 +64,15 @@ def _built_in(
     remembering = memory(index, settings)
     graph = KnowledgeLearner(home, remembering, settings, searches, exploring)
     skills = Skills(home, index, settings, graph.bandits.act if "graph" in settings.learning else None)
-    return [Rewards(), remembering, skills, Procedures(home), graph, policy_of(home, settings, waits)]
+    return [
+        Rewards(),
+        remembering,
+        skills,
+        Procedures(home),
+        graph,
+        policy_of(home, settings, waits),
+        ReadAhead(home, settings.read_only),
+    ]
 
 
 def learning_of(
@@ -79,7 +93,8 @@ def learning_of(
         if learner.name in (*_RESERVED, *(other.name for other in learners)):
             raise InputError(f"There is a learner named {learner.name} already. Give yours another `name`.")
         learners.append(learner)
-    learners.sort(key=lambda learner: isinstance(learner, Policy))  # A user's own routing comes before the policy's.
+    # A user's own learners come before the policy, and a look-up is made only if nobody takes the whole step.
+    learners.sort(key=lambda learner: (isinstance(learner, ReadAhead), isinstance(learner, Policy)))
     if not learners:
         return LearningService(home, [StandingRules()])
     types = TaskTypes(index_of(home, settings, waits))
