@@ -8,14 +8,16 @@ worker thread, so it may block, and each wait is awaited on the loop, where it h
 import asyncio
 import concurrent.futures
 import contextvars
+import itertools
 import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Generic, TypeVar
+from functools import cache, partial
+from typing import Any, Generic, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 from evomagentic.core.errors import OutOfTimeError
 
@@ -27,6 +29,8 @@ deadline: contextvars.ContextVar[float | None] = contextvars.ContextVar("deadlin
 """When the run at work is out of time, on the `time.monotonic` clock."""
 
 _starting = threading.Lock()
+_owners: "WeakValueDictionary[int, Forkable]" = WeakValueDictionary()
+_numbers = itertools.count()
 
 
 class StoppedError(BaseException):
@@ -76,15 +80,7 @@ async def wait_until(end: float | None, blocking: Callable[[], T], awaitable: Ca
         return await wait(blocking, awaitable)
 
     def blocking_until() -> T:
-        future: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                future.set_result(blocking())
-            except BaseException as error:  # noqa: BLE001 - raised again by result()
-                future.set_exception(error)
-
-        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        future = on_a_thread(partial(contextvars.copy_context().run, blocking))
         if not concurrent.futures.wait([future], max(end - time.monotonic(), 0)).done:
             raise OutOfTimeError
         return future.result()
@@ -97,6 +93,20 @@ async def wait_until(end: float | None, blocking: Callable[[], T], awaitable: Ca
             raise OutOfTimeError if limit.expired() else error from None
 
     return await wait(blocking_until, awaitable_until)
+
+
+def on_a_thread(work: Callable[[], T]) -> "Future[T]":
+    """Start work that the caller may give up on. It does not keep the program from ending."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - raised again by result()
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 async def sleep(seconds: float) -> None:
@@ -128,7 +138,31 @@ def after_fork(reset: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
-after_fork(_background_loop.cache_clear)
+class Forkable(Protocol):
+    def before_fork(self) -> None: ...
+
+    def after_fork(self) -> None:
+        """In the child, which must share no connection or lock with its parent."""
+
+
+def survive_forks(owner: Forkable) -> None:
+    """Call its hooks round every fork, for as long as it lives. Before one, the latest owner's comes first."""
+    _owners[next(_numbers)] = owner
+
+
+def _before_fork() -> None:
+    for owner in reversed(list(_owners.values())):
+        owner.before_fork()
+
+
+def _reset_in_child() -> None:
+    _background_loop.cache_clear()
+    for owner in list(_owners.values()):
+        owner.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_reset_in_child)
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

@@ -18,7 +18,6 @@ from evomagentic.core.task import Task
 from evomagentic.graph.builder import compile_graph
 from evomagentic.learning.outcomes import apply_key
 from evomagentic.learning.service import Notify
-from evomagentic.runtime.after_run import study
 from evomagentic.runtime.services import Services
 
 _WAIT_FOR_THE_DEAD = 120
@@ -108,7 +107,10 @@ class Runner:
                 # It died before its first checkpoint, and before any call. Going on would leave its record behind.
                 erase_runs(self.home, run.namespace, [run.id])
                 erase_choices(self.home, run.id)
-                return self.start(run.task, options, (run.thread_id or "run").partition("/")[0])
+                given = {"text": state.values["messages"][-1].text, "check": state.values.get("check")}  # With secrets.
+                return self.start(
+                    run.task.model_copy(update=given), options, (run.thread_id or "run").partition("/")[0]
+                )
             if not state.values:
                 raise InputError(
                     f"Run {run.id} has no checkpoint in this home. It may have been pruned. "
@@ -153,12 +155,12 @@ class Runner:
         """Apply an answer key to a run that has ended."""
         if expected is None or result.status not in FINAL:
             return result
-        return result.model_copy(update={"correct": apply_key(self.home, result.run_id, expected)})
+        return result.model_copy(update={"correct": apply_key(self.home, result.run_id, expected, result.answer)})
 
     def study(self, result: Result, notify: Notify) -> Result:
         """Do the slow learning that waits after a run. The result that comes back has its cost."""
         if result.status not in FINAL:
             return result
         settings = self._services.settings.model_copy(update={"subject": self.home.runs.find(result.run_id).subject})
-        spent = study(self._services, settings, result.run_id, notify)
+        spent = self._services.study(settings, result.run_id, notify)
         return result.model_copy(update={"learning_usage": result.learning_usage + spent})

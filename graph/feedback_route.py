@@ -20,6 +20,7 @@ from evomagentic.core.errors import InputError, NoSuchRunError, OutageError, fau
 from evomagentic.core.settings import Settings
 from evomagentic.learning.hosted_runs import HOST, IMPORT
 from evomagentic.learning.outcomes import LONGEST_NOTE, feedback, homes_in_use
+from evomagentic.learning.recording import store_queued
 
 LARGEST_BODY = 64_000
 
@@ -63,7 +64,8 @@ def _refused(status: int, detail: str) -> JSONResponse:
 def _rate(rating: Rating, user: Any) -> None:
     """Another's run is answered like one that does not exist."""
     for settings in [*reversed(homes_in_use.values()), Settings()]:
-        if not (home := Home.of(settings)).database.exists:
+        store_queued(home := Home.of(settings))
+        if not home.database.exists:
             continue
         try:
             run = home.runs.find(rating.run_id)

@@ -75,7 +75,7 @@ def advised(
         messages: The app's messages, which are not changed.
         run_id: The run of the last request.
         advice_of: The advice of each run, by its id. `runs_in` gives the ids of the earlier ones.
-        unmarked: The digest to assume for a reply that has none.
+        unmarked: The digest to assume for a reply that has lost its marks.
         opens_with_notes: The first turn's notes follow the system prompt too.
     """
     turns = list(_turns(messages, run_id, advice_of))
@@ -92,8 +92,10 @@ def advised(
     for place, message in enumerate(messages):
         if text := appended.get(place):
             message, digest = with_text(message, text), _digest(digest, text)
-        elif isinstance(message, AIMessage) and message.response_metadata.get(GIVEN, unmarked) != digest:
-            message = without_signed_thinking(message)
+        elif isinstance(message, AIMessage):
+            marks = message.response_metadata
+            followed = marks.get(GIVEN, "") if RUN_ID in marks else unmarked
+            message = message if followed == digest else without_signed_thinking(message)
         sent.append(message)
     return Advised(opening, sent, digest, set(appended.values()))
 

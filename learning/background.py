@@ -6,11 +6,13 @@ from collections.abc import Callable, Hashable
 
 from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.storage.pruning import prune_daily
+from evomagentic.core.concurrency import survive_forks
 from evomagentic.core.learner import Workshop
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
 from evomagentic.learning.service import LearningService, Notify
 
+_LONGEST_BEFORE_FORK = 30
 _HEAD_START = 0.05
 """Seconds in which the request that gave a job can return first."""
 _REST, _LONGEST_REST = 2, 0.2
@@ -47,6 +49,16 @@ class Background:
     """
 
     def __init__(self) -> None:
+        self.after_fork()
+        survive_forks(self)
+
+    def before_fork(self) -> None:
+        """A job that was cut off in the child would leave its locks held there, so the work at hand ends first."""
+        if threading.current_thread() is not self._thread:
+            self.wait(_LONGEST_BEFORE_FORK)
+
+    def after_fork(self) -> None:
+        """A child starts with no jobs and no thread."""
         self._jobs: dict[Hashable, Callable[[], object]] = {}
         self._later: set[Hashable] = set()
         self._added = 0
@@ -77,11 +89,12 @@ class Background:
             timer.daemon = True
             timer.start()
 
-    def wait(self) -> None:
+    def wait(self, seconds: float = threading.TIMEOUT_MAX / 2) -> None:
         """Until no job is left."""
-        while (thread := self._thread) and thread.is_alive():
+        deadline = time.monotonic() + seconds
+        while (thread := self._thread) and thread.is_alive() and time.monotonic() < deadline:
             self._hurry.set()
-            thread.join()
+            thread.join(deadline - time.monotonic())
         self._hurry.clear()
 
     def _work(self) -> None:

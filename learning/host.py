@@ -24,7 +24,7 @@ from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.database import Patience
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.context import clock
-from evomagentic.core.errors import InputError, StorageError
+from evomagentic.core.errors import EvomagenticError, InputError, StorageError
 from evomagentic.core.importing import imported
 from evomagentic.core.learner import TEACHER, Action, Advice, Learner, Workshop
 from evomagentic.core.ledgers import ASSISTANT
@@ -40,12 +40,12 @@ from evomagentic.learning.hosted_runs import (
     HOST,
     MIDDLEWARE,
     SHADOW,
-    HostedRun,
     for_study,
     hosted_learning,
     workshop_of,
 )
 from evomagentic.learning.outcomes import homes_in_use
+from evomagentic.learning.recording import HostedRun
 from evomagentic.learning.service import LearningRequest
 from evomagentic.learning.steps import Limits, Steps
 from evomagentic.skills.read_ahead.replay import replay
@@ -126,9 +126,15 @@ class Host:
 
     @contextmanager
     def guard(self, doing: str, patience: Patience | None = None) -> Iterator[None]:
-        """Whatever goes wrong within is logged, and the request goes on."""
+        """Whatever goes wrong within is logged, and the request goes on.
+
+        A database that is busy for a moment is no cause for a warning. If it stays so, the queue gives one.
+        """
         with self.learning.guard("host", doing, self.warn), patience or Patience(MOST_WAIT):
-            yield
+            try:
+                yield
+            except StorageError as error:
+                _log.info("Learning could not %s: %s", doing, error)
 
     def warn(self, text: str) -> None:
         """An outage would otherwise repeat its warnings for every request."""
@@ -155,15 +161,14 @@ class Host:
         """Store a finished run or queue it, and learn from it in the background."""
         self._scratch.pop((settings.namespace, settings.subject, run.trace.run_id), None)
         _keep(self._advice, (settings.namespace, owner_of(settings.subject), run.trace.run_id), list(run.advice))
-        with self.guard("record the run, which is queued", patience):
-            if self._is_queueing:
+        with self.guard("record the run", patience):
+            try:
+                if self._is_queueing:
+                    raise StorageError("Earlier runs are waiting.")
+                recording.store(self.home, settings.namespace, run)
+            except StorageError:
                 recording.queue(self.home, settings.namespace, run)
-            else:
-                try:
-                    recording.record(self.home, settings.namespace, run)
-                except StorageError:
-                    self._is_queueing = True
-                    raise
+                self._is_queueing = True
         # The built-in learners study all of a namespace's subjects at once, and a user's own one at a time.
         job = (settings.namespace, settings.subject if self._own else None)
         self.background.add(job, partial(self._follow_up, job, settings, run.trace.run_id, model))
@@ -185,7 +190,8 @@ class Host:
         try:
             with Patience(_RETRY_SECONDS, each=True):
                 recording.store_queued(self.home)
-        except (StorageError, InputError):
+        except (EvomagenticError, OSError) as error:
+            self.warn(f"Runs are queued, and will be recorded when the database is back. {error}")
             self.background.add_later(_RETRY_SECONDS, job, partial(self._follow_up, job, settings, run_id, model))
         else:
             self._is_queueing = False

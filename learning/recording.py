@@ -6,37 +6,117 @@ The queue is a folder in the home, so any process on the machine can store a run
 import hashlib
 import logging
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import Connection, bindparam, delete, insert
 from sqlalchemy.exc import IntegrityError
 
 from evomagentic.backends.folders import write_whole
 from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.backends.storage.tables import journal, runs
+from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.concurrency import after_fork
-from evomagentic.core.errors import StorageError
-from evomagentic.learning.hosted_runs import HostedRun
+from evomagentic.core.episode import Episode, Outcome
+from evomagentic.core.learner import Advice
+from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, WHOLE_TASK, Transcript, Turn
+from evomagentic.core.redaction import redact, redacted
+from evomagentic.core.result import FINAL, Result
+from evomagentic.core.task import Task
+from evomagentic.core.trace import Trace
 
 _MOST_IN_MEMORY = 10_000
+_LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
+_INSERT, _ADVISED = insert(runs), insert(journal)
+_UNJOURNAL = delete(journal).where(journal.c.run_id == bindparam("run"))
+_REPLACED = delete(runs).where(
+    *(runs.c[name].is_not_distinct_from(bindparam(name)) for name in ("namespace", "subject")),
+    runs.c.id == bindparam("id"),
+)
+
+
+@dataclass(frozen=True)
+class HostedRun:
+    """A run of another agent, as the home keeps it."""
+
+    trace: Trace
+    result: Result
+    options: dict[str, Any]
+    outcome: Outcome | None = None
+    learners: Sequence[str] = ()
+    """Those that are to learn from it."""
+    advice: Sequence[Advice] = ()
+
+    def redacted(self) -> "HostedRun":
+        """As it may be kept in the queue. Of the context, only the values that a call used are ever stored."""
+        used = {str(value) for call in self.trace.calls for value in call.args.values()}
+        context = {name: value for name, value in self.trace.context.items() if str(value) in used}
+        trace = redacted(self.trace.model_copy(update={"context": context}))
+        trace = trace.model_copy(update={"subject": self.trace.subject})
+        result = redacted(self.result.model_copy(update={"data": None}))
+        return replace(self, trace=trace, result=result.model_copy(update={"answer": trace.reply}))
+
+    def store(self, connection: Connection, log: Log, status: str | None = None) -> None:
+        """Write its record and, if it has finished, its episode and trace. They share the caller's transaction."""
+        trace, result = self.trace, self.result
+        episode = Episode(
+            run_id=trace.run_id,
+            task=redact(clip(trace.request, _LONGEST_TASK)),
+            status=result.status,
+            answer=(answer := redact(clip(result.answer, _LONGEST_ANSWER))),
+            transcript=self._transcript(answer),
+            usage=result.usage,
+            used=result.used,
+            learners=tuple(self.learners),
+            self_contained=False,
+        )
+        record = StoredRun(
+            id=trace.run_id,
+            namespace=log.namespace,
+            subject=trace.subject,
+            thread_id=None,
+            started=trace.time.timestamp(),
+            status=status or result.status,
+            task=Task(text=episode.task),
+            result=result.model_copy(update={"answer": episode.answer, "data": None}),
+            options=self.options,
+            transcript=episode.transcript,
+        )
+        connection.execute(_REPLACED, {"id": record.id, "namespace": record.namespace, "subject": record.subject})
+        connection.execute(_INSERT, record.model_dump(mode="json"))
+        if record.status in FINAL:
+            log.append_episode(connection, trace.subject, episode, self.outcome, trace)
+            if trace.calls:
+                connection.execute(_UNJOURNAL, {"run": record.id})
+            if self.advice:
+                advice = {"advice": [one.model_dump() for one in self.advice]}
+                connection.execute(_ADVISED, {"run_id": record.id, "key": ADVICE, "value": advice})
+
+    def _transcript(self, answer: str) -> Transcript:
+        work = "\n".join(
+            f"> {call.name}({one_line(', '.join(f'{k}={v!r}' for k, v in call.args.items()), 200)})"
+            for call in self.trace.calls
+        )
+        agent, work = OUTRIGHT if self.result.used.skill else ASSISTANT, redact(clip(work, _LONGEST_ANSWER))
+        return Transcript(turns=[Turn(number=1, plan=0, agent=agent, instruction=WHOLE_TASK, work=work, result=answer)])
+
+
 _JSON = TypeAdapter(HostedRun)
 _in_memory: dict[Path, deque[tuple[str, HostedRun]]] = {}
 """The runs that a full disk kept out of each queue's folder, with their namespaces."""
 after_fork(_in_memory.clear)
 
 
-def record(home: Home, namespace: str, run: HostedRun) -> None:
-    """Store a finished run, or queue it. The `StorageError` that made it wait is raised once it is safely queued."""
-    try:
-        _store(home, namespace, run)
-    except StorageError:
-        queue(home, namespace, run)
-        raise
-
-
 def queue(home: Home, namespace: str, run: HostedRun) -> None:
+    """Keep a run for `store_queued`."""
     name = f"{run.trace.time.timestamp():017.6f}-{run.trace.run_id}.json"
     try:
         write_whole(
@@ -71,12 +151,12 @@ def _store_late(home: Home, namespace: str, run: HostedRun) -> str:
     """A subject that has been forgotten meanwhile stays so."""
     subject, started = run.trace.subject or "", run.trace.time.timestamp()
     if Log(home.engine, namespace).forgotten_at([subject]).get(subject, 0) < started:
-        _store(home, namespace, run)
+        store(home, namespace, run)
     return namespace
 
 
 @repeatable
-def _store(home: Home, namespace: str, run: HostedRun) -> None:
+def store(home: Home, namespace: str, run: HostedRun) -> None:
     with suppress(IntegrityError), home.engine.begin() as connection:  # It is there already.
         run.store(connection, Log(home.engine, namespace))
 

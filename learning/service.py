@@ -36,6 +36,7 @@ T = TypeVar("T")
 Notify = Callable[[str], None]
 """Tells the user of a learner's fault."""
 
+_QUICK_EVENTS = 20
 _STUDY_LOCKS = 16
 """Subjects share them, since each lock leaves a file and there may be as many subjects as runs."""
 
@@ -103,12 +104,14 @@ class LearningService:
     faults: deque[Exception] = field(default_factory=lambda: deque(maxlen=10))
     """The latest, for an evaluation, which must not measure a broken learner unawares."""
 
-    def classify(self, settings: Settings, text: str, given: TaskTypeMatch, notify: Notify | None) -> TaskTypeMatch:
+    def classify(
+        self, settings: Settings, text: str, given: TaskTypeMatch, notify: Notify | None, quickly: bool = False
+    ) -> TaskTypeMatch:
         """A request's type. Learners first hear of what other processes and late feedback have logged since."""
         if self.classifier is None:
             return given
         if not settings.frozen:
-            self.catch_up(settings.namespace, notify)
+            self.catch_up(settings.namespace, notify, quickly)
         with self.guard("task types", "type the task", notify), self._store("", settings) as store:
             return self.classifier(store, text, given)
         return given
@@ -128,10 +131,7 @@ class LearningService:
 
         def ask(learner: Learner, situation: Situation) -> list[Advice]:
             given = [Advice.model_validate(advice) for advice in learner.recall(situation) or ()]
-            about = {"standing": True} if learner.name == "standing rules" else {}
-            return [
-                a.model_copy(update={"sources": a.sources or (learner.name,), **about}) for a in given if a.text.strip()
-            ]
+            return [a.model_copy(update={"sources": a.sources or (learner.name,)}) for a in given if a.text.strip()]
 
         return [advice for given in self._consult(request, "recall", ask, query) for advice in given]
 
@@ -175,7 +175,7 @@ class LearningService:
                 reasons[action.learner] = action.reason
             if action.finished:
                 declined = action
-            elif action.model == "cheap":
+            elif action.model == "cheap" and all(call.cheap for call in trace.model_calls):  # The main one keeps it.
                 declined = declined.model_copy(update={"model": "cheap", "learner": action.learner})
         return declined.model_copy(update={"reasons": reasons})
 
@@ -228,11 +228,17 @@ class LearningService:
         episode = episode.model_copy(update={"learners": learners})
         Log(self.home.engine, settings.namespace).add_episode(trace.subject, episode, outcome, trace)
 
-    def catch_up(self, namespace: str, notify: Notify | None) -> None:
-        """Give each learner the log's events that it has not had."""
+    def catch_up(self, namespace: str, notify: Notify | None, quickly: bool = False) -> None:
+        """Give each learner the log's events that it has not had.
+
+        With `quickly`, as on a request's thread in an app, nothing is done if any learner is far behind.
+        """
         with self.guard("log", "be read", notify):
             log, learners = Log(self.home.engine, namespace), self.having("learn")
             current = log.up_to_date() if learners else set()
+            names = [learner.name for learner in learners if learner.name not in current]
+            if quickly and names and log.has_backlog(names, _QUICK_EVENTS):
+                return
             built_in = [one for one in learners if _is_built_in(one)]
             if len(behind := [one for one in built_in if one.name not in current]) > 1:
                 with suppress(Exception):  # It is undone, and `teach` meets the fault again and names the learner.

@@ -62,11 +62,6 @@ class Steps(BaseModel):
         if action.finished or self.reply_by == BY_SKILL:
             self.skill = action.source
 
-    @property
-    def has_left_cheap(self) -> bool:
-        """Whether the main model has been asked in this request. It then keeps the request."""
-        return any(not call.cheap for call in self.model_calls)
-
     def added_to(self, trace: Trace) -> Trace:
         known = {"reasons": self.reasons, "reply_by": self.reply_by, "model_calls": tuple(self.model_calls)}
         return trace.model_copy(update=known)
@@ -78,7 +73,7 @@ class Steps(BaseModel):
         policy: Literal["decision", "cheap"] | None = None
         if BY_POLICY in (self.reply_by, *makers):
             policy = "decision"
-        elif self.model_calls and not self.has_left_cheap:
+        elif self.model_calls and all(call.cheap for call in self.model_calls):
             policy = "cheap"
         # A model that makes calls after a skill has finished has found its work incomplete.
         is_served = self.reply_by == BY_SKILL or not (by_models and makers[-1] in by_models)

@@ -138,7 +138,7 @@ class ModelStep:
     def _may_ask_cheap(self, run: AgentRun) -> bool:
         """Each model has to take the other's messages, and the main one has to be able to take over at any step."""
         main, steps, messages = self._given.model, run.progress.steps, self._given.messages
-        if self._host.cheap is None or steps.has_left_cheap:
+        if self._host.cheap is None:
             return False
         mains = [message for message in messages if isinstance(message, AIMessage) and not _is_cheaps(message)]
         if getattr(main, "use_previous_response_id", False) or any(map(has_reasoning, mains)):

@@ -114,7 +114,7 @@ def _open_record(run: Run) -> None:
 def _classify(run: Run) -> Update:
     """Find the task's type, and which learners have a say in it."""
     learning, text = run.services.learning, run.task.text
-    typing = learning.classify(run.settings, text, run.task_type, run.notify)
+    typing = learning.classify(run.settings, text, run.task_type, run.notify, quickly=run.services.embedded)
     if selection := learning.select(run.settings, run.state["run_id"], text, typing.id, run.notify):
         run.journal.put(SELECTION, selection.model_dump(include={"learners", "reason"}))
     return {"typing": typing, "modes": selection.modes if selection else {}}

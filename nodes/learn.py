@@ -1,18 +1,30 @@
 """Learn from the run that has just finished."""
 
+from functools import partial
+
 from evomagentic.backends.storage.pruning import prune_daily
 from evomagentic.core.state import RunState, Update
-from evomagentic.runtime.after_run import learn_after
 from evomagentic.runtime.run import Run
 
 
 async def learn(state: RunState, run: Run) -> Update:
-    """Teach the learners the episode. What needs a model is left until the answer is out."""
-    services, settings = run.services, run.settings
+    """Teach the learners the episode. What needs a model is left until the answer is out.
+
+    In an app that follows on a thread, which also catches up when there is much to learn, and for a run that ends while
+    another is teaching.
+    """
+    services, settings, learning = run.services, run.settings, run.services.learning
     if state["result"] and state["result"].status == "failed":
         return {}
-    if not settings.frozen:
-        learn_after(services, settings, state["run_id"], run.notify)
-    with services.learning.guard("home", "prune old runs", run.notify):
-        prune_daily(services.home, settings.keep_days)
+    if not settings.frozen and services.teaching.acquire(blocking=not services.embedded):
+        try:
+            learning.catch_up(settings.namespace, run.notify, quickly=services.embedded)
+        finally:
+            services.teaching.release()
+    if services.embedded and (learning.having("learn") or learning.having("study")):
+        job = partial(services.study, settings, state["run_id"], None)
+        services.background.add((settings.namespace, settings.subject), job)
+    else:
+        with learning.guard("home", "prune old runs", run.notify):
+            prune_daily(services.home, settings.keep_days)
     return {}

@@ -108,7 +108,7 @@ def _unsaved(run: Run, reason: str) -> Update:
     """The caller gets the answer, but is not told that a run is finished which the home does not have."""
     result = result_of(run.state, run).model_copy(update={"status": "failed", "reason": reason})
     with suppress(StorageError):
-        run.services.home.runs.save(result.status, result, transcript_of(run.state))
+        run.services.home.runs.save(result.status, result, transcript_of(run.state), run.task)
     message = message_of(result, name=run.state.get("reply_id"))
     return {"messages": [message], "result": result, "stop": Stop(status="failed", reason=reason)}
 
@@ -131,7 +131,9 @@ def _recorded(run: Run, update: Update) -> Update:
         # The node runs again after the answer, and its journalled calls are counted then.
         update, spent = {**update, "result": result}, {"elapsed": run.meter.elapsed}
     try:
-        run.services.home.runs.save(result.status if update.get("result") else RUNNING, result, transcript_of(after))
+        run.services.home.runs.save(
+            result.status if update.get("result") else RUNNING, result, transcript_of(after), run.task
+        )
     except StorageError as error:
         # Until the end, the record is only for show: a run goes on from its checkpoint and its journal.
         if run.node == "finish":

@@ -1,5 +1,6 @@
 """What all runs of one graph share."""
 
+import logging
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +20,9 @@ from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.core.tool_spec import ToolSpec, specs_of
-from evomagentic.learning.background import Background
-from evomagentic.learning.service import LearningService
+from evomagentic.core.usage import Usage
+from evomagentic.learning.background import Background, follow_up
+from evomagentic.learning.service import LearningService, Notify
 from evomagentic.learning.workshop import ModelWorkshop
 from evomagentic.runtime.approval_rules import SIDE_EFFECTS, rule_of
 from evomagentic.runtime.member import TeamMember
@@ -69,6 +71,11 @@ class Services:
         """Whether the user gave this tool, to the team or to an agent of their own. A learner may lend others."""
         own = (given for member in self.team.values() for given in getattr(member, "tools", ()))
         return any(tool is given for given in (*self.tools, *own))
+
+    def study(self, settings: Settings, run_id: str, notify: Notify | None) -> Usage:
+        """The slow part of learning, which follows an answer and is counted apart from it."""
+        say = notify or logging.getLogger("evomagentic").info
+        return follow_up(self.learning, settings, run_id, lambda meter: self.workshop(meter, say), notify)
 
     def workshop(
         self, meter: BudgetMeter, say: Callable[[str], None], caller: ModelCaller | None = None

@@ -23,6 +23,8 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
+from evomagentic.backends.sandbox import unforked
+from evomagentic.core.concurrency import after_fork
 from evomagentic.core.errors import OutageError
 
 _LIMITS: ResourceLimits = {"max_memory": 256_000_000, "max_feed_duration_secs": 2, "max_suspensions": 20_000}
@@ -30,7 +32,7 @@ _NO_SURROUNDINGS: OSPolicy = {"datetime": "call_host", "sleep": "call_host", "ra
 _WORKERS = 4
 
 _pools: dict[int, Monty] = {}
-"""By process id. Monty's threads do not survive a fork, and a child that used it would wait for them for ever."""
+"""By process id. A fork leaves its parent's alone."""
 _starting = threading.Lock()
 
 
@@ -43,6 +45,8 @@ def evaluate(code: str, inputs: Mapping[str, Any], functions: Mapping[str, Calla
 
     An error in one of `functions` ends the run and reaches the caller. The code cannot catch it.
     """
+    if unforked.is_needed():
+        return unforked.call(evaluate, code, dict(inputs), lent=functions)
     try:
         with _pool().checkout(limits=_LIMITS, os_policy=_NO_SURROUNDINGS) as session:
             step = session.feed_start(code, inputs=dict(inputs), print_callback=lambda stream, text: None)
@@ -76,8 +80,6 @@ def _named(name: str) -> Callable[[], None]:
 
 
 def _pool() -> Monty:
-    if _pools and os.getpid() not in _pools:
-        raise OutageError("Skills cannot run in a fork of a process that has run them. Fork first, or use spawn.")
     with _starting:
         if (pool := _pools.get(os.getpid())) is None:
             try:
@@ -99,5 +101,4 @@ def _leave_to_the_parent() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_the_parent)
+after_fork(_leave_to_the_parent)

@@ -14,6 +14,7 @@ import unicodedata
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
+from typing import cast
 
 from pydantic_monty import (
     FunctionSnapshot,
@@ -31,6 +32,7 @@ from pydantic_monty import (
 
 from evomagentic.backends.files.table_api import TableApi
 from evomagentic.backends.files.table_database import FUNCTIONS, load_tables
+from evomagentic.backends.sandbox import unforked
 from evomagentic.backends.sandbox.endings import MEGABYTE, Output, ended, stopped, with_last_line
 from evomagentic.backends.sandbox.launcher import PROGRAM, short_traceback
 from evomagentic.backends.sandbox.layout import checked_root, guarded_links, guarded_paths, mount_source, real_path
@@ -64,6 +66,8 @@ class MontySandbox:
         return PurePosixPath(place, *source.relative_to(folder).parts).as_posix()
 
     def run_python(self, code: str, workspace: Workspace, limits: Limits) -> Execution:
+        if unforked.is_needed():
+            return cast(Execution, unforked.call(self.run_python, code, workspace, limits))
         checked_root(workspace)
         folders = _folders(workspace)
         with ExitStack() as stack:

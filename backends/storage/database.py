@@ -86,7 +86,7 @@ class Patience:
     _entered: ContextVar[tuple["Patience", ...]] = ContextVar("patience", default=())
 
     def __init__(self, seconds: float, each: bool = False) -> None:
-        self.left = seconds
+        self.most = self.left = seconds
         self._each = each
 
     @classmethod

@@ -19,7 +19,7 @@ class LearnerStore:
     def __init__(
         self, connection: Connection, learner: str, namespace: str, subject: str | None, commits: bool = False
     ) -> None:
-        self._connect = lambda: connection
+        self._connect: Callable[[], Connection] = lambda: connection
         self.namespace = namespace
         self.subject = subject
         self._commits = commits

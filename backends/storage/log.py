@@ -155,6 +155,16 @@ class Log:
         with self._engine.connect() as connection:
             return set(connection.scalars(_UP_TO_DATE, {"namespace": self.namespace}))
 
+    def has_backlog(self, learners: Sequence[str], most: int) -> bool:
+        """Whether any of the learners has over `most` events to hear, or has to hear that something is forgotten."""
+        numbers = select(cursors.c.number).filter_by(namespace=self.namespace).where(cursors.c.learner.in_(learners))
+        with self._engine.connect() as connection:
+            reached = connection.scalars(numbers).all()
+            kinds = _AFTER.with_only_columns(events.c.kind)
+            start = {"namespace": self.namespace, "number": min(reached) if len(reached) == len(learners) else 0}
+            unheard = connection.scalars(kinds, {**start, "most": most + 1}).all()
+        return len(unheard) > most or "forget" in unheard
+
     def teach(self, learner: Learner, batch: int = 1) -> None:
         """Give a learner the events that it has not had, each exactly once however many processes try.
 

@@ -13,11 +13,13 @@ from evomagentic.backends.storage.tables import runs
 from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.ledgers import Transcript
+from evomagentic.core.redaction import redacted
 from evomagentic.core.result import Result
 from evomagentic.core.task import Task
 
 RUNNING = "running"
 _LONGEST_THREAD = 1000
+_TEXTS = {"task": ("text", "check"), "result": ("answer", "reason", "diff", "data")}
 
 _INSERT, _DELETE = insert(runs), delete(runs).where(runs.c.id == bindparam("run"))
 _ID = select(runs.c.id).where(runs.c.id == bindparam("run"))
@@ -45,7 +47,7 @@ class StoredRun(BaseModel):
 
 
 class Runs:
-    """Stores and finds runs. `folder` is where their folders now are, which results then name."""
+    """Stores runs without their secrets, and finds them. Results name files in `folder`, where their folders are."""
 
     def __init__(self, engine: Engine, folder: Path | None = None) -> None:
         self._engine = engine
@@ -53,13 +55,15 @@ class Runs:
 
     @repeatable
     def add(self, run: StoredRun) -> None:
+        stored = run.model_dump(mode="json") | _without_secrets(run.task, run.result, run.transcript)
         with self._engine.begin() as connection:
             connection.execute(_DELETE, {"run": run.id})
-            connection.execute(_INSERT, run.model_dump(mode="json"))
+            connection.execute(_INSERT, stored)
 
-    def save(self, status: str, result: Result, transcript: Transcript) -> None:
-        stored = result.model_dump(mode="json", fallback=str)
-        self._update(result.run_id, status=status, result=stored, transcript=transcript.model_dump(mode="json"))
+    def save(self, status: str, result: Result, transcript: Transcript, task: Task | None = None) -> None:
+        """With the `task`, a secret that it labels is taken out of the rest wherever it is repeated."""
+        stored = _without_secrets(task or Task(text=""), result, transcript)
+        self._update(result.run_id, status=status, result=stored["result"], transcript=stored["transcript"])
 
     def amend(self, run_id: str, changes: Callable[[Result], dict[str, Any]]) -> None:
         """Change some fields of a result, without undoing another process's change to others."""
@@ -135,6 +139,20 @@ class Runs:
             rows = connection.execute(query.order_by(runs.c.started.desc()).limit(limit)).mappings()
             found = [StoredRun.model_validate(dict(row)) for row in rows]
         return [_relocated(run, self._folder) for run in found] if self._folder else found
+
+
+class _Texts(BaseModel):
+    task: dict[str, Any]
+    result: dict[str, Any]
+    transcript: dict[str, Any]
+
+
+def _without_secrets(task: Task, result: Result, transcript: Transcript) -> dict[str, Any]:
+    """A record's columns. Ids and paths stay as they are."""
+    whole = {"task": task.model_dump(mode="json"), "result": result.model_dump(mode="json", fallback=str)}
+    texts = {column: {name: whole[column][name] for name in names} for column, names in _TEXTS.items()}
+    safe = redacted(_Texts(**texts, transcript=transcript.model_dump(mode="json")))
+    return {"task": whole["task"] | safe.task, "result": whole["result"] | safe.result, "transcript": safe.transcript}
 
 
 def _relocated(run: StoredRun, folder: Path) -> StoredRun:

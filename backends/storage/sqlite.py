@@ -4,6 +4,8 @@ import errno
 import hashlib
 import logging
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
@@ -16,7 +18,8 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
 from evomagentic.backends.storage import formats
-from evomagentic.backends.storage.database import State, as_json
+from evomagentic.backends.storage.database import Patience, State, as_json
+from evomagentic.core.concurrency import survive_forks
 from evomagentic.core.errors import InputError, OutageError, StorageError
 
 if TYPE_CHECKING:
@@ -29,7 +32,7 @@ _FAULTS = {
     sqlite3.SQLITE_IOERR: "Check that its disk has room and is sound",
     sqlite3.SQLITE_READONLY: "Make it writable, or name another --home",
     sqlite3.SQLITE_CANTOPEN: "Make it writable, or name another --home",
-    sqlite3.SQLITE_BUSY: f"Another process has been writing for {_WAIT} seconds. Let it finish",
+    sqlite3.SQLITE_BUSY: "Another process is writing to it. Let it finish",
 }
 _log = logging.getLogger("evomagentic")
 
@@ -39,6 +42,7 @@ class Sqlite:
         self._folder = folder
         self._path, self._checkpoints = folder / "evomagentic.db", folder / "checkpoints.db"
         self.name = str(folder)
+        survive_forks(self)
 
     @property
     def exists(self) -> bool:
@@ -49,17 +53,14 @@ class Sqlite:
         url = URL.create("sqlite", database=str(self._path))
         # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
         engine = create_engine(url, max_overflow=-1, connect_args={"timeout": _WAIT}, json_serializer=as_json)
-        event.listen(engine, "begin", _choose_durability)
+        event.listen(engine, "begin", _prepare)
+        event.listen(engine, "commit", _count_the_wait)
         event.listen(engine, "handle_error", self._explain)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(self._path.with_suffix(".lock")), engine.connect() as connection:
-                if not formats.is_current(connection, str(self._path)):
-                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                    # Python's driver would otherwise commit each table by itself.
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                    formats.migrate(connection)
-                    connection.commit()
+            with engine.connect() as connection:
+                if not (self.exists and self._path.stat().st_size and formats.is_current(connection, str(self._path))):
+                    self._migrate(connection)
         except DatabaseError as error:
             raise InputError(f"Cannot open {self._path}: {error.orig}. Restore it, or use another --home.") from error
         except OSError as error:
@@ -67,6 +68,17 @@ class Sqlite:
                 raise StorageError(f"Cannot use {self.name} as the home: {error.strerror}. Free some space.") from error
             raise InputError(f"Cannot use {self.name} as the home: {error.strerror}. Name another --home.") from error
         return engine
+
+    def _migrate(self, connection: Connection) -> None:
+        """Even a request waits for this, once, since its rules are in there."""
+        connection.rollback()
+        with FileLock(self._path.with_suffix(".lock")), Patience(_WAIT, each=True):
+            if not formats.is_current(connection, str(self._path)):
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                # Python's driver would otherwise commit each table by itself.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                formats.migrate(connection)
+                connection.commit()
 
     def _explain(self, context: ExceptionContext) -> StorageError | None:
         return _fault(context.original_exception, self._path)
@@ -183,6 +195,16 @@ class Sqlite:
                 return f"{path.name}: {verdict}"
         return None
 
+    def before_fork(self) -> None:
+        """SQLite's locks belong to a process. A child that inherited an open file would take them for its own."""
+        if engine := self.__dict__.get("engine"):
+            engine.dispose()
+
+    def after_fork(self) -> None:
+        if saver := self.__dict__.get("checkpointer"):
+            saver.conn.close()
+            saver.conn, saver.lock = _connect(self._checkpoints), threading.Lock()
+
     def close(self) -> None:
         if engine := self.__dict__.pop("engine", None):
             engine.dispose()
@@ -190,18 +212,41 @@ class Sqlite:
             saver.conn.close()
 
 
-def _choose_durability(connection: Connection) -> None:
-    """Waiting for the disk takes milliseconds, and a request commits a dozen times."""
-    wanted = "FULL" if connection.get_execution_options().get("durable") else "NORMAL"
-    if connection.info.get("synchronous") != wanted:
-        with suppress(sqlite3.DatabaseError):  # The statement that follows meets the same fault, and names it.
-            connection.connection.execute(f"PRAGMA synchronous={wanted}")
-            connection.info["synchronous"] = wanted
+def _prepare(connection: Connection) -> None:
+    """Waiting for the disk takes milliseconds, so only a durable transaction does. Locks are waited for as allowed."""
+    patience, info = Patience.current(), connection.info
+    wanted = {
+        "busy_timeout": int((patience.left if patience else _WAIT) * 50) * 20,
+        "synchronous": "FULL" if connection.get_execution_options().get("durable") else "NORMAL",
+    }
+    info["began"] = time.monotonic()
+    for name, value in wanted.items():
+        if info.get(name) != value:
+            try:
+                connection.connection.execute(f"PRAGMA {name}={value}")
+            except sqlite3.DatabaseError as error:
+                _count_a_lock(error)  # The statement that follows meets the same fault, and names it.
+            else:
+                info[name] = value
+
+
+def _count_the_wait(connection: Connection) -> None:
+    if patience := Patience.current():
+        patience.spend(time.monotonic() - connection.info["began"])
+
+
+def _count_a_lock(error: BaseException) -> None:
+    if _code(error) == sqlite3.SQLITE_BUSY and (patience := Patience.current()):
+        patience.spend(patience.left)
 
 
 def _fault(error: BaseException, path: Path) -> StorageError | None:
-    advice = _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
-    return StorageError(f"Cannot use {path}: {error}. {advice}.") if advice else None
+    _count_a_lock(error)
+    return StorageError(f"Cannot use {path}: {error}. {advice}.") if (advice := _FAULTS.get(_code(error))) else None
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _thread(name: str) -> "RunnableConfig":
@@ -222,7 +267,11 @@ def _saver(path: Path, serde: Any) -> "SqliteSaver":
                     raise fault from error
                 raise
 
+    return Saver(_connect(path), serde=serde)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=_WAIT, check_same_thread=False)
     # A checkpoint that is lost to a power cut can be made again, so it need not wait for the disk.
     connection.execute("PRAGMA synchronous=NORMAL")
-    return Saver(connection, serde=serde)
+    return connection

@@ -176,7 +176,7 @@ def test_a_fault_in_learning_is_logged_and_costs_no_request(fault, tmp_path, cap
 def test_no_skill_serves_while_the_rules_cannot_be_read(monkeypatch):
     import_traces(confirmed_refunds(), tools=Shop().tools)
     remember("Make no refunds today.", always=True)
-    monkeypatch.setattr("evomagentic.memory.rules.standing_rules", lambda *given: 1 / 0)
+    monkeypatch.setattr("evomagentic.learning.known_rules.StandingRules.refreshed", lambda *given: 1 / 0)
     assert Desk(LearningMiddleware(settings=Settings(frozen=True))).ask(refund_request(112))["result"].usage.calls == 4
 
 

@@ -116,6 +116,10 @@ class Postgres:
     def start(self):
         self._do("pg_ctl", "start", "-w", "-l", self._folder / "log", "-o", f"-p {self._port} -h 127.0.0.1 -k ''")
 
+    @property
+    def pid(self):
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def crash(self):
         self._do("pg_ctl", "stop", "-m", "immediate")
 

@@ -80,6 +80,17 @@ class Loopback:
         self._server.server_close()
 
 
+def _blocks(content):
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    return [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks]
+
+
+def _prefix(request, end):
+    earlier = [[b for b in _blocks(message["content"]) if b["type"] != "thinking"] for message in request["messages"]]
+    tools = [tool["name"] for tool in request.get("tools", ())]
+    return json.dumps([_blocks(request.get("system")), tools, earlier[:end]], sort_keys=True)
+
+
 class ModelServer(Loopback):
     """Each reply is text, a `Says`, a `Raw`, `HANG_UP`, or a function of the request that gives one.
 
@@ -91,6 +102,7 @@ class ModelServer(Loopback):
         self.requests = []
         self.headers = []
         self.paths = []
+        self._signed = set()
         self._recording = threading.Lock()
 
     def will(self, *replies, **says):
@@ -104,6 +116,8 @@ class ModelServer(Loopback):
             self.requests.append(request)
             self.headers.append(headers)
             self.paths.append(path)
+            if path.endswith("/messages") and (block := self._unbound_thinking(request)):
+                return error(400, f"{block}: Invalid `signature` in `thinking` block.", type="invalid_request_error")
             try:
                 reply = self.script.reply_to(roles_of(json.dumps(request)))
             except ScriptEndedError:
@@ -114,9 +128,19 @@ class ModelServer(Loopback):
         reply = Says(reply) if isinstance(reply, str) else reply
         if not isinstance(reply, Says):
             return reply
+        if reply.signature and path.endswith("/messages"):
+            self._signed.add((reply.signature, _prefix(request, len(request["messages"]))))
         time.sleep(reply.delay)
         body = protocols.answer(path, request, reply)
         return Raw(200, body) if isinstance(body, dict) else Raw(200, body[1], {"content-type": body[0]})
+
+    def _unbound_thinking(self, request):
+        """Claude takes a thinking block back only if the system prompt, tools and messages before it are the same."""
+        for place, message in enumerate(request["messages"]):
+            for block in _blocks(message["content"]):
+                if block["type"] == "thinking" and (block["signature"], _prefix(request, place)) not in self._signed:
+                    return f"messages.{place}"
+        return None
 
     def to(self, role):
         """The bodies of a role's requests."""

@@ -13,14 +13,16 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.schema import CreateSchema
 
 from evomagentic.backends.storage import formats, tables
-from evomagentic.backends.storage.database import State, as_json
+from evomagentic.backends.storage.database import Patience, State, as_json
 from evomagentic.backends.storage.postgresql.locks import Locks, key_of
 from evomagentic.backends.storage.postgresql.server import Server, Session
+from evomagentic.core.concurrency import survive_forks
 from evomagentic.core.errors import EvomagenticError, InputError, StorageError
 
 if TYPE_CHECKING:
     from evomagentic.backends.storage.postgresql.checkpointer import Checkpointer
 
+_LONGEST_MIGRATION = 3600
 _SPELT = {"NaN": "null", "Infinity": "1e999"}
 _OF_ONE_RUN = {tables.runs, tables.journal, tables.run_files}
 """Only a run's own worker writes their rows, so it need not wait for a turn."""
@@ -45,6 +47,7 @@ class Postgres:
         event.listen(self._engine, "before_execute", _Turns(self._turn))
         event.listen(self._engine, "handle_error", _Faults(self._server))
         self._close = weakref.finalize(self, _close, self._engine, self._locks.session, *self._sessions)
+        survive_forks(self)
 
     @property
     def exists(self) -> bool:
@@ -58,7 +61,8 @@ class Postgres:
                 raise InputError(f"The database of {self.name} has the encoding {encoding}. Name one with UTF8.")
             if formats.is_current(connection, self.name):
                 return self._engine
-        with self.lock("migrating", -1), self._engine.begin() as connection:
+        # Even a request waits for this, once, since its rules are in there.
+        with Patience(_LONGEST_MIGRATION, each=True), self.lock("migrating", -1), self._engine.begin() as connection:
             # With IF NOT EXISTS, it would need the right to make one even where the operator has.
             if not inspect(connection).has_schema(self._server.schema):
                 connection.execute(CreateSchema(self._server.schema))
@@ -129,6 +133,14 @@ class Postgres:
         self.checkpointer  # noqa: B018
         missing = tables.metadata.tables.keys() - set(inspect(self.engine).get_table_names())
         return f"the table {min(missing)} is missing" if missing else None
+
+    def before_fork(self) -> None:
+        """Nothing: the parent keeps its connections."""
+
+    def after_fork(self) -> None:
+        self._engine.dispose(close=False)
+        for part in (self._server, self._locks, *self._sessions):
+            part.after_fork()
 
     def close(self) -> None:
         self._close()

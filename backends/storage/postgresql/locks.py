@@ -29,6 +29,11 @@ class Locks:
         self._lost: set[int] = set()
         self._watching = False
 
+    def after_fork(self) -> None:
+        """The parent's locks stay the parent's."""
+        self.session.after_fork()
+        self._guard, self._held, self._lost, self._watching = threading.Lock(), set(), set(), False
+
     @contextmanager
     def lock(self, name: str, seconds: float) -> Iterator[bool]:
         """It polls. A statement that waited would hold up the other threads, and any index that is being built."""

@@ -1,8 +1,9 @@
 """Connections to one schema of a server."""
 
+import concurrent.futures
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,16 +12,47 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
 
-from evomagentic.backends.storage.database import ConnectionLostError
+from evomagentic.backends.storage.database import ConnectionLostError, Patience
 from evomagentic.core.clipping import one_line
+from evomagentic.core.concurrency import on_a_thread
 from evomagentic.core.errors import InputError, StorageError
 
 RESTART_SECONDS = 30.0
 """How long a server that has answered before is waited for."""
 
+_TICK = 0.02
+
 # With these, the server lets go of a dead machine's locks within a minute, and a client notices a dead server.
 _SESSION = {"tcp_keepalives_idle": 30, "tcp_keepalives_interval": 10, "tcp_keepalives_count": 3, "lock_timeout": "120s"}
 _CLIENT = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "application_name": "evomagentic"}
+
+
+class _Connection(psycopg.Connection[Any]):
+    """It gives up on a silent server when the thread's `Patience` runs out. No setting of the server's could."""
+
+    def wait(self, gen: Any, interval: float = 0.1, **more: Any) -> Any:  # type: ignore[override]
+        if (patience := Patience.current()) is None:
+            return super().wait(gen, interval, **more)
+        try:
+            return super().wait(_impatient(gen, patience), _TICK, **more)
+        except TimeoutError:
+            self.close()
+            raise psycopg.OperationalError("it did not answer in time") from None
+
+
+def _impatient(steps: Generator[Any, Any, Any], patience: Patience) -> Generator[Any, Any, Any]:
+    """psycopg's steps of a statement. It sends 0 after each tick in which the server said nothing."""
+    try:
+        wanted, silence = next(steps), 0.0
+        while True:
+            if not (ready := (yield wanted)):
+                silence, left = silence + _TICK, patience.left
+                patience.spend(_TICK)
+                if left <= _TICK or silence >= patience.most:
+                    raise TimeoutError
+            wanted = steps.send(ready)
+    except StopIteration as end:
+        return end.value
 
 
 class Server:
@@ -32,28 +64,52 @@ class Server:
             raise InputError("--database is not a valid address. Write postgresql://USER@HOST:PORT/NAME.") from None
         self._options: dict[str, Any] = {**_CLIENT, **given, "client_encoding": "utf8"}
         self._answered = False
+        self._late: list[concurrent.futures.Future[psycopg.Connection[Any]]] = []
         self.schema = schema
         host = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.name = f"the schema {schema} of postgresql://{host}/{given.get('dbname', '')}"
 
     def connect(self, autocommit: bool = False) -> psycopg.Connection[Any]:
-        deadline = time.monotonic() + RESTART_SECONDS * self._answered
-        settings = {**_SESSION, "search_path": sql.Identifier(self.schema).as_string()}
-        statement = sql.SQL("SELECT ") + sql.SQL(", ").join(
-            sql.SQL("set_config({}, {}, false)").format(name, str(value)) for name, value in settings.items()
-        )
+        """A server that has answered before is waited for, unless the thread has little `Patience` or Python exits."""
+        patience, deadline = Patience.current(), time.monotonic() + RESTART_SECONDS * self._answered
         while True:
             try:
-                connection = psycopg.connect(**self._options, autocommit=True)
-                connection.execute(statement)
+                connection = self._connected_within(patience) if patience else self._connected()
             except psycopg.OperationalError as error:
-                if time.monotonic() >= deadline:
+                if patience or time.monotonic() >= deadline or not threading.main_thread().is_alive():
                     cause = one_line(str(error), 300).rstrip(".")
                     raise StorageError(f"Cannot reach {self.name}: {cause}. Check --database.") from error
                 time.sleep(0.25)
             else:
                 self._answered, connection.autocommit = True, autocommit
                 return connection
+
+    def _connected(self) -> psycopg.Connection[Any]:
+        settings = {**_SESSION, "search_path": sql.Identifier(self.schema).as_string()}
+        statement = sql.SQL("SELECT ") + sql.SQL(", ").join(
+            sql.SQL("set_config({}, {}, false)").format(name, str(value)) for name, value in settings.items()
+        )
+        connection = _Connection.connect(**self._options, autocommit=True)
+        connection.execute(statement)
+        return connection
+
+    def _connected_within(self, patience: Patience) -> psycopg.Connection[Any]:
+        """The driver's own limit is two seconds or more, so a thread connects. One that is late serves the next."""
+        started = time.monotonic()
+        try:
+            while (attempt := self._late.pop()).done() and attempt.exception():
+                pass
+        except IndexError:
+            attempt = on_a_thread(self._connected)
+        is_done = concurrent.futures.wait([attempt], patience.left).done
+        patience.spend(time.monotonic() - started)
+        if not is_done:
+            self._late.append(attempt)
+            raise psycopg.OperationalError("it did not answer in time")
+        return attempt.result()
+
+    def after_fork(self) -> None:
+        self._late = []
 
     def fault(self, error: BaseException, lost: bool) -> StorageError | None:
         """None for an error that is not the server's own trouble."""
@@ -90,6 +146,10 @@ class Session:
             except KeyboardInterrupt:
                 self.close()  # It may be in the middle of a statement.
                 raise
+
+    def after_fork(self) -> None:
+        """Closing the parent's connection would end it for the parent too."""
+        self._lock, self._connection = threading.RLock(), None
 
     def close(self) -> None:
         if self._connection:

@@ -1,0 +1,112 @@
+"""The last known standing rules, which a request gets whenever the database cannot say what they are.
+
+They are kept in the process, and in a file in the home for a process that starts during an outage.
+"""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+from sqlalchemy import bindparam, func, select
+
+from evomagentic.backends.folders import write_whole
+from evomagentic.backends.storage.database import Patience, repeatable
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import facts
+from evomagentic.core.errors import EvomagenticError
+from evomagentic.core.learner import Advice, Learner, Situation
+from evomagentic.core.templates import render
+from evomagentic.memory.facts import KnownFact
+
+FIRST_WAIT = 5
+"""Seconds for which the database is waited, once, if neither the process nor the home knows the rules."""
+
+_OF_A_NAMESPACE = (facts.c.namespace == bindparam("namespace")) & facts.c.always
+_RULES = select(facts).where(_OF_A_NAMESPACE).order_by(facts.c.event.desc())
+_VERSION = select(func.count(), func.coalesce(func.sum(facts.c.event), 0)).where(_OF_A_NAMESPACE)
+_JSON = TypeAdapter(list[KnownFact])
+
+
+class _Known(NamedTuple):
+    version: tuple[int, ...]
+    """A rule is never edited, so their number and the sum of their events change whenever they do."""
+    by_subject: dict[str | None, list[KnownFact]]
+    saved: int | None
+    """When the file was last written, as far as this process knows. None if it could not be."""
+
+
+class StandingRules(Learner):
+    """Gives every role the standing rules, outside the budget. It is on whatever `learn` says."""
+
+    name = "standing rules"
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._known: dict[str, _Known] = {}
+        self._tried: set[str] = set()
+
+    def recall(self, situation: Situation) -> Sequence[Advice]:
+        if situation.query is not None:
+            return []  # Whoever is searching has them already.
+        by_subject, subject = self._latest(situation.store.namespace).by_subject, situation.store.subject
+        own = [rule for key in {None, subject} for rule in by_subject.get(key, ())]
+        own.sort(key=lambda rule: -rule.event)
+        # Whatever replaces a rule is a rule, so these are all that can hide one another.
+        if not (rules := [rule for rule in reversed(own) if not rule.expired and not rule.successor(own)]):
+            return []
+        text = render("memory/prompts/rules", rules=rules)
+        return [Advice(text=text, sources=tuple(rule.id for rule in rules), standing=True)]
+
+    def _latest(self, namespace: str) -> _Known:
+        is_first = namespace not in self._tried and not self._file(namespace).exists() and Patience.current()
+        try:
+            with Patience(FIRST_WAIT) if is_first else nullcontext():
+                return self.refreshed(namespace)
+        except EvomagenticError as error:
+            if (known := self._last_known(namespace)) is None:
+                raise
+            logging.getLogger("evomagentic").debug("The last known rules are used. %s", error)
+            return known
+        finally:
+            self._tried.add(namespace)
+
+    @repeatable
+    def refreshed(self, namespace: str) -> _Known:
+        """Read the rules if they have changed, and save them. Whatever changes them calls this too."""
+        known, given = self._known.get(namespace), {"namespace": namespace}
+        with self._home.engine.connect() as connection:
+            version = tuple(map(int, connection.execute(_VERSION, given).one()))
+            if known and known.version == version and known.saved is not None:
+                return known
+            rules = [KnownFact(**row) for row in connection.execute(_RULES, given).mappings()]
+        saved, path, content = None, self._file(namespace), _JSON.dump_json(rules)
+        with suppress(OSError):  # A full disk. It is tried again at the next request.
+            if not path.exists() or path.read_bytes() != content:
+                write_whole(path, content)
+            saved = path.stat().st_mtime_ns
+        self._known[namespace] = _known(rules, saved)
+        return self._known[namespace]
+
+    def _last_known(self, namespace: str) -> _Known | None:
+        """Another process may have saved newer ones than this one has read."""
+        known, path = self._known.get(namespace), self._file(namespace)
+        with suppress(OSError, ValueError):
+            saved = path.stat().st_mtime_ns
+            if known is None or known.saved not in (None, saved):
+                known = self._known[namespace] = _known(_JSON.validate_json(path.read_bytes()), saved)
+        return known
+
+    def _file(self, namespace: str) -> Path:
+        place = f"{self._home.database.name if self._home.shared else ''}/{namespace}"
+        return self._home.path / "rules" / f"{hashlib.sha256(place.encode()).hexdigest()[:24]}.json"
+
+
+def _known(rules: Sequence[KnownFact], saved: int | None) -> _Known:
+    by_subject: dict[str | None, list[KnownFact]] = {}
+    for rule in rules:
+        by_subject.setdefault(rule.subject, []).append(rule)
+    return _Known((len(rules), sum(rule.event for rule in rules)), by_subject, saved)
