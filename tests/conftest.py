@@ -51,6 +51,8 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_SINGLE_USER", "true")
     # An embedded graph matches words while the embedding model loads, which would make tests depend on timing.
     monkeypatch.setattr("evomagentic.backends.index.search.WAIT_SECONDS", 300, raising=False)
+    # On a busy machine, a request would give up on a database that is only slow. The tests of outages undo this.
+    monkeypatch.setattr("evomagentic.learning.host.MOST_WAIT", 60)
     # Most tests are of the manager and the team. Those of the default, one agent first, say so.
     monkeypatch.setenv("EVOMAGENTIC_TEAM", "always")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
