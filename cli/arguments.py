@@ -11,11 +11,13 @@ from evomagentic.cli.options import Flags
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
+from evomagentic.learning.recording import store_queued
 
 LAST = "last"
 
 
 def find_run(home: Home, settings: Settings, flags: Flags, name: str) -> StoredRun:
+    store_queued(home)
     if name.lower() == LAST:
         return home.runs.last(settings.namespace, settings.subject)
     return home.runs.find(name, flags.get("namespace"))

@@ -109,7 +109,7 @@ class _Batch:
         correct = checked if row.expected is None else checked is not False and matches(line["answer"], row.expected)
         if row.expected is not None:
             with suppress(NoSuchRunError):  # The results may have come from another home.
-                apply_key(Home.of(self.settings), line["run_id"], row.expected)
+                apply_key(Home.of(self.settings), line["run_id"], row.expected, line["answer"])
         return line | {"expected": row.expected, "correct": correct}
 
     def _work(self, runner: "Runner", waiting: list[Waiting], workers: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from evomagentic.agents.critic_record import record_keepers
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import OutageError
+from evomagentic.core.redaction import REDACTED
 from evomagentic.core.task import Task
 from evomagentic.evals.condition import Attempt, Feedback
 from evomagentic.evals.controls import Team
@@ -52,7 +53,10 @@ class LearningTeam(Team):
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
         home, settings = self.services.home, self.services.settings
         for run in [home.runs.find(self.run_id)] if self.run_id else home.runs.latest(settings.namespace, None, 1):
-            if run.task.text != task.text.strip() or run.result.answer != answer:
+            if REDACTED not in run.task.text + run.result.answer and (run.task.text, run.result.answer) != (
+                task.text.strip(),
+                answer,
+            ):
                 return  # The attempt crashed.
             if feedback:
                 conclude(home, run, Outcome(good=feedback.correct, source="expected", answer=feedback.expected or None))

@@ -18,6 +18,7 @@ from evomagentic.core.context import UNNAMED
 from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.settings import Settings
 from evomagentic.learning.learners import catch_up, index_of, policy_of, skills_of
+from evomagentic.learning.recording import store_queued
 from evomagentic.memory import confirmed, experiences, facts, task_types
 from evomagentic.memory.catalogue import Catalogue
 from evomagentic.memory.knowledge.recording import quoting
@@ -46,6 +47,7 @@ class Forgetting:
         self._home = Home.of(settings)
         self._index = index_of(self._home, settings)
         self._log = Log(self._home.engine, settings.namespace)
+        store_queued(self._home)
         catch_up(self._home, settings, settings.namespace)
 
     def named(self, prefix: str) -> Forgotten:

@@ -10,11 +10,11 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Learner
 from evomagentic.core.settings import LEARNERS, Settings
+from evomagentic.learning.known_rules import StandingRules
 from evomagentic.learning.service import LearningService
 from evomagentic.memory.knowledge.bandits import SEARCHES
 from evomagentic.memory.knowledge.learner import KnowledgeLearner
 from evomagentic.memory.learner import Memory
-from evomagentic.memory.rules import StandingRules
 from evomagentic.memory.task_types import TaskTypes
 from evomagentic.policy import auto
 from evomagentic.policy.learner import Policy
@@ -96,10 +96,10 @@ def learning_of(
     # A user's own learners come before the policy, and a look-up is made only if nobody takes the whole step.
     learners.sort(key=lambda learner: (isinstance(learner, ReadAhead), isinstance(learner, Policy)))
     if not learners:
-        return LearningService(home, [StandingRules()])
+        return LearningService(home, [StandingRules(home)])
     types = TaskTypes(index_of(home, settings, waits))
     selector = auto.select if settings.learn == "auto" else None
-    return LearningService(home, [types, StandingRules(), *learners], types.find, selector)
+    return LearningService(home, [types, StandingRules(home), *learners], types.find, selector)
 
 
 def catch_up(home: Home, settings: Settings, namespace: str) -> None:
@@ -108,3 +108,4 @@ def catch_up(home: Home, settings: Settings, namespace: str) -> None:
     for learner in (TaskTypes(index_of(home, settings)), *_built_in(home, settings)):
         if learner.overrides("learn"):
             log.teach(learner, batch=200)
+    StandingRules(home).refreshed(namespace)

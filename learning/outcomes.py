@@ -11,6 +11,7 @@ from evomagentic.core.errors import InputError, NoSuchRunError
 from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL
 from evomagentic.core.settings import Settings
+from evomagentic.learning.recording import store_queued
 
 LONGEST_NOTE = 2000
 
@@ -50,7 +51,8 @@ def feedback(
     outcome = Outcome(good=good, source=source, answer=_given(answer) or None, note=stated(note or "", "note"))
     places = [settings] if settings else [*reversed(homes_in_use.values()), Settings()]
     for place in places:
-        if not (home := Home.of(place)).database.exists:
+        store_queued(home := Home.of(place))
+        if not home.database.exists:
             continue
         try:
             run = home.runs.find(run_id)
@@ -73,12 +75,15 @@ def stated(text: str, what: str) -> str:
     return text
 
 
-def apply_key(home: Home, run_id: str, expected: str) -> bool:
-    """Grade a finished run by an answer key. With a check as well, both have to hold."""
+def apply_key(home: Home, run_id: str, expected: str, answer: str | None = None) -> bool:
+    """Grade a run's answer by a key. The stored answer may have been redacted.
+
+    With a check as well, both have to hold.
+    """
     run = home.runs.find(run_id)
     verdict = run.transcript.turns[-1].verdict if run.transcript.turns else None
     failed_check = bool(verdict and verdict.by == "check" and not verdict.passed)
-    good = not failed_check and matches(run.result.answer, expected)
+    good = not failed_check and matches(answer or run.result.answer, expected)
     conclude(home, run, Outcome(good=good, source="expected", answer=storable(expected)))
     return good
 

@@ -1,12 +1,8 @@
 """Standing rules: what the operator said always applies. They need no search, so no embedding model either."""
 
-from collections.abc import Sequence
-
 from sqlalchemy import Connection, bindparam, select
 
 from evomagentic.backends.storage.tables import confirmed_runs, facts
-from evomagentic.core.learner import Advice, Learner, Situation
-from evomagentic.core.templates import render
 from evomagentic.memory.facts import KnownFact
 
 _c = facts.c
@@ -31,17 +27,3 @@ def outcomes_under(connection: Connection, rule: KnownFact) -> list[bool]:
     c = confirmed_runs.c
     query = select(c.good).filter_by(namespace=rule.namespace).where(c.event > rule.event, c.rules.contains(rule.id))
     return list(connection.scalars(query.order_by(c.event)))
-
-
-class StandingRules(Learner):
-    """Gives every role the standing rules, outside the budget. It is on whatever `learn` says."""
-
-    name = "standing rules"
-
-    def recall(self, situation: Situation) -> Sequence[Advice]:
-        store = situation.store
-        if situation.query is not None:
-            return []  # Whoever is searching has them already.
-        if not (rules := standing_rules(store.connection, store.namespace, store.subject)):
-            return []
-        return [Advice(text=render("memory/prompts/rules", rules=rules), sources=tuple(rule.id for rule in rules))]
