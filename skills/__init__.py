@@ -1,10 +1,16 @@
-"""The skill library: tested functions that answer a whole kind of task, or make its files.
+"""Skills: tested functions that handle a whole kind of request with no model. Start reading at `learner.py`.
 
-Start reading at `learner.py`. Skills that call the user's tools are in `procedures/`.
+Every skill is a `skill.Skill` in the one `library`, in one of five states: draft, ready, serving, paused or retired.
+People decide on it through `review` and `approval`, and edit it as a folder through `checkouts` and `importing`. Only
+how a draft is made, and how its effects are compared with a run's, differ between the two kinds:
 
-- Using one: `retrieval` finds it, `wording` and `routing` read the request, `preconditions` (with `slots`, `layouts`
-  and `file_use`) decide whether it applies, and `running` calls it.
-- Learning one: `examples` keeps solved tasks, and the `librarian` has a draft made by `writer`, or by `chores` for runs
-  that made files. `saving` makes one from a single run. Each has to pass the `gate`.
-- Keeping them: `library` and `uses` in SQL, and `checkouts` as folders that people can edit.
+| | A skill that calls the user's tools | One that computes an answer or files |
+|---|---|---|
+| Its runs | `evidence` | `examples` |
+| Drafting | `redrafting`, with `induction/` | `librarian`, with `writer` or `chores` |
+| Tests | `replay_tests`, stored in `trials` | `gate`, with `running` |
+| When it applies | its own `require` lines, and `circumstances` | `preconditions` |
+| Using it | `serving` | `retrieval`, `routing` and `running` |
+
+`read_ahead/` makes the look-ups that the agent would make next, and needs no approval.
 """

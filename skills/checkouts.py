@@ -16,8 +16,8 @@ from sqlalchemy import select
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import runs, skill_uses
 from evomagentic.skills.archives import drafted, read_folder
-from evomagentic.skills.folders import EDITABLE, as_json, digest_of, files_of
-from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.folders import EDITABLE, as_json, digest_of, files_of, without_private_wordings
+from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 
 _USES_LISTED, _LATELY = 200, 3
 
@@ -34,9 +34,22 @@ class Checkouts:
     def files(self, entry: Entry) -> dict[str, str]:
         return files_of(entry.skill, self._library.cases(entry), entry.version) | self._records(entry)
 
+    def export(self, entry: Entry, with_data: bool = False) -> dict[str, str]:
+        """The files to give to others. Only `with_data` do they hold its tests, uses and private wordings."""
+        if with_data:
+            return self.files(entry)
+        skill = entry.skill if entry.subject else without_private_wordings(entry.skill)
+        # A document that a person has edited may still have the examples that were made from the tests.
+        examples = re.compile(r"^## Examples\n.*?(?=^## Output format|\Z)", re.MULTILINE | re.DOTALL)
+        document = examples.sub("", skill.document) if skill.code else skill.document
+        return files_of(skill.model_copy(update={"document": document}), [], entry.version)
+
     def _records(self, entry: Entry) -> dict[str, str]:
         library = self._library
-        stats = {**library.standing(entry).model_dump(), "pinned": entry.pinned, **library.uses.counts(entry.id)}
+        standing = library.standing_by_its_runs(entry).model_dump(include={"state", "reason", "trusted"})
+        stats = {**standing, "pinned": entry.pinned, **library.uses.counts(entry.id)}
+        if entry.skill.tools:
+            return {"stats.json": as_json(stats)}
         uses = library.uses.where(skill_uses.c.skill == entry.id, limit=_USES_LISTED)
         # The operator's skills are used by many subjects, and their folders may be exported.
         own = select(runs.c.id).where(runs.c.id.in_([use.run_id for use in uses]), runs.c.subject == entry.subject)
@@ -66,7 +79,7 @@ class Checkouts:
         """The skills whose folders may be behind: those last tried, and those that are new or have changed."""
         uses = self._library.uses
         lately = {use.skill for use in uses.where(limit=_LATELY)}
-        found = self._library.tried_by(subject)
+        found = self._library.tried_by(subject, ~CALLS_TOOLS)
         return [e for e in found if e.id in lately or not e.checked_out or e.since_use >= uses.last_number()]
 
     def write(self, skill_id: str, accepted: str = "") -> None:
@@ -92,6 +105,10 @@ class Checkouts:
                 _swap(folder, files)
             self._library.set(skill_id, checked_out=wanted, refused="")
             self._library.connection.commit()
+
+    def rewrite_manifest(self, entry: Entry) -> None:
+        """Bring the wordings in a folder up to date, and leave an edit to its code to be tested as usual."""
+        (self.folder(entry) / "manifest.json").write_bytes(self.files(entry)["manifest.json"].encode())
 
     def remove(self, entry: Entry) -> None:
         with self._locked():

@@ -20,7 +20,9 @@ from evomagentic.core.ledgers import ASSISTANT, BUILT_IN_AGENTS, OUTRIGHT
 from evomagentic.core.redaction import REDACTED, redact
 from evomagentic.core.trace import Trace
 from evomagentic.skills.made_files import contents_of
+from evomagentic.skills.running import read_attachments
 from evomagentic.skills.skill import LARGEST_FILES, Case, Contents
+from evomagentic.skills.wording import DeclinedError
 
 ROUTED = "A model picked this function for the request's new wording."
 """How the work of such a turn begins."""
@@ -68,6 +70,7 @@ class Examples:
         if event.trace and (outcome.good or refuted) and self._only_made_files(episode, event.trace):
             body = _chore_body(episode, event.trace, outcome)
             derive(self._connection, episode.run_id, program_id(episode.run_id))
+        body |= {"today": f"{event.trace.time:%Y-%m-%d}"} if body and event.trace else {}
         body |= {"routed": True} if body and is_routed(episode) else {}
         if body or corrects:
             hit = bool(episode.used.skill) and outcome.good
@@ -149,16 +152,17 @@ class Examples:
         if not (body := row.body) or not answer:
             return None
         paths = self._home.attachments(body["folder"], body["attachments"])
-        if not all(path.is_file() and not path.is_symlink() for path in paths):
+        try:
+            files = read_attachments({path.name: path for path in paths}, LARGEST_FILES)
+        except DeclinedError:
             return None
-        if sum(path.stat().st_size for path in paths) > LARGEST_FILES:
-            return None
-        files = {path.name: path.read_bytes() for path in paths}
         made = made_by(self._home, row.run_id, body.get("made", ()))
         if made is None or any(map(holds_a_secret, files.values())):
             return None
         try:
-            case = Case(task=body["task"], files=files, answer=answer, made=made, run_id=row.run_id)
+            case = Case(
+                task=body["task"], files=files, answer=answer, made=made, today=body.get("today", ""), run_id=row.run_id
+            )
         except ValueError:
             return None
         about = (

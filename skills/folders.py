@@ -14,8 +14,10 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, faults_of
 from evomagentic.core.programs import fenced
 from evomagentic.core.templates import render
+from evomagentic.skills.induction import builtins
+from evomagentic.skills.induction.inducing import worded_as
 from evomagentic.skills.running import call_of
-from evomagentic.skills.skill import Case, Parameter, Skill
+from evomagentic.skills.skill import Case, Parameter, Preconditions, Skill
 
 EDITABLE = ("SKILL.md", "manifest.json", "skill.py", "tests.json")
 FORMAT = 1
@@ -24,11 +26,14 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)(.*)", re.DO
 
 
 class _Manifest(BaseModel):
-    """What is read of it. The preconditions in it are a record, and are worked out again from the tests."""
+    """What is read of it. Where there are tests, the preconditions are worked out again from them."""
 
     format: int = FORMAT
     tags: tuple[str, ...] = ()
     parameters: tuple[Parameter, ...] = ()
+    tools: dict[str, bool] = {}
+    wordings: tuple[str, ...] = ()
+    preconditions: dict[str, Any] = {}
 
 
 def as_json(value: Any) -> str:
@@ -36,11 +41,18 @@ def as_json(value: Any) -> str:
 
 
 def files_of(skill: Skill, cases: Sequence[Case], version: int) -> dict[str, str]:
-    about = skill.model_dump(mode="json", include={"name", "tags", "types", "parameters", "preconditions"})
+    """A tool skill's wordings are customers' words, so they are kept out of SKILL.md, which agents read."""
+    if skill.tools:
+        about = skill.model_dump(mode="json", include={"parameters", "tools"}, exclude_defaults=True)
+        about["wordings"] = skill.templates
+    else:
+        about = skill.model_dump(mode="json", include={"name", "tags", "types", "preconditions"})
+        about["parameters"] = [one.model_dump(exclude={"kind", "choices"}) for one in skill.parameters]
     files = {"SKILL.md": skill.document or _document(skill, cases)}
     files["manifest.json"] = as_json({"format": FORMAT, "version": version, **about})
     if skill.code:
         files["skill.py"] = skill.code
+    if cases:
         files["tests.json"] = as_json([case.model_dump(mode="json", exclude_defaults=True) for case in cases])
     return files
 
@@ -49,8 +61,17 @@ def _document(skill: Skill, cases: Sequence[Case]) -> str:
     # Some readers take any "---" for the end of the front matter.
     front = {"name": skill.name, "description": re.sub("-{3,}", "-", skill.description)}
     examples = [(case, call_of(skill.code, case.arguments, case.files)) for case in cases[:2]]
-    body = render("skills/SKILL.md", skill=skill, examples=examples, block=lambda text: fenced(text, "text"))
+    if skill.tools:
+        body = render("skills/TOOL_SKILL.md", skill=skill, builtins=builtins.manual())
+    else:
+        body = render("skills/SKILL.md", skill=skill, examples=examples, block=lambda text: fenced(text, "text"))
     return f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=10_000)}---\n\n{body}\n"
+
+
+def without_private_wordings(skill: Skill) -> Skill:
+    """A shared skill as it leaves the home: without the wordings that only one or two subjects have used."""
+    private = skill.private_templates
+    return worded_as(skill, (one for one in skill.templates if one not in private)) if private else skill
 
 
 def guidance_in(skill: Skill) -> str:
@@ -79,7 +100,13 @@ def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case
         manifest = _Manifest.model_validate(json.loads(decode(files.get(name := "manifest.json", b"{}"))))
         if manifest.format > FORMAT:
             raise ValueError(f"it has format {manifest.format}, from a newer evomagentic")
-        cases = TypeAdapter(list[Case]).validate_python(json.loads(decode(files[name := "tests.json"])))
+        cases = []
+        if manifest.tools:
+            skill = worded_as(skill, manifest.wordings)
+        elif "tests.json" not in files and manifest.preconditions:
+            skill = skill.model_copy(update={"preconditions": Preconditions.model_validate(manifest.preconditions)})
+        else:
+            cases = TypeAdapter(list[Case]).validate_python(json.loads(decode(files[name := "tests.json"])))
         code = decode(files[name := "skill.py"])
     except KeyError:
         raise InputError(f"{where} has no {name}.") from None
@@ -87,4 +114,8 @@ def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case
         fault = faults_of(error) if isinstance(error, ValidationError) else one_line(str(error), 300)
         raise InputError(f"{name} in {where} cannot be used: {fault.rstrip('.')}.") from error
     about = {"document": document, "code": code, "tags": manifest.tags, "parameters": manifest.parameters}
+    if manifest.tools:
+        writers = sorted(tool for tool, writes in manifest.tools.items() if writes)
+        family = ",".join(writers) or f"reads:{','.join(sorted(manifest.tools))}"
+        about |= {"document": "", "tools": manifest.tools, "family": family, "author": "person"}
     return skill.model_copy(update=about), cases

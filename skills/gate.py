@@ -1,4 +1,7 @@
-"""What a skill has to pass before it may run. The checks that cost nothing come first, and the critic last."""
+"""What a skill has to pass before it may run. The checks that cost nothing come first, and the critic last.
+
+A skill that calls the user's tools has recorded runs for its tests, which `replay_tests.py` replays.
+"""
 
 import csv
 import io
@@ -13,6 +16,7 @@ from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
 from evomagentic.skills.chore_values import tables_in
 from evomagentic.skills.file_use import file_use
+from evomagentic.skills.induction.function import fault_in as fault_in_tool_skill
 from evomagentic.skills.inspection import fault_in, has_its_answers, pasted_result
 from evomagentic.skills.made_files import difference
 from evomagentic.skills.offline import OfflineWorkshop
@@ -51,6 +55,8 @@ class GateEvidence:
 def gate(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> tuple[Skill, str]:
     """The skill with its preconditions, and the critic's review. Or RejectedError."""
     skill, unseen = examine(skill, cases, evidence, workshop), sum(case.held_out for case in cases)
+    if not cases:
+        return skill, "its code was inspected, and it came without tests"
     if isinstance(workshop, OfflineWorkshop):
         return skill, "it passed its tests, and no critic was asked"
     cases = [_typed(skill, case) for case in cases]
@@ -65,8 +71,12 @@ def gate(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: 
 
 def examine(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> Skill:
     """The part of the gate that calls no model."""
-    if fault := fault_in(skill):
+    if fault := fault_in_tool_skill(skill) if skill.tools else fault_in(skill):
         raise RejectedError(f"its code is refused: {fault}")
+    if skill.tools or (
+        skill.templates and not cases
+    ):  # One that was exported without its data keeps its preconditions.
+        return skill
     cases = [_typed(skill, case) for case in cases]
     if not cases or len({bool(case.made) for case in cases}) > 1:
         raise RejectedError("it needs two tests with different answers, or tests that all have files to make")

@@ -2,25 +2,31 @@
 
 from collections.abc import Mapping
 
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Workshop
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.examples import Examples
 from evomagentic.skills.folders import digest_of, files_of, read_skill
-from evomagentic.skills.gate import GateEvidence, RejectedError, gate
-from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.gate import GateEvidence, RejectedError, examine, gate
+from evomagentic.skills.induction.inducing import refreshed, worded_as
+from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
+from evomagentic.skills.replay_tests import ReplayTests, trial_of
+from evomagentic.skills.skill import Case, Skill
+from evomagentic.skills.trials import Contradiction
 
 _MOST_EXAMPLES = 20
 
 
 class Importer:
-    def __init__(
-        self, subject: str | None, library: Library, examples: Examples, checkouts: Checkouts, workshop: Workshop
-    ) -> None:
+    """For the skills of one subject, or with None for the operator's and the shared ones."""
+
+    def __init__(self, home: Home, library: Library, subject: str | None, workshop: Workshop) -> None:
         self._subject = subject
         self._library = library
-        self._examples = examples
-        self._checkouts = checkouts
+        self._examples = Examples(LearnerStore(library.connection, "skills", library.namespace, subject), home)
+        self._checkouts = Checkouts(home, library)
         self._workshop = workshop
 
     def take(self, files: Mapping[str, bytes], where: str) -> Entry:
@@ -28,40 +34,76 @@ class Importer:
         library = self._library
         skill, cases = read_skill(files, where)
         old = next((entry for entry in library.own(self._subject) if entry.skill.name == skill.name), None)
-        old_cases = library.cases(old) if old else []
+        if old and bool(old.skill.tools) != bool(skill.tools):
+            raise InputError(f"{skill.name} is the name of a skill that calls {'' if old.skill.tools else 'no '}tools.")
         if old and (edit := self._checkouts.edit(old)) and digest_of(edit) != digest_of(files):
             raise InputError(f"{self._checkouts.folder(old)} has edits that this would replace. Import or remove them.")
-        # What a file says of its tests' origin counts only where this home knows it too.
-        origins = {(case.task, case.answer): case for case in old_cases}
-        for number, case in enumerate(cases):
-            known = origins.get((case.task, case.answer))
-            cases[number] = case.model_copy(update={"run_id": known and known.run_id, "held_out": False})
+        entry = self._with_tools(skill, old) if skill.tools else self._computing(skill, cases, old)
+        library.connection.commit()
+        self._checkouts.write(entry.id, accepted=digest_of(files))
+        return entry
+
+    def _with_tools(self, skill: Skill, old: Entry | None) -> Entry:
+        """It is tested on this home's runs. Code with no checks at all, as in a folder of format 5, is given theirs."""
+        tests, skill = ReplayTests(self._library), examine(skill, [], GateEvidence(), self._workshop)
         if old:
-            untouched = skill.document == files_of(old.skill, old_cases, old.version)["SKILL.md"]
-            kept = {"types": old.skill.types, "facts": old.skill.facts}
-            skill = skill.model_copy(update=kept | ({"document": old.skill.document} if untouched else {}))
+            skill = worded_as(skill, skill.templates, old.skill.private_templates)
+            skill = skill.model_copy(update={"family": old.skill.family, "unchecked_rules": old.skill.unchecked_rules})
+        rows = tests.tests(self._subject, skill, old)
+        if not skill.has_checks and rows:
+            skill = refreshed(skill, tests.evidence.runs(rows))
+            rows = tests.tests(self._subject, skill, old)
+        found, before = tests.findings(skill, rows), tests.findings(old.skill, rows) if old else {}
+        for run_id, finding in found.items():
+            if finding.against and not (run_id in before and before[run_id].against):
+                raise RejectedError(str(Contradiction(run_id, finding.against)))
+        reproduced = sum(bool(finding.supports) for finding in found.values())
+        if not reproduced and any(finding.supports for finding in before.values()):
+            run = next(run for run in tests.evidence.runs(rows) if before[run.id].supports)
+            why = trial.why if (trial := trial_of(skill, run)) else "it has no wording for the request"
+            raise RejectedError(f"it reproduces none of the runs that the last version did. In run {run.id}, {why}")
+        review = f"it reproduces {reproduced} of this home's runs, and contradicts no new one"
+        return (
+            tests.replace(old, skill, rows, found, review)
+            if old
+            else tests.add(self._subject, skill, rows, found, review)
+        )
+
+    def _computing(self, skill: Skill, cases: list[Case], old: Entry | None) -> Entry:
+        library = self._library
+        old_cases = library.cases(old) if old else []
+        # What a file says of its tests' origin counts only where this home knows it too.
+        origins = {(case.task, case.answer): case.run_id for case in old_cases}
+        cases = [
+            case.model_copy(update={"run_id": origins.get((case.task, case.answer)), "held_out": False})
+            for case in cases or old_cases
+        ]
+        if old:
+            kept = {name: getattr(old.skill, name) for name in ("types", "facts", *["preconditions"] * bool(cases))}
+            if skill.document == files_of(old.skill, old_cases, old.version)["SKILL.md"]:
+                kept["document"] = old.skill.document
+            skill = skill.model_copy(update=kept)
         review = "it has no code, and is guidance for the agents"
         if skill.code:
             skill, review = gate(skill, cases, self._evidence(old, {case.task for case in cases}), self._workshop)
-        entry = (
+        cases = cases if skill.code else []
+        return (
             library.refine(old.id, skill, cases, review, True)
             if old
             else library.add(self._subject, skill, cases, review, True)
         )
-        library.connection.commit()
-        self._checkouts.write(entry.id, accepted=digest_of(files))
-        return entry
 
     def _evidence(self, old: Entry | None, tested: set[str]) -> GateEvidence:
         """A person's own test of a task overrules what the home had verified for it."""
         library, types = self._library, self._library.types(old.skill.types if old else ())
         verified = [e.case for e in self._examples.of(types, _MOST_EXAMPLES, hits=True) if e.confirmed]
         foreign = [example.case for example in self._examples.foreign(types, _MOST_EXAMPLES)]
-        rivals = [entry for entry in library.open_to(self._subject) if entry.id != (old and old.id)]
+        rivals = [entry for entry in library.open_to(self._subject, ~CALLS_TOOLS) if entry.id != (old and old.id)]
         return GateEvidence(
             verified=[case for case in verified + foreign if case.task not in tested],
+            refuted=[case for case in self._examples.refuted(types, _MOST_EXAMPLES) if case.task not in tested],
             inherited=[case for case in (library.cases(old) if old else []) if case.task not in tested],
-            rivals=[entry.skill for entry in rivals if library.standing(entry).status == "active"],
+            rivals=[entry.skill for entry in rivals if library.standing(entry).state == "serving"],
         )
 
     def take_edit(self, entry: Entry) -> Entry:
@@ -75,9 +117,15 @@ class Importer:
                 raise InputError("the name in its SKILL.md is not its folder's")
             taken = self.take(files, str(folder))
         except (InputError, RejectedError) as error:
+            self._library.connection.rollback()
             self._library.set(entry.id, refused=digest_of(files))
             self._library.connection.commit()
             self._workshop.say(f"The edit to {name} is not used, and version {entry.version} stands: {error}")
             return entry
-        self._workshop.say(f"The edit to {name} passed the gate, and is version {taken.version}.")
+        waits = (
+            " It serves once it is approved."
+            if taken.skill.tools and taken.approved != taken.version and not self._library.trust
+            else ""
+        )
+        self._workshop.say(f"The edit to {name} passed the gate, and is version {taken.version}.{waits}")
         return taken

@@ -1,7 +1,7 @@
-"""The skill library as a learner."""
+"""The skill library as a learner: it acts on requests that need the user's tools, answers others, and studies runs."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -12,25 +12,26 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import FACT_ID
-from evomagentic.core.learner import Advice, Answer, Situation, Store, Workshop
+from evomagentic.core.learner import Action, Advice, Answer, Situation, Store, Workshop
 from evomagentic.core.ledgers import SKILL_WRITER
 from evomagentic.core.programs import fenced
 from evomagentic.core.redaction import redact
 from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
 from evomagentic.core.words import word_overlap
-from evomagentic.skills import audit, routing, wording
+from evomagentic.skills import audit, routing, serving, wording
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chore_code import programs_that_count
 from evomagentic.skills.examples import ROUTED, Examples, program_id
-from evomagentic.skills.folders import guidance_in
+from evomagentic.skills.folders import digest_of, guidance_in
 from evomagentic.skills.importing import Importer
 from evomagentic.skills.lending import lendable
 from evomagentic.skills.librarian import Librarian
-from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.made_files import contents_of, in_words
 from evomagentic.skills.preconditions import admit, speaks_to
 from evomagentic.skills.records import NOT_PICKED, SkillRecords
+from evomagentic.skills.redrafting import Redrafter
 from evomagentic.skills.retrieval import USABLE, Match, has_skills, matches
 from evomagentic.skills.running import call_of, perform, read_attachments
 from evomagentic.skills.skill import Arguments
@@ -44,29 +45,28 @@ _MAY_MEAN, _MAY_MEAN_WITH_FILES, _SAME_REQUEST = 0.5, 0.3, 0.5
 """Files that fit a skill are a sign in themselves, so the words may be further off."""
 _LONGEST_GUIDANCE = 12_000
 
-Choose = Callable[[Situation, Sequence[str]], str | None]
-"""One of the skills named, or None for the team."""
-
 
 class Skills(SkillRecords):
-    """Answers a task with a tested function where one fits, and has new ones written from solved tasks."""
+    """Handles a request with a tested function where one fits, and has new ones made from solved tasks."""
 
-    def __init__(self, home: Home, index: Index, settings: Settings, choose: Choose | None = None) -> None:
-        super().__init__(home)
-        self._choose = choose
+    def __init__(self, home: Home, index: Index, settings: Settings) -> None:
+        super().__init__(home, settings.trust_skills)
         self._index = index
         self._settings = settings
 
-    def checkouts(self, store: Store) -> Checkouts:
-        return Checkouts(self._home, self.library(store))
+    def act(self, situation: Situation) -> Action | None:
+        if not (situation.trace and situation.trace.tools):
+            return None
+        library = self.library(situation.store)
 
-    def importer(self, store: Store, workshop: Workshop) -> Importer:
-        return Importer(
-            store.subject, self.library(store), Examples(store, self._home), self.checkouts(store), workshop
-        )
+        def is_edited(entry: Entry) -> bool:
+            edit = Checkouts(self._home, library).edit(entry)
+            return edit is not None and digest_of(edit) != entry.refused
+
+        return serving.act(self._tool_skills, library, situation, is_edited)
 
     def _matches(self, situation: Situation, text: str) -> list[Match]:
-        return [match for match in self._found(situation, text) if match.standing.status == "active"]
+        return [match for match in self._found(situation, text) if match.standing.state == "serving"]
 
     def _found(self, situation: Situation, text: str) -> list[Match]:
         """Nothing automatic switches off a skill that a person wrote or pinned."""
@@ -124,9 +124,9 @@ class Skills(SkillRecords):
         found = self._found(situation, situation.task.text)
         usable = [match for match in found if match.entry.skill.code and match.score >= USABLE][:_MOST_TRIED]
         reasons: list[str] = []
-        for entry in self._in_order(usable, situation):
+        for entry in (match.entry for match in usable):
             if not situation.frozen and entry.subject == situation.store.subject:
-                entry = self.importer(situation.store, situation.workshop).take_edit(entry)
+                entry = Importer(self._home, library, entry.subject, situation.workshop).take_edit(entry)
             if answer := self._tried(entry, library, situation, reasons):
                 return answer
         if situation.mode != "off" and has_skills(situation.store):
@@ -143,7 +143,7 @@ class Skills(SkillRecords):
     def _routed(self, found: Sequence[Match], library: Library, situation: Situation) -> Answer | None:
         """A model picks among the skills that are close to a request in a wording that none of them knows."""
         text, store = situation.task.text, situation.store
-        close = [m for m in found if m.entry.skill.code and m.standing.status == "active"]
+        close = [m for m in found if m.entry.skill.code and m.standing.state == "serving"]
         close = [m for m in close if m.closeness >= (_MAY_MEAN_WITH_FILES if situation.files else _MAY_MEAN)]
         if not close or any(speaks_to(match.entry.skill, text) for match in close):
             return None
@@ -165,27 +165,14 @@ class Skills(SkillRecords):
             _note(library, entry, situation, "declined", NOT_PICKED)
         return None
 
-    def _in_order(self, usable: Sequence[Match], situation: Situation) -> list[Entry]:
-        """The graph's bandit may put another first, or leave the task to the team. A person's is tried anyway."""
-        entries = [match.entry for match in usable]
-        if self._choose is None:
-            return entries
-        fitting = (
-            m.entry for m in usable if m.standing.status == "active" and speaks_to(m.entry.skill, situation.task.text)
-        )
-        arms = {f"{entry.skill.name}, version {entry.version}": entry for entry in fitting}
-        if (chosen := self._choose(situation, list(arms))) is None:
-            return [entry for entry in entries if entry.protected or entry not in arms.values()]
-        return sorted(entries, key=lambda entry: entry is not arms[chosen])
-
     def _tried(
         self, entry: Entry, library: Library, situation: Situation, reasons: list[str], lent: bool = False
     ) -> Answer | None:
         """If it declines, why is added to `reasons`."""
         skill, workshop = entry.skill, situation.workshop
         try:
-            if library.standing(entry).status != "active":
-                raise DeclinedError("a user's correction has suspended it")
+            if (standing := library.standing(entry)).state != "serving":
+                raise DeclinedError(f"it is {standing.state}: {standing.reason}")
             if not _same_facts(entry, situation) and (skill.preconditions.makes or not entry.protected):
                 raise DeclinedError("it was not tested under what the user has told the team")
             arguments = admit(skill, situation.task.text, _attachments(situation), workshop)
@@ -239,18 +226,30 @@ class Skills(SkillRecords):
         return [as_tool(skill, files, situation.workshop) for skill in list(skills.values())[:_MOST_TOOLS]]
 
     def study(self, store: Store, workshop: Workshop) -> None:
+        """What needs no model comes first. Skills that call tools are learned from all subjects' runs at once."""
         library, checkouts = self.library(store), self.checkouts(store)
         try:
-            for entry in library.own(store.subject):
-                self.importer(store, workshop).take_edit(entry)
+            redrafter = self.redraft(library, workshop, seconds=0)
+            for entry in library.own(store.subject, ~CALLS_TOOLS):
+                Importer(self._home, library, store.subject, workshop).take_edit(entry)
             audit.audit(library, self._home, store, workshop)
             with self._reviewing(store) as free:
                 if free:
                     self._librarian(store, workshop).review()
+            if redrafter:
+                self._ask_the_teacher(redrafter, library)
         finally:
             store.connection.rollback()
             for entry in checkouts.stale(store.subject):
                 checkouts.write(entry.id)
+
+    def _ask_the_teacher(self, redrafter: Redrafter, library: Library) -> None:
+        """No lock is held while a model is asked. The rules are written as checks only by a teacher that was named."""
+        for family, draft in redrafter.teachers_drafts():
+            with self.redrafting(library, seconds=-1):
+                redrafter.take(family, draft)
+        for entry in redrafter.lacking_rules() if self._settings.teacher else ():
+            redrafter.add_rules(entry)
 
     def _librarian(self, store: Store, workshop: Workshop) -> Librarian:
         examples = Examples(store, self._home)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evomagentic.core.learner import Situation
 from evomagentic.core.words import borrowed_words, key_words
 from evomagentic.skills import wording
-from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.skill import Case, Skill
 
 
@@ -20,11 +20,11 @@ def lendable(library: Library, situation: Situation) -> list[Entry]:
         return []
     text, found = situation.task.text, []
     known = key_words(" ".join([text, *situation.inputs]))
-    for entry in library.own(None):
+    for entry in library.own(None, ~CALLS_TOOLS):
         skill = entry.skill
         if entry.shared or not skill.code or wording.bound(text, skill.parameters, skill.preconditions) is None:
             continue
-        if library.standing(entry).status == "active" and _particular(skill, library.cases(entry)) <= known:
+        if library.standing(entry).state == "serving" and _particular(skill, library.cases(entry)) <= known:
             found.append(entry)
     return found
 

@@ -1,18 +1,17 @@
-"""After a run, decide for its type: nothing, a refinement or a new skill."""
+"""After a run, decide whether its type of task needs a new skill that computes its answer, or a new version of one."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from sqlalchemy import delete, insert, select
-
-from evomagentic.backends.storage.tables import skill_attempts, skill_uses
+from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Store, Workshop
 from evomagentic.skills import routing, wording
+from evomagentic.skills.attempts import Attempts
 from evomagentic.skills.chores import ChoreWriter
 from evomagentic.skills.examples import Examples, SolvedTask
 from evomagentic.skills.gate import GateEvidence, RejectedError, answers, examine, gate, taken
-from evomagentic.skills.library import Entry, Library
+from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.preconditions import fill, speaks_to
 from evomagentic.skills.running import failure
 from evomagentic.skills.skill import Case, Skill
@@ -21,7 +20,6 @@ from evomagentic.skills.widening import lacks_only_wording, new_tests
 from evomagentic.skills.writer import HELD_OUT, Draft, Writer
 
 _MOST_TYPES, _MOST_EXAMPLES, _MOST_CASES = 5, 12, 40
-_DECIDED = {"version", "pinned", "deprecated"}
 
 
 class Librarian:
@@ -33,6 +31,7 @@ class Librarian:
         self._examples = examples
         self._workshop = workshop
         self._has_teacher = has_teacher
+        self._attempts = Attempts(store.connection, store.namespace, store.subject)
 
     def review(self) -> None:
         """Look at the types that have new examples, until one skill has been made or changed."""
@@ -62,7 +61,7 @@ class Librarian:
             if not entry or entry.subject != self._subject or entry.pinned or speaks_to(entry.skill, case.task):
                 continue
             cases = library.cases(entry)
-            if len(cases) >= _MOST_CASES or library.standing(entry).status != "active":
+            if len(cases) >= _MOST_CASES or library.standing(entry).state != "serving":
                 continue
             if (picked := routing.pick([entry.skill], case.task, case.files, self._workshop)) is None:
                 continue
@@ -73,7 +72,7 @@ class Librarian:
                 skill = examine(skill, cases, GateEvidence(), self._workshop)
             except RejectedError:
                 continue
-            if self._examples.remain(cases) and _unchanged(entry, library.get(entry.id)):
+            if self._examples.remain(cases) and library.is_unchanged(entry):
                 library.refine(entry.id, skill, cases, entry.review, entry.by_person)
                 library.connection.commit()
                 self._workshop.say(f'The skill {skill.name} now knows the wording "{one_line(case.task, 80)}".')
@@ -85,29 +84,32 @@ class Librarian:
         examples = [example for example in examples if bool(example.case.made) == bool(examples[0].case.made)]
         # An answer that was given under other facts may not be right under these.
         examples = [example for example in examples if example.facts == examples[0].facts]
-        failures, tried_at = self._attempts(types)
+        failures, tried_at = self._attempts.get(types)
         if not examples or (failures and tried_at <= self._examples.count(types) < tried_at + 2**failures):
             return False
-        known, latest = [entry for entry in self._library.open_to(self._subject) if entry.skill.code], examples[0].case
+        known, latest = (
+            [entry for entry in self._library.open_to(self._subject, ~CALLS_TOOLS) if entry.skill.code],
+            examples[0].case,
+        )
         known = [entry for entry in known if bool(entry.skill.preconditions.makes) == bool(latest.made)]
         related = [entry for entry in known if types & set(entry.skill.types) or speaks_to(entry.skill, latest.task)]
         if any((entry.protected or entry.deprecated) and taken(entry.skill, latest) for entry in related):
             return False  # A person has said how this kind of task is to be done, or that it is not.
         drafts: list[tuple[Draft, Entry, bool]] = []
         for entry in (entry for entry in related if not entry.protected):
-            status = self._library.standing(entry).status
-            if status == "suspended" or (status == "active" and entry.skill.facts != examples[0].facts):
+            state = self._library.standing(entry).state
+            if state == "paused" or (state == "serving" and entry.skill.facts != examples[0].facts):
                 drafts += [(draft, entry, False) for draft in self._reinstated(entry, examples, types)]
-            elif status == "active" and answers(entry.skill, latest, self._workshop):
+            elif state == "serving" and answers(entry.skill, latest, self._workshop):
                 return False
-            elif status == "active":
+            elif state == "serving":
                 drafts += [(draft, entry, True) for draft in self._widened(entry, examples)]
         writer = (
             ChoreWriter(examples, self._workshop)
             if latest.made
             else Writer(examples, self._open(examples, known), self._workshop, self._has_teacher)
         )
-        active = (entry for entry in related if self._library.standing(entry).status == "active")
+        active = (entry for entry in related if self._library.standing(entry).state == "serving")
         writing = writer.ready and not any(
             lacks_only_wording(entry.skill, self._library.cases(entry), latest, self._workshop) for entry in active
         )
@@ -123,12 +125,12 @@ class Librarian:
         return False
 
     def _open(self, examples: Sequence[SolvedTask], known: Sequence[Entry]) -> list[Case]:
-        active = [entry.skill for entry in known if self._library.standing(entry).status == "active"]
+        active = [entry.skill for entry in known if self._library.standing(entry).state == "serving"]
         latest, *earlier = (example.case for example in examples)
         return [latest, *(case for case in earlier if not any(taken(skill, case) for skill in active))]
 
     def _reinstated(self, entry: Entry, examples: Sequence[SolvedTask], types: set[str]) -> Iterator[Draft]:
-        """A suspended skill may pass again, with the answers that were confirmed since the correction as tests."""
+        """A paused skill may pass again, with the answers that were confirmed since the correction as tests."""
         since = self._examples.last_event(types, corrects=True)
         later = [case for e in examples if e.event >= since and e.confirmed and (case := taken(entry.skill, e.case))]
         if len(later) >= HELD_OUT and not any(failure(entry.skill.code, case, self._workshop) for case in later):
@@ -171,7 +173,8 @@ class Librarian:
                 update={"name": old.skill.name, "types": tuple(sorted({*old.skill.types, *skill.types}))}
             )
             cases += self._carried_over(skill, cases, inherited)
-        others = [entry for entry in library.open_to(self._subject) if entry.id != (old and old.id)]
+            skill = skill.model_copy(update={"preconditions": old.skill.preconditions})
+        others = [entry for entry in library.open_to(self._subject, ~CALLS_TOOLS) if entry.id != (old and old.id)]
         verified = self._examples.of(types, _MOST_EXAMPLES, hits=True)
         verified = [example for example in verified if bool(example.case.made) == bool(cases[0].made)]
         skill = skill.model_copy(update={"head_start": self._head_start(skill, cases, verified, old)})
@@ -181,14 +184,14 @@ class Librarian:
             refuted=self._examples.refuted(types, _MOST_CASES),
             foreign=[example.case for example in self._examples.foreign(types, _MOST_EXAMPLES)],
             inherited=inherited,
-            rivals=[entry.skill for entry in others if library.standing(entry).status == "active"],
+            rivals=[entry.skill for entry in others if library.standing(entry).state == "serving"],
         )
         try:
             skill, review = gate(skill, cases, evidence, self._workshop)
         except RejectedError as error:
             self._workshop.say(f"The gate rejected {skill.name}: {error}")
             return False
-        if not self._examples.remain(cases) or (old and not _unchanged(old, library.get(old.id))):
+        if not self._examples.remain(cases) or (old and not library.is_unchanged(old)):
             return False  # A run was forgotten, or the skill was pinned or edited, in the meantime.
         entry = (
             library.refine(old.id, skill, cases, review, False)
@@ -214,7 +217,7 @@ class Librarian:
         if not cases[0].made:
             return 0
         if old and old.skill.code == skill.code:
-            if self._library.standing(old).status != "active":
+            if self._library.standing(old).state != "serving":
                 return 0
             return confirmations(self._library.uses.telling(old.id, old.since_use), old.skill.head_start)
         confirmed = {example.case.run_id for example in verified if example.confirmed}
@@ -234,29 +237,9 @@ class Librarian:
                 carried.append(case.model_copy(update={"arguments": arguments}))
         return carried
 
-    def _attempts(self, types: set[str]) -> tuple[int, int]:
-        """The failures in a row, and how many examples there were at the last."""
-        c = skill_attempts.c
-        query = select(c.failures, c.examples).filter_by(**self._scope).where(c.type.in_(types))
-        row = self._library.connection.execute(query.order_by(c.examples.desc())).first()
-        return (row.failures, row.examples) if row else (0, 0)
-
     def _note_attempt(self, name: str, types: set[str], failures: int) -> None:
-        connection, examples = self._library.connection, self._examples.count(types)
-        connection.execute(delete(skill_attempts).filter_by(**self._scope).where(skill_attempts.c.type.in_(types)))
-        connection.execute(
-            insert(skill_attempts).values(**self._scope, type=name, failures=failures, examples=examples)
-        )
-        connection.commit()
-
-    @property
-    def _scope(self) -> dict[str, str]:
-        return {"namespace": self._library.namespace, "subject": self._subject or ""}
+        self._attempts.put(name, failures, self._examples.count(types), types)
 
 
 def _signature(skill: Skill) -> dict[str, str]:
     return {parameter.name: parameter.type for parameter in skill.parameters}
-
-
-def _unchanged(before: Entry, now: Entry | None) -> bool:
-    return now is not None and now.model_dump(include=_DECIDED) == before.model_dump(include=_DECIDED)

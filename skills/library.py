@@ -1,24 +1,45 @@
-"""Skills in SQL. A version is never changed; a skill names the one that is in use."""
+"""Skills in SQL, and the state that each is in. A skill has numbered versions, and names the one that is in use."""
 
 import itertools
 import secrets
 import time
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, literal, select, update
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
-from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.derivations import derive, derived
-from evomagentic.backends.storage.tables import derivations, events, skill_examples, skill_uses, skill_versions, skills
+from evomagentic.backends.storage.tables import (
+    derivations,
+    events,
+    facts,
+    skill_evidence,
+    skill_examples,
+    skill_trials,
+    skill_uses,
+    skill_versions,
+    skills,
+)
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.backends.storage.type_ids import aliases
 from evomagentic.core.episode import SKILL_ID, TaskTypeMatch
+from evomagentic.core.trace import Trace
+from evomagentic.skills.circumstances import Circumstances
 from evomagentic.skills.preconditions import up_to_date
 from evomagentic.skills.skill import Case, Skill
-from evomagentic.skills.uses import Uses, trusted, turned_bad
+from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED, Contradiction, Trials
+from evomagentic.skills.uses import TRUSTED_AFTER, Uses, confirmations
+from evomagentic.skills.wording import read
+
+State = Literal["draft", "ready", "serving", "paused", "retired"]
+
+CALLS_TOOLS = skills.c.calls_tools
+"""A condition for `Library.where`."""
+
+_LATEST_RUNS = 30
 
 
 class Entry(BaseModel, frozen=True):
@@ -31,7 +52,7 @@ class Entry(BaseModel, frozen=True):
     by_person: bool
     pinned: bool
     deprecated: bool
-    """By a person."""
+    """A person has retired it."""
     since_use: int
     """Only later uses count towards its standing."""
     since_event: int
@@ -40,6 +61,13 @@ class Entry(BaseModel, frozen=True):
     """The digest of its folder as it was last written."""
     refused: str
     """The digest of an edit that the gate rejected, which is not tried again."""
+    approved: int | None = None
+    """The version that a person has approved. A skill that calls none of the user's tools needs no approval."""
+    tested_under: Circumstances | None = None
+    """What the model was told in the runs that it reproduces. None until a skill from format 5 has been retested."""
+    approved_under: Circumstances | None = None
+    revision: int = 0
+    """It changes whenever the skill or its state does, which tells other processes to read it again."""
 
     @property
     def protected(self) -> bool:
@@ -47,13 +75,24 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def shared(self) -> bool:
-        """A learned skill's tests are its subject's text. Only what the operator brings in for no subject is shared."""
-        return self.subject is None and self.by_person and not self.skill.types
+        """Whether it serves all subjects. A learned skill that holds its tests, and so their text, does not."""
+        return self.subject is None and (bool(self.skill.tools) or (self.by_person and not self.skill.types))
+
+    def circumstances(self, trust: bool) -> Circumstances:
+        """Those under which it may serve. `trust` is the setting `trust_skills`."""
+        approved = self.approved_under or Circumstances()
+        return approved | self.tested_under if trust and self.tested_under else approved
 
 
 class Standing(BaseModel, frozen=True):
-    status: Literal["active", "suspended", "deprecated"]
-    trusted: bool
+    state: State
+    reason: str
+    trusted: bool = False
+    """The answers of a skill that computes them skip the critic."""
+    version: int | None = None
+    """The version that serves."""
+    against: Contradiction | None = None
+    """The run that has paused it."""
 
 
 def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
@@ -62,34 +101,33 @@ def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
 
 
 class Library:
-    """One namespace's skills. `procedures` says whether it shows those that call tools, or the rest; None is both."""
+    """One namespace's skills. With `trust`, as under `trust_skills`, a skill that is ready serves."""
 
-    def __init__(self, connection: Connection, namespace: str, procedures: bool | None = False) -> None:
-        calls_tools = skills.c.id.in_(select(tables.procedures.c.skill))
-        self._kind = true() if procedures is None else calls_tools if procedures else ~calls_tools
+    def __init__(self, connection: Connection, namespace: str, trust: bool = False) -> None:
         self.connection = connection
         self.namespace = namespace
+        self.trust = trust
         self.uses = Uses(connection)
+        self.trials = Trials(connection)
 
     def where(self, *conditions: ColumnElement[bool]) -> list[Entry]:
         v = skill_versions.c
-        query = select(skills, v.body, v.review, v.by_person).where(
-            skills.c.namespace == self.namespace, self._kind, *conditions
-        )
+        query = select(skills, v.body, v.review, v.by_person).where(skills.c.namespace == self.namespace, *conditions)
         query = query.join(skill_versions, (v.skill == skills.c.id) & (v.version == skills.c.version))
         rows = self.connection.execute(query.order_by(skills.c.name)).mappings().all()
         entries = (Entry(**row, skill=row["body"]) for row in rows)
         return [one.model_copy(update={"skill": up_to_date(one.skill, partial(self.cases, one))}) for one in entries]
 
-    def own(self, subject: str | None) -> list[Entry]:
-        return self.where(skills.c.subject == subject)
+    def own(self, subject: str | None, *conditions: ColumnElement[bool]) -> list[Entry]:
+        return self.where(skills.c.subject == subject, *conditions)
 
-    def open_to(self, subject: str | None) -> list[Entry]:
-        return self.own(subject) + ([entry for entry in self.own(None) if entry.shared] if subject else [])
+    def open_to(self, subject: str | None, *conditions: ColumnElement[bool]) -> list[Entry]:
+        """A subject's own skills, and then the shared ones."""
+        return [entry for entry in self.tried_by(subject, *conditions) if entry.subject == subject or entry.shared]
 
-    def tried_by(self, subject: str | None) -> list[Entry]:
+    def tried_by(self, subject: str | None, *conditions: ColumnElement[bool]) -> list[Entry]:
         """A subject's own skills, and all of the operator's, which `skills.lending` may let it use."""
-        return self.own(subject) + (self.own(None) if subject else [])
+        return self.own(subject, *conditions) + (self.own(None, *conditions) if subject else [])
 
     def get(self, skill_id: str) -> Entry | None:
         return next(iter(self.where(skills.c.id == skill_id)), None)
@@ -106,14 +144,99 @@ class Library:
         query = select(v.version, v.by_person, v.review, v.time).filter_by(skill=entry.id).order_by(v.version)
         return [dict(row) for row in self.connection.execute(query).mappings()]
 
+    def version(self, entry: Entry, number: int) -> Skill:
+        if number == entry.version:
+            return entry.skill
+        query = select(skill_versions.c.body).filter_by(skill=entry.id, version=number)
+        return Skill.model_validate(self.connection.scalar(query))
+
     def standing(self, entry: Entry) -> Standing:
-        """Nothing automatic stops a skill that a person wrote or pinned, but it can lose its trust."""
-        uses, corrected = self.uses.telling(entry.id, entry.since_use), self._corrected(entry)
-        if entry.deprecated or (not entry.protected and turned_bad(uses)):
-            return Standing(status="deprecated", trusted=False)
-        if corrected and not entry.protected:
-            return Standing(status="suspended", trusted=False)
-        return Standing(status="active", trusted=trusted(uses, entry.skill.head_start) and not corrected)
+        """The skill's state, as a person is shown it."""
+        standing, known = self.standing_by_its_runs(entry), entry.circumstances(self.trust)
+        if standing.state == "serving" and (changed := self.changed_run(entry, known)):
+            return Standing(state="paused", reason=known.change_in(changed) or "")
+        return standing
+
+    def standing_by_its_runs(self, entry: Entry) -> Standing:
+        """As `standing`, but blind to a changed prompt, which serving checks for each request by itself."""
+        if entry.deprecated:
+            return Standing(state="retired", reason="a person has retired it")
+        return self._of_a_tool_skill(entry) if entry.skill.tools else self._of_a_computing_skill(entry)
+
+    def _of_a_tool_skill(self, entry: Entry) -> Standing:
+        support, against = self.trials.support(entry.id), self.trials.against(entry.id)
+        ready = support.is_enough or entry.by_person or entry.approved == entry.version
+        if self.trust and ready and not against:
+            return Standing(state="serving", reason="it is ready, and skills are trusted", version=entry.version)
+        if entry.approved and not (against := self.trials.against(entry.id, approved=True)):
+            waits = f", and version {entry.version} waits for approval" if entry.approved != entry.version else ""
+            return Standing(
+                state="serving", reason=f"version {entry.approved} is approved{waits}", version=entry.approved
+            )
+        if against:
+            state: State = "paused" if ready or entry.approved else "draft"
+            return Standing(state=state, reason=str(against[0]), against=against[0])
+        if ready:
+            return Standing(state="ready", reason="it waits for approval")
+        lacking = (
+            f"{CONFIRMED_NEEDED - support.confirmed} more confirmed, or {MATCHES_NEEDED - support.matched} more in all"
+        )
+        return Standing(
+            state="draft", reason=f"it has matched the agent on {support.matched} requests, and needs {lacking}"
+        )
+
+    def _of_a_computing_skill(self, entry: Entry) -> Standing:
+        """A note on its type of task pauses a learned skill, and only costs a person's own skill its trust."""
+        for use in self.uses.marked_wrong(entry.id, entry.since_use, limit=1):
+            against = Contradiction(use.run_id, "wrong")
+            return Standing(
+                state="paused", reason=f"its answer in run {use.run_id} was marked as wrong", against=against
+            )
+        if (corrected := self._corrected(entry)) and not entry.protected:
+            return Standing(state="paused", reason="a user has corrected a task of its type")
+        confirmed = (
+            0 if corrected else confirmations(self.uses.telling(entry.id, entry.since_use), entry.skill.head_start)
+        )
+        trusted = confirmed >= TRUSTED_AFTER
+        reason = (
+            "it is trusted" if trusted else f"it is on probation, with {confirmed} of {TRUSTED_AFTER} confirmed answers"
+        )
+        reason = reason if entry.skill.code else "it is guidance for the agents"
+        return Standing(state="serving", reason=reason, trusted=trusted, version=entry.version)
+
+    def changed_run(self, entry: Entry, known: Circumstances) -> Trace | None:
+        """The latest run with the skill's tools, if the model was told something new in it.
+
+        Passed over is a difference that concerns one user, such as their role, or only requests of another kind.
+        """
+        for trace in self.latest_runs(entry) if known.prompts else ():
+            if known.covers(trace):
+                return None
+            nearest = known.nearest(trace)
+            own_facts = trace.subject and not entry.subject and self._has_facts(facts.c.subject == trace.subject)
+            if own_facts or nearest.differs_only_by_user(trace):
+                continue
+            if nearest.changed_tools(trace) or read(entry.skill, trace.request) is not None:
+                return trace
+            is_note = (~facts.c.always, literal("\n".join(trace.instructions)).contains(facts.c.text))
+            if nearest.new_sentences(trace) and not self._has_facts(*is_note):
+                return trace
+        return None
+
+    def _has_facts(self, *conditions: ColumnElement[bool]) -> bool:
+        return bool(self.connection.scalar(select(exists().where(facts.c.namespace == self.namespace, *conditions))))
+
+    def latest_runs(self, entry: Entry) -> list[Trace]:
+        """Recent runs of the app that the skill is for, the latest first."""
+        open_to = (trace for trace in self._latest_runs if entry.subject in (None, trace.subject))
+        return [trace for trace in open_to if any(tool.name in entry.skill.tools for tool in trace.tools)]
+
+    @cached_property
+    def _latest_runs(self) -> list[Trace]:
+        query = select(skill_evidence.c.run_id).filter_by(namespace=self.namespace)
+        run_ids = self.connection.scalars(query.order_by(skill_evidence.c.event.desc()).limit(_LATEST_RUNS)).all()
+        traces = Traces(self.connection, self.namespace).many(run_ids)
+        return sorted(traces, key=lambda trace: -trace.time.timestamp())
 
     def _corrected(self, entry: Entry) -> bool:
         """Whether the user has since corrected one of its answers, or a task of its type over files of its layout."""
@@ -139,8 +262,14 @@ class Library:
         return {run_id: TaskTypeMatch(**typing).layout for run_id, typing in rows}
 
     def add(self, subject: str | None, skill: Skill, cases: Sequence[Case], review: str, by_person: bool) -> Entry:
-        taken = set(self.connection.scalars(select(skills.c.name).filter_by(namespace=self.namespace, subject=subject)))
-        names = itertools.chain([skill.name], (f"{skill.name}-{number}" for number in itertools.count(2)))
+        """A name that is taken gets the first parameter's name or a number added."""
+        rivals = (skills.c.subject == subject) | (skills.c.subject.is_(None) & CALLS_TOOLS & (not by_person))
+        taken = set(self.connection.scalars(select(skills.c.name).filter_by(namespace=self.namespace).where(rivals)))
+        by = [f"{skill.name}-by-{one.name.replace('_', '-')}" for one in skill.parameters[:1] if skill.tools]
+        numbered = (f"{skill.name[:58].strip('-')}-{number}" for number in itertools.count(2))
+        names = itertools.chain(
+            [skill.name], (name for name in by if len(name) <= 64 and "--" not in f"{name}-"), numbered
+        )
         skill = skill.model_copy(update={"name": next(name for name in names if name not in taken)})
         row = {
             "id": f"s{secrets.token_hex(6)[1:]}",
@@ -148,7 +277,8 @@ class Library:
             "subject": subject,
             "name": skill.name,
         }
-        state = {"version": 0, "pinned": False, "deprecated": False, "checked_out": "", "refused": ""}
+        state = {"version": 0, "pinned": False, "deprecated": False, "checked_out": "", "refused": "", "revision": 0}
+        state |= {"calls_tools": bool(skill.tools), "tested_under": {} if skill.tools else None}
         self.connection.execute(insert(skills).values(**row, **state, since_use=0, since_event=0))
         return self.refine(str(row["id"]), skill, cases, review, by_person)
 
@@ -169,25 +299,47 @@ class Library:
         return self.use_version(skill_id, latest + 1)
 
     def use_version(self, skill_id: str, version: int) -> Entry:
-        """It starts on probation."""
+        """Make a version the current one. A skill that computes answers starts on probation."""
         event = self.connection.scalar(select(func.max(events.c.number))) or 0
         self.set(skill_id, version=version, since_use=self.uses.last_number(), since_event=event)
         entry = self.get(skill_id)
         assert entry is not None
+        if entry.skill.tools:
+            return entry  # It is found by its wordings, and not through the index.
         own, shared = shelves(self.namespace, entry.subject)
         unshelve(self.connection, own if entry.shared else shared, skill_id)
         texts = [entry.skill.description, *(case.task for case in self.cases(entry)[:1])]
         shelve(self.connection, shared if entry.shared else own, skill_id, *texts)
         return entry
 
+    def is_unchanged(self, entry: Entry) -> bool:
+        """Whether nobody has replaced, approved, pinned or retired the skill since it was read."""
+        decided, now = {"version", "approved", "pinned", "deprecated"}, self.get(entry.id)
+        return now is not None and now.model_dump(include=decided) == entry.model_dump(include=decided)
+
+    def amend(self, entry: Entry, skill: Skill, version: int | None = None) -> None:
+        """Rewrite a version in place, by default the current one. Its state and its record stay."""
+        statement = update(skill_versions).filter_by(skill=entry.id, version=version or entry.version)
+        self.connection.execute(statement.values(body=skill.model_dump(mode="json")))
+        self.set(entry.id)
+
+    def drop_versions(self, entry: Entry, keep: int) -> None:
+        """Delete all but the latest `keep`, the one in use, the approved one and those that a person wrote."""
+        v = skill_versions.c
+        old = v.version <= max(row["version"] for row in self.versions(entry)) - keep
+        unused = v.version.not_in([entry.version, entry.approved or 0])
+        self.connection.execute(delete(skill_versions).filter_by(skill=entry.id, by_person=False).where(old, unused))
+
     def set(self, skill_id: str, **values: object) -> None:
-        self.connection.execute(update(skills).filter_by(id=skill_id).values(values))
+        """Change a skill's row. With no values, it only tells other processes to read the skill again."""
+        plain = {key: one.model_dump(mode="json") if isinstance(one, BaseModel) else one for key, one in values.items()}
+        self.connection.execute(update(skills).filter_by(id=skill_id).values(**plain, revision=secrets.randbits(30)))
 
     def forget(self, ids: Collection[str]) -> None:
-        """A skill that was made from a run goes with it. The librarian makes it again from the runs that are left."""
+        """Delete skills by their ids, and those that hold one of these runs as a test."""
         for entry in self.where(skills.c.id.in_([*derived(self.connection, ids), *filter(SKILL_ID.fullmatch, ids)])):
             for shelf in shelves(self.namespace, entry.subject):
                 unshelve(self.connection, shelf, entry.id)
-            for table in (skill_versions, skill_uses):
+            for table in (skill_versions, skill_uses, skill_trials):
                 self.connection.execute(delete(table).filter_by(skill=entry.id))
             self.connection.execute(delete(skills).filter_by(id=entry.id))

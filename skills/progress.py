@@ -15,7 +15,6 @@ from evomagentic.core.words import word_overlap
 from evomagentic.skills.examples import Examples, outside_help, programs_of
 from evomagentic.skills.library import Library
 from evomagentic.skills.records import NOT_PICKED
-from evomagentic.skills.uses import TRUSTED_AFTER, confirmations
 
 NEEDED = 3
 """Runs of one kind from which a skill is learned."""
@@ -34,20 +33,32 @@ def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str) 
     tried = [(use, entry) for use in uses if (entry := library.get(use.skill))]
     if run.result.used.skill:
         answered = next((entry for use, entry in tried if use.kind == "answered"), None)
-        if answered is None or (standing := library.standing(answered)).trusted:
-            return f"The skill {run.result.used.skill} is trusted, and needs no model." if verdict and answered else ""
-        if standing.status != "active":
-            return f"The skill {answered.skill.name} is {standing.status}, and answers nothing for now."
-        done = min(confirmations(library.uses.telling(answered.id, answered.since_use), answered.skill.head_start), 2)
-        said = f"The skill {answered.skill.name} is on probation: {done} of {TRUSTED_AFTER} confirmed answers."
-        return said + to_confirm
+        if answered is None:
+            return ""
+        if (standing := library.standing(answered)).state != "serving":
+            return f"The skill {answered.skill.name} is {standing.state}: {standing.reason}."
+        if standing.trusted or answered.skill.tools:
+            return (
+                f"The skill {answered.skill.name} is trusted, and needs no model."
+                if verdict and standing.trusted
+                else ""
+            )
+        return (
+            f"The skill {answered.skill.name} {standing.reason.removeprefix('it ').replace(', with', ':')}.{to_confirm}"
+        )
     if verdict is False:
         return ""
     if run.task.workspace or run.task.check:
         return "No skill comes from a run with a workspace or a check."
     if helper := outside_help(event.episode, trace):
         calls_tools = any(not call.built_in for call in trace.calls)
-        said = f"A skill that calls your tools needs {NEEDED} confirmed runs of a request.{to_confirm}"
+        said = f"A skill that calls your tools needs {NEEDED} confirmed runs of a request, and approval.{to_confirm}"
+        for entry in filter(None, map(library.get, library.trials.skills_tried_on([run.id]))):
+            if (standing := library.standing(entry)).state in ("ready", "paused"):
+                name = entry.skill.name
+                return (
+                    f"The skill {name} is {standing.state}: {standing.reason}. See `evomagentic skills review {name}`."
+                )
         return said if calls_tools else f"No skill comes from a run that used {helper}."
     has_program = bool(programs_of(event.episode, trace))
     if trace.files and not has_program:

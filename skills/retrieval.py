@@ -10,13 +10,13 @@ from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.tables import skills
 from evomagentic.core.learner import Situation, Store
 from evomagentic.core.redaction import redact
-from evomagentic.skills.library import Entry, Library, Standing, shelves
+from evomagentic.skills.library import CALLS_TOOLS, Entry, Library, Standing, shelves
 from evomagentic.skills.preconditions import speaks_to
 
 USABLE = 60
 _TYPE, _MEANING, _TAGS, _CONTEXT = 45, 25, 15, 15
 _CANDIDATES = 16
-_ANY = select(skills.c.id).where(skills.c.namespace == bindparam("namespace")).limit(1)
+_ANY = select(skills.c.id).where(skills.c.namespace == bindparam("namespace"), ~CALLS_TOOLS).limit(1)
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,21 @@ class Match:
 
 
 def has_skills(store: Store) -> bool:
-    """Whether the namespace has any, which is much cheaper to ask than which of them match."""
+    """Whether the namespace has any that call no tools, which is much cheaper to ask than which of them match."""
     return store.connection.scalar(_ANY, {"namespace": store.namespace}) is not None
 
 
 def matches(library: Library, index: Index, situation: Situation, text: str) -> list[Match]:
-    """The best first. Deprecated skills are left out."""
+    """The best first. Retired skills are left out."""
     subject = situation.store.subject
     closeness: dict[str, float] = {}
     for shelf in shelves(library.namespace, subject):
         for hit in index.nearest(shelf, redact(text[:4000]), _CANDIDATES):
             closeness.setdefault(hit.key, hit.closeness)
     types, found = library.types([situation.task_type]), []
-    for entry in library.open_to(subject) if closeness else []:
+    for entry in library.open_to(subject, ~CALLS_TOOLS) if closeness else []:
         typed = bool(types.intersection(entry.skill.types))
-        if (typed or entry.id in closeness) and (standing := library.standing(entry)).status != "deprecated":
+        if (typed or entry.id in closeness) and (standing := library.standing(entry)).state != "retired":
             near = max(closeness.get(entry.id, 0), 0)
             # An imported skill has no type in this home, and its own wording is as good a sign.
             score = _TYPE * (typed or speaks_to(entry.skill, text)) + _MEANING * near

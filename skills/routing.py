@@ -1,4 +1,4 @@
-"""Take a request in a new wording to a skill, with one small model call.
+"""Take a request in a new wording to a skill that computes its answer, with one small model call.
 
 Code first rules out what it can, and afterwards holds the pick to the request's own words and the skill's
 preconditions. The critic judges the answer until enough picks have been confirmed. A confirmed pick becomes a test of
@@ -19,7 +19,6 @@ from evomagentic.core.templates import render
 from evomagentic.skills import wording
 from evomagentic.skills.library import Entry
 from evomagentic.skills.preconditions import check_files, check_inputs
-from evomagentic.skills.procedures.vocabulary import CONDITIONS, NEGATIONS, cues_in, without_courtesy, words_in
 from evomagentic.skills.records import MISROUTED, NOT_PICKED
 from evomagentic.skills.skill import Arguments, Skill
 from evomagentic.skills.wording import DeclinedError
@@ -29,19 +28,23 @@ TRUSTED_AFTER, TRUSTED_AFTER_A_MISS = 10, 30
 
 _LONGEST_REQUEST, _LATEST = 1000, 200
 _MEASURES = {
-    "most": r"\b(?:top|best|leading|max(?:imum)?)\b",
-    "least": r"\b(?:bottom|worst|min(?:imum)?)\b",
-    "average": r"\b(?:average|mean|avg)\b",
-    "median": r"\bmedian\b",
-    "count": r"\b(?:how many|number of|count)\b",
+    "most": r"top|best|leading|max(?:imum)?|most|highest|largest|biggest|longest|dearest",
+    "least": r"bottom|worst|min(?:imum)?|least|lowest|smallest|cheapest|fewest|shortest",
+    "average": r"average|mean|avg",
+    "count": r"how many|number of|count",
+    "above": r"(?:more|greater|higher|later) than|above|over|exceed\w*|at least",
+    "below": r"(?:less|fewer|lower|earlier) than|below|under|at most",
 }
 _SUM = re.compile(r"\b(?:totals?|sum|altogether|overall)\b", re.IGNORECASE)
-_TURNING = (wording.QUALIFIERS | NEGATIONS | CONDITIONS | {"half", "also", "twice"}) - {"most", "least", "when"}
+_TURNING = (wording.QUALIFIERS | {"median", "if", "half", "twice", "also", "first", "last", "second", "t", "%"}) - {
+    *_MEASURES
+}
 
 
 def _logic(text: str) -> set[str]:
-    found = {name for name, pattern in _MEASURES.items() if re.search(pattern, text, re.IGNORECASE)}
-    return found | cues_in(text) | (_TURNING & set(words_in(text)))
+    """English words that change a question. They only spare a call: the critic judges what gets past them."""
+    found = {name for name, pattern in _MEASURES.items() if re.search(rf"\b(?:{pattern})\b", text, re.IGNORECASE)}
+    return found | (_TURNING & set(re.findall(r"\w+|%", text.casefold())))
 
 
 def may_mean(skill: Skill, text: str, files: Mapping[str, bytes]) -> bool:
@@ -63,7 +66,8 @@ def _is_like(text: str, template: str) -> bool:
 
 
 def _sentences(text: str) -> int:
-    return len(re.split(r"[.?!]\s+", without_courtesy(text)))
+    """A greeting or a thank-you of a word or two does not count."""
+    return sum(len(sentence.split()) > 2 for sentence in re.split(r"[.?!]\s+", text))
 
 
 def pick(

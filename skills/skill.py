@@ -182,6 +182,8 @@ class Preconditions(BaseModel, frozen=True):
 
 
 class Skill(BaseModel, frozen=True):
+    """A function `solve`, with the requests that it takes. Its effects are an answer, files, or calls of `tools`."""
+
     name: Name
     description: str = Field(min_length=1, max_length=1024)
     tags: tuple[str, ...] = ()
@@ -202,6 +204,17 @@ class Skill(BaseModel, frozen=True):
     """For a skill that calls tools: the family of the runs that it is learned from."""
     author: Literal["code", "model", "person"] = "code"
     """For a skill that calls tools: whether it was induced from runs, written by the teacher, or edited."""
+    unchecked_rules: tuple[str, ...] | None = None
+    """Rules that bear on it, which the teacher could not write as checks. None until the teacher has been asked."""
+
+    @property
+    def private_templates(self) -> set[str]:
+        return {wording.template for wording in self.preconditions.wordings if wording.private}
+
+    @property
+    def has_checks(self) -> bool:
+        """Whether a skill that calls tools has its preconditions in its code, as `require` lines."""
+        return "require(" in self.code
 
     @property
     def templates(self) -> tuple[str, ...]:

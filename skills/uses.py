@@ -1,4 +1,4 @@
-"""Each time that a skill was tried, and how far that lets it be trusted. An overturned outcome changes it back."""
+"""A record of each time that a skill was tried on a live request, and of how that turned out."""
 
 import itertools
 import time
@@ -13,7 +13,7 @@ from evomagentic.core.episode import LogEvent
 from evomagentic.skills.skill import same_answer
 
 TRUSTED_AFTER = 3
-_RECENT, _TOO_MANY = 10, 3
+_RECENT = 50
 _c = skill_uses.c
 
 
@@ -43,15 +43,6 @@ def confirmations(uses: Sequence[Use], head_start: int) -> int:
     return sum(bool(use.good) for use in clean) + (head_start if len(clean) == len(uses) else 0)
 
 
-def trusted(uses: Sequence[Use], head_start: int = 0) -> bool:
-    return confirmations(uses, head_start) >= TRUSTED_AFTER
-
-
-def turned_bad(uses: Sequence[Use]) -> bool:
-    confirmed = [use.good for use in uses if use.good is not None][:_RECENT]
-    return confirmed[:2] == [False, False] or confirmed.count(False) >= _TOO_MANY
-
-
 class Uses:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -63,7 +54,10 @@ class Uses:
     def telling(self, skill: str, since: int) -> list[Use]:
         """The latest that bear on trust."""
         judged = _c.good.is_not(None) | _c.rejected | (_c.audit == "disagreed")
-        return self.where(_c.skill == skill, _c.number > since, judged, limit=5 * _RECENT)
+        return self.where(_c.skill == skill, _c.number > since, judged, limit=_RECENT)
+
+    def marked_wrong(self, skill: str, since: int, limit: int) -> list[Use]:
+        return self.where(_c.skill == skill, _c.good.is_(False), _c.number > since, limit=limit)
 
     def last_number(self) -> int:
         return self._connection.scalar(select(func.max(_c.number))) or 0

@@ -95,17 +95,19 @@ def test_a_skill_that_crashes_or_is_rejected_falls_back_and_is_noted():
     assert [(use["kind"], use["rejected"]) for use in uses] == [("answered", True), ("failed", False)]
 
 
-def test_confirmed_failures_restore_probation_and_then_deprecate_and_overturning_them_undoes_it():
-    model, standings = learned_sorting(trusted=True), []
-    runs = [sort(model, words, confirmed=False).run_id for words in ("q w e r", "a s d f")]
-    for run_id in runs:
-        apply_key(Home(Settings().home), run_id, "something else")
-        standings.append((skills()[0]["status"], skills()[0]["trusted"]))
-    assert standings == [("active", False), ("deprecated", False)]
+def test_one_answer_that_was_marked_wrong_pauses_it_until_that_is_overturned_or_overruled():
+    model = learned_sorting(trusted=True)
+    first, second = (sort(model, words, confirmed=False).run_id for words in ("q w e r", "a s d f"))
+    apply_key(Home(Settings().home), first, "something else")
+    assert skills()[0]["state"] == "paused"
     assert not sort(model, LISTS[3], settings=FROZEN).used.skill
-    for run_id in runs:
-        feedback(run_id, True)
-    assert (skills()[0]["status"], skills()[0]["trusted"]) == ("active", True)
+    feedback(first, True)
+    assert (skills()[0]["state"], skills()[0]["trusted"]) == ("serving", True)
+
+    apply_key(Home(Settings().home), second, "something else")
+    assert f"--overrule {second}" in command("skills", "approve", skills()[0]["name"]).err
+    command("skills", "approve", skills()[0]["name"], "--overrule", second)
+    assert (skills()[0]["state"], skills()[0]["trusted"]) == ("serving", False)
 
 
 @pytest.mark.parametrize(("team", "trusted"), [({}, True), (ANY | {"researcher": "Mine."}, False)])
@@ -118,33 +120,33 @@ def test_the_team_solves_a_sample_of_hits_again_and_disagreement_restores_probat
     assert len(command("runs", "list", "--json").json) == 7
 
 
-def test_a_correction_suspends_the_types_skill_until_it_passes_the_gate_again():
+def test_a_correction_pauses_the_types_skill_until_it_passes_the_gate_again():
     model = learned_sorting(trusted=True)
     feedback(
         ask(skill_model(**ANY | {"researcher": "Mine."}), SORT.format("Q w e r")).run_id,
         False,
         note="Mind the capitals.",
     )
-    assert skills()[0]["status"] == "suspended"
+    assert skills()[0]["state"] == "paused"
     assert sort(model, "z x c v").used.skill is None
-    assert "suspended" in NOTICES[0]
+    assert "paused" in NOTICES[0]
     assert sort(model, "m n b v").used.skill is None
     assert sort(model, "p o i u").used.skill
-    assert [(skill["status"], skill["trusted"], skill["version"]) for skill in skills()] == [("active", False, 2)]
+    assert [(skill["state"], skill["trusted"], skill["version"]) for skill in skills()] == [("serving", False, 2)]
 
 
-def test_overturning_a_run_that_a_skill_was_tested_on_suspends_it():
+def test_overturning_a_run_that_a_skill_was_tested_on_pauses_it():
     model = skill_model()
     first, *_ = (sort(model, words, confirmed=False) for words in LISTS[:3])
     feedback(first.run_id, False)
-    assert skills()[0]["status"] == "suspended"
+    assert skills()[0]["state"] == "paused"
 
 
 def test_an_answer_that_was_marked_wrong_keeps_the_same_code_from_coming_back():
     model = learned_sorting(trusted=True)
     feedback(sort(model, "q w e r", confirmed=False).run_id, False)
     assert not any(sort(model, words).used.skill for words in ("z x c v", "m n b v", "p o i u", "l k j h"))
-    assert [(skill["status"], skill["version"]) for skill in skills()] == [("suspended", 1)]
+    assert [(skill["state"], skill["version"]) for skill in skills()] == [("paused", 1)]
 
 
 @pytest.mark.parametrize(
@@ -178,21 +180,19 @@ def test_a_fact_that_the_skill_was_not_tested_under_sends_the_task_to_the_team()
     assert "what the user has told the team" in NOTICES[0]
 
 
-def test_nothing_automatic_changes_a_pinned_skill():
+def test_nothing_automatic_rewrites_a_pinned_skill_but_a_wrong_answer_pauses_it():
     model = learned_sorting(trusted=True)
-    name = skills()[0]["name"]
-    command("skills", "pin", name)
-    for words in ("q w e r", "a s d f", "z x c v"):
-        feedback(sort(model, words, confirmed=False).run_id, False, answer="no", note="Never.")
-    assert sort(model, LISTS[3]).usage.calls == 1
-    assert [(skill["status"], skill["version"], skill["trusted"]) for skill in skills()] == [("active", 1, False)]
+    command("skills", "pin", skills()[0]["name"])
+    feedback(sort(model, "q w e r", confirmed=False).run_id, False, answer="no", note="Never.")
+    assert not any(sort(model, words).used.skill for words in LISTS)
+    assert [(skill["state"], skill["version"]) for skill in skills()] == [("paused", 1)]
 
 
 def test_a_skill_that_a_person_deprecated_is_neither_used_nor_learned_again():
     model = learned_sorting()
     command("skills", "deprecate", name := skills()[0]["name"])
     assert not any(sort(model, words).used.skill for words in [*LISTS, "Rome Oslo Bern Kyiv"])
-    assert [skill["status"] for skill in skills()] == ["deprecated"]
+    assert [skill["state"] for skill in skills()] == ["retired"]
     command("skills", "deprecate", name, "--undo")
     assert sort(model, LISTS[3]).used.skill
 

@@ -42,9 +42,9 @@ def test_three_solved_tasks_become_a_skill_for_one_call_and_three_confirmed_answ
     assert [result.learning_usage.calls for result in results] == [0, 0, 1, 0, 0, 0, 0]
     (skill,) = skills()
     assert [result.used.skill for result in results] == [None] * 3 + [skill["name"]] * 4
-    assert (skill["name"], skill["status"], skill["trusted"], skill["right"]) == (
+    assert (skill["name"], skill["state"], skill["trusted"], skill["right"]) == (
         "sort-words-alphabetically",
-        "active",
+        "serving",
         True,
         4,
     )
@@ -207,7 +207,7 @@ TOTALS = """import csv
 
 def solve(region, files):
     rows = csv.DictReader(open(files[0]))
-    return sum(int(r["amount"]) for r in rows if (r["region"], r["status"]) == (region, "paid"))"""
+    return sum(int(r["amount"]) for r in rows if (r["region"], r["state"]) == (region, "paid"))"""
 
 
 def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_again_is_one_skill():

@@ -18,6 +18,11 @@ skills = Table(
     Column("since_event", Integer, nullable=False),
     Column("checked_out", String, nullable=False),
     Column("refused", String, nullable=False),
+    Column("calls_tools", Boolean, nullable=False),
+    Column("approved", Integer),
+    Column("tested_under", JSON(none_as_null=True)),
+    Column("approved_under", JSON(none_as_null=True)),
+    Column("revision", Integer, nullable=False),
     Index("ix_skills_scope", "namespace", "subject", "name"),
 )
 
@@ -46,6 +51,7 @@ skill_uses = Table(
     Column("good", Boolean),
     Column("audit", String, index=True),
     Column("time", Float, nullable=False),
+    Index("ix_skill_uses_labels", "skill", "good"),
     sqlite_autoincrement=True,
 )
 
@@ -77,17 +83,8 @@ skill_attempts = Table(
     Column("examples", Integer, nullable=False),
 )
 
-procedures = Table(
-    "procedures",
-    metadata,
-    Column("skill", String, primary_key=True),
-    Column("namespace", String, nullable=False, index=True),
-    Column("revision", String, nullable=False),
-    Column("body", JSON, nullable=False),
-)
-
-procedure_runs = Table(
-    "procedure_runs",
+skill_evidence = Table(
+    "skill_evidence",
     metadata,
     Column("run_id", String, primary_key=True),
     Column("namespace", String, nullable=False),
@@ -95,12 +92,32 @@ procedure_runs = Table(
     Column("event", Integer, nullable=False),
     Column("family", String, nullable=False),
     Column("request", String, nullable=False),
+    Column("turn", String, nullable=False, index=True),
     Column("good", Boolean),
+    Column("blamed_by", String, index=True),
     Column("served", Boolean, nullable=False),
-    Column("reviewed", Boolean, nullable=False),
-    Column("routed", String),
-    Index("ix_procedure_runs_family", "namespace", "family", "event"),
-    Index("ix_procedure_runs_waiting", "namespace", "reviewed", "event"),
-    Index("ix_procedure_runs_labels", "namespace", "good", "event"),
-    Index("ix_procedure_runs_routes", "namespace", "routed", "event"),
+    Column("doubtful", Boolean, nullable=False),
+    Column("kept", Boolean, nullable=False),
+    Column("waiting", Integer),
+    Index("ix_skill_evidence_latest", "namespace", "event"),
+    Index("ix_skill_evidence_family", "namespace", "family", "event"),
+    Index("ix_skill_evidence_waiting", "namespace", "waiting"),
+    Index("ix_skill_evidence_labels", "namespace", "good", "event"),
+    Index("ix_skill_evidence_kept", "namespace", "kept", "event"),
+)
+
+skill_trials = Table(
+    "skill_trials",
+    metadata,
+    Column("skill", String, primary_key=True),
+    Column("run_id", String, primary_key=True, index=True),
+    Column("tried", String, nullable=False),
+    Column("supports", String),
+    Column("confirmed", Boolean, nullable=False),
+    Column("against", String),
+    Column("against_approved", String),
+    Column("predicted", String),
+    Index("ix_skill_trials_supports", "skill", "supports"),
+    Index("ix_skill_trials_against", "skill", "against"),
+    Index("ix_skill_trials_against_approved", "skill", "against_approved"),
 )

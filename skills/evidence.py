@@ -1,0 +1,219 @@
+"""The recorded runs that skills which call tools are drafted from and tested on: an index in SQL over the traces."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, true, update
+
+from evomagentic.backends.storage.tables import skill_evidence
+from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.episode import LogEvent
+from evomagentic.core.trace import BY_SKILL, Trace
+from evomagentic.skills.circumstances import prompts_of
+from evomagentic.skills.induction.runs import LONGEST_REQUEST, ToolRun, digest, is_learnable, run_of
+from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED, Trials
+from evomagentic.skills.wording import anchors
+
+SAMPLE = 200
+"""A skill is drafted from, and retested on, only so many of the latest runs of each sort, so the cost stays flat."""
+
+NO_CALLS = ""
+"""The family of a run that called none of the user's tools, or that cannot be replayed."""
+
+_SEARCHED, _AT_A_TIME, _MANY_USERS = 5000, 500, 3
+"""A wording is looked for among the latest `_SEARCHED` runs."""
+_c = skill_evidence.c
+
+
+class Evidence:
+    """One namespace's runs, or with `only` one subject's. It keeps the runs that it has read.
+
+    A row's `good` is the run's own label, or False if `blamed_by` names a later turn that was marked as wrong. A
+    `doubtful` run was rated as bad or did not finish: it can count against a skill, but never for one. A `kept` run has
+    contradicted a skill, and stays a test however old it gets. `waiting` is set until `redrafting` has seen the row.
+    """
+
+    def __init__(
+        self, connection: Connection, namespace: str, only: str | None = None, up_to: int | None = None
+    ) -> None:
+        self.connection, self.namespace = connection, namespace
+        self._only, self._up_to = only, up_to
+        self._runs: dict[tuple[str, bool | None], ToolRun | None] = {}
+
+    @cached_property
+    def _scope(self) -> ColumnElement[bool]:
+        subject = _c.subject == self._only if self._only else true()
+        return (_c.namespace == self.namespace) & subject & (true() if self._up_to is None else _c.event <= self._up_to)
+
+    def of(self, subject: str | None, up_to: int | None = None) -> "Evidence":
+        """The runs that bear on a skill of this subject: all of them for a shared skill. `up_to` is a last event."""
+        narrower = Evidence(self.connection, self.namespace, subject, self._up_to if up_to is None else up_to)
+        narrower._runs = self._runs
+        return narrower
+
+    def note(self, event: LogEvent) -> Sequence[Row[Any]]:
+        """Index a run as it now stands. Return its row, and those of the earlier turns that its label bears on."""
+        episode, outcome = event.episode, event.outcome
+        if episode is None or event.trace is None or episode.attachments:
+            return []
+        trace = Traces(self.connection, self.namespace).whole(event.trace)
+        label = outcome.good if outcome and outcome.confirmed else None
+        writes = [call for call in trace.calls if not call.read_only]
+        served = bool(episode.used.skill) and all(call.agent == BY_SKILL for call in writes)
+        # What the agent left undone because something broke down says nothing of what is right.
+        broke_down = (
+            episode.status != "done" or episode.excuses(outcome) or bool(writes and writes[-1].status == "error")
+        )
+        of_a_skill = any(call.agent == BY_SKILL and call.status != "error" for call in writes)
+        old = next(iter(self.rows(_c.run_id == trace.run_id)), None)
+        self.forget([trace.run_id])
+        if broke_down and not (label or of_a_skill):
+            return []
+        run = self._runs[trace.run_id, label] = run_of(trace, label) if is_learnable(trace) else None
+        blamed_by = old.blamed_by if old and label is None else None
+        row = {
+            "event": old.event if old else event.number,
+            "family": run.family if run and run.calls else NO_CALLS,
+            "request": trace.request[:LONGEST_REQUEST],
+            "turn": _turns(trace)[-1],
+            "good": False if blamed_by else run.good if run else label,
+            "blamed_by": blamed_by,
+            "served": served,
+            "doubtful": not label and bool(broke_down or episode.disturbed or (outcome and not outcome.good)),
+            "kept": bool(old and old.kept),
+            "waiting": None if served and label is None else event.number,
+        }
+        owner = {"run_id": trace.run_id, "namespace": self.namespace, "subject": trace.subject}
+        self.connection.execute(insert(skill_evidence), owner | row)
+        earlier = self._blame(trace, label is False, event.number) if trace.history else []
+        return self.rows(_c.run_id.in_([trace.run_id, *earlier]))
+
+    def _blame(self, trace: Trace, wrong: bool, event: int) -> list[str]:
+        """A conversation's label lands on its last turn, and may be about any. A turn's own label outranks it."""
+        freed = [row.run_id for row in self.rows(_c.blamed_by == trace.run_id)]
+        self.mark(freed, good=None, blamed_by=None, waiting=event)
+        turns = (row for turn in (_turns(trace)[:-1] if wrong else ()) for row in self.rows(_c.turn == turn, limit=1))
+        blamed = [row.run_id for row in turns if row.good is None]
+        self.mark(blamed, good=False, blamed_by=trace.run_id, waiting=event)
+        return [*freed, *blamed]
+
+    def rows(self, *conditions: ColumnElement[bool], limit: int | None = None) -> Sequence[Row[Any]]:
+        """The latest rows that meet the conditions, oldest first."""
+        query = select(skill_evidence).where(self._scope, *conditions).order_by(_c.event.desc()).limit(limit)
+        return self.connection.execute(query).all()[::-1]
+
+    def named(self, run_ids: Sequence[str]) -> list[Row[Any]]:
+        return [row for batch in _batches(run_ids) for row in self.rows(_c.run_id.in_(batch))]
+
+    def waiting(self, limit: int) -> Sequence[Row[Any]]:
+        query = select(skill_evidence).where(_c.namespace == self.namespace, _c.waiting.is_not(None))
+        return self.connection.execute(query.order_by(_c.waiting).limit(limit)).all()
+
+    def mark(self, run_ids: Sequence[str], **values: object) -> None:
+        for batch in _batches(run_ids):
+            self.connection.execute(update(skill_evidence).where(_c.run_id.in_(batch)).values(values))
+
+    def mark_seen(self, rows: Sequence[Row[Any]]) -> None:
+        """A row that has changed since it was read goes on waiting."""
+        unchanged = update(skill_evidence).where(_c.run_id == bindparam("run"), _c.waiting == bindparam("since"))
+        self.connection.execute(unchanged.values(waiting=None), [{"run": r.run_id, "since": r.waiting} for r in rows])
+
+    def keep(self, run_ids: Sequence[str]) -> None:
+        self.mark(run_ids, kept=True)
+        self.spare(run_ids)
+
+    def spare(self, run_ids: Sequence[str]) -> None:
+        """Keep the runs' large tool results from being pruned, so that they can still be replayed."""
+        Traces(self.connection, self.namespace).keep(run_ids)
+
+    def forget(self, run_ids: Sequence[str]) -> None:
+        for batch in _batches(run_ids):
+            self.connection.execute(delete(skill_evidence).where(_c.namespace == self.namespace, _c.run_id.in_(batch)))
+
+    def overrule(self, run_id: str) -> None:
+        """A person has said that a run shows nothing. It counts again only if it is given a new label."""
+        self.forget([run_id])
+        Trials(self.connection).remove([run_id])
+
+    def size_of(self, family: str) -> int:
+        """Counted up to `SAMPLE`."""
+        some = select(_c.run_id).where(self._scope, _c.family == family, ~_c.served).limit(SAMPLE)
+        return self.connection.scalar(select(func.count()).select_from(some.subquery())) or 0
+
+    def family(self, name: str) -> list[ToolRun]:
+        """The runs to draft from."""
+        rows = [row for row in self._sample(_c.family == name) if not row.doubtful]
+        return self.runs(self.current(rows))
+
+    def worded(self, templates: Sequence[str]) -> list[ToolRun]:
+        """The runs of any family that may be in these wordings."""
+        return self.runs(self.tests(templates))
+
+    def tests(self, templates: Sequence[str], also: Sequence[str] = ()) -> list[Row[Any]]:
+        """The rows of the runs that may be in these wordings, and of those named."""
+        rows = self.named(also)
+        for words in {tuple(sorted(filter(str.isascii, anchors(one)), key=len)[-6:]) for one in templates}:
+            holds: ColumnElement[bool] = true()
+            for word in words:
+                holds &= func.lower(_c.request).contains(word, autoescape=True)
+            rows += [*self._sample(holds, _c.event >= self._oldest_searched), *self.rows(holds, _c.kept, limit=SAMPLE)]
+        return self.current(rows)
+
+    @cached_property
+    def _oldest_searched(self) -> int:
+        query = select(_c.event).where(self._scope).order_by(_c.event.desc()).offset(_SEARCHED).limit(1)
+        return self.connection.scalar(query) or -(2**31)
+
+    def _sample(self, which: ColumnElement[bool], *recent: ColumnElement[bool]) -> list[Row[Any]]:
+        """Labelled runs are not crowded out by the rest. A skill's own run shows nothing until it is labelled."""
+        labelled = self.rows(which, _c.good.is_not(None), limit=SAMPLE)
+        return [*labelled, *self.rows(which, *recent, _c.good.is_(None), ~_c.served, limit=SAMPLE)]
+
+    def current(self, rows: Iterable[Row[Any]]) -> list[Row[Any]]:
+        """Leave out the writes that were made under instructions which have since been replaced.
+
+        Those that are left out followed another policy. Refusals, failures and kept runs count for ever.
+        """
+        pairs = self.paired(rows)
+        prompts = list(map(id, prompts_of([run.trace for _, run in pairs])))
+        first = {prompt: place for place, prompt in reversed(list(enumerate(prompts)))}
+        start = reach = len(pairs)
+        for start in reversed(range(len(pairs))):
+            reach = min(reach, first[prompts[start]])
+            if reach == start and _are_enough([row for row, _ in pairs[start:]]):
+                break
+        outdated = {row.run_id for row, run in pairs[:start] if run.writes and run.teaches and not row.kept}
+        return [row for row, _ in pairs if row.run_id not in outdated]
+
+    def runs(self, rows: Iterable[Row[Any]]) -> list[ToolRun]:
+        return [run for _, run in self.paired(rows)]
+
+    def paired(self, rows: Iterable[Row[Any]]) -> list[tuple[Row[Any], ToolRun]]:
+        """Each row once with its run, oldest first, except runs that cannot be replayed or have been pruned."""
+        distinct = sorted({row.run_id: row for row in rows}.values(), key=lambda row: row.event)
+        unread = {row.run_id: row.good for row in distinct if (row.run_id, row.good) not in self._runs}
+        store = Traces(self.connection, self.namespace)
+        for trace in map(store.whole, store.many(list(unread)) if unread else ()):
+            good = unread[trace.run_id]
+            self._runs[trace.run_id, good] = run_of(trace, good) if is_learnable(trace) else None
+        return [(row, run) for row in distinct if (run := self._runs.get((row.run_id, row.good)))]
+
+
+def _are_enough(rows: Collection[Row[Any]]) -> bool:
+    """Whether a skill could be learned from these runs alone, and they are not one or two customers'."""
+    subjects = {row.subject for row in rows}
+    many = None in subjects or len(subjects) >= _MANY_USERS
+    return many and (len(rows) >= MATCHES_NEEDED or sum(bool(row.good) for row in rows) >= CONFIRMED_NEEDED)
+
+
+def _turns(trace: Trace) -> list[str]:
+    """A key for each turn of a conversation, by which a later turn finds the runs of the earlier ones."""
+    keys = [digest(trace.subject)]
+    for text in (*(message.text for message in trace.history if message.role == "user"), trace.request):
+        keys.append(digest([keys[-1], text.strip()]))
+    return keys[1:]
+
+
+def _batches(run_ids: Sequence[str]) -> list[Sequence[str]]:
+    return [run_ids[start : start + _AT_A_TIME] for start in range(0, len(run_ids), _AT_A_TIME)]

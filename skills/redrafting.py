@@ -1,0 +1,321 @@
+"""Keep the skills that call tools up to date with the runs: try them on new runs, and draft new skills and versions.
+
+Drafting reads a bounded sample of runs, and is put off for longer each time that it changes nothing.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Row
+
+from evomagentic.backends.storage.tables import skills
+from evomagentic.core.learner import Workshop
+from evomagentic.skills.attempts import Attempts
+from evomagentic.skills.checkouts import Checkouts
+from evomagentic.skills.evidence import NO_CALLS, Evidence
+from evomagentic.skills.induction.authoring import with_rules, written
+from evomagentic.skills.induction.checks import with_checks
+from evomagentic.skills.induction.function import only_declines_more
+from evomagentic.skills.induction.inducing import Draft, drafted, induce, refreshed, worded_as
+from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
+from evomagentic.skills.replay_tests import Findings, ReplayTests, same_steps
+from evomagentic.skills.serving import ToolSkills, knowing, served_count
+from evomagentic.skills.skill import Skill
+from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED, Support
+from evomagentic.skills.wording import read, wording_key
+
+_BATCH, _SMALL_FAMILY, _LONGEST_WAIT, _A_LABEL = 2000, 12, 64, 8
+"""A small family is drafted from after every run. Otherwise news adds up, and a labelled run counts as `_A_LABEL`."""
+_MOST_OWNERS = 20
+_FAMILY, _TEACHER = "family/", "teacher/"
+
+
+class Redrafter:
+    """The caller holds the namespace's lock for this work, and rolls back after an error."""
+
+    def __init__(self, library: Library, checkouts: Checkouts, cache: ToolSkills, workshop: Workshop) -> None:
+        self._library, self._checkouts, self._cache, self._workshop = library, checkouts, cache, workshop
+        self._tests = ReplayTests(library)
+        self._attempts = Attempts(library.connection, library.namespace, None)
+        self._unexplained: set[str] = set()
+        self._tried: set[str] = set()
+
+    def run(self) -> None:
+        """Go through the waiting runs. This calls no model."""
+        for entry in self._library.where(CALLS_TOOLS, skills.c.tested_under.is_(None)):
+            self._upgrade(entry)
+        while waiting := self._tests.evidence.waiting(_BATCH):
+            try:
+                self._review(sorted(waiting, key=lambda row: row.event))
+            except Exception:  # A run that breaks drafting must not do so for ever.
+                self._library.connection.rollback()
+                self._seen(waiting)
+                raise
+            self._seen(waiting)
+
+    def _seen(self, rows: Sequence[Row[Any]]) -> None:
+        self._tests.evidence.mark_seen(rows)
+        self._library.connection.commit()
+        self._tests = ReplayTests(self._library)
+
+    def _upgrade(self, entry: Entry) -> None:
+        """Format 5 kept a skill's checks outside its code. Write them into it, if its runs are here."""
+        rows = self._tests.tests(entry.subject, entry.skill, entry)
+        if runs := self._tests.evidence.runs(rows):
+            skill = refreshed(entry.skill, runs)
+            if Support.of((found := self._tests.findings(skill, rows)).values()).matched:
+                self._library.amend(entry, skill)
+                self._tests.retested(entry.model_copy(update={"skill": skill}), rows, found)
+        if (now := self._library.get(entry.id)) and now.tested_under is None:
+            self._library.set(entry.id, tested_under={})
+        self._library.connection.commit()
+        self._checkouts.write(entry.id)
+
+    def _review(self, waiting: Sequence[Row[Any]]) -> None:
+        evidence, families = self._tests.evidence, defaultdict(list)
+        for row in (row for row in waiting if row.family != NO_CALLS and not row.served):
+            families[row.family].append(row)
+        # Of many runs that come at once, the later half is held back at first, to be tests that it was not made from.
+        for family, rows in families.items():
+            if len(rows) >= 2 * MATCHES_NEEDED and not self._of_family(family):
+                self._redraft(family, evidence.of(None, up_to=rows[len(rows) // 2 - 1].event))
+        news = self._try(waiting)
+        for family in sorted(news.keys() | families.keys()):
+            idle, count = self._attempts.get([_FAMILY + family])
+            count, size = count + news[family], evidence.size_of(family)
+            if size > 1 and (size <= _SMALL_FAMILY or count >= min(2**idle, _LONGEST_WAIT)):
+                self._attempts.put(_FAMILY + family, idle + 1, 0)
+                if self._redraft(family, evidence):
+                    self._attempts.put(_FAMILY + family, 0, 0)
+                    self._try(waiting)
+            elif news[family]:
+                self._attempts.put(_FAMILY + family, idle, count)
+        for family, count in Counter(row.family for row in self._unreproduced(waiting) if row.good).items():
+            failures, earlier = self._attempts.get([_TEACHER + family])
+            self._attempts.put(_TEACHER + family, failures, earlier + count)
+            self._unexplained |= {family} if earlier + count >= CONFIRMED_NEEDED * 2**failures else set()
+
+    def _try(self, rows: Sequence[Row[Any]]) -> Counter[str]:
+        """Try each skill on the runs in its wordings. Return how much the runs may teach each family."""
+        listed, news, explained = self._cache.all(self._library), Counter[str](), set()
+        by_skill: dict[str, list[Row[Any]]] = defaultdict(list)
+        for row in rows:
+            for one in knowing(listed, row.request, row.subject):
+                by_skill[one.entry.id].append(row)
+        for entry in (one.entry for one in listed if one.entry.id in by_skill):
+            self._tried.add(entry.id)
+            found = self._tests.try_new(entry, own := by_skill[entry.id])
+            self._library.connection.commit()
+            contradicted = self._library.trials.against(entry.id) or self._library.trials.against(
+                entry.id, approved=True
+            )
+            known = entry.tested_under
+            for row, run in self._tests.evidence.paired(own):
+                familiar = known and known.covers(run.trace) and not known.objection_to_history(run.trace)
+                if found[row.run_id].supports and familiar and not contradicted:
+                    explained.add(row.run_id)
+                elif row.family != entry.skill.family:  # A refusal, say, may be the branch that the skill lacks.
+                    news[entry.skill.family] += _weight(row)
+        for row in (row for row in rows if row.run_id not in explained and row.family != NO_CALLS):
+            news[row.family] += _weight(row)
+        return news
+
+    def _of_family(self, family: str) -> list[Entry]:
+        return [one.entry for one in self._cache.all(self._library) if one.entry.skill.family == family]
+
+    def _unreproduced(self, rows: Sequence[Row[Any]]) -> list[Row[Any]]:
+        """The runs with calls that no skill reproduces."""
+        rows = [row for row in rows if row.family != NO_CALLS and not row.served]
+        reproduced = self._library.trials.reproduced([row.run_id for row in rows])
+        return [row for row in rows if row.run_id not in reproduced]
+
+    def _redraft(self, family: str, evidence: Evidence) -> bool:
+        """Say whether any skill changed. A draft that holds one subject's values is made again from its runs alone."""
+        runs = evidence.family(family)
+        drafts = induce(runs, evidence.worded)
+        changed = self._settle(family, None, [one for one in drafts if one.shareable], evidence)
+        private = {run_id for one in drafts if not one.shareable for run_id in one.runs}
+        owners = Counter(run.request.subject for run in runs if run.id in private and run.request.subject)
+        subjects = [subject for subject, count in owners.most_common(_MOST_OWNERS) if count >= CONFIRMED_NEEDED]
+        stored = (entry.subject for entry in self._of_family(family) if entry.subject)
+        lately = {run.request.subject for run in runs[-_MOST_OWNERS:]}
+        for subject in dict.fromkeys([*subjects, *(subject for subject in stored if subject in lately)]):
+            own = evidence.of(subject)
+            drafts = induce(own.family(family), own.worded)
+            changed |= self._settle(family, subject, [one for one in drafts if not one.shareable], evidence)
+        return changed
+
+    def _settle(self, family: str, subject: str | None, drafts: Sequence[Draft], evidence: Evidence) -> bool:
+        """Make each draft the next version of the skill whose requests it takes, or else a skill of its own."""
+        tests, changed = ReplayTests(self._library, evidence), False
+        stored = [one.entry for one in self._cache.all(self._library) if one.entry.subject in (None, subject)]
+        new = [skill for draft in drafts if (skill := _unclaimed(draft.skill, stored))]
+        keys = {key for skill in new for key in _keys(skill)}
+        related = [e for e in stored if e.subject == subject and (e.skill.family == family or keys & _keys(e.skill))]
+        for entry in sorted(related, key=lambda entry: (not entry.approved, entry.since_event)):
+            is_fixed = entry.protected or entry.deprecated
+            heir = None if is_fixed else self._heir(entry, new, tests)
+            new = [skill for skill in new if skill is not heir]
+            is_draft = self._library.standing_by_its_runs(entry).state == "draft" and entry.skill.author == "code"
+            if is_draft and not (heir or is_fixed) and keys & _keys(entry.skill) and entry.skill.family == family:
+                self._checkouts.remove(entry)
+                self._library.forget([entry.id])
+                self._library.connection.commit()
+            elif not entry.deprecated:
+                changed |= self._improve(entry, heir, tests)
+        for skill in new:
+            found = tests.findings(skill, rows := tests.tests(subject, skill))
+            supported = [run_id for run_id, one in found.items() if one.supports]
+            if len(supported) > 1 and set(supported) - self._library.trials.reproduced(supported, uncontradicted=True):
+                self._saved(tests.add(subject, skill, rows, found, _learned_from(found)), None, found)
+                changed = True
+        return changed
+
+    def _heir(self, entry: Entry, new: Sequence[Skill], tests: ReplayTests) -> Skill | None:
+        """The draft with the skill's writes that takes most of its requests. So a name keeps its meaning."""
+        writes = {name for name, writes in entry.skill.tools.items() if writes}
+        able = [one for one in new if writes <= one.tools.keys() and bool(writes) == any(one.tools.values())]
+        if self._library.standing_by_its_runs(entry).state != "draft":
+            able = [one for one in able if same_steps(one, entry.skill) or _keys(one) & _keys(entry.skill)]
+        rows = tests.tests(entry.subject, entry.skill) if able else []
+        requests = [row.request for row in rows if read(entry.skill, row.request) is not None]
+        shares = [
+            (sum(read(one, request) is not None for request in requests), same_steps(one, entry.skill)) for one in able
+        ]
+        best = max(range(len(able)), key=lambda place: shares[place], default=None)
+        return able[best] if best is not None and (shares[best][0] * 2 > len(requests) or shares[best][1]) else None
+
+    def _improve(self, entry: Entry, heir: Skill | None, tests: ReplayTests) -> bool:
+        rows = tests.tests(entry.subject, heir or entry.skill, entry)
+        old = tests.try_new(entry, [row for row in rows if read(entry.skill, row.request) is not None])
+        self._library.connection.commit()
+        for skill in () if entry.protected else self._candidates(entry, heir, rows, tests):
+            skill = skill.model_copy(update={"name": entry.skill.name})
+            if skill != entry.skill and self._is_better(entry, skill, found := tests.findings(skill, rows), old):
+                before = self._library.standing_by_its_runs(entry).state
+                if self._library.is_unchanged(entry):
+                    self._saved(tests.replace(entry, skill, rows, found, _learned_from(found)), before, found)
+                return True
+        if (known := tests.tested_under(entry, rows, old)) != entry.tested_under:
+            self._library.set(entry.id, tested_under=known)
+            self._library.connection.commit()
+        return known != entry.tested_under
+
+    def _candidates(
+        self, entry: Entry, heir: Skill | None, rows: Sequence[Row[Any]], tests: ReplayTests
+    ) -> Iterator[Skill]:
+        """First, for a paused skill, the approved code with narrower checks, which needs no new approval."""
+        runs = tests.evidence.runs(rows)
+        if entry.approved and (self._library.trials.against(entry.id, approved=True) or not entry.skill.has_checks):
+            approved = self._library.version(entry, entry.approved)
+            taken = {run_id for run_id, one in tests.findings(approved, rows).items() if one.supports or one.against}
+            narrowed = with_checks(approved, [run for run in runs if run.id in taken])
+            yield from [narrowed] if only_declines_more(narrowed, approved) else []
+        same = heir is None or (same_steps(heir, entry.skill) and heir.parameters == entry.skill.parameters)
+        if heir and not same:
+            yield heir
+        # The same steps keep the teacher's rules, and the wordings whose runs are no longer among the family's latest.
+        both = worded_as(entry.skill, [*entry.skill.templates, *(heir.templates if heir and same else ())])
+        if (draft := drafted(both, lambda templates: runs)) and (draft.shareable or entry.subject or heir):
+            yield draft.skill
+
+    def _is_better(self, entry: Entry, skill: Skill, new: Findings, old: Findings) -> bool:
+        """A skill that people rely on changes only for a gain, and comes back from a pause only after new matches."""
+        library, support, before = self._library, Support.of(new.values()), Support.of(old.values())
+        state = library.standing_by_its_runs(entry).state
+        if any(one.against for one in new.values()):
+            return state == "draft" and support >= before
+        if state == "draft":
+            return support.matched > 1 and (support >= before or any(one.against for one in old.values()))
+        if not (support.is_enough or support >= before):
+            return False
+        if state == "paused" or any(one.against for one in old.values()):
+            was_in_use = entry.approved or served_count(library, entry)
+            cleared = {
+                one.run_id for approved in (False, True) for one in library.trials.against(entry.id, approved, len(new))
+            }
+            return not was_in_use or _matches_since(cleared, new) >= CONFIRMED_NEEDED
+        if not entry.approved or not entry.skill.has_checks:
+            return support >= before and support.is_enough
+        return support > before or (support == before and not same_steps(skill, entry.skill))
+
+    def _saved(self, entry: Entry, before: str | None, found: Findings) -> None:
+        self._tests.evidence.spare([run_id for run_id, one in found.items() if one.supports][-MATCHES_NEEDED:])
+        self._library.connection.commit()
+        self._checkouts.write(entry.id)
+        if (standing := self._library.standing_by_its_runs(entry)).state not in (before, "draft"):
+            self._workshop.say(f"The skill {entry.skill.name} is {standing.state}: {standing.reason}.")
+
+    def teachers_drafts(self) -> Iterator[tuple[str, Draft]]:
+        """Have the teacher write functions for confirmed runs that code could not explain. This needs no lock."""
+        evidence = self._tests.evidence
+        for family in sorted(self._unexplained):
+            confirmed = [run.id for run in evidence.family(family) if run.good]
+            runs = evidence.runs(self._unreproduced(evidence.named(confirmed)))
+            failures, _ = self._attempts.get([_TEACHER + family])
+            if len(runs) < CONFIRMED_NEEDED:
+                self._attempts.put(_TEACHER + family, failures, len(runs))
+            elif (drafts := written(runs, evidence.worded, self._workshop)) is not None:
+                self._attempts.put(_TEACHER + family, 0 if drafts else failures + 1, 0 if drafts else len(runs))
+                yield from ((family, draft) for draft in drafts)
+
+    def take(self, family: str, draft: Draft) -> None:
+        """Store a teacher's draft, for all subjects if it holds nobody's values."""
+        subjects = {row.subject for row in self._tests.evidence.named(draft.runs)}
+        if draft.shareable or (len(subjects) == 1 and None not in subjects):
+            self._settle(family, None if draft.shareable else subjects.pop(), [draft], self._tests.evidence)
+        else:
+            self._workshop.say(f"The function {draft.skill.name} is not kept, since it holds one subject's value.")
+
+    def lacking_rules(self) -> list[Entry]:
+        """The skills that have just become ready, and whose rules the teacher has not been asked for."""
+        entries = filter(None, map(self._library.get, self._tried))
+        lacking = (entry for entry in entries if entry.skill.unchecked_rules is None)
+        return [entry for entry in lacking if self._library.standing_by_its_runs(entry).state in ("ready", "serving")]
+
+    def add_rules(self, entry: Entry) -> Entry:
+        """Have the teacher write the rules in the prompt and the tools' descriptions into the code, as checks."""
+        tests = self._tests
+        rows = tests.tests(entry.subject, entry.skill, entry)
+        old = tests.findings(entry.skill, rows)
+        runs = [run for run in tests.evidence.runs(rows) if read(entry.skill, run.request.text) is not None]
+        if not any(one.supports for one in old.values()):
+            return entry
+        skill, unchecked = with_rules(entry.skill, runs, self._workshop)
+        skill = skill.model_copy(update={"unchecked_rules": tuple(unchecked)})
+        if not self._library.is_unchanged(entry):
+            return entry
+        if skill.code == entry.skill.code or entry.protected:
+            self._library.amend(entry, entry.skill.model_copy(update={"unchecked_rules": tuple(unchecked)}))
+        else:
+            tests.replace(entry, skill, rows, tests.findings(skill, rows), "the teacher added checks for the rules")
+        self._library.connection.commit()
+        self._checkouts.write(entry.id)
+        return self._library.get(entry.id) or entry
+
+
+def _unclaimed(skill: Skill, stored: Sequence[Entry]) -> Skill | None:
+    """A draft without the wordings of skills that a person edited, pinned or retired. A retired one gets no twin."""
+    if any(entry.deprecated and same_steps(entry.skill, skill) for entry in stored):
+        return None
+    claimed = {key for entry in stored if entry.protected or entry.deprecated for key in _keys(entry.skill)}
+    free = [template for template in skill.templates if wording_key(template) not in claimed]
+    return worded_as(skill, free, skill.private_templates) if free else None
+
+
+def _keys(skill: Skill) -> set[str]:
+    return set(map(wording_key, skill.templates))
+
+
+def _weight(row: Row[Any]) -> int:
+    return 1 if row.good is None else _A_LABEL
+
+
+def _matches_since(run_ids: set[str], found: Findings) -> int:
+    last = max((place for place, run_id in enumerate(found) if run_id in run_ids), default=-1)
+    return Support.of(list(found.values())[last + 1 :]).matched
+
+
+def _learned_from(found: Findings) -> str:
+    return f"learned from runs, of which it reproduces {sum(bool(one.supports) for one in found.values())}"

@@ -1,0 +1,165 @@
+"""What a person needs to see in order to approve a skill, and a short summary of each skill for reports."""
+
+import difflib
+import json
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.clipping import one_line
+from evomagentic.core.trace import Trace
+from evomagentic.core.usage import Usage, total
+from evomagentic.skills.approval import contradictions
+from evomagentic.skills.induction import review as inspection
+from evomagentic.skills.induction.runs import ToolRun
+from evomagentic.skills.library import Entry, Library, State
+from evomagentic.skills.replay_tests import ReplayTests, trial_of
+from evomagentic.skills.skill import Skill
+
+_MOST_LISTED = 10
+
+
+class SkillSummary(BaseModel, frozen=True, use_attribute_docstrings=True):
+    id: str
+    name: str
+    subject: str | None
+    state: State
+    reason: str
+    version: int
+    tools: dict[str, bool]
+    """The user's tools that it calls, and whether each one writes."""
+    matched: int
+    """Distinct requests on which it did what the agent did, among runs that it was not made from."""
+    differed: int
+    """Such runs that contradicted it."""
+
+
+class Objection(BaseModel, frozen=True):
+    run_id: str
+    reason: str
+    request: str = ""
+
+
+class SkillReview(SkillSummary, frozen=True, use_attribute_docstrings=True):
+    """Of a skill's current version."""
+
+    description: str
+    code: str
+    wordings: list[str]
+    approved: int | None
+    changes: str = ""
+    """A diff from the approved version, if that is another."""
+    error_bound: float | None = None
+    """With 95% confidence, it differs from the agent on at most this share of the requests that it takes."""
+    requests: int = 0
+    """The latest recorded requests in its wordings."""
+    reproduced: int = 0
+    """Those of them that it would have handled as they were handled."""
+    would_save: Usage = Usage()
+    """What the model spent on those, less the replies that it would still have worded."""
+    constants: dict[str, str | None] = {}
+    """Each fixed value that it uses, and where that comes from, if that is known."""
+    unread_fields: list[str] = []
+    """The fields of its look-ups' results that nothing in its code reads."""
+    rules: dict[str, bool] = {}
+    """The rules that the teacher wrote as checks, and whether each has been seen to stop a request."""
+    unchecked_rules: list[str] | None = None
+    """Rules that the teacher found and could not check. None if no teacher has been asked."""
+    against: list[Objection] = []
+    told: str = ""
+    """A diff of the instructions and tools, if they have changed since it was tested or approved."""
+
+
+def summaries(connection: Connection, namespace: str, trust: bool = False) -> list[SkillSummary]:
+    library = Library(connection, namespace, trust)
+    return [summary_of(library, entry) for entry in library.where()]
+
+
+def summary_of(library: Library, entry: Entry) -> SkillSummary:
+    standing, (matched, differed) = library.standing(entry), library.trials.predictions(entry.id)
+    about = entry.model_dump(include={"id", "subject", "version"}) | standing.model_dump(include={"state", "reason"})
+    return SkillSummary(name=entry.skill.name, tools=entry.skill.tools, matched=matched, differed=differed, **about)
+
+
+def review_of(library: Library, entry: Entry) -> SkillReview:
+    skill, tests = entry.skill, ReplayTests(library)
+    against = contradictions(library, entry, _MOST_LISTED)
+    review = SkillReview(
+        **summary_of(library, entry).model_dump(),
+        **skill.model_dump(include={"description", "code", "unchecked_rules"}),
+        wordings=list(skill.templates),
+        approved=entry.approved,
+        against=[Objection(run_id=one.run_id, reason=str(one)) for one in against],
+    )
+    if not skill.tools:
+        return review
+    rows = tests.tests(entry.subject, skill, entry)
+    trials = {run.id: trial for run in tests.evidence.runs(rows) if (trial := trial_of(skill, run))}
+    found, runs = tests.findings(skill, rows), [trial.run for trial in trials.values()]
+    reproduced = [run for run in runs if found[run.id].supports]
+    more = {
+        "error_bound": error_bound(review.differed, review.matched + review.differed),
+        "requests": len(runs),
+        "reproduced": len(reproduced),
+        "would_save": total(_spared(run, trials[run.id].played.reply is not None) for run in reproduced),
+        "constants": {str(one.value): one.source for one in inspection.constants(skill, reproduced)},
+        "unread_fields": inspection.unread_fields(skill, reproduced),
+        "rules": {one.text: one.fired for one in inspection.rules(skill, runs)},
+        "against": [
+            _explained(one, trials[one.run_id].why, trials[one.run_id].run) if one.run_id in trials else one
+            for one in review.against
+        ],
+        "told": _what_changed(library, entry),
+    }
+    if entry.approved not in (None, entry.version):
+        more["changes"] = _diff(_as_lines(library.version(entry, entry.approved or 0)), _as_lines(skill))
+    return review.model_copy(update=more)
+
+
+def error_bound(misses: int, trials: int) -> float | None:
+    """The one-sided Clopper-Pearson bound at 95% confidence."""
+    from scipy.special import betaincinv
+
+    return None if not trials else 1.0 if misses == trials else float(betaincinv(misses + 1, trials - misses, 0.95))
+
+
+def _spared(run: ToolRun, replies: bool) -> Usage:
+    calls = run.trace.model_calls
+    return total(call.usage for call in (calls if replies else calls[:-1]))
+
+
+def _explained(objection: Objection, why: str, run: ToolRun) -> Objection:
+    reason = f"{objection.reason}: {why}" if why else objection.reason
+    return Objection(run_id=run.id, reason=reason, request=one_line(run.request.text, 200))
+
+
+def _what_changed(library: Library, entry: Entry) -> str:
+    known = entry.circumstances(library.trust or not entry.approved)
+    if (changed := library.changed_run(entry, known)) is None:
+        return ""
+    prompt = known.nearest(changed)
+    if (earlier := Traces(library.connection, library.namespace).get(prompt.run_id)) is None:
+        new = [*prompt.new_sentences(changed), *(f"Tool {name}" for name in prompt.changed_tools(changed))]
+        return "\n".join(["@@ The earlier text is no longer stored @@", *(f"+{line}" for line in new)])
+    tools = prompt.changed_tools(changed)
+    before, after = ([*prompt.unmasked(trace), *_described(trace, tools)] for trace in (earlier, changed))
+    return _diff(before, after)
+
+
+def _described(trace: Trace, names: Sequence[str]) -> list[str]:
+    tools = (tool for tool in trace.tools if tool.name in names)
+    return [
+        line
+        for t in tools
+        for line in (f"Tool {t.name}: {t.description}", f"Tool {t.name} takes {json.dumps(t.parameters)}")
+    ]
+
+
+def _as_lines(skill: Skill) -> list[str]:
+    return [*(f"Wording: {template}" for template in skill.templates), *skill.code.splitlines()]
+
+
+def _diff(before: Sequence[str], after: Sequence[str]) -> str:
+    return "\n".join(list(difflib.unified_diff(before, after, lineterm="", n=1))[2:])
