@@ -21,7 +21,6 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.learning.outcomes import conclude
 from evomagentic.skills.checkouts import Checkouts
-from evomagentic.skills.examples import Examples
 from evomagentic.skills.importing import Importer
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.offline import OfflineWorkshop
@@ -55,7 +54,7 @@ def save(home: Home, settings: Settings, run: StoredRun, name: str, flags: Flags
     with skill_store(home, run.namespace, run.subject) as store:
         library = Library(store.connection, run.namespace)
         checkouts = Checkouts(home, library)
-        if _by_name(Library(store.connection, run.namespace, procedures=True), run.subject, name):
+        if (namesake := _by_name(library, run.subject, name)) and namesake.skill.tools:
             raise InputError(f"A skill that calls tools is named {name}. Choose another name.")
         old = next((entry for entry in library.own(run.subject) if entry.skill.name == name), None)
         if old and checkouts.edit(old):
@@ -114,8 +113,7 @@ def run_skill(
         library = Library(store.connection, store.namespace)
         entry = _runnable(library, settings.subject, name)
         if entry.subject == settings.subject and not settings.frozen:
-            importer = Importer(store.subject, library, Examples(store, home), Checkouts(home, library), workshop)
-            entry = importer.take_edit(entry)
+            entry = Importer(home, library, entry.subject, workshop).take_edit(entry)
         skill, standing = entry.skill, library.standing(entry)
         arguments, stated = _arguments(
             skill, values, library.cases(entry)[0].arguments if not entry.skill.preconditions.usual else {}
@@ -123,8 +121,8 @@ def run_skill(
         task = Task(text=_request(skill, arguments, paths), files=tuple(path.expanduser().absolute() for path in paths))
         try:
             files = attachments_of(home, settings, task)
-            if standing.status != "active" and not anyway:
-                raise DeclinedError(f"it is {standing.status}")
+            if standing.state != "serving" and not anyway:
+                raise DeclinedError(f"it is {standing.state}: {standing.reason}")
             if not anyway:
                 check_inputs(skill, arguments, files, arguments.keys() - stated)
         except DeclinedError as error:
@@ -154,9 +152,9 @@ def _runnable(library: Library, subject: str | None, name: str) -> Entry:
     if entry := _by_name(library, subject, name):
         if not entry.skill.code:
             raise InputError(f"{name} is guidance for the agents, and has no code to run.")
+        if entry.skill.tools:
+            raise InputError(f"{name} calls your tools, so it runs only on a request: evomagentic run TASK --tool ...")
         return entry
-    if _by_name(Library(library.connection, library.namespace, procedures=True), subject, name):
-        raise InputError(f"{name} calls your tools, so it runs only on a request: evomagentic run TASK --tool ...")
     known = ", ".join(entry.skill.name for entry in library.open_to(subject)[:10])
     raise InputError(
         f"There is no skill {name!r}. " + (f"There are: {known}." if known else "`skills save` makes one.")

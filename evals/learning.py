@@ -29,9 +29,9 @@ class LearningTeam(Team):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        settings = self.services.settings.model_copy(
-            update={"learn": self.built_in, "frozen": False, "explore": services.settings.explore, **self.overrides}
-        )
+        # Nobody is there to approve a skill, and the tools are the benchmark's.
+        changed = {"learn": self.built_in, "frozen": False, "trust_skills": True, "explore": services.settings.explore}
+        settings = self.services.settings.model_copy(update={**changed, **self.overrides})
         self.services = replace(services, settings=settings)
         self.services.learning = learning_of(services.home, settings, self.own(), **self.variation)
         self._runner = Runner(self.services)

@@ -25,8 +25,8 @@ from evomagentic.learning.learners import catch_up, policy_of
 from evomagentic.memory import confirmed, experiences, facts, task_types
 from evomagentic.memory.knowledge.items import Node
 from evomagentic.skills import library
+from evomagentic.skills.circumstances import Circumstances
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine
-from evomagentic.skills.procedures.procedure import Procedure
 from evomagentic.skills.skill import Case, Skill
 
 FORMAT = 3
@@ -156,12 +156,10 @@ def _check(rows: Rows, workshop: Workshop) -> None:
             model.model_validate(row)
     for row in rows["traces"]:
         Trace.model_validate(row["body"])
-    # One that calls tools is tested on recorded runs, which may have stayed behind, so it keeps its record.
-    calls_tools = {row["skill"] for row in rows["procedures"] if Procedure.model_validate(row["body"])}
+    for row in rows["skills"]:
+        Circumstances.model_validate(row["tested_under"] or {})
     for row in rows["skill_versions"]:
         skill, cases = Skill(**row["body"]), [Case(**case) for case in row["cases"]]
-        if row["skill"] in calls_tools:
-            continue
         try:
             row["body"] = (examine(skill, cases, GateEvidence(), workshop) if skill.code else skill).model_dump(
                 mode="json"

@@ -40,7 +40,6 @@ from evomagentic.learning.hosted_runs import (
     HOST,
     MIDDLEWARE,
     SHADOW,
-    for_study,
     hosted_learning,
     workshop_of,
 )
@@ -196,7 +195,7 @@ class Host:
         else:
             self._is_queueing = False
             self.learning.catch_up(settings.namespace, self.warn)
-            follow_up(for_study(self.learning), settings, run_id, partial(self.workshop, model), self.warn)
+            follow_up(self.learning, settings, run_id, partial(self.workshop, model), self.warn)
 
 
 class HostedRequest:

@@ -17,7 +17,6 @@ from evomagentic.learning.workshop import ModelWorkshop, SandboxWorkshop
 from evomagentic.memory.task_types import TaskTypes
 from evomagentic.policy.learner import Policy
 from evomagentic.policy.rewards import Rewards
-from evomagentic.skills.learner import Skills
 
 HOST, MIDDLEWARE, IMPORT = "host", "middleware", "import"
 """The key in a run's options that says where it came from, and its values. The graph's own runs have none."""
@@ -30,11 +29,6 @@ def hosted_learning(home: Home, settings: Settings, own: Sequence[Learner] = ())
     learn = ",".join(name for name in settings.learning if name != "graph") or "none"
     service = learning_of(home, settings.model_copy(update={"learn": learn}), own, waits=False)
     return LearningService(home, [one for one in service.learners if not isinstance(one, TaskTypes | Policy | Rewards)])
-
-
-def for_study(service: LearningService) -> LearningService:
-    """Without the reviews of failures and of programs, which are of use only for the team's own runs."""
-    return replace(service, learners=[one for one in service.learners if not isinstance(one, Skills)])
 
 
 def workshop_of(

@@ -20,13 +20,11 @@ from evomagentic.policy import auto
 from evomagentic.policy.learner import Policy
 from evomagentic.policy.rewards import Rewards
 from evomagentic.skills.learner import Skills
-from evomagentic.skills.procedures.learner import Procedures
 from evomagentic.skills.read_ahead.learner import ReadAhead
 
 _NEEDED_BY = {
     Rewards.name: {"policy", "graph"},
     Memory.name: {"graph"},
-    Procedures.name: {"skills"},
     ReadAhead.name: {"skills"},
 }
 _RESERVED = (*LEARNERS, *_NEEDED_BY, TaskTypes.name, StandingRules.name)
@@ -63,12 +61,10 @@ def _built_in(
     index = index_of(home, settings, waits)
     remembering = memory(index, settings)
     graph = KnowledgeLearner(home, remembering, settings, searches, exploring)
-    skills = Skills(home, index, settings, graph.bandits.act if "graph" in settings.learning else None)
     return [
         Rewards(),
         remembering,
-        skills,
-        Procedures(home),
+        Skills(home, index, settings),
         graph,
         policy_of(home, settings, waits),
         ReadAhead(home, settings.read_only),

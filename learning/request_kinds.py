@@ -7,11 +7,10 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from evomagentic.backends.storage.tables import events, runs, skill_uses, task_types
+from evomagentic.backends.storage.tables import events, runs, task_types
 from evomagentic.core.result import Result
 from evomagentic.learning.hosted_runs import HOST, IMPORT
-from evomagentic.skills.procedures.kinds import Kind, kinds
-from evomagentic.skills.uses import Uses
+from evomagentic.skills.kinds import Kind, kinds
 
 _WITHOUT_TOOLS = ("other work", "no tool calls")
 """The kinds in which procedures leave all that is not theirs."""
@@ -74,10 +73,7 @@ def _types(connection: Connection, namespace: str) -> dict[str, str]:
 def _of_a_type(connection: Connection, name: str, own: Sequence[PastRun]) -> Kind:
     kind = Kind(f"tasks of type {name}", [run.id for run in own])
     if served := [run for run in own if run.result.used.skill]:
-        ids, audited = {run.id for run in served}, Uses(connection).where(skill_uses.c.audit.is_not(None))
-        findings = [use.audit for use in audited if use.run_id in ids]
-        checks = findings.count("agreed"), findings.count("disagreed")
-        return replace(kind, name=str(served[-1].result.used.skill), standing="right", spot_checks=checks)
+        return replace(kind, name=str(served[-1].result.used.skill), standing="serving")
     if len(own) == 1:
         return replace(kind, reason="it has come up only once")
     if (confirmed := sum(run.result.correct is True for run in own)) < len(own) and confirmed < 3:

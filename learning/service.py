@@ -182,7 +182,7 @@ class LearningService:
     def _actions(self, request: LearningRequest, trace: Trace, previous: Action | None) -> Iterator[Action]:
         def ask(learner: Learner, situation: Situation) -> Action | None:
             own = previous if previous and previous.learner == learner.name else None
-            if not (own or _acts_at_any_step(learner)) and (trace.calls or trace.model_calls):
+            if not (own or _is_built_in(learner)) and (trace.calls or trace.model_calls):
                 return None
             if (given := learner.act(replace(situation, action=own))) is None:
                 return None
@@ -333,10 +333,6 @@ class LearningService:
 
 def _is_built_in(learner: Learner) -> bool:
     return type(learner).__module__.startswith("evomagentic.")
-
-
-def _acts_at_any_step(learner: Learner) -> bool:
-    return _is_built_in(learner) and learner.name != "procedures"
 
 
 def _cause(error: Exception) -> str:

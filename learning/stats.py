@@ -15,7 +15,7 @@ from evomagentic.core.usage import Usage
 from evomagentic.learning.hosted_runs import SHADOW
 from evomagentic.learning.importers.report import is_served
 from evomagentic.learning.request_kinds import PastRun, kinds_of, past_runs
-from evomagentic.skills.procedures.kinds import Kind
+from evomagentic.skills.kinds import Kind
 
 BASELINE_RUNS = 20
 """A served request is taken to have spared the mean cost of so many of its kind's latest runs without a skill."""
@@ -194,8 +194,8 @@ def _of_a_kind(kind: Kind, own: Sequence[PastRun], savings: dict[str, Cost]) -> 
         imported_cost=added(Cost.of(run.result.usage) for run in own if run.imported),
         right=labels.count(True),
         wrong=labels.count(False),
-        checks_matched=kind.spot_checks[0],
-        checks_differed=kind.spot_checks[1],
+        checks_matched=0,
+        checks_differed=0,
         reason=kind.reason,
         unlock=kind.unlock,
     )

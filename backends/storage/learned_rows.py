@@ -61,7 +61,7 @@ _BELONGS = {
 }
 """Tables whose rows belong to others, and the tables that their columns point into. The rest have a namespace."""
 _LEARNED = [name for name in _SCHEMA if name not in (*_BELONGS, "traces", "passages")]
-_TESTS = [table for name, table in _SCHEMA.items() if name.startswith(("skill_", "procedure_")) and "run_id" in table.c]
+_TESTS = [table for name, table in _SCHEMA.items() if name.startswith("skill_") and "run_id" in table.c]
 """Skills are tested on the traces of these tables' runs."""
 _EVENTS = {name: column for name, table in _SCHEMA.items() for column in ("event", "since_event") if column in table.c}
 _COUNTED = [name for name, table in _SCHEMA.items() if table.primary_key.columns.keys() == ["number"]]
@@ -170,7 +170,8 @@ def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapp
                 row |= {"shelf": shelves[row["shelf"]], "id": secrets.token_hex(12)}
             if name == "skills":
                 since = max((new for old, new in uses.items() if old <= row["since_use"]), default=0)
-                row |= {"since_use": since, "checked_out": "", "refused": ""}
+                # An approval is for one home, and a file from elsewhere cannot give it.
+                row |= {"since_use": since, "checked_out": "", "refused": "", "approved": None, "approved_under": None}
             values.append({key: value for key, value in row.items() if key != "number" or name not in _COUNTED})
         if name == "skill_uses":
             for given, row in zip(rows[name], values, strict=True):

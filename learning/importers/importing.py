@@ -31,7 +31,6 @@ from evomagentic.learning.hosted_runs import (
     HOST,
     IMPORT,
     HostedRun,
-    for_study,
     hosted_learning,
     workshop_of,
 )
@@ -42,7 +41,7 @@ from evomagentic.learning.importers.report import ImportReport, summaries
 from evomagentic.learning.importers.sources import Progress, Record, chat_lines, files_in, records_in
 from evomagentic.learning.outcomes import conclude, homes_in_use
 from evomagentic.learning.service import LearningService
-from evomagentic.skills.procedures.kinds import kinds
+from evomagentic.skills.kinds import kinds
 
 PROJECT = "langsmith:"
 """How a source starts that names a LangSmith project."""
@@ -240,7 +239,5 @@ def _store(new: Sequence[HostedRun], learning: LearningService, settings: Settin
 
 def _study(learning: LearningService, settings: Settings, models: ModelPool | None) -> Usage:
     meter, sandbox = BudgetMeter(settings, {}, 0), partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
-    for_study(learning).study(
-        settings, workshop_of(sandbox, models, meter, logging.getLogger("evomagentic").info), None
-    )
+    learning.study(settings, workshop_of(sandbox, models, meter, logging.getLogger("evomagentic").info), None)
     return meter.spent

@@ -9,7 +9,7 @@ from evomagentic.core.redaction import redact
 from evomagentic.core.templates import render
 from evomagentic.core.usage import Usage
 from evomagentic.learning.importers.conversations import Recorded
-from evomagentic.skills.procedures.kinds import Kind
+from evomagentic.skills.kinds import Kind
 
 
 class KindSummary(BaseModel, frozen=True, use_attribute_docstrings=True):
@@ -81,7 +81,7 @@ def _counted(count: int, noun: str) -> str:
 
 def is_served(kind: Kind) -> bool:
     """Whether it has a skill that is in service."""
-    return kind.standing in ("right", "matches your agent")
+    return kind.standing in ("ready", "serving")
 
 
 def summaries(found: Sequence[Kind], recorded: Sequence[Recorded]) -> list[KindSummary]:
@@ -89,10 +89,10 @@ def summaries(found: Sequence[Kind], recorded: Sequence[Recorded]) -> list[KindS
     return [
         KindSummary(
             name=kind.name,
-            example=one_line(redact(by_id[next(iter(kind.served or kind.runs))].trace.request[:1000]), 100),
+            example=one_line(redact(by_id[next(iter(kind.runs))].trace.request[:1000]), 100),
             traces=len(kind.runs),
-            served=len(kind.served),
-            calls_saved=sum(by_id[run_id].usage.calls for run_id in kind.served),
+            served=len(kind.runs) * is_served(kind),
+            calls_saved=sum(by_id[run_id].usage.calls for run_id in kind.runs) * is_served(kind),
             standing=kind.standing if is_served(kind) else None,
             reason=kind.reason,
             unlock=kind.unlock,

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from evomagentic.core.result import Result
     from evomagentic.core.settings import Settings
     from evomagentic.graph.builder import build_graph
+    from evomagentic.learning.approving import approve_skill
     from evomagentic.learning.importers.importing import import_traces
     from evomagentic.learning.outcomes import feedback
     from evomagentic.learning.own_loop import Learning
@@ -24,6 +25,7 @@ __all__ = [
     "Result",
     "Settings",
     "approve_rule",
+    "approve_skill",
     "build_graph",
     "feedback",
     "import_traces",
@@ -41,6 +43,7 @@ _MODULES = {
     "Result": "core.result",
     "Settings": "core.settings",
     "approve_rule": "learning.rules",
+    "approve_skill": "learning.approving",
     "build_graph": "graph.builder",
     "feedback": "learning.outcomes",
     "import_traces": "learning.importers.importing",
