@@ -26,13 +26,12 @@ from support.skill_tasks import (
     written,
 )
 
-APPROVAL = '{"review": "It computes it.", "score": 1}'
 TESTS = [{"task": f"Double {n}.", "arguments": {"n": n}, "answer": 2 * n} for n in (17, 40)]
 DOUBLE = "def solve(n):\n    return 2 * n\n"
 
 
 def imported(server, path, *flags):
-    return command("skills", "import", path, *server.will(*[APPROVAL] * 3).flags, *flags)
+    return command("skills", "import", path, *server.flags, *flags)
 
 
 def test_a_skill_is_a_folder_in_the_agent_skills_format():
@@ -58,10 +57,11 @@ def test_a_skill_is_a_folder_in_the_agent_skills_format():
     assert Path(skills()[0]["folder"], "skill.py").exists()
 
 
-@pytest.mark.parametrize("target", ["out", "out.zip"])
-def test_an_exported_skill_answers_in_another_home_for_every_subject(server, target, tmp_path):
+@pytest.mark.parametrize(("target", "flags"), [("out", []), ("out.zip", ["--with-data"])])
+def test_an_exported_skill_answers_in_another_home_for_every_subject(server, target, flags, tmp_path):
     model = learned_totals()
-    assert command("skills", "export", "--out", target).code == 0
+    assert command("skills", "export", "--out", target, *flags).code == 0
+    assert flags or {path.name for path in Path(target).glob("*/*")} == {"SKILL.md", "manifest.json", "skill.py"}
     assert "exists already" in command("skills", "export", "--out", target).err
     assert imported(server, target, "--home", tmp_path / "other").code == 0
     result = total(model, 8, "East", settings={"home": tmp_path / "other", "subject": "ann"})
