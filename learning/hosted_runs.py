@@ -1,7 +1,6 @@
 """Runs that another agent made, under `LearningMiddleware` or in a file of traces: who learns from them, and how."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
 from evomagentic.backends.models.pool import ModelPool
