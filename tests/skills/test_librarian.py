@@ -207,7 +207,7 @@ TOTALS = """import csv
 
 def solve(region, files):
     rows = csv.DictReader(open(files[0]))
-    return sum(int(r["amount"]) for r in rows if (r["region"], r["state"]) == (region, "paid"))"""
+    return sum(int(r["amount"]) for r in rows if (r["region"], r["status"]) == (region, "paid"))"""
 
 
 def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_again_is_one_skill():
