@@ -32,7 +32,9 @@ def _waiting(session: Session) -> list[Entry]:
 def _with_rules(session: Session, entries: list[Entry]) -> list[Entry]:
     """Have a model write the prompt's rules as checks. The default local model is too weak, and is not asked."""
     settings = session.settings
-    due = {entry.id for entry in entries if entry.skill.tools and entry.skill.unchecked_rules is None}
+    library = session.library
+    changed = {entry.id for entry in entries if library.changed_run(entry, entry.circumstances(not entry.approved))}
+    due = changed | {entry.id for entry in entries if entry.skill.tools and entry.skill.unchecked_rules is None}
     if not due or not (settings.teacher or "model" in settings.model_fields_set):
         return entries
     from evomagentic.backends.models.caller import BudgetMeter
@@ -83,7 +85,8 @@ def _record(review: SkillReview) -> str:
             f"confidence, it differs on at most {review.error_bound:.1%} of the requests that it takes."
         )
     saved = review.would_save
-    sparing = f", and spared the model {spending(saved.calls, saved.tokens, saved.cost_usd)}" if saved.calls else ""
+    spared = spending(saved.calls, saved.tokens, saved.cost_usd) if saved.tokens else count(saved.calls, "call")
+    sparing = f", and spared the model {spared}" if saved.calls else ""
     taken = f"Of the latest {count(review.requests, 'request')} in its wordings, it would have handled "
     unguarded = "\nIts code has no checks, since its runs are not in this home." * ("require(" not in review.code)
     return f"{record}\n{taken}{review.reproduced:,}{sparing}.{unguarded}"

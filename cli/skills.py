@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from textwrap import indent
 from typing import Any
-
-from rich.padding import Padding
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
@@ -75,18 +74,23 @@ class Session:
 
 
 @contextmanager
-def opened(flags: Flags) -> Iterator[Session]:
+def opened(flags: Flags, to_change: bool = True) -> Iterator[Session]:
     settings = settings_from(flags)
-    with opened_library(settings, note) as library:
+    with opened_library(settings, note, to_change) as library:
         yield Session(settings, Home.of(settings), library)
 
 
 def print_sections(sections: dict[str, str]) -> None:
-    """Print each text that is not empty under its title."""
+    """Print each text that is not empty under its title. Lines are not broken, so code and commands can be copied."""
     for title, text in sections.items():
         if text:
-            out.print(plain(title, "bold cyan"))
-            out.print(Padding(coloured_diff(text), (0, 0, 1, 2), expand=False))
+            out.print(plain(title, "bold cyan"), soft_wrap=True)
+            out.print(
+                coloured_diff(text) if text.startswith("@@") else plain(indent(text, "  ")),
+                "",
+                sep="\n",
+                soft_wrap=True,
+            )
 
 
 def _state(summary: dict[str, Any]) -> str:
@@ -99,7 +103,7 @@ def _state(summary: dict[str, Any]) -> str:
 
 
 def list_skills(flags: Flags) -> int:
-    with opened(flags) as session:
+    with opened(flags, to_change=False) as session:
         subject = session.settings.subject
         found = [session.summary(entry, session.settings.json_output) for entry in session.entries()]
         store = LearnerStore(session.library.connection, "skills", session.settings.namespace, subject)
@@ -128,7 +132,7 @@ def list_skills(flags: Flags) -> int:
 
 
 def show_skill(flags: Flags, name: str) -> int:
-    with opened(flags) as session:
+    with opened(flags, to_change=False) as session:
         entry = session.find(name)
         summary, versions, skill = session.summary(entry), session.library.versions(entry), entry.skill
         runs = [case.run_id for case in session.library.cases(entry) if case.run_id]
@@ -159,7 +163,7 @@ def show_skill(flags: Flags, name: str) -> int:
 
 
 def export_skills(flags: Flags, names: list[str], target: Path, with_data: bool) -> int:
-    with opened(flags) as session:
+    with opened(flags, to_change=False) as session:
         own = session.library.own(session.settings.subject)
         if not (entries := [*map(session.find, names)] or [entry for entry in own if not entry.deprecated]):
             raise InputError(f"There are no skills to export in the namespace {session.settings.namespace}.")

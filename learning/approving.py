@@ -16,8 +16,6 @@ from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.records import SkillRecords
 from evomagentic.skills.review import SkillSummary, summary_of
 
-_SECONDS_TO_WAIT = 60
-
 
 def approve_skill(
     name: str, *, version: int | None = None, overrule: Sequence[str] = (), settings: Settings | None = None
@@ -58,14 +56,18 @@ def approve_skill(
 
 
 @contextmanager
-def opened_library(settings: Settings, say: Callable[[str], None]) -> Iterator[Library]:
-    """The namespace's skills, up to date with every run, label and folder edit so far. No model is called."""
+def opened_library(settings: Settings, say: Callable[[str], None], to_change: bool = True) -> Iterator[Library]:
+    """The namespace's skills, up to date with every run, label and folder edit so far. No model is called.
+
+    With `to_change`, it waits for any other process that is drafting, and no new version appears until it is closed.
+    """
     home = Home.of(settings)
     records, workshop = SkillRecords(home, settings.trust_skills), OfflineWorkshop(settings, say)
     Log(home.engine, settings.namespace).teach(records, batch=200)
     with home.engine.connect() as connection:
         library = Library(connection, settings.namespace, settings.trust_skills)
-        records.redraft(library, workshop, _SECONDS_TO_WAIT)
-        for entry in library.where(CALLS_TOOLS):
-            Importer(home, library, entry.subject, workshop).take_edit(entry)
-        yield library
+        records.redraft(library, workshop, seconds=-1 if to_change else 0)
+        with records.redrafting(library, seconds=-1 if to_change else 0) as free:
+            for entry in library.where(CALLS_TOOLS) if free else ():
+                Importer(home, library, entry.subject, workshop).take_edit(entry)
+            yield library

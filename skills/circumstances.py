@@ -155,7 +155,7 @@ class Circumstances(BaseModel, frozen=True):
     def nearest(self, trace: Trace) -> Prompt:
         return min(self.prompts, key=lambda one: len(one.new_sentences(trace)) + len(one.changed_tools(trace)))
 
-    def change_in(self, trace: Trace) -> str | None:
+    def change_in(self, trace: Trace, quoting: bool = True) -> str | None:
         """Say what is new in a run's instructions or tools, or return None if nothing is."""
         if self.covers(trace):
             return None
@@ -163,7 +163,8 @@ class Circumstances(BaseModel, frozen=True):
             return "it has not been tested under these instructions"
         prompt = self.nearest(trace)
         if new := prompt.new_sentences(trace):
-            return f'the instructions have changed, and now say "{one_line(new[0], 160)}"'
+            quote = f', and now say "{one_line(new[0], 160)}"' if quoting else ", or a rule or a note is new"
+            return f"the instructions have changed{quote}"
         if not (names := prompt.changed_tools(trace)):
             return "part of the instructions has been removed or moved"
         if names[0] not in prompt.tools:

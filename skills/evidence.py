@@ -1,10 +1,11 @@
 """The recorded runs that skills which call tools are drafted from and tested on: an index in SQL over the traces."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, delete, func, insert, or_, select, true, update
 
 from evomagentic.backends.storage.tables import skill_evidence
 from evomagentic.backends.storage.traces import Traces
@@ -70,7 +71,7 @@ class Evidence:
         self.forget([trace.run_id])
         if broke_down and not (label or of_a_skill):
             return []
-        run = self._runs[trace.run_id, label] = run_of(trace, label) if is_learnable(trace) else None
+        run = self._runs[trace.run_id, label] = _run_of(trace, label, served)
         blamed_by = old.blamed_by if old and label is None else None
         row = {
             "event": old.event if old else event.number,
@@ -153,10 +154,8 @@ class Evidence:
     def tests(self, templates: Sequence[str], also: Sequence[str] = ()) -> list[Row[Any]]:
         """The rows of the runs that may be in these wordings, and of those named."""
         rows = self.named(also)
-        for words in {tuple(sorted(filter(str.isascii, anchors(one)), key=len)[-6:]) for one in templates}:
-            holds: ColumnElement[bool] = true()
-            for word in words:
-                holds &= func.lower(_c.request).contains(word, autoescape=True)
+        for words in {tuple(sorted(anchors(one), key=lambda word: (len(word), word))[-6:]) for one in templates}:
+            holds = and_(true(), *map(_has_word, words))
             rows += [*self._sample(holds, _c.event >= self._oldest_searched), *self.rows(holds, _c.kept, limit=SAMPLE)]
         return self.current(rows)
 
@@ -192,12 +191,26 @@ class Evidence:
     def paired(self, rows: Iterable[Row[Any]]) -> list[tuple[Row[Any], ToolRun]]:
         """Each row once with its run, oldest first, except runs that cannot be replayed or have been pruned."""
         distinct = sorted({row.run_id: row for row in rows}.values(), key=lambda row: row.event)
-        unread = {row.run_id: row.good for row in distinct if (row.run_id, row.good) not in self._runs}
+        unread = {row.run_id: row for row in distinct if (row.run_id, row.good) not in self._runs}
         store = Traces(self.connection, self.namespace)
         for trace in map(store.whole, store.many(list(unread)) if unread else ()):
-            good = unread[trace.run_id]
-            self._runs[trace.run_id, good] = run_of(trace, good) if is_learnable(trace) else None
+            row = unread[trace.run_id]
+            self._runs[row.run_id, row.good] = _run_of(trace, row.good, row.served)
         return [(row, run) for row in distinct if (run := self._runs.get((row.run_id, row.good)))]
+
+
+def _run_of(trace: Trace, good: bool | None, served: bool) -> ToolRun | None:
+    """Where a skill only looked something up and then declined, the decision was the agent's."""
+    if not is_learnable(trace):
+        return None
+    run = run_of(trace, good)
+    return replace(run, served=served or (run.served and bool(run.writes)))
+
+
+def _has_word(word: str) -> ColumnElement[bool]:
+    """SQLite knows the case of ASCII letters only."""
+    spellings = {word} if word[0].isascii() else {word, word.capitalize()}
+    return or_(*(func.lower(_c.request).contains(one, autoescape=True) for one in sorted(spellings)))
 
 
 def _are_enough(rows: Collection[Row[Any]]) -> bool:

@@ -13,6 +13,7 @@ from evomagentic.backends.storage.tables import skills
 from evomagentic.core.learner import Workshop
 from evomagentic.skills.attempts import Attempts
 from evomagentic.skills.checkouts import Checkouts
+from evomagentic.skills.circumstances import prompts_of
 from evomagentic.skills.evidence import NO_CALLS, Evidence
 from evomagentic.skills.induction.authoring import with_rules, written
 from evomagentic.skills.induction.checks import with_checks
@@ -279,10 +280,20 @@ class Redrafter:
         tests = self._tests
         rows = tests.tests(entry.subject, entry.skill, entry)
         old = tests.findings(entry.skill, rows)
-        runs = [run for run in tests.evidence.runs(rows) if read(entry.skill, run.request.text) is not None]
-        if not any(one.supports for one in old.values()):
+        if not (runs := [run for run in tests.evidence.runs(rows) if old[run.id].supports]):
             return entry
-        skill, unchecked = with_rules(entry.skill, runs, self._workshop)
+        # The rules are read from the prompt in force, and not from one that holds a customer's own rule.
+        changed = self._library.changed_run(entry, entry.circumstances(trust=not entry.approved))
+        prompts = prompts_of([run.trace for run in runs])
+        usual = Counter(map(id, prompts[-MATCHES_NEEDED:])).most_common(1)[0][0]
+        own = [
+            run
+            for run, one in zip(runs, prompts, strict=True)
+            if (one.covers(changed) if changed else id(one) == usual)
+        ]
+        if not own:
+            return entry
+        skill, unchecked = with_rules(entry.skill, own, self._workshop)
         skill = skill.model_copy(update={"unchecked_rules": tuple(unchecked)})
         if not self._library.is_unchanged(entry):
             return entry
@@ -318,4 +329,4 @@ def _matches_since(run_ids: set[str], found: Findings) -> int:
 
 
 def _learned_from(found: Findings) -> str:
-    return f"learned from runs, of which it reproduces {sum(bool(one.supports) for one in found.values())}"
+    return f"it reproduces {sum(bool(one.supports) for one in found.values())} runs"

@@ -132,7 +132,7 @@ def _step(one: Listed, library: Library, situation: Situation, trace: Trace) -> 
     service, name = one.service(library), one.entry.skill.name
     standing, circumstances = service.standing, service.circumstances
     if standing.state == "ready":
-        return Action(reason=f"it is ready, and waits for approval: see `evomagentic skills review {name}`")
+        return Action(reason=f"it is ready, and waits for approval (see `evomagentic skills review {name}`)")
     if standing.version is None:
         return Action(reason=f"it is {'a draft' if standing.state == 'draft' else standing.state}: {standing.reason}")
     skill = one.versions[standing.version]
@@ -140,8 +140,9 @@ def _step(one: Listed, library: Library, situation: Situation, trace: Trace) -> 
         return Action(reason=f"only version {one.entry.version} knows this wording, and it waits for approval")
     if missing := skill.tools.keys() - {tool.name for tool in trace.tools}:
         return Action(reason=f"there is no tool {min(missing)}")
-    if change := circumstances.change_in(trace):
-        return Action(reason=f"it is paused: {change}. See `evomagentic skills review {name}`")
+    # The reason is stored with the run, so it quotes no rule or note, which a user may later have forgotten.
+    if change := circumstances.change_in(trace, quoting=not situation.recalled):
+        return Action(reason=f"it is paused: {change} (see `evomagentic skills review {name}`)")
     if objection := circumstances.objection_to_history(trace):
         return Action(reason=objection)
     is_drawn = zlib.crc32(trace.run_id.encode()) % SPOT_CHECK_ONE_IN == 0 and not _has_written(trace)

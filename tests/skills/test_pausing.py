@@ -165,6 +165,16 @@ def test_a_change_in_what_the_model_is_told_pauses_it_and_one_command_resumes_it
     assert desk.refund(1004).skill_wrote
 
 
+def test_a_forgotten_rule_is_quoted_in_no_stored_reason():
+    desk = approved()
+    remember("Ask for the zqpassphrase.", always=True, settings=desk.settings)
+    assert "a rule or a note is new" in desk.why(desk.refund(1003))
+    command("memory", "forget", command("memory", "list", "--json").json[0]["id"])
+
+    assert not [path for path in desk.settings.home.rglob("*") if path.is_file() and b"zqpass" in path.read_bytes()]
+    assert desk.refund(1004).skill_wrote
+
+
 def test_only_the_names_and_the_clock_may_differ_in_a_prompt():
     names, plan = iter(NAMES), "Premium"
 
