@@ -188,7 +188,7 @@ class Settings(BaseSettings):
     @property
     def learning(self) -> tuple[str, ...]:
         """The built-in learners that are on."""
-        if self.learn == "auto" and not self.teacher:
+        if self.learn == "auto" and not (self.teacher or self.frozen):  # Frozen, the graph costs no model call.
             return tuple(name for name in LEARNERS if name != "graph")
         return LEARNERS if self.learn in ("auto", "all") else tuple(n for n in LEARNERS if n in self.learn.split(","))
 

@@ -47,8 +47,9 @@ def confirmed_types(policy):
 
 def assert_it_has_learned_the_same(then, server):
     for listing in ("memory", "skills"):
-        earlier, now = like(then[listing], shown(listing, "list"), but=["folder"])
+        earlier, now = like(then[listing], shown(listing, "list"), but=["folder", "status"])
         assert now == earlier
+    assert [skill["state"] for skill in shown("skills", "list")] == ["serving"]
     policy = shown("policy", "show")
     assert (policy["updates"], policy["baseline"]) == (7, pytest.approx(then["policy"]["baseline"]))
     earlier, now = like(confirmed_types(then["policy"]), confirmed_types(policy))
@@ -74,7 +75,9 @@ def assert_it_has_learned_the_same(then, server):
 
 def test_its_runs_read_as_they_did_and_say_what_passed_them(then):
     listed = shown("runs", "list", "--limit", 100)
-    earlier, now = like(then["runs"], listed, but=["usage", "usage_by_role", "learning_usage"])
+    earlier, now = like(then["runs"], listed, but=["usage", "usage_by_role", "learning_usage", "used"])
+    assert now == earlier
+    earlier, now = like(*([run["used"] for run in runs] for runs in (then["runs"], listed)))
     assert now == earlier
     assert [run["usage"]["calls"] for run in listed] == [run["usage"]["calls"] for run in then["runs"]]
     verifiers = {run["run_id"]: run["verified_by"] for run in listed}
