@@ -5,24 +5,84 @@ from rich.table import Table
 from evomagentic.backends.storage.home import Home
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import count, note, out, plain, write_json
+from evomagentic.core.clipping import one_line
 from evomagentic.learning.learners import catch_up, policy_of
-from evomagentic.policy.overview import TypeOverview, overview, reset
+from evomagentic.policy.overview import CheapOverview, DecisionOverview, Overview, Saving, TypeOverview, overview, reset
+from evomagentic.policy.trained_decisions import FEWEST_RUNS, percent
 
 _MOST_TYPES = 30
+_NO_DECISION = f"No {FEWEST_RUNS} runs under the same instructions have answers that come from a closed set."
 
 
 def show_policy(flags: Flags) -> int:
     settings = settings_from(flags)
     home = Home.of(settings)
     catch_up(home, settings, settings.namespace)
-    found = overview(home, policy_of(home, settings), settings)
+    found = overview(home, policy_of(home, settings), settings, lambda text: note(text, "dim"))
     if settings.json_output:
         write_json(found.model_dump(mode="json", by_alias=True))
         return 0
+    paragraphs = [*map(_decision, found.decisions), *map(_cheap, found.cheap_model)]
+    for title, *lines in paragraphs or [["No trained decision", _NO_DECISION]]:
+        out.print(plain(title, "bold cyan"), *map(plain, filter(None, lines)), "", sep="\n", soft_wrap=True)
+    if found.types or not paragraphs:
+        _show_routing(found, f"the namespace {settings.namespace} of {home.database.name}")
+    return 0
+
+
+def _decision(one: DecisionOverview) -> list[str]:
+    such_as = f" Its commonest answers: {', '.join(one_line(answer, 60) for answer in one.commonest)}."
+    lines = [
+        f"A trained decision among {count(one.answers, 'answer')}",
+        f"It has learned from {count(one.runs, 'different request')}.{such_as if one.commonest else ''}",
+        one.obstacle,
+    ]
+    for budget in (budget for budget in one.budgets if not one.obstacle):
+        at = f"At max_error {percent(budget.max_error)} it"
+        if budget.threshold is not None:
+            lines.append(
+                f"{at} {'takes' if budget.max_error == one.max_error else 'would take'} {budget.taken / budget.of:.0%} "
+                f"of requests. Of {budget.of:,} later ones it took {budget.taken:,}, and differed from the agent in "
+                f"{budget.wrong:,}. So its error is at most {budget.bound:.1%} of requests, with 95% confidence."
+            )
+        else:
+            lines.append(f"{at} would take none" + (f", for {budget.needs:,} more runs." if budget.needs else " yet."))
+    if one.checks:
+        lines.append(
+            f"Since then it has differed from the model in {one.failed_checks:,} of {count(one.checks, 'check')}."
+        )
+    if one.max_error is None:
+        lines.append("It is off. Turn it on with Settings(max_error=0.02), --max-error or EVOMAGENTIC_MAX_ERROR.")
+    return [*lines, _saved("answered", one.served, tokens=True)]
+
+
+def _cheap(one: CheapOverview) -> list[str]:
+    plan = (
+        f"It gets {one.share:.0%} of requests. Going by {count(one.outcomes, 'outcome')}, that costs "
+        f"{100 * one.loss:.1f} points of success, or {100 * one.bound:.1f} with the margin for doubt. "
+        f"The budget is {100 * one.max_error:.1f}."
+    )
+    finished = f"The main model had to finish {one.taken_over:,} of them." if one.taken_over else ""
+    return [
+        f"The cheap model, {one.model}",
+        one.obstacle() or plan,
+        _saved("taken", one.served, tokens=False),
+        finished,
+    ]
+
+
+def _saved(verb: str, served: Saving, tokens: bool) -> str:
+    amounts = [f"{served.tokens:,} tokens"] if tokens and served.tokens else []
+    amounts += [f"${served.cost_usd:,.2f}"] if served.cost_usd else []
+    saved = f", which saved about {' and '.join(amounts)}" if amounts else ""
+    return f"It has {verb} {count(served.requests, 'request')}{saved}." if served.requests else ""
+
+
+def _show_routing(found: Overview, where: str) -> None:
     about = f"{count(found.parameters, 'parameter')}, {count(found.updates, 'update')}, baseline {found.baseline:.3f}"
-    out.print(plain(f"The {found.rule} rule: {about}", "bold cyan"), soft_wrap=True)
+    out.print(plain(f"Routing within the team, by the {found.rule} rule: {about}", "bold cyan"), soft_wrap=True)
     if not found.types:
-        note(f"It has made no decision in the namespace {settings.namespace} of {home.database.name}.")
+        note(f"It has made no decision in {where}.")
     for one in found.types[:_MOST_TYPES]:
         share = f"overrides {one.overrides} of {count(one.decisions, 'decision')}" if one.decisions else "no decisions"
         relied_on = f"; auto relies on {one.learners}" if one.learners else ""
@@ -31,7 +91,6 @@ def show_policy(flags: Flags) -> int:
             out.print(_actions(one))
     if len(found.types) > _MOST_TYPES:
         note(f"\nThe other {count(len(found.types) - _MOST_TYPES, 'type')} are in --json.")
-    return 0
 
 
 def _actions(one: TypeOverview) -> Table:

@@ -14,7 +14,10 @@ from pydantic import BaseModel, TypeAdapter
 from evomagentic.core.settings import ON_THIS_MACHINE, Settings
 from evomagentic.evals.report.statistics import proportion
 
-REPLAYS: dict[str, str] = {}
+REPLAYS = {
+    "banking77-decisions": "evomagentic.evals.policy_replays:decisions",
+    "routellm": "evomagentic.evals.policy_replays:routing",
+}
 """Each name, with its function as `module:name`."""
 
 _FILE = "figures.json"

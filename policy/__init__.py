@@ -1,5 +1,8 @@
-"""Learns which agent should take a step, and which learners help on a type of task.
+"""The trained policy, whose reward is success less cost. `fitting.py` holds all of its training.
 
-Start at `learner.py`, which may override the manager's pick. `exploration.py` says when it may try something new,
-`rewards.py` scores confirmed runs, and `reinforce.py` trains the network. `auto.py` is `--learn auto`.
+Under `max_error`, `requests.py` gives a request to a trained decision (`trained_decisions.py`, `head.py`) or to a cheap
+model (`cheap_model.py`). Both learn from `examples.py`, where `jobs.py` keeps runs under other instructions apart.
+
+Within the team, `learner.py` may override the manager's pick of an agent. `rewards.py` scores confirmed runs, and
+`reinforce.py` is the network. `auto.py` is `--learn auto`.
 """

@@ -29,15 +29,19 @@ def kernel_ridge(vectors: Vectors, labels: Sequence[int], classes: int, sharpnes
     kernel = (examples @ examples.T).sub_(1).mul_(sharpness).exp_()
     kernel.diagonal().add_(penalty)
     targets = functional.one_hot(torch.tensor(labels), classes).float()
-    return torch.cholesky_solve(targets, torch.linalg.cholesky(kernel)).contiguous().numpy()
+    # In place, since the kernel of 7,500 examples takes 225 MB.
+    lower = torch.linalg.cholesky(kernel.T, out=kernel.T)
+    halfway = torch.linalg.solve_triangular(lower, targets, upper=False)
+    return np.ascontiguousarray(torch.linalg.solve_triangular(lower.T, halfway, upper=True).numpy())
 
 
-def ridge(features: Vectors, targets: Vectors, penalty: float) -> tuple[Vectors, Vectors]:
-    """Fit a linear function. Returns its weights, and what it would predict for each row if that were left out."""
-    x, y = torch.from_numpy(features).float(), torch.from_numpy(targets).float()
-    solved = torch.linalg.solve(x.T @ x + penalty * torch.eye(x.shape[1]), x.T)
-    weights, leverage = solved @ y, (x * solved.T).sum(dim=1)
-    return weights.numpy(), ((x @ weights - leverage * y) / (1 - leverage)).numpy()
+def ridge(features: Vectors, targets: NDArray[np.bool_], penalty: float, folds: int) -> Vectors:
+    """Fit linear weights once for each fold, without it, and last on all examples. Example `n` is in `n % folds`."""
+    x, y = torch.tensor(features, dtype=torch.float32), torch.tensor(targets, dtype=torch.float32)
+    parts = [(x[n::folds].T @ x[n::folds], x[n::folds].T @ y[n::folds]) for n in range(folds)]
+    gram, moment = sum(part for part, _ in parts) + penalty * torch.eye(x.shape[1]), x.T @ y
+    fits = [torch.linalg.solve(gram - left_gram, moment - left_moment) for left_gram, left_moment in parts]
+    return torch.stack([*fits, torch.linalg.solve(gram, moment)]).numpy()
 
 
 def reinforce(

@@ -4,13 +4,13 @@ import typer
 
 from evomagentic.cli.options import NAMESPACE, POLICY, Flags, with_flags
 
-policy_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and reset the routing policy.")
+policy_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See and reset the policy.")
 
 
 @policy_app.command("show")
 @with_flags(POLICY)
 def policy_show(flags: Flags) -> int:
-    """Show for each task type how often it overrides the manager, and how that went."""
+    """Show what the policy serves, at what measured error and for what saving, and where it overrides the manager."""
     from evomagentic.cli.policy import show_policy
 
     return show_policy(flags)

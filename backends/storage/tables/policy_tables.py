@@ -1,4 +1,4 @@
-"""The policy's decisions and rewards."""
+"""What the policy chose and earned in the team's runs, and what it learns about whole requests."""
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, String, Table
 
@@ -65,3 +65,62 @@ policies = Table(
     Column("generation", String, nullable=False),
     Column("updates", Integer, nullable=False),
 )
+
+policy_examples = Table(
+    "policy_examples",
+    metadata,
+    Column("run_id", String, primary_key=True),
+    Column("namespace", String, nullable=False),
+    Column("subject", String),
+    Column("event", Integer, nullable=False),
+    Column("agent", String, nullable=False),
+    Column("job", String, nullable=False),
+    Column("request", String, nullable=False),
+    Column("digest", String, nullable=False),
+    Column("messages", Integer, nullable=False),
+    Column("draw", Float, nullable=False),
+    Column("taken_by", String, nullable=False),
+    Column("answer", String),
+    Column("good", Boolean),
+    Column("tokens", Integer, nullable=False),
+    Column("cost", Float),
+    Column("studied", Boolean, nullable=False),
+    Column("fair", Boolean, nullable=False),
+    Column("guess", String),
+    Column("encoder", String),
+    Column("vector", LargeBinary),
+    Index("ix_policy_examples_job", "namespace", "job", "event"),
+    Index("ix_policy_examples_agent", "namespace", "agent", "event"),
+    Index("ix_policy_examples_studied", "namespace", "studied"),
+    Index("ix_policy_examples_digest", "namespace", "digest", "good"),
+)
+"""A row for each run. `policy/examples.py` says what the columns mean."""
+
+policy_prompts = Table(
+    "policy_prompts",
+    metadata,
+    Column("namespace", String, primary_key=True),
+    Column("shape", String, primary_key=True),
+    Column("seen", JSON, nullable=False),
+)
+"""Which names and numbers in a prompt were seen to vary."""
+
+policy_models = Table(
+    "policy_models",
+    metadata,
+    Column("namespace", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("agent", String, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("state", JSON, nullable=False),
+)
+
+policy_weights = Table(
+    "policy_weights",
+    metadata,
+    Column("namespace", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("id", String, nullable=False),
+    Column("weights", LargeBinary, nullable=False),
+)
+"""Apart from `policy_models`, whose rows change with every run."""

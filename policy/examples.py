@@ -1,0 +1,239 @@
+"""The runs that trained decisions and the cheap model's share are learned from, and the store of what was learned."""
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Connection, Engine, and_, bindparam, delete, insert, select, update
+
+from evomagentic.backends.embeddings import Embedder, Vectors
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import policy_examples, policy_models, policy_weights
+from evomagentic.core.clipping import clip, storable
+from evomagentic.core.closed_set import Decision, decision_of
+from evomagentic.core.episode import Episode, LogEvent, Outcome
+from evomagentic.core.redaction import REDACTED, redact
+from evomagentic.core.trace import BY_POLICY, BY_READ_AHEAD, BY_SKILL, Trace
+from evomagentic.policy.jobs import Prompt, agent_of, digest
+
+MAIN, CHEAP, BOTH, DECISION = "main", "cheap", "both", "decision"
+"""Who took a request. With `BOTH`, the cheap model began and the main one had to take over."""
+DESCRIBED = "?"
+"""The `tool` of a confirmed answer that was given as plain text, where the agent answers with a call or with JSON."""
+
+column = policy_examples.c
+S = TypeVar("S", bound=BaseModel)
+T = TypeVar("T")
+
+MODELS = (
+    select(*policy_models.c["name", "agent", "state"], policy_weights.c.id)
+    .outerjoin(policy_weights, and_(*(policy_weights.c[key] == policy_models.c[key] for key in ("namespace", "name"))))
+    .where(policy_models.c.namespace == bindparam("namespace"))
+)
+"""A namespace's models. One whose name is its agent's is the plan for the cheap model. Any other is a job's head."""
+
+_LONGEST_REQUEST, _SHORTEST_TEMPLATE, _AT_A_TIME = 4000, 30, 256
+
+
+class Example(NamedTuple):
+    """A run, as a row of `policy_examples`."""
+
+    run_id: str
+    subject: str | None
+    event: int
+    job: str
+    request: str
+    digest: str
+    """The same for copies of a request."""
+    messages: int
+    """How many came before the request."""
+    draw: float
+    taken_by: str
+    answer: str | None
+    """A `Decision` as JSON: the confirmed one, or else the one given. None if it can be in no closed set."""
+    good: bool | None
+    """None without a confirmed outcome."""
+    fair: bool
+    """It would have gone to the model whatever it asked, so it is part of a fair sample of the traffic."""
+    guess: str | None
+    """The answer that a trained decision would have given, if the run was a check of one."""
+    encoder: str | None
+    vector: bytes | None
+
+
+def text_of(trace: Trace) -> str:
+    return storable(clip(redact(clip(trace.request, 10 * _LONGEST_REQUEST)), _LONGEST_REQUEST))
+
+
+def copy_key(text: str) -> str:
+    return digest(text.casefold().split())
+
+
+def draw_of(text: str, trace: Trace) -> float:
+    """A number from 0 to 1 that stands in for a random one, and is the same at each step and in each process."""
+    return int(digest(text, trace.subject, len(trace.history), trace.time.date())[:8], 16) / 16**8
+
+
+def record(event: LogEvent, connection: Connection) -> None:
+    """Add, change or remove the example that an event of the log is about."""
+    if sum(connection.execute(delete(policy_examples).filter_by(run_id=run)).rowcount for run in event.forgotten):
+        # Any model may hold the run's vector. They are trained again, and the new version voids a training under way.
+        connection.execute(delete(policy_weights).filter_by(namespace=event.namespace))
+        models = update(policy_models).filter_by(namespace=event.namespace)
+        connection.execute(models.values(version=policy_models.c.version + 1))
+    trace, episode = event.trace, event.episode
+    if not trace or not episode or trace.gap or BY_SKILL in (trace.reply_by, *(call.agent for call in trace.calls)):
+        return
+    outcome = event.outcome if event.outcome and event.outcome.confirmed else None
+    learned = _learned(trace, episode, None if episode.excuses(outcome) else outcome) | {"studied": False}
+    changed = update(policy_examples).filter_by(run_id=episode.run_id)
+    if (event.kind == "outcome" or event.previous) and connection.execute(changed, learned).rowcount:
+        return
+    row: dict[str, Any] = {"run_id": episode.run_id, "event": event.number}
+    row |= {"namespace": event.namespace, "subject": event.subject}
+    row |= {"agent": agent_of(trace), "job": Prompt(trace).note(connection, event.namespace), "fair": True}
+    row |= {"request": (text := text_of(trace)), "digest": copy_key(text), "draw": draw_of(text, trace)}
+    connection.execute(delete(policy_examples).filter_by(run_id=episode.run_id))
+    connection.execute(insert(policy_examples), {**row, **learned, "messages": len(trace.history)})
+
+
+def _learned(trace: Trace, episode: Episode, outcome: Outcome | None) -> dict[str, Any]:
+    makers, cheap = {call.agent for call in trace.calls}, [call.cheap for call in trace.model_calls]
+    taken_by = MAIN if not any(cheap) else CHEAP if all(cheap) else BOTH
+    taken_by = DECISION if BY_POLICY in (trace.reply_by, *makers) else taken_by
+    good = outcome and outcome.good
+    if taken_by == DECISION and any(call.approved is False for call in trace.calls):
+        good = False
+    # The request was not all that the answer depended on.
+    aided = BY_READ_AHEAD in makers or episode.typing.inputs or episode.attachments or trace.files
+    answer = None if aided or episode.status != "done" else decision_of(trace)
+    if good is False:
+        answer = _confirmed(outcome.answer, trace) if outcome and outcome.answer and not aided else None
+    usable = answer and REDACTED not in answer.text
+    spent = {"tokens": episode.usage.tokens, "cost": episode.usage.cost_usd if episode.usage.calls else 0}
+    return {"taken_by": taken_by, "good": good, "answer": json.dumps(answer) if usable else None, **spent}
+
+
+def _confirmed(text: str, trace: Trace) -> Decision:
+    answer = Decision.of_reply(text, trace.output_schema is not None)
+    fits = not trace.calls and (trace.output_schema is None or answer.text.startswith("{"))
+    return answer if fits else Decision(answer.text, DESCRIBED)
+
+
+class Template(NamedTuple):
+    """The opening and the ending that an app puts round every request. The encoder is given what lies between."""
+
+    opening: str = ""
+    ending: str = ""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Template":
+        latest = list({example.request: None for example in reversed(examples)})[:100]
+        if len(latest) < 20:
+            return cls()
+        return cls(_shared_start(latest), _shared_start([text[::-1] for text in latest])[::-1])
+
+    def fits(self, text: str) -> bool:
+        return text.startswith(self.opening) and text.endswith(self.ending)
+
+    def filling(self, text: str) -> str:
+        return text.removeprefix(self.opening).removesuffix(self.ending)
+
+
+def _shared_start(texts: list[str]) -> str:
+    """The whole words that nine in ten of the texts start with, unless they are few."""
+    odd = len(texts) // 20
+    shared = os.path.commonprefix(sorted(texts)[odd : len(texts) - odd])  # noqa: RUF071 - these are not paths
+    shared = shared[: max(shared.rfind(" "), shared.rfind("\n")) + 1]
+    return shared if len(shared) >= _SHORTEST_TEMPLATE else ""
+
+
+@lru_cache(maxsize=16)
+def _weights(engine: Engine, namespace: str, name: str, weights_id: str | None, load: Callable[[bytes], Any]) -> Any:
+    """Weights never change under one id, so a process reads them once."""
+    with engine.connect() as connection:
+        query = select(policy_weights.c.weights).filter_by(namespace=namespace, name=name, id=weights_id)
+        weights = connection.scalar(query)
+    return None if weights is None else load(weights)
+
+
+class Examples:
+    """One namespace's examples and models. Each method commits what it does."""
+
+    def __init__(
+        self, home: Home, namespace: str, embedder: Embedder, say: Callable[[str], None] | None = None
+    ) -> None:
+        self._say = say
+        self.engine = home.engine
+        self.namespace = namespace
+        self.embedder = embedder
+
+    def latest(self, most: int, *conditions: ColumnElement[bool]) -> list[Example]:
+        """Oldest first."""
+        return [Example(*row) for row in self.values(Example._fields, most, *conditions)]
+
+    def values(self, names: Sequence[str], most: int, *conditions: ColumnElement[bool]) -> Sequence[Any]:
+        """Some columns of the latest examples, oldest first."""
+        query = select(*(column[name] for name in names)).where(column.namespace == self.namespace, *conditions)
+        with self.engine.connect() as connection:
+            return connection.execute(query.order_by(column.event.desc()).limit(most)).all()[::-1]
+
+    def models(self) -> Sequence[Any]:
+        with self.engine.connect() as connection:
+            return connection.execute(MODELS, {"namespace": self.namespace}).all()
+
+    def weights(self, name: str, weights_id: str | None, load: Callable[[bytes], T]) -> T | None:
+        return _weights(self.engine, self.namespace, name, weights_id, load)  # type: ignore[no-any-return]
+
+    def take_new(self) -> Sequence[Any]:
+        """Those that were added or given an outcome since the last call."""
+        statement = update(policy_examples).filter_by(namespace=self.namespace, studied=False).values(studied=True)
+        with self.engine.begin() as connection:
+            about = (column.job, column.agent, column.event, column.taken_by, column.good)
+            return connection.execute(statement.returning(*about)).all()
+
+    def change(self, rows: Sequence[dict[str, Any]]) -> None:
+        """Each row has a run's id as `run`, and the columns to set."""
+        if rows:
+            with self.engine.begin() as connection:
+                connection.execute(update(policy_examples).where(column.run_id == bindparam("run")), list(rows))
+
+    def vectors(self, examples: Sequence[Example], template: Template) -> Vectors:
+        """Each is worked out once, and kept at half precision."""
+        encoder = digest(self.embedder.name, template)
+        found = {one.run_id: one.vector for one in examples if one.vector and one.encoder == encoder}
+        missing = sorted((one for one in examples if one.run_id not in found), key=lambda one: len(one.request))
+        if self._say and len(missing) > _AT_A_TIME:
+            self._say(f"The policy is reading {len(missing):,} requests. It does that once.")
+        for batch in (missing[start : start + _AT_A_TIME] for start in range(0, len(missing), _AT_A_TIME)):
+            vectors = self.embedder.embed([template.filling(one.request) for one in batch]).astype("<f2")
+            found |= {one.run_id: vector.tobytes() for one, vector in zip(batch, vectors, strict=True)}
+            self.change([{"run": one.run_id, "encoder": encoder, "vector": found[one.run_id]} for one in batch])
+        return np.array([np.frombuffer(found[one.run_id], dtype="<f2") for one in examples], dtype=np.float32)
+
+
+class Model(Generic[S]):
+    """A stored model's `state`, to change and then save. It has a row from the time that it is first opened."""
+
+    def __init__(self, examples: Examples, name: str, agent: str, kind: type[S]) -> None:
+        self._engine, self._key = examples.engine, {"namespace": examples.namespace, "name": name}
+        with self._engine.begin() as connection:
+            row = connection.execute(select(policy_models).filter_by(**self._key)).first()
+            if row is None:
+                connection.execute(insert(policy_models).values(**self._key, agent=agent, version=0, state={}))
+            self.weights_id: str | None = connection.scalar(select(policy_weights.c.id).filter_by(**self._key))
+        self.state = kind.model_validate(row.state if row else {})
+        self._version = row.version if row else 0
+
+    def save(self, weights: bytes | None = None) -> None:
+        """Nothing is saved if a run was forgotten meanwhile, since the weights might hold something of it."""
+        mine = update(policy_models).filter_by(**self._key, version=self._version)
+        with self._engine.begin() as connection:
+            if connection.execute(mine.values(state=self.state.model_dump(mode="json"))).rowcount and weights:
+                connection.execute(delete(policy_weights).filter_by(**self._key))
+                connection.execute(insert(policy_weights).values(**self._key, id=secrets.token_hex(8), weights=weights))
