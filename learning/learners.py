@@ -18,11 +18,13 @@ from evomagentic.memory.learner import Memory
 from evomagentic.memory.task_types import TaskTypes
 from evomagentic.policy import auto
 from evomagentic.policy.learner import Policy
+from evomagentic.policy.requests import RequestPolicy
 from evomagentic.policy.rewards import Rewards
 from evomagentic.skills.learner import Skills
 from evomagentic.skills.read_ahead.learner import ReadAhead
 
 _NEEDED_BY = {
+    RequestPolicy.name: {"policy"},
     Rewards.name: {"policy", "graph"},
     Memory.name: {"graph"},
     ReadAhead.name: {"skills"},
@@ -67,6 +69,7 @@ def _built_in(
         Skills(home, index, settings),
         graph,
         policy_of(home, settings, waits),
+        RequestPolicy(home, index.embedder, settings, waits),
         ReadAhead(home, settings.read_only),
     ]
 

@@ -41,6 +41,7 @@ _STAY = {
     "run_files",
     "skill_attempts",
     "policy_models",
+    "policy_weights",
     "proposals",
     "proposal_sources",
     "large_results",
