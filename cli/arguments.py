@@ -7,8 +7,9 @@ from pathlib import Path
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.cli.options import Flags
+from evomagentic.cli.options import SAFEGUARDS, Flags, settings_from
 from evomagentic.core.clipping import one_line
+from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
 from evomagentic.learning.recording import store_queued
@@ -21,6 +22,27 @@ def find_run(home: Home, settings: Settings, flags: Flags, name: str) -> StoredR
     if name.lower() == LAST:
         return home.runs.last(settings.namespace, settings.subject)
     return home.runs.find(name, flags.get("namespace"))
+
+
+def inherited(flags: Flags, run: StoredRun) -> tuple[Flags, Settings]:
+    """A run's own flags, under those that are given now."""
+    settings = settings_from(flags)
+    earlier = run.options.get("flags", {})
+    if "model" in flags and flags["model"].partition(":")[0] != earlier.get("model", "").partition(":")[0]:
+        earlier.pop("base_url", None)
+    named = "home" in flags or os.environ.get("EVOMAGENTIC_HOME")
+    if not named and "home" in working_folder_config(Settings.model_fields):
+        # That home came with the working folder, so its runs are trusted no more than its config file.
+        earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY - set(SAFEGUARDS)}
+    owner = {"namespace": run.namespace, "subject": run.subject}
+    merged = {**earlier, **flags}
+    merged |= {name: value for name, value in owner.items() if name in merged or value != getattr(settings, name)}
+    for name in {"approve", "web_deny"} & earlier.keys():
+        merged[name] = list(dict.fromkeys([*earlier[name], *getattr(settings, name)]))
+    settings = settings_from(merged)
+    if run.options.get("own_server") and not settings.base_url and "model" not in flags:
+        raise InputError(f"Run {run.id} used a server whose address was not stored. Give --base-url again.")
+    return merged, settings
 
 
 def named(run: StoredRun) -> str:

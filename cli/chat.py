@@ -8,11 +8,12 @@ from pathlib import Path
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.cli.arguments import check_attachments, find_run, named, without_run
+from evomagentic.cli.arguments import check_attachments, find_run, inherited, named, without_run
 from evomagentic.cli.delivery import check_out
-from evomagentic.cli.feedback import record_verdict, say_progress
+from evomagentic.cli.ending import say_progress
+from evomagentic.cli.feedback import record_verdict
 from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.run import Session, Wishes, check_applied, check_workspace, inherited, redo_task, workspace_of
+from evomagentic.cli.run import Session, Wishes, check_applied, check_workspace, redo_task, workspace_of
 from evomagentic.cli.terminal import note
 from evomagentic.core.errors import EvomagenticError, InputError
 from evomagentic.core.task import Task, check_sizes

@@ -4,7 +4,7 @@ import filecmp
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
@@ -18,8 +18,7 @@ from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.terminal import note
 from evomagentic.core.errors import InputError
-from evomagentic.core.settings import Settings
-from evomagentic.core.text import reading_as
+from evomagentic.skills.made_files import contents_of
 
 SAVED = "saved"
 """The key in a run's options for its `SavedFile`s."""
@@ -48,14 +47,37 @@ def check_out(folder: Path | None) -> None:
         raise InputError(f"--out has to be a folder that can be written to, and {nearest} is not.")
 
 
-def warn_of_unseen_parts(paths: Iterable[Path], settings: Settings) -> None:
+def warn_of_unseen_parts(paths: Iterable[Path]) -> None:
     """Tell the user what they would not see in their attachments: hidden rows, and an encoding that is a guess."""
-    with reading_as(settings.encoding):
-        for path in (path.expanduser() for path in paths):
-            for file in (file for file in ([path] if path.is_file() else path.iterdir()) if file.is_file()):
-                readable = file.stat().st_size <= _LARGEST_LOOKED_AT and os.access(file, os.R_OK)
-                for line in cautions(file.name, file.read_bytes()) if readable else ():
-                    note(line, "yellow")
+    for path in (path.expanduser() for path in paths):
+        for file in (file for file in (path.iterdir() if path.is_dir() else [path]) if file.is_file()):
+            readable = file.stat().st_size <= _LARGEST_LOOKED_AT and os.access(file, os.R_OK)
+            for line in cautions(file.name, file.read_bytes()) if readable else ():
+                note(line, "yellow")
+
+
+def keep_unchecked(files: Mapping[str, bytes], folder: Path) -> list[Path]:
+    """Put files that may be wrong into a folder, under names that nothing which expects the real ones will pick up."""
+    remove_unchecked(files, folder)
+    kept = []
+    for name in (name for name in files if not _why_not(folder, name)):
+        (wanted := _unchecked(folder / name)).parent.mkdir(parents=True, exist_ok=True)
+        kept.append(next(path for path in map(wanted.with_name, numbered(wanted.name)) if not os.path.lexists(path)))
+        with replacing(kept[-1]) as partial:
+            partial.write_bytes(files[name])
+    return kept
+
+
+def remove_unchecked(files: Mapping[str, bytes], folder: Path) -> None:
+    """Remove what an earlier try left, where it holds the same as these files."""
+    for name, content in files.items():
+        path = _unchecked(folder / name)
+        if path.is_file() and contents_of(name, path.read_bytes()) == contents_of(name, content):
+            path.unlink()
+
+
+def _unchecked(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}.unchecked")
 
 
 def saved_files(run: StoredRun) -> list[SavedFile]:

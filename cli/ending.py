@@ -1,11 +1,13 @@
 """How a run ends at the terminal: its status, its answer, its files and what was learned."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evomagentic.backends.dry_runs import discard
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.learner_store import LearnerStore
+from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.arguments import command_line
 from evomagentic.cli.delivery import deliver
@@ -15,6 +17,8 @@ from evomagentic.cli.terminal import correctness, cost, count, note, write, writ
 from evomagentic.core.errors import EvomagenticError
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.settings import Settings
+from evomagentic.skills.progress import progress
+from evomagentic.skills.records import SkillRecords
 
 EXIT_CODES = {"done": 0, "incomplete": 1, "paused": 1, "failed": 3}
 
@@ -31,8 +35,6 @@ def conclude_run(
     hints: tuple[str, str] = ("", ""),
 ) -> int:
     """Deliver a run's files, give its answer, learn from it, and say how far learning has got."""
-    from evomagentic.cli.feedback import say_progress
-
     if result.status not in FINAL or not home.runs.has(result.run_id):
         return present(result, settings, flags, streamed)
     run, said = home.runs.find(result.run_id), False
@@ -62,6 +64,22 @@ def conclude_run(
         with suppress(KeyboardInterrupt, EvomagenticError):  # The answer is out, and this line is only a hint.
             say_progress(home, settings, run, hints[0] or confirm, hints[1] or save)
     return code
+
+
+@contextmanager
+def skill_store(home: Home, namespace: str, subject: str | None) -> Iterator[LearnerStore]:
+    """The skills' store, up to date with the log. The other learners catch up when they are next asked."""
+    Log(home.engine, namespace).teach(SkillRecords(home), batch=200)
+    with home.engine.connect() as connection:
+        yield LearnerStore(connection, SkillRecords.name, namespace, subject)
+
+
+def say_progress(home: Home, settings: Settings, run: StoredRun, confirm: str, save: str) -> None:
+    if "skills" not in settings.learning or settings.frozen:
+        return
+    with skill_store(home, run.namespace, run.subject) as store:
+        if line := progress(home, store, run, confirm, save):
+            note(line, "dim")
 
 
 def _end_dry_run(home: Home, run: StoredRun, result: Result) -> Result:

@@ -96,15 +96,15 @@ def runs_apply(flags: Flags, run_id: RunId) -> int:
     return apply_run(flags, run_id)
 
 
-@with_flags(SANDBOX | STORE)
+@with_flags(ALL)
 def skills_save(flags: Flags, run_id: RunId, name: SkillName) -> int:
-    """Keep a good run as a skill, for next week's files. It needs no model."""
+    """Keep a good run as a skill, for next week's files. A model is asked only if its program needs repair."""
     from evomagentic.cli.skill_runs import save_skill
 
     return save_skill(flags, run_id, name)
 
 
-@with_flags(SANDBOX | STORE)
+@with_flags(SANDBOX | {"encoding": ALL["encoding"]} | STORE)
 def skills_run(
     flags: Flags,
     name: SkillName,
@@ -112,11 +112,15 @@ def skills_run(
     file: Files = None,
     out: Out = None,
     values: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Another value than the saved one.")
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Another value, or today=YYYY-MM-DD.")
     ] = None,
-    anyway: Annotated[bool, typer.Option("--anyway", help="Also on input unlike any that it was tested on.")] = False,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="A column's new name. It is remembered.")
+    ] = None,
+    accept: Annotated[bool, typer.Option("--accept", help="Take this run as right, and later ones like it.")] = False,
+    anyway: Annotated[bool, typer.Option("--anyway", help="Deliver an unchecked result, this once.")] = False,
 ) -> int:
     """Run a skill by its name. It needs no model."""
     from evomagentic.cli.skill_runs import run_skill
 
-    return run_skill(flags, [name, *(more or [])], file or [], out, values or [], anyway)
+    return run_skill(flags, [name, *(more or [])], file or [], out, values or [], column or [], accept, anyway)

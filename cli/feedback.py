@@ -1,38 +1,15 @@
-"""`feedback`, and the line that says what has been learned."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""`feedback`."""
 
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.learner_store import LearnerStore
-from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.arguments import command_line, find_run, named
+from evomagentic.cli.ending import say_progress
 from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import note, write_json
 from evomagentic.core.clipping import storable
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import InputError
-from evomagentic.core.settings import Settings
 from evomagentic.learning.outcomes import conclude, stated
-from evomagentic.skills.progress import progress
-from evomagentic.skills.records import SkillRecords
-
-
-@contextmanager
-def skill_store(home: Home, namespace: str, subject: str | None) -> Iterator[LearnerStore]:
-    """The skills' store, up to date with the log. The other learners catch up when they are next asked."""
-    Log(home.engine, namespace).teach(SkillRecords(home), batch=200)
-    with home.engine.connect() as connection:
-        yield LearnerStore(connection, SkillRecords.name, namespace, subject)
-
-
-def say_progress(home: Home, settings: Settings, run: StoredRun, confirm: str, save: str) -> None:
-    if "skills" not in settings.learning or settings.frozen:
-        return
-    with skill_store(home, run.namespace, run.subject) as store:
-        if line := progress(home, store, run, confirm, save):
-            note(line, "dim")
 
 
 def record_verdict(

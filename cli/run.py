@@ -1,6 +1,5 @@
 """`run`, `resume`, and the session that carries a task from its start to its files and what was learned."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -13,13 +12,13 @@ from evomagentic.backends.dry_runs import copy_for_a_dry_run
 from evomagentic.backends.run_files import PROTECTED, RunFiles
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.cli.arguments import check_attachments, command_line, find_run, with_more_files, without_run
+from evomagentic.cli.arguments import check_attachments, command_line, find_run, inherited, with_more_files, without_run
 from evomagentic.cli.delivery import check_out, warn_of_unseen_parts
 from evomagentic.cli.ending import EXIT_CODES as EXIT_CODES
 from evomagentic.cli.ending import checked_by as checked_by
 from evomagentic.cli.ending import conclude_run, present, resuming
 from evomagentic.cli.live import LiveView
-from evomagentic.cli.options import SAFEGUARDS, Flags, for_resume, settings_from
+from evomagentic.cli.options import Flags, for_resume, settings_from
 from evomagentic.cli.review import APPLIED, DRY_RUN, ORIGIN
 from evomagentic.cli.terminal import (
     coloured_diff,
@@ -27,13 +26,11 @@ from evomagentic.cli.terminal import (
     note,
     warn_if_unprotected,
 )
-from evomagentic.core.config_files import OPERATOR_ONLY, working_folder_config
 from evomagentic.core.errors import InputError, OutageError, StorageError
 from evomagentic.core.events import Listener
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import LONGEST_TASK, Task, check_sizes
-from evomagentic.core.text import reading_as
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -120,7 +117,7 @@ def run_task(
         if not (wishes.out or workspace) and "out" in after.options:
             wishes = replace(wishes, out=Path(after.options["out"]))
     text, files = with_more_files(words, files, "task")
-    text = _piped(settings) if text == "-" else text
+    text = _piped() if text == "-" else text
     # Checked here as well as in the graph, so that a slip does not wait for a model to download.
     if not text.strip():
         raise InputError("The task is empty.")
@@ -157,11 +154,10 @@ def _reaches_out(settings: Settings) -> bool:
     return bool(settings.tools or settings.agents or settings.mcp)
 
 
-def _piped(settings: Settings) -> str:
+def _piped() -> str:
     from evomagentic.backends.files.text import decode
 
-    with reading_as(settings.encoding):
-        return decode(sys.stdin.buffer.read(4 * LONGEST_TASK + 8))
+    return decode(sys.stdin.buffer.read(4 * LONGEST_TASK + 8))
 
 
 def resume_run(flags: Flags, run_id: str, answer: str | None) -> int:
@@ -196,27 +192,6 @@ def redo_task(home: Home, settings: Settings, run: StoredRun, correction: str) -
     return task.model_copy(update={"text": text, "files": files}), None
 
 
-def inherited(flags: Flags, run: StoredRun) -> tuple[Flags, Settings]:
-    """A run's own flags, under those that are given now."""
-    settings = settings_from(flags)
-    earlier = run.options.get("flags", {})
-    if "model" in flags and flags["model"].partition(":")[0] != earlier.get("model", "").partition(":")[0]:
-        earlier.pop("base_url", None)
-    named = "home" in flags or os.environ.get("EVOMAGENTIC_HOME")
-    if not named and "home" in working_folder_config(Settings.model_fields):
-        # That home came with the working folder, so its runs are trusted no more than its config file.
-        earlier = {name: value for name, value in earlier.items() if name not in OPERATOR_ONLY - set(SAFEGUARDS)}
-    owner = {"namespace": run.namespace, "subject": run.subject}
-    merged = {**earlier, **flags}
-    merged |= {name: value for name, value in owner.items() if name in merged or value != getattr(settings, name)}
-    for name in {"approve", "web_deny"} & earlier.keys():
-        merged[name] = list(dict.fromkeys([*earlier[name], *getattr(settings, name)]))
-    settings = settings_from(merged)
-    if run.options.get("own_server") and not settings.base_url and "model" not in flags:
-        raise InputError(f"Run {run.id} used a server whose address was not stored. Give --base-url again.")
-    return merged, settings
-
-
 class Session:
     """Runs tasks for a person at the terminal. `confirm` and `save` are what they type there to do those things."""
 
@@ -243,7 +218,7 @@ class Session:
             options[ORIGIN] = str(RunFiles(home, settings, "0", "0").permitted(task.workspace))
             self.runner  # noqa: B018 - a slip in the settings is reported before the copy is made
             task = task.model_copy(update={"workspace": copy_for_a_dry_run(task.workspace, home.path, PROTECTED)})
-        warn_of_unseen_parts(task.files, settings)
+        warn_of_unseen_parts(task.files)
         is_cold = "runner" not in vars(self) and after is None and wishes.expect is None
         if is_cold and (result := answer_by_skill(home, settings, task, options)):
             return conclude_run(home, result, settings, self.flags)

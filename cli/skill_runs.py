@@ -1,38 +1,64 @@
-"""`skills save` and `skills run`. Neither loads a model, the search index or the graph."""
+"""`skills save` and `skills run`. They load no search index or graph, and a model only to repair a program."""
 
 import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
+from evomagentic.backends.files.tables import cautions
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.backends.storage.tables import skill_uses
-from evomagentic.cli.arguments import check_attachments, command_line, find_run, named, with_more_files
-from evomagentic.cli.delivery import check_out
-from evomagentic.cli.ending import conclude_run
-from evomagentic.cli.feedback import skill_store
+from evomagentic.cli.arguments import check_attachments, command_line, find_run, inherited, named, with_more_files
+from evomagentic.cli.delivery import check_out, keep_unchecked, remove_unchecked
+from evomagentic.cli.ending import conclude_run, skill_store
 from evomagentic.cli.options import Flags, for_resume, settings_from
-from evomagentic.cli.terminal import count, note, warn_if_unprotected, write_json
-from evomagentic.cli.without_graph import attachments_of, record_skill_run
+from evomagentic.cli.terminal import cost, count, note, warn_if_unprotected, write_json
+from evomagentic.cli.without_graph import attachments_of, record_skill_run, today_of
 from evomagentic.core.episode import Outcome
-from evomagentic.core.errors import InputError
+from evomagentic.core.errors import EvomagenticError, InputError
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
+from evomagentic.core.text import reading_as
 from evomagentic.learning.outcomes import conclude
 from evomagentic.skills.checkouts import Checkouts
+from evomagentic.skills.chore_profile import Profile
 from evomagentic.skills.importing import Importer
+from evomagentic.skills.inspection import TODAY, parameters_of
+from evomagentic.skills.layouts import FileUse, MissingColumnsError
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.offline import OfflineWorkshop
-from evomagentic.skills.preconditions import check_inputs
-from evomagentic.skills.running import call_of, perform
+from evomagentic.skills.preconditions import check_values, with_preconditions, with_profile
+from evomagentic.skills.running import call_of, in_its_encoding, laid_out, measured
 from evomagentic.skills.skill import Arguments, Name, Skill
 from evomagentic.skills.wording import DeclinedError
 
+if TYPE_CHECKING:
+    from evomagentic.runtime.services import Services
+
+_MOST_LISTED = 8
+
+
+@contextmanager
+def _errors_as_json(settings: Settings) -> Iterator[None]:
+    """Under --json, a program that reads the output gets an object however the command ends."""
+    try:
+        yield
+    except (EvomagenticError, OSError) as error:
+        if settings.json_output:
+            write_json({"status": "error", "reason": str(error)})
+        raise
+
 
 def save_skill(flags: Flags, run_id: str, name: str) -> int:
-    home = Home.of(settings := settings_from(flags))
-    entry = save(home, settings, find_run(home, settings, flags, run_id), name, flags)
+    with _errors_as_json(settings := settings_from(flags)):
+        home = Home.of(settings)
+        entry = save(home, settings, find_run(home, settings, flags, run_id), name, flags)
     if settings.json_output:
         about = entry.skill.model_dump(mode="json", include={"name", "description", "parameters"})
         write_json({"id": entry.id, "version": entry.version, **about})
@@ -51,7 +77,8 @@ def save(home: Home, settings: Settings, run: StoredRun, name: str, flags: Flags
     if run.status != "done" or run.result.correct is False:
         raise InputError(f"The run {named(run)} {'is not done' if run.status != 'done' else 'counts as wrong'}.")
     warn_if_unprotected(settings)
-    with skill_store(home, run.namespace, run.subject) as store:
+    encoding = settings.encoding or run.options.get("flags", {}).get("encoding")
+    with skill_store(home, run.namespace, run.subject) as store, reading_as(encoding):
         library = Library(store.connection, run.namespace)
         checkouts = Checkouts(home, library)
         if (namesake := _by_name(library, run.subject, name)) and namesake.skill.tools:
@@ -59,12 +86,12 @@ def save(home: Home, settings: Settings, run: StoredRun, name: str, flags: Flags
         old = next((entry for entry in library.own(run.subject) if entry.skill.name == name), None)
         if old and checkouts.edit(old):
             raise InputError(f"{checkouts.folder(old)} has edits that this would replace. Import or remove them.")
+        workshop = OfflineWorkshop(settings, note, _repairer(flags, run))
         try:
-            skill, cases = skill_from(home, library, run, name, old, OfflineWorkshop(settings, note))
+            skill, cases, lost = skill_from(home, library, run, name, old, workshop)
         except NotRepeatableError as error:
-            again = command_line('run --continue "Do it again with one program that works everything out."', flags)
-            advice = f"\nTry: {again}" if "program" in str(error) and "a program cannot" not in str(error) else ""
-            raise InputError(f"The run {named(run)} cannot become a skill, since {error}.{advice}") from error
+            raise InputError(f"The run {named(run)} cannot become a skill, since {error}.") from error
+        untested = bool(old and old.skill.code and not library.cases(old))
         store.connection.rollback()
         conclude(home, run, Outcome(good=True, source="feedback"))
         review = "saved from a run, whose result it gives again"
@@ -79,10 +106,44 @@ def save(home: Home, settings: Settings, run: StoredRun, name: str, flags: Flags
     makes = f" It makes {', '.join(skill.preconditions.makes)}." if skill.preconditions.makes else ""
     version = f" as version {entry.version}" if old else ""
     note(f"Saved the skill {name}{version}, with {count(len(cases), 'test')}.{makes}")
-    files = " --file " + " ".join(map(shlex.quote, cases[0].files)) if cases[0].files else ""
+    for case, fault in lost:
+        note(f"It no longer does {_listed(list(case.files)) or case.task} as it did: {fault}", "yellow")
+    if untested:
+        note("The last version came without its tests, so the new one may not take the files that it took.", "yellow")
+    if old and (lost or untested):
+        restore = command_line(f"skills pin {name} --version {old.version}", flags)
+        note(f"To keep both, save this run under another name, and restore the last version: {restore}")
+    tops = dict.fromkeys(file.partition("/")[0] for file in cases[0].files)
+    files = " --file " + " ".join(map(shlex.quote, tops)) if tops else ""
     values = "".join(f" --set {shlex.quote(f'{key}={value}')}" for key, value in _choices(skill).items())
     note(f"Run it with: {command_line(f'skills run {name}{files}{values}', flags)}")
+    if _takes_today(skill):
+        note(f"It counts from the day on which it runs. --set today={cases[0].today} does another day's run.")
     return entry
+
+
+def _repairer(flags: Flags, run: StoredRun) -> Callable[[str, str], str | None]:
+    """Asks the model that did the run, which is loaded only if it is needed."""
+
+    @cache
+    def services() -> "Services":
+        from evomagentic.graph.builder import provide
+
+        return provide(None, inherited(flags, run)[1])
+
+    def ask(role: str, text: str) -> str | None:
+        from evomagentic.backends.models.caller import BudgetMeter
+
+        note("The run's program cannot be kept as it is, so the model is asked to repair it.", "dim")
+        try:
+            reply = services().workshop(meter := BudgetMeter(services().settings, {}, 0), note).ask(role, text)
+        except EvomagenticError as error:
+            note(f"The model cannot be asked: {error}", "yellow")
+            return None
+        note(f"The repair: {cost(meter.spent)}", "dim")
+        return reply
+
+    return ask
 
 
 def _by_name(library: Library, subject: str | None, name: str) -> Entry | None:
@@ -100,52 +161,159 @@ def _choices(skill: Skill) -> Arguments:
     }
 
 
+def _takes_today(skill: Skill) -> bool:
+    return TODAY in (parameters_of(skill.code) or ()) and all(one.name != TODAY for one in skill.parameters)
+
+
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join(items[:3]) + f" and {len(items) - 3} more" * (len(items) > 3)
+
+
+@dataclass(frozen=True)
+class SkillRun:
+    """What `skills run` was asked to do."""
+
+    name: str
+    paths: list[Path]
+    out: Path | None
+    values: list[str]
+    columns: list[str]
+    accept: bool
+    anyway: bool
+    flags: Flags
+
+    def command(self, *more: str) -> str:
+        """The same command, with more options."""
+        options = [*(f"--set={one}" for one in self.values), *(f"--column={one}" for one in self.columns), *more]
+        return self._with_files("skills", "run", self.name, *(word for one in options for word in one.split("=", 1)))
+
+    def with_a_model(self, request: str, today: str) -> list[str]:
+        """The commands that have a model do it, and then teach that to the skill."""
+        clock = f"EVOMAGENTIC_NOW={today}T12:00Z " if today else ""
+        return [clock + self._with_files("run", request), command_line(f"skills save last {self.name}", self.flags)]
+
+    def _with_files(self, *words: str) -> str:
+        files = ["--file", *map(str, self.paths)] if self.paths else []
+        out = ["--out", str(self.out)] if self.out else []
+        encoding = ["--encoding", self.flags["encoding"]] if "encoding" in self.flags else []
+        return command_line(shlex.join([*words, *files, *out, *encoding]), self.flags)
+
+
 def run_skill(
-    flags: Flags, words: list[str], paths: list[Path], out: Path | None, values: list[str], anyway: bool
+    flags: Flags,
+    words: list[str],
+    paths: list[Path],
+    out: Path | None,
+    values: list[str],
+    columns: list[str],
+    accept: bool,
+    anyway: bool,
 ) -> int:
-    name, paths = with_more_files(words, paths, "skill")
-    check_attachments(paths)
-    check_out(out)
-    home = Home.of(settings := settings_from(flags))
-    workshop = OfflineWorkshop(settings, lambda text: note(text, "yellow"))
-    warn_if_unprotected(settings)
+    """The exit code is 1 unless the result is like those that were tested, or the user has vouched for it."""
+    with _errors_as_json(settings := settings_from(flags)):
+        name, paths = with_more_files(words, paths, "skill")
+        check_attachments(paths)
+        check_out(out)
+        warn_if_unprotected(settings)
+        return _run(SkillRun(name, paths, out, values, columns, accept, anyway, flags), Home.of(settings), settings)
+
+
+def _run(asked: SkillRun, home: Home, settings: Settings) -> int:
+    workshop, name = OfflineWorkshop(settings, lambda text: note(text, "yellow")), asked.name
     with skill_store(home, settings.namespace, settings.subject) as store:
-        library = Library(store.connection, store.namespace)
+        checkouts = Checkouts(home, library := Library(store.connection, store.namespace))
         entry = _runnable(library, settings.subject, name)
-        if entry.subject == settings.subject and not settings.frozen:
+        if is_own := entry.subject == settings.subject and not settings.frozen:
             entry = Importer(home, library, entry.subject, workshop).take_edit(entry)
+        elif asked.accept or asked.columns:
+            raise InputError(f"--accept and --column change {name}, which is frozen or belongs to another subject.")
         skill, standing = entry.skill, library.standing(entry)
-        arguments, stated = _arguments(
-            skill, values, library.cases(entry)[0].arguments if not entry.skill.preconditions.usual else {}
+        if not skill.preconditions.profile.complete and (cases := library.cases(entry)):
+            skill = with_preconditions(skill, cases, workshop)  # It was saved by an earlier release.
+        skill = with_profile(skill, profile := _with_columns(skill.preconditions.profile, asked.columns))
+        arguments, stated, today = _arguments(skill, asked.values, today_of(settings))
+        task = Task(
+            text=_request(skill, arguments, asked.paths), files=tuple(p.expanduser().absolute() for p in asked.paths)
         )
-        task = Task(text=_request(skill, arguments, paths), files=tuple(path.expanduser().absolute() for path in paths))
-        try:
-            files = attachments_of(home, settings, task)
-            if standing.state != "serving" and not anyway:
-                raise DeclinedError(f"it is {standing.state}: {standing.reason}")
-            if not anyway:
-                check_inputs(skill, arguments, files, arguments.keys() - stated)
-        except DeclinedError as error:
-            other = (
-                " Give another with --set." if any(str(error).startswith(f"its {key},") for key in arguments) else ""
+        by_model = asked.with_a_model(task.text, today if TODAY in stated else "")
+        refuse = _Refusal(name, settings, by_model)
+        if standing.state != "serving":
+            undo = f"skills deprecate {name} --undo" if entry.deprecated else f"skills approve {name}"
+            undo = f"feedback {standing.against.run_id} --good" if standing.against else undo
+            reason = f"The skill {name} is {standing.state}, and does not run: {standing.reason}."
+            return refuse(standing.state, reason, {"If it was right after all": command_line(undo, asked.flags)})
+        with in_its_encoding(profile):
+            try:
+                files = attachments_of(home, settings, task)
+                inputs = laid_out(skill, FileUse(skill.code, arguments.values()), files)
+                if not asked.anyway:
+                    check_values(skill, arguments, inputs, arguments.keys() - stated)
+            except DeclinedError as error:
+                likely = error.likely if isinstance(error, MissingColumnsError) else {}
+                renaming = asked.command(*(f"--column={old}={new}" for old, new in likely.items()))
+                other = " Give another with --set." * any(str(error).startswith(f"its {key},") for key in arguments)
+                reason = f"The skill {name} does not take this, since {error}.{other}"
+                return refuse("declined", reason, {"If it has only been renamed": renaming} if likely else {})
+            for line in (line for file, content in files.items() for line in cautions(file, content)):
+                note(line, "yellow")
+            usual = _choices(skill) | ({TODAY: today} if _takes_today(skill) else {})
+            if usual := {key: value for key, value in usual.items() if key not in stated}:
+                note(f"With {', '.join(f'{key}={value}' for key, value in usual.items())}. --set gives others.", "dim")
+            called, measures = measured(skill, arguments, inputs, workshop, today)
+        differences, folder = profile.differences(measures), (asked.out or Path()).expanduser().absolute()
+        if called.answer is None:
+            return refuse("failed", f"The skill {name} failed: {called.fault}", differences=differences)
+        if differences and not (asked.accept or asked.anyway):
+            reason = f"The result of {name} is not checked, since this run is unlike those that it was tested on:"
+            kept = keep_unchecked(called.made, folder)
+            return refuse(
+                "unchecked", reason, {"If it is right": asked.command("--accept")}, differences, kept, called.answer
             )
-            return _passed_on(
-                f"The skill {name} does not take this, since {error}.{other}", task, flags, anyway=not anyway
-            )
-        if usual := {key: value for key, value in _choices(skill).items() if key not in stated}:
-            note(f"With {', '.join(f'{key}={value}' for key, value in usual.items())}. --set gives others.", "dim")
-        if not standing.trusted and library.uses.where(
-            skill_uses.c.skill == entry.id, skill_uses.c.good.is_(False), limit=1
-        ):
-            note(f"An answer of {name}'s was marked as wrong, so look at this one.", "yellow")
-        if (called := perform(skill, arguments, files, workshop)).answer is None:
-            return _passed_on(f"The skill {name} failed: {called.fault}", task, flags, anyway=False)
-        options = for_resume(flags, settings, None) | {"out": str((out or Path()).expanduser().absolute())}
-        work = call_of(skill.code, arguments, files)
-        result = record_skill_run(
-            home, settings, store, entry, task, options, called, work, standing.trusted and not anyway
-        )
-    return conclude_run(home, result, settings, flags)
+        for difference in differences[:_MOST_LISTED]:
+            note(f"{'Accepted from now on' if asked.accept else 'Not checked'}: {difference}.", "yellow")
+        skill = with_profile(skill, profile.accepting(measures)) if asked.accept else skill
+        if is_own and skill != entry.skill:
+            library.amend(entry, skill)
+            store.connection.commit()
+            checkouts.write(entry.id)
+        remove_unchecked(called.made, folder)
+        options = for_resume(asked.flags, settings, None) | {"out": str(folder)}
+        work, trusted = call_of(skill.code, arguments, inputs.contents, today), standing.trusted and not asked.anyway
+        result = record_skill_run(home, settings, store, entry, task, options, called, work, trusted, today)
+    return conclude_run(home, result, settings, asked.flags)
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    """Says why a skill gave no result that can be trusted, and how to go on."""
+
+    skill: str
+    settings: Settings
+    by_model: list[str]
+
+    def __call__(
+        self,
+        status: str,
+        reason: str,
+        ways: dict[str, str] | None = None,
+        differences: Sequence[str] = (),
+        files: Sequence[Path] = (),
+        answer: str = "",
+    ) -> int:
+        note(reason, "yellow")
+        for difference in differences[:_MOST_LISTED]:
+            note(f"- {difference}", "yellow")
+        if len(differences) > _MOST_LISTED:
+            note(f"- and {len(differences) - _MOST_LISTED} more", "yellow")
+        if files or answer:
+            note(f"Look at {', '.join(map(str, files))}" if files else f"Its unchecked answer: {answer}")
+        labels = ("To have a model do it", "Then, to teach that to the skill")
+        for label, command in (ways := (ways or {}) | dict(zip(labels, self.by_model, strict=True))).items():
+            note(f"{label}: {command}")
+        if self.settings.json_output:
+            about = {"differences": list(differences), "files": list(map(str, files)), "answer": answer}
+            write_json({"status": status, "skill": self.skill, "reason": reason, **about, "commands": [*ways.values()]})
+        return 1
 
 
 def _runnable(library: Library, subject: str | None, name: str) -> Entry:
@@ -161,18 +329,32 @@ def _runnable(library: Library, subject: str | None, name: str) -> Entry:
     )
 
 
-def _arguments(skill: Skill, values: list[str], usual: Arguments) -> tuple[Arguments, set[str]]:
-    """With the names of those that were given. `usual` are for a skill that was stored without any."""
+def _with_columns(profile: Profile, columns: list[str]) -> Profile:
+    known = [name for group in profile.layouts for file in group for table in file.tables for name in table.columns]
+    for old, _, new in (one.partition("=") for one in columns):
+        if old not in known or not new:
+            raise InputError(f"--column is OLD=NEW, where OLD is one of: {', '.join(dict.fromkeys(known)) or 'none'}.")
+        profile = profile.naming({old: new})
+    return profile
+
+
+def _arguments(skill: Skill, values: list[str], today: str) -> tuple[Arguments, set[str], str]:
+    """The skill's arguments, the names that were given with --set, and the date."""
     parameters, given = {one.name: one for one in skill.parameters}, Arguments()
+    names = [*parameters, *[TODAY] * _takes_today(skill)]
     for name, equals, value in (one.partition("=") for one in values):
-        if not equals or name not in parameters:
-            takes = f"Its values are {', '.join(parameters)}." if parameters else "It has no values."
+        if not equals or name not in names:
+            takes = f"Its values are {', '.join(names)}." if names else "It has no values."
             raise InputError(f"--set is NAME=VALUE, and {skill.name} has no {name!r}. {takes}")
         try:
-            given[name] = parameters[name].read(value)
+            if name in parameters:
+                given[name] = parameters[name].read(value)
+            else:
+                today = date.fromisoformat(value).isoformat()
         except ValueError as error:
-            raise InputError(f"--set {name}={value}: {error}.") from error
-    return {**usual, **skill.preconditions.usual, **given}, set(given)
+            cause = error if name in parameters else "write the date as YYYY-MM-DD"
+            raise InputError(f"--set {name}={value}: {cause}.") from error
+    return skill.preconditions.usual | given, {one.partition("=")[0] for one in values}, today
 
 
 def _request(skill: Skill, arguments: Arguments, paths: list[Path]) -> str:
@@ -180,14 +362,6 @@ def _request(skill: Skill, arguments: Arguments, paths: list[Path]) -> str:
     known = skill.preconditions
     values = dict(arguments)
     for name in (name for name in arguments if known.slots[name].in_names):
-        values[name] = " and ".join(path.name for path in paths) if "." in str(arguments[name]) else "(as attached)"
+        is_name = name.startswith("attachment") or "." in str(arguments[name])
+        values[name] = " and ".join(path.name for path in paths) if is_name else "(as attached)"
     return known.wordings[0].template.format(**values) if known.wordings else skill.description
-
-
-def _passed_on(reason: str, task: Task, flags: Flags, anyway: bool) -> int:
-    files = " --file " + " ".join(shlex.quote(str(path)) for path in task.files) if task.files else ""
-    note(reason, "yellow")
-    note(f"To have a model start from its code: {command_line(f'run {shlex.quote(task.text)}{files}', flags)}")
-    if anyway:
-        note("To run it as it is, add --anyway, and look at the result.")
-    return 1

@@ -1,14 +1,16 @@
 """A skill's run without the graph, which takes seconds to import, and without a model or the search index."""
 
 import secrets
+import tempfile
 import time
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select
 
+from evomagentic.backends.files import archives
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.backends.folders import cleared
 from evomagentic.backends.run_files import RunFiles, describe_inputs
@@ -17,7 +19,7 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.tables import events, runs, skill_uses
-from evomagentic.cli.feedback import skill_store
+from evomagentic.cli.ending import skill_store
 from evomagentic.cli.terminal import note, warn_if_unprotected
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import Episode, TaskTypeMatch
@@ -43,11 +45,20 @@ _DIRECT = "without_graph"
 
 
 def attachments_of(home: Home, settings: Settings, task: Task) -> dict[str, bytes]:
+    """The task's files as a skill takes them, with any zip archive unpacked."""
     RunFiles(home, settings, "0", "0").admit(task.files)
     paths = {path.name: path.expanduser().resolve() for path in task.files}
-    if len(paths) < len(task.files) or any(name.lower().endswith(".zip") for name in paths):
-        raise DeclinedError("two of its files have one name, or one is an archive")
-    return read_attachments(paths)
+    if len(paths) < len(task.files):
+        raise DeclinedError("two of its files have one name")
+    with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
+        for name in [name for name in paths if name.lower().endswith(".zip") and name[:-4] not in paths]:
+            paths[name[:-4]] = Path(folder, str(len(paths)))
+            archives.unpack(paths[name], paths[name[:-4]])
+        return read_attachments(paths)
+
+
+def today_of(settings: Settings) -> str:
+    return f"{settings.now or datetime.now().astimezone():%Y-%m-%d}"
 
 
 def answer_by_skill(home: Home, settings: Settings, task: Task, options: dict[str, Any]) -> Result | None:
@@ -77,12 +88,12 @@ def answer_by_skill(home: Home, settings: Settings, task: Task, options: dict[st
             arguments = admit(entry.skill, task.text, files := attachments_of(home, settings, task))
         except DeclinedError:
             return None
-        if (called := perform(entry.skill, arguments, files, OfflineWorkshop(settings, note))).answer is None:
+        workshop, today = OfflineWorkshop(settings, note), today_of(settings)
+        if (called := perform(entry.skill, arguments, files, workshop, today)).answer is None:
             return None
+        work = call_of(entry.skill.code, arguments, files, today)
         warn_if_unprotected(settings)
-        return record_skill_run(
-            home, settings, store, entry, task, options, called, call_of(entry.skill.code, arguments, files), True
-        )
+        return record_skill_run(home, settings, store, entry, task, options, called, work, True, today)
 
 
 def _has_same_facts(store: Store, entry: Entry, text: str) -> bool:
@@ -112,6 +123,7 @@ def record_skill_run(
     called: SkillResult,
     call: str,
     trusted: bool,
+    today: str,
 ) -> Result:
     """Store it as the graph would have, so that feedback, follow-ups and undo work on it."""
     run_id, name, answer = secrets.token_hex(6), entry.skill.name, called.answer or ""
@@ -159,7 +171,7 @@ def record_skill_run(
         folder=run_id,
         attachments=tuple(attachments),
     )
-    now = settings.now or datetime.now().astimezone()
+    now = datetime.combine(date.fromisoformat(today), (settings.now or datetime.now().astimezone()).timetz())
     trace = Trace(
         run_id=run_id, request=task.text, time=now, subject=settings.subject, files=tuple(called.made), reply=answer
     )

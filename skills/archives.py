@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -35,7 +35,7 @@ def read_skills(path: Path) -> dict[str, dict[str, bytes]]:
     if path.is_dir() or path.name in EDITABLE:
         top = path if path.is_dir() else path.parent
         folders = [top] if (top / "SKILL.md").exists() else sorted(found.parent for found in top.rglob("SKILL.md"))
-        found = {str(folder): read_folder(folder) for folder in folders}
+        found = {str(top): _others(entry.name for entry in top.iterdir()) | read_folder(top) for top in folders}
     else:
         found = _unpacked(path)
     if not found:
@@ -43,12 +43,17 @@ def read_skills(path: Path) -> dict[str, dict[str, bytes]]:
     return found
 
 
+def _others(names: Iterable[str]) -> dict[str, bytes]:
+    """The names of what a skill's folder holds besides the skill and its record, so that the user can be told."""
+    return {name: b"" for name in names if name not in (*EDITABLE, "stats.json", "experience.jsonl") and name[0] != "."}
+
+
 def _unpacked(path: Path) -> dict[str, dict[str, bytes]]:
     found: dict[str, dict[str, bytes]] = defaultdict(dict)
-    room = _LARGEST
+    room, names = _LARGEST, list[PurePosixPath]()
     try:
         for number, (name, opened) in enumerate(_members(path)):
-            inner = PurePosixPath(name.replace("\\", "/"))
+            names.append(inner := PurePosixPath(name.replace("\\", "/")))
             if inner.is_absolute() or ".." in inner.parts:
                 raise InputError(f"{path} has an entry that points outside it, {name!r}. Nothing was imported.")
             if inner.name in EDITABLE and (file := opened()):
@@ -58,6 +63,8 @@ def _unpacked(path: Path) -> dict[str, dict[str, bytes]]:
                 raise InputError(f"{path} holds over {_LARGEST // 10**6} MB or {_MOST_MEMBERS:,} files. Split it up.")
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path} is not a readable zip or tar archive.") from error
+    for top in (name.parent for name in names if name.name == "SKILL.md"):
+        found[f"{path}/{top}"] |= _others(name.relative_to(top).parts[0] for name in names if top in name.parents)
     return {where: files for where, files in found.items() if "SKILL.md" in files}
 
 

@@ -1,18 +1,20 @@
 """Turn the programs of one run into a function for next week's files, with no model call.
 
-The attachments' names and the request's values become parameters, tables are read with `read_table`, so that it does
-not matter how they are saved, and what was printed is returned. This proposes; tests decide.
+The attachments' names, the request's values and today's date become parameters. Tables are read with `read_table`, so
+that it does not matter how they are saved, and what was printed is returned. This proposes; tests decide.
 """
 
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
+from evomagentic.backends.files.tables import tables_in
 from evomagentic.core.templates import render
 from evomagentic.core.workspace import ROOT
-from evomagentic.skills.chore_values import MONTHS, RequestValue, tables_in
-from evomagentic.skills.inspection import period_selected_by
+from evomagentic.skills.chore_values import MONTHS, RequestValue, folders_in
+from evomagentic.skills.inspection import TODAY, parameters_of, period_selected_by
 from evomagentic.skills.parameterize import Renamer, unwrapped
 from evomagentic.skills.skill import FILES, Case
 
@@ -26,34 +28,39 @@ _MOST_JOINED = 4
 
 def programs_that_count(programs: Sequence[str], makes_files: bool) -> Iterator[str]:
     """The last program alone, and then with more of those before it. Those that only looked at things are left out."""
-    wanted = [program for program in programs if not makes_files or _WRITES.search(program)]
+    wanted = [program for program in programs if not makes_files or _WRITES.search(program)] or programs[-1:]
     for count in range(1, min(len(wanted), _MOST_JOINED if makes_files else 1) + 1):
         yield "\n".join(wanted[-count:])
 
 
 def functions_from(program: str, case: Case, values: Sequence[RequestValue]) -> Iterator[str]:
     """Candidates for a skill's code: one that uses the table reader, and one that reads files as the program did."""
-    seen = set()
-    for use_reader in (True, False):
-        try:
-            code = _function(program, case, values, use_reader)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return
-        if code not in seen:
-            seen.add(code)
-            yield code
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        # An agent that started from a skill's code has kept its `solve`, and only calls it.
+        if (taken := parameters_of(program)) and set(taken) - {FILES, TODAY} == {value.name for value in values}:
+            body = ast.parse(program).body
+            last = max(node.end_lineno or 0 for node in body if isinstance(node, ast.FunctionDef))
+            yield "\n".join(program.split("\n")[:last]) + "\n"
+        yield from dict.fromkeys(_function(program, case, values, use_reader) for use_reader in (True, False))
 
 
 def _function(program: str, case: Case, values: Sequence[RequestValue], use_reader: bool) -> str:
     helpers = ast.parse(source := render("skills/chore_helpers.py")).body
-    taken = {FILES, "solve", "lines", *(value.name for value in values), *(getattr(one, "name", "") for one in helpers)}
+    taken = {
+        FILES,
+        TODAY,
+        "solve",
+        "lines",
+        *(value.name for value in values),
+        *(getattr(one, "name", "") for one in helpers),
+    }
     tree = _Paths().visit(Renamer(taken).visit(ast.parse(program)))
-    tree = _Reading(case, tree).visit(tree) if use_reader else tree
+    tree = (today := _Today(case)).visit(_Reading(case, tree).visit(tree) if use_reader else tree)
     body = unwrapped(_Printing().visit(_Values(case, values, tree).visit(_with_last_value_shown(tree))).body)
     imports = dict.fromkeys(ast.unparse(node) for node in body if isinstance(node, ast.Import | ast.ImportFrom))
     steps = [ast.unparse(ast.fix_missing_locations(n)) for n in body if not isinstance(n, ast.Import | ast.ImportFrom)]
     ending = 'return "\\n".join(lines)' + (' or "Done."' if case.made else "")
-    parameters = ", ".join([*(value.name for value in values), *[FILES] * bool(case.files)])
+    parameters = ", ".join([*(value.name for value in values), *[FILES] * bool(case.files), *[TODAY] * today.is_used])
     function = ast.parse(f"def solve({parameters}): pass")
     function.body[0].body = ast.parse("\n".join(["lines = []", *steps, ending])).body  # type: ignore[attr-defined]
     solve = ast.unparse(function)
@@ -78,6 +85,36 @@ class _Paths(ast.NodeTransformer):
         if isinstance(node.value, str):
             return ast.Constant(re.sub(rf"\A(?:{ROOT}|\.)/", "", node.value))
         return node
+
+
+class _Today(ast.NodeTransformer):
+    """Puts the parameter `today` in the place of the clock, and of the run's date in `today = ...`."""
+
+    def __init__(self, case: Case) -> None:
+        self._day, self._in_assignment, self.is_used = case.today, False, False
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self._in_assignment = ast.unparse(node.targets[0]).lower().rstrip("_") == TODAY
+        self.generic_visit(node)
+        self._in_assignment = False
+        return node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        return self._today("{}") if self._in_assignment and self._day and node.value == self._day else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        called, given = ast.unparse(node.func), [getattr(argument, "value", None) for argument in node.args]
+        if clock := re.fullmatch(r"(.*\b(?:date|datetime|Timestamp))\.(?:today|now|utcnow)", called):
+            return self._today(f"{clock[1]}.fromisoformat({{}})")
+        if given in (["today"], ["now"]) and called.endswith(("Timestamp", "to_datetime", "datetime64")):
+            return self._today(f"{called}({{}})")
+        if self._in_assignment and self._day and given == [int(part) for part in self._day.split("-")]:
+            return self._today(f"{called}.fromisoformat({{}})")
+        return self.generic_visit(node)
+
+    def _today(self, source: str) -> ast.expr:
+        self.is_used = True
+        return _expression(source.format(TODAY))
 
 
 class _Printing(ast.NodeTransformer):
@@ -167,6 +204,9 @@ class _Values(ast.NodeTransformer):
         self._whole: dict[str, str] = {}
         self._parts: dict[str, str] = {}
         """Patterns within a longer string, with the source that takes the place of their last group."""
+        self._files = set(case.files)
+        for place, folder in enumerate(folders_in(case)):
+            self._whole[folder] = self._parts[rf"(\A){re.escape(folder)}(?=/)"] = f"folder_of({FILES}, {place})"
         for name, source in _inputs(case).items():
             stem = PurePosixPath(name).stem
             self._whole[name] = self._parts[f"(){_alone(name)}"] = source
@@ -195,6 +235,11 @@ class _Values(ast.NodeTransformer):
         if (found := period_selected_by(node)) and (source := self._periods.get((found[0], found[1].value))):  # type: ignore[arg-type]
             node.comparators = [_expression(source)]
         return self.generic_visit(node)
+
+    def visit_List(self, node: ast.List) -> ast.AST:
+        """A list of all the attachments stands for however many there are."""
+        names = {getattr(item, "value", None) for item in node.elts}
+        return _expression(f"list({FILES})") if len(names) > 2 and names == self._files else self.generic_visit(node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
         parts: list[ast.expr] = []
@@ -229,7 +274,7 @@ def _alone(text: str) -> str:
 
 def _inputs(case: Case) -> dict[str, str]:
     """For each attachment, the source that finds next week's: by its columns, or failing that by its name."""
-    if len(case.files) == 1:
+    if len(case.files) == 1 and not folders_in(case):
         return dict.fromkeys(case.files, f"{FILES}[0]")
     tables = {name: tables_in(name, content) for name, content in case.files.items()}
     columns = {name: sorted(one.name for one in found[0].columns) for name, found in tables.items() if len(found) == 1}
@@ -242,6 +287,8 @@ def _inputs(case: Case) -> dict[str, str]:
         suffix, stem = PurePosixPath(name).suffix.lower(), re.escape(PurePosixPath(name).stem.lower())
         by_name = re.sub(r"\d+", r"\\d+", stem) + r"\.\w+"
         pattern = by_name if name in columns or suffixes.count(suffix) > 1 else f".*{re.escape(suffix)}"
+        if "/" in name:  # The files of a folder are not told apart by their names.
+            continue
         fitting = [other for other in case.files if re.fullmatch(pattern, other.lower())]
         place = sorted(fitting, key=lambda other: [int(digits) for digits in re.findall(r"\d+", other)]).index(name)
         sources[name] = f"file_named({FILES}, {pattern!r}, {place})"

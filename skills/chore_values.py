@@ -4,14 +4,11 @@ import ast
 import keyword
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Literal
 
-from evomagentic.backends.files.tables import SUFFIXES, Table, read_tables
-from evomagentic.core.errors import InputError
-from evomagentic.core.words import STOP_WORDS
+from evomagentic.backends.files.tables import tables_in
 from evomagentic.skills.skill import FILES, Arguments, Case, Parameter, Value
 
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
@@ -45,11 +42,9 @@ class RequestValue:
         return Parameter(name=self.name, type=kind, description=about.get(self.kind, ""))
 
 
-def tables_in(name: str, content: bytes) -> tuple[Table, ...]:
-    """None for a file that is no table."""
-    with suppress(InputError):
-        return read_tables(content, name) if name.lower().endswith(SUFFIXES) else ()
-    return ()
+def folders_in(case: Case) -> list[str]:
+    """The names of the attached folders."""
+    return sorted({name.partition("/")[0] for name in case.files if "/" in name})
 
 
 def values_in(case: Case, program: str) -> list[RequestValue]:
@@ -99,7 +94,7 @@ def _candidates(case: Case) -> Iterator[RequestValue]:
             text = text[: match.start()] + "\0" * len(match[0]) + text[match.end() :]
             yield match[0], before[1].lower() if before else ""
 
-    for name in case.files:
+    for name in (*case.files, *folders_in(case)):
         yield from (RequestValue("attachment", "input", name) for _ in claimed(_whole(name)))
     for name in case.made:
         yield from (RequestValue("output", "output", name) for _ in claimed(_whole(name)))
@@ -110,7 +105,7 @@ def _candidates(case: Case) -> Iterator[RequestValue]:
     for written, after in claimed(_PATTERNS["number"]):
         number = float(written.replace(",", "")) if "." in written else int(written.replace(",", ""))
         is_year = re.fullmatch(r"20\d\d", written) and after not in ("over", "above", "under", "below", "than")
-        name = "year" if is_year else after if after and after not in STOP_WORDS else "number"
+        name = "year" if is_year else after if len(after) > 2 else "number"
         yield RequestValue(name, "number", number, after)
 
 
@@ -125,13 +120,13 @@ def _cells_named(text: str, files: Mapping[str, bytes]) -> list[tuple[str, str]]
     cells = {
         (column.name, str(cell)) for column in columns for cell in set(column.values) if cell and str(cell) in text
     }
-    named = (pair for pair in cells if len(pair[1]) > 1 and pair[1].casefold() not in STOP_WORDS)
+    named = (pair for pair in cells if len(pair[1]) > 1)
     return sorted(named, key=lambda pair: (-len(pair[1]), pair))
 
 
 def _free_name(words: str, taken: list[RequestValue]) -> str:
     name = re.sub("[^a-z0-9]+", "_", words.lower())[:30].strip("_0123456789") or "value"
-    if keyword.iskeyword(name) or name in (FILES, "solve", "lines", "str", "map"):
+    if keyword.iskeyword(name) or name in (FILES, "today", "solve", "lines", "str", "map"):
         name = f"given_{name}"
     names = [name, *(f"{name}_{number}" for number in range(2, len(taken) + 2))]
     return next(one for one in names if all(one != other.name for other in taken))

@@ -153,11 +153,11 @@ class Examples:
             return None
         paths = self._home.attachments(body["folder"], body["attachments"])
         try:
-            files = read_attachments({path.name: path for path in paths})
+            files = read_attachments({path.name: path for path in paths}, LARGEST_FILES)
         except DeclinedError:
             return None
         made = made_by(self._home, row.run_id, body.get("made", ()))
-        if made is None or sum(map(len, files.values())) > LARGEST_FILES or any(map(holds_a_secret, files.values())):
+        if made is None or any(map(holds_a_secret, files.values())):
             return None
         try:
             case = Case(

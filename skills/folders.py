@@ -14,6 +14,7 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, faults_of
 from evomagentic.core.programs import fenced
 from evomagentic.core.templates import render
+from evomagentic.skills.chore_profile import Profile
 from evomagentic.skills.induction import builtins
 from evomagentic.skills.induction.inducing import worded_as
 from evomagentic.skills.running import call_of
@@ -60,7 +61,7 @@ def files_of(skill: Skill, cases: Sequence[Case], version: int) -> dict[str, str
 def _document(skill: Skill, cases: Sequence[Case]) -> str:
     # Some readers take any "---" for the end of the front matter.
     front = {"name": skill.name, "description": re.sub("-{3,}", "-", skill.description)}
-    examples = [(case, call_of(skill.code, case.arguments, case.files)) for case in cases[:2]]
+    examples = [(case, call_of(skill.code, case.arguments, case.files, case.today)) for case in cases[:2]]
     if skill.tools:
         body = render("skills/TOOL_SKILL.md", skill=skill, builtins=builtins.manual())
     else:
@@ -106,6 +107,8 @@ def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case
         elif "tests.json" not in files and manifest.preconditions:
             skill = skill.model_copy(update={"preconditions": Preconditions.model_validate(manifest.preconditions)})
         else:
+            profile = Profile.model_validate(manifest.preconditions.get("profile", {}))
+            skill = skill.model_copy(update={"preconditions": Preconditions(profile=profile)})
             cases = TypeAdapter(list[Case]).validate_python(json.loads(decode(files[name := "tests.json"])))
         code = decode(files[name := "skill.py"])
     except KeyError:

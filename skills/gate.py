@@ -3,8 +3,6 @@
 A skill that calls the user's tools has recorded runs for its tests, which `replay_tests.py` replays.
 """
 
-import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,14 +12,11 @@ from evomagentic.core.learner import Workshop
 from evomagentic.core.programs import fenced
 from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
-from evomagentic.skills.chore_values import tables_in
-from evomagentic.skills.file_use import file_use
 from evomagentic.skills.induction.function import fault_in as fault_in_tool_skill
 from evomagentic.skills.inspection import fault_in, has_its_answers, pasted_result
-from evomagentic.skills.made_files import difference
 from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import admit, check_inputs, with_preconditions
-from evomagentic.skills.running import failure, repeats, tested
+from evomagentic.skills.running import failure, repeats
 from evomagentic.skills.skill import Case, Skill
 from evomagentic.skills.wording import DeclinedError
 
@@ -91,32 +86,12 @@ def examine(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, worksho
     if not cases[0].made and has_its_answers(skill, cases):
         raise RejectedError("its tests' answers are hard-coded in it")
     try:
-        skill = with_preconditions(skill, cases, _reads_by_name(skill.code, cases[0], workshop))
+        skill = with_preconditions(skill, cases, workshop)
     except DeclinedError as error:
         raise RejectedError(f"a test's file is not usable: {error}") from error
     if fault := next(_faults(skill, cases, evidence, workshop), None):
         raise RejectedError(fault)
     return skill
-
-
-def _reads_by_name(code: str, case: Case, workshop: Workshop) -> bool:
-    """Whether a chore gives the same with its tables' columns turned round, and those that it does not name emptied.
-
-    Code that makes a report goes through whole rows of its own tables, so reading it does not settle this.
-    """
-    use = file_use(code).called_with(case.arguments.values()).proven_by_name()
-    tables = {name: found for name, content in case.files.items() if (found := tables_in(name, content))}
-    if not (case.made and tables) or use.opens_files or any(len(found) > 1 for found in tables.values()):
-        return False
-    files = dict(case.files)
-    for name, (table,) in tables.items():
-        named, columns = use.columns_read([column.name for column in table.columns]), table.columns[::-1]
-        cells = (column.values if column.name in named else [None] * table.length for column in columns)
-        header = [column.name for column in columns]
-        csv.writer(text := io.StringIO(), delimiter="\t").writerows([header, *zip(*cells, strict=True)])
-        files[name] = text.getvalue().encode()
-    before, after = (tested(code, one, workshop) for one in (case, case.model_copy(update={"files": files})))
-    return after.answer is not None and difference(case.task, after.made, before.made) is None
 
 
 def _typed(skill: Skill, case: Case) -> Case:
@@ -130,11 +105,15 @@ def _typed(skill: Skill, case: Case) -> Case:
 
 def _faults(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> Iterator[str]:
     for case in cases:
-        if fault := failure(skill.code, case, workshop):
+        if fault := failure(skill.code, case, workshop, skill.preconditions.profile):
             yield f"it fails {'a test that its author was not shown' if case.held_out else 'a test'}: {fault}"
     admitted = [case for case in cases if taken(skill, case)]
     for case in admitted:
-        if (read := taken(skill, case)) and read.arguments != case.arguments and failure(skill.code, read, workshop):
+        if (
+            (read := taken(skill, case))
+            and read.arguments != case.arguments
+            and failure(skill.code, read, workshop, skill.preconditions.profile)
+        ):
             yield f'it reads the wrong arguments from the test "{one_line(case.task, 80)}"'
     if not admitted:
         yield _why_no_test_is_taken(skill, cases[0])
@@ -143,12 +122,12 @@ def _faults(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, worksho
             yield f'it does not pass a test that the last version did: "{one_line(case.task, 80)}"'
     for kind, others in (("a verified answer", evidence.verified), ("a task of another type", evidence.foreign)):
         for case in filter(None, (taken(skill, case) for case in others)):
-            if fault := failure(skill.code, case, workshop):
+            if fault := failure(skill.code, case, workshop, skill.preconditions.profile):
                 yield f"it gets {kind} wrong: {fault}"
     for case in filter(None, (taken(skill, case) for case in evidence.refuted)):
         if repeats(skill.code, case, workshop):
             yield f"it repeats an answer that was marked as wrong, in run {case.run_id}"
-    for miss in (miss for case in admitted[:3] for miss in _near_misses(case, skill.preconditions.by_name)):
+    for miss in (miss for case in admitted[:3] for miss in _near_misses(case)):
         if taken(skill, miss):
             yield f'it does not decline the near miss "{one_line(miss.task, 120)}"'
     for rival in evidence.rivals:
@@ -173,16 +152,15 @@ def taken(skill: Skill, case: Case) -> Case | None:
 
 
 def answers(skill: Skill, case: Case, workshop: Workshop) -> bool:
-    return (bound := taken(skill, case)) is not None and not failure(skill.code, bound, workshop)
+    return (bound := taken(skill, case)) is not None and not failure(
+        skill.code, bound, workshop, skill.preconditions.profile
+    )
 
 
-def _near_misses(case: Case, by_name: bool) -> Iterator[Case]:
-    """A condition added after each value and at the end, and a table with a column more."""
+def _near_misses(case: Case) -> Iterator[Case]:
+    """A condition added after each value and at the end."""
     spelt = [text for value in case.arguments.values() if (text := str(value)) in case.task]
     yield case.model_copy(update={"task": f"{case.task} and write it in upper case"})
     for added in _ADDED:
         texts = [f"{case.task} {added}", *(case.task.replace(text, f"{text} {added}", 1) for text in spelt)]
         yield from (case.model_copy(update={"task": text}) for text in texts)
-    for name in (name for name in case.files if name.lower().endswith(".csv") and not by_name):
-        wider = b"\n".join(line + b",other" for line in case.files[name].splitlines())
-        yield case.model_copy(update={"files": case.files | {name: wider}})

@@ -7,11 +7,13 @@ from functools import lru_cache
 
 from evomagentic.skills.skill import FILES, Case, Skill
 
+TODAY = "today"
+"""A parameter of this name gets the date of the run, as YYYY-MM-DD. Like `files`, it need not be declared."""
 MODULES = frozenset(
     """PIL __future__ array base64 bisect calendar cmath collections copy csv dataclasses datetime decimal difflib docx
     enum fnmatch fractions functools glob hashlib heapq html io itertools json math matplotlib numbers numpy openpyxl
-    operator os pandas pathlib pptx re reportlab scipy seaborn sqlite3 statistics string struct sympy textwrap typing
-    unicodedata warnings xlsxwriter xml zipfile zoneinfo""".split()  # noqa: SIM905
+    operator os pandas pathlib pdfminer pdfplumber pptx pypdf pypdfium2 re reportlab scipy seaborn sqlite3 statistics
+    string struct sympy textwrap typing unicodedata warnings xlsxwriter xml zipfile zoneinfo""".split()  # noqa: SIM905
 )
 _OF_OS = frozenset({"path", "listdir", "scandir", "walk", "sep", "makedirs", "mkdir"})
 _BUILTINS = frozenset(
@@ -33,8 +35,8 @@ def fault_in(skill: Skill) -> str | None:
         tree = ast.parse(skill.code)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return f"it is not Python: {error}"
-    wanted = sorted(parameter.name for parameter in skill.parameters)
-    if (taken := parameters_of(skill.code)) is None or sorted(set(taken) - {FILES}) != wanted:
+    wanted = {parameter.name for parameter in skill.parameters}
+    if (taken := parameters_of(skill.code)) is None or not wanted <= set(taken) <= {*wanted, FILES, TODAY}:
         return f"it has to define solve({', '.join(parameter.name for parameter in skill.parameters)})"
     return next(
         (f"line {getattr(node, 'lineno', 1)} {fault}" for node in ast.walk(tree) for fault in _faults(node)), None
@@ -91,7 +93,7 @@ def pasted_result(code: str, case: Case) -> str | None:
     texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
     takes_files = any(isinstance(node, ast.Name) and node.id == FILES for node in nodes)
     finds_files = any(re.search(rf"\*\.\w|{re.escape(name)}", text) for text in texts for name in case.files)
-    if case.files and not (takes_files or finds_files or re.search(r"\b(listdir|scandir|iterdir)\(", code)):
+    if case.files and not (takes_files or finds_files or re.search(r"\b(listdir|scandir|iterdir|r?glob)\(", code)):
         return "it does not read the attached files"
     if not case.files and not any(isinstance(node, ast.Name) and node.id in case.arguments for node in nodes):
         return "it has no input, so it would always give the same"

@@ -1,195 +1,259 @@
-"""Describes files without their data, so that a skill runs only on files that are like those it was tested on.
+"""Lays a task's files out as the skill's tested files were, so that the code sees what it was written for.
 
-What counts depends on the code. One that calls `read_table` or `sql` never sees a separator, a title or a row of
-totals, so only its columns' types and the reader's doubts count. One that opens a file itself may trip over any
-spelling, so all of them do. Either way, a column that the code does not read counts only by its name, and not even
-by that once a test has shown that the code does without it.
+Each file is matched to a tested one by its columns. The code then gets the tested sheet and the tested columns, in
+their order and under their names. So an added column or sheet, or another order, changes nothing.
 """
 
+import ast
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import cached_property
+from typing import NamedTuple
 
-from evomagentic.backends.files import tables
-from evomagentic.backends.files.columns import (
-    LIKELY_ORDER,
-    MISSING,
-    MIXED_CASE,
-    PROVEN_ORDER,
-    Column,
-    Habits,
-    cleaned,
-    read_column,
-)
+from evomagentic.backends.files.columns import Column, Habits, folded, read_column
+from evomagentic.backends.files.tables import SUFFIXES, Table, read_tables
 from evomagentic.core.errors import InputError
-from evomagentic.core.text import encoding_of, text_of
-from evomagentic.skills.file_use import FileUse
-from evomagentic.skills.skill import Layout, TableLayout
+from evomagentic.core.text import text_of
+from evomagentic.skills.chore_profile import Layout, Profile, TableLayout
 from evomagentic.skills.wording import DeclinedError
 
-_BETWEEN_TRAITS = "; "
-_KINDS = {"integer": "numbers", "number": "numbers", "date": "dates", "datetime": "dates with times", "text": "text"}
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_SKIPPED_BY_POSITION = re.compile("totals|above its header|of units|remarks")
-"""Code may drop such rows by their place, which in a file without them would drop data."""
+_OPENING = re.compile(r"open|load\w*|read_(?!table$|text$)\w+|\.read_\w+|\.(open|load\w*|genfromtxt|ExcelFile|connect)")
+_WRITING = re.compile(r"\.(?:save|savefig|to_csv|to_excel|ExcelWriter)\(|\Aopen\([^()]*, (?:mode=)?'[wax]b?'")
+_HELPERS = ("file_with", "file_named", "folder_of", "stem_of", "number_in", "table_of", "month_number", "rows_made")
+"""Those of `chore_helpers.py.jinja`, which read no cell of an attachment."""
+_UNREAD_SHEET = Table((Column("unread", "text", (), ()),), notes=(), header_row=0)
 
 
-class LayoutSummary(NamedTuple):
-    """What is known of a task's files."""
+class MissingColumnsError(DeclinedError):
+    """A table lacks columns that the code reads. `likely` has the new name that each of them seems to have."""
 
-    layouts: dict[str, Layout]
-    values: dict[str, set[str]]
-    """The distinct cells of each text column, by its name, as the code sees them."""
-    doubts: list[str]
-    """What the reader could not settle in the parts that the code reads. No test makes up for these."""
+    def __init__(self, message: str, likely: dict[str, str]) -> None:
+        super().__init__(message)
+        self.likely = likely
 
 
-def survey(files: Mapping[str, bytes], use: FileUse, *, tested: bool = False) -> LayoutSummary:
-    """Raises DeclinedError for a file that cannot be read. A `tested` file also vouches for easier spellings."""
-    found = LayoutSummary({}, defaultdict(set), [])
+class FileUse:
+    """How a skill's code reads its files, as far as the code shows. An argument may name a column too."""
+
+    def __init__(self, code: str, arguments: Iterable[object] = ()) -> None:
+        self.code = code
+        body = [node for node in ast.parse(code).body if getattr(node, "name", "") not in _HELPERS]
+        self.nodes = [node for top in body for node in ast.walk(top)]
+        calls = [node for node in self.nodes if isinstance(node, ast.Call)]
+        finding = {argument for call in calls if ast.unparse(call.func) in _HELPERS for argument in call.args}
+        constants = [node.value for node in self.nodes if isinstance(node, ast.Constant) and node not in finding]
+        self.strings = {part for text in constants if isinstance(text, str) for part in (text, *text.split("'")[1::2])}
+        """The code's strings, and those that are quoted within them, as in SQL."""
+        attributes = (node.attr for node in self.nodes if isinstance(node, ast.Attribute))
+        self._said = "\n".join([*self.strings, *attributes, *map(str, arguments)])
+        self.names = {node.id for node in self.nodes if isinstance(node, ast.Name)}
+        written = {ast.unparse(call.args[0]) for call in calls if call.args and _WRITING.search(ast.unparse(call))}
+        reading = (call.func for call in calls if not (call.args and ast.unparse(call.args[0]) in written))
+        opens = any(_OPENING.fullmatch(getattr(f, "id", "") or f".{getattr(f, 'attr', '')}") for f in reading)
+        self.opens_files = opens or self.names.isdisjoint(("read_table", "sql"))
+        """It reads a table by other means than `read_table` and `sql`, so that it sees how the file is spelt."""
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        """Those of these columns or sheets that the code mentions."""
+        return [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._said, re.IGNORECASE)]
+
+
+class Input(NamedTuple):
+    """One of a task's files, with its tables as the code gets them."""
+
+    name: str
+    content: bytes
+    layout: Layout
+    tables: tuple[Table, ...]
+    added: tuple[tuple[Column, ...], ...] = ()
+    """For each table, the columns that the tested one lacked and that the code does not mention."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A task's files, laid out for a skill."""
+
+    files: Sequence[Input]
+
+    @property
+    def contents(self) -> dict[str, bytes]:
+        return {file.name: file.content for file in self.files}
+
+    def tables(self, with_added: bool = False) -> dict[str, tuple[Table, ...]]:
+        """By their files' names."""
+        if not with_added:
+            return {file.name: file.tables for file in self.files}
+        pairs = {file.name: zip(file.tables, file.added, strict=False) for file in self.files}
+        return {name: tuple(replace(t, columns=t.columns + more) for t, more in pair) for name, pair in pairs.items()}
+
+    @cached_property
+    def values(self) -> dict[str, set[str]]:
+        """The distinct cells of each text column, by its name."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for column in (column for file in self.files for table in file.tables for column in table.columns):
+            if column.kind == "text":
+                found[column.name].update(str(value or "") for value in set(column.values))
+        return found
+
+
+def as_tested(files: Mapping[str, bytes], use: FileUse) -> Inputs:
+    """A test's files, each with a layout of its own. A column counts as unread if the code names only others."""
+    found = []
     for name, content in files.items():
+        tables, layouts = _tables(name, content, use), []
+        sheets = use.named(table.sheet for table in tables) if len(tables) > 1 and not use.opens_files else []
+        for table in tables:
+            columns = [column.name for column in table.columns] if table.sheet in sheets or not sheets else []
+            named = [] if use.opens_files and re.search(r"\b(split|reader)\(", use.code) else use.named(columns)
+            unread = tuple(column for column in columns if named and column not in named)
+            layouts.append(TableLayout(sheet=table.sheet * (len(tables) > 1), columns=tuple(columns), unread=unread))
+        found.append(Input(name, content, Layout(tables=tuple(layouts)), tables))
+    return Inputs(found)
+
+
+def arranged(files: Mapping[str, bytes], use: FileUse, profile: Profile) -> Inputs:
+    """The files, laid out as the tested ones that they are most like. Raises DeclinedError if they are like none."""
+    if not profile.in_folder and len(tops := {name.split("/")[0] for name in files}) == 1 and tops.isdisjoint(files):
+        files = {name.partition("/")[2]: content for name, content in files.items()}
+    tables = {name: _tables(name, content, use) for name, content in files.items()}
+    found, faults = [], []
+    for layouts in profile.layouts:
         try:
-            form, read = _read(name, content, use)
-        except (InputError, ValueError, RecursionError) as error:
-            raise DeclinedError(f"{name} cannot be read: {error}") from error
-        text = text_of(content) or "" if use.opens_files and any(table.separator for table in read) else ""
-        layouts = []
-        for table in read:
-            wanted = use.columns_read([column.name for column in table.columns])
-            columns = [column for column in table.columns if column.name in wanted]
-            layouts.append(_layout(table, columns, text, use, tested, several=len(read) > 1))
-            found.doubts.extend(f"{name} has {doubt}" for doubt in _doubts(table, columns, use))
-            for column in (column for column in (columns if use.by_name else table.columns) if column.kind == "text"):
-                cells = column.spellings if use.opens_files else (str(value or "") for value in set(column.values))
-                found.values[column.name].update(cells)
-        found.layouts[name] = Layout(format=form, tables=tuple(layouts))
-    return found
+            found.append(Inputs(_matched(files, tables, layouts, use, profile)))
+        except DeclinedError as error:
+            faults.append(error)
+    if not found:
+        faults.sort(key=lambda fault: not isinstance(fault, MissingColumnsError))
+        raise faults[0] if faults else DeclinedError("the files that it was tested on cannot be read any more")
+    return min(found, key=lambda inputs: sum(map(_added, inputs.files)))
 
 
-def _read(name: str, content: bytes, use: FileUse) -> tuple[str, tuple[tables.Table, ...]]:
-    suffix = PurePosixPath(name).suffix.lower()
-    read = tables.read_tables(content, name) if suffix in tables.SUFFIXES else ()
-    if read and not use.opens_files:
-        return "a table", read
-    if read and not read[0].separator:
-        return suffix, read
-    if (text := text_of(content)) is None:
-        return f"{suffix} binary", ()
-    form = f"{suffix} in {encoding_of(content)}".replace("-sig", " with a byte order mark")
-    if read:
-        return f"{form}, separated by {read[0].separator!r}", read
-    if suffix == ".jsonl":
-        return form, _records([json.loads(line) for line in text.split("\n") if line.strip()])
-    if suffix != ".json":
-        return form, ()
-    value = json.loads(text)
-    if not isinstance(value, dict) or not any(isinstance(inner, dict | list) for inner in value.values()):
-        return f"{form}, {type(value).__name__}", _records(value)
-    keys = sorted({re.sub(r"\d+", "0", key) for key in value})
-    return f"{form}, with the keys {', '.join(keys)}", tuple(t for key in value for t in _records(value[key], key))
+def _added(file: Input) -> int:
+    return sum(map(len, file.added))
 
 
-def _records(value: Any, sheet: str = "") -> tuple[tables.Table, ...]:
-    """A JSON list of objects, as a table."""
-    if not (isinstance(value, list) and value and all(isinstance(record, dict) and record for record in value)):
-        return ()
-    columns = (
-        read_column(key, ["" if record.get(key) is None else str(record[key]) for record in value], Habits())
-        for key in sorted({key for record in value for key in record})
-    )
-    return (tables.Table(tuple(columns), notes=(), header_row=0, sheet=sheet),)
+def _matched(
+    files: Mapping[str, bytes],
+    tables: Mapping[str, tuple[Table, ...]],
+    layouts: Sequence[Layout],
+    use: FileUse,
+    profile: Profile,
+) -> list[Input]:
+    """Each file with a layout, the closest pairs first. Every layout needs a file."""
+    if len(files) < len(layouts) or (len(files) > len(layouts) and not any(layout.many for layout in layouts)):
+        wanted = f"{'at least ' * any(layout.many for layout in layouts)}{len(layouts)}"
+        raise DeclinedError(f"it has {len(files)} {'file' if len(files) == 1 else 'files'}, not {wanted}")
+    fits, faults = [], {}
+    for name, (place, layout) in ((name, pair) for name in files for pair in enumerate(layouts)):
+        try:
+            fits.append((place, _fitted(Input(name, files[name], layout, tables[name]), use, profile)))
+        except DeclinedError as error:
+            faults[name, place] = error
+    chosen, used = dict[str, Input](), set[int]()
+    for place, file in sorted(fits, key=lambda pair: _added(pair[1])):
+        if file.name not in chosen and (place not in used or file.layout.many):
+            chosen[file.name] = file
+            used.add(place)
+    free = [place for place, layout in enumerate(layouts) if place not in used or layout.many]
+    for name in (name for name in files if name not in chosen):
+        own = {column.name for table in tables[name] for column in table.columns}
+        raise faults[name, max(free, key=lambda place: sum(len(own & {*t.columns}) for t in layouts[place].tables))]
+    for layout in (layout for place, layout in enumerate(layouts) if place not in used):
+        columns = ", ".join(column for table in layout.tables for column in table.columns)
+        raise DeclinedError(f"it has no table with the columns {columns}" if columns else "it has no document")
+    return [chosen[name] for name in files]
 
 
-def _layout(
-    table: tables.Table, read: list[Column], text: str, use: FileUse, tested: bool, several: bool
-) -> TableLayout:
-    quoted = {cell.replace('""', '"') for cell in _QUOTED.findall(text)}
-    traits = {column.name: "" for column in (read if use.by_name else table.columns)}
-    for column in read:
-        found = [*_traits(column, use, tested), *(_spellings(column, quoted) if use.opens_files else ())]
-        traits[column.name] = _BETWEEN_TRAITS.join(dict.fromkeys(found))
-    oddities = ["no rows"] if not table.length else []
-    if use.opens_files:
-        oddities += [note.topic for note in table.notes]
-        oddities += ["spaces after its separators"] if text and f'{table.separator} "' in text else []
-        oddities += ["quotes in its header"] if quoted & traits.keys() else []
-    in_order = use.opens_files or use.takes_whole_rows
-    return TableLayout(
-        sheet=table.sheet if several or use.opens_files else "",
-        columns=traits if in_order else dict(sorted(traits.items())),
-        oddities=tuple(oddities),
-    )
+def _fitted(file: Input, use: FileUse, profile: Profile) -> Input:
+    """The file with each tested table found among its own."""
+    if bool(file.tables) != bool(file.layout.tables):
+        raise DeclinedError(f"{file.name} is {'' if file.tables else 'not '}a table, unlike the tested file")
+    found = []
+    for tested in file.layout.tables:
+        fitting, faults = [], []
+        same_sheet = [table for table in file.tables if tested.sheet and table.sheet == tested.sheet]
+        for table in sorted(
+            same_sheet or file.tables, key=lambda t: -len({c.name for c in t.columns} & {*tested.columns})
+        ):
+            try:
+                fitting.append((table.sheet, *_as_layout(file.name, table, tested, use, profile)))
+            except MissingColumnsError as error:
+                faults.append(error)
+        if tested.columns and len(fitting) > 1:
+            raise DeclinedError(f"the sheets {fitting[0][0]} and {fitting[1][0]} of {file.name} have the same columns")
+        if not fitting:
+            raise faults[0]
+        _, table, added = fitting[0] if tested.columns else ("", _UNREAD_SHEET, ())
+        found.append((replace(table, sheet=tested.sheet or table.sheet), added))
+    if use.opens_files:  # Such code gets the file as it is, and the profile has the file's whole form.
+        return file
+    return file._replace(tables=tuple(table for table, _ in found), added=tuple(added for _, added in found))
 
 
-def _traits(column: Column, use: FileUse, tested: bool) -> Iterator[str]:
-    """What is true of a column's values, however they are written."""
-    if any(value is not None for value in column.values):
-        yield _KINDS[column.kind]
-    if None in column.values:
-        yield "empty cells"
-    fractions = any(isinstance(value, float) and not value.is_integer() for value in column.values)
-    if fractions or (tested and use.by_name and not use.truncates):
-        yield "decimals"
-    for topic in (note.topic for note in column.notes):
-        if use.opens_files or topic not in PROVEN_ORDER.values():
-            yield topic
-        # A guess at the order of day and month is good enough where the tested files had that order.
-        for day_first in (True, False) if tested else ():
-            if topic in (PROVEN_ORDER[day_first], LIKELY_ORDER[day_first]):
-                yield from (PROVEN_ORDER[day_first], LIKELY_ORDER[day_first])
+def _as_layout(
+    name: str, table: Table, tested: TableLayout, use: FileUse, profile: Profile
+) -> tuple[Table, tuple[Column, ...]]:
+    """The table with the tested columns and any other that the code mentions, and the columns that are left over."""
+    left, columns, missing = {column.name: column for column in table.columns}, [], []
+    for wanted in tested.columns:
+        names = (*profile.column_names.get(wanted, ()), *(own for own in left if folded(own) == folded(wanted)))
+        others = (own for own in names if own in left and own not in tested.columns and not use.opens_files)
+        if own := wanted if wanted in left else next(others, None):
+            columns.append(replace(left.pop(own), name=wanted))
+        elif wanted in tested.unread:
+            columns.append(Column(wanted, "text", [None] * table.length, ()))
+        else:
+            missing.append(wanted)
+    # Code that was edited to know a column's new name may do without the old one.
+    mentioned = [left.pop(own) for own in list(left) if own in use.strings]
+    if len(missing) > len(mentioned):
+        places = {column.name: place for place, column in enumerate(table.columns)}
+        likely: dict[str, str] = {}
+        for wanted in missing:
+            scores = {
+                own: SequenceMatcher(None, folded(wanted), folded(own)).ratio()
+                + (places[own] == tested.columns.index(wanted)) / 2
+                + (len(left) == 1) / 2
+                for own in left
+                if own not in likely.values()
+            }
+            if scores and max(scores.values()) >= 0.5:
+                likely[wanted] = max(scores, key=scores.__getitem__)
+        has = (
+            f"has a column `{likely[missing[0]]}`, where the skill expects"
+            if missing[0] in likely
+            else "lacks the column"
+        )
+        raise MissingColumnsError(
+            f"{name} {has} `{missing[0]}`", likely if len(likely) == len(missing) and not use.opens_files else {}
+        )
+    return replace(table, columns=(*columns, *mentioned)), tuple(left.values())
 
 
-def _spellings(column: Column, quoted: set[str]) -> Iterator[str]:
-    """How a column's cells are written, which only code that opens the file sees."""
-    cells = {cleaned(cell) for cell in column.spellings} - {""}
-    if any(cell != cleaned(cell) for cell in column.spellings):
-        yield "stray spaces"
-    if not quoted.isdisjoint(column.spellings):
-        yield "quotes"
-    if any(cell.casefold() in MISSING for cell in cells):
-        yield "words for a missing value, such as NA"
-    shaped = sorted(cell for cell in cells if re.search(r"\d", cell))
-    if column.kind == "text":
-        yield from ("leading zeros" for cell in shaped if re.fullmatch(r"0\d+", cell))
-        yield from (f"the spelling {cell}" for cell in sorted(cells) if cell.lower() in ("true", "false"))
-    elif column.kind in ("integer", "number"):
-        shapes = {re.sub(r"\d+", "9", cell).removeprefix("-") for cell in shaped} - {"9"}
-        yield from (f"numbers written like {shape}" for shape in sorted(shapes))
-    else:
-        shapes = {re.sub(r"[^\W\d]{4,}", "aaaa", re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", cell))) for cell in shaped}
-        yield from (f"dates written like {shape}" for shape in sorted(shapes))
-        yield from ("leading zeros" for cell in shaped if re.search(r"(?<![\d:])0\d(?![\d:])", cell))
-
-
-def _doubts(table: tables.Table, read: list[Column], use: FileUse) -> Iterator[str]:
-    yield from (note.topic for note in table.notes if note.doubt)
-    names = [column.name for column in table.columns]
-    for column in read:
-        for note in column.notes:
-            if note.doubt and not (note.topic == MIXED_CASE and use.ignores_case_in(column.name, names)):
-                yield f"{note.topic} in the column {column.name}"
-
-
-def difference(name: str, given: Layout, known: Layout) -> str | None:
-    """How a file differs from one that was tested, if it does in any way that the code could misread."""
-    if given.format != known.format:
-        return f"{name} is {given.format}, not {known.format}"
-    if (names := [table.sheet for table in given.tables]) != [table.sheet for table in known.tables]:
-        return f"{name} has the sheets {', '.join(names)}" if any(names) else f"{name} holds other data"
-    for table, tested in zip(given.tables, known.tables, strict=True):
-        if set(table.columns) < set(tested.columns):
-            return f"{name} lacks the column {next(one for one in tested.columns if one not in table.columns)}"
-        if list(table.columns) != list(tested.columns):
-            return f"{name} has the columns {', '.join(table.columns)}, not {', '.join(tested.columns)}"
-        if new := [oddity for oddity in table.oddities if oddity not in tested.oddities]:
-            return f"{name} has {new[0]}"
-        if gone := [one for one in tested.oddities if one not in table.oddities and _SKIPPED_BY_POSITION.search(one)]:
-            return f"{name} does not have {gone[0]}, as the tested files did"
-        for column, traits in table.columns.items():
-            allowed = ["", *tested.columns[column].split(_BETWEEN_TRAITS)]
-            if new := [trait for trait in traits.split(_BETWEEN_TRAITS) if trait not in allowed]:
-                return f"{name} has {new[0]} in the column {column}"
-    return None
+def _tables(name: str, content: bytes, use: FileUse) -> tuple[Table, ...]:
+    """A JSON file's lists of objects count as tables, and a text file counts as one only for `read_table`."""
+    suffix = f".{name.lower().rpartition('.')[2]}"
+    try:
+        if suffix in SUFFIXES and not (suffix == ".txt" and (use.opens_files or "read_text" in use.names)):
+            return read_tables(content, name)
+        if suffix not in (".json", ".jsonl"):
+            return ()
+        text = text_of(content) or ""
+        value = (
+            json.loads(text) if suffix == ".json" else [json.loads(line) for line in text.split("\n") if line.strip()]
+        )
+    except (InputError, ValueError, RecursionError) as error:
+        raise DeclinedError(f"{name} cannot be read: {error}") from error
+    found = []
+    for key, records in value.items() if isinstance(value, dict) else [("", value)]:
+        with suppress(AttributeError, TypeError):  # It is no list of objects.
+            keys = sorted({key for record in records for key in record.keys()})  # noqa: SIM118
+            cells = {key: ["" if one.get(key) is None else str(one[key]) for one in records] for key in keys}
+            columns = tuple(read_column(key, cells[key], Habits()) for key in keys)
+            found += [Table(columns, notes=(), header_row=0, sheet=key)] if columns else []
+    return tuple(found)

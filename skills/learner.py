@@ -192,7 +192,8 @@ class Skills(SkillRecords):
         routed: bool = False,
     ) -> Answer | None:
         skill, text, files = entry.skill, situation.task.text, _attachments(situation)
-        answer, fault, made = perform(skill, arguments, files, situation.workshop)
+        today = f"{situation.trace.time:%Y-%m-%d}" if situation.trace else ""
+        answer, fault, made = perform(skill, arguments, files, situation.workshop, today)
         if answer is None:
             _note(library, entry, situation, "failed", fault)
             if not lent:
@@ -205,7 +206,7 @@ class Skills(SkillRecords):
         trusted = library.standing(entry).trusted and _same_facts(entry, situation) and understood
         _note(library, entry, situation, "answered", answer, trusted and audit.is_due(library, entry))
         work = [ROUTED, f"It is for: {skill.preconditions.wordings[0].template}"] if routed else []
-        work.append(f"A tested function was called: {call_of(skill.code, arguments, files)}")
+        work.append(f"A tested function was called: {call_of(skill.code, arguments, files, today)}")
         work += [] if trusted else [in_words(name, contents_of(name, data)) for name, data in made.items()]
         return Answer(
             text=answer, work="\n".join([*work, "Output:"]), source=skill.name, trusted=trusted, files=dict(made)

@@ -192,6 +192,11 @@ class Library:
             return Standing(
                 state="paused", reason=f"its answer in run {use.run_id} was marked as wrong", against=against
             )
+        e, made_from = skill_examples.c, select(derivations.c.run_id).filter_by(made=entry.id)
+        refuted = select(e.run_id).where(e.run_id.in_(made_from), e.refuted.is_not(None), e.event > entry.since_event)
+        if run_id := self.connection.scalar(refuted.limit(1)):
+            reason = f"run {run_id}, which is one of its tests, was marked as wrong"
+            return Standing(state="paused", reason=reason, against=Contradiction(run_id, "wrong"))
         if (corrected := self._corrected(entry)) and not entry.protected:
             return Standing(state="paused", reason="a user has corrected a task of its type")
         confirmed = (

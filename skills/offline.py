@@ -1,4 +1,4 @@
-"""A workshop with a sandbox and no model, for what a person asks of a skill by its name."""
+"""A workshop with a sandbox, for what a person asks of a skill by its name."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -9,12 +9,16 @@ from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.backends.sandbox.scratch import run_in_scratch
 from evomagentic.core.settings import Settings
+from evomagentic.core.trace import Trace, TracedMessage
 
 
 class OfflineWorkshop:
-    """It imports no model's client. In its gate, the person who is at the terminal stands in for the critic."""
+    """It has a model only if it is given `ask`. In its gate, the person at the terminal stands in for the critic."""
 
-    def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: Settings, say: Callable[[str], None], ask: Callable[[str, str], str | None] | None = None
+    ) -> None:
+        self._ask = ask
         self._settings = settings
         self._say = say
 
@@ -40,10 +44,16 @@ class OfflineWorkshop:
         return run_in_scratch(self._sandbox, code, files, Limits(seconds, settings.program_memory_mb))
 
     def ask(self, role: str, text: str) -> str | None:
-        return None
+        return self._ask(role, text) if self._ask else None
 
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
         return None
+
+    def next_message(self, trace: Trace) -> TracedMessage | None:
+        return None
+
+    def can_ask(self) -> bool:
+        return False
 
     def is_local(self, role: str) -> bool:
         return False

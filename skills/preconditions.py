@@ -1,82 +1,107 @@
 """Work out a skill's preconditions from its tests, and hold a task to them. Code decides; a model only finds values."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from evomagentic.backends.files.columns import folded
+from evomagentic.backends.files.tables import Table
 from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Workshop
 from evomagentic.core.schemas import object_of
 from evomagentic.core.templates import render
-from evomagentic.skills import wording
-from evomagentic.skills.file_use import FileUse, file_use
-from evomagentic.skills.inspection import literals, parameters_of
-from evomagentic.skills.layouts import LayoutSummary, difference, survey
-from evomagentic.skills.skill import FILES, Arguments, Case, Layout, Preconditions, Skill
+from evomagentic.skills import chore_measures, wording
+from evomagentic.skills.chore_profile import Layout, Measure, Profile, readings_of
+from evomagentic.skills.layouts import FileUse, Inputs, arranged, as_tested
+from evomagentic.skills.running import call, failure, has_same_result, in_its_encoding, laid_out, tested
+from evomagentic.skills.skill import Arguments, Case, Preconditions, Skill
 from evomagentic.skills.slots import check_value, slot_of
 from evomagentic.skills.wording import DeclinedError
 
-REVISION = 2
-"""Raise it whenever `layouts.py` comes to describe a file differently."""
 
-_MOST_CATEGORIES = 12
+def with_preconditions(skill: Skill, cases: Sequence[Case], workshop: Workshop | None = None) -> Skill:
+    """The skill, with all that its tests show it to be right for. What a person added to its profile stays.
 
-
-def with_preconditions(skill: Skill, cases: Sequence[Case], by_name: bool = False) -> Skill:
-    """The skill, with all that its tests show it to be right for. For `by_name`, see `Preconditions`."""
-    skill = skill.model_copy(update={"preconditions": Preconditions(by_name=by_name)})
-    wordings, surveys = wording.wordings_of(cases), _surveys(skill, cases)
+    With a workshop the tests are run, so that the profile covers what they make too.
+    """
+    wordings, (profile, inputs) = wording.wordings_of(cases), _profile(skill, cases, workshop)
     always = set.intersection(*(set(case.files) for case in cases))
-    is_given_names = FILES in (parameters_of(skill.code) or ())
     known = Preconditions(
         wordings=wordings,
         neutral=wording.neutral_sentences(wordings),
-        slots={parameter.name: slot_of(parameter, cases, surveys, skill.code) for parameter in skill.parameters},
-        file_names=tuple(sorted(name for name in always if not is_given_names or name in skill.code)),
+        slots={parameter.name: slot_of(parameter, cases, inputs, skill.code) for parameter in skill.parameters},
+        file_names=tuple(sorted(name for name in always if name in skill.code)),
         makes=tuple(cases[0].made),
         usual=cases[0].arguments,
-        by_name=by_name,
+        profile=profile,
     )
-    return _with_layouts(skill, known, surveys)
+    return skill.model_copy(update={"preconditions": known})
 
 
-def _use(skill: Skill) -> FileUse:
-    use = file_use(skill.code)
-    return use.proven_by_name() if skill.preconditions.by_name else use
+def with_profile(skill: Skill, profile: Profile) -> Skill:
+    return skill.model_copy(update={"preconditions": skill.preconditions.model_copy(update={"profile": profile})})
 
 
 def up_to_date(skill: Skill, cases: Callable[[], Sequence[Case]]) -> Skill:
-    """A stored skill, with its files described by today's rules. If they cannot be, it declines every file."""
-    known = skill.preconditions
-    if known.revision == REVISION or not any(known.layouts):
-        return skill
-    with suppress(DeclinedError):
-        if surveys := _surveys(skill, cases()):
-            return _with_layouts(skill, known, surveys)
+    """A stored skill, with a profile of its tests' files if it has none. If they are unreadable, it takes no file."""
+    if skill.code and not skill.tools and not skill.preconditions.profile.layouts and (tests := cases()):
+        with suppress(DeclinedError):
+            return with_profile(skill, _profile(skill, tests, None)[0])
     return skill
 
 
-def _surveys(skill: Skill, cases: Sequence[Case]) -> list[LayoutSummary]:
-    use = _use(skill)
-    return [survey(case.files, use.called_with(case.arguments.values()), tested=True) for case in cases]
+def _profile(skill: Skill, cases: Sequence[Case], workshop: Workshop | None) -> tuple[Profile, list[Inputs]]:
+    """The profile of these tests, and their files as the code gets them."""
+    profile, layouts = skill.preconditions.profile, dict[tuple[Layout, ...], tuple[Layout, ...]]()
+    with in_its_encoding(profile):
+        uses = [FileUse(skill.code, case.arguments.values()) for case in cases]
+        # A test with a renamed column or an added sheet passes only once it is laid out as the others are.
+        plain = [not (workshop and case.files and failure(skill.code, case, workshop)) for case in cases]
+        for case, use, is_plain in zip(cases, uses, plain, strict=True):
+            own = as_tested(case.files, use)
+            key = tuple(sorted((file.layout for file in own.files), key=str))
+            if (is_plain or not any(plain)) and key not in layouts:
+                layouts[key] = _proven(own, skill.code, case, workshop) if workshop and case.files else key
+        in_folder = any("/" in name for case in cases for name in case.files)
+        update = {"layouts": tuple(dict.fromkeys(layouts.values())), "in_folder": in_folder}
+        profile = profile.model_copy(update=update | {"complete": workshop is not None})
+        inputs = [arranged(case.files, use, profile) for case, use in zip(cases, uses, strict=True)]
+        measures: list[Measure] = []
+        for case, use, given in zip(cases, uses, inputs, strict=True):
+            measures += chore_measures.of_inputs(given, use, case.today, tested=True)
+            if workshop and case.files and (result := tested(skill.code, case, workshop, profile)).answer:
+                measures += chore_measures.of_results(result.answer, result.files, given, use)
+    return profile.model_copy(update={"tested": readings_of(measures)}), inputs
 
 
-def _with_layouts(skill: Skill, known: Preconditions, surveys: Sequence[LayoutSummary]) -> Skill:
-    seen: dict[str, set[str]] = {}
-    for column, values in (item for found in surveys for item in found.values.items()):
-        seen.setdefault(column, set()).update(values)
-    mentioned = literals(skill.code) | {constant.casefold() for constant in file_use(skill.code).constants}
-    groups = (tuple(sorted(found.layouts.values(), key=str)) for found in surveys)
-    update = {
-        "layouts": tuple(sorted({str(group): group for group in groups}.values(), key=lambda group: not group)),
-        "categories": {
-            column: tuple(sorted(values))
-            for column, values in seen.items()
-            if len(values) <= _MOST_CATEGORIES and any(value.casefold() in mentioned for value in values if value)
-        },
-        "revision": REVISION,
-    }
-    return skill.model_copy(update={"preconditions": known.model_copy(update=update)})
+def _proven(inputs: Inputs, code: str, case: Case, workshop: Workshop) -> tuple[Layout, ...]:
+    """The layouts of a test's files, after two experiments, since reading the code settles neither question.
+
+    Is the result the same with the columns that the code does not name left empty? Does it change, with no error, when
+    one of several like files is left out?
+    """
+    usual, layouts = tested(code, case, workshop), [file.layout for file in inputs.files]
+    emptied: dict[str, tuple[Table, ...]] = {}
+    for file in inputs.files:
+        for table, layout in zip(file.tables, file.layout.tables, strict=True):
+            blank = [None] * table.length
+            columns = (replace(one, values=blank) if one.name in layout.unread else one for one in table.columns)
+            emptied[file.name] = (*emptied.get(file.name, ()), replace(table, columns=tuple(columns)))
+    if any(table.unread for layout in layouts for table in layout.tables):
+        again = call(code, case.arguments, case.files, workshop, today=case.today, tables=emptied)
+        if not has_same_result(again, usual.answer, usual.files):
+            read = ([table.model_copy(update={"unread": ()}) for table in layout.tables] for layout in layouts)
+            layouts = [Layout(tables=tuple(tables)) for tables in read]
+    [(common, count)] = Counter(layouts).most_common(1)
+    name = inputs.files[layouts.index(common)].name
+    many = "/" in name and "file_with(" not in code
+    if count > 1:
+        rest = {other: content for other, content in case.files.items() if other != name}
+        fewer = call(code, case.arguments, rest, workshop, today=case.today)
+        many = fewer.answer is not None and not has_same_result(fewer, usual.answer, usual.files)
+    if many:
+        layouts = [common.model_copy(update={"many": True}), *(layout for layout in layouts if layout != common)]
+    return tuple(sorted(layouts, key=str))
 
 
 def speaks_to(skill: Skill, text: str) -> bool:
@@ -107,60 +132,24 @@ def check_inputs(
 
     The `unstated` arguments were taken from a test, so they say nothing of which files are meant.
     """
-    found = check_files(skill, arguments, files)
+    check_values(skill, arguments, check_files(skill, arguments, files), unstated)
+
+
+def check_values(skill: Skill, arguments: Arguments, inputs: Inputs, unstated: Collection[str] = ()) -> None:
+    """Raises DeclinedError unless the values are like those that the skill was tested on, and the files have them."""
     for name, value in arguments.items():
         if not (skill.preconditions.slots[name].in_names and name in unstated):
-            check_value(name, value, skill.preconditions.slots[name], files, found)
+            check_value(name, value, skill.preconditions.slots[name], inputs)
 
 
-def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> LayoutSummary:
-    """Raises DeclinedError unless the files are like those that the skill was tested on."""
-    known, use = skill.preconditions, _use(skill).called_with(arguments.values())
-    if missing := [name for name in known.file_names if name not in files]:
-        raise DeclinedError(f"it has no file {missing[0]}")
-    alike = [group for group in known.layouts if len(group) == len(files)]
-    if not alike:
-        raise DeclinedError(f"it has {len(files)} files, not {len(known.layouts[0])}")
-    if files and known.revision != REVISION:
-        raise DeclinedError("the files that it was tested on cannot be read any more")
-    found = survey(files, use)
-    if all(faults := [_unmatched(found.layouts, group) for group in alike]):
-        raise DeclinedError(one_line(str(faults[0]), 300))
-    if found.doubts:
-        raise DeclinedError(one_line(found.doubts[0], 300))
-    for column, tested in known.categories.items():
-        if new := sorted(found.values.get(column, set()) - set(tested)):
-            raise DeclinedError(f'the column {column} has the new value "{one_line(new[0], 60)}"')
-    _check_constants(use, found)
-    return found
-
-
-def _check_constants(use: FileUse, found: LayoutSummary) -> None:
-    """Code that looks for "void" finds no "Void", however many other values the column has."""
-    spellings = {folded(constant) for constant in use.constants} - {"", *map(folded, found.values)}
-    constants = {constant.casefold() if use.ignores_case else constant for constant in use.constants}
-    read = use.columns_read(list(found.values)) if spellings else set()
-    for column in sorted(read):
-        for value in found.values[column]:
-            if (value.casefold() if use.ignores_case else value) not in constants and folded(value) in spellings:
-                raise DeclinedError(f'the column {column} has the new spelling "{one_line(value, 60)}"')
-
-
-def _unmatched(given: Mapping[str, Layout], known: Sequence[Layout]) -> str | None:
-    left, odd = list(known), []
-    for name, layout in given.items():
-        if twin := next((other for other in left if not difference(name, layout, other)), None):
-            left.remove(twin)
-        else:
-            odd.append(name)
-    if not odd:
-        return None
-    layout = given[odd[0]]
-    columns = [list(table.columns) for table in layout.tables]
-    nearest = max(
-        left, key=lambda other: ([list(t.columns) for t in other.tables] == columns, other.format == layout.format)
-    )
-    return difference(odd[0], layout, nearest)
+def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> Inputs:
+    """The files as the code gets them. Raises DeclinedError unless they are like those that it was tested on."""
+    profile, use = skill.preconditions.profile, FileUse(skill.code, arguments.values())
+    with in_its_encoding(profile):
+        inputs = laid_out(skill, use, files)
+        if differences := profile.differences(chore_measures.of_inputs(inputs, use)):
+            raise DeclinedError(one_line(differences[0], 300))
+    return inputs
 
 
 def fill(skill: Skill, text: str, workshop: Workshop) -> Arguments | None:

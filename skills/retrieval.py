@@ -59,5 +59,7 @@ def _tagged(entry: Entry, text: str) -> float:
 def _in_context(entry: Entry, files: Mapping[str, object]) -> float:
     """The context keys are the files that it always had, and whether it had any."""
     known = entry.skill.preconditions
-    keys = [name in files for name in known.file_names] + [any(bool(group) == bool(files) for group in known.layouts)]
+    keys = [name in files for name in known.file_names] + [
+        any(bool(group) == bool(files) for group in known.profile.layouts)
+    ]
     return sum(keys) / len(keys)

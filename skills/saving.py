@@ -1,72 +1,170 @@
-"""Make a skill of one run, because a person asks for it."""
+"""Make a skill of one run, because a person asks for it. A model is asked only if its program needs repair."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
+from evomagentic.backends.files import documents
+from evomagentic.backends.files.table_notes import describe
+from evomagentic.backends.files.tables import tables_in
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.clipping import clip
 from evomagentic.core.episode import FACT_ID, Episode
-from evomagentic.core.learner import Workshop
+from evomagentic.core.learner import TEACHER, Workshop
+from evomagentic.core.programs import fenced, program_in
 from evomagentic.core.redaction import REDACTED
+from evomagentic.core.templates import render
+from evomagentic.core.text import stated_encoding
 from evomagentic.core.trace import Trace
-from evomagentic.skills.chore_values import RequestValue, arguments_for
+from evomagentic.skills.chore_profile import Profile
+from evomagentic.skills.chore_values import arguments_for
 from evomagentic.skills.chores import NotRepeatableError, draft_of
 from evomagentic.skills.examples import asked_for, holds_a_secret, made_by, outside_help, programs_of
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine
+from evomagentic.skills.inspection import MODULES
+from evomagentic.skills.layouts import FileUse, MissingColumnsError, arranged
 from evomagentic.skills.library import Entry, Library
-from evomagentic.skills.running import failure
+from evomagentic.skills.made_files import in_words
+from evomagentic.skills.preconditions import with_preconditions, with_profile
+from evomagentic.skills.running import failure, read_attachments, tested
 from evomagentic.skills.skill import Case, Contents, Skill, same_answer
 from evomagentic.skills.uses import TRUSTED_AFTER
+from evomagentic.skills.wording import DeclinedError
 
 LARGEST_FILES = 50_000_000
-_MOST_KEPT_TESTS = 7
+_MOST_KEPT_TESTS, _REPAIRS, _MOST_SHOWN = 7, 2, 6
+_CORRECTION = re.compile(r"That was wrong: (.*?)\nPut it right\..*", re.DOTALL)
+"""How the command words a correction for the model."""
 
 
-@dataclass(frozen=True)
-class _Step:
+class Saved(NamedTuple):
+    """A skill, its tests, and the tests of its last version that it does not pass, each with the reason."""
+
+    skill: Skill
+    cases: list[Case]
+    lost: list[tuple[Case, str]]
+
+
+class _Step(NamedTuple):
     """One run of a conversation."""
 
     episode: Episode
     trace: Trace
 
 
-def skill_from(
-    home: Home, library: Library, run: StoredRun, name: str, old: Entry | None, workshop: Workshop
-) -> tuple[Skill, list[Case]]:
-    """A trusted skill that does the run again, and its tests. Those of `old` stay where the new code passes them.
+def skill_from(home: Home, library: Library, run: StoredRun, name: str, old: Entry | None, workshop: Workshop) -> Saved:
+    """A trusted skill that does the run again, and as much as it can of what `old` did.
 
-    A follow-up counts together with what led to it, back to where files were last attached.
-    Raises NotRepeatableError with the reason.
+    A follow-up counts together with what led to it. Raises NotRepeatableError with the reason.
     """
     if run.task.workspace or run.task.check:
         raise NotRepeatableError("it worked in a workspace or with a check, and a skill has only its attachments")
-    steps = _steps(home, library, run)
-    if helper := next(filter(None, (outside_help(step.episode, step.trace) for step in steps)), None):
+    before, steps = _steps(home, library, run)
+    if helper := next(filter(None, (outside_help(*step) for step in steps)), None):
         raise NotRepeatableError(f"it used {helper}, which a program cannot")
     if run.result.used.skill:
         raise NotRepeatableError(f"the skill {run.result.used.skill} answered it already")
-    programs = [code for step in steps for code in programs_of(step.episode, step.trace)]
-    draft, values = draft_of(_case(home, steps, programs), programs, workshop)
-    episode = steps[-1].episode
+    programs = [code for step in steps for code in programs_of(*step)]
+    case, episode = _case(home, before, steps, programs), steps[-1].episode
+    profile = old.skill.preconditions.profile if old else Profile()
+    profile = profile.model_copy(update={"encoding": stated_encoding.get() or profile.encoding})
     about = {
         "name": name,
         "types": (episode.typing.id or name,),
         "facts": tuple(sorted(filter(FACT_ID.fullmatch, episode.used.memories))),
         "head_start": TRUSTED_AFTER,
     }
-    skill = draft.skill.model_copy(update=about)
-    cases = [*draft.cases, *_still_passed(skill, values, library.cases(old) if old else [], run.id, workshop)]
-    try:
-        return examine(skill, cases, GateEvidence(), workshop), cases
-    except RejectedError as error:
-        raise NotRepeatableError(str(error)) from error
+    earlier = [one for one in (library.cases(old) if old else []) if one.run_id != run.id]
+    saved: list[Saved] = []
+    for repairs in range(1 + _REPAIRS):
+        try:
+            saved.append(_built(case, programs, about, profile, earlier[:_MOST_KEPT_TESTS], workshop))
+            # Another result for an earlier file may be just what the user wanted. An error is not.
+            crashed = (
+                (one, why) for one, why in saved[-1].lost if not tested(saved[-1].skill.code, one, workshop).answer
+            )
+            older, fault = next(crashed, (None, ""))
+        except (NotRepeatableError, RejectedError) as error:
+            older, fault = None, str(error)
+        if not fault or repairs == _REPAIRS:
+            break
+        if not (program := _repaired(case, programs, fault, (older, old.skill) if older and old else None, workshop)):
+            break
+        programs = [program]
+    if not saved:
+        raise NotRepeatableError(fault)
+    return min(saved, key=lambda one: len(one.lost))
 
 
-def _steps(home: Home, library: Library, run: StoredRun) -> list[_Step]:
+def _built(
+    case: Case,
+    programs: Sequence[str],
+    about: dict[str, object],
+    profile: Profile,
+    earlier: list[Case],
+    workshop: Workshop,
+) -> Saved:
+    draft, values = draft_of(case, programs, workshop)
+    skill, cases, lost = with_profile(draft.skill.model_copy(update=about), profile), list(draft.cases), []
+    profile = with_preconditions(skill, cases, workshop).preconditions.profile if earlier else profile
+    for one in earlier:
+        test, renaming = one.model_copy(update={"arguments": arguments_for(values, one), "held_out": True}), profile
+        for _ in test.files:  # Each of its files may have had other names for the columns.
+            with suppress(DeclinedError):
+                try:
+                    arranged(test.files, FileUse(skill.code, test.arguments.values()), renaming)
+                except MissingColumnsError as error:
+                    renaming = renaming.naming(error.likely)
+        if fault := failure(skill.code, test, workshop, renaming) or "it made other files" * (
+            not case.made and bool(test.made)
+        ):
+            lost.append((test, fault.partition("): ")[2] or fault))
+        else:
+            cases, profile = [*cases, test], renaming
+    return Saved(examine(with_profile(skill, profile), cases, GateEvidence(), workshop), cases, lost)
+
+
+def _repaired(
+    case: Case, programs: Sequence[str], fault: str, older: tuple[Case, Skill] | None, workshop: Workshop
+) -> str | None:
+    """The model's new program, if there is a model. `older` is a test that it fails, and the skill that passed it."""
+    prompt = render(
+        "skills/chore_repair",
+        case=case,
+        files=list(_shown(case)),
+        results=[in_words(name, contents) for name, contents in case.made.items()],
+        program=programs and fenced(clip("\n\n".join(programs[-4:]), 20_000)),
+        fault=f"it fails on earlier files: {fault}" if older else fault.rstrip("."),
+        earlier=older and fenced(older[1].code),
+        earlier_files=older and list(_shown(older[0])),
+        sandbox=workshop.sandbox,
+        modules=", ".join(sorted(MODULES)),
+    )
+    return program_in(workshop.ask(TEACHER, prompt) or "")
+
+
+def _shown(case: Case) -> Iterator[str]:
+    """The first files, each as a program gets it."""
+    for name in list(case.files)[:_MOST_SHOWN]:
+        for table in (tables := tables_in(name, case.files[name])):
+            yield "\n".join([*describe(table, name, len(tables) > 1), *(clip(str(row), 300) for row in table.rows[:3])])
+        if not tables:
+            yield f'read_text("{name}") gives:\n{clip(str(documents.texts_of({name: case.files[name]})[name]), 1500)}'
+    if len(case.files) > _MOST_SHOWN:
+        yield f"And {len(case.files) - _MOST_SHOWN} more files: {clip(', '.join(list(case.files)[_MOST_SHOWN:]), 500)}"
+
+
+def _steps(home: Home, library: Library, run: StoredRun) -> tuple[list[str], list[_Step]]:
+    """The messages that came just before the last attachment and had none to work on, and the runs from there on."""
     thread = [one for one in home.runs.conversation(run) if one.status == "done"]
     start = max((number for number, one in enumerate(thread) if one.task.files), default=0)
+    worked = max(
+        (number + 1 for number, one in enumerate(thread[:start]) if one.task.files or one.result.files), default=0
+    )
     steps = []
     for one in thread[start:]:
         event = Log(home.engine, run.namespace).standing(one.id)
@@ -74,31 +172,46 @@ def _steps(home: Home, library: Library, run: StoredRun) -> list[_Step]:
         if not (event and event.episode and trace):
             raise NotRepeatableError("its programs were not recorded. Run it once more")
         steps.append(_Step(event.episode, trace))
-    return steps
+    return [one.task.text for one in thread[worked:start]], steps
 
 
-def _case(home: Home, steps: Sequence[_Step], programs: Sequence[str]) -> Case:
+def _request(before: list[str], texts: list[str], work: str) -> str:
+    """What the user asked for. A file that was forgotten comes with a message that says less about the work."""
+
+    def bearing(text: str) -> tuple[int, int]:
+        return sum(word[:5] in work for word in set(re.findall(r"\w{4,}", text.casefold()))), len(text)
+
+    first, *later = texts
+    asked = [text for text in before if bearing(text) > bearing(first)][-1:]
+    asked += [first] if bearing(first)[0] or not asked else []
+    return "\n".join([*asked, *(_CORRECTION.sub(r"\1", text) for text in later)])
+
+
+def _case(home: Home, before: list[str], steps: Sequence[_Step], programs: Sequence[str]) -> Case:
     last = steps[-1]
     names = list(last.episode.attachments)
     if steps[0].trace.history:  # Some were attached for other things, earlier in the conversation.
         names = [name for name in names if any(name in code for code in programs)] or names
-    paths = home.attachments(last.episode.folder, names)
-    if unusable := [path.name for path in paths if not path.is_file() or path.is_symlink()]:
-        raise NotRepeatableError(f"{unusable[0]} is not a plain file, or its copy has been pruned")
-    if sum(path.stat().st_size for path in paths) > LARGEST_FILES:
-        raise NotRepeatableError(f"its files are over {LARGEST_FILES // 10**6} MB. Run it on a smaller export first")
-    files = {path.name: path.read_bytes() for path in paths}
-    task = "\n".join(step.episode.task for step in steps)
-    if REDACTED in task or any(map(holds_a_secret, files.values())):
-        raise NotRepeatableError("its request or its files hold a secret, which would be kept in the skill's test")
+    try:
+        files = read_attachments(
+            dict(zip(names, home.attachments(last.episode.folder, names), strict=True)), LARGEST_FILES
+        )
+    except DeclinedError as error:
+        raise NotRepeatableError(str(error)) from error
     made: dict[str, Contents] = {}
     for step in steps:
         if (found := made_by(home, step.episode.run_id, asked_for(step.trace))) is None:
             raise NotRepeatableError("the files that it made are over 5 MB, or their copies have been pruned")
         made |= found
-    answer = last.episode.answer if made else _printed_answer(last)
+    work = re.sub("|".join(map(re.escape, names)), "", "\n".join([*programs, *made])).casefold()
+    task = _request(before, [step.episode.task for step in steps], work)
+    if REDACTED in task or any(map(holds_a_secret, files.values())):
+        raise NotRepeatableError("its request or its files hold a secret, which would be kept in the skill's test")
+    answer, today = last.episode.answer if made else _printed_answer(last), f"{last.trace.time:%Y-%m-%d}"
     try:
-        return Case(task=task, files=files, answer=answer or "Done.", made=made, run_id=last.episode.run_id)
+        return Case(
+            task=task, files=files, answer=answer or "Done.", made=made, today=today, run_id=last.episode.run_id
+        )
     except ValueError as error:
         raise NotRepeatableError("one of its files has a name that a test cannot hold") from error
 
@@ -109,12 +222,4 @@ def _printed_answer(step: _Step) -> str:
     stated = step.episode.answer.strip().rpartition("\n")[2].strip("*. ")
     if outputs and (same_answer(outputs[-1], step.episode.answer) or stated in outputs[-1]):
         return outputs[-1]
-    raise NotRepeatableError("no program printed its answer")
-
-
-def _still_passed(
-    skill: Skill, values: list[RequestValue], cases: Sequence[Case], run_id: str, workshop: Workshop
-) -> list[Case]:
-    others = [case for case in cases if case.run_id != run_id and bool(case.made)][:_MOST_KEPT_TESTS]
-    again = (case.model_copy(update={"arguments": arguments_for(values, case), "held_out": True}) for case in others)
-    return [case for case in again if not failure(skill.code, case, workshop)]
+    raise NotRepeatableError("it made no file, and no program printed its answer. Ask for the result in a file")

@@ -141,23 +141,6 @@ class Wording(BaseModel, frozen=True):
     """Only one or two subjects have used it, so an export of a shared skill leaves it out."""
 
 
-class TableLayout(BaseModel, frozen=True):
-    """A table without its data."""
-
-    sheet: str = ""
-    columns: dict[str, str]
-    """What each holds and how that is written, as "numbers; empty cells". Nothing for one that is not read."""
-    oddities: tuple[str, ...] = ()
-    """What it has besides a header and rows, as "a row of totals"."""
-
-
-class Layout(BaseModel, frozen=True):
-    """A file without its data."""
-
-    format: str
-    tables: tuple[TableLayout, ...] = ()
-
-
 class Preconditions(BaseModel, frozen=True):
     """Worked out from a skill's tests, so it runs only on what is like something that it was seen to get right."""
 
@@ -166,17 +149,10 @@ class Preconditions(BaseModel, frozen=True):
     """Sentences that were seen to make no difference."""
     slots: dict[str, Slot] = {}
     file_names: tuple[str, ...] = ()
-    layouts: tuple[tuple[Layout, ...], ...] = ()
-    categories: dict[str, tuple[str, ...]] = {}
-    """The values seen in columns whose values the code mentions."""
     makes: tuple[str, ...] = ()
     """The files that its first test made. A skill with none gives only its answer."""
     usual: Arguments = {}
     """The arguments of that test, which stand in for any that a person leaves out."""
-    by_name: bool = False
-    """It was seen to give the same with a table's columns turned round, and those that it does not name left empty."""
-    revision: int = 0
-    """Of the rules by which `layouts` and `categories` were worked out. Under other rules they are worked out again."""
     profile: Profile = Profile()
     """What its files and results have been like."""
 

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from evomagentic.core.clipping import one_line
 from evomagentic.skills.inspection import literals
-from evomagentic.skills.layouts import LayoutSummary
+from evomagentic.skills.layouts import Inputs
 from evomagentic.skills.skill import Case, Letters, Parameter, Slot
 from evomagentic.skills.wording import QUALIFIERS, TOKEN, DeclinedError
 
@@ -20,7 +20,7 @@ _PERIODS = ("date", "day", "week", "month", "quarter", "year")
 _FEW_WORDS, _FEWEST_PERIODS = 3, 3
 
 
-def slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[LayoutSummary], code: str) -> Slot:
+def slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Inputs], code: str) -> Slot:
     values = [str(case.arguments[parameter.name]) for case in cases]
     used = any(isinstance(node, ast.Name) and node.id == parameter.name for node in ast.walk(ast.parse(code)))
     pairs = list(zip(values, cases, strict=True))
@@ -58,12 +58,12 @@ def slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Layou
     )
 
 
-def check_value(name: str, value: object, slot: Slot, files: Mapping[str, bytes], found: LayoutSummary) -> None:
-    if fault := _fault(value, slot, files, found):
+def check_value(name: str, value: object, slot: Slot, inputs: Inputs) -> None:
+    if fault := _fault(value, slot, inputs.contents, inputs):
         raise DeclinedError(f'its {name}, "{one_line(str(value), 80)}", {fault}')
 
 
-def _fault(value: object, slot: Slot, files: Mapping[str, bytes], found: LayoutSummary) -> str | None:
+def _fault(value: object, slot: Slot, files: Mapping[str, bytes], found: Inputs) -> str | None:
     if slot.in_names or slot.period_in_names:
         return None if _in_names(str(value), files) else "is not in the name of an attached file"
     if slot.suffix:

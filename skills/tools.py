@@ -7,7 +7,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from evomagentic.core.learner import Workshop
 from evomagentic.skills.preconditions import check_inputs
-from evomagentic.skills.running import call
+from evomagentic.skills.running import perform
 from evomagentic.skills.skill import Skill
 from evomagentic.skills.wording import DeclinedError
 
@@ -18,14 +18,14 @@ def as_tool(skill: Skill, attachments: Callable[[], Mapping[str, bytes]], worksh
 
     def run(**given: Any) -> str:
         try:
-            files = attachments() if any(known.layouts) else {}
+            files = attachments() if any(known.profile.layouts) else {}
             arguments = {parameter.name: parameter.read(given[parameter.name]) for parameter in skill.parameters}
             check_inputs(skill, arguments, files)
         except KeyError as error:
             return f"Error: {error} is missing."
         except (DeclinedError, ValueError) as error:
             return f"The skill does not take this, since {error}. Work it out another way."
-        answer, fault, _ = call(skill.code, arguments, files, workshop)
+        answer, fault, _ = perform(skill, arguments, files, workshop)
         return answer or f"The skill failed: {fault}"
 
     properties = {p.name: {"type": p.type, "description": p.description or f"The {p.name}."} for p in skill.parameters}

@@ -136,7 +136,7 @@ def test_an_embedded_graph_gives_a_skills_files_and_leaves_the_working_folder_al
         ("read_table('a.csv')\nopen('t.csv', 'w').write('total\\n1234.5\\n')", "the result 1234.5 written into it"),
         ("n = len(read_table('a.csv'))\nopen('t.csv', 'w').write(f'2025-03-03\\n{n}')", "the date 2025-03-03"),
         ("open('t.csv', 'w').write(str([r for r in read_table('a.csv') if r.get('week') == 1]))", "takes the week 1"),
-        ("import datetime\nopen('t.csv', 'w').write(str(datetime.date.today()) + 'a.csv')", "uses today"),
+        ("import time\nopen('t.csv', 'w').write(str(time.time()) + 'a.csv')", "imports time"),
     ],
 )
 def test_a_run_that_would_give_the_same_every_week_is_not_saved(program, reason):

@@ -48,7 +48,7 @@ def test_a_changed_question_or_export_goes_to_the_team_and_says_why():
         (question, clean + "North,,paid\n", "empty cells in the column amount"),
         (question, clean + 'North,"1,200",paid\n', "in the column amount"),
         (question, clean + "North ,5,paid\n", "stray spaces"),
-        (question, clean.replace("amount", "net"), "has the columns region, net, status"),
+        (question, clean.replace("amount", "net"), "has a column `net`, where the skill expects `amount`"),
         (question, clean.replace(",", ";"), "separated by ';'"),
         (question, "Sales report\n" + clean, "above its header"),
         (question, "\ufeff" + clean, "byte order mark"),

@@ -9,8 +9,9 @@ import pytest
 from evomagentic.backends.sandbox.monty import MontySandbox
 from evomagentic.backends.sandbox.protocol import Limits
 from evomagentic.core.workspace import Workspace
-from evomagentic.skills.preconditions import admit, up_to_date, with_preconditions
-from evomagentic.skills.skill import Case, Layout, Parameter, Skill, TableLayout
+from evomagentic.skills.chore_profile import Profile
+from evomagentic.skills.preconditions import admit, up_to_date, with_preconditions, with_profile
+from evomagentic.skills.skill import Case, Parameter, Skill
 from evomagentic.skills.wording import DeclinedError
 from support.scripted import program
 from support.skill_tasks import ask, skill_model
@@ -92,12 +93,8 @@ def test_columns_in_another_order_matter_only_to_code_that_opens_the_file(tmp_pa
     assert [answer(skill_of(code), text, tmp_path) for code in (SPLITTING, READING)] == [None, 17]
 
 
-def test_a_skill_that_was_stored_under_earlier_rules_gets_its_layouts_from_its_tests_again(tmp_path):
-    columns = {"date": "digits with /, year last", "region": "text", "amount": "number", "memo": "text"}
-    layout = Layout(format=".csv in utf-8, separated by ','", tables=(TableLayout(columns=columns),))
-    skill = skill_of(SPLITTING)
-    known = skill.preconditions.model_copy(update={"layouts": ((layout,),), "revision": 0})
-    stored = skill.model_copy(update={"preconditions": known})
+def test_a_skill_that_was_stored_without_a_profile_gets_one_from_its_tests(tmp_path):
+    stored = with_profile(skill := skill_of(SPLITTING), Profile())
     assert answer(stored, export(), tmp_path) is None
     assert up_to_date(stored, examples) == skill
 
