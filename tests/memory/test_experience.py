@@ -5,6 +5,7 @@ import pytest
 from langchain_core.tools import tool
 
 from evomagentic import Agent, Learner, Settings, build_graph, feedback
+from evomagentic.backends.index.collection import client_settings
 from support.command import command
 from support.memory_tasks import (
     SORT,
@@ -308,3 +309,16 @@ def test_an_unknown_learner_is_named():
     with pytest.raises(ValueError, match="not 'memroy'"):
         Settings(learn="memroy")
     assert Settings(learn=["Memory"]).learning == Settings(learn="all").learning[:1] == ("memory",)
+
+
+def test_the_operators_first_experience_is_stored_in_chroma_after_the_run_and_a_subjects_is_not():
+    import chromadb
+
+    index = Settings().home / "index"
+    run(coded("print('a b')", "a b"), SORT.format("b a"), context={"subject": "ann"})
+    assert not index.exists()
+    run(coded("print('a b')", "a b"), SORT.format("b a"))
+    (stored,) = index.glob("*/chroma.sqlite3")
+    client = chromadb.PersistentClient(str(stored.parent), client_settings())
+    assert client.get_collection("passages").count() == 1
+    assert command("memory", "search", "sorting words", "--json").json[0]["kind"] == "experience"

@@ -110,3 +110,18 @@ def test_processes_share_an_index_and_none_goes_stale_or_forces_a_rebuild(home):
     keys = [f"{name}/{number}" for name in "abc" for number in range(12)]
     assert [best(Index(home, Hashed()), key)[0] for key in keys] == keys
     assert folder.exists()
+
+
+def test_a_copy_in_the_process_follows_the_shelf_and_reads_only_what_is_new(tmp_path):
+    index = Index(home := Home(tmp_path / "small"), embedder := Hashed())
+    put(home, "a", "b")
+    assert best(index, "a") == ["a"]
+    put(home, "c")
+    embedder.embedded.clear()
+    assert best(index, "c") == ["c"] and embedder.embedded == ["text of c"] * 2
+    with home.engine.begin() as connection:
+        unshelve(connection, "s", "a")
+        shelve(connection, "s", "d", "text of d")
+    assert {hit.key for hit in index.nearest("s", "text of a", 9)} == {"b", "c", "d"}
+    assert [hit.key for hit in index.nearest("s", "text of b", 1, among={"d"})] == ["d"]
+    assert not (home.path / "index").exists()
