@@ -2,8 +2,9 @@
 
     python benchmarks/memory_answers.py --data DIR --out DIR
 
-Confirmed requests of as many customers are imported as history. New customers' requests then go to the graph, under
-the default settings and under learn="none". Both are frozen, so no test request teaches another. Run again, it goes on.
+Confirmed requests of as many customers are imported as history. New customers' requests then go to an agent under the
+middleware, with the default settings and with learn="none". Both are frozen, so no test request teaches another.
+Run again, it goes on.
 """
 
 import argparse
@@ -12,17 +13,17 @@ import random
 import re
 from pathlib import Path
 
-from evomagentic import Settings, build_graph, import_traces
+from langchain.agents import create_agent
+
+from evomagentic import LearningMiddleware, Settings, import_traces
 from evomagentic.backends.embeddings import SentenceEmbedder, ready
+from evomagentic.backends.models.providers import open_model
 from evomagentic.backends.storage.home import Home
 from evomagentic.evals.benchmarks import banking77
 from evomagentic.evals.report.statistics import paired_difference, proportion
 from evomagentic.learning.learners import index_of
 from evomagentic.memory.answers import Answers
 from evomagentic.memory.confirmed import ConfirmedRuns
-
-BLOCK = 20
-"""The conditions take turns by so many requests, so that a local model's cache of the prompt's opening hits."""
 
 
 def intent_in(reply, intents):
@@ -33,13 +34,13 @@ def intent_in(reply, intents):
     return min(found)[2] if found else None
 
 
-def votes(settings, examples):
+def votes(settings, requests):
     home = Home.of(settings)
     answers = Answers(index_of(home, settings), settings.recall_count)
     with home.engine.connect() as connection:
         runs = ConfirmedRuns(connection, settings.namespace)
         size = len(runs.latest(10**6))
-        counted = [answers.votes(runs, example.text, "new", size) for example in examples]
+        counted = [answers.votes(runs, request, "new", size) for request in requests]
     return [count.most_common(1)[0][0] if count else None for count in counted]
 
 
@@ -64,35 +65,37 @@ def main():
     (chance := random.Random(options.seed)).shuffle(train)
     pool = train[options.history :] if options.tune else banking77.messages(options.data, "test")
     asked, system = chance.sample(pool, len(pool))[: options.n], banking77.instructions(intents)
-    settings = Settings(home=options.out / "home", model=options.model, reply_tokens=32)
+    settings = Settings(home=options.out / "home", model=options.model, reply_tokens=16)
+
+    def request(example):
+        return f"{system}\n\n{example.text}"
+
     if not (replies_file := options.out / "replies.json").exists():
         lines = [
-            {"messages": [("user", one.text), ("assistant", one.expected)], "subject": f"c{number}", "good": True}
+            {"messages": [("user", request(one)), ("assistant", one.expected)], "subject": f"c{number}", "good": True}
             for number, one in enumerate(train[: options.history])
         ]
         import_traces(lines, settings=settings)
         replies_file.write_text('{"none": {}, "auto": {}}')
     replies = json.loads(replies_file.read_text())
     ready(SentenceEmbedder(settings.embeddings), None)
-    graphs = {
-        learn: build_graph(settings=settings.model_copy(update={"learn": learn, "frozen": True})) for learn in replies
-    }
-    for start in range(0, 0 if options.report else len(asked), BLOCK):
-        for learn, graph in graphs.items():
-            for example in (one for one in asked[start : start + BLOCK] if one.id not in replies[learn]):
-                given = {"messages": [("system", system), ("user", example.text)]}
-                result = graph.invoke(given, context={"subject": f"new{example.id}"})["result"]
-                if result.status == "failed":
-                    raise SystemExit(result.reason)
-                replies[learn][example.id] = {"text": result.answer, "tokens": result.usage.tokens}
-                replies_file.write_text(json.dumps(replies))
+    frozen = {learn: settings.model_copy(update={"learn": learn, "frozen": True}) for learn in replies}
+    middleware = {learn: LearningMiddleware(one) for learn, one in frozen.items()}
+    model = None if options.report else open_model(options.model, settings).chat
+    for example in () if options.report else asked:
+        for learn in (learn for learn in replies if example.id not in replies[learn]):
+            agent = create_agent(model, [], middleware=[middleware[learn]])
+            given = {"messages": [("user", request(example))]}
+            result = agent.invoke(given, context={"subject": f"new{example.id}"})["result"]
+            replies[learn][example.id] = {"text": result.answer, "tokens": result.usage.tokens}
+            replies_file.write_text(json.dumps(replies))
 
     done = [example for example in asked if all(example.id in given for given in replies.values())]
     right = {
         learn: [intent_in(given[one.id]["text"], intents) == one.expected for one in done]
         for learn, given in replies.items()
     }
-    right["vote"] = [vote == one.expected for vote, one in zip(votes(settings, done), done, strict=True)]
+    right["vote"] = [vote == one.expected for vote, one in zip(votes(settings, map(request, done)), done, strict=True)]
     print(f"{len(done)} requests after {options.history} confirmed ones. Percent right, with 95% intervals.")
     for name, label in (("none", "No learning"), ("auto", "The default"), ("vote", "The vote alone")):
         tokens = (

@@ -76,9 +76,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=2000)
     runs = parser.parse_args().runs
-    print(
-        f"| Requests | Labelled | Recall at 200 | at {runs} | Learning at 200 | at {runs} |\n|---|---|--:|--:|--:|--:|"
-    )
+    print(f"| Requests | Labelled | Recall at 200 | at {runs} | Learning at 200 | at {runs} |")
+    print("|---|---|--:|--:|--:|--:|")
     for recurring, labelled in ((True, True), (False, True), (True, False), (False, False)):
         with tempfile.TemporaryDirectory() as folder:
             taken = np.array(list(costs(Path(folder), runs, recurring, labelled))) * 1000

@@ -1,4 +1,4 @@
-"""How long typing a task and recalling for it take in a warm process, on embedded Chroma.
+"""How long typing a task and recalling for it take in a warm process. Over 20,000 experiences, that is in Chroma.
 
     python benchmarks/recall_speed.py 10000 100000
 
@@ -50,7 +50,7 @@ def fill(home, index, size):
         signature, vector = Signature.of(text), centres[kind] + noise.normal(0, 0.015, centres.shape[1])
         way = {"worked": ("coder",), "author": "coder", "program": "print(sum(range(10)))\n" * 20}
         account = EpisodeSummary(run_id=name, task=text, signature=signature, good=True, confirmed=True, **way)
-        counts = {"runs": 1, "confirmed": 1, "helped": 0, "hurt": 0, "reflected": False, "time": number}
+        counts = {"runs": 1, "confirmed": 1, "helped": 0, "hurt": 0, "time": number}
         about = {"id": name, "good": True, "worked": "coder", "failed": "", "account": account.model_dump()}
         rows[tables.experiences].append(scope | counts | about)
         shelves = [experiences.shelf("default", None)]

@@ -74,6 +74,8 @@ def run_evolve(
     else:
         lines = _compared(outcome, "then", "now") if isinstance(outcome, BeforeAndAfter) else _summed_up(outcome)
         out.print(plain("\n".join(lines)), soft_wrap=True)
+    if "graph" not in settings_from(flags).learning:
+        note("Runs use the teacher's lessons with --learn all, or with a --teacher.", "dim")
     return 0
 
 

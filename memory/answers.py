@@ -144,5 +144,5 @@ def _likeness(row: Row[Any], request: str) -> float:
 def _ending(request: str) -> str:
     """A long request is mostly material, and says what it asks for in a short line."""
     lines = [line for line in request.splitlines() if line.strip()]
-    short = [line for line in lines if len(line) <= _SHOWN_OF_A_REQUEST]
+    short = [line for line in lines if len(line) <= _SHOWN_OF_A_REQUEST and not line.endswith(" left out]")]
     return one_line(" ".join(short[-3:] or lines[-1:]), _SHOWN_OF_A_REQUEST)

@@ -19,7 +19,7 @@ _CANDIDATES = 32
 _OF_ITS_TYPE = 0.1
 """Similarity that a task gains by being of the same type, so that a wording that is new to the type still passes."""
 _CONFIRMED, _TRACK_RECORD = 0.3, 0.6
-_ON_TOPIC, _NAMES_THE_THING, _SHARED_WORDS = 0.35, 0.6, 0.7
+_ON_TOPIC, _NAMES_THE_THING, _SHARED_WORDS = 0.3, 0.6, 0.7
 """A fact bears on a task if their closeness in meaning, plus so much of their shared words, reaches the first of these.
 A note on another kind of task has to reach the second."""
 _RANKED_BY_WORDS = 2
@@ -117,13 +117,12 @@ class Recall:
         known = {fact.id: fact for fact in self._facts if not fact.always and self._in_scope(fact)}
         texts = tuple(fact.text for fact in known.values())
         shared = dict(zip(known, overlaps(self._query.text, texts), strict=True)) if known else {}
-        # Words alone would miss a fact that is put another way, so until the encoder has loaded any may be given.
-        least = _ON_TOPIC / _SHARED_WORDS if known and self._index.by_meaning() else 0
-        closeness = {name: 0.0 for name, fact in known.items() if shared[name] >= least and not fact.run_id}
-        for shelf in sorted({fact.shelf for fact in known.values()}):
-            for hit in self._index.nearest(shelf, self._signature.text, 2 * len(known), among=known):
-                if self._bears_on(known[hit.key], hit, shared[hit.key]):
-                    closeness[hit.key] = max(hit.closeness, closeness.get(hit.key, 0))
+        shelves, text = sorted({fact.shelf for fact in known.values()}), self._signature.text
+        hits = [hit for shelf in shelves for hit in self._index.nearest(shelf, text, 2 * len(known), among=known)]
+        closeness = {hit.key: hit.closeness for hit in hits[::-1] if self._bears_on(known[hit.key], hit, shared)}
+        if known and not (self._index.by_meaning() and len({hit.key for hit in hits}) == len(known)):
+            # Words alone would miss a fact that is put another way, so until all are embedded any may be given.
+            closeness |= {name: 0.0 for name, fact in known.items() if not fact.run_id}
         ranked = sorted(closeness, key=lambda name: -closeness[name] - _RANKED_BY_WORDS * shared[name])
         of_its_type = [name for name, fact in known.items() if fact.type in self.types]
         standing = (self._standing(known[name]) for name in [*of_its_type, *ranked])
@@ -145,14 +144,14 @@ class Recall:
         headers = words(without_numbers(" ".join(line.partition(": ")[2] for line in inputs)).casefold())
         return then.issuperset(headers) and len(then & now) >= _SAME_FILES * len(then | now)
 
-    def _bears_on(self, fact: KnownFact, hit: Hit, shared: float) -> bool:
+    def _bears_on(self, fact: KnownFact, hit: Hit, shared: dict[str, float]) -> bool:
         if fact.signature and hit.text == fact.signature.text:
             return (
                 hit.closeness >= _RELATED_TASK
                 or similarity(self._signature, fact.signature, hit.closeness) >= SAME_KIND
             )
         strict = fact.run_id and not (self._query.inputs or self._query.loose)
-        return hit.closeness + _SHARED_WORDS * shared >= (_NAMES_THE_THING if strict else _ON_TOPIC)
+        return hit.closeness + _SHARED_WORDS * shared[fact.id] >= (_NAMES_THE_THING if strict else _ON_TOPIC)
 
     def _standing(self, fact: KnownFact) -> KnownFact | None:
         return fact.successor(self._replacing) or (None if fact.expired else fact)

@@ -14,7 +14,7 @@ from support.scripted import native, text_of
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 GYMS = {
-    "zh": ("{}号储物柜在东侧走廊。", {"游泳池周一关闭。": "游泳池什么时候关闭？", "毛巾押金是二十元。": "借毛巾要押金吗？"}),
+    "zh": ("{}号储物柜在东侧走廊。", {"游泳池周一关闭。": "游泳池什么时候关闭?", "毛巾要押金。": "毛巾押金多少"}),
     "ko": ("{}번 사물함은 동쪽 복도에 있습니다.", {"수영장은 월요일에 닫습니다.": "수영장이 언제 닫나요?"}),
     "th": ("ตู้หมายเลข {} อยู่ทางเดินฝั่งตะวันออก", {"สระว่ายน้ำปิดวันจันทร์": "สระว่ายน้ำปิดวันไหน"}),
     "de": ("Spind {} steht im Ostflur.", {"Das Schwimmbad ist montags zu.": "Wann hat das Schwimmbad geschlossen?"}),
@@ -53,7 +53,7 @@ def test_the_budget_counts_a_chinese_character_as_about_a_token():
 @pytest.mark.slow
 def test_a_multilingual_encoder_finds_an_english_fact_from_a_question_in_another_language():
     facts = ["The swimming pool is closed on Mondays.", "A towel costs a deposit of five euros."]
-    sent = told(facts, ["游泳池什么时候关闭？", "Muss ich für ein Handtuch Pfand zahlen?"], embeddings=MULTILINGUAL)
+    sent = told(facts, ["游泳池什么时候关闭?", "Muss ich für ein Handtuch Pfand zahlen?"], embeddings=MULTILINGUAL)
     assert [[fact in text for fact in facts] for text in sent] == [[True, False], [False, True]]
 
 

@@ -120,9 +120,9 @@ def test_under_auto_an_example_is_shown_only_once_the_type_has_gone_wrong():
     assert serve(REFUND.format(1004), frozen=True, **ann)[0].used.memories
 
 
-def test_an_export_holds_callers_traces_only_when_asked():
+def test_an_export_holds_callers_text_only_when_asked():
     refunded(999, single_user=True)
-    refunded(1000, context={"subject": "ann"}, tool_text="Quillfeather")
+    refunded(1000, context={"subject": "ann"}, opening="I am Quillfeather. ")
     for namespace, flags in (("plain", []), ("whole", ["--all-subjects"])):
         command("export", "learned.zip", *flags)
         there = ("--home", Path(namespace).absolute())
