@@ -6,8 +6,9 @@ from evomagentic.cli.options import Flags, settings_from
 from evomagentic.cli.terminal import count, note, out, plain, write, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.settings import Settings
-from evomagentic.learning.rules import ProposedRule, approve_rule, paused_by_rule, reject_rule, review_rules
+from evomagentic.learning.rules import ProposedRule, approve_rule, reject_rule, review_rules
 from evomagentic.memory.rules import standing_rules
+from evomagentic.skills.approval import paused_by_rule
 
 _NOTES_SHOWN = 3
 

@@ -26,6 +26,7 @@ from evomagentic.memory.facts import Facts, KnownFact
 from evomagentic.memory.proposals import Proposal, Proposals, new_id, same_but_for_numbers, says_the_same
 from evomagentic.memory.rule_teacher import GOOD_RUNS_TRIED, RuleTeacher, conversation, lock_of
 from evomagentic.memory.rules import outcomes_under, standing_rules
+from evomagentic.skills.approval import paused_by_rule
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -157,10 +158,6 @@ def reject_rule(name: str, *, settings: Settings | None = None) -> None:
     proposal, _ = _find(home, settings, name)
     with home.engine.begin() as connection:
         Proposals(connection, settings.namespace).save(proposal.model_copy(update={"state": "rejected"}))
-
-
-def paused_by_rule(connection: Connection, namespace: str, subject: str | None) -> list[str]:
-    return []
 
 
 def waiting(connection: Connection, namespace: str) -> int:

@@ -40,6 +40,8 @@ class EpisodeSummary(BaseModel, frozen=True):
     """The agents whose work gave a good answer, in order."""
     failed: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
+    tools: tuple[str, ...] = ()
+    """Those that it called, if it is older than format 6. They are listed, and no agent is advised of them."""
     program: str = ""
     reasoning: str = ""
     author: str = ""

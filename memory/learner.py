@@ -115,8 +115,8 @@ def _add_experience(experiences: Experiences, facts: Facts, event: LogEvent, epi
     if account := summarize(episode, event.trace, event.outcome):
         # A run from before format 5 has no trace, so its program is known only from its earlier summary.
         earlier = experiences.account(episode.run_id) if event.trace is None and account.good else None
-        if earlier and earlier.program:
-            account = account.model_copy(update=earlier.model_dump(include={"author", "program", "reasoning"}))
+        if earlier and (earlier.program or earlier.tools):
+            account = account.model_copy(update=earlier.model_dump(include={"author", "program", "tools"}))
         experiences.put(account if facts.holds(account.relied_on) else account.bare(), type_of(episode), event)
     elif event.previous:
         experiences.remove(episode.run_id)

@@ -6,11 +6,12 @@ import re
 import pytest
 from langchain.agents import create_agent
 
-from evomagentic import LearningMiddleware, Settings, feedback, remember
+from evomagentic import LearningMiddleware, Settings, approve_skill, feedback, remember
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
 from evomagentic.learning.rules import approve_rule, reject_rule, review_rules
+from support import shop
 from support.command import command
 from support.help_desk import tools_saying
 from support.memory_tasks import files_holding, memories
@@ -201,3 +202,14 @@ def test_by_default_learning_spends_under_a_quarter_of_the_tokens_and_the_rest_w
     results = [run.result for run in home.runs.latest("default", None, 20)]
     assert 0 < sum(one.learning_usage.tokens for one in results) < sum(one.usage.tokens for one in results) / 4
     assert [(one.text, one.tested) for one in desk.review(model=False).proposed] == [(RULE, True)]
+
+
+def test_the_review_names_the_skills_that_approval_would_pause():
+    desk = shop.Desk()
+    desk.teach()
+    approve_skill("refund", settings=desk.settings)
+    feedback(desk.ask("Where is parcel 1009?", agent=shop.refusing).run_id, True, note=NOTE, settings=desk.settings)
+    (proposal,) = review_rules(settings=desk.settings).proposed
+    assert proposal.pauses == ["refund"] and desk.skill.state == "serving"
+    assert "It pauses refund" in command("memory", "approve", proposal.id).err
+    assert not desk.refund(1003).skill_wrote
