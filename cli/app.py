@@ -269,7 +269,7 @@ def report(
 @app.command()
 @with_flags(ALL)
 def demo(flags: Flags) -> int:
-    """Watch a model handle a made-up shop's refunds, until a learned skill takes over."""
+    """Watch the manager, read-ahead and a learned skill at work in a made-up shop."""
     from evomagentic.cli.demo import run_demo
 
     return run_demo(flags)

@@ -1,9 +1,8 @@
-"""`run`, `resume`, `runs`, `demo` and `doctor`."""
+"""`run`, `resume`, `runs` and `doctor`."""
 
 import io
 import os
 import pty
-import re
 import signal
 import sqlite3
 import subprocess
@@ -191,29 +190,6 @@ def test_a_home_of_a_newer_format_is_refused_untouched():
         connection.execute("UPDATE alembic_version SET version_num = '99'")
     assert "newer evomagentic" in command("runs", "list").err
     assert connection.execute("SELECT * FROM alembic_version").fetchall() == [("99",)]
-
-
-def shop_clerk(request):
-    text = request["messages"][-1]["content"]
-    order, amount = re.findall(r"\d[\d.]*\d", text)
-    if "replacement" in text:
-        return Says(calls=[("send_replacement", {"order_id": int(order)})])
-    return Says(calls=[("refund", {"order_id": int(order), "amount": float(amount)})])
-
-
-def test_the_demo_learns_a_skill_from_real_runs_declines_a_near_miss_and_shows_the_saving(server):
-    outcome = command("demo", "--team", "auto", *server.will(otherwise=shop_clerk).flags)
-    rows = re.findall(r"the (\w+) +right +(\d)", outcome.err)
-    assert (outcome.code, rows) == (0, [("model", "1")] * 3 + [("skill", "0")] * 3 + [("model", "1")])
-    assert "served 3 requests with 0 model calls, saving 330 tokens.\nIt declined the last" in outcome.err
-    assert "def solve" in command(*outcome.err.split("skill: evomagentic ")[1].split()).out
-
-
-def test_the_demo_shows_wrong_runs_as_wrong_and_claims_no_saving(server):
-    wrong = Says(calls=[("refund", {"order_id": 1, "amount": 5})])
-    outcome = command("demo", "--team", "auto", *server.will(otherwise=wrong).flags)
-    assert set(re.findall(r"the (\w+) +(right|wrong) ", outcome.err)) == {("model", "wrong")}
-    assert "No skill was learned" in outcome.err and "saving" not in outcome.err
 
 
 def test_doctor_tries_each_part(server):
