@@ -78,6 +78,8 @@ def advised(
         unmarked: The digest to assume for a reply that has lost its marks.
         opens_with_notes: The first turn's notes follow the system prompt too.
     """
+    if not unmarked and not any(advice_of.values()) and not any(GIVEN in m.response_metadata for m in messages):
+        return Advised("", list(messages), "")
     turns = list(_turns(messages, run_id, advice_of))
     first = advice_of.get(turns[0][1] if turns else run_id, ())
     rules, notes = _text(first, standing=True), _text(first, standing=False) if opens_with_notes else ""

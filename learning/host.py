@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -86,6 +86,8 @@ class Scratch:
     """The advice of the conversation's earlier runs."""
     view: Trace | None = None
     """All that the model is shown but the request's own steps."""
+    shown: Any = None
+    """What the view was made from."""
     progress: Progress | None = None
     """For a host that has no state to keep it in."""
     model: Any = field(default=None, repr=False)
@@ -275,11 +277,15 @@ class HostedRequest:
     def _recalled(self) -> list[str]:
         return list(dict.fromkeys(source for advice in self.scratch.advice or () for source in advice.sources))
 
+    @cached_property
+    def _workshop(self) -> Workshop:
+        return self.host.workshop(self.scratch.model, self._meter)
+
     def _asking(self, trace: Trace) -> LearningRequest:
         return LearningRequest.of(
             trace,
             self.settings,
-            workshop=lambda name: self.host.workshop(self.scratch.model, self._meter),
+            workshop=lambda name: self._workshop,
             recalled=self._recalled,
             agents=lambda: {ASSISTANT: "the app's own agent"},
             notify=self.host.warn,

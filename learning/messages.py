@@ -62,7 +62,7 @@ def maker_of(id_of_call: str | None) -> str | None:
     return BY_SKILL if (id_of_call or "").startswith("call_skill") else None  # As in traces that format 5 wrote.
 
 
-def from_langchain(message: BaseMessage) -> Message:
+def from_langchain(message: BaseMessage, with_usage: bool = True) -> Message:
     content, marks = message.content, message.additional_kwargs
     is_plain = isinstance(content, str)
     if isinstance(message, ToolMessage):
@@ -83,7 +83,7 @@ def from_langchain(message: BaseMessage) -> Message:
             "assistant",
             text,
             tuple(ToolCall(call["id"] or "", call["name"], plain(call["args"])) for call in message.tool_calls),
-            usage=Usage.of(tokens, 0, None) if tokens else None,
+            usage=Usage.of(tokens, 0, None) if tokens and with_usage else None,
             model=OURS if (message.id or "").startswith(OURS) else about.get("model_name") or about.get("model") or "",
             gap="the provider ran a tool of its own" if remote else "",
         )
@@ -103,5 +103,7 @@ def result_text(message: BaseMessage) -> str:
 
 def plain(args: dict[str, Any]) -> dict[str, Any]:
     """A call's arguments as JSON values that any database can hold."""
+    if all(type(value) is int or (type(value) is str and value.isprintable()) for value in args.values()):
+        return args
     text = json.dumps(args, ensure_ascii=False, default=str)
     return dict(json.loads(storable(text.replace("\\u0000", "\\ufffd"))))

@@ -84,7 +84,7 @@ class AgentRun(HostedRequest):
             thread = str(self._config["configurable"].get("thread_id"))
             same = digest([settings.namespace, thread, request_id, len(self._messages)])[:12]
             scratch = self.host.scratch((settings.namespace, settings.subject, same))
-            scratch.advice = scratch.earlier = scratch.view = None
+            scratch.advice = scratch.earlier = scratch.view = scratch.shown = None
             with self.host.guard("find the run", scratch.patience):
                 run_id = same if (stored := self._stored(same)) is None or stored.status == RUNNING else None
             progress: AgentProgress = AgentProgress.opened(settings, run_id, request_id=request_id)
@@ -161,7 +161,7 @@ class AgentRun(HostedRequest):
     def _read(self, messages: Sequence[BaseMessage]) -> list[Message]:
         """A call that only carries structured output is the reply."""
         read, carriers = [], set[str]()
-        for message in map(from_langchain, messages):
+        for message in (from_langchain(given, with_usage=False) for given in messages):
             if output := [call for call in message.calls if call.name in self.progress.output_tools]:
                 carriers |= {call.id for call in output}
                 calls = tuple(call for call in message.calls if call not in output)

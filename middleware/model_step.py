@@ -95,11 +95,14 @@ class ModelStep:
 
     def _look(self, run: AgentRun, messages: list[Any], tools: Sequence[Any]) -> bool:
         """Note what the model is shown, less the advice. False if these messages do not have the request."""
-        if not all(isinstance(m, BaseMessage) for m in messages) or (place := run.place_in(messages)) is None:
+        if not all(hasattr(m, "response_metadata") for m in messages) or (place := run.place_in(messages)) is None:
             return False
-        schemas = [spec.json_schema for spec in self._schemas]
-        schema = {"anyOf": schemas} if len(schemas) > 1 else next(iter(schemas), None)
-        run.scratch.view = run.view_of(self._advised.taken_from(messages), place, tools, output_schema=schema)
+        told = [m for number, m in enumerate(messages) if m.type == "system" or (m.type == "human" and number >= place)]
+        told, schemas = self._advised.taken_from(told), [spec.json_schema for spec in self._schemas]
+        if (shown := ([m.text.strip() for m in told], list(tools), schemas)) != run.scratch.shown:
+            schema = {"anyOf": schemas} if len(schemas) > 1 else next(iter(schemas), None)
+            view = run.view_of(self._advised.taken_from(messages), place, tools, output_schema=schema)
+            run.scratch.view, run.scratch.shown = view, shown
         return True
 
     def _decided(self, run: AgentRun, messages: list[Any], tools: Sequence[Any], options: dict[str, Any]) -> Action:
@@ -220,7 +223,7 @@ def _message_in(response: ModelResponse[Any]) -> AIMessage:
 
 
 def _is_cheaps(message: BaseMessage) -> bool:
-    return isinstance(message, AIMessage) and bool(message.response_metadata.get(CHEAP))
+    return CHEAP in message.response_metadata
 
 
 def _schemas_of(response_format: Any) -> list[Any]:
