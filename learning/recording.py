@@ -21,7 +21,7 @@ from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.backends.storage.log import Log
-from evomagentic.backends.storage.runs import StoredRun
+from evomagentic.backends.storage.runs import WITHIN, StoredRun
 from evomagentic.backends.storage.tables import journal, runs
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.concurrency import after_fork
@@ -54,6 +54,8 @@ class HostedRun:
     learners: Sequence[str] = ()
     """Those that are to learn from it."""
     advice: Sequence[Advice] = ()
+    within: str | None = None
+    """Of a subagent's run: that of the agent which called it."""
 
     def redacted(self) -> "HostedRun":
         """As it may be kept in the queue. Of the context, only the values that a call used are ever stored."""
@@ -82,7 +84,7 @@ class HostedRun:
             id=trace.run_id,
             namespace=log.namespace,
             subject=trace.subject,
-            thread_id=None,
+            thread_id=self.within and WITHIN + self.within,
             started=trace.time.timestamp(),
             status=status or result.status,
             task=Task(text=episode.task),

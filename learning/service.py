@@ -196,13 +196,6 @@ class LearningService:
 
         return self._consult(replace(request, agents=dict, trace=lambda: trace), "act", ask, failed=failed)
 
-    def act(
-        self, request: LearningRequest, trace: Trace, tools: Sequence[Any], previous: Action | None = None
-    ) -> Action | None:
-        """`next_step`, with None where no learner has anything to say."""
-        action = self.next_step(request, trace.model_copy(update={"tools": tuple(tools)}), previous)
-        return action.model_copy(update={"reason": "".join(action.reasons.values())}) if action.reasons else None
-
     def tools(self, request: LearningRequest, instruction: str) -> list["BaseTool"]:
         """The tools that learners lend for one step."""
 

@@ -214,7 +214,7 @@ class AgentRun(HostedRequest):
             trace = trace.model_copy(update={"reply": from_langchain(last).text})
             if (action := steps.previous) and action.by == BY_SKILL and action.calls and last.status == "success":
                 steps.skill = action.source if action.calls == action.next_calls else None
-        run = self.finished(trace, **{_LAST_MESSAGE: last.id})
+        run = replace(self.finished(trace, **{_LAST_MESSAGE: last.id}), within=self.surroundings.outer_run)
         with self.guard("find the run"):
             if checkpointer_of(self._config) and (stored := self._stored(trace.run_id)):
                 is_own = (stored.namespace, stored.subject) == (self.progress.namespace, self.progress.subject)

@@ -54,6 +54,13 @@ class Surroundings:
         return RESULT not in parent.channels or _waits_for_our_result(parent.channels[RESULT])
 
     @property
+    def outer_run(self) -> str | None:
+        """The run of the agent that has called this one, as a deep agent does a subagent, if it learns too."""
+        parent = _loop_of(self._loop.config) if self._loop else None
+        progress = parent.channels.get("learning_progress") if parent else None
+        return (progress.get() or {}).get("run_id") if progress and progress.is_available() else None
+
+    @property
     def steps_left(self) -> int | None:
         """How many messages with tool calls fit the limits on recursion and model calls, besides the reply."""
         left = []

@@ -18,6 +18,8 @@ from evomagentic.core.result import Result
 from evomagentic.core.task import Task
 
 RUNNING = "running"
+WITHIN = "within/"
+"""With the id of the run that called a subagent, this is the thread of the subagent's runs."""
 _LONGEST_THREAD = 1000
 _TEXTS = {"task": ("text", "check"), "result": ("answer", "reason", "diff", "data")}
 
@@ -122,6 +124,10 @@ class Runs:
         query = select(runs).filter_by(thread_id=run.thread_id, namespace=run.namespace, subject=run.subject)
         found = self._read(query.where(runs.c.started <= run.started), _LONGEST_THREAD) if run.thread_id else [run]
         return found[::-1]
+
+    def within(self, run: StoredRun) -> list[StoredRun]:
+        """The runs of the subagents that it called."""
+        return self._read(select(runs).filter_by(thread_id=WITHIN + run.id, namespace=run.namespace), _LONGEST_THREAD)
 
     def of_subject(self, namespace: str, subject: str) -> list[str]:
         with self._engine.connect() as connection:
