@@ -21,7 +21,7 @@ from evomagentic.agents.prompting import brief
 from evomagentic.agents.tool_loop import ToolLoop
 from evomagentic.agents.tools.execution import STOPS
 from evomagentic.backends.models.prompt import Prompt
-from evomagentic.backends.storage.journal import STARTED
+from evomagentic.backends.storage.journal import Effect
 from evomagentic.core.agent import Agent
 from evomagentic.core.concurrency import on_background_loop, raise_if_stopped, wait
 from evomagentic.core.ledgers import Turn
@@ -73,24 +73,24 @@ class CustomAgent:
         effect = None if self._agent.read_only else SideEffects(run).claim([self.name, instruction])
         callbacks, started, ok = AgentCallbacks(run, self.name), time.time(), True
         result = earlier_result(run, effect, f"The turn of {self.name} on {instruction!r}") if effect else None
-        replayed, end = result is not None, None
+        replayed, failure = result is not None, None
         if result is None:
-            run.journal.put_all({"outside/called": {}, **({effect: STARTED} if effect else {})})
+            Effect(run.journal, effect).start({"outside/called": {}})
             try:
                 result = run.shortened(_text(await self._invoke(prompt, callbacks)).strip())
             except STOPS as stop:
-                if effect and (isinstance(stop, GraphBubbleUp) or callbacks.stopped_it):
-                    run.journal.put(effect, None)  # It runs again, and its finished tool calls are not repeated.
+                if isinstance(stop, GraphBubbleUp) or callbacks.stopped_it:
+                    Effect(run.journal, effect).withdraw()  # It runs again, without repeating its finished calls.
                 raise
             except Exception as error:  # noqa: BLE001 - a user's agent may raise anything, and the manager is told
                 run.note_outside(broken=True)
                 result, ok = run.shortened(f"{type(error).__name__}: {error}"), False
-                end = {"error": type(error).__name__}
+                failure = type(error).__name__
         outcome = {"result": result, "ok": ok, "work": callbacks.work, "usage": callbacks.usage.model_dump()}
         if effect and ok:
             outcome |= {"effect": effect, "shown_as": "", "text": result, "replayed": replayed}
-        ended = {effect: end or {"result": result}} if effect else {}
-        run.keep({**ended, key: {**outcome, "at": started, "turn": run.turn}})
+        ending, kept = run.ending(effect), {key: {**outcome, "at": started, "turn": run.turn}}
+        ending.fail(failure, kept) if failure else ending.finish(result, kept)
         return outcome
 
     async def _invoke(self, prompt: Prompt, callbacks: AgentCallbacks) -> Any:

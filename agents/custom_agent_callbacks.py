@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.prompting import say, shown_call
 from evomagentic.backends.models.prices import cost
-from evomagentic.backends.storage.journal import STARTED
+from evomagentic.backends.storage.journal import Effect
 from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import LimitReachedError, QuestionError
@@ -125,21 +125,21 @@ class AgentCallbacks(BaseCallbackHandler):
             self.stopped_it = True
             raise
         if earlier is not None:
-            self._finish(run_id, note := say("not_repeated", result=earlier), {"result": earlier}, replayed=True)
+            self._finish(run_id, note := say("not_repeated", result=earlier), earlier, replayed=True)
             raise NotRepeatedError(note)
-        self._run.journal.put(effect, STARTED)
+        Effect(self._run.journal, effect).start()
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **more: Any) -> None:
         text = storable(result_text(output) if isinstance(output, BaseMessage) else str(output))
-        self._finish(run_id, text, None if getattr(output, "status", "") == "error" else {"result": text})
+        self._finish(run_id, text, None if getattr(output, "status", "") == "error" else text)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
         if isinstance(error, GraphBubbleUp):  # It runs again after a person's answer.
-            if (opened := self._tools.pop(run_id, None)) and opened.effect:
-                self._run.journal.put(opened.effect, None)
+            if opened := self._tools.pop(run_id, None):
+                Effect(self._run.journal, opened.effect).withdraw()
             return
         nothing_happened = isinstance(error, ToolException | ValidationError)
-        self._finish(run_id, storable(f"Error: {error}"), None if nothing_happened else {"error": type(error).__name__})
+        self._finish(run_id, storable(f"Error: {error}"), None, "" if nothing_happened else type(error).__name__)
 
     def _may_start(self) -> None:
         try:
@@ -148,10 +148,11 @@ class AgentCallbacks(BaseCallbackHandler):
             self.stopped_it = True
             raise
 
-    def _finish(self, run_id: UUID, text: str, end: dict[str, str] | None, replayed: bool = False) -> None:
+    def _finish(self, run_id: UUID, text: str, result: str | None, error: str = "", replayed: bool = False) -> None:
+        """With neither a `result` nor an `error`, the call had no effect."""
         if (opened := self._tools.pop(run_id, None)) is None:
             return
-        ok = bool(end and "result" in end)
+        ok = result is not None
         call = opened.call.model_copy(update={"result": text, "status": "ok" if ok else "error"})
         if opened.effect and not ok:
             self._effects.release(opened.effect)
@@ -165,6 +166,8 @@ class AgentCallbacks(BaseCallbackHandler):
             "turn": call.turn,
             "task": self._task,
         }
-        self._run.journal.put_all(
-            {f"{ACTIONS}agent/{run_id}": entry, **({opened.effect: end} if opened.effect else {})}
-        )
+        effect, kept = Effect(self._run.journal, opened.effect), {f"{ACTIONS}agent/{run_id}": entry}
+        if result is None:
+            effect.fail(error, kept) if error else effect.withdraw(kept)
+        else:
+            effect.finish(result, kept)

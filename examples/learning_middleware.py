@@ -9,7 +9,7 @@ from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 
-from evomagentic import LearningMiddleware, Settings, import_traces
+from evomagentic import LearningMiddleware, Settings, approve_skill, import_traces
 
 PROMPT = "You are the support agent of a shop."
 TOTALS = {1001: 24.5, 1002: 61.0, 1003: 18.25, 1004: 42.0, 1005: 35.75, 1006: 29.0, 1007: 5400.0}
@@ -61,11 +61,12 @@ class StandIn(FakeMessagesListChatModel):
 
 
 with tempfile.TemporaryDirectory() as folder:
-    settings, tools = Settings(home=Path(folder, "home"), learn="auto"), [get_order, refund, send_invoice]
+    settings, tools = Settings(home=Path(folder, "home"), read_only=["get_order"]), [get_order, refund, send_invoice]
     (traces := Path(folder, "last_month.jsonl")).write_text("".join(history()))
     print(import_traces(traces, tools=tools, settings=settings), end="\n\n")
+    approve_skill("refund", settings=settings)  # In your own app, read `evomagentic skills review refund` first.
 
-    learning = LearningMiddleware(settings=settings)
+    learning = LearningMiddleware(settings)
     model = StandIn(responses=[AIMessage("(Your model would take it from here.)")])
     agent = create_agent(model, tools, system_prompt=PROMPT, middleware=[learning])
     for customer, request in (

@@ -5,8 +5,7 @@ while the next step is already at work: a model's pause hides that, and a skill 
 ahead never fails the request, since the agent did not ask for it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
@@ -34,17 +33,18 @@ class LearnersCall:
     def __init__(self, host: Host, request: ToolCallRequest) -> None:
         self._host = host
         self._call = request.tool_call
-        self._progress = request.state.get("learning_progress")
+        progress = request.state.get("learning_progress")
         reads = request.tool and is_read_only(request.tool, host.settings.read_only)
         # Without a checkpointer nothing is ever resumed, and a look-up is best made again.
-        self.is_journalled = bool(self._progress and checkpointer_of(request.runtime.config) and not reads)
+        is_journalled = progress and checkpointer_of(request.runtime.config) and not reads
+        self._run = (progress["namespace"], progress["subject"], progress["run_id"]) if is_journalled else None
 
     def begin(self) -> ToolMessage | None:
         """The result to give, if the call has been made or begun before."""
         entry = None
-        with self._effect() as effect:
-            if effect and (entry := effect.earlier()) is None:
-                effect.start()
+        with self._journalling():
+            if self._effect and (entry := self._effect.earlier()) is None:
+                self._effect.start()
         if entry is None:
             return None
         if "message" in entry and isinstance(message := messages_from_dict([entry["message"]])[0], ToolMessage):
@@ -52,20 +52,17 @@ class LearnersCall:
         return self._error(_UNKNOWN_END)
 
     def end(self, result: Any) -> None:
-        if not isinstance(result, ToolMessage):
-            return  # A `Command` changes the state as well, so it cannot be given again.
-        with self._effect() as effect:
-            if effect and result.status == "error":
-                effect.withdraw()
-            elif effect:
+        """A `Command` changes the state as well, so it cannot be given again, and its end stays unknown."""
+        with self._journalling():
+            if self._effect and isinstance(result, ToolMessage):
                 message = to_jsonable_python(message_to_dict(result), fallback=str, bytes_mode="base64")
-                effect.finish(result.text, message=message)
+                self._effect.withdraw() if result.status == "error" else self._effect.finish("", message=message)
 
     def failed(self, error: Exception) -> ToolMessage:
         """The call raised or paused, and whoever makes it again knows that. Only a look-up's error is swallowed."""
-        with self._effect() as effect:
-            if effect:
-                effect.withdraw()
+        with self._journalling():
+            if self._effect:
+                self._effect.withdraw()
         if isinstance(error, GraphBubbleUp) or maker_of(self._call["id"]) != BY_READ_AHEAD:
             raise error
         return self._error(f"Error: {type(error).__name__}: {error}")
@@ -73,14 +70,9 @@ class LearnersCall:
     def _error(self, text: str) -> ToolMessage:
         return ToolMessage(text, tool_call_id=self._call["id"], name=self._call["name"], status="error")
 
-    @contextmanager
-    def _effect(self) -> Iterator[Effect | None]:
-        effect, progress = None, self._progress
-        key = self.is_journalled and (progress["namespace"], progress["subject"], progress["run_id"])
-        patience = self._host.scratch(key).patience
-        with self._host.guard("open the journal", patience):
-            effect = (
-                Effect(self._host.home.journal(progress["run_id"]), f"effect/{digest(self._call)}") if key else None
-            )
-        with self._host.guard("journal a tool call", patience):
-            yield effect
+    @property
+    def _effect(self) -> Effect | None:
+        return Effect(self._host.home.journal(self._run[2]), f"effect/{digest(self._call)}") if self._run else None
+
+    def _journalling(self) -> AbstractContextManager[None]:
+        return self._host.guard("journal a tool call", self._run and self._host.scratch(self._run).patience)

@@ -1,7 +1,7 @@
 """A run as one node sees it: its state, its models, its files and its journal."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from evomagentic.backends.models.content import Block, blocks_of, is_text
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.run_files import ATTACHMENTS, OUTPUTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
-from evomagentic.backends.storage.journal import ADVICE, CachedJournal, Journal
+from evomagentic.backends.storage.journal import ADVICE, CachedJournal, Effect, Journal
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.context import clock
@@ -270,10 +270,10 @@ class Run:
         """Whether the node did its next action before it was cut short."""
         return self.journal.get(f"{ACTIONS}{self.scope}/{self._actions + 1}/{digest(identity)}") is not None
 
-    def keep(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
-        """Journal what an action gave."""
+    def ending(self, effect: str | None) -> Effect:
+        """An action's side effect, to journal its end with what the action gave."""
         self.files.send()  # First, or another machine could skip the action and lack its files.
-        self.journal.put_all(entries)
+        return Effect(self.journal, effect)
 
     def run_program(self, agent: str, code: str, execute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Get a program's `ok` and `output`, from the journal if this node ran it before it was cut short."""
@@ -281,7 +281,7 @@ class Run:
             raise_if_stopped()
             started, done = time.time(), execute()
             program = TracedProgram(code=code, output=done["output"], ok=done["ok"], agent=agent, turn=self.turn)
-            self.keep({key: {**done, "at": started, "program": program.model_dump()}})
+            self.ending(None).finish(done["output"], {key: {**done, "at": started, "program": program.model_dump()}})
         return done
 
     def shortened(self, text: str, limit: int = LONGEST_OUTPUT) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from evomagentic.backends.models.prompt import digest
-from evomagentic.backends.storage.journal import STARTED, Journal
+from evomagentic.backends.storage.journal import Effect, Journal
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import QuestionError
 from evomagentic.core.ledgers import Turn
@@ -58,7 +58,7 @@ def _turns_in_view(run: Run) -> list[Turn]:
 
 def earlier_result(run: Run, key: str, what: str) -> str | None:
     """None if the call has not been made. One that may or may not have happened is a question for a person."""
-    if (entry := run.journal.get(key)) is None:
+    if (entry := Effect(run.journal, key).earlier()) is None:
         return None
     if "result" in entry:
         return str(entry["result"])
@@ -74,16 +74,16 @@ def at_most_once(run: Run, key: str, what: str, call: Callable[[], str]) -> str:
     """Make a blocking call, unless it has been made under this key."""
     if (result := earlier_result(run, key, what)) is not None:
         return result
-    run.journal.put(key, STARTED)
+    (effect := Effect(run.journal, key)).start()
     try:
         result = call()
     except NotDoneError:
-        run.journal.put(key, None)
+        effect.withdraw()
         raise
     except Exception as error:
-        run.journal.put(key, {"error": type(error).__name__})
+        effect.fail(type(error).__name__)
         raise
-    run.journal.put(key, {"result": result})
+    effect.finish(result)
     return result
 
 
@@ -91,7 +91,8 @@ def settle(journal: Journal, key: str, answer: str) -> None:
     """Record a person's word on a call whose end was unknown."""
     word = answer.strip().lower().rstrip(".")
     result = "The user confirms that the call took effect." if word == DONE else f"The user says: {answer}"
-    journal.put(key, None if word == RETRY else {"result": result})
+    effect = Effect(journal, key)
+    effect.withdraw() if word == RETRY else effect.finish(result)
 
 
 def describe_call(name: str, arguments: Mapping[str, Any], limit: int = 200) -> str:

@@ -72,9 +72,8 @@ def test_the_guide_for_an_agent(server, monkeypatch):
     served = re.findall(r"^(\d) model calls, skill: (\w+)", printed, re.MULTILINE)
     assert served == [("3", "None")] * 3 + [("0", "refund"), ("3", "None")]
     assert all(
-        text in printed for text in ("$29.50 for order 1249", "def solve", "Skills served 1", "Imported 1 trace")
+        text in printed for text in ("$29.50 for order 1249", "def solve", "asked for by the model", "Imported 1")
     )
-    assert re.search(r"^refund +4 .*\nother refund +1 ", printed, re.MULTILINE)
 
 
 @needs_bubblewrap

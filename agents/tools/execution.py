@@ -25,7 +25,7 @@ from evomagentic.agents.tools.workspace import BUILT_IN, FAILED, WEB_NAMES, WORK
 from evomagentic.backends.files.proposals import proposal
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
-from evomagentic.backends.storage.journal import STARTED
+from evomagentic.backends.storage.journal import Effect
 from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, faults_of
@@ -175,12 +175,11 @@ class ToolExecutor:
             return
         run = self._run
         raise_if_stopped()
-        run.journal.put_all({"outside/called": {}, **({step.effect: STARTED} if step.effect else {})})
+        (effect := Effect(run.journal, step.effect)).start({"outside/called": {}})
         try:
             output = await self._users.call(step.call, state)
         except GraphBubbleUp:
-            if step.effect:  # LangGraph runs a call that was interrupted for a person's answer again, by design.
-                run.journal.put(step.effect, None)
+            effect.withdraw()  # LangGraph runs a call that was interrupted for a person's answer again, by design.
             raise
         except STOPS:
             raise
@@ -221,14 +220,14 @@ class ToolExecutor:
         entry |= {"at": step.asked_at[0], "place": step.asked_at[1], "turn": run.turn}
         if len(messages) > 1 or reply.artifact is not None or not isinstance(reply.content, str):
             entry["messages"] = messages_to_dict(messages)
-        entries: dict[str, dict[str, Any] | None] = {}
         if step.effect and not failed:
             entry |= {"effect": step.effect, "shown_as": step.described()}
-        if step.effect and not more.get("replayed"):
-            entries[step.effect] = (
-                {"error": unknown_end} if unknown_end else None if failed else {"result": entry["text"]}
-            )
-        run.keep({**entries, step.key: to_jsonable_python(entry, fallback=str, bytes_mode="base64")})
+        effect = run.ending(None if more.get("replayed") else step.effect)
+        kept = {step.key: to_jsonable_python(entry, fallback=str, bytes_mode="base64")}
+        if unknown_end:
+            effect.fail(unknown_end, kept)
+        else:
+            effect.withdraw(kept) if failed else effect.finish(str(entry["text"]), kept)
 
     def _read_back(self, step: ToolStep) -> ToolStep:
         entry = self._run.journal.get(step.key) or {}

@@ -18,6 +18,8 @@ SOURCES, BOOKMARK = "web/sources", "web/bookmark"
 STARTED = {"started": True}
 """A side effect's entry until its end is known. It survives a power cut, so that the call is not made twice."""
 
+Entries = Mapping[str, dict[str, Any] | None]
+
 _ALL = select(journal.c.key, journal.c.value).where(journal.c.run_id == bindparam("run"))
 _DELETE = delete(journal).where(journal.c.run_id == bindparam("run"), journal.c.key == bindparam("entry"))
 _INSERT = insert(journal)
@@ -53,7 +55,7 @@ class Journal:
         self.put_all({key: value})
 
     @repeatable
-    def put_all(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
+    def put_all(self, entries: Entries) -> None:
         """All of them or none."""
         rows = [{"run_id": self._run_id, "key": key, "value": value} for key, value in entries.items()]
         with durably(self._engine) if STARTED in entries.values() else self._engine.begin() as connection:
@@ -65,26 +67,35 @@ class Journal:
 class Effect:
     """One call that may have a side effect. It is journalled before it starts, so that it is never repeated unseen.
 
-    The graph's tools, the user's own agents and the middleware's skills all keep to this.
+    The graph's tools, the user's own agents and the middleware's skills all go through this. With no `key`, as for a
+    read-only call, only what is written `beside` it is kept.
     """
 
-    def __init__(self, journal: Journal, key: str) -> None:
+    def __init__(self, journal: Journal, key: str | None) -> None:
         self._journal = journal
-        self.key = key
+        self._key = key
 
     def earlier(self) -> dict[str, Any] | None:
-        """None if it has not been made. An entry with no `result` may or may not have taken effect."""
-        return self._journal.get(self.key)
+        """None if it has not been made. One with no `result` may or may not have taken effect."""
+        return self._journal.get(self._key) if self._key else None
 
-    def start(self) -> None:
-        self._journal.put(self.key, STARTED)
+    def start(self, beside: Entries | None = None) -> None:
+        self._put(STARTED, beside)
 
-    def finish(self, result: str, **more: Any) -> None:
-        self._journal.put(self.key, {"result": result, **more})
+    def finish(self, result: str, beside: Entries | None = None, **more: Any) -> None:
+        self._put({"result": result, **more}, beside)
 
-    def withdraw(self) -> None:
+    def fail(self, error: str, beside: Entries | None = None) -> None:
+        """It raised an error, perhaps after it had taken effect."""
+        self._put({"error": error}, beside)
+
+    def withdraw(self, beside: Entries | None = None) -> None:
         """Nothing happened, so it may be made again."""
-        self._journal.put(self.key, None)
+        self._put(None, beside)
+
+    def _put(self, entry: dict[str, Any] | None, beside: Entries | None) -> None:
+        if entries := {**(beside or {}), **({self._key: entry} if self._key else {})}:
+            self._journal.put_all(entries)
 
 
 class CachedJournal(Journal):
@@ -103,7 +114,7 @@ class CachedJournal(Journal):
     def entries(self, prefix: str = "") -> dict[str, dict[str, Any]]:
         return {key: value for key, value in self._cache.copy().items() if key.startswith(prefix)}
 
-    def put_all(self, entries: Mapping[str, dict[str, Any] | None]) -> None:
+    def put_all(self, entries: Entries) -> None:
         super().put_all(entries)
         for key, value in entries.items():
             self._cache.pop(key, None) if value is None else self._cache.update({key: value})

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from evomagentic import Result, Settings, build_graph
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError
-from support.scripted import done, onward, passed, plan, program, script, solve, solved
+from support.scripted import done, native, onward, passed, plan, program, script, solve, solved
 
 TASK = {"messages": [("user", "What is 6 times 7?")]}
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -172,3 +172,11 @@ def test_building_touches_no_disk(tmp_path):
     graph = build_graph(script(), settings=Settings(home=tmp_path / "home"))
     assert graph.checkpointer is None
     assert not (tmp_path / "home").exists()
+
+
+def test_a_secret_in_a_task_reaches_the_model_and_the_caller_but_not_the_runs_record():
+    model, settings = native(assistant=["Logged in with hunter-2-X9."]), Settings(team="auto")
+    asked = {"messages": [("user", "Log in. My password is hunter-2-X9")]}
+    result = build_graph(model, settings=settings).invoke(asked)["result"]
+    assert "hunter-2-X9" in model.sent("assistant") and "hunter-2-X9" in result.answer
+    assert "hunter" not in Home.of(settings).runs.find(result.run_id).model_dump_json()

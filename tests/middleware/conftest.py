@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
-from evomagentic import LearningMiddleware, import_traces
-from support.order_desk import Shop, confirmed_refunds
+from evomagentic import LearningMiddleware, approve_skill, import_traces
+from support.order_desk import Shop, widest_refunds
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +11,7 @@ def defaults(isolated, monkeypatch):
     """The product's own defaults."""
     for name in ("LEARN", "SINGLE_USER", "TEAM"):
         monkeypatch.delenv(f"EVOMAGENTIC_{name}")
+    monkeypatch.setenv("EVOMAGENTIC_READ_ONLY", "get_order")
 
 
 @pytest.fixture
@@ -23,7 +24,15 @@ def learning(defaults, caplog):
 
 
 @pytest.fixture
+def trusting(defaults, monkeypatch, request):
+    """The same, where a skill serves as soon as it is ready."""
+    monkeypatch.setenv("EVOMAGENTIC_TRUST_SKILLS", "true")
+    return request.getfixturevalue("learning")
+
+
+@pytest.fixture
 def skilled(learning):
-    """The same, with a skill for refunds."""
-    assert import_traces(confirmed_refunds(), tools=Shop().tools).skills == 1
+    """The same, with an approved skill for refunds."""
+    import_traces(widest_refunds(), tools=Shop().tools)
+    assert approve_skill("refund").state == "serving"
     return learning

@@ -9,11 +9,20 @@ from dataclasses import dataclass
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from evomagentic import Learner, LearningMiddleware, Settings, build_graph, feedback, import_traces, remember
+from evomagentic import (
+    Learner,
+    LearningMiddleware,
+    Settings,
+    approve_skill,
+    build_graph,
+    feedback,
+    import_traces,
+    remember,
+)
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import NoSuchRunError
 from evomagentic.learning.forgetting import Forgetting
-from support.order_desk import PROMPT, Clerk, Desk, Shop, confirmed_refunds, refund_of, refund_request, requests
+from support.order_desk import PROMPT, WIDEST, Clerk, Desk, Shop, refund_of, refund_request, requests, widest_refunds
 
 
 def sent(model):
@@ -38,15 +47,16 @@ def test_with_nothing_learned_the_model_gets_the_same_bytes(learning):
     assert stored(result.run_id).result.usage == result.usage
 
 
-def test_two_hundred_unlabelled_requests_halve_the_calls_and_keep_customers_apart(learning):
-    plain, ours, spent = Desk(), Desk(learning), {}
+@pytest.mark.slow
+def test_two_hundred_unlabelled_requests_halve_the_calls_and_keep_customers_apart(trusting):
+    plain, ours, spent = Desk(), Desk(trusting), {}
     for desk in (plain, ours):
         for number, (customer, text) in enumerate(requests(200)):
             if number == 150:
                 before = len(desk.model.requests), desk.model.tokens
             desk.ask(text, customer)
-            if number % 25 == 24:  # Left to itself, learning would be as far on as the machine's load allows.
-                learning.wait()
+            if number % 25 == 24:  # Left to itself, trusting would be as far on as the machine's load allows.
+                trusting.wait()
         spent[desk] = len(desk.model.requests) - before[0], desk.model.tokens - before[1]
     assert ours.shop.writes == plain.shop.writes
     assert spent[ours][0] <= spent[plain][0] / 2
@@ -58,9 +68,11 @@ def test_two_hundred_unlabelled_requests_halve_the_calls_and_keep_customers_apar
 
 def test_three_confirmed_runs_make_a_skill_and_a_wrong_one_takes_it_out(learning):
     desk = Desk(learning)
-    for number in (101, 102, 108):
+    for number in WIDEST:
         feedback(desk.ask(refund_request(number), f"buyer-{number}")["result"].run_id, good=True)
     learning.wait()
+    assert desk.ask(refund_request(111), "first")["result"].used.skill is None
+    approve_skill("refund")
     calls, result = len(desk.model.requests), desk.ask(refund_request(112), "another")["result"]
     assert (len(desk.model.requests), result.usage.calls, result.verified_by) == (calls, 0, "skill")
     assert result.answer == "I have refunded $24.5 for order 112."
@@ -80,21 +92,22 @@ def test_it_works_the_same_under_ainvoke(skilled):
     assert (served.usage.calls, answered.usage.calls, desk.shop.writes) == (0, 2, refund_of(112))
 
 
-def test_the_graph_uses_what_the_middleware_learned_and_the_reverse(learning, tmp_path):
+def test_the_graph_uses_what_the_middleware_learned_and_the_reverse(trusting, tmp_path):
     def graph_run(graph, number):
         return graph.invoke({"messages": [("system", PROMPT), ("user", refund_request(number))]})["result"]
 
-    desk, shop = Desk(learning), Shop()
-    for number in (101, 102, 108):
+    desk, shop = Desk(trusting), Shop()
+    for number in WIDEST:
         feedback(desk.ask(refund_request(number))["result"].run_id, good=True)
-    learning.wait()
+    trusting.wait()
     assert graph_run(build_graph(Clerk(), tools=shop.tools), 112).used.skill
     assert shop.writes == refund_of(112)
 
     other = Settings(home=tmp_path)
     graph = build_graph(Clerk(), tools=Shop().tools, settings=other)
-    for number in (101, 102, 108):
+    for number in WIDEST:
         feedback(graph_run(graph, number).run_id, good=True)
+    trusting.wait()
     desk = Desk(LearningMiddleware(settings=other))
     assert desk.ask(refund_request(112))["result"].used.skill
     assert desk.shop.writes == refund_of(112)
@@ -174,8 +187,8 @@ def test_a_fault_in_learning_is_logged_and_costs_no_request(fault, tmp_path, cap
 
 
 def test_no_skill_serves_while_the_rules_cannot_be_read(monkeypatch):
-    import_traces(confirmed_refunds(), tools=Shop().tools)
-    remember("Make no refunds today.", always=True)
+    import_traces(widest_refunds(), tools=Shop().tools)
+    approve_skill("refund")
     monkeypatch.setattr("evomagentic.learning.known_rules.StandingRules.refreshed", lambda *given: 1 / 0)
     assert Desk(LearningMiddleware(settings=Settings(frozen=True))).ask(refund_request(112))["result"].usage.calls == 4
 
@@ -189,7 +202,7 @@ def test_an_error_of_the_agent_itself_is_raised_as_it_was(skilled):
 
 
 def test_shadow_changes_nothing_and_notes_what_would_have_matched():
-    import_traces(confirmed_refunds(), tools=Shop().tools)
+    import_traces(widest_refunds(), tools=Shop().tools)
     shadow = LearningMiddleware(shadow=True)
     plain, ours = Desk(), Desk(shadow)
     for desk in (plain, ours):

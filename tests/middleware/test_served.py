@@ -13,19 +13,19 @@ from starlette.middleware import Middleware
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.testclient import TestClient
 
-from evomagentic import Settings, build_graph, feedback, import_traces
+from evomagentic import Settings, approve_skill, build_graph, feedback, import_traces
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.traces import Traces
 from evomagentic.graph import feedback_route
 from support.engines import Program, free_port, listening
-from support.order_desk import Shop, confirmed_refunds, refund_request
+from support.order_desk import Shop, refund_request, widest_refunds
 from support.scripted import native
 
 TESTS = Path(__file__).parents[1]
 AGENT = """
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from evomagentic import LearningMiddleware
+from evomagentic import approve_skill, LearningMiddleware
 from support.order_desk import Desk
 
 agent = Desk(HumanInTheLoopMiddleware({"refund": True}), LearningMiddleware()).agent
@@ -37,8 +37,10 @@ def outcome_of(run_id, namespace="default"):
     return outcome and (outcome.good, outcome.source, outcome.note)
 
 
+@pytest.mark.slow
 def test_a_signed_in_user_is_served_and_can_rate_their_own_run_only(tmp_path):
-    import_traces(confirmed_refunds(), tools=Shop().tools, settings=Settings(namespace="acme"))
+    import_traces(widest_refunds(), tools=Shop().tools, settings=Settings(namespace="acme"))
+    approve_skill("refund", settings=Settings(namespace="acme"))
     shutil.copytree(TESTS.parent / "examples" / "served", folder := tmp_path / "app")
     config = json.loads((folder / "langgraph.json").read_text()) | {"graphs": {"desk": "./desk.py:agent"}}
     (folder / "langgraph.json").write_text(json.dumps(config))

@@ -15,6 +15,7 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessageChunk
+from langchain_core.tools import tool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -26,7 +27,7 @@ from evomagentic import LearningMiddleware, Settings, feedback, import_traces, r
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.traces import Traces
-from support.order_desk import PROMPT, Clerk, Desk, Shop, refund_of, refund_request
+from support.order_desk import PROMPT, WIDEST, Clerk, Desk, Shop, refund_of, refund_request
 
 ASKED = {"messages": [("user", refund_request(112))]}
 REPLY = "I have refunded $24.5 for order 112."
@@ -53,12 +54,12 @@ def reviewed(desk, number, *decisions, mode="batched", durability=None):
 @pytest.mark.parametrize(
     ("mode", "first", "durability"), [("batched", True, None), ("batched", False, "exit"), ("per_call", True, None)]
 )
-def test_three_approvals_make_a_skill_whose_calls_wait_for_approval_too(learning, mode, first, durability):
+def test_three_approvals_make_a_skill_whose_calls_wait_for_approval_too(trusting, mode, first, durability):
     review = HumanInTheLoopMiddleware({"refund": True, "send_receipt": True}, interrupt_mode=mode)
-    desk = Desk(*([learning, review] if first else [review, learning]), checkpointer=InMemorySaver())
-    for number in (101, 102, 108, 112):
+    desk = Desk(*([trusting, review] if first else [review, trusting]), checkpointer=InMemorySaver())
+    for number in (*WIDEST, 112):
         result = reviewed(desk, number, *[{"type": "approve"}] * 2, mode=mode, durability=durability)
-        learning.wait()
+        trusting.wait()
     assert (result.usage.calls, result.answer, desk.shop.writes[-2:]) == (0, REPLY, refund_of(112))
     trace = trace_of(result)
     assert ([call.approved for call in trace.calls], trace.subject) == ([None, True, True], "buyer-112")
@@ -107,13 +108,14 @@ def test_importing_what_a_skill_did_or_a_reviewer_edited_teaches_nothing(skilled
     assert "a reviewer edited" in report.problems[1]
 
 
-def test_an_agent_with_no_tools_and_one_whose_tool_answers_directly(learning):
-    assert create_agent(Clerk(), middleware=[learning]).invoke(ASKED)["result"].answer == "Noted."
+def test_an_agent_with_no_tools_and_one_whose_tool_answers_directly(trusting):
+    assert create_agent(Clerk(), middleware=[trusting]).invoke(ASKED)["result"].answer == "Noted."
     shop = Shop()
     shop.tools[2].return_direct = True
-    desk = Desk(learning, shop=shop)
-    for number in (101, 102, 108):
+    desk = Desk(trusting, shop=shop)
+    for number in WIDEST:
         feedback(desk.ask(refund_request(number))["result"].run_id, good=True)
+    trusting.wait()
     result = desk.agent.invoke(ASKED)["result"]
     assert (result.answer, result.usage.calls, result.verified_by) == ('{"ok": true}', 0, "skill")
 
@@ -149,10 +151,11 @@ class Reply(BaseModel):
     text: str
 
 
-def test_a_skill_serves_an_agent_that_has_structured_output(learning):
-    desk = Desk(learning, response_format=ToolStrategy(Reply))
-    for number in (101, 102, 108):
+def test_a_skill_serves_an_agent_that_has_structured_output(trusting):
+    desk = Desk(trusting, response_format=ToolStrategy(Reply))
+    for number in WIDEST:
         feedback(desk.ask(refund_request(number))["result"].run_id, good=True)
+    trusting.wait()
     out = desk.agent.invoke(ASKED)
     assert out["structured_response"] == out["result"].data == Reply(text=REPLY)
     assert out["result"].usage.calls <= 1 and desk.shop.writes[-2:] == refund_of(112)
@@ -211,9 +214,23 @@ def test_nothing_is_learned_from_a_request_whose_calls_were_summarised_away(lear
     assert Log(Home.of(Settings()).engine, "default").standing(result.run_id).episode.learners == ()
 
 
-def test_a_deep_agent_learns_and_is_served(learning):
-    desk = Desk(learning, make=lambda model, tools, **options: create_deep_agent(model=model, tools=tools, **options))
-    for number in (101, 102, 108):
+def test_a_deep_agent_learns_and_is_served(trusting):
+    desk = Desk(trusting, make=lambda model, tools, **options: create_deep_agent(model=model, tools=tools, **options))
+    for number in WIDEST:
         feedback(desk.ask(refund_request(number))["result"].run_id, good=True)
+    trusting.wait()
     result = desk.agent.invoke(ASKED)["result"]
     assert (result.usage.calls, result.answer, desk.shop.writes[-2:]) == (0, REPLY, refund_of(112))
+
+
+def test_a_subagents_run_is_known_to_be_within_its_callers(learning):
+    inner = Desk(learning)
+
+    @tool
+    def get_order(order_id: int) -> str:
+        """Ask the subagent."""
+        return inner.agent.invoke({"messages": [("user", f"Where is order {order_id}?")]})["result"].answer
+
+    outer = create_agent(Clerk(), [get_order], middleware=[learning]).invoke({"messages": [("user", "Order 7?")]})
+    runs = Home.of(Settings()).runs
+    assert [run.task.text for run in runs.within(runs.find(outer["result"].run_id))] == ["Where is order 7?"]

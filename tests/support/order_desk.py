@@ -21,6 +21,8 @@ WORDINGS = {
     "address": ["Send order {order} to {street} instead."],
     "other": ["My {pet} chewed the box of {secret}. Do you sell spare boxes?"],
 }
+WIDEST = (120, 137, 102)
+"""Orders with the least total, the greatest, and one between."""
 _STREETS = ["Elm Street", "Mill Road", "Harbour Lane", "Station Road", "Quarry Hill", "Orchard Way", "Park Avenue"]
 
 
@@ -177,6 +179,11 @@ def chat(text, **details):
 def confirmed_refunds():
     """Enough for a skill."""
     return [chat(refund_request(number), good=True, subject=f"buyer-{number}") for number in (101, 102, 108, 115)]
+
+
+def widest_refunds():
+    """The same, with the least and the greatest total, so that the skill takes any order."""
+    return [chat(refund_request(number), good=True, subject=f"buyer-{number}") for number in WIDEST]
 
 
 def as_told(trace):

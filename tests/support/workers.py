@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evomagentic import LearningMiddleware, feedback, remember
 from support.engines import Program, free_port, listening
-from support.order_desk import Desk, refund_of, refund_request
+from support.order_desk import WIDEST, Desk, refund_of, refund_request
 
 RULE = "Always be polite."
 SETTINGS = {"EVOMAGENTIC_TRUST_SKILLS": "true", "EVOMAGENTIC_READ_ONLY": "get_order", "EVOMAGENTIC_LEARN": "auto"}
@@ -17,7 +17,7 @@ def teach():
     """Give the environment's home a rule, and a skill for refunds."""
     remember(RULE, always=True)
     desk = Desk(learning := LearningMiddleware())
-    for number in (120, 137, 101, 102, 9908):
+    for number in (*WIDEST, 101, 9908):
         feedback(desk.ask(refund_request(number), f"buyer-{number}")["result"].run_id, good=True)
     learning.wait()
 
