@@ -97,11 +97,10 @@ def _luhn(number: str) -> bool:
 
 def redacted(value: Model) -> Model:
     """A copy with every string redacted. A secret that was recognised in one place goes from all the others too."""
-    data = value.model_dump()
-    found = [_redacted_text(text) for text in _strings(data)]
-    if not any(found):
+    if _is_harmless(value):
         return value
-    known = {secret for one in found if one for secret in one.secrets}
+    data = value.model_dump()
+    known = {secret for text in _strings(data) if (found := _redacted_text(text)) for secret in found.secrets}
     pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))) or r"\A(?!)")
     return type(value).model_validate(_mapped(data, pattern))
 
@@ -111,16 +110,34 @@ class _Redacted(NamedTuple):
     secrets: list[str]
 
 
+def _is_harmless(value: Any) -> bool:
+    """Each turn of a conversation brings the tools and the earlier messages again, so those are remembered whole."""
+    if isinstance(value, tuple):
+        return all(map(_is_harmless, value))
+    if not isinstance(value, BaseModel):
+        return not any(map(_redacted_text, _strings(value)))
+    if (mark := _mark(repr(value.model_dump()))) in _harmless:
+        return True
+    lists = {name: items for name, items in value if isinstance(items, tuple)}
+    if harmless := _is_harmless((value.model_dump(exclude=set(lists)), *lists.values())):
+        _harmless.add(mark)
+    return harmless
+
+
 def _redacted_text(text: str) -> _Redacted | None:
-    """None if it holds no secret. Each turn of a conversation brings all its texts again, so that is remembered."""
-    if (mark := (len(text), hash(text))) in _harmless:
+    """None if it holds no secret, which is remembered."""
+    if (mark := _mark(text)) in _harmless:
         return None
     if (kept := redact(text)) != text:
         return _Redacted(kept, _secrets(text))
-    if len(_harmless) >= _MOST_REMEMBERED:
-        _harmless.clear()
     _harmless.add(mark)
     return None
+
+
+def _mark(text: str) -> tuple[int, int]:
+    if len(_harmless) >= _MOST_REMEMBERED:
+        _harmless.clear()
+    return len(text), hash(text)
 
 
 def _secrets(text: str) -> list[str]:

@@ -59,8 +59,10 @@ class Forgetting:
             run = None
         if run and entry:
             raise InputError(f"A run and a memory both start with {prefix}. Give more of the id.")
+        if isinstance(run, StoredRun):
+            return self._erase(run.subject, runs=[one.id for one in (run, *self._home.runs.within(run))])
         if run:
-            return self._erase(run.subject, runs=[run.id if isinstance(run, StoredRun) else prefix])
+            return self._erase(run.subject, runs=[prefix])
         if entry is None:
             raise self._nothing(
                 f"There is no memory or run {prefix!r} in the namespace {self._namespace}. "
