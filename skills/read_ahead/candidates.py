@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import product
+from itertools import permutations, product
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -96,6 +96,10 @@ class _Value:
     mentions: list[Mention] = field(default_factory=list)
     records: set[tuple[int, str]] = field(default_factory=set)
     origins: set[str] = field(default_factory=set)
+
+    def precedes(self, other: "_Value") -> bool:
+        """Whether the other value's words come right after its own, as a surname does."""
+        return any(a.near[3:5] == b.near[1:3] != () for a in self.mentions[-2:] for b in other.mentions[-2:])
 
     def affinity(self, other: "_Value") -> float:
         return (
@@ -237,6 +241,8 @@ class Moment:
         if len(chosen) > 1:
             names.append(f"together {bool(set.intersection(*(value.records for value in chosen.values())))}")
             names.append(f"distinct {len({value.value for value in chosen.values()}) == len(chosen)}")
+            pairs = permutations(chosen.items(), 2)
+            names += [f"{name} before {then}" for (name, one), (then, other) in pairs if one.precedes(other)]
             features["all"] = 2 * math.prod(probability(value.logit) for value in chosen.values())
         for name, others in ranked.items():
             if (value := chosen.get(name)) is None:

@@ -13,7 +13,9 @@ from evomagentic.core.learner import Action, Learner, Situation, Store, Workshop
 from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import BY_READ_AHEAD, Trace
 from evomagentic.skills.read_ahead.linear import digest
+from evomagentic.skills.read_ahead.predictor import types_of
 from evomagentic.skills.read_ahead.records import UNDEFINED, Note, Records, Serving, Update, stored
+from evomagentic.skills.read_ahead.replay import calls_of
 from evomagentic.skills.read_ahead.training import TURNS, is_the_agents
 from evomagentic.skills.read_ahead.trials import Trial
 from evomagentic.skills.read_ahead.values import outcome_of
@@ -117,16 +119,10 @@ def _digest(texts: Sequence[str]) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
 
 
-def _was_read_ahead(trace: Trace) -> bool:
-    return any(
-        call.agent == BY_READ_AHEAD for calls in (trace.calls, *(m.calls for m in trace.history)) for call in calls
-    )
-
-
 def _is_held_out(trace: Trace, one_in: int) -> bool:
     """The same at every step of a conversation. By the date, one that always opens alike is held out on some days."""
     opening = _digest([*_requests(trace)[:2], trace.time.date().isoformat()])
-    return int(opening, 16) % one_in == 0 and not _was_read_ahead(trace)
+    return int(opening, 16) % one_in == 0 and not any(call.agent == BY_READ_AHEAD for call in calls_of(trace))
 
 
 def _note(trace: Trace) -> Note:
@@ -136,10 +132,9 @@ def _note(trace: Trace) -> Note:
         run_id=trace.run_id,
         conversation=_digest(requests),
         continues=_digest(requests[:-1]) if (len(requests) - 2) % TURNS else "",
-        watched=trace.reasons.get(BY_READ_AHEAD) != UNLIKELY and not _was_read_ahead(trace),
-        declared=sorted(
-            {one.name for one in trace.tools if one.read_only} | {c.name for c in trace.calls if c.read_only}
-        ),
+        watched=trace.reasons.get(BY_READ_AHEAD) != UNLIKELY and all(map(is_the_agents, calls_of(trace))),
+        declared=[f"{tool.name} {digest(types_of(tool))}" for tool in trace.tools if tool.read_only]
+        or [call.name for call in trace.calls if call.read_only],
         calls=[
             (call.name, digest(outcome_of(call)[0]), prints.get(call.name, UNDEFINED) if is_the_agents(call) else None)
             for call in trace.calls

@@ -89,9 +89,21 @@ class Predictor(BaseModel, frozen=True):
                     yield now, PlannedCall(name=name, args=call.args)
 
 
+def schemas_of(schema: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Those of an object's properties. JSON Schema lets `true` stand for any value."""
+    return {name: one if isinstance(one, dict) else {} for name, one in (schema.get("properties") or {}).items()}
+
+
+def types_of(tool: ToolSpec) -> str:
+    return str(sorted((name, str(schema.get("type"))) for name, schema in schemas_of(tool.parameters).items()))
+
+
 def fits(args: Mapping[str, Any], tool: ToolSpec) -> bool:
     """Whether the tool's schema, as it now stands, has these arguments and options, and needs no more."""
-    known = tool.parameters.get("properties")
-    return args.keys() >= set(tool.parameters.get("required", ())) and all(
-        known is None or (name in known and value in known[name].get("enum", [value])) for name, value in args.items()
+    known = schemas_of(tool.parameters)
+    return args.keys() >= set(tool.parameters.get("required") or ()) and all(
+        name in known
+        and value in known[name].get("enum", [value])
+        and (known[name].get("type") != "string" or isinstance(value, str))
+        for name, value in (args.items() if known else ())
     )

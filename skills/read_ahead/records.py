@@ -17,6 +17,7 @@ from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import BY_READ_AHEAD, Trace
 from evomagentic.skills.read_ahead.linear import digest
 from evomagentic.skills.read_ahead.predictor import Predictor
+from evomagentic.skills.read_ahead.replay import calls_of
 from evomagentic.skills.read_ahead.training import train
 from evomagentic.skills.read_ahead.trials import Trial, objection, try_on
 
@@ -49,6 +50,7 @@ class Note(NamedTuple):
     watched: bool = False
     """The agent was left to itself, so the conversation shows all that it wants."""
     declared: Sequence[str] = ()
+    """The read-only tools, each with its arguments' types."""
     calls: Sequence[tuple[str, int, int | None]] = ()
     """Each one's tool, the digest of its kind of result, and the tool's fingerprint unless it was read ahead."""
 
@@ -91,6 +93,8 @@ class Records(BaseModel):
     runs: int = 0
     tried_at: int = 0
     train_at: int = 0
+    changed_at: int = 0
+    """When a tool was last declared, or got other arguments. These three are counts of runs."""
     trained_on: int = 0
     """The number of watched conversations."""
     declared: set[str] = set()
@@ -142,7 +146,7 @@ class Update:
     def _declare(self, tools: Collection[str]) -> None:
         if not self._records.declared.issuperset(tools):
             self._records.declared.update(tools)
-            self._records.train_at = self._records.tried_at = 0
+            self._records.train_at, self._records.tried_at, self._records.changed_at = 0, 0, self._records.runs
 
     def _take(self, note: Note) -> None:
         serving, records = self._serving, self._records
@@ -176,24 +180,24 @@ class Update:
         records = self._records
         watched = {one.run_id for one in records.conversations if one.watched}
         untried = [one.run_id for one in records.conversations if one.watched and one.number > records.tried_at]
+        imported = len(untried) >= _ENOUGH / 2 or not records.tried_at
+        records.tried_at = records.runs
+        if trains:  # Ever more rarely, so that the cost for a run does not grow.
+            gap = max(2, len(records.conversations) // 8, (records.runs - records.changed_at) // 3)
+            records.train_at = records.runs + min(gap, _MOST_RUNS_BETWEEN_TRAININGS)
+        self._save()  # So that a fault in what follows is not met again after every run.
         traces = self._traces([one.run_id for one in records.conversations] if trains else untried)
-        calls = (call for trace in traces for call in (*trace.calls, *(c for m in trace.history for c in m.calls)))
+        calls = (call for trace in traces for call in calls_of(trace))
         known = {call.name: ToolSpec(name=call.name, read_only=call.read_only) for call in calls}
         known |= {tool.name: tool for trace in traces for tool in trace.tools}
         tools = {name: spec for name, tool in known.items() if (spec := self._spec(tool)).read_only}
         fresh, tester = [trace for trace in traces if trace.run_id in untried], self._predictor
-        if trains and (len(fresh) >= _ENOUGH / 2 or not records.tried_at):
-            # As after an import, the earlier conversations predict the later ones.
+        if trains and imported:  # The earlier conversations predict the later ones.
             fresh = fresh[-len(fresh) // 5 :]
             tester = train([trace for trace in traces if trace not in fresh], tools)
         tried = {trace.run_id: try_on(tester, trace, list(tools.values())) for trace in fresh if tester.habits}
         records.trials = [one for one in (dict(records.trials) | tried).items() if one[1]][-_MOST_TRIALS:]
-        records.tried_at = records.runs
-        if not trains:
-            return
-        # Training comes ever more rarely, so that its cost for a run does not grow.
-        records.train_at = records.runs + min(max(2, records.runs // 3), _MOST_RUNS_BETWEEN_TRAININGS)
-        if (at_hand := sum(trace.run_id in watched for trace in traces)) >= min(records.trained_on, _ENOUGH):
+        if trains and (at_hand := sum(trace.run_id in watched for trace in traces)) >= min(records.trained_on, _ENOUGH):
             self._predictor, records.trained_on = train(traces, tools), at_hand
             self._serving.version = hashlib.sha256(self._predictor.model_dump_json().encode()).hexdigest()
             self._serving.held_out = 10 if at_hand < _WINDOW / 2 else 20

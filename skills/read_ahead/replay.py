@@ -49,6 +49,11 @@ def messages_of(trace: Trace) -> list[TracedMessage]:
     ]
 
 
+def calls_of(trace: Trace) -> list[TracedCall]:
+    """Those of the whole conversation."""
+    return [*(call for message in trace.history for call in message.calls), *trace.calls]
+
+
 def turns_of(last: Trace) -> Iterator[Trace]:
     """Every turn of a conversation, from the trace of its last one."""
     starts = [at for at, message in enumerate(last.history) if message.role == "user"]

@@ -15,7 +15,7 @@ from evomagentic.core.trace import BY_POLICY, BY_READ_AHEAD, BY_SKILL, Trace, Tr
 from evomagentic.skills.read_ahead import values
 from evomagentic.skills.read_ahead.candidates import Candidate, Copying, Moment, Reader, size_of, texts_of
 from evomagentic.skills.read_ahead.linear import WORD, Example, digest, fit, is_common
-from evomagentic.skills.read_ahead.predictor import Habits, Predictor, fits
+from evomagentic.skills.read_ahead.predictor import Habits, Predictor, fits, schemas_of, types_of
 from evomagentic.skills.read_ahead.replay import call_key, messages_of
 from evomagentic.skills.read_ahead.values import Spelling, Text, arguments_of, as_json, as_text, bare, outcome_of
 
@@ -41,16 +41,12 @@ class _Conversation:
         self.start = self.starts[(len(self.starts) - 1) // TURNS * TURNS]
         self.trace, self.owner, self.messages = trace, owner, messages[: self.start + _MOST_MESSAGES]
         # An example of a tool that had other arguments says nothing of it now.
-        offered = {tool.name for tool in trace.tools if _types(tool) == _types(tools.get(tool.name, tool))}
+        offered = {tool.name for tool in trace.tools if types_of(tool) == types_of(tools.get(tool.name, tool))}
         self.offered = tools.keys() & (offered if trace.tools else tools.keys())
         self.calls = [(place, call) for place, message in enumerate(self.messages) for call in message.calls]
         own = ((place, call) for place, call in self.calls if place > self.start and is_the_agents(call))
         self.reads = [(place, call) for place, call in own if call.name in self.offered and call.status != "refused"]
         self.texts = list(texts_of(trace, self.messages, range(_MOST_MESSAGES, self.start)))
-
-
-def _types(tool: ToolSpec) -> dict[str, Any]:
-    return {name: schema.get("type") for name, schema in tool.parameters.get("properties", {}).items()}
 
 
 def train(traces: Sequence[Trace], tools: Mapping[str, ToolSpec]) -> Predictor:
@@ -180,8 +176,9 @@ def _is_an_option(value: Any, name: str, tool: ToolSpec, explained: bool) -> boo
     """Whether the schema lists the value, or its descriptions give it and the conversation does not."""
     schema = tool.parameters
     for part in name.split("\t"):
-        schema = schema.get("properties", {}).get(part, {})
-    listed = [option for one in (schema, *schema.get("anyOf", ())) for option in one.get("enum", ())]
+        schema = schemas_of(schema).get(part, {})
+    ways = (one for one in (schema, *schema.get("anyOf", ())) if isinstance(one, dict))
+    listed = [option for one in ways for option in one.get("enum", ())]
     if isinstance(value, bool) or value in ("", [], {}, schema.get("default"), schema.get("const"), *listed):
         return True
     whole = rf"(?<![A-Za-z\d_]){re.escape(as_text(value))}(?![A-Za-z\d_])"

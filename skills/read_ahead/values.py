@@ -184,6 +184,8 @@ def _parsed(tool: str, result: str) -> list[_Field]:
 
 
 def _fields(value: Any, path: str, record: str, labels: tuple[tuple[str, str], ...]) -> Iterator[_Field]:
+    if len(path) > 400:
+        return
     if isinstance(value, str) and path.endswith("[]") and value[:1] in "[{":
         value = parse_result(value)  # A result in several parts.
     if isinstance(value, dict):
