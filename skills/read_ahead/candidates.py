@@ -179,7 +179,7 @@ class Moment:
     def candidates(self, tool: str, signatures: Sequence[Sequence[str]]) -> Iterator[Candidate]:
         """The likeliest calls with each set of arguments that the agent gives, but for those just made."""
         own = [(place, call) for place, call in self._calls if call.name == tool]
-        made = {call_key(tool, call.args): place for place, call in own}
+        made = {call_key(tool, call.args): place for place, call in own[-40:]}
         given = [{name: as_json(value) for name, value in arguments_of(call.args)} for _, call in own[-8:]]
         ranked = {name: self._ranked(tool, name) for signature in signatures for name in signature}
         for signature in signatures:

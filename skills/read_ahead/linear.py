@@ -4,6 +4,9 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from itertools import repeat
+from operator import mul
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -31,6 +34,7 @@ class Example(NamedTuple):
     """Whose example it is. A feature that only one owner has is left out."""
 
 
+@lru_cache(maxsize=50_000)
 def digest(name: str) -> int:
     return zlib.crc32(name.encode(errors="replace"))
 
@@ -40,7 +44,7 @@ def is_common(name: str, common: Collection[str]) -> bool:
 
 
 def score(weights: Mapping[int, float], features: Features) -> float:
-    return sum(weights.get(digest(name), 0.0) * value for name, value in features.items())
+    return sum(map(mul, map(weights.get, map(digest, features), repeat(0.0)), features.values()))
 
 
 def probability(logit: float) -> float:

@@ -77,15 +77,16 @@ class Predictor(BaseModel, frozen=True):
             found = moment.candidates(name, habits.signatures)
             calls = [call for call in found if any(kind <= call.kind for kind in habits.kinds)]
             shared = moment.features(name) if calls else {}
-            heads = [(weights, score(weights, shared)) for weights in (self.now, self.ever)]
-            chances = [[probability(base + score(w, call.features)) for w, base in heads] for call in calls]
-            # Rival readings of one request cannot all be wanted.
-            rivalry = max(1, sum(now for now, _ in chances) / habits.most)
-            for call, (now, ever) in zip(calls, chances, strict=True):
-                now, ever = now / rivalry, max(now, ever) / rivalry
+            base = score(self.now, shared)
+            chances = [probability(base + score(self.now, call.features)) for call in calls]
+            rivalry = max(1, sum(chances) / habits.most)  # Rival readings of one request cannot all be wanted.
+            for call, chance in zip(calls, chances, strict=True):
+                if (now := chance / rivalry) < _LEAST_NOW:
+                    continue
+                ever = max(now, probability(score(self.ever, shared | call.features)) / rivalry)
                 gain = now * habits.share * (self.overhead + moment.tokens)
                 cost = habits.tokens * ((1 - ever) * habits.later_prompts + (ever - now) * _EARLY_PROMPTS)
-                if now >= _LEAST_NOW and ever >= _LEAST_EVER and gain > cost and fits(call.args, reads[name]):
+                if ever >= _LEAST_EVER and gain > cost and fits(call.args, reads[name]):
                     yield now, PlannedCall(name=name, args=call.args)
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from evomagentic.core.learner import Action
 from evomagentic.core.trace import ModelCall, Trace, TracedCall, TracedMessage
 
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 _MOST_STEPS = 100
 """Of learners in one turn, so that a faulty one cannot keep a replay going."""
 
@@ -30,7 +31,7 @@ class Replayed(NamedTuple):
 
 def call_key(name: str, args: Mapping[str, Any]) -> str:
     """The same text for two calls that a tool cannot tell apart."""
-    return name + json.dumps({key: value for key, value in args.items() if value is not None}, sort_keys=True)
+    return name + _sorted_json({key: value for key, value in args.items() if value is not None})
 
 
 def messages_of(trace: Trace) -> list[TracedMessage]:
