@@ -29,10 +29,13 @@ RUNS = {
 }
 
 
-# These are no scripts. The tests of evaluations and of the middleware run them.
+# The tests of evaluations, of the middleware and of read-ahead run these.
 @pytest.mark.parametrize(
     "name",
-    sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"own_condition", "own_learner", "learning_middleware"}),
+    sorted(
+        {path.stem for path in EXAMPLES.glob("*.py")}
+        - {"own_condition", "own_learner", "learning_middleware", "openai_loop"}
+    ),
 )
 def test_an_example_runs(name, server, monkeypatch, capsys):
     replies, printed = RUNS[name]

@@ -44,7 +44,7 @@ def is_common(name: str, common: Collection[str]) -> bool:
 
 
 def score(weights: Mapping[int, float], features: Features) -> float:
-    return sum(map(mul, map(weights.get, map(digest, features), repeat(0.0)), features.values()))
+    return float(sum(map(mul, map(weights.get, map(digest, features), repeat(0.0)), features.values())))
 
 
 def probability(logit: float) -> float:
