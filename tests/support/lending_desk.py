@@ -14,6 +14,13 @@ from langchain_core.messages import AIMessage, convert_to_openai_messages
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import StructuredTool
 
+from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.log import Log
+from evomagentic.core.episode import Episode
+from evomagentic.learning.conversation import trace_of
+from evomagentic.skills.read_ahead.learner import ReadAhead
+from evomagentic.skills.read_ahead.replay import turns_of
+
 NOW = datetime(2026, 3, 2, 9)
 PROMPT = "You work at a library's desk. Identify the member before you open a loan. " + "Be brief and polite. " * 60
 READS = ["find_member", "get_member", "get_loan", "free_rooms"]
@@ -168,6 +175,23 @@ def visit(number, language="en", kind=None):
 
 def history(count, language="en"):
     return [visit(number, language).record() for number in range(count)]
+
+
+def teach(settings, visits):
+    """Let read-ahead alone learn from them, which is much quicker than an import."""
+    home = Home.of(settings)
+    learner, log = ReadAhead(home), Log(home.engine, settings.namespace)
+    with home.engine.begin() as connection:
+        for one in visits:
+            trace = trace_of(
+                one.play(), definitions(), run_id=one.subject, time=NOW, subject=one.subject, read_only=READS
+            )
+            for turn in turns_of(trace):
+                turn = turn.model_copy(update={"run_id": uuid.uuid4().hex})
+                episode = Episode(run_id=turn.run_id, task="", answer="", learners=(learner.name,))
+                log.append_episode(connection, one.subject, episode, None, turn)
+    log.teach(learner, batch=200)
+    learner.update(settings.namespace)
 
 
 class Desk(BaseChatModel):

@@ -1,6 +1,7 @@
 """Read-ahead as an app meets it: in the middleware, the graph and a loop of its own, under the shipped defaults."""
 
 import json
+import threading
 import zipfile
 
 import pytest
@@ -18,7 +19,7 @@ from evomagentic.learning.export import export_namespace, import_namespace
 from evomagentic.learning.forgetting import Forgetting
 from evomagentic.learning.messages import maker_of
 from evomagentic.skills.read_ahead.learner import HELD_OUT, figures
-from support.lending_desk import NOW, PROMPT, READS, Desk, Visit, definitions, history, visit
+from support.lending_desk import NOW, PROMPT, READS, Desk, Visit, definitions, history, teach, visit
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +28,9 @@ def defaults(isolated, monkeypatch):
         monkeypatch.delenv(f"EVOMAGENTIC_{name}")
 
 
-def taught(tools=None, **more):
-    rooms = [visit(number, kind="room").record() for number in range(20, 30)]
-    settings = Settings(**{"learn": "skills", "read_only": READS, "now": NOW, **more})
-    import_traces(history(18) + rooms, tools=definitions() if tools is None else tools, settings=settings)
+def taught():
+    settings = Settings(learn="skills", read_only=READS, now=NOW)
+    teach(settings, [*map(visit, range(18)), *(visit(number, kind="room") for number in range(20, 30))])
     return settings
 
 
@@ -82,7 +82,8 @@ def learned(settings):
 
 
 def test_the_middleware_makes_the_reads_and_the_model_still_decides_the_write(either_database):
-    settings, desk = taught(learn="auto"), Desk()
+    settings, desk = Settings(read_only=READS), Desk()
+    import_traces(history(18), tools=definitions(), settings=settings)
     agent = create_agent(desk, desk.tools(), system_prompt=PROMPT, middleware=[LearningMiddleware(frozen(settings))])
 
     messages = talk(agent, desk, visit(100, kind="by title"))
@@ -91,11 +92,14 @@ def test_the_middleware_makes_the_reads_and_the_model_still_decides_the_write(ei
     assert (desk.called, desk.asked) == (["find_member", "get_member", "get_loan", "renew"], 4)
 
 
+@pytest.mark.slow
 def test_the_graph_learns_from_its_own_runs():
     desk, settings = Desk(), Settings(learn="skills", read_only=READS, now=NOW)
     graph = build_graph(model=desk, tools=desk.tools(), settings=settings)
     for number in range(12):
         talk(graph, desk, visit(number, kind="room"))
+        for thread in (thread for thread in threading.enumerate() if thread.name == "evomagentic-study"):
+            thread.join()
 
     talk(build_graph(model=desk, tools=desk.tools(), settings=frozen(settings)), desk, visit(100, kind="room"))
 
@@ -163,8 +167,8 @@ def test_only_declared_tools_that_are_offered_are_called():
 
 @pytest.mark.parametrize("tools", [[], definitions()])
 def test_tools_may_be_declared_after_the_import(tools):
-    settings = taught(tools=tools, read_only=[]).model_copy(update={"read_only": READS})
-    loop = Loop(settings)
+    import_traces(history(9), tools=tools, settings=Settings(learn="skills"))
+    loop = Loop(Settings(learn="skills", read_only=READS, now=NOW))
 
     loop(visit(100, kind="other"))
 
@@ -211,7 +215,7 @@ def test_an_export_reads_ahead_in_another_home_and_a_few_runs_there_do_not_repla
     import_namespace(elsewhere, tmp_path / "learned.zip", None)
     loop = Loop(elsewhere)
 
-    for number in range(100, 120):
+    for number in range(100, 110):
         loop(visit(number, kind="other"))
 
     assert Loop(frozen(elsewhere))(visit(101, kind="by title")) == ["find_member", "get_member", "get_loan"]

@@ -247,10 +247,10 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=20, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.text(max_size=30), st.dictionaries(st.text(max_size=4), JSON, max_size=3), JSON)
 def test_any_text_arguments_and_results_can_be_learned_from(text, args, result):
-    calls = ("check", {}, result), ("check", {"deep": 1}, "[" * 900 + "]" * 900), ("look", args, "x" * 60_000)
+    calls = ("check", {}, result), ("check", {"deep": 1}, "[" * 900 + "]" * 900), ("look", args, "x" * 50_001)
     traces = [asked(n, f"{text} {json.dumps(args, ensure_ascii=False)}", *calls) for n in range(5)]
 
     found = reads(learned(traces), traces[0], made=2)

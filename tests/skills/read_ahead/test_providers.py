@@ -13,8 +13,8 @@ from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 
-from evomagentic import LearningMiddleware, Settings, import_traces
-from support.lending_desk import NOW, PROMPT, READS, Desk, definitions, visit
+from evomagentic import LearningMiddleware, Settings
+from support.lending_desk import NOW, PROMPT, READS, Desk, teach, visit
 from support.server import Says
 
 KEY = {"api_key": "made-up"}
@@ -38,7 +38,7 @@ WOULD_NOT = {
 @pytest.mark.parametrize("provider", [*TAKE_IT, *WOULD_NOT])
 def test_a_provider_gets_the_read_in_a_form_that_it_takes_or_not_at_all(provider, server):
     settings = Settings(learn="skills", read_only=READS, now=NOW)
-    import_traces([visit(n, kind="room").record() for n in range(9)], tools=definitions(), settings=settings)
+    teach(settings, [visit(number, kind="room") for number in range(9)])
     desk, model = Desk(visit=visit(100, kind="room")), (TAKE_IT | WOULD_NOT)[provider](server.url)
     learning = LearningMiddleware(settings.model_copy(update={"frozen": True}))
     server.will("Room 2 is free.")
