@@ -6,15 +6,15 @@ The queue is a folder in the home, so any process on the machine can store a run
 import hashlib
 import logging
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from evomagentic.backends.folders import write_whole
 from evomagentic.backends.storage.database import repeatable
@@ -26,6 +26,7 @@ from evomagentic.backends.storage.tables import journal, runs
 from evomagentic.core.clipping import clip, one_line
 from evomagentic.core.concurrency import after_fork
 from evomagentic.core.episode import Episode, Outcome
+from evomagentic.core.errors import EvomagenticError
 from evomagentic.core.learner import Advice
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, WHOLE_TASK, Transcript, Turn
 from evomagentic.core.redaction import redact, redacted
@@ -128,33 +129,36 @@ def queue(home: Home, namespace: str, run: HostedRun) -> None:
         _in_memory.setdefault(_folder(home), deque(maxlen=_MOST_IN_MEMORY)).append((namespace, run))
 
 
-def store_queued(home: Home) -> set[str]:
-    """Store the runs that are waiting, and return their namespaces. It raises `StorageError` while they cannot be."""
-    namespaces, held = set(), _in_memory.get(_folder(home), deque())
+def store_queued(home: Home) -> None:
+    """Store the runs that are waiting. It raises `StorageError` while they cannot be."""
     for path in sorted(_folder(home).glob("*.json")):
-        try:
+        with _dropped_if_damaged(path.name), suppress(FileNotFoundError):  # Another process has stored it.
             namespace, _, body = path.read_bytes().partition(b"\n")
-            waiting = bytes.fromhex(namespace.decode()).decode(), _JSON.validate_json(body)
-        except FileNotFoundError:
-            continue  # Another process has stored it.
-        except (ValidationError, ValueError) as error:
-            logging.getLogger("evomagentic").warning("The queued run %s is damaged, and is dropped: %s", path, error)
-        else:
-            namespaces.add(_store_late(home, *waiting))
+            _store_late(home, bytes.fromhex(namespace.decode()).decode(), _JSON.validate_json(body))
         path.unlink(missing_ok=True)
-    for waiting in held.copy():
-        namespaces.add(_store_late(home, *waiting))
+    for waiting in (held := _in_memory.get(_folder(home), deque())).copy():
+        with _dropped_if_damaged(waiting[1].trace.run_id):
+            _store_late(home, *waiting)
         with suppress(ValueError):  # Another thread has stored it.
             held.remove(waiting)
-    return namespaces
 
 
-def _store_late(home: Home, namespace: str, run: HostedRun) -> str:
+@contextmanager
+def _dropped_if_damaged(name: str) -> Iterator[None]:
+    """One run that can never be stored must not hold up the rest."""
+    try:
+        yield
+    except (EvomagenticError, OSError):
+        raise
+    except (ValueError, SQLAlchemyError) as error:
+        logging.getLogger("evomagentic").warning("The queued run %s is dropped: %s", name, type(error).__name__)
+
+
+def _store_late(home: Home, namespace: str, run: HostedRun) -> None:
     """A subject that has been forgotten meanwhile stays so."""
     subject, started = run.trace.subject or "", run.trace.time.timestamp()
     if Log(home.engine, namespace).forgotten_at([subject]).get(subject, 0) < started:
         store(home, namespace, run)
-    return namespace
 
 
 @repeatable

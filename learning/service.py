@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.learner_store import LazyStore
+from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
@@ -162,7 +162,8 @@ class LearningService:
             return Action(reasons={ALL: "a person refused one of its calls"})
         if trace.gap:
             return Action(reasons={ALL: trace.gap})
-        if previous and (left := previous.calls[len(previous.next_calls) :]) and trace.calls[-1].status == "ok":
+        left = previous.calls[len(previous.next_calls) :] if previous else ()
+        if previous and left and trace.calls and trace.calls[-1].status == "ok":
             return previous.model_copy(update={"calls": left, "reasons": {}})
         declined, reasons = Action(), {}
         for action in self._actions(request, trace, previous):
@@ -321,7 +322,8 @@ class LearningService:
         )
 
     def _store(self, learner: str, settings: Settings) -> AbstractContextManager[Store]:
-        return closing(LazyStore(lambda: self.home.engine.connect(), learner, settings.namespace, settings.subject))
+        scope = learner, settings.namespace, settings.subject
+        return closing(LearnerStore(lambda: self.home.engine.connect(), *scope, commits=True))
 
 
 def _is_built_in(learner: Learner) -> bool:

@@ -21,6 +21,7 @@ from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.backends.storage.tables import runs
 from evomagentic.core.clipping import storable
 from evomagentic.core.context import narrow, signed_in, subject_of
+from evomagentic.core.errors import InputError
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.trace import BY_SKILL, Trace
@@ -101,7 +102,13 @@ class AgentRun(HostedRequest):
             name: context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
             for name in ("namespace", "subject")
         }
-        settings = narrow(operator, {name: str(value) for name, value in given.items() if value is not None})
+        given = {name: str(value) for name, value in given.items() if value is not None}
+        try:
+            settings = narrow(operator, given)
+        except InputError as error:
+            settings = narrow(operator, {"namespace": given.get("namespace")})
+            self.host.warn(f"{error} The run gets the namespace's rules, and belongs to nobody.")
+            return settings.model_copy(update={"subject": f"run={secrets.token_hex(8)}"})
         return settings.model_copy(update={"subject": subject_of(settings, context, self._config["configurable"])})
 
     @repeatable

@@ -24,7 +24,11 @@ class AskCheapModel(BaseException):
 
 
 class ModelProxy:
-    """To other middleware it is the model itself, of the same class and with the same attributes."""
+    """To other middleware it is the model itself, of the same class and with the same attributes.
+
+    A subclass of `BaseChatModel` would not do. LangChain and its middleware test the model's class, for instance before
+    they turn on Anthropic's prompt cache, and offer no hook between the last middleware and the model.
+    """
 
     def __init__(self, model: BaseChatModel, intercept: Intercept) -> None:
         self.__dict__.update(_model=model, _intercept=intercept)

@@ -1,8 +1,7 @@
 """A learner's own values in the home's database."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
@@ -14,20 +13,35 @@ _VALUE = select(learner_values.c.value).filter_by(
 
 
 class LearnerStore:
-    """Writes belong to the connection's transaction, unless `commits` is set."""
+    """Writes belong to the connection's transaction, unless `commits` is set.
+
+    `connection` may be a function, which is called when the store is first used. So a hook that reads nothing needs
+    no database. `close` closes what it gave.
+    """
 
     def __init__(
-        self, connection: Connection, learner: str, namespace: str, subject: str | None, commits: bool = False
+        self,
+        connection: Connection | Callable[[], Connection],
+        learner: str,
+        namespace: str,
+        subject: str | None,
+        commits: bool = False,
     ) -> None:
-        self._connect: Callable[[], Connection] = lambda: connection
+        self._connection = connection
         self.namespace = namespace
         self.subject = subject
         self._commits = commits
         self._scope = {"learner": learner, "namespace": namespace, "subject": subject or ""}
 
-    @cached_property
+    @property
     def connection(self) -> Connection:
-        return self._connect()
+        if callable(self._connection):
+            self._connection = self._connection()
+        return self._connection
+
+    def close(self) -> None:
+        if not callable(self._connection):
+            self._connection.close()
 
     def get(self, key: str, default: Any = None) -> Any:
         value = self.connection.scalar(_VALUE, {"key": key, **self._scope})
@@ -39,15 +53,3 @@ class LearnerStore:
             self.connection.execute(insert(learner_values).values(key=key, value=value, **self._scope))
         if self._commits:
             self.connection.commit()
-
-
-class LazyStore(LearnerStore):
-    """It connects when it is first used, and commits each `put`. A hook that reads nothing needs no database."""
-
-    def __init__(self, connect: Callable[[], Connection], learner: str, namespace: str, subject: str | None) -> None:
-        super().__init__(cast(Connection, None), learner, namespace, subject, commits=True)
-        self._connect = connect
-
-    def close(self) -> None:
-        if "connection" in self.__dict__:
-            self.connection.close()

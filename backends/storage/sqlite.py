@@ -48,8 +48,13 @@ class Sqlite:
     def exists(self) -> bool:
         return self._path.is_file()
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
+        """Not a `cached_property`, whose lock in Python 3.11 would have each thread wait for the others' tries."""
+        opened: Engine = self.__dict__.get("_engine") or self.__dict__.setdefault("_engine", self._opened())
+        return opened
+
+    def _opened(self) -> Engine:
         url = URL.create("sqlite", database=str(self._path))
         # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
         engine = create_engine(url, max_overflow=-1, connect_args={"timeout": _WAIT}, json_serializer=as_json)
@@ -197,7 +202,7 @@ class Sqlite:
 
     def before_fork(self) -> None:
         """SQLite's locks belong to a process. A child that inherited an open file would take them for its own."""
-        if engine := self.__dict__.get("engine"):
+        if engine := self.__dict__.get("_engine"):
             engine.dispose()
 
     def after_fork(self) -> None:
@@ -206,7 +211,7 @@ class Sqlite:
             saver.conn, saver.lock = _connect(self._checkpoints), threading.Lock()
 
     def close(self) -> None:
-        if engine := self.__dict__.pop("engine", None):
+        if engine := self.__dict__.pop("_engine", None):
             engine.dispose()
         if saver := self.__dict__.pop("checkpointer", None):
             saver.conn.close()

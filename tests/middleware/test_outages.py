@@ -144,3 +144,26 @@ def test_the_middleware_prunes_in_the_background(learning):
     Desk(learning).ask("Hello")
     learning.wait()
     assert (Settings().home / "pruned").exists()
+
+
+def test_a_damaged_file_in_the_queue_does_not_hold_up_the_runs_behind_it():
+    remember(RULE, always=True)
+    with locked():
+        run_id = asked(Desk(LearningMiddleware()), 101)
+        (Settings().home / "queue" / "0.json").write_text("half a ")
+    feedback(run_id, good=True)
+
+
+def test_a_subject_that_cannot_be_used_still_gets_the_rules():
+    remember(RULE, always=True)
+    asked(Desk(LearningMiddleware()), 101, subject="x" * 999)
+
+
+def test_a_home_from_a_newer_release_is_left_untouched_and_the_agent_answers(caplog):
+    remember(RULE, always=True)
+    with closing(sqlite3.connect(Settings().home / "evomagentic.db", isolation_level=None)) as other:
+        other.execute("UPDATE alembic_version SET version_num = '99'")
+        before = list(other.iterdump())
+        asked(Desk(learning := LearningMiddleware()), 101)
+        learning.wait()
+        assert list(other.iterdump()) == before and "newer evomagentic" in caplog.text

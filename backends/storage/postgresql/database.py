@@ -32,6 +32,7 @@ class Postgres:
     def __init__(self, url: str, schema: str) -> None:
         self._server = Server(url, schema)
         self.name = self._server.name
+        self._is_open = False
         self._locks = Locks(self._server)
         self._sessions = Session(self._server), Session(self._server)
         self._turn = f"SELECT pg_advisory_xact_lock({key_of(schema, 'writing')})"
@@ -54,13 +55,20 @@ class Postgres:
         with self._engine.connect() as connection:
             return inspect(connection).has_table("alembic_version")
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
+        """Not a `cached_property`, whose lock in Python 3.11 would have each thread wait for the others' tries."""
+        if not self._is_open:
+            self._open()
+            self._is_open = True
+        return self._engine
+
+    def _open(self) -> None:
         with self._engine.connect() as connection:
             if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
                 raise InputError(f"The database of {self.name} has the encoding {encoding}. Name one with UTF8.")
             if formats.is_current(connection, self.name):
-                return self._engine
+                return
         # Even a request waits for this, once, since its rules are in there.
         with Patience(_LONGEST_MIGRATION, each=True), self.lock("migrating", -1), self._engine.begin() as connection:
             # With IF NOT EXISTS, it would need the right to make one even where the operator has.
@@ -68,7 +76,6 @@ class Postgres:
                 connection.execute(CreateSchema(self._server.schema))
             if not formats.is_current(connection, self.name):
                 formats.migrate(connection)
-        return self._engine
 
     @cached_property
     def checkpointer(self) -> "Checkpointer":
@@ -168,6 +175,7 @@ class _Faults:
 
     def __call__(self, context: ExceptionContext) -> StorageError | None:
         error = context.original_exception
+        context.invalidate_pool_on_disconnect = False  # Each is checked before its use, and the others may be sound.
         if context.is_pre_ping or not isinstance(error, Exception) or isinstance(error, EvomagenticError):
             return None
         return self._server.fault(error, context.is_disconnect)
