@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -10,30 +11,52 @@ from rich.progress import Progress as Bar
 
 from evomagentic.agents import team
 from evomagentic.cli.options import Flags, settings_from
+from evomagentic.cli.pages import Page, Section
 from evomagentic.cli.terminal import err, note, out, plain, write_json
 from evomagentic.core.importing import imported
 from evomagentic.learning.importers.importing import import_traces
+from evomagentic.learning.importers.report import ImportReport
 from evomagentic.learning.importers.sources import Progress
+from evomagentic.learning.savings import dollars
 
-_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LINES, _MOST_KINDS = 5, 25
 
 
-def import_file(flags: Flags, source: str, tools: list[str], format: Any, feedback_key: str | None, days: int) -> int:
+def import_file(flags: Flags, source: str, tools: list[str], html: Path | None, examples: bool, **options: Any) -> int:
     """The model writes skills only if it is named here: the default one would first have to be downloaded."""
     settings = settings_from(flags)
     given = team.shared_tools(imported([*tools, *settings.tools]), settings)
-    with _progress() as progress:
-        options = {"format": format, "feedback_key": feedback_key, "days": days, "progress": progress}
-        report = import_traces(source, tools=given, settings=settings, model=flags.get("model"), **options)
+    with progress_shown() as progress:
+        report = import_traces(
+            source, tools=given, settings=settings, model=flags.get("model"), progress=progress, **options
+        )
     if settings.json_output:
         write_json(report.model_dump(mode="json"))
     else:
         out.print(plain(str(report)), soft_wrap=True)
+    if html:
+        _page(report, settings.namespace).write(html, examples)
     return 3 if report.faults else 0 if report.traces + report.already_there + report.forgotten else 2
 
 
+def _page(report: ImportReport, namespace: str) -> Page:
+    cards = {"Requests": f"{report.traces + report.already_there:,}", "Model calls": f"{report.spent.calls:,.0f}"}
+    cards |= {} if report.spent.dollars is None else {"Dollars spent": dollars(report.spent.dollars)}
+    cards |= {"Records skipped": f"{report.skipped:,}"}
+    kinds = [kind for kind in report.kinds if kind.traces > 1][:_MOST_KINDS]
+    rows = [
+        [kind.name, f"{kind.traces:,}", kind.standing or "-", kind.unlock or "-", kind.reason or "-"] for kind in kinds
+    ]
+    columns, examples = ["Kind", "Traces", "Its skill", "To unlock", "Why none serves"], [k.example for k in kinds]
+    sections = [
+        Section("Requests that recur", columns, rows, "", (0, 2, 3, 4), examples, quoting=(4,)),
+        Section("Skipped", ["Record"], [[problem] for problem in report.problems[:_MOST_KINDS]], quoting=(0,)),
+    ]
+    return Page("evomagentic traces import", namespace, cards, report.summary, report.forecast, sections)
+
+
 @contextmanager
-def _progress() -> Iterator[Progress]:
+def progress_shown() -> Iterator[Progress]:
     """A bar at a terminal, and elsewhere a line every few seconds."""
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     bar = Bar(*columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal)

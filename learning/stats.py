@@ -1,46 +1,39 @@
-"""What requests cost, and what skills served and saved: the figures of `evomagentic stats`."""
+"""What requests cost, and what each rung saved: the figures of `evomagentic stats`."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from statistics import fmean
+from typing import Any
 
 from pydantic import BaseModel, computed_field
+from sqlalchemy import Connection, select
 
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import events, runs, task_types
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.clipping import one_line
+from evomagentic.core.episode import Outcome
 from evomagentic.core.redaction import redact
+from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
-from evomagentic.core.usage import Usage
-from evomagentic.learning.hosted_runs import SHADOW
-from evomagentic.learning.importers.report import is_served
-from evomagentic.learning.request_kinds import PastRun, kinds_of, past_runs
-from evomagentic.skills.kinds import Kind
+from evomagentic.core.trace import BY_POLICY, BY_READ_AHEAD, BY_SKILL, Trace, TracedCall
+from evomagentic.learning.forecast import CHEAP_MODEL, DECISIONS, MOST_TURNS, READ_AHEAD, SKILLS, Forecast, forecast_of
+from evomagentic.learning.hosted_runs import HOST, IMPORT, SHADOW
+from evomagentic.learning.importers.conversations import Recorded
+from evomagentic.learning.importers.sources import Progress
+from evomagentic.learning.recording import store_queued
+from evomagentic.learning.rules import waiting
+from evomagentic.learning.savings import Cost, Rates, added, work_of
+from evomagentic.skills.kinds import Kind, kinds
+from evomagentic.skills.read_ahead.learner import ToolFigures, figures
+from evomagentic.skills.review import summaries
 
 BASELINE_RUNS = 20
-"""A served request is taken to have spared the mean cost of so many of its kind's latest runs without a skill."""
-
-
-class Cost(BaseModel, frozen=True):
-    """Of model calls. `dollars` is of those with a known price, and None if there are none."""
-
-    calls: float = 0
-    tokens: float = 0
-    dollars: float | None = None
-
-    @classmethod
-    def of(cls, usage: Usage) -> "Cost":
-        return cls(calls=usage.calls, tokens=usage.tokens, dollars=usage.cost_usd)
-
-    def __neg__(self) -> "Cost":
-        return Cost(calls=-self.calls, tokens=-self.tokens, dollars=self.dollars and -self.dollars)
-
-
-def added(costs: Iterable[Cost]) -> Cost:
-    listed = list(costs)
-    prices = [cost.dollars for cost in listed if cost.dollars is not None]
-    calls, tokens = round(sum(cost.calls for cost in listed), 1), round(sum(cost.tokens for cost in listed))
-    return Cost(calls=calls, tokens=tokens, dollars=round(sum(prices), 6) if prices else None)
+"""A skill that computes an answer spares a whole run, at the mean cost of so many earlier runs of its kind."""
+_MOST_PRICED = 5000
+"""Of more requests than this, an even sample is priced."""
 
 
 class Totals(BaseModel, frozen=True, use_attribute_docstrings=True):
@@ -51,25 +44,35 @@ class Totals(BaseModel, frozen=True, use_attribute_docstrings=True):
     served: int
     """By a skill."""
     saved: Cost
-    """An estimate. A served request that is labelled as wrong saved nothing."""
+    """An estimate for all rungs, net of wasted look-ups. A served request that is labelled wrong saved nothing."""
     learning: Cost
     """What learning cost apart from the requests, such as for writing skills."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def net_saved(self) -> Cost:
-        return added([self.saved, -self.learning])
+        return added([self.saved, self.learning * -1])
 
 
 class Week(Totals, frozen=True):
     monday: date
 
 
+class RungTotals(BaseModel, frozen=True, use_attribute_docstrings=True):
+    name: str
+    requests: int
+    """Those in which it had a part."""
+    saved: Cost
+    right: int
+    """Of those requests, how many are labelled as right."""
+    wrong: int
+
+
 class KindTotals(Totals, frozen=True, use_attribute_docstrings=True):
     name: str
     example: str
     standing: str | None
-    """That of its skill, if one is in service."""
+    """The state of its skill, if it has one."""
     imported: int
     """Traces, which are not among `requests`."""
     imported_cost: Cost
@@ -77,10 +80,10 @@ class KindTotals(Totals, frozen=True, use_attribute_docstrings=True):
     """Served requests that are labelled as right."""
     wrong: int
     checks_matched: int
-    """Spot checks in which the agent did what the skill would have."""
+    """Runs that its skill was not made from, in which the agent did what the skill would have."""
     checks_differed: int
     reason: str
-    """Why it has no skill, or why its skill passes some requests on."""
+    """Why no skill serves it."""
     unlock: str
 
 
@@ -93,109 +96,236 @@ class Shadow(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The skill would have made the same writes as the agent."""
     differed: int
     """The rest wanted a look-up that the agent did not make, so nobody knows."""
-    would_save: Cost
-    """What the agent spent on those that matched."""
 
 
 class Stats(BaseModel, frozen=True, use_attribute_docstrings=True):
     namespace: str
     since: date | None
     total: Totals
-    weeks: list[Week]
-    kinds: list[KindTotals]
+    rungs: list[RungTotals] = []
+    """Those that had a part in any request."""
+    weeks: list[Week] = []
+    kinds: list[KindTotals] = []
     """The dearest first."""
-    shadow: Shadow | None
-    unpriced: int
+    look_ups: dict[str, ToolFigures] = {}
+    """How reading ahead has done with each tool."""
+    forecast: Forecast = Forecast()
+    """Of the rungs that are not at work."""
+    shadow: Shadow | None = None
+    rules_waiting: int = 0
+    """Proposed rules that wait for `memory review`."""
+    unpriced: int = 0
     """Requests that made model calls of no known price, and are missing from the dollars."""
-    unestimated: int
-    """Served requests whose kind has no earlier run with its tokens on record. They are missing from those savings."""
-    savings_are: str = (
-        f"Savings are estimates: each served request is compared with the mean of the latest {BASELINE_RUNS} "
-        "earlier runs of its kind that had no skill."
-    )
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def without_a_skill(self) -> list[str]:
-        """The names of the kinds that recur and have no skill in service, the dearest first."""
-        return [kind.name for kind in self.kinds if not kind.standing and kind.requests + kind.imported > 1]
+        """The names of the kinds that recur and that no skill serves, the dearest first."""
+        return [kind.name for kind in self.kinds if kind.standing != "serving" and kind.requests + kind.imported > 1]
 
 
-def stats_of(settings: Settings, since: date | None = None) -> Stats:
+@dataclass(frozen=True)
+class _Run:
+    id: str
+    day: date
+    text: str
+    result: Result
+    options: dict[str, Any]
+    saved: dict[str, Cost] = field(default_factory=dict)
+    """By each rung."""
+
+    @property
+    def imported(self) -> bool:
+        return self.options.get(HOST) == IMPORT
+
+    @property
+    def rungs(self) -> list[str]:
+        used = self.result.used
+        parts = {READ_AHEAD: used.read_ahead, SKILLS: used.skill, DECISIONS: used.policy == "decision"}
+        return [name for name, part in (parts | {CHEAP_MODEL: used.policy == "cheap"}).items() if part]
+
+
+def stats_of(settings: Settings, since: date | None = None, progress: Progress = lambda *told: None) -> Stats:
     """Of a namespace, or of `settings.subject` in it. Runs before `since` count only as a baseline."""
-    home, past, found = Home.of(settings), list[PastRun](), list[Kind]()
-    if home.database.exists:
-        with home.engine.connect() as connection:
-            past = past_runs(connection, settings.namespace, settings.subject)
-            found = kinds_of(connection, settings.namespace, past)
-    by_id = {run.id: run for run in past}
-    savings = {run_id: saved for kind in found for run_id, saved in _savings([by_id[i] for i in kind.runs]).items()}
-    shown = {run.id: run for run in past if since is None or date.fromtimestamp(run.started) >= since}
-    live, weeks = [run for run in shown.values() if not run.imported], defaultdict(list)
+    home, namespace = Home.of(settings), settings.namespace
+    if not home.database.exists:
+        return Stats(namespace=namespace, since=since, total=_totals([]))
+    store_queued(home)
+    with home.engine.connect() as connection:
+        past = _past_runs(connection, settings)
+        shown = {run.id: run for run in past if since is None or run.day >= since}
+        live = [run for run in shown.values() if not run.imported]
+        found, look_ups = _kinds(connection, settings, past), figures(connection, namespace)
+        skills = {skill.name: skill for skill in summaries(connection, namespace, settings.trust_skills)}
+        traces, rules = Traces(connection, namespace), waiting(connection, namespace)
+        latest = list(_traced(traces, past[-MOST_TURNS:]))
+        rates = Rates.of([trace for _, trace in latest], settings.prices)
+        stride = math.ceil(len(live) / _MOST_PRICED) or 1
+        for run, trace in _traced(traces, live[::stride] if any(run.rungs for run in live) else []):
+            run.saved.update({name: cost * stride for name, cost in _saved(run, trace, rates, look_ups).items()})
+    by_id, weeks, kind_totals = {run.id: run for run in past}, defaultdict(list), []
+    for kind in found:
+        _credit_answers(
+            [by_id[run_id] for run_id in kind.runs], has_tools=bool((skill := skills.get(kind.name)) and skill.tools)
+        )
+        if own := [shown[run_id] for run_id in kind.runs if run_id in shown]:
+            kind_totals.append(_of_a_kind(kind, own, (skill.matched, skill.differed) if skill else (0, 0)))
     for run in shown.values():
         if not run.imported or run.result.learning_usage.calls:
-            day = date.fromtimestamp(run.started)
-            weeks[day - timedelta(days=day.weekday())].append(run)
-    of_kinds = [(kind, [shown[run_id] for run_id in kind.runs if run_id in shown]) for kind in found]
+            weeks[run.day - timedelta(days=run.day.weekday())].append(run)
+    rungs = [rung for name in (READ_AHEAD, SKILLS, DECISIONS, CHEAP_MODEL) if (rung := _of_a_rung(name, live)).requests]
+    recorded = [_recorded(run, trace) for run, trace in latest if run.id in shown and not trace.gap]
     return Stats(
-        namespace=settings.namespace,
+        namespace=namespace,
         since=since,
-        total=_totals(list(shown.values()), savings),
-        weeks=[Week(monday=monday, **dict(_totals(own, savings))) for monday, own in sorted(weeks.items())],
-        kinds=sorted((_of_a_kind(kind, own, savings) for kind, own in of_kinds if own), key=_dearness, reverse=True),
+        total=_totals(list(shown.values())),
+        rungs=rungs,
+        weeks=[Week(monday=monday, **dict(_totals(own))) for monday, own in sorted(weeks.items())],
+        kinds=sorted(kind_totals, key=_dearness, reverse=True),
+        look_ups=look_ups,
+        forecast=forecast_of(recorded, settings, progress, on=[rung.name for rung in rungs]),
         shadow=_shadow([run for run in live if SHADOW in run.options]),
+        rules_waiting=rules,
         unpriced=sum(run.result.usage.calls > 0 and run.result.usage.cost_usd is None for run in live),
-        unestimated=sum(_has_saved(run) and not savings.get(run.id, Cost()).tokens for run in live),
     )
 
 
-def _has_saved(run: PastRun) -> bool:
-    return bool(run.result.used.skill) and run.result.correct is not False
+def _past_runs(connection: Connection, settings: Settings) -> list[_Run]:
+    """The oldest first. The answers are left behind, and all but the start of each task."""
+    query = select(runs.c.id, runs.c.started, runs.c.task, runs.c.result, runs.c.options).order_by(runs.c.started)
+    query = query.filter_by(namespace=settings.namespace, **({"subject": settings.subject} if settings.subject else {}))
+    unread = {"answer": "", "diff": "", "data": None}
+    return [
+        _Run(
+            row.id, date.fromtimestamp(row.started), row.task["text"][:300], Result(**row.result | unread), row.options
+        )
+        for row in connection.execute(query)
+    ]
 
 
-def _savings(own: Sequence[PastRun]) -> dict[str, Cost]:
-    """Of one kind's served runs. A measure that the earlier runs lack, such as a price, is left out."""
-    earlier: deque[Usage] = deque(maxlen=BASELINE_RUNS)
-    savings = {}
-    for run in own:
-        usage = run.result.usage
-        if not run.result.used.skill and usage.calls and run.result.status == "done":
-            earlier.append(usage)
-        elif _has_saved(run) and earlier:
-            tokens = [one.tokens for one in earlier if one.tokens]
-            prices = [one.cost_usd for one in earlier if one.cost_usd is not None]
-            savings[run.id] = Cost(
-                calls=fmean(one.calls for one in earlier) - usage.calls,
-                tokens=fmean(tokens) - usage.tokens if tokens else 0,
-                dollars=fmean(prices) - (usage.cost_usd or 0) if prices else None,
-            )
-    return savings
+def _traced(traces: Traces, own: Sequence[_Run]) -> Iterator[tuple[_Run, Trace]]:
+    for start in range(0, len(own), 200):
+        batch = {run.id: run for run in own[start : start + 200]}
+        yield from ((batch[trace.run_id], traces.whole(trace)) for trace in traces.many(list(batch)))
 
 
-def _totals(own: Sequence[PastRun], savings: dict[str, Cost]) -> Totals:
+def _recorded(run: _Run, trace: Trace) -> Recorded:
+    correct = run.result.correct
+    return Recorded(trace, None if correct is None else Outcome(good=correct, source="feedback"), run.result.usage)
+
+
+def _saved(run: _Run, trace: Trace, rates: Rates, look_ups: Mapping[str, ToolFigures]) -> dict[str, Cost]:
+    """What the model's work would have been without each rung, less what it was.
+
+    Nobody sees whether a look-up that was made ahead was wanted, so it counts as its tool's did in the spot checks.
+    Before there are any, each message of look-ups counts as one model call.
+    """
+
+    def wanted(call: TracedCall) -> float:
+        share = look_ups[call.name].wanted_share if call.agent == BY_READ_AHEAD and call.name in look_ups else None
+        return 1 if share is None else share
+
+    asked, saved = Counter[int](call.step for call in trace.model_calls), {}
+    actual, spared = work_of(trace), defaultdict[int, float](float, asked)
+    ahead = Counter(call.step for call in trace.calls if call.agent == BY_READ_AHEAD)
+    for call in (call for call in trace.calls if call.agent == BY_READ_AHEAD):
+        calls = look_ups[call.name].calls_saved_per_read if call.name in look_ups else None
+        spared[call.step or 0] += 1 / ahead[call.step] if calls is None else calls
+    saved[READ_AHEAD] = rates.cost(work_of(trace, spared, wanted) - actual)
+    if run.result.correct is False:
+        return saved
+    for name, maker in ((SKILLS, BY_SKILL), (DECISIONS, BY_POLICY)):
+        steps = {call.step or 0 for call in trace.calls if call.agent == maker}
+        steps |= {max((call.step or 0 for call in trace.calls), default=-1) + 1} if trace.reply_by == maker else set()
+        if steps and (maker == BY_POLICY or trace.calls):
+            saved[name] = rates.cost(work_of(trace, asked + Counter(steps)) - actual)
+    if (cheap := [call for call in trace.model_calls if call.cheap]) and rates.prices:
+        taken = {call.step for call in cheap} - {call.step for call in trace.model_calls if not call.cheap}
+        bills = [call.usage.cost_usd for call in cheap]
+        instead = rates.cost(work_of(trace, dict.fromkeys(taken, 1))).dollars or 0
+        saved[CHEAP_MODEL] = Cost(dollars=None if None in bills else instead - sum(filter(None, bills)))
+    return saved
+
+
+def _credit_answers(own: Sequence[_Run], has_tools: bool) -> None:
+    earlier: deque[Cost] = deque(maxlen=BASELINE_RUNS)
+    for run in () if has_tools else own:
+        result = run.result
+        if not result.used.skill and result.usage.calls and result.status == "done":
+            earlier.append(Cost.of(result.usage))
+        elif result.used.skill and result.correct is not False and earlier and SKILLS not in run.saved:
+            run.saved[SKILLS] = added([added(earlier) * (1 / len(earlier)), Cost.of(result.usage) * -1])
+
+
+def _kinds(connection: Connection, settings: Settings, past: Sequence[_Run]) -> list[Kind]:
+    """Each run is in one: that of the skill that served it, or of the tools that it used, or of its task type."""
+    found = kinds(connection, settings.namespace, {run.id for run in past}, settings.trust_skills)
+    of_a_skill = {kind.name: kind for kind in found if kind.skill}
+    of_a_run, by_type = {run_id: kind for kind in found for run_id in kind.runs}, defaultdict(list)
+    merged = select(task_types.c.id, task_types.c.stands_for).filter_by(namespace=settings.namespace)
+    current = {row.id: row.stands_for for row in connection.execute(merged)}
+    query = select(events.c.about, events.c.body["episode"]["typing"]["id"].as_string())
+    rows = connection.execute(query.filter_by(namespace=settings.namespace, kind="episode"))
+    types = {run_id: current.get(name, name) for run_id, name in rows if name}
+    for kind in found:
+        kind.runs = []
+    for run in past:
+        kind = of_a_skill.get(run.result.used.skill or "") or of_a_run[run.id]
+        if (
+            not kind.skill
+            and kind.name in ("other work", "no tool calls")
+            and (run.id in types or run.result.used.skill)
+        ):
+            by_type[types.get(run.id) or run.result.used.skill].append(run)
+        else:
+            kind.runs.append(run.id)
+    others = [
+        replace(kind, name=f"other {kind.name}") if kind.name in of_a_skill and not kind.skill else kind
+        for kind in found
+    ]
+    return [kind for kind in (*others, *(_of_a_type(str(name), own) for name, own in by_type.items())) if kind.runs]
+
+
+def _of_a_type(name: str, own: Sequence[_Run]) -> Kind:
+    kind = Kind(f"tasks of type {name}", [run.id for run in own])
+    if served := [run for run in own if run.result.used.skill]:
+        return replace(kind, name=str(served[-1].result.used.skill), standing="serving")
+    if (confirmed := sum(run.result.correct is True for run in own)) < min(len(own), 3):
+        unlock = "confirm a few more with `evomagentic feedback RUN --good`, a check or an answer key"
+        return replace(kind, reason=f"only {confirmed} of its runs are confirmed as right", unlock=unlock)
+    return replace(kind, reason="no function has passed its confirmed runs")
+
+
+def _totals(own: Sequence[_Run]) -> Totals:
     live = [run for run in own if not run.imported]
     return Totals(
         requests=len(live),
         spent=added(Cost.of(run.result.usage) for run in live),
         served=sum(bool(run.result.used.skill) for run in live),
-        saved=added(savings[run.id] for run in live if run.id in savings),
+        saved=added(cost for run in live for cost in run.saved.values() if cost.tokens or cost.dollars or cost.calls),
         learning=added(Cost.of(run.result.learning_usage) for run in own),
     )
 
 
-def _of_a_kind(kind: Kind, own: Sequence[PastRun], savings: dict[str, Cost]) -> KindTotals:
+def _of_a_rung(name: str, live: Sequence[_Run]) -> RungTotals:
+    labels = [run.result.correct for run in live if name in run.rungs]
+    saved = added(run.saved[name] for run in live if name in run.saved)
+    return RungTotals(name=name, requests=len(labels), saved=saved, right=labels.count(True), wrong=labels.count(False))
+
+
+def _of_a_kind(kind: Kind, own: Sequence[_Run], checks: tuple[int, int]) -> KindTotals:
     labels = [run.result.correct for run in own if run.result.used.skill]
     return KindTotals(
-        **dict(_totals(own, savings)),
+        **dict(_totals(own)),
         name=kind.name,
         example=one_line(redact(own[-1].text), 100),
-        standing=kind.standing if is_served(kind) else None,
+        standing=kind.standing,
         imported=sum(run.imported for run in own),
         imported_cost=added(Cost.of(run.result.usage) for run in own if run.imported),
         right=labels.count(True),
         wrong=labels.count(False),
-        checks_matched=0,
-        checks_differed=0,
+        checks_matched=checks[0],
+        checks_differed=checks[1],
         reason=kind.reason,
         unlock=kind.unlock,
     )
@@ -206,13 +336,7 @@ def _dearness(kind: KindTotals) -> tuple[float, float, float]:
     return cost.dollars or 0, cost.tokens, cost.calls
 
 
-def _shadow(own: Sequence[PastRun]) -> Shadow | None:
-    taken = [(run, run.options[SHADOW]["matched"]) for run in own if run.options[SHADOW]]
-    shadow = Shadow(
-        requests=len(own),
-        would_serve=len(taken),
-        matched=sum(matched is True for _, matched in taken),
-        differed=sum(matched is False for _, matched in taken),
-        would_save=added(Cost.of(run.result.usage) for run, matched in taken if matched),
-    )
-    return shadow if own else None
+def _shadow(own: Sequence[_Run]) -> Shadow | None:
+    taken = [run.options[SHADOW]["matched"] for run in own if run.options[SHADOW]]
+    counts = {"would_serve": len(taken), "matched": taken.count(True), "differed": taken.count(False)}
+    return Shadow(requests=len(own), **counts) if own else None

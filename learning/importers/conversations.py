@@ -103,8 +103,6 @@ class Recorded:
     trace: Trace
     outcome: Outcome | None
     usage: Usage
-    thread: str
-    """The same for the turns of one conversation."""
 
 
 def recorded_turns(
@@ -150,7 +148,7 @@ def recorded_turns(
         run_id = digests[end - 1] + (conversation.record_digest if is_last else NO_RECORD)
         trace = trace.model_copy(update={"run_id": run_id, "output_schema": conversation.output_schema})
         usage = total([*(call.usage for call in trace.model_calls), *[conversation.other_usage] * is_last])
-        yield Recorded(trace, conversation.outcome if start >= judged_from else None, usage, thread)
+        yield Recorded(trace, conversation.outcome if start >= judged_from else None, usage)
 
 
 def _clock(time: datetime) -> datetime:

@@ -120,7 +120,7 @@ def _tools(text: str) -> tuple[ToolSpec, ...]:
         listed = [json.loads(one) if isinstance(one, str) else one for one in json.loads(text)]
     except (json.JSONDecodeError, TypeError):
         return ()  # Only names, or text that the exporter cut short. The report says which tools are unknown.
-    functions = []
+    functions: list[Mapping[str, Any]] = []
     for tool in map(_mapping, listed):
         if gemini := first(tool, "function_declarations", "functionDeclarations"):
             schemas = (first(one, "parameters", "parameters_json_schema", "parametersJsonSchema") for one in gemini)

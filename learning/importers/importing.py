@@ -1,11 +1,9 @@
 """`import_traces`: read another agent's traces, store them as runs, and learn from them."""
 
-import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,65 +12,60 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 from sqlalchemy import func, select
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.pool import ModelPool
-from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.tables import runs
-from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import TEACHER
-from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.tool_spec import ToolSpec
-from evomagentic.core.usage import Usage
-from evomagentic.learning.hosted_runs import (
-    HOST,
-    IMPORT,
-    HostedRun,
-    hosted_learning,
-    workshop_of,
-)
+from evomagentic.learning.forecast import Forecast, forecast_of
+from evomagentic.learning.hosted_runs import hosted_learning
 from evomagentic.learning.importers import langsmith_runs
 from evomagentic.learning.importers.conversations import CONTENT_DIGITS, NO_RECORD, Recorded
 from evomagentic.learning.importers.reading import MOST_TRACES, Format, check_count, read
 from evomagentic.learning.importers.report import ImportReport, summaries
 from evomagentic.learning.importers.sources import Progress, Record, chat_lines, files_in, records_in
+from evomagentic.learning.importers.storing import LABEL, learn_from, options_of
 from evomagentic.learning.outcomes import conclude, homes_in_use
-from evomagentic.learning.service import LearningService
+from evomagentic.learning.savings import Cost, added
 from evomagentic.skills.kinds import kinds
 
 PROJECT = "langsmith:"
 """How a source starts that names a LangSmith project."""
 
-_AT_A_TIME = 200
-_LABEL = "label"
-"""The key in a run's options of the outcome that it was imported with."""
-
 
 def import_traces(
     source: str | os.PathLike[str] | Iterable[Any],
     *,
-    tools: Sequence[BaseTool | Callable[..., Any]] = (),
+    tools: Sequence[BaseTool | Callable[..., Any] | Mapping[str, Any]] = (),
     settings: Settings | None = None,
     model: str | BaseChatModel | None = None,
     format: Format = "auto",
     feedback_key: str | None = None,
     days: int = 30,
+    forecast: bool = True,
     progress: Progress | None = None,
 ) -> ImportReport:
     """Learn from what an agent has already done. No tool is called, and a trace that is there already adds nothing.
 
     Args:
         source: A file of traces, a folder of them, `langsmith:PROJECT`, or the records themselves.
-        tools: The agent's tools. With them, a skill knows which only read, and goes out of service if one changes.
+        tools: The agent's tools, or their definitions. They outrank the definitions in the traces.
         settings: Name the home and the namespace. By default, those of the environment.
         model: Writes the skills that code alone cannot work out. By default `settings.teacher`, and else none does.
-        format: `openai`, `langchain`, `anthropic`, `langsmith` or `otel`. By default, each record's shape says.
-        feedback_key: The LangSmith feedback key, or OpenTelemetry evaluation, whose 1 means right and 0 wrong.
+        format: `openai`, `langchain`, `anthropic`, `langsmith`, `langfuse` or `otel`. By default, any of them.
+        feedback_key: The feedback, evaluation or score whose 1 means right and 0 wrong.
         days: How far back to read a LangSmith project.
+        forecast: Work out what would be saved, which takes some seconds.
         progress: Is called with the stage, how much of it is done, and how much there is.
+
+    Returns:
+        What was read and what was skipped, and what each rung would save on the next requests.
+
+    Raises:
+        InputError: The source cannot be read, or is over a limit. A bad record is only skipped.
 
     Example:
         >>> print(import_traces("last_month.jsonl", tools=[look_up_order, refund]))
@@ -80,15 +73,15 @@ def import_traces(
     settings, progress = settings or Settings(), progress or (lambda stage, done, total: None)
     if format not in get_args(Format):
         raise InputError(f"The format is one of {', '.join(get_args(Format))}, not {format!r}.")
-    if settings.frozen or "skills" not in settings.learning:
-        raise InputError("Nothing would be learned, since learning is frozen or skills are off. Use --learn auto.")
+    if settings.frozen or not settings.learning:
+        raise InputError("Nothing would be learned, since learning is frozen or off. Use --learn auto.")
     specs = [_spec(given, settings) for given in tools]
     writer = model or settings.teacher
     models = ModelPool(writer, {TEACHER: settings.teacher or writer}, settings) if writer else None
     reading = read(_records(source, days, progress), format, settings, feedback_key, specs)
     if feedback_key in reading.unused_feedback:
         raise InputError(f"The feedback {feedback_key!r} has scores above 1. Name a key whose 1 is right and 0 wrong.")
-    report = ImportReport(problems=reading.problems, unused_feedback=dict(reading.unused_feedback))
+    report = ImportReport(problems=reading.problems, notes=reading.notes, unused_feedback=dict(reading.unused_feedback))
     if not reading.recorded:
         return report
     home = Home.of(settings)
@@ -101,14 +94,14 @@ def import_traces(
         distinct, known = _distinct(allowed, earlier := _imported(home, settings.namespace))
         _relabel(home, known, earlier)
         new = [one for one in distinct if one.trace.run_id not in earlier]
-        _store([_as_run(one, learning) for one in new], learning, settings, progress)
-        progress("Looking for skills", 0, None)
-        spent = _study(learning, settings, models)
+        spent = learn_from(new, learning, settings, models, progress)
+    expected = forecast_of(distinct, settings, progress, models if spent.calls else None) if forecast else Forecast()
+    spent += expected.learning_usage
     if spent.calls:
         last = distinct[-1].trace.run_id
         home.runs.amend(last, lambda result: {"learning_usage": result.learning_usage + spent})
     with home.engine.connect() as connection:
-        found = kinds(connection, settings.namespace, {one.trace.run_id for one in distinct})
+        found = kinds(connection, settings.namespace, {one.trace.run_id for one in distinct}, settings.trust_skills)
     called = {call.name for one in distinct for call in one.trace.calls}
     return report.model_copy(
         update={
@@ -116,6 +109,8 @@ def import_traces(
             "already_there": len(known),
             "forgotten": len(reading.recorded) - len(allowed),
             "labelled": sum(bool(one.outcome and one.outcome.confirmed) for one in distinct),
+            "spent": added(Cost.of(one.usage) for one in distinct),
+            "forecast": expected,
             "kinds": summaries(found, distinct),
             "unknown_tools": sorted(called - {tool.name for one in distinct for tool in one.trace.tools}),
             "faults": [f"{type(fault).__name__}: {fault}" for fault in learning.faults],
@@ -157,7 +152,7 @@ def _imported(home: Home, namespace: str) -> dict[str, Any]:
     query = select(runs.c.id, runs.c.options).filter_by(namespace=namespace)
     with home.engine.connect() as connection:
         rows = connection.execute(query.where(func.length(runs.c.id) == CONTENT_DIGITS + len(NO_RECORD)))
-        return {row.id: row.options.get(_LABEL) for row in rows}
+        return {row.id: row.options.get(LABEL) for row in rows}
 
 
 def _not_forgotten(recorded: Sequence[Recorded], log: Log) -> list[Recorded]:
@@ -197,47 +192,9 @@ def _distinct(recorded: Sequence[Recorded], earlier: dict[str, Any]) -> tuple[li
     return list(distinct.values()), [one for run_id, one in distinct.items() if run_id in earlier]
 
 
-def _options(outcome: Outcome | None) -> dict[str, Any]:
-    return {HOST: IMPORT, _LABEL: outcome and [outcome.good, outcome.source]}
-
-
 def _relabel(home: Home, known: Sequence[Recorded], earlier: dict[str, Any]) -> None:
     """A label that has changed in the source is feedback. One that has not leaves any later feedback standing."""
     for one in known:
-        if one.outcome and (options := _options(one.outcome))[_LABEL] != earlier[one.trace.run_id]:
+        if one.outcome and (options := options_of(one.outcome))[LABEL] != earlier[one.trace.run_id]:
             conclude(home, home.runs.find(one.trace.run_id), one.outcome)
             home.runs.save_options(one.trace.run_id, options)
-
-
-def _as_run(one: Recorded, learning: LearningService) -> HostedRun:
-    trace, outcome = one.trace, one.outcome
-    result = Result(
-        run_id=trace.run_id,
-        status="done",
-        answer=trace.reply,
-        reason="It was imported.",
-        correct=outcome.good if outcome and outcome.confirmed else None,
-        rounds=1,
-        usage=one.usage,
-    )
-    learners = [learner.name for learner in learning.learners]
-    return HostedRun(trace, result, _options(outcome), outcome, learners)
-
-
-def _store(new: Sequence[HostedRun], learning: LearningService, settings: Settings, progress: Progress) -> None:
-    """In short transactions, so that an app on the same home can go on working."""
-    log = Log(learning.home.engine, settings.namespace)
-    for start in range(0, len(new), _AT_A_TIME):
-        with learning.home.engine.begin() as connection:
-            for run in new[start : start + _AT_A_TIME]:
-                run.store(connection, log)
-        for learner in learning.having("learn"):
-            with learning.guard(learner.name, "learn", None):
-                log.teach(learner, batch=_AT_A_TIME)
-        progress("Storing", min(start + _AT_A_TIME, len(new)), len(new))
-
-
-def _study(learning: LearningService, settings: Settings, models: ModelPool | None) -> Usage:
-    meter, sandbox = BudgetMeter(settings, {}, 0), partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
-    learning.study(settings, workshop_of(sandbox, models, meter, logging.getLogger("evomagentic").info), None)
-    return meter.spent

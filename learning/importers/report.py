@@ -1,4 +1,4 @@
-"""What an import found: the kinds of request that recur, which became skills, and what the rest still need."""
+"""What an import found, and what learning from it would save."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,9 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.redaction import redact
 from evomagentic.core.templates import render
 from evomagentic.core.usage import Usage
+from evomagentic.learning.forecast import Forecast
 from evomagentic.learning.importers.conversations import Recorded
+from evomagentic.learning.savings import Cost, counted
 from evomagentic.skills.kinds import Kind
 
 
@@ -16,18 +18,19 @@ class KindSummary(BaseModel, frozen=True, use_attribute_docstrings=True):
     """One kind of request among the traces."""
 
     name: str
+    """Its skill's, or else the tools that it used."""
     example: str
     traces: int
-    served: int
-    """How many of them its skill would now take."""
-    calls_saved: int
-    """The model calls that the agent made for those."""
     standing: str | None
-    """`right` or `matches your agent` if it has a skill that serves. None if it has none."""
+    """The state of its skill, if it has one."""
     reason: str
-    """Why it has no such skill, or why the skill would pass some of the traces on."""
+    """Why no skill serves it."""
     unlock: str
-    """What would change that."""
+    """What would change that, if anything."""
+
+    @property
+    def has_skill(self) -> bool:
+        return self.standing in ("ready", "serving")
 
 
 class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
@@ -41,14 +44,20 @@ class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
     """Those that were left out, since they or their subjects have been forgotten."""
     labelled: int = 0
     """Of those added now or before, those that are confirmed as right or wrong."""
+    spent: Cost = Cost()
+    """What the agent's model calls for them cost, as far as the traces say."""
+    forecast: Forecast = Forecast()
+    """What each rung would save on the next requests."""
     kinds: list[KindSummary] = []
     """The most frequent first."""
     problems: list[str] = []
     """Each record that was skipped, and why."""
+    notes: list[str] = []
+    """What the source as a whole lacks."""
     unused_feedback: dict[str, int] = {}
     """Feedback keys that were not taken for labels, with how often each occurs."""
     unknown_tools: list[str] = []
-    """Tools that the traces call, and that were not given."""
+    """Tools that the traces call, and that neither they nor `tools` define."""
     faults: list[str] = []
     """What went wrong in a learner. The traces are stored, and importing again takes it up."""
     learning_usage: Usage = Usage()
@@ -62,41 +71,44 @@ class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def skills(self) -> int:
-        """How many skills now serve requests like these."""
-        return sum(kind.standing is not None for kind in self.kinds)
+        """How many skills for requests like these serve, or are ready for approval."""
+        return sum(kind.has_skill for kind in self.kinds)
 
-    @computed_field  # type: ignore[prop-decorator]
     @property
-    def served(self) -> int:
-        """How many of the traces those skills would have taken."""
-        return sum(kind.served for kind in self.kinds)
+    def summary(self) -> list[str]:
+        """The report's first sentences. They hold nothing that a user wrote."""
+        before = f", and {self.already_there:,} had been imported before" if self.already_there else ""
+        labels = f"{self.labelled:,}" if self.labelled else "None"
+        spent = self.spent if self.spent.tokens else counted(round(self.spent.calls), "call")
+        lines = {
+            f"Left out {counted(self.forgotten, 'trace')} that `memory forget` has erased.": self.forgotten,
+            "Found no trace to import.": not self.kinds,
+            f"Imported {counted(self.traces, 'trace')}{before}. {labels} of them had a label.": self.kinds,
+            f"The agent's model spent {spent} on them.": self.kinds,
+            f"Learning took {Cost.of(self.learning_usage)}.": self.learning_usage.calls,
+            **dict.fromkeys(self.notes, True),
+            f"Feedback that was not taken for a label: {', '.join(self.unused_feedback)}. "
+            "Name a key whose 1 means right and 0 wrong with --feedback-key.": self.unused_feedback,
+            f"The traces do not define {one_line(', '.join(self.unknown_tools), 300)}. "
+            "Give the tools with --tools, so that a change to one is noticed.": self.unknown_tools,
+        }
+        return [line for line, applies in lines.items() if applies]
 
     def __str__(self) -> str:
-        return render("learning/importers/report", report=self, counted=_counted)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def is_served(kind: Kind) -> bool:
-    """Whether it has a skill that is in service."""
-    return kind.standing in ("ready", "serving")
+        return render("learning/importers/report", report=self, counted=counted)
 
 
 def summaries(found: Sequence[Kind], recorded: Sequence[Recorded]) -> list[KindSummary]:
-    by_id = {one.trace.run_id: one for one in recorded}
+    requests = {one.trace.run_id: one.trace.request for one in recorded}
     return [
         KindSummary(
             name=kind.name,
-            example=one_line(redact(by_id[next(iter(kind.runs))].trace.request[:1000]), 100),
+            example=one_line(redact(requests[kind.runs[0]][:1000]), 100),
             traces=len(kind.runs),
-            served=len(kind.runs) * is_served(kind),
-            calls_saved=sum(by_id[run_id].usage.calls for run_id in kind.runs) * is_served(kind),
-            standing=kind.standing if is_served(kind) else None,
+            standing=kind.standing,
             reason=kind.reason,
             unlock=kind.unlock,
         )
-        for kind in sorted(found, key=lambda kind: -len(kind.runs))
+        for kind in found
         if kind.runs
     ]

@@ -126,7 +126,7 @@ def test_whatever_stands_in_place_of_a_value_is_read_or_skipped(lines):
             [None, 7, 1e308, "", "\0\ud800", [], [[]], {}, {"type": 1}, [{"type": "text"}], True]
         )
         records.append(record)
-    report = import_traces(lines(*records))
+    report = import_traces(lines(*records), forecast=False)
     assert (report.faults, report.traces + report.skipped >= 300) == ([], True)
 
 
@@ -199,22 +199,23 @@ def test_the_command_ends_with_what_a_buyer_wants_to_know(lines):
     for said in (
         "line 11: it is not valid JSON",
         "Imported 10 traces. 4 of them had a label.",
-        "refund (right): would serve 4 of 4 traces",
-        ": 5 traces\n    Such as: Please cancel order 201.",
-        "To unlock: confirm 3 more of its runs",
-        "1 skill would have served 4 of 10 traces (40%), for which the agent made 16 model calls.",
+        "(ready): 4 traces, such as: Order 101 arrived broken",
+        ": 5 traces, such as: Please cancel order 201.",
+        "Review and approve them: evomagentic skills review",
     ):
         assert said in outcome.out
     again = command("traces", "import", path, "--json").json
-    assert (again["traces"], again["skipped"], again["skills"], again["served"]) == (0, 1, 1, 4)
+    assert (again["traces"], again["skipped"], again["skills"]) == (0, 1, 1)
     assert command("traces", "import", lines("{")).code == 2
 
 
-def test_unlabelled_traces_with_no_tools_given_become_skills_that_match_the_agent(lines):
+def test_unlabelled_traces_with_no_tools_given_become_skills_that_await_approval(lines):
     stages = []
     path = lines(*(chat(text, subject=customer) for customer, text in requests(60)))
-    report = import_traces(path, progress=lambda stage, done, total: stages.append((stage, done == total)))
-    assert {kind.standing for kind in report.kinds} == {"matches your agent", None}
+    report = import_traces(
+        path, forecast=False, progress=lambda stage, done, total: stages.append((stage, done == total))
+    )
+    assert report.skills >= 3 and "serving" not in {kind.standing for kind in report.kinds}
     assert report.unknown_tools == sorted(tool.name for tool in Shop().tools)
     assert {("Reading", True), ("Storing", True)} <= set(stages)
 

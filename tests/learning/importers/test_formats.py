@@ -216,6 +216,12 @@ def test_an_evaluation_in_a_record_of_its_own_labels_the_run(name):
     assert (reading.recorded[0].outcome.good, reading.recorded[0].outcome.confirmed) == (False, True)
 
 
+def test_labels_that_a_bulk_export_leaves_out_are_said_to_be_missing():
+    runs = [{**one, "inputs": json.dumps(one["inputs"])} for one in FORMATS["LangSmith runs of a graph"]]
+    assert_whole(reading := reading_of(runs))
+    assert "labels are missing" in reading.notes[0]
+
+
 def test_a_call_is_priced_at_its_tier_and_by_its_caches_lifetime():
     request, response = run.chat_exchange(2)
     (flex,) = reading_of(

@@ -118,7 +118,12 @@ def test_langsmith_runs_with_feedback_become_a_skill_that_serves_the_same_agent(
     assert [as_told(trace) for trace in stored()] == [refund_told(number) for number in (101, 102, 108)]
     assert (stored()[0].subject, outcome_of(stored()[0])) == ("user_id=101", (True, "feedback"))
     assert Home.of(Settings()).runs.find(stored()[0].run_id).result.usage.tokens > 1000
-    assert Desk(LearningMiddleware(settings=Settings(frozen=True))).ask(refund_request(112))["result"].usage.calls == 0
+    assert (
+        Desk(LearningMiddleware(settings=Settings(frozen=True, trust_skills=True)))
+        .ask(refund_request(112))["result"]
+        .usage.calls
+        == 0
+    )
 
 
 def test_a_project_that_is_not_there_is_named(langsmith):
