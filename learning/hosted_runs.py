@@ -10,7 +10,6 @@ from evomagentic.core.learner import Learner, Workshop
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.learning.learners import learning_of
-from evomagentic.learning.recording import HostedRun as HostedRun
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import ModelWorkshop, SandboxWorkshop
 from evomagentic.memory.task_types import TaskTypes
