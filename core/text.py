@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
 
 stated_encoding: ContextVar[str | None] = ContextVar("stated_encoding", default=None)
 """The `encoding` setting. It applies to every file that is not in Unicode."""
 
+_CONTROLS = bytes([*range(9), *range(14, 32)])
 # Terminal colours and the end-of-file mark of DOS, which chardet takes for signs of binary data.
 _CONTROLS_IN_TEXT = bytes.maketrans(b"\x1b\x1a", b"  ")
 _WORD_ENDS = bytes.maketrans(b',;"', b"   ")
@@ -40,6 +41,10 @@ def reading_as(encoding: str | None) -> Iterator[None]:
 
 def detect(data: bytes) -> Encoding | None:
     """The encoding of some bytes, or None if they are not text."""
+    # chardet would say the same of plain UTF-8, after a tenth of a second of loading its models.
+    if len(data.translate(None, _CONTROLS)) == len(data) and not data.startswith(b"%PDF"):
+        with suppress(UnicodeDecodeError):
+            return Encoding("utf-8-sig" if data.decode().startswith("\ufeff") else "utf-8")
     import chardet
 
     sample = data.translate(_CONTROLS_IN_TEXT)

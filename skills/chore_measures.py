@@ -16,6 +16,7 @@ import regex
 
 from evomagentic.backends.files import documents
 from evomagentic.backends.files.columns import LIKELY_ORDER, MISSING, PROVEN_ORDER, Column, cleaned, folded
+from evomagentic.backends.files.numbers import CURRENCY
 from evomagentic.backends.files.tables import UNCLEAR_ENCODING, Table, tables_in
 from evomagentic.core.clipping import one_line
 from evomagentic.core.text import detect, text_of
@@ -40,7 +41,8 @@ def of_inputs(inputs: Inputs, use: FileUse, today: str = "", tested: bool = Fals
         name, text = PurePosixPath(file.name.lower()).name, texts.get(file.name)
         endings = (one for one in use.strings if re.fullmatch(r"\.[a-z]{2,5}|\S*\*\S*\.\w+", one))
         found = [one for one in endings if fnmatch(name, f"*{PurePosixPath(one).name.lower()}")]
-        found += [one for one in searched if isinstance(text, str) and _matches(one, [text])]
+        passages = {one: passage for one in searched if isinstance(text, str) and (passage := _passage(one, text))}
+        found += passages
         found += ["a place in the top folder"] * (file.name.count("/") == depth)
         problem = f" ({text})" if isinstance(text, Exception) else ""
         yield Measure(
@@ -48,6 +50,12 @@ def of_inputs(inputs: Inputs, use: FileUse, today: str = "", tested: bool = Fals
         )
         traits = {"the same content as another file": first_names.setdefault(file.content, file.name) != file.name}
         traits |= {note.topic: note.doubt for table in file.tables for note in table.notes}
+        # The code takes the number that it finds, whatever its currency and its decimal mark.
+        amounts = "\n".join(passages.values())
+        traits |= {
+            f"amounts in {unit}": True for unit in re.findall(rf"(?<![A-Za-z])(?:{CURRENCY})(?![A-Za-z])", amounts)
+        }
+        traits["amounts with a decimal comma"] = re.search(r"\d,\d\d(?![,.]?\d)", amounts) is not None
         if not file.tables and (encoding := detect(file.content)):
             traits[f"{UNCLEAR_ENCODING} {encoding.name}"] = bool(encoding.doubt)
         yield from _traits(f"files{role}", [trait for trait in traits if traits[trait]], f"{file.name} has {{}}")
@@ -92,6 +100,7 @@ def of_results(answer: str, made: Mapping[str, bytes], inputs: Inputs, use: File
     for name, text in texts.items():
         words = sorted(set(_NO_VALUE.findall(text))) if text.strip() else ["nothing"]
         yield from _traits("texts made", words, f"{name} has {{}} in the place of a value")
+    yield Measure("texts", "files made", ("", *sorted(places)), "it did not make a file of each kind")
     empty = bool(tables) and not any(table.length for *_, table in tables)
     yield from _traits("tables made", ["no rows"] * empty, f"{next(iter(tables), '  ')[1]} has {{}}")
     for subject, name, table in tables:
@@ -118,6 +127,9 @@ def _of_a_column(column: Column, subject: str, file: str, name: str) -> Iterator
     traits += ["nothing but zeros"] * (len(numbers) > 1 and not sizes)
     yield from _traits(subject, traits, f"{file} has {{}} in the column {name}")
     yield Measure("share", subject, (blanks, rows), f"{file} has no {name} in {blanks} of {rows} rows", blanks > 0)
+    below = sum(value < 0 for value in column.values if isinstance(value, int | float))
+    says = f"{below} of the {len(numbers)} values in the column {name} of {file} are negative"
+    yield Measure("share", f"signs of the {subject}", (below, len(numbers)), says, bool(numbers))
     counts_up = column.kind == "integer" and len(sizes) >= _FEW and sizes == sorted(set(sizes))  # As ids do.
     if sizes and not counts_up:
         typical, largest, enough = float(f"{median(sizes):.1g}"), float(f"{max(sizes):.1g}"), len(sizes) >= 3
@@ -184,6 +196,14 @@ def _looked_for(use: FileUse) -> Iterator[str]:
                 yield from (
                     [text] if re.fullmatch(r"startswith|r?(find|index|split|partition)|search|match", name) else ()
                 )
+
+
+def _passage(pattern: str, text: str) -> str:
+    """The first match in a document, with the rest of its line."""
+    with suppress(regex.error, TimeoutError):
+        if found := regex.search(pattern, text, regex.IGNORECASE | regex.MULTILINE, timeout=1):
+            return str(found[0]) + text[found.end() :].partition("\n")[0]
+    return ""
 
 
 def _matches(pattern: str, texts: list[str]) -> int:

@@ -78,7 +78,7 @@ def skill_from(home: Home, library: Library, run: StoredRun, name: str, old: Ent
         "facts": tuple(sorted(filter(FACT_ID.fullmatch, episode.used.memories))),
         "head_start": TRUSTED_AFTER,
     }
-    earlier = [one for one in (library.cases(old) if old else []) if one.run_id != run.id]
+    earlier = [one for one in (library.cases(old) if old else []) if one.run_id != run.id and not _is_wrong(home, one)]
     saved: list[Saved] = []
     for repairs in range(1 + _REPAIRS):
         try:
@@ -98,6 +98,12 @@ def skill_from(home: Home, library: Library, run: StoredRun, name: str, old: Ent
     if not saved:
         raise NotRepeatableError(fault)
     return min(saved, key=lambda one: len(one.lost))
+
+
+def _is_wrong(home: Home, case: Case) -> bool:
+    return (
+        bool(case.run_id and home.runs.has(case.run_id)) and home.runs.find(case.run_id or "").result.correct is False
+    )
 
 
 def _built(

@@ -9,10 +9,10 @@ OTHER_MARK = {".": ",", ",": "."}
 
 _PLAIN = re.compile(r"-?(?:0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
 _THREE_PLACES = re.compile(r"[.,]\d{3}")
-_CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪₫₴₦₱฿]|zł|Kč|Ft|kr\.?|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN|BRL"
-_CURRENCY += "|CZK|HUF|RON|TRY|MXN|ZAR|NZD|SGD|HKD|KRW|ILS|AED"
-_UNIT = re.compile(rf"^(?:{_CURRENCY})\s*|\s*(?:{_CURRENCY}|%)$")
-_ANY_UNIT = re.compile(rf"{_CURRENCY}|%")
+CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪₫₴₦₱฿]|zł|Kč|Ft|kr\.?|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN|BRL"
+CURRENCY += "|CZK|HUF|RON|TRY|MXN|ZAR|NZD|SGD|HKD|KRW|ILS|AED"
+_UNIT = re.compile(rf"^(?:{CURRENCY})\s*|\s*(?:{CURRENCY}|%)$")
+_ANY_UNIT = re.compile(rf"{CURRENCY}|%")
 _SIGNED = re.compile(r"([-+]?) ?(.*?)(-?)", re.DOTALL)
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 _FORMS = {
