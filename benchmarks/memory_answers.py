@@ -41,7 +41,7 @@ def votes(settings, requests):
         runs = ConfirmedRuns(connection, settings.namespace)
         size = len(runs.latest(10**6))
         counted = [answers.votes(runs, request, "new", size) for request in requests]
-    return [count.most_common(1)[0][0] if count else None for count in counted]
+    return [ranked[0] if ranked else None for ranked in counted]
 
 
 def percent(estimate):

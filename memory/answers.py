@@ -5,7 +5,7 @@ Elsewhere, a subject's own answers show the form that is wanted.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +24,10 @@ from evomagentic.memory import confirmed
 from evomagentic.memory.advice import TokenBudget, say
 from evomagentic.memory.confirmed import ConfirmedRuns
 
-_VOTERS, _CLOSE = 5, 0.4
+_VOTERS, _CLOSE, _TEMPERATURE = 10, 0.4, 0.05
+"""The nearest requests vote, each with the weight exp(closeness / temperature)."""
+_RUNNER_UP = 0.25
+"""An answer with less of the leader's weight is not mentioned, since a small model picks any that it is shown."""
 _SET_FROM, _CHECKED_ON = 2000, 200
 """How many of the latest runs the set is found from, and how many of those the vote is checked on."""
 _OWN_COMPARED, _SHOWN_OF_A_REQUEST = 40, 160
@@ -57,7 +60,7 @@ class Answers:
         store, request = situation.store, redact(situation.task.text)
         runs = ConfirmedRuns(store.connection, store.namespace)
         if votes := self.votes(runs, request, store.subject, size):
-            text, source = say("neighbours", votes=votes.most_common(), of=votes.total()), NEIGHBOURS
+            text, source = say("neighbours", answers=votes), NEIGHBOURS
         else:
             text, source = self._own(runs, request, store.subject), FORMS
         return [Advice(text=text, sources=(source,))] if text and budget.fits(text) else []
@@ -67,15 +70,18 @@ class Answers:
         if self._set(runs, size, waits=True).useful:
             self._index.prepare(confirmed.shelf(runs.namespace))
 
-    def votes(self, runs: ConfirmedRuns, request: str, subject: str | None, size: int) -> Counter[str]:
-        """The answers of the most similar confirmed requests, the nearest first. Empty without a closed set."""
+    def votes(self, runs: ConfirmedRuns, request: str, subject: str | None, size: int) -> list[str]:
+        """The answers of the most similar confirmed requests, the likeliest first. Empty without a closed set."""
         if not (known := self._set(runs, size)).useful:
-            return Counter()
+            return []
         hits = self._index.nearest(confirmed.shelf(runs.namespace), runs.without_template(request), _VOTERS)
-        near = [hit.key for hit in hits if hit.closeness >= _CLOSE]
-        rows = runs.connection.execute(select(_c.run_id, _c.subject, _c.answer).where(_c.run_id.in_(near)))
-        shown = {row.run_id: row.answer for row in rows if row.answer in known.shared or row.subject == subject}
-        return Counter(shown[run_id] for run_id in near if run_id in shown)
+        near = {hit.key: math.exp(hit.closeness / _TEMPERATURE) for hit in hits if hit.closeness >= _CLOSE}
+        weights = defaultdict[str, float](float)
+        for row in runs.connection.execute(select(_c.run_id, _c.subject, _c.answer).where(_c.run_id.in_(near))):
+            if row.answer in known.shared or row.subject == subject:
+                weights[row.answer] += near[row.run_id]
+        ranked = sorted(weights, key=lambda answer: (-weights[answer], answer))
+        return [answer for answer in ranked if weights[answer] >= _RUNNER_UP * weights[ranked[0]]]
 
     def _set(self, runs: ConfirmedRuns, size: int, waits: bool = False) -> _Set:
         known = self._sets.get(runs.namespace)

@@ -54,17 +54,19 @@ def imported(lines):
 def test_a_request_is_told_how_similar_ones_were_answered_and_none_of_their_words(host, template):
     imported(history(template))
     sent = ask(f"{template}I have mislaid my bank card.", host=host, frozen=True)[1]
-    assert "- lost_card (5 of 5)" in sent and not any(text in sent for text in ("missing", "cannot find", "exchange"))
-    assert "confirmed answers" not in ask(f"{template}Who painted the Sistine Chapel?", host=host, frozen=True)[1]
+    assert "confirmed answer: lost_card" in sent and not any(
+        text in sent for text in ("missing", "cannot find", "exchange")
+    )
+    assert "confirmed answer" not in ask(f"{template}Who painted the Sistine Chapel?", host=host, frozen=True)[1]
 
 
 def test_a_correction_counts_with_its_right_answer_and_an_answer_of_one_customer_stays_with_them():
     imported(history())
-    for text, answer in (("I have mislaid my card.", "close_account"), ("I mislaid my bank card.", "for_kowalski")):
+    for text, answer in (("I have mislaid my bank card", "for_kowalski"), ("I mislaid my bank card.", "close_account")):
         feedback(ask(text, "ann")[0], False, answer=answer)
     sent = ask("I have mislaid my bank card.", "bob")[1]
-    assert "close_account (1 of 4)" in sent and "kowalski" not in sent
-    assert "for_kowalski (1 of 5)" in ask("I have mislaid my bank card.", "ann")[1]
+    assert "answer: close_account" in sent and "kowalski" not in sent
+    assert "for_kowalski" in ask("I have mislaid my bank card.", "ann")[1]
     command("memory", "forget", "--subject", "ann")
     assert "close_account" not in ask("I have mislaid my bank card!", "bob")[1] and files_holding("kowalski") == []
 
@@ -76,13 +78,13 @@ def test_a_correction_counts_with_its_right_answer_and_an_answer_of_one_customer
 )
 def test_no_vote_is_given_where_it_says_nothing_or_is_one_customers(lines):
     imported(lines)
-    assert "confirmed answers" not in ask("I have mislaid my bank card.")[1]
+    assert "confirmed answer" not in ask("I have mislaid my bank card.")[1]
 
 
 def test_a_later_turn_of_a_conversation_gets_no_vote():
     imported(history())
     earlier = [("user", "Hello."), ("ai", "Hello.")]
-    assert "confirmed answers" not in ask("I have mislaid my bank card.", earlier=earlier)[1]
+    assert "confirmed answer" not in ask("I have mislaid my bank card.", earlier=earlier)[1]
 
 
 QUIZ = "{}\n\n{}\n\nAnswer from the text above, and be brief about it."
