@@ -24,6 +24,7 @@ from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
 from evomagentic.core.ledgers import Transcript, Turn
 from evomagentic.core.trace import Trace
 from evomagentic.learning.service import LearningRequest, LearningService
+from evomagentic.memory.knowledge.learner import KnowledgeLearner
 from evomagentic.memory.learner import Memory
 from evomagentic.memory.task_types import TaskTypes
 
@@ -41,12 +42,13 @@ class Hashed:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def costs(folder, runs, recurring, labelled):
+def costs(folder, runs, learn, recurring, labelled):
     """The seconds of recall and of learning, for each run."""
     chance, home = random.Random(0), Home(folder)
-    index, settings = Index(home, Hashed()), Settings(home=folder, learn="memory", subject="ann")
-    types = TaskTypes(index)
-    service = LearningService(home, [types, Memory(index, settings)], types.find)
+    index, settings = Index(home, Hashed()), Settings(home=folder, learn=learn, subject="ann")
+    learners = [types := TaskTypes(index), memory := Memory(index, settings)]
+    learners += [KnowledgeLearner(home, memory, settings, ["both"], False)] * ("graph" in settings.learning)
+    service = LearningService(home, learners, types.find)
 
     def words(count):
         return " ".join("".join(chance.choices("abcdefghijklmnop", k=6)) for _ in range(count))
@@ -75,12 +77,14 @@ def costs(folder, runs, recurring, labelled):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=2000)
-    runs = parser.parse_args().runs
+    parser.add_argument("--learn", default="memory", choices=["memory", "memory,graph"])
+    options = parser.parse_args()
+    runs = options.runs
     print(f"| Requests | Labelled | Recall at 200 | at {runs} | Learning at 200 | at {runs} |")
     print("|---|---|--:|--:|--:|--:|")
     for recurring, labelled in ((True, True), (False, True), (True, False), (False, False)):
         with tempfile.TemporaryDirectory() as folder:
-            taken = np.array(list(costs(Path(folder), runs, recurring, labelled))) * 1000
+            taken = np.array(list(costs(Path(folder), runs, options.learn, recurring, labelled))) * 1000
         early, late = taken[200 - WINDOW : 200].mean(axis=0), taken[-WINDOW:].mean(axis=0)
         figures = " | ".join(f"{value:.1f} ms" for value in (early[0], late[0], early[1], late[1]))
         print(f"| {'recur' if recurring else 'one-off'} | {'all' if labelled else 'none'} | {figures} |", flush=True)

@@ -102,3 +102,6 @@ def conclude(home: Home, run: StoredRun, outcome: Outcome) -> None:
         log.add_outcome(run.subject, run.id, outcome)
     if (event := log.standing(run.id)) and (standing := event.outcome) and standing.confirmed:
         home.runs.amend(run.id, lambda result: {"correct": standing.good})
+    for inner in home.runs.within(run):  # The verdict holds for its subagents' runs, but not the answer or the note.
+        if inner.status in FINAL:
+            conclude(home, inner, Outcome(good=outcome.good, source=outcome.source))
