@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from evomagentic.core.clipping import one_line
-from evomagentic.skills.induction.mentions import delimited_in, is_a, values_in
+from evomagentic.skills.induction.mentions import delimited_in, is_a, masked, values_in
 from evomagentic.skills.skill import Arguments, Case, Parameter, Preconditions, Skill, Value, Wording
 
 Values = dict[str, str]
@@ -79,9 +79,7 @@ def anchors(template: str) -> frozenset[str]:
 
 def outline(text: str) -> str:
     """A text with `#` for each date, time, number and code."""
-    for one in reversed(values_in(text)):
-        text = f"{text[: one.start]}#{text[one.end :]}"
-    return " ".join(text.split())
+    return " ".join(masked(text, (one[1:] for one in values_in(text))).split())
 
 
 @lru_cache(maxsize=8192)

@@ -7,12 +7,14 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, NoReturn
 
 from evomagentic.skills.induction import mentions, results
-from evomagentic.skills.induction.mentions import EDGE
+from evomagentic.skills.induction.mentions import masked, places_of
 from evomagentic.skills.induction.runs import UserRequest, dates_told, digest
 from evomagentic.skills.wording import outline
 
 NO_VALUE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 """What code raises on data that it does not apply to."""
+
+_NEXT_WORD = re.compile(r"\s*['\"(]?([^\s'\"(),;。\uff0c\uff09]*\w)")
 
 
 class NotCoveredError(ValueError):
@@ -21,8 +23,7 @@ class NotCoveredError(ValueError):
 
 def has_words(value: object, phrase: object) -> bool:
     """Whether the phrase stands in the value as whole words, in any case."""
-    text, wanted = str(value).lower(), str(phrase).lower()
-    return bool(wanted) and wanted in text and bool(re.search(f"{EDGE}{re.escape(wanted)}{EDGE}", text))
+    return bool(places_of(str(phrase), str(value)))
 
 
 def type_of(value: object) -> str:
@@ -155,11 +156,7 @@ class Builtins:
 
     def outline(self, text: Any, names: bool = False) -> str:
         """A text with "#" for each of the request's values, dates, numbers and codes, and if asked for each name."""
-        text = str(text)
-        for value in sorted(self._values.values(), key=len, reverse=True):
-            if not re.search(r"\d", value):
-                text = re.sub(f"{EDGE}{re.escape(value)}{EDGE}", "#", text, flags=re.IGNORECASE)
-        text = outline(text)
+        text = outline(_without([value for value in self._values.values() if not re.search(r"\d", value)], str(text)))
         return re.sub(r"\w+(?: \w+)+", _without_names, text) if names else text
 
     def shape(self, value: Any) -> str:
@@ -176,10 +173,7 @@ class Builtins:
 
     def wording(self) -> str:
         """A fingerprint of how this request is worded, whatever its values."""
-        text = self._request.text
-        for value in sorted(self._values.values(), key=len, reverse=True):
-            text = re.sub(f"{EDGE}{re.escape(value)}{EDGE}", "#", text, flags=re.IGNORECASE)
-        return digest(re.findall(r"\w+", text.lower()))[:6]
+        return digest(re.findall(r"\w+", _without(self._values.values(), self._request.text).lower()))[:6]
 
     def digest(self, value: Any) -> str:
         """A short fingerprint, for comparing with a value that is too long or too personal to write down."""
@@ -187,8 +181,8 @@ class Builtins:
 
     def instructed(self, label: str) -> str:
         """The word that follows a label in the instructions, as the id follows "Customer id:"."""
-        pattern = rf"{EDGE}{re.escape(label)}\s*['\"(]?([^\s'\"(),;。\uff0c]*\w)"
-        found: set[str] = set(re.findall(pattern, self.instructions()))
+        text = self.instructions()
+        found = {word[1] for _, end in places_of(label, text) if (word := _NEXT_WORD.match(text, end))}
         return found.pop() if len(found) == 1 else self.decline("the instructions lack a value that it needs")
 
     def instructions(self) -> str:
@@ -199,6 +193,12 @@ class Builtins:
         """The one date that the instructions give."""
         found = {day for day, _ in dates_told(self._request.instructions)}
         return found.pop() if len(found) == 1 else self.decline("the instructions do not give one date")
+
+
+def _without(values: Iterable[str], text: str) -> str:
+    for value in sorted(values, key=len, reverse=True):
+        text = masked(text, places_of(value, text))
+    return text
 
 
 def _without_names(words: re.Match[str]) -> str:

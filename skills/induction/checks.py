@@ -8,7 +8,8 @@ import ast
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,15 +18,19 @@ from evomagentic.skills.induction import review
 from evomagentic.skills.induction.expressions import Scope, literal
 from evomagentic.skills.induction.function import Function, Place, with_lines, without_generated_lines
 from evomagentic.skills.induction.invariants import Check, Invariants, contents_of, is_identifier
-from evomagentic.skills.induction.mentions import mentions_in, minutes_of, number_of
+from evomagentic.skills.induction.mentions import mentions_in, minutes_of, number_of, time_of
 from evomagentic.skills.induction.replay import PROBE, Trial, names_in, trials_of
 from evomagentic.skills.induction.results import as_moment, leaves, rows_of
 from evomagentic.skills.induction.runs import ToolRun, declared_arguments, digest
 from evomagentic.skills.induction.sharing import is_public, tools_text
 from evomagentic.skills.skill import Parameter, Skill
 
-_IN_OTHER_UNITS = (1, 100, 7, 60, 1 / 24, 1440)
-"""A limit may be stated in dollars, weeks or hours, and met in cents, days or minutes."""
+_LIMITS: dict[str, Callable[[str, str], dict[str, float]]] = {
+    "number": lambda text, mark: dict.fromkeys(("number", "", "days", "minutes"), number_of(text, mark)),
+    "duration": lambda text, _: {"minutes": (minutes := minutes_of(text, roughly=True)), "days": minutes / 1440},
+    "time": lambda text, _: {"hours": time_of(text, "24-hour").hour},
+}
+"""What each kind of mention may be a limit on, by unit."""
 
 
 def with_checks(skill: Skill, runs: Sequence[ToolRun]) -> Skill:
@@ -91,22 +96,20 @@ class _Checker:
         return replace(found, passed_on=given, known=known, phrases=phrases)
 
     @cached_property
-    def _stated(self) -> set[float]:
+    def _stated(self) -> set[tuple[str, float]]:
         """The numbers in the instructions, the tools' descriptions, and the texts that look-ups always gave."""
         results = [{v for c in run.calls for _, v in leaves(c.result) if " " in str(v)} for run in self.tested] or [
             set()
         ]
         told = [set(run.request.instructions) for run in self.tested[-3:]]
-        numbers: set[float] = set()
+        found: set[tuple[str, float]] = set()
         for text in {tools_text(self.tested), *set.intersection(*results), *itertools.chain(*told)}:
-            for kind, start, end in mentions_in(text):
-                for mark in ".," if kind in ("number", "duration") else "":
-                    try:
-                        written = text[start:end]
-                        numbers.add(number_of(written, mark) if kind == "number" else minutes_of(written) / 1440)
-                    except ValueError:
-                        continue
-        return {round(number * factor, 6) for number in numbers for factor in _IN_OTHER_UNITS}
+            for (kind, start, end), mark in itertools.product(mentions_in(text), ".,"):
+                with suppress(KeyError, ValueError):
+                    found.update(_LIMITS[kind](text[start:end], mark).items())
+        # A limit in dollars may be met in cents, and one in days by a plain number.
+        cents = {("number", round(limit * 100)) for unit, limit in found if unit == "number"}
+        return found | cents | {("number", limit) for unit, limit in found if unit == "days"}
 
     def _of_variables(self, place: Place, seen: Invariants) -> Iterator[Check]:
         if not seen.scopes:
@@ -139,7 +142,7 @@ class _Checker:
         elif kind == "number":
             identifier = not self._is_amount(name) and is_identifier(values, 4 if reading else 3)
             yield from [seen.written_alike(name, name)] * identifier
-            yield from seen.within(reading or f"number_of({name})", name, "" if identifier else "number", identifier)
+            yield from seen.within(reading or f"number_of({name})", name, "number", identifier)
         elif kind == "date" and acts:
             yield from seen.within(
                 (reading or f"date_of({name})").replace("date_of", "age_of", 1), f"the age of {name}", "days"
@@ -148,8 +151,8 @@ class _Checker:
             yield from seen.within(f"minutes_of({name})", name, "minutes")
         elif kind == "weekday" and acts:
             yield seen.one_of(f"{name}.lower()", name)
-        elif kind == "time" and acts and all(times := seen.values(code := f'format({reading}, "%H:%M")')):
-            yield Check(f'"{min(times)}" <= {code} <= "{max(times)}"', f"{name} is outside the tested range")
+        elif kind == "time" and acts:
+            yield from seen.within(f"{reading or f'time_of({name})'}.hour", name, "hours")
         for other in itertools.takewhile(lambda one: one is not parameter, self.skill.parameters):
             if (
                 kind == other.kind
@@ -270,18 +273,19 @@ class _Checker:
 
     def _of_a_choice(self, row: str, found: str, place: Place, seen: Invariants) -> Iterator[Check]:
         yield from self._by_wording(f"len(rows({found})) <= 1", "with several rows", seen)
-        if (full := _full_page(self.function.results[found], self.runs)) and not self.function.pages:
-            first = "" if row in self.function.loops else f" or {row} == rows({found})[0]"
-            if any(seen.values(code := f"len(rows({found})) < {full}{first}")):
-                yield Check(code, f"{found} may be only the first page")
+        if row in self.function.loops and all(seen.values(code := f"len(rows({found})) <= 1")):
+            yield Check(code, "it has not been tested with several rows")
+        first = "" if row in self.function.loops else f" or {row} == rows({found})[0]"
+        code = f"len(rows({found})) < {_full_page(self.function.results[found], self.runs)}{first}"
+        if not self.function.pages and any(seen.values(code)) and max(seen.values(f"len(rows({found}))")) > 1:
+            yield Check(code, f"{found} may be only the first page")
 
     def _by_wording(self, plain: str, what: str, seen: Invariants) -> Iterator[Check]:
         """Only its own runs show whether a wording asks for the first row, the last one or all of them."""
         wordings = seen.values("wording()")
         shown = sorted({one for one, is_plain in zip(wordings, seen.values(plain), strict=True) if not is_plain})
-        if len(shown) < len(set(wordings)):
-            exception = f" or wording() in {literal(tuple(shown))}" if shown else ""
-            yield Check(plain + exception, f"this wording has not been tested {what}")
+        if 0 < len(shown) < len(set(wordings)):
+            yield Check(f"{plain} or wording() in {literal(tuple(shown))}", f"this wording has not been tested {what}")
 
     def _together(self) -> Iterator[str]:
         """Calls that the agent mostly sent in one message."""
@@ -299,8 +303,8 @@ def _finds_a_record(args: dict[str, Any], result: Any, value: str) -> bool:
     return bool(result) and (len(args) == 1 or (echoed and value.isdigit() and len(value) > 2))
 
 
-def _full_page(tool: str, runs: Sequence[ToolRun]) -> int | None:
-    """The most rows that a tool ever gave, if that looks like its limit: round, often met, or met in a wrong run."""
+def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
+    """The most rows that a tool ever gave if that looks like its limit (round, often met, or met in a wrong run), else one more."""
     pages = {
         digest(c.args): (len(rows_of(c.result) or []), run.good) for run in runs for c in run.calls if c.tool == tool
     }
@@ -308,4 +312,4 @@ def _full_page(tool: str, runs: Sequence[ToolRun]) -> int | None:
     most = max(sizes, default=0)
     unconfirmed = sum(size == most and not good for size, good in pages.values())
     piled_up = unconfirmed >= 3 and unconfirmed > sizes[most - 1]
-    return most if most > 2 and (most % 5 == 0 or piled_up or (most, False) in pages.values()) else None
+    return most if most > 2 and (most % 5 == 0 or piled_up or (most, False) in pages.values()) else most + 1

@@ -80,7 +80,12 @@ class Expression:
         return frozenset(filter(None, VARIABLE.findall(self.code)))
 
     def text(self, scope: Scope) -> str | None:
-        return None if scope.value(self.code) is None else scope.value(f"format({self.code}, {literal(self.spec)})")
+        value = scope.value(self.code)
+        return (
+            None
+            if value is None
+            else format(value, self.spec if hasattr(value, "strftime") or type(value) is float else "")
+        )
 
     def gives(self, wanted: Any, scope: Scope) -> bool:
         return same(scope.value(self.code), wanted, any_case=self.origin is Origin.ANY_CASE)

@@ -19,7 +19,7 @@ from evomagentic.skills.induction.runs import digest
 from evomagentic.skills.induction.selections import LONGEST_FIELD
 
 MARGIN = 0.05
-"""A range ends about so much past its last value, and no further than the tested values lay apart."""
+"""A range reaches past its last value by the average gap between the tested ones, and an amount's by this share at most."""
 
 _MOST_VALUES, _MOST_CODES, _MOST_COMPARED, _MOST_IN_A_TEXT, _MOST_ITEMS, _DEEPEST = 30, 12, 12, 10, 400, 4
 _LONGEST_LITERAL, _LONGEST_NAME = 60, 40
@@ -47,8 +47,8 @@ class Invariants:
     scopes: Sequence[Scope]
     against: Sequence[Scope] = ()
     """Those of runs that it must not repeat. No margin reaches one of their values."""
-    stated: Collection[float] = ()
-    """The numbers in what the model is told. Any may be a limit, so no margin reaches one."""
+    stated: Collection[tuple[str, float]] = ()
+    """The numbers in what the model is told, by unit. Any may be a limit, so no margin reaches one."""
     is_public: Callable[[str], bool] = lambda text: True
     """Whether a text may be written into the code. Any other is compared by its fingerprint."""
     loose: bool = False
@@ -209,10 +209,15 @@ class Invariants:
             low = high = values[0]
             yield Check(f"{code} == {low}", f"{label} is not as in every tested run")
         else:
-            barred = [*self.stated, *(v for s in self.against if isinstance(v := s.value(code), int | float))]
+            barred = [side * limit for one, limit in self.stated if one == unit for side in (1, -1)]
+            barred += [value for scope in self.against if isinstance(value := scope.value(code), int | float)]
             low, high = (_bound(values, side, barred, unit != "number", by_digits) for side in (-1, 1))
             yield Check(f"{low} <= {code} <= {high}", f"{label} is outside the tested range")
-        self.ranges.extend([_Range(code, label, unit, values, low, high)] if unit else [])
+        self.ranges.extend(
+            [_Range(code, label, unit, values, low, high)]
+            if unit and not (by_digits and code.startswith("number_of"))
+            else []
+        )
 
     def orders(self) -> Iterator[Check]:
         """That one number or age was always below another, where their ranges do not already say so."""
@@ -257,16 +262,20 @@ def _is_name(text: str) -> bool:
 
 
 def _bound(values: Sequence[float], side: int, barred: Sequence[float], counts: bool, by_digits: bool) -> float:
-    """The upper bound for `side` 1, and the lower for -1. It never reaches zero or a barred number from one side."""
+    """The upper bound for `side` 1, and the lower for -1. It stops short of zero and of each barred number."""
     edge = max(side * value for value in values)
     gap = (max(values) - min(values)) / max(len(set(values)) - 1, 1)
-    margin = max(min(gap, MARGIN * abs(edge)), counts and gap > 0)
-    unit = 10 ** math.floor(math.log10(margin)) if margin else 0.01
-    bound = round(math.ceil(round((edge + margin) / unit, 6)) * unit, 6)
+    margin = gap if counts else min(gap, MARGIN * abs(edge))
+    is_whole = all(type(value) is int for value in values)
+    step = max(
+        10 ** math.floor(math.log10(margin)) if margin and not counts else 0.01, is_whole or (counts and gap >= 1)
+    )
+    bound = (math.floor if is_whole and not counts and margin < 1 else math.ceil)(
+        round((edge + margin) / step, 6)
+    ) * step
     if by_digits:
-        digits = len(str(abs(edge)))
-        bound = 10**digits - 1 if side > 0 else -(10 ** (digits - 1))
-    reached = [x for number in (0, *barred) for x in {side * number, -side * number} if edge <= x <= bound]
-    if reached:
-        bound = max(edge, min(reached) - 1) if by_digits else math.ceil(round(edge * 100, 4)) / 100
+        bound = 10 ** len(str(edge)) - 1 if side > 0 else -(10 ** (len(str(-edge)) - 1))
+    for limit in (side * number for number in (0, *barred) if edge <= side * number):
+        bound = min(bound, max(edge, limit - (1 if is_whole else 0.01)))
+    bound = math.ceil(round(bound * 100, 4)) / 100
     return int(side * bound) if bound == int(bound) else side * bound

@@ -8,7 +8,7 @@ which of them a skill uses. Every reader raises ValueError for a text that is no
 import importlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, time, timedelta
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -18,8 +18,8 @@ from dateutil.parser import parserinfo
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Thai, Japanese, Chinese and Korean, in which a value may stand against a word. Each character is a token."""
 _W = rf"[^\W_{_UNSPACED}]"
-EDGE = rf"(?:(?<!{_W})|(?!{_W}))"
-"""A pattern for any place that is not within a word."""
+_EDGE = rf"(?:(?<!{_W})|(?!{_W}))"
+_IS_EDGE = re.compile(_EDGE)
 
 DATE_READINGS = ("upcoming", "past", "this year")
 NUMERIC_DATE_READINGS = ("day first", "month first")
@@ -27,7 +27,8 @@ WEEKDAY_READINGS = ("upcoming", "past", "next week", "last week")
 TIME_READINGS = ("working hours", "24-hour", "evening")
 
 _LANGUAGES = 24
-_MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080}
+_MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080, "second": 0, "month": -43_200, "year": -525_600}
+"""A negative length is only roughly so."""
 _TOKEN = re.compile(rf"{_W}+(?:[-.@_+]{_W}+)*|\S")
 _DIGITS = r"\d{1,30}(?:[.,]\d{1,10}){0,6}"
 _MARKS = ('""', "''", "``", "\u201c\u201d", "\u2018\u2019", "\u201e\u201c", "\u201a\u2018", "«»", "»«", "「」", "『』")
@@ -61,18 +62,14 @@ def _calendar() -> dict[str, dict[str, int]]:
             add("month", spelled, number, 3 if language == language_order[0] or number == 5 else 4)
         for number, days in enumerate(parserinfo.WEEKDAYS):
             add("weekday", info[days[-1].lower()], number, 5)
-        for unit in (*_MINUTES, "second", "month", "year"):
-            add("unit", info[unit], _MINUTES.get(unit, 0), 2)
+        for unit in _MINUTES:
+            add("unit", info[unit], _MINUTES[unit], 2)
         for away in (-2, -1, 0, 1, 2):
             add("away", info["relative-type"].get(f"in {away} day" if away > 0 else f"{-away} day ago", ()), away, 3)
         for word, digits in (pair for rule in info.get("simplifications", ()) for pair in rule.items()):
-            add("count", [word] if word.isalpha() and str(digits).isdigit() else [], _whole(digits), 1)
-    tables = {table: {n: min(v) for n, v in names.items() if len(v) == 1} for table, names in found.items()}
-    return tables | {"unit": {name: minutes for name, minutes in tables["unit"].items() if minutes}}
-
-
-def _whole(digits: object) -> int:
-    return int(str(digits)) if str(digits).isdigit() else 0
+            if word.isalpha() and str(digits).isdigit():
+                add("count", [word], int(digits), 1)
+    return {table: {n: min(v) for n, v in names.items() if len(v) == 1} for table, names in found.items()}
 
 
 @cache
@@ -98,7 +95,7 @@ def _patterns() -> dict[str, re.Pattern[str]]:
         "number": _DIGITS,
         "code": rf"(?=[a-z0-9._+-]{{0,80}}[\d@])(?![\d.,]+(?![a-z0-9@_+-])){_W}+(?:[-.@_+/]{_W}+)*",
     }
-    before, after = rf"{EDGE}(?<!\d[/:,])(?<!{_W}[.@_-])", rf"{EDGE}(?![@_]|[.,:/-]\d)"
+    before, after = rf"{_EDGE}(?<!\d[/:,])(?<!{_W}[.@_-])", rf"{_EDGE}(?![@_]|[.,:/-]\d)"
     return {kind: re.compile(f"{before}(?:{pattern}){after}") for kind, pattern in patterns.items()}
 
 
@@ -110,6 +107,24 @@ def _lowered(text: str) -> str:
 def tokens(text: str) -> list[tuple[int, int]]:
     """The start and end of each word and each mark."""
     return [found.span() for found in _TOKEN.finditer(text)]
+
+
+def places_of(phrase: str, text: str) -> list[tuple[int, int]]:
+    """Where a phrase stands in a text as whole words, in any case."""
+    phrase, text, found = _lowered(phrase), _lowered(text), list[tuple[int, int]]()
+    start = text.find(phrase) if phrase else -1
+    while start >= 0:
+        whole = _IS_EDGE.match(text, start) and _IS_EDGE.match(text, start + len(phrase))
+        found += [(start, start + len(phrase))] if whole else []
+        start = text.find(phrase, start + (len(phrase) if whole else 1))
+    return found
+
+
+def masked(text: str, places: Iterable[Sequence[int]]) -> str:
+    """The text with `#` at each (start, end). They may not overlap."""
+    for start, end in sorted(places, reverse=True):
+        text = f"{text[:start]}#{text[end:]}"
+    return text
 
 
 def is_a(kind: str, text: str) -> bool:
@@ -161,11 +176,14 @@ def number_of(text: object, decimal_mark: str = "") -> int | float:
     return readings.pop()
 
 
-def minutes_of(text: str) -> int | float:
+@lru_cache(maxsize=1024)
+def minutes_of(text: str, roughly: bool = False) -> int | float:
+    """Months and years count only `roughly`."""
     found = re.fullmatch(rf"({_DIGITS}|.+?(?=[ -]))[ -]?个?(.+)", _lowered(text))
-    if not found or found[2] not in _calendar()["unit"]:
+    unit = _calendar()["unit"].get(found[2], 0) if found else 0
+    if not found or (unit <= 0 and not roughly):
         raise ValueError(f"{text!r} is not a length of time")
-    minutes = (_calendar()["count"].get(found[1]) or number_of(found[1])) * _calendar()["unit"][found[2]]
+    minutes = (_calendar()["count"].get(found[1]) or number_of(found[1])) * abs(unit)
     return int(minutes) if minutes == int(minutes) else minutes
 
 
@@ -183,6 +201,7 @@ def time_of(text: str, reading: str) -> time:
     return time(hour + 12 * (reading == "evening" or hour < 7), minute)
 
 
+@lru_cache(maxsize=4096)
 def date_of(text: str, reading: str, today: date) -> date:
     names, lowered = _calendar(), _lowered(text)
     if lowered in names["away"]:
@@ -192,7 +211,7 @@ def date_of(text: str, reading: str, today: date) -> date:
     if not is_a("date", text):
         raise ValueError(f"{text!r} is not a date")
     numbers = [int(digits) for digits in re.findall(r"\d+", text)]
-    if named := re.search(rf"{EDGE}{_names('month')}{EDGE}", lowered):
+    if named := re.search(rf"{_EDGE}{_names('month')}{_EDGE}", lowered):
         numbers = [*numbers[1:], names["month"][named[0]], numbers[0]]
     elif len(numbers) == 3 and numbers[2] > 31:
         if "." not in text and reading not in NUMERIC_DATE_READINGS:

@@ -8,7 +8,6 @@ from typing import Any
 
 from evomagentic.skills.induction import mentions
 from evomagentic.skills.induction.expressions import Expression, Origin, Scope, field_of, formatted, joined, literal
-from evomagentic.skills.induction.mentions import EDGE
 from evomagentic.skills.induction.results import as_moment, leaves
 
 Slots = Mapping[str, str]
@@ -16,6 +15,7 @@ Slots = Mapping[str, str]
 
 _MOST_COMBINATIONS, _MOST_IN_A_TEXT, _FURTHEST_DAY = 64, 10, 400
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:([ T])(\d\d:\d\d)(.*))?")
+_LABEL = re.compile(r"((?:[^\s(]+ )?[^\s(。]{1,20}?) *['\"(]?\Z")
 _DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d.%m.%Y", "%Y%m%d")
 _QUARTER = "(today.month + 2) // 3"
 _OF_THE_CLOCK = (
@@ -34,17 +34,16 @@ _MONTH_STARTS = (
 def from_request(wanted: Any, slots: Slots, scope: Scope, any_case: bool) -> list[Expression]:
     """The functions of the request's values and of the clock that give the argument."""
     readings = (one for name, kind in slots.items() for one in _readings(Expression(name), kind, any_case))
-    return giving(wanted, scope, readings) + (_from_dates(wanted, slots, scope) if isinstance(wanted, str) else [])
+    may_be_a_date = isinstance(wanted, str) and wanted[:1].isdigit()
+    return giving(wanted, scope, readings) + (_from_dates(wanted, slots, scope) if may_be_a_date else [])
 
 
 def from_surroundings(wanted: Any, scope: Scope) -> list[Expression]:
     """The subject, a value in the instructions, or a part of an earlier result that is not a list."""
-    labelled = rf"((?:[^\s(]{{1,30}} )?[^\s(]{{1,30}}?)\s*['\"(]?{EDGE}(?<![./-])(?<!\d:){re.escape(str(wanted))}{EDGE}"
     text = "\n".join(scope.request.instructions)
-    labels = re.findall(labelled, text) if len(str(wanted)) > 1 and str(wanted) in text else []
-    told = [
-        Expression(code, Origin.SURROUNDINGS) for code in ("subject", *(f"instructed({literal(x)})" for x in labels))
-    ]
+    before = (_LABEL.search(text[max(start - 60, 0) : start]) for start, _ in mentions.places_of(str(wanted), text)[:4])
+    labels = [f"instructed({literal(label[1])})" for label in before if label and len(str(wanted)) > 1]
+    told = [Expression(code, Origin.SURROUNDINGS) for code in ("subject", *labels)]
     return giving(wanted, scope, [*_of_results(scope), *told])
 
 
@@ -72,11 +71,16 @@ def from_pieces(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
     for source in sources:
         if (text := source.text(scope)) and text in wanted:
             by_text.setdefault(text, []).append(source)
-    known = "|".join(map(re.escape, sorted(by_text, key=len, reverse=True)))
-    pieces = re.split(rf"{EDGE}(?<!\d[.,])({known}){EDGE}(?![.,]\d)", wanted) if known else []
-    options: list[list[Any]] = [_plainest(by_text[p]) if n % 2 else [p] for n, p in enumerate(pieces) if p]
-    combinations = itertools.islice(itertools.product(*options), _MOST_COMBINATIONS)
-    return [joined(*parts) for parts in combinations] if len(pieces) > 1 else []
+    numbers = [one for one in mentions.values_in(wanted) if one.kind != "code"]
+    places = [(a, b, text) for text in by_text for a, b in mentions.places_of(text, wanted) if wanted[a:b] == text]
+    options: list[list[Any]] = []
+    position = 0
+    for start, end, text in sorted(places, key=lambda place: (place[0], -place[1])):
+        if start >= position and not any(one.start < start < one.end or one.start < end < one.end for one in numbers):
+            options += [[wanted[position:start]]] * (start > position) + [_plainest(by_text[text])]
+            position = end
+    combinations = itertools.product(*options, *[[wanted[position:]]] * (position < len(wanted)))
+    return [joined(*parts) for parts in itertools.islice(combinations, _MOST_COMBINATIONS)] if options else []
 
 
 def giving(wanted: Any, scope: Scope, expressions: Iterable[Expression]) -> list[Expression]:

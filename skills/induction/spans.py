@@ -1,6 +1,5 @@
 """Find the parts of each request that may be values: those that the run's calls used, and those that vary."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from evomagentic.skills.induction.builtins import has_words
-from evomagentic.skills.induction.mentions import EDGE, delimited_in, is_a, mentions_in, tokens
+from evomagentic.skills.induction.mentions import delimited_in, is_a, mentions_in, places_of, tokens
 from evomagentic.skills.induction.results import as_moment, leaves, name_of
 from evomagentic.skills.induction.runs import ToolRun
 from evomagentic.skills.induction.selections import LONGEST_FIELD
@@ -40,7 +39,7 @@ def find_spans(runs: Sequence[ToolRun]) -> tuple[dict[ToolRun, list[TextSpan]], 
     spans, found_values = {run: _own_spans(run) for run in runs}, {run: _result_values(run) for run in runs}
     phrases: dict[Argument, dict[str, list[tuple[ToolRun, Any]]]] = defaultdict(lambda: defaultdict(list))
     for variants in list(_varying_phrases(spans)):
-        if all(any(has_words(value, phrase) for value in found_values[run]) for run, phrase in variants):
+        if all(has_words("\n".join(found_values[run]), phrase) for run, phrase in variants):
             for run, phrase in variants:
                 spans[run] += [span for span in _spans("text", phrase, run.request.text) if span not in spans[run]]
             continue
@@ -88,11 +87,11 @@ def _own_spans(run: ToolRun) -> list[TextSpan]:
 
 
 def _spans(kind: str, value: str, text: str) -> list[TextSpan]:
-    if value.lower() not in text.lower():
-        return []
-    pattern = rf"{EDGE}(?<![@_])(?<![a-z\d][.-]){re.escape(value)}{EDGE}(?![@_]|[.-][a-z\d])"
-    found = list(re.finditer(pattern, text, re.IGNORECASE))
-    return [TextSpan(kind, found[0][0], tuple(match.span() for match in found))] if found else []
+    """A part of a token, such as the name in an address, is none."""
+    found = places_of(value, text)
+    starts, ends = zip(*tokens(text), strict=True) if found else ((), ())
+    found = [(start, end) for start, end in found if start in starts and end in ends]
+    return [TextSpan(kind, text[slice(*found[0])], tuple(found))] if found else []
 
 
 def _shared_words(value: str, text: str) -> list[str]:
