@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from types import MappingProxyType
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -17,7 +16,7 @@ from evomagentic.core.programs import program_in
 from evomagentic.core.templates import render
 from evomagentic.skills.induction import builtins
 from evomagentic.skills.induction.expressions import literal
-from evomagentic.skills.induction.function import Function, fault_in, with_lines
+from evomagentic.skills.induction.function import Function, fault_in, only_looks, with_lines
 from evomagentic.skills.induction.inducing import Draft, Worded, drafted, worded_as
 from evomagentic.skills.induction.mentions import tokens
 from evomagentic.skills.induction.replay import function_name, names_in, trials_of
@@ -28,10 +27,6 @@ from evomagentic.skills.wording import outline, read
 
 _TRIES, _KINDS_A_STUDY, _ALIKE, _CONFIRMED_NEEDED = 3, 3, 0.4, 3
 _MOST_SHOWN, _LONGEST_RESULT, _LONGEST_INSTRUCTIONS, _LONGEST_RULE = 8, 900, 12_000, 200
-_CHANGING = {
-    name for kind, frozen in ((list, tuple), (dict, MappingProxyType)) for name in {*dir(kind)} - {*dir(frozen)}
-}
-"""The methods that change a list or a record, which a check may not."""
 _KINDS = ("text", "quoted", "code", "number", "date", "weekday", "time", "duration", "choice")
 
 
@@ -199,7 +194,7 @@ def with_rules(skill: Skill, runs: Sequence[ToolRun], workshop: Workshop) -> tup
     the result can only decline more. A condition is kept if its rule is a real quotation and the tests still pass.
     """
     tests = [trial.run for trial in trials_of(skill, runs) if trial.supports]
-    places = [place for place in Function(skill.code, skill.tools).places if place.acts]
+    places = [place for place in Function(skill.code, skill.tools).places if place.before]
     if not tests or not places:
         return skill, []
     mask, shown = Pseudonyms(tests), tests[-3:]
@@ -233,12 +228,12 @@ def _with_rule(skill: Skill, condition: str, text: str) -> Skill | None:
         return None
     function, lines = Function(skill.code, skill.tools), skill.code.split("\n")
     needed = names_in(tree) & {name for place in function.places for name in place.variables}
-    changes = any(isinstance(node, ast.NamedExpr) or getattr(node, "attr", "") in _CHANGING for node in ast.walk(tree))
-    if changes or names_in(tree) & set(map(function_name, skill.tools)):
+    if not only_looks(tree):
         return None
     added = []
     for place in function.places:
-        if place.acts and needed <= set(place.variables) and (needed & place.new or place.is_first):
+        is_new = needed & place.new if place.before else place is function.places[0]
+        if is_new and needed <= set(place.variables) and not (added and added[0][0].line <= function.places[0].line):
             start = place.line
             while lines[start - 1].startswith(" " * place.indent + "require("):
                 start -= 1

@@ -6,24 +6,22 @@ variables are noted before each write and each reply, and what always held there
 
 import ast
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
-from evomagentic.skills.induction import review
 from evomagentic.skills.induction.expressions import Scope, literal
-from evomagentic.skills.induction.function import Function, Place, with_lines, without_generated_lines
-from evomagentic.skills.induction.invariants import Check, Invariants, contents_of, is_identifier
+from evomagentic.skills.induction.function import REPLY, Function, Place, with_lines, without_generated_lines
+from evomagentic.skills.induction.invariants import Check, Invariants, contents_of, is_table
 from evomagentic.skills.induction.mentions import mentions_in, minutes_of, number_of, time_of
 from evomagentic.skills.induction.replay import PROBE, Trial, names_in, trials_of
+from evomagentic.skills.induction.request_values import RequestValues
 from evomagentic.skills.induction.results import as_moment, leaves, rows_of
-from evomagentic.skills.induction.runs import ToolRun, declared_arguments, digest
-from evomagentic.skills.induction.sharing import is_public, tools_text
-from evomagentic.skills.skill import Parameter, Skill
+from evomagentic.skills.induction.runs import ToolRun, digest
+from evomagentic.skills.induction.sharing import always_found, is_public, tools_text
+from evomagentic.skills.skill import Skill
 
 _LIMITS: dict[str, Callable[[str, str], dict[str, float]]] = {
     "number": lambda text, mark: dict.fromkeys(("number", "", "days", "minutes"), number_of(text, mark)),
@@ -41,7 +39,7 @@ def with_checks(skill: Skill, runs: Sequence[ToolRun]) -> Skill:
     skill = skill.model_copy(update={"code": without_generated_lines(skill.code, skill.tools)})
     function = Function(skill.code, skill.tools)
     if function.hidden_call:
-        lines = [(function.start, _line(Check("False", "a tool's result is used before it can be checked")))]
+        lines = [(function.places[0], _line(Check("False", "a tool's result is used before it can be checked")))]
         return skill.model_copy(update={"code": with_lines(skill.code, lines)})
     probes = [
         (place, f"{PROBE}({number}, {{{', '.join(f'{literal(name)}: {name}' for name in place.variables)}}})")
@@ -62,24 +60,18 @@ class _Checker:
         self.against = [one for one in trials if one.contradicts]
         self.tested = [one.run for one in self.tests]
         self.calls = [call for one in self.tests for call in one.played.calls]
-        self.confirmed: set[str] = set()
-        """The parameters whose text some look-up is required to bear out."""
+        self.values = RequestValues(skill, function, self.tests)
 
     def lines(self) -> list[tuple[Place, str]]:
-        seen = [self._invariants(number) for number in range(len(self.function.places))]
-        # A value of the request may be confirmed at a later place than that of its own checks.
-        found = [list(self._of_variables(place, one)) for place, one in zip(self.function.places, seen, strict=True)]
-        lines = [(self.function.start, line) for line in self._together()]
-        for place, one, checks in zip(self.function.places, seen, found, strict=True):
-            texts = [p for p in self.skill.parameters if one.scopes and not self._is_open(p)]
-            checks = [*(one.one_of(f"{p.name}.lower()", p.name) for p in texts), *checks]
-            new = [
-                c
-                for c in checks
-                if (names := names_in(ast.parse(c.code))) & place.new or not names & {*place.variables}
-            ]
-            lines += [(place, _line(check)) for check in dict.fromkeys(new)]
-        return lines
+        seen = {place: self._invariants(number) for number, place in enumerate(self.function.places)}
+        found = {place: list(self._at(place, one)) for place, one in seen.items()}
+        # Free text may be confirmed by a look-up further down, so it is judged last.
+        confirmed = {name for one in seen.values() for name, is_confirmed in one.phrases.items() if is_confirmed}
+        start = self.function.places[0]
+        closed = self.values.closed(seen[start], confirmed) if self.tests else ()
+        opening = [*self._together(), *map(_line, (*closed, *found.pop(start)))]
+        later = [(place, line) for place, checks in found.items() for line in dict.fromkeys(map(_line, checks))]
+        return [(start, line) for line in opening] + [one for one in later if one[1] not in opening]
 
     def _invariants(self, number: int) -> Invariants:
         def scopes(trials: Sequence[Trial]) -> list[Scope]:
@@ -87,23 +79,24 @@ class _Checker:
             distinct = {digest([variables, t.key, t.run.request.now.date()]): (t, variables) for t, variables in found}
             return [Scope.of(t.run.request, t.values).plus(**variables) for t, variables in distinct.values()]
 
-        given = {str(value) for call in self.calls for _, value in leaves(call.args, into_lists=True)}
-        phrases = {p.name: False for p in self.skill.parameters if p.kind in ("text", "quoted")}
-        known = {"subject": "the subject"} | {p.name: f"the request's {p.name}" for p in self.skill.parameters}
-        found = Invariants(
-            scopes(self.tests), scopes(self.against), self._stated, lambda text: is_public(text, self.tested)
+        asked = {"subject": "the subject"} | {p.name: f"the request's {p.name}" for p in self.skill.parameters}
+        return Invariants(
+            scopes=scopes(self.tests),
+            against=scopes(self.against),
+            stated=self._stated,
+            is_public=lambda text: is_public(text, self.tested),
+            passed_on={str(value) for call in self.calls for _, value in leaves(call.args, into_lists=True)},
+            asked=asked,
+            known=dict(asked),
+            phrases={p.name: False for p in self.skill.parameters if p.kind in ("text", "quoted")},
         )
-        return replace(found, passed_on=given, known=known, phrases=phrases)
 
     @cached_property
     def _stated(self) -> set[tuple[str, float]]:
         """The numbers in the instructions, the tools' descriptions, and the texts that look-ups always gave."""
-        results = [{v for c in run.calls for _, v in leaves(c.result) if " " in str(v)} for run in self.tested] or [
-            set()
-        ]
-        told = [set(run.request.instructions) for run in self.tested[-3:]]
+        told = {text for run in self.tested[-3:] for text in run.request.instructions}
         found: set[tuple[str, float]] = set()
-        for text in {tools_text(self.tested), *set.intersection(*results), *itertools.chain(*told)}:
+        for text in {tools_text(self.tested), *told, *(text for text in always_found(self.tested) if " " in text)}:
             for (kind, start, end), mark in itertools.product(mentions_in(text), ".,"):
                 with suppress(KeyError, ValueError):
                     found.update(_LIMITS[kind](text[start:end], mark).items())
@@ -111,181 +104,78 @@ class _Checker:
         cents = {("number", round(limit * 100)) for unit, limit in found if unit == "number"}
         return found | cents | {("number", limit) for unit, limit in found if unit == "days"}
 
-    def _of_variables(self, place: Place, seen: Invariants) -> Iterator[Check]:
+    def _at(self, place: Place, seen: Invariants) -> Iterator[Check]:
+        """Every variable is looked at, since a new one may be tied to it, but only the new ones' checks are given."""
         if not seen.scopes:
-            yield from [Check("False", "no tested run came this far")] * place.acts
+            yield from [Check("False", "no tested run came this far")] * bool(place.before)
             return
-        asked = {Scope.of(one.run.request, one.values).value("wording()") for one in self.tests}
-        if place.is_branch and (here := set(seen.values("wording()"))) != asked:
+        wordings = {Scope.of(one.run.request, one.values).value("wording()") for one in self.tests}
+        if place.is_branch and (here := set(seen.values("wording()"))) != wordings:
             yield Check(f"wording() in {literal(tuple(sorted(here)))}", "no tested run in this wording came this far")
-        for parameter in self.skill.parameters:
-            yield from self._of_parameter(parameter, seen)
-        yield from self._of_instructions(seen) if place.is_first else ()
+        yield from self.values.of_instructions(seen)
         for name in place.variables:
-            if (tool := self.function.results.get(name)) is None:
-                yield from self._of_rows_chosen(name, place, seen)
-            elif self.skill.tools[tool]:
-                yield from replace(seen, loose=True, known=dict(seen.known), ranges=[]).of(name, f"{tool}'s result")
+            if name in seen.asked:
+                checks = list(self.values.of_parameter(name, seen))
+            elif (tool := self.function.results.get(name)) is None:
+                checks = list(self._of_rows_chosen(name, place, seen))
+            elif self.skill.tools[tool] and name not in self.function.read and place.before in ("", REPLY, tool):
+                # Any other result is checked in full, since its tool may be a look-up that nobody has declared.
+                checks = list(replace(seen, loose=True, known={}, ranges=[]).of(name, f"{tool}'s result"))
             else:
-                yield from self._of_look_up(name, tool, seen)
-        yield from seen.orders()
-        self.confirmed |= {name for name, confirmed in seen.phrases.items() if confirmed}
-
-    def _of_parameter(self, parameter: Parameter, seen: Invariants) -> Iterator[Check]:
-        name, kind = parameter.name, parameter.kind
-        values, acts = seen.values(name), name in self.function.acted_on
-        reading = self.function.reading(name)
-        if kind in ("number", "code") and self._is_key(name):
-            return
-        if kind == "code":
-            yield from seen.of_text(name, name)
-        elif kind == "number":
-            identifier = not self._is_amount(name) and is_identifier(values, 4 if reading else 3)
-            yield from [seen.written_alike(name, name)] * identifier
-            yield from seen.within(reading or f"number_of({name})", name, "number", identifier)
-        elif kind == "date" and acts:
-            yield from seen.within(
-                (reading or f"date_of({name})").replace("date_of", "age_of", 1), f"the age of {name}", "days"
-            )
-        elif kind == "duration" and acts:
-            yield from seen.within(f"minutes_of({name})", name, "minutes")
-        elif kind == "weekday" and acts:
-            yield seen.one_of(f"{name}.lower()", name)
-        elif kind == "time" and acts:
-            yield from seen.within(f"{reading or f'time_of({name})'}.hour", name, "hours")
-        for other in itertools.takewhile(lambda one: one is not parameter, self.skill.parameters):
-            if (
-                kind == other.kind
-                and kind in ("code", "number")
-                and not any(seen.values(f"same({name}, {other.name})"))
-            ):
-                alike = set(seen.values(f"shape({name})")) == set(seen.values(f"shape({other.name})"))
-                yield from [Check(f"not same({name}, {other.name})", f"{name} is the {other.name} too")] * alike
-
-    def _is_open(self, parameter: Parameter) -> bool:
-        """Whether it may have a value that no test had. Free text may only if it is delimited or confirmed."""
-        name, kind = parameter.name, parameter.kind
-        if kind == "text":
-            return name in self.confirmed or self._is_key(name) or not any(self.skill.tools.values())
-        if kind == "quoted":
-            return name in self.confirmed or not self._was_judged
-        return name in self.function.read or self._is_repeated(name)
-
-    @cached_property
-    def _was_judged(self) -> bool:
-        """Whether a write has an argument, given or left out, that the model may have chosen by reading the text."""
-        for call in (call for call in self.calls if call.writes):
-            spec = next((run.tools[call.tool] for run in self.tested if call.tool in run.tools), None)
-            for name, about in declared_arguments(spec).items():
-                if name not in call.args and (about.get("default") not in (None, "", []) or "enum" in str(about)):
-                    return True
-        return any(one.may_be_judged for one in review.constants(self.skill, self.tested))
-
-    def _is_repeated(self, name: str) -> bool:
-        """Whether a look-up's result always had this value of the request."""
-        return all(
-            any(one.values[name].lower() in str(call.result).lower() for call in one.played.calls if not call.writes)
-            for one in self.tests
-        )
-
-    def _is_key(self, name: str) -> bool:
-        """Whether a look-up always took this value alone and gave its record, which shows that it names something."""
-        records = [
-            {
-                digest(c.result)
-                for c in one.played.calls
-                if _finds_a_record(c.args, c.result, one.values[name]) and not c.writes
-            }
-            for one in self.tests
-        ]
-        varied = len(set().union(*records)) > 1 or not any(self.skill.tools.values())
-        return (
-            all(records)
-            and (varied or is_identifier([one.values[name] for one in self.tests], 3))
-            and not self._is_amount(name)
-        )
-
-    def _is_amount(self, name: str) -> bool:
-        """By a sign beside it, or by a schema that allows fractions."""
-        if any(re.search(rf"[$€£¥%] ?\{{{name}\}}|\{{{name}\}} ?[$€£¥%]", one) for one in self.skill.templates):
-            return True
-        return any(
-            declared_arguments(one.run.tools.get(call.tool)).get(argument, {}).get("type") == "number"
-            for one in self.tests[-1:]
-            for call in one.played.calls
-            for argument, value in call.args.items()
-            if str(value).removesuffix(".0") == one.values[name]
-        )
-
-    def _of_instructions(self, seen: Invariants) -> Iterator[Check]:
-        """An amount that differs from prompt to prompt, such as each customer's own limit, is like any other."""
-        counts = set(seen.values("len(values_in(instructions()))"))
-        for place in range(counts.pop() if len(counts) == 1 and any(self.skill.tools.values()) else 0):
-            values = seen.values(code := f"values_in(instructions())[{place}]")
-            if len(set(values)) > 1 and not is_identifier(values, 3):
-                yield from seen.within(f"number_of({code})", "an amount in the instructions")
+                checks = list(self._of_look_up(name, tool, seen))
+            yield from checks * (name in place.new)
+        yield from (check for check in seen.orders() if names_in(ast.parse(check.code)) & place.new)
 
     def _of_look_up(self, name: str, tool: str, seen: Invariants) -> Iterator[Check]:
-        results, label = seen.values(name), name
-        lists = [one for one in results if isinstance(one, list)]
-        timed = any(p.kind == "time" for p in self.skill.parameters)
-        dated = any(as_moment(value) for one in results for _, value in leaves(rows_of(one), into_lists=True))
-        if not lists and name not in self.function.listed:
-            yield from seen.of(name, label)
-            if not (timed and dated and name not in self.function.read):
-                return
+        results = seen.values(name)
+        is_list = name in self.function.listed or any(isinstance(one, list) for one in results)
+        timed = any(parameter.kind == "time" for parameter in self.skill.parameters)
+        may_clash = timed and any(as_moment(v) for one in results for _, v in leaves(rows_of(one), into_lists=True))
+        if not is_list:
+            yield from seen.of(name, name)
         elif texts := [scope for scope, one in zip(seen.scopes, results, strict=True) if isinstance(one, str)]:
             known = replace(seen, scopes=texts).one_of(f"outline({name})", f"what {tool} said")
             yield Check(f'type_of({name}) != "text" or {known.code}', known.reason)
         else:
             yield Check(f'type_of({name}) != "text"', f"{tool} gave a text, and no list")
-        if name in self.function.read:
-            records = [scope for scope, one in zip(seen.scopes, results, strict=True) if isinstance(one, dict)]
-            if len(records) == len(results):
-                yield from seen.of_record(name, label, but=[k for k, v in results[0].items() if isinstance(v, list)])
-            yield from seen.within(f"len(rows({name}))", f"the number of rows in {label}", unit="")
-        elif len(set(map(digest, results))) == 1 and not (timed and dated):
-            yield seen.one_of(name, label)
-        else:
+        if name in self.function.read and is_list:
+            if all(isinstance(one, dict) for one in results):
+                yield from seen.of_record(name, name, but=[k for k, v in results[0].items() if isinstance(v, list)])
+            yield from seen.within(f"len(rows({name}))", f"the number of rows in {name}", unit="")
+        elif name not in self.function.read and (is_list or may_clash or any(map(is_table, results))):
             # The agent may have weighed these rows against the request, as when it looks for a clash.
-            yield Check(f"not rows({name})", f"{tool} found rows, which the agent reads and this skill does not")
+            if len(set(map(digest, results))) == 1 and not may_clash:
+                yield seen.one_of(name, name)
+            else:
+                yield Check(f"not rows({name})", f"{tool} found rows, which the agent reads and this skill does not")
 
     def _of_rows_chosen(self, name: str, place: Place, seen: Invariants) -> Iterator[Check]:
         """For a variable that holds one row of a look-up, or some of its rows."""
         values = seen.values(name)
         for found in (one for one in place.variables if one in self.function.results):
-            offered = [rows_of(one) or [] for one in seen.values(found)]
-            is_row = all(value in rows for value, rows in zip(values, offered, strict=True))
-            if is_row:
-                rows = [
-                    row for c in self.calls if c.tool == self.function.results[found] for row in rows_of(c.result) or []
-                ]
-                yield from replace(seen, contents=contents_of(name, rows)).of(name, name)
-                yield from seen.confirms(name)
-                yield from self._of_a_choice(name, found, place, seen)
+            pairs = list(zip(values, (rows_of(one) or [] for one in seen.values(found)), strict=True))
+            if all(value in rows for value, rows in pairs):
+                yield from self._of_a_row(name, found, seen)
                 return
-            if any(values) and all(
-                isinstance(v, list) and all(r in o for r in v) for v, o in zip(values, offered, strict=True)
-            ):
+            if any(values) and all(isinstance(some, list) and all(r in rows for r in some) for some, rows in pairs):
                 yield from seen.within(f"len({name})", f"the number of rows in {name}", unit="")
-                yield from self._by_wording(f"len({name}) == len(rows({found}))", "with rows to leave out", seen)
+                yield from _by_wording(f"len({name}) == len(rows({found}))", "with rows to leave out", seen)
                 return
 
-    def _of_a_choice(self, row: str, found: str, place: Place, seen: Invariants) -> Iterator[Check]:
-        yield from self._by_wording(f"len(rows({found})) <= 1", "with several rows", seen)
-        if row in self.function.loops and all(seen.values(code := f"len(rows({found})) <= 1")):
-            yield Check(code, "it has not been tested with several rows")
+    def _of_a_row(self, row: str, found: str, seen: Invariants) -> Iterator[Check]:
+        tool, count = self.function.results[found], f"len(rows({found}))"
+        offered = [one for call in self.calls if call.tool == tool for one in rows_of(call.result) or []]
+        yield from replace(seen, contents=contents_of(row, offered)).of(row, row)
+        yield from seen.confirms(row)
+        if max(seen.values(count)) == 1:
+            yield from [Check(f"{count} == 1", "it has not been tested with several rows")] * (
+                row in self.function.loops
+            )
+            return
+        yield from _by_wording(f"{count} == 1", "with several rows", seen)
         first = "" if row in self.function.loops else f" or {row} == rows({found})[0]"
-        code = f"len(rows({found})) < {_full_page(self.function.results[found], self.runs)}{first}"
-        if not self.function.pages and any(seen.values(code)) and max(seen.values(f"len(rows({found}))")) > 1:
+        if not self.function.pages and any(seen.values(code := f"{count} < {_full_page(tool, self.runs)}{first}")):
             yield Check(code, f"{found} may be only the first page")
-
-    def _by_wording(self, plain: str, what: str, seen: Invariants) -> Iterator[Check]:
-        """Only its own runs show whether a wording asks for the first row, the last one or all of them."""
-        wordings = seen.values("wording()")
-        shown = sorted({one for one, is_plain in zip(wordings, seen.values(plain), strict=True) if not is_plain})
-        if 0 < len(shown) < len(set(wordings)):
-            yield Check(f"{plain} or wording() in {literal(tuple(shown))}", f"this wording has not been tested {what}")
 
     def _together(self) -> Iterator[str]:
         """Calls that the agent mostly sent in one message."""
@@ -296,15 +186,19 @@ class _Checker:
         return (f"together({', '.join(map(literal, tools))})" for tools, lead in votes.items() if lead > 0)
 
 
-def _finds_a_record(args: dict[str, Any], result: Any, value: str) -> bool:
-    if not any(str(given).lower() == value.lower() for given in args.values()) or isinstance(result, list):
-        return False
-    echoed = any(str(found).lower() == value.lower() for _, found in leaves(result))
-    return bool(result) and (len(args) == 1 or (echoed and value.isdigit() and len(value) > 2))
+def _by_wording(plain: str, what: str, seen: Invariants) -> Iterator[Check]:
+    """Only its own runs show whether a wording asks for the first row, the last one or all of them."""
+    wordings = seen.values("wording()")
+    shown = sorted({one for one, is_plain in zip(wordings, seen.values(plain), strict=True) if not is_plain})
+    if 0 < len(shown) < len(set(wordings)):
+        yield Check(f"{plain} or wording() in {literal(tuple(shown))}", f"this wording has not been tested {what}")
 
 
 def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
-    """The most rows that a tool ever gave if that looks like its limit (round, often met, or met in a wrong run), else one more."""
+    """One more than the most rows that a tool ever gave, or that many if it looks like the tool's limit.
+
+    It does if it is round, if unconfirmed runs often met it, or if a wrong run did.
+    """
     pages = {
         digest(c.args): (len(rows_of(c.result) or []), run.good) for run in runs for c in run.calls if c.tool == tool
     }

@@ -4,14 +4,20 @@ import ast
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
+from evomagentic.skills.induction.builtins import NAMES
 from evomagentic.skills.induction.replay import CHECKS, FUNCTION, called, function_name, names_in
 from evomagentic.skills.skill import Skill
 from evomagentic.skills.wording import holes_in, wording_key
 
+REPLY = "the reply"
 _GENERATED = ("require", "together")
 _READERS = ("number_of", "date_of", "time_of")
+_HARMLESS = {one.__name__ for one in (abs, all, any, bool, float, format, int, isinstance, len, list, max, min, round)}
+_HARMLESS |= {"set", "sorted", "str", "sum", "timedelta", "tuple"}
+_CHANGING = {*dir(list), *dir(dict)} - {*dir(tuple), *dir(MappingProxyType)}
 _LONGEST_CODE = 100_000
 
 
@@ -25,9 +31,8 @@ class Place:
     variables: tuple[str, ...] = ()
     new: frozenset[str] = frozenset()
     """The variables that no earlier place on the way here has checked."""
-    acts: bool = False
-    """A write or a reply follows."""
-    is_first: bool = False
+    before: str = ""
+    """The tool of the write that follows, or `REPLY`."""
     is_branch: bool = False
     """It is the first within an `if` or a loop, so that only some runs reach it."""
 
@@ -48,6 +53,9 @@ class Function:
             node.target.id for node in nodes if isinstance(node, ast.For) and isinstance(node.target, ast.Name)
         }
         self.pages = any(isinstance(node, ast.While) for node in nodes)
+        for name, node in assigned if self.pages else ():  # The rows of all the pages stand for the look-up's result.
+            if called(node) == "rows" and (pages := names_in(node) & self.results.keys()):
+                self.results[name] = self.results[pages.pop()]
         self.listed = {name for node in nodes if called(node) == "rows" for name in names_in(node)}
         checked = {one for node in nodes if called(node) in CHECKS for one in ast.walk(node)}
         self.read = {
@@ -60,8 +68,12 @@ class Function:
         self.hidden_call = len(list(calls)) > sum(called(node) in self._tools for node in own)
         """A tool is called within an expression or another function, where its result cannot be checked."""
         body = self._node.body[bool(ast.get_docstring(self._node)) :] or self._node.body
-        self.start = Place(body[0].lineno - 1, body[0].col_offset)
-        self.places = list(self._places(body, [one.arg for one in self._node.args.args], set(), False, False))
+        names = tuple(one.arg for one in self._node.args.args)
+        # Each branch of an `if` has its own tested values, so there the parameters are checked again.
+        done = set() if any(isinstance(node, ast.If) for node in nodes) else set(names)
+        self.places = [Place(body[0].lineno - 1, body[0].col_offset, names, frozenset(names))]
+        """The first is the function's start."""
+        self.places += self._places(body, list(names), done, wrote=False, inner=False)
         self.acted_on = self._acted_on(nodes, assigned)
         """The variables that reach a write or a condition other than through a look-up."""
 
@@ -83,28 +95,26 @@ class Function:
         """`known` are the variables so far, and `done` those that have been checked on the way here."""
         known, done = list(known), set(done)
 
-        def place(line: int, acts: bool, variables: Iterable[str]) -> Place:
+        def place(line: int, before: str, variables: Iterable[str]) -> Place:
             nonlocal inner
-            found = Place(
-                line, body[0].col_offset, tuple(known), frozenset(variables) - done, acts, "" not in done, inner
-            )
-            done.update(("", *known))
+            found = Place(line, body[0].col_offset, tuple(known), frozenset(variables) - done, before, inner)
+            done.update(known)
             inner = False
             return found
 
         for node in body:
-            writes = any(called(one) in self._writers for one in ast.walk(node))
+            writes = [self._tools[called(one)] for one in ast.walk(node) if called(one) in self._writers]
             if isinstance(node, ast.Return):
                 # Where the model words the reply, it sees the look-ups for itself.
                 replies = node.value is not None and ast.unparse(node.value) != "None"
                 if replies or wrote:
-                    yield place(node.lineno - 1, replies, known if replies else self.results)
+                    yield place(node.lineno - 1, REPLY * replies, known if replies else self.results)
             elif writes and not isinstance(node, ast.If):
-                yield place(node.lineno - 1, True, known)
+                yield place(node.lineno - 1, writes[0], known)
             for block in _blocks(node):
                 loop = [name for name in self.loops if isinstance(node, ast.For) and ast.unparse(node.target) == name]
                 yield from self._places(block, known + loop, done, wrote, True)
-            wrote |= writes and not isinstance(node, ast.If)
+            wrote |= bool(writes) and not isinstance(node, ast.If)
             if (name := _target(node)) in self._once or (name and name not in known and name not in self.results):
                 known.append(name)
             elif name in self.results and not self.pages:
@@ -112,7 +122,7 @@ class Function:
                 done.discard(name)
         unchecked = self.results.keys() & set(known) - done
         if unchecked and not isinstance(body[-1], ast.Return) and called(body[-1]) != "decline":
-            yield place(body[-1].end_lineno or 0, False, unchecked)
+            yield place(body[-1].end_lineno or 0, "", unchecked)
 
 
 def _solve(tree: ast.Module) -> ast.FunctionDef:
@@ -172,8 +182,8 @@ def _steps_and_checks(code: str) -> tuple[str, list[tuple[int, ast.expr]]]:
             nonlocal position
             if isinstance(node, ast.Expr) and (isinstance(node.value, ast.Constant) or called(node) == "together"):
                 return None
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and called(node) in CHECKS:
-                return checks.extend((position, condition) for condition in node.value.args[:1])
+            if isinstance(node, ast.Expr) and called(node) in CHECKS and only_looks(node):
+                return checks.extend((position, one) for one in getattr(node.value, "args", ())[:1])
             position = next(counter) if isinstance(node, ast.stmt) else position
             return self.generic_visit(node)
 
@@ -181,6 +191,15 @@ def _steps_and_checks(code: str) -> tuple[str, list[tuple[int, ast.expr]]]:
     for node in (node for node in ast.walk(tree) if (name := _target(node)) and name not in read):
         node.targets = [ast.Name("_")]  # type: ignore[attr-defined]
     return ast.unparse(tree).replace(" _ = ", " "), checks
+
+
+def only_looks(node: ast.AST) -> bool:
+    """Whether a check can change nothing: it calls only the built-in functions, and alters no list or record."""
+    parts = list(ast.walk(node))
+    if any(isinstance(one, ast.NamedExpr | ast.Lambda) or getattr(one, "attr", "") in _CHANGING for one in parts):
+        return False
+    passed = {ast.unparse(one.value) for one in parts if isinstance(one, ast.keyword) and one.arg == "key"}
+    return {called(one) for one in parts} | passed <= {"", *NAMES, *_HARMLESS} - {"together"}
 
 
 def only_declines_more(new: Skill, old: Skill) -> bool:
@@ -227,8 +246,8 @@ def _allowed(node: ast.expr) -> tuple[str, str, Sequence[Any]]:
     last = node.comparators[-1]
     if len(operators) == 2:
         return ast.dump(node.comparators[0]), "range", [ast.literal_eval(node.left), ast.literal_eval(last)]
-    if isinstance(last, ast.Call) and called(last) == "set":
-        return ast.dump(node.left), "fields", ast.literal_eval(last.args[0])
+    if isinstance(last, ast.Set):
+        return ast.dump(node.left), "fields", ast.literal_eval(last)
     if operators == [ast.LtE]:
         return ast.dump(node.left), "range", [float("-inf"), ast.literal_eval(last)]
     return (

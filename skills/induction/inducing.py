@@ -14,6 +14,7 @@ from evomagentic.skills import wording
 from evomagentic.skills.induction import review
 from evomagentic.skills.induction.checks import with_checks
 from evomagentic.skills.induction.conditions import Branch, MatchedRun, branches_of
+from evomagentic.skills.induction.function import REPLY
 from evomagentic.skills.induction.grouping import RunGroup, group_runs
 from evomagentic.skills.induction.mentions import delimited_in, is_a, tokens
 from evomagentic.skills.induction.plans import Plan, fit, settled
@@ -23,7 +24,7 @@ from evomagentic.skills.induction.sharing import MANY, are_many
 from evomagentic.skills.induction.source_code import Writer
 from evomagentic.skills.induction.spans import Lexicon
 from evomagentic.skills.skill import Parameter, Preconditions, Skill, Wording
-from evomagentic.skills.wording import fixed_text, holes_in, match, renamed, wording_key
+from evomagentic.skills.wording import Values, fixed_text, holes_in, match, renamed, wording_key
 
 Worded = Callable[[Sequence[str]], Sequence[ToolRun]]
 """Gives the runs that may be in any of these wordings, of whatever family, oldest first."""
@@ -121,17 +122,14 @@ def refreshed(skill: Skill, runs: Sequence[ToolRun]) -> Skill:
 
     That format kept a wording without its opening and closing courtesies, and had one kind for all texts.
     """
-    found: list[tuple[str, str, dict[str, str]]] = []
+    found: list[tuple[str, str, Values]] = []
     for run, old in itertools.product(runs, skill.templates):
         text, places = run.request.text, tokens(run.request.text)
-        ends = [end for _, end in places[: -_MOST_COURTESIES - 1 : -1]]
+        ends = [end for _, end in places[-_MOST_COURTESIES:] if text[end - 1] not in ".!"]
         for (start, _), end in itertools.product(places[:_MOST_COURTESIES], ends):
             values = match(old, skill.parameters, text[start:end])
             if values is not None and try_on(skill, values, run).supports:
-                found.append(
-                    (wording.template_of(text[:start] + "\0" + text[end:], [(start, start + 1, "_")]), old, values)
-                )
-                found[-1] = (found[-1][0].replace("{_}", old, 1), text, values)
+                found.append((wording.template_of(text, [(start, end, "_")]).replace("{_}", old), text, values))
                 break
     parameters = []
     for one in skill.parameters:
@@ -215,6 +213,6 @@ def _finished(branch: Branch, main: Plan, templates: Sequence[str]) -> Branch:
     parts = [
         part for one in plan.reply for part in one.parts or [runs[0].reply if runs else ""] if isinstance(part, str)
     ]
-    sourced = all(review.source_of(part, review.REPLY, templates, runs) for part in parts)
+    sourced = all(review.source_of(part, REPLY, templates, runs) for part in parts)
     agreed = len({(run.request.text, run.request.subject) for run in runs}) >= _AGREEING_REPLIES
     return replace(branch, plan=plan if agreed and sourced else replace(plan, reply=()))

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 from evomagentic.skills.induction.builtins import has_words, type_of
 from evomagentic.skills.induction.expressions import Scope, literal
 from evomagentic.skills.induction.mentions import is_a
-from evomagentic.skills.induction.results import as_moment, as_number, same
+from evomagentic.skills.induction.results import as_moment, same
 from evomagentic.skills.induction.runs import digest
 from evomagentic.skills.induction.selections import LONGEST_FIELD
 
 MARGIN = 0.05
-"""A range reaches past its last value by the average gap between the tested ones, and an amount's by this share at most."""
+"""A range reaches past its last value by the average gap between the tested ones: for an amount, this share at most."""
 
 _MOST_VALUES, _MOST_CODES, _MOST_COMPARED, _MOST_IN_A_TEXT, _MOST_ITEMS, _DEEPEST = 30, 12, 12, 10, 400, 4
 _LONGEST_LITERAL, _LONGEST_NAME = 60, 40
@@ -57,6 +57,10 @@ class Invariants:
     """The labels of fields that hold what a row is about, such as a title, and differ from row to row."""
     passed_on: Collection[str] = ()
     """The whole numbers that a later call was given."""
+    asked: dict[str, str] = field(default_factory=dict)
+    """The labels of the subject and the request's values, by their code."""
+    is_optional: bool = False
+    """The value was sometimes empty, as a remark is, so it is no name or title."""
     depth: int = 0
     known: dict[str, str] = field(default_factory=dict)
     """The label of each value met so far that a later one may equal, by its code."""
@@ -80,11 +84,12 @@ class Invariants:
         elif len(types) > 1:
             yield Check(f"type_of({code}) in {literal(tuple(types))}", f"{label} is of a new type")
             for name in (name for name in types if name != "nothing"):
-                part = self._among([s for s, value in zip(self.scopes, values, strict=True) if type_of(value) == name])
+                scopes = [scope for scope, value in zip(self.scopes, values, strict=True) if type_of(value) == name]
+                part = replace(self._among(scopes), is_optional=name == "text")
                 yield from (Check(f'type_of({code}) != "{name}" or {c}', why) for c, why in part.of(code, label))
         elif not (ties := list(self._ties(code, label, values))) or ties[0].code.startswith("has_words"):
             self.known[code] = label
-            yield from ties
+            yield from ties or self.differs(code, label, () if self.loose else self.asked)
             yield from self._of_plain(code, label, values, leading)
         else:
             yield from ties
@@ -111,13 +116,21 @@ class Invariants:
         ):
             yield Check(test, f"{label} is not in the instructions")
 
+    def differs(self, code: str, label: str, others: Collection[str]) -> Iterator[Check]:
+        """That it was never another value which is written alike, as nobody approves their own expense."""
+        for other in others:
+            alike = set(self.values(f"shape({code})")) == set(self.values(f"shape({other})"))
+            if alike and len(set(self.values(other))) > 1 and not any(self.values(f"same({code}, {other})")):
+                yield Check(f"not same({code}, {other})", f"{label} is {self.asked.get(other, other)}")
+
     def of_record(self, code: str, label: str, but: Collection[str] = ()) -> Iterator[Check]:
         records = self.values(code)
         keys = list(dict.fromkeys(key for record in records for key in record))
-        if sum(bool(re.search(r"\d\d|@", key)) for key in keys) * 2 > len(keys):  # Its keys are data, such as days.
+        if any(map(is_table, records)):
             yield from self.of_list(f"list({code}.values())", label)
             return
-        yield Check(f"set({code}) <= set({literal(tuple(keys))})", f"{label} has a new field")
+        fields = f"{{{', '.join(map(literal, keys))}}}" if keys else "set()"
+        yield Check(f"set({code}) <= {fields}", f"{label} is not a record with only the tested fields")
         for key in (key for key in keys if key not in but and self.depth < _DEEPEST):
             item = f"{code}[{literal(key)}]" if all(key in one for one in records) else f"{code}.get({literal(key)})"
             yield from self.of(item, f"{label}.{key}", leading=key == keys[0])
@@ -125,6 +138,14 @@ class Invariants:
     def of_list(self, code: str, label: str) -> Iterator[Check]:
         """Its length, and what held for all its items."""
         yield from self.within(f"len({code})", f"the length of {label}", unit="")
+        for other, name in self.asked.items() if any(self.values(code)) and not self.loose else ():
+            found = set(self.values(test := f"has_words({code}, {other})")) if len(set(self.values(other))) > 1 else ()
+            if found == {False}:
+                yield Check(f"not {test}", f"{label} has {name}")
+            elif found == {True}:
+                yield Check(test, f"{label} lacks {name}")
+                if other == "subject" and all(isinstance(one, str) for some in self.values(code) for one in some):
+                    return  # The other members do not matter.
         name = f"item{self.depth + 1 if self.depth else ''}"
         items = [scope.plus(**{name: item}) for scope in self.scopes for item in scope.value(code)][-_MOST_ITEMS:]
         for check in self._among(items).of(name, label) if items and self.depth < _DEEPEST else ():
@@ -137,16 +158,19 @@ class Invariants:
             yield from [self.one_of(code, label)] if unchanging else self.within(age, f"the age of {label}", "days")
         elif len(distinct) == 1:
             yield self.one_of(code, label)
-        elif any(as_number(value) is None for value in values):
-            yield from self.of_text(code, label)
         elif isinstance(values[0], str):
-            yield from (
-                self.of_text(code, label) if is_identifier(values, 3) else self.within(f"number_of({code})", label)
-            )
+            is_amount = not is_identifier(values, 3) and all(re.match(r"\W?(?!0\d)", value) for value in values)
+            number = self.as_number(code) if is_amount else None
+            yield from self.within(number, label) if number else self.of_text(code, label)
         else:
             passed_on = all(type(value) is int and str(value) in self.passed_on for value in values)
             if not (passed_on and leading and len(distinct) == len(values)):
                 yield from self.within(code, label, by_digits=is_identifier(values, 4 if passed_on else 6))
+
+    def as_number(self, code: str) -> str | None:
+        """The code that reads a text as a number, with whichever decimal mark fits all its values."""
+        readings = (f"number_of({code}{mark})" for mark in ("", ', "."', ', ","'))
+        return next((reading for reading in readings if None not in self.values(reading)), None)
 
     def _age(self, code: str, values: Sequence[Any]) -> str | None:
         """The code for its age in days, if it is a date."""
@@ -163,21 +187,25 @@ class Invariants:
         """A code or a name is held to how it is written. Any other text has to be one that was seen."""
         values = self.values(code)
         count, varied = len(set(values)), len(set(values)) * 2 > len(values)
+        many = not self.is_optional and (count > _MOST_VALUES or (varied and count >= (3 if " " in values[0] else 6)))
         if all(str(value).isdigit() or is_a("code", str(value)) for value in values):
             few = not varied and count <= _MOST_CODES and "@" not in values[0]
             yield from [self.one_of(code, label)] if few else [self.written_alike(code, label)] * (not self.loose)
         elif label in self.contents or (self.loose and varied and len(set(self.values(f"outline({code})"))) > 2):
             return
-        elif all(map(_is_name, values)) and (
-            count > _MOST_CODES or (varied and count >= (3 if " " in values[0] else 6))
-        ):
+        elif many and all(map(_is_name, values)):
             yield self.written_alike(code, label)
             yield from self._short(code, label) if values[0].lower() == values[0] else ()
-        elif self.depth and varied and count >= 3 and all(len(value) <= _LONGEST_NAME for value in values):
-            yield from self._short(code, label)
+        elif many and re.match(r"item\d?\W", code) and all(len(value) <= _LONGEST_NAME for value in values):
+            yield from self._short(code, label)  # A field of the things in a list, such as an order's products.
         else:
-            forms = (code, f"outline({code})", f"outline({code}, True)")
-            yield self.one_of(form := min(forms, key=lambda one: len(set(self.values(one)))), label)
+            forms = [code, f"outline({code})", nameless := f"outline({code}, True)"]
+            is_a_sentence = not self.is_optional and all(
+                len(text) > _LONGEST_NAME / 2 for text in self.values(nameless)
+            )
+            yield self.one_of(
+                form := min(forms[: 2 + is_a_sentence], key=lambda one: len(set(self.values(one)))), label
+            )
             counts = set(self.values(f"len(values_in({code}))"))
             for place in range(min(*counts, _MOST_IN_A_TEXT) if form != code and len(counts) == 1 else 0):
                 yield from self.of(f"values_in({code})[{place}]", f"a value in {label}")
@@ -203,7 +231,10 @@ class Invariants:
     def within(self, code: str, label: str, unit: str = "number", by_digits: bool = False) -> Iterator[Check]:
         """A range. Only numbers of one `unit` are compared with each other. `by_digits` is for an identifier."""
         values = self.values(code)
-        if None in values or (self.loose and (len(set(values)) > 1 or unit == "days")):
+        if self.loose and (len(set(values)) > 1 or unit == "days"):
+            return
+        if None in values:
+            yield Check("False", f"{label} could not be read in every tested run")
             return
         if len(set(values)) == 1 and isinstance(values[0], int):
             low = high = values[0]
@@ -241,6 +272,11 @@ def is_identifier(values: Sequence[Any], fewest_digits: int) -> bool:
     if not all(text.isdigit() and len(text) >= fewest_digits for text in texts) or len(set(map(len, texts))) > 2:
         return False
     return len(texts) * 3 > len(values) and any(int(text) % 5 for text in texts)
+
+
+def is_table(value: Any) -> bool:
+    """Whether it is a record whose keys are data, such as days."""
+    return isinstance(value, dict) and sum(bool(re.search(r"\d\d|@", key)) for key in value) * 2 > len(value)
 
 
 def contents_of(label: str, rows: Sequence[Any]) -> set[str]:

@@ -5,6 +5,7 @@ that has no result is the next step. To test, the results are those of a finishe
 """
 
 import ast
+import itertools
 import json
 import keyword
 import re
@@ -258,9 +259,22 @@ def try_on(skill: Skill, values: Values, run: ToolRun) -> Trial:
         return trial("declined", played.declined)
     if why := _difference(played, run, [call for call in recording.left if call.writes], made):
         return trial("different" if recording.exact else "unknown", why)
+    if played.stopped and not run.calls and not run.earlier and _always_writes(skill):
+        return trial("different", "it would go on to a write, and the agent called no tool")
     if played.stopped or not (recording.exact or run.writes):
         return trial("unknown", "it wants a look-up that the run did not make")
     return trial("same")
+
+
+def _always_writes(skill: Skill) -> bool:
+    """Whether it has a write that is under no condition and in no loop."""
+    functions = [node for node in ast.parse(skill.code).body if isinstance(node, ast.FunctionDef)]
+    plain = {called(node) for one in functions for node in itertools.takewhile(_is_no_choice, one.body)}
+    return any(function_name(tool) in plain for tool, writes in skill.tools.items() if writes)
+
+
+def _is_no_choice(node: ast.stmt) -> bool:
+    return not isinstance(node, ast.If)
 
 
 def trials_of(skill: Skill, runs: Sequence[ToolRun]) -> list[Trial]:

@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evomagentic.skills.induction.builtins import NAMES, has_words
-from evomagentic.skills.induction.mentions import mentions_in
-from evomagentic.skills.induction.replay import called, function_name, trials_of
+from evomagentic.skills.induction.function import REPLY
+from evomagentic.skills.induction.mentions import masked, mentions_in
+from evomagentic.skills.induction.replay import called, function_name, names_in, trials_of
 from evomagentic.skills.induction.results import leaves, name_of
 from evomagentic.skills.induction.runs import ToolRun
-from evomagentic.skills.induction.sharing import MANY, are_many, is_common, is_public, tools_text
+from evomagentic.skills.induction.sharing import MANY, always_found, are_many, is_common, is_public, tools_text
 from evomagentic.skills.skill import Skill
 from evomagentic.skills.wording import fixed_text
 
-REPLY, CONDITION = "the reply", "a condition"
-_WORDING, _FIELD = "the request's wording", "the name of a field that it looks up"
+CONDITION = "a condition"
+WORDING, FIELD = "the request's wording", "the name of a field that it looks up"
 _PASSING_ON = ("agree", "rows", "only", "least", "greatest", "has_words", "same")
 _NOT_A_VALUE = re.compile(r"[\W_]*(?:T?\d\d?(?::\d\d)+|T|:00)?Z?[\W_]*")
 
@@ -26,8 +27,6 @@ class Constant(NamedTuple):
     """Where it comes from, in words. None if nothing shows that it holds for anyone else."""
     place: str = ""
     """The tool that is given it, or `REPLY` or `CONDITION`."""
-    may_be_judged: bool = False
-    """A write is given it whole, and the request does not ask for it, so the model may have chosen it."""
 
 
 class Rule(NamedTuple):
@@ -39,31 +38,25 @@ class Rule(NamedTuple):
 def constants(skill: Skill, runs: Sequence[ToolRun]) -> list[Constant]:
     """The values that are written into its steps and its reply. `runs` are those that it reproduces."""
     tools = {function_name(tool): tool for tool in skill.tools}
-    found = []
-    for value, place, whole in dict.fromkeys(_written(ast.parse(skill.code), tools, CONDITION, True)):
-        source = source_of(value, place, skill.templates, runs)
-        judged = whole and skill.tools.get(place, False) and source not in (_WORDING, _FIELD)
-        found.append(Constant(value, source, place, judged))
-    return found
+    found = dict.fromkeys(_written(ast.parse(skill.code), tools, CONDITION))
+    return [Constant(value, source_of(value, place, skill.templates, runs), place) for value, place in found]
 
 
-def _written(node: ast.AST, tools: dict[str, str], place: str, whole: bool) -> Iterator[tuple[Any, str, bool]]:
-    """Leaves out keys, formats, readings and the checks."""
+def _written(node: ast.AST, tools: dict[str, str], place: str) -> Iterator[tuple[Any, str]]:
+    """Leaves out keys, formats, readings, the checks, and a value that has to agree with the clock."""
     name, inner = called(node) if isinstance(node, ast.Call) else "", list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.Constant):
-        if node.value is not None and not _NOT_A_VALUE.fullmatch(str(node.value)):
-            yield node.value.strip() if isinstance(node.value, str) else node.value, place, whole
+    if isinstance(node, ast.Constant) and node.value is not None and not _NOT_A_VALUE.fullmatch(str(node.value)):
+        yield node.value.strip() if isinstance(node.value, str) else node.value, place
     elif isinstance(node, ast.Subscript | ast.FormattedValue | ast.Dict):
         inner = list(node.values) if isinstance(node, ast.Dict) else [node.value]
-        whole &= isinstance(node, ast.Dict)
     elif isinstance(node, ast.Call) and name not in tools:
-        is_reader = (name in NAMES and name not in _PASSING_ON) or name in ("format", "round", "timedelta") or not name
-        inner = [] if is_reader else list(node.args[: 1 if name in ("least", "greatest") else None])
+        is_reader = name in (*NAMES, "format", "round", "timedelta", "") and name not in _PASSING_ON
+        by_the_clock = name == "agree" and "today" in names_in(node)
+        inner = [] if is_reader or by_the_clock else list(node.args[: 1 if name in ("least", "greatest") else None])
     elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         inner = []
-    place = tools.get(name) or (REPLY if isinstance(node, ast.Return) else place)
     for child in inner:
-        yield from _written(child, tools, place, whole and not isinstance(node, ast.JoinedStr | ast.BinOp))
+        yield from _written(child, tools, tools.get(name) or (REPLY if isinstance(node, ast.Return) else place))
 
 
 def source_of(value: Any, place: str, templates: Sequence[str], runs: Sequence[ToolRun]) -> str | None:
@@ -72,8 +65,8 @@ def source_of(value: Any, place: str, templates: Sequence[str], runs: Sequence[T
         return _source_of_a_reply(text, templates, runs)
     keys = {key for run in runs for call in run.calls for path, _ in leaves(call.result, (), True) for key in path}
     sources = {
-        _WORDING: any(has_words(fixed_text(template), text) for template in templates),
-        _FIELD: isinstance(value, str) and value in keys,
+        WORDING: any(has_words(fixed_text(template), text) for template in templates),
+        FIELD: isinstance(value, str) and value in keys,
         "the instructions": bool(runs) and all(has_words(_undated(run), text) for run in runs),
         "a tool's description": has_words(tools_text(runs), text),
         "a plain value": value in (0, 1)
@@ -86,16 +79,13 @@ def source_of(value: Any, place: str, templates: Sequence[str], runs: Sequence[T
 def _undated(run: ToolRun) -> str:
     """The instructions without their dates, which change."""
     text = "\n".join(run.request.instructions)
-    for one in reversed([one for one in mentions_in(text) if one.kind == "date"]):
-        text = text[: one.start] + text[one.end :]
-    return text
+    return masked(text, (one[1:] for one in mentions_in(text) if one.kind == "date"))
 
 
 def _source_of_a_reply(text: str, templates: Sequence[str], runs: Sequence[ToolRun]) -> str | None:
     """Its plain words need none. A day or a number in it may have been worked out, and a name may be one person's."""
-    unchanging = [{str(v) for call in run.calls for _, v in leaves(call.result, (), True)} for run in runs] or [set()]
     asked = " ".join(map(fixed_text, templates))
-    told = " ".join([asked, tools_text(runs), *set.intersection(*unchanging), *map(_undated, runs[-1:])])
+    told = " ".join([asked, tools_text(runs), *always_found(runs), *map(_undated, runs[-1:])])
     for kind, start, end in mentions_in(text):
         if kind != "quoted" and not has_words(asked if kind in ("date", "weekday") else told, text[start:end]):
             return None

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from evomagentic.core.context import is_named
 from evomagentic.skills.induction.builtins import has_words
 from evomagentic.skills.induction.mentions import is_a
+from evomagentic.skills.induction.results import leaves
 from evomagentic.skills.induction.runs import ToolRun
 
 MANY = 3
@@ -26,6 +27,12 @@ def tools_text(runs: Sequence[ToolRun]) -> str:
     """The names, descriptions and schemas of the runs' tools."""
     tools = {name: tool for run in runs for name, tool in run.tools.items()}.values()
     return json.dumps([[tool.name, tool.description, tool.parameters] for tool in tools], ensure_ascii=False)
+
+
+def always_found(runs: Sequence[ToolRun]) -> set[str]:
+    """The values that every one of the runs found in a result."""
+    found = [{str(value) for call in run.calls for _, value in leaves(call.result, into_lists=True)} for run in runs]
+    return set.intersection(*found) if found else set()
 
 
 def is_common(text: str, runs: Sequence[ToolRun]) -> bool:

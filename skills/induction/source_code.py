@@ -34,7 +34,9 @@ class Writer:
         """The variable that holds each expression which has been worked out."""
 
     def name(self) -> str:
-        step = next((step for step in self.main.steps if step.writes and step.arguments), self.main.steps[-1])
+        """After its first write. Where no tool is declared read-only, the first calls are likely to be look-ups."""
+        is_declared = any(tool.read_only for tool in self.branches[0].cases[0].run.tools.values())
+        step = next((step for step in self.main.steps if step.writes and is_declared), self.main.steps[-1])
         words = [*_words(step.tool), self._how(self.main, step), "if-needed" * (len(self.branches) > 1)]
         return "-".join(filter(None, words))[-56:].strip("-") or "skill"
 
@@ -74,7 +76,8 @@ class Writer:
         for step in steps:
             self._choose_rows(plan, step.variables, step.each)
             given = {path: self._value(name_of(path), options, step.each) for path, options in step.arguments.items()}
-            found = self._fresh("answer" if step.writes else "".join(_words(step.tool)[-1:]) or "found")
+            is_final = step.writes and f"result_{step.number}" not in plan.variables
+            found = self._fresh("answer") if is_final else self._fresh("".join(_words(step.tool)[-1:]), "found")
             self.names[f"result_{step.number}"] = found
             if step.each:
                 rows, row = self._rows(plan, step.each), self.names[step.each]
@@ -93,7 +96,7 @@ class Writer:
 
     def _choose_rows(self, plan: Plan, variables: frozenset[str], each: str | None = None) -> None:
         for row in sorted(name for name in variables if name.startswith("row") and name not in self.names):
-            self.names[row] = self._fresh(re.sub(r"(?<!s)s$", "", self.names[result_of(row)]), "chosen_")
+            self.names[row] = self._fresh(re.sub(r"(?<!s)s$", "", self.names[result_of(row)]), "match")
             self._add(*[f"{self.names[row]} = {self._rows(plan, row)}"] * (row != each))
 
     def _rows(self, plan: Plan, row: str) -> str:
@@ -127,7 +130,7 @@ class Writer:
 
     def _assign(self, name: str, code: str) -> str:
         if code not in self.assigned:
-            self.assigned[code] = self._fresh(name or "value", "the_")
+            self.assigned[code] = self._fresh(name)
             self._add(f"{self.assigned[code]} = {code}")
         return self.assigned[code]
 
@@ -151,10 +154,14 @@ class Writer:
     def _code(self, code: str) -> str:
         return VARIABLE.sub(lambda match: self.names.get(match[0], match[0]), code)
 
-    def _fresh(self, name: str, prefix: str = "other_") -> str:
+    def _fresh(self, name: str, otherwise: str = "") -> str:
         name = re.sub(r"^(?![a-z])", "the_", "_".join(_words(name))[:30] or "value")
         name = f"the_{name}" if name in _TAKEN or re.match(r"(slot|result|row|item)_?\d", name) else name
-        options = [name, prefix + name, *(f"{name}_{number}" for number in range(2, len(self.taken) + 3))]
+        options = [
+            name,
+            otherwise or f"other_{name}",
+            *(f"{name}_{number}" for number in range(2, len(self.taken) + 3)),
+        ]
         self.taken.add(fresh := next(one for one in options if one not in self.taken and not keyword.iskeyword(one)))
         return fresh
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from evomagentic.skills.induction import mentions
 from evomagentic.skills.induction.expressions import Expression, Origin, Scope, field_of, formatted, joined, literal
-from evomagentic.skills.induction.results import as_moment, leaves
+from evomagentic.skills.induction.results import as_moment, as_number, leaves
 
 Slots = Mapping[str, str]
 """The kind of each of the request's values, by `slot_N`."""
 
-_MOST_COMBINATIONS, _MOST_IN_A_TEXT, _FURTHEST_DAY = 64, 10, 400
+_MOST_COMBINATIONS, _MOST_IN_A_TEXT, _LONGEST_TEXT, _FURTHEST_DAY = 64, 10, 1000, 400
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:([ T])(\d\d:\d\d)(.*))?")
 _LABEL = re.compile(r"((?:[^\s(]+ )?[^\s(。]{1,20}?) *['\"(]?\Z")
 _DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d.%m.%Y", "%Y%m%d")
@@ -43,6 +43,8 @@ def from_surroundings(wanted: Any, scope: Scope) -> list[Expression]:
     text = "\n".join(scope.request.instructions)
     before = (_LABEL.search(text[max(start - 60, 0) : start]) for start, _ in mentions.places_of(str(wanted), text)[:4])
     labels = [f"instructed({literal(label[1])})" for label in before if label and len(str(wanted)) > 1]
+    values = [text[one.start : one.end] for one in mentions.values_in(text)]
+    labels += [f"values_in(instructions())[{place}]" for place, value in enumerate(values) if value == wanted][:1]
     told = [Expression(code, Origin.SURROUNDINGS) for code in ("subject", *labels)]
     return giving(wanted, scope, [*_of_results(scope), *told])
 
@@ -117,10 +119,15 @@ def _readings(value: Expression, kind: str, any_case: bool) -> Iterator[Expressi
 
 
 def _of_results(scope: Scope) -> Iterator[Expression]:
+    """Each field, and each value within a short text."""
     for name, result in scope.named("result").items():
-        yield from (field_of(name, path) for path, _ in leaves(result))
-        count = min(len(mentions.values_in(result)), _MOST_IN_A_TEXT) if isinstance(result, str) else 0
-        yield from (field_of(f"values_in({name})", (position,)) for position in range(count))
+        for path, value in leaves(result):
+            yield (field := field_of(name, path))
+            is_text = isinstance(value, str) and len(value) < _LONGEST_TEXT and as_number(value) is None
+            found = mentions.values_in(value)[:_MOST_IN_A_TEXT] if is_text and not as_moment(value) else []
+            for place, one in enumerate(found if found and found[0][1:] != (0, len(value)) else ()):
+                yield (part := field.within(f"values_in({{}})[{place}]"))
+                yield from [part.within("number_of({})")] * ("," in value[one.start : one.end])
 
 
 def _of_rows(scope: Scope) -> Iterator[Expression]:

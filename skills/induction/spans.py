@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from evomagentic.skills.induction.builtins import has_words
-from evomagentic.skills.induction.mentions import delimited_in, is_a, mentions_in, places_of, tokens
+from evomagentic.skills.induction.mentions import delimited_in, is_a, mentions_in, places_of, tokens, values_in
 from evomagentic.skills.induction.results import as_moment, leaves, name_of
 from evomagentic.skills.induction.runs import ToolRun
 from evomagentic.skills.induction.selections import LONGEST_FIELD
@@ -72,10 +72,14 @@ def _own_spans(run: ToolRun) -> list[TextSpan]:
         places[kind, text[start:end]].append((start, end))
     spans = [TextSpan(kind, value, tuple(found)) for (kind, value), found in places.items() if kind != "quoted"]
     texts = [value for kind, value in places if kind == "quoted"]
-    for _, value in _arguments(run):
+    reads = {call.tool for call in run.calls if not call.writes}
+    for (tool, _), value in _arguments(run):
         if isinstance(value, str) and value.strip() and not as_moment(value):
-            whole = [one for one in sorted(delimited_in(text)) if one in value]
-            texts += [value] if _spans("text", value, text) else whole or _shared_words(value, text)
+            parts = [one for one in sorted(delimited_in(text)) if one in value]
+            parts = parts or (_shared_words(value, text) if tool in reads else [])
+            # A write's text with a number of the request in it was put together from that number.
+            is_whole = _spans("text", value, text) and (tool in reads or value in parts or not values_in(value))
+            texts += [value] if is_whole else parts
     delimited = {value.lower(): value for value in delimited_in(text)}
     for value in dict.fromkeys(value.lower() for value in texts):
         if not is_a("number", value) and not is_a("code", value):
@@ -95,7 +99,7 @@ def _spans(kind: str, value: str, text: str) -> list[TextSpan]:
 
 
 def _shared_words(value: str, text: str) -> list[str]:
-    """The longest run of words that an argument took from the request, such as the name in "Call with Ann Lee"."""
+    """The longest run of words that a look-up took from the request, such as the name in "from:Ann Lee"."""
     ours, theirs = [value[a:b] for a, b in tokens(value[:500])], tokens(text)
     block = SequenceMatcher(None, ours, [text[a:b] for a, b in theirs], autojunk=False).find_longest_match()
     shared = [(a, b) for a, b in theirs[block.b : block.b + block.size] if text[a].isalnum()]
