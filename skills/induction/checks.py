@@ -102,7 +102,8 @@ class _Checker:
                     found.update(_LIMITS[kind](text[start:end], mark).items())
         # A limit in dollars may be met in cents, and one in days by a plain number.
         cents = {("number", round(limit * 100)) for unit, limit in found if unit == "number"}
-        return found | cents | {("number", limit) for unit, limit in found if unit == "days"}
+        weekend = {("weekdays", 5)}
+        return found | cents | weekend | {("number", limit) for unit, limit in found if unit == "days"}
 
     def _at(self, place: Place, seen: Invariants) -> Iterator[Check]:
         """Every variable is looked at, since a new one may be tied to it, but only the new ones' checks are given."""

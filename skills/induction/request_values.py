@@ -35,7 +35,7 @@ class RequestValues:
         elif kind == "duration" and acts:
             yield from seen.within(f"minutes_of({name})", name, "minutes")
         elif kind == "weekday" and acts:
-            yield seen.one_of(f"{name}.lower()", name)
+            yield from seen.within(f"{reading or f'date_of({name})'}.weekday()", name, "weekdays")
         elif kind == "time" and acts:
             yield from seen.within(f"{reading or f'time_of({name})'}.hour", name, "hours")
         earlier = [other for other in self.kinds if other < name and self.kinds[other] == kind]
