@@ -143,15 +143,17 @@ class ModelWorkshop(SandboxWorkshop):
 
     def next_message(self, trace: Trace) -> TracedMessage | None:
         tools = tuple(tool.model_dump(include={"name", "description", "parameters"}) for tool in trace.tools)
-        shape = trace.output_schema and f"Your final reply is JSON of this schema: {json.dumps(trace.output_schema)}"
+        shape = f"Reply in JSON of this schema: {json.dumps(trace.output_schema)}" if trace.output_schema else ""
         prompt = Prompt("\n\n".join(filter(None, [*trace.instructions, shape])), exchange=tuple(_messages(trace)))
         self._afford(f"{prompt.system}{tools}{[message.content for message in prompt.exchange]}", 1)
         try:
             reply = run_blocking(self._caller.ask(ASSISTANT, Request(prompt, tools=tools, free_text=True)))
         except RefusedError:
             return None
-        calls = [TracedCall(name=call["name"], args=call["args"]) for call in reply.message.tool_calls] if reply else []
-        return reply and TracedMessage(role="assistant", text=reply.text, calls=tuple(calls))
+        if reply is None:
+            return None
+        calls = (TracedCall(name=call["name"], args=call["args"]) for call in reply.message.tool_calls)
+        return TracedMessage(role="assistant", text=reply.text, calls=tuple(calls))
 
     def ask(self, role: str, text: str) -> str | None:
         self._afford(text, 0 if self.begun else _CALLS_A_JOB)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, Row, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, insert, select, update
 
 from evomagentic.backends.storage.tables import confirmed_runs, facts, proposal_sources, proposals
 from evomagentic.core.episode import LogEvent
@@ -64,7 +64,7 @@ class Proposals:
         query = select(_c.body).where(_c.namespace == self._namespace, *conditions).order_by(_c.time.desc())
         return [Proposal(**body) for body in self._connection.scalars(query.limit(limit))]
 
-    def sources(self, proposal: Proposal) -> Sequence[Row[Any]]:
+    def sources(self, proposal: Proposal) -> Sequence[Any]:
         """Each source's `run_id` and `note`, with its run's `good`, `kind`, `rules` and `answer`. The latest first."""
         run = confirmed_runs.c
         query = select(_s.source, _s.run_id, facts.c.text.label("note"), run.good, run.kind, run.rules, run.answer)

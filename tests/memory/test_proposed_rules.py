@@ -66,6 +66,7 @@ class Desk:
         return review_rules(model=self.model if model else None, settings=self.settings)
 
 
+@pytest.mark.slow
 def test_after_one_note_and_one_approval_no_other_user_meets_the_mistake():
     desk = Desk(learn="auto")
     run_id, refunded = desk.ask(6, "ann")
@@ -74,7 +75,7 @@ def test_after_one_note_and_one_approval_no_other_user_meets_the_mistake():
     assert desk.ask(12, "bob")[1]
     approving = re.search(r"evomagentic (memory approve \w+)", said)[1]
     assert "Every request now gets this rule: Never refund a gift card." in command(*approving.split()).err
-    assert [order for order in range(13, 25) if not desk.ask(order)[1]] == [18, 24]
+    assert [order for order in range(13, 73) if not desk.ask(order)[1]] == list(range(18, 73, 6))
     assert desk.review(model=False).proposed == []
 
 
@@ -190,7 +191,7 @@ def test_a_proposal_goes_with_a_forgotten_customer_or_an_overturned_verdict():
     assert desk.review(model=False).proposed == []
 
 
-def test_by_default_learning_spends_under_a_quarter_of_the_tokens_and_the_rest_waits():
+def test_by_default_learning_spends_under_a_quarter_of_the_tokens_and_the_rest_waits(either_database):
     desk = Desk(learn="auto")
     desk.label(1, 6)
     desk.ask(2)
