@@ -34,7 +34,8 @@ class ToolSpec(BaseModel, frozen=True):
         `read_only` is the setting of that name: tools' names, or patterns such as `get_*`.
         """
         if isinstance(tool, ToolSpec):
-            return tool.model_copy(update={"read_only": True}) if _is_listed(tool.name, read_only) else tool
+            is_new = not tool.read_only and _is_listed(tool.name, read_only)
+            return tool.model_copy(update={"read_only": True}) if is_new else tool
         if isinstance(tool, Mapping):
             function, marks = tool.get("function", tool), tool.get("annotations") or tool.get("metadata")
         else:
@@ -54,7 +55,7 @@ def specs_of(tools: Iterable[Any], read_only: Collection[str] = ()) -> tuple[Too
     own = (
         tool
         for tool in tools
-        if not isinstance(tool, Mapping)
+        if not isinstance(tool, dict)
         or (tool.get("type") in (None, "function", "custom") and "name" in tool.get("function", tool))
     )
     return tuple(ToolSpec.of(tool, read_only) for tool in own)
@@ -83,4 +84,4 @@ def says_read_only(metadata: Mapping[str, Any] | None) -> bool:
 
 
 def _is_listed(name: str, patterns: Collection[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return name in patterns or any("*" in pattern and fnmatchcase(name, pattern) for pattern in patterns)

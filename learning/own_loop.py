@@ -85,7 +85,7 @@ class Learning:
             request.progress.steps.model_calls = list(trace.model_calls)
             form = _form_of(messages, tools)
             no_calls = "one message cannot hold calls for the Responses API" if form == "responses" else None
-            action = request.next_step(trace, Limits(no_calls=no_calls or refusal(model, messages)))
+            action = request.next_step(trace, Limits(no_calls=lambda: no_calls or refusal(model, messages)))
             if not action.declined:
                 return _in_form(message_of(action, trace.run_id, len(messages)), form, call_extras(model, messages))
         return None

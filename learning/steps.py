@@ -23,8 +23,8 @@ class Limits:
     steps_left: int | None = None
     """How many more messages may have tool calls, with room left for the reply."""
     calls_left: int | None = None
-    no_calls: str | None = None
-    """Why no call may be put into the conversation now."""
+    no_calls: Callable[[], str | None] = lambda: None
+    """Says why no call may be put into the conversation now."""
     no_reply: Callable[[str], str | None] = lambda reply: None
     """Says why a reply cannot be given, as when it does not fit the output schema."""
 
@@ -36,7 +36,7 @@ class Limits:
             return "the app's limit on steps or model calls leaves no room for its calls"
         if self.calls_left is not None and self.calls_left < len(action.calls):
             return "the app's limit on tool calls leaves no room for its calls"
-        return self.no_calls
+        return self.no_calls()
 
 
 class Steps(BaseModel):

@@ -162,6 +162,8 @@ class AgentRun(HostedRequest):
             view = trace_of(self._messages[: 0 if place is None else place + 1], **self.about)
         if place is None or sum(message.type == "ai" for message in turn) != self.progress.messages:
             gap = "the conversation was summarised or added to while the agent worked"
+        if not turn:
+            return view.model_copy(update={"gap": view.gap or gap})
         steps = trace_of([Message("user"), *self._reviewed(self._read(turn))], view.tools, **self.about)
         return view.model_copy(update={"calls": steps.calls, "reply": steps.reply, "gap": view.gap or gap or steps.gap})
 

@@ -111,7 +111,7 @@ class ModelStep:
         limits = Limits(
             around.steps_left,
             around.calls_left,
-            no_calls or refusal(self._given.model, messages, options),
+            lambda: no_calls or refusal(self._given.model, messages, options),
             self._misfit if choice in (None, "auto", "none") or self._schemas else lambda _: "a tool has to be called",
         )
         action = run.next_step(run.trace(), limits)

@@ -1,6 +1,7 @@
 """Ask the learners before each model call. Their answers are journalled, so that a resumed run goes on as it began."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from langchain_core.messages import AIMessage, BaseMessage
 
@@ -38,7 +39,7 @@ class LearnerSteps:
         elif left := (run.journal.get(STEPS) or {}).get("left"):
             self._action = Action(**left)
         elif self._asks:
-            no_calls = refusal(run.services.models.for_role(ASSISTANT).model.chat, messages)
+            no_calls = partial(refusal, run.services.models.for_role(ASSISTANT).model.chat, messages)
             request = run.learning_request(Limits(_MOST_STEPS - self._number, None, no_calls))
             self._action = run.services.learning.next_step(request, run.trace(), self.steps.previous)
         else:
