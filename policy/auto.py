@@ -61,27 +61,20 @@ def relied_on(choices: Choices, task_type: str) -> str:
     return _named(leader, _routes(choices, task_type))
 
 
-def _who_starts(choices: Choices, settings: Settings, run_id: str, text: str, task_type: str) -> Choice:
-    """One agent, or the team. The team is tried where the one agent mostly fails, and kept if it does better."""
-    evidence = choices.evidence(TEAM, task_type, _STARTERS)
-    bandit = Bandit(_STARTERS, evidence.pulls)
-    allowed = user_allows_trials(settings) or _mostly_fails(bandit)
-    budget = settings.explore if allowed and evidence.may_try and not settings.frozen else 0
-    seeds = (settings.seed, TEAM, text, evidence.latest)
-    return Choice.drawn(bandit, budget, seeds, run_id=run_id, bandit=TEAM, type=task_type)
-
-
 def select(store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection:
-    """Choose the learners for one run, and note the choice so that its outcome counts as evidence."""
-    choices = Choices(store.connection, store.namespace)
+    """Choose who starts a run and with which learners, and note the choices so that its outcome counts as evidence."""
+
+    def choose(name: str, evidence: BanditEvidence, bandit: Bandit, free: bool = True) -> Choice:
+        tries = free and not settings.frozen and (user_allows_trials(settings) or _mostly_fails(bandit))
+        seeds = (settings.seed, name, text)
+        return evidence.choice(bandit, settings.explore * tries, seeds, run_id=run_id, bandit=name, type=task_type)
+
+    choices, team = Choices(store.connection, store.namespace), None
+    if settings.team == "auto":
+        evidence = choices.evidence(TEAM, task_type, _STARTERS)
+        team = choose(TEAM, evidence, Bandit(_STARTERS, evidence.pulls))
     evidence = choices.evidence(AUTO, task_type, list(SETS), credit=credit)
-    bandit = bandit_of(evidence)
-    allowed = user_allows_trials(settings) or _mostly_fails(bandit)
-    team = _who_starts(choices, settings, run_id, text, task_type) if settings.team == "auto" else None
-    allowed = allowed and not (team and team.trial)
-    budget = settings.explore if allowed and evidence.may_try and not settings.frozen else 0
-    seeds = (settings.seed, AUTO, text, evidence.latest)
-    choice = Choice.drawn(bandit, budget, seeds, run_id=run_id, bandit=AUTO, type=task_type)
+    choice = choose(AUTO, evidence, bandit_of(evidence), free=not (team and team.trial))
     if not settings.frozen:
         for made in filter(None, (choice, team)):
             choices.note(made)

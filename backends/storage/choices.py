@@ -46,13 +46,6 @@ class Choice(BaseModel, frozen=True):
     trial: bool
     reason: str
 
-    @classmethod
-    def drawn(cls, bandit: Bandit, budget: float, seeds: Sequence[object], /, **about: str) -> "Choice":
-        odds = bandit.odds(leader := bandit.leader(), budget)
-        arm = drawn(odds, *seeds)
-        chosen = {"arm": arm, "probability": odds[arm], "trial": arm != leader, "reason": bandit.why(arm, leader)}
-        return cls.model_validate(about | chosen)
-
 
 @dataclass(frozen=True)
 class BanditEvidence:
@@ -63,6 +56,13 @@ class BanditEvidence:
     """The learners that had a part in any of the runs."""
     latest: int
     """It grows with every outcome and trial, so that the same task need not get the same draw again."""
+
+    def choice(self, bandit: Bandit, budget: float, seeds: Sequence[object], /, **about: str) -> Choice:
+        """Draw an arm. Those other than the leader share `budget` at most, and nothing while trials await outcomes."""
+        odds = bandit.odds(leader := bandit.leader(), budget * self.may_try)
+        arm = drawn(odds, *seeds, self.latest)
+        chosen = {"arm": arm, "probability": odds[arm], "trial": arm != leader, "reason": bandit.why(arm, leader)}
+        return Choice.model_validate(about | chosen)
 
     def qualified(self, reason: str) -> str:
         return (
