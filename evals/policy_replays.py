@@ -237,7 +237,8 @@ def routing(replay: Replay) -> list[Figure]:
 def _mean(group: str, name: str, values: Sequence[float]) -> Figure:
     """Over seeds, with Student's interval."""
     mean, reach = float(np.mean(values)), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return Figure(group=group, name=name, value=mean, low=mean - reach, high=mean + reach, of=len(values))
+    low = mean - reach if min(values) < 0 else max(mean - reach, 0)
+    return Figure(group=group, name=name, value=mean, low=low, high=mean + reach, of=len(values))
 
 
 def _by_the_policy(app: Traffic, stream: Stream, embedder: Embedder, half: int) -> tuple[Vectors, Vectors]:

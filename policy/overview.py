@@ -1,6 +1,7 @@
 """A namespace's policy as the operator sees it."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -22,6 +23,7 @@ from evomagentic.backends.storage.tables import (
 )
 from evomagentic.backends.storage.type_ids import current
 from evomagentic.core.closed_set import Decision
+from evomagentic.core.errors import OutageError
 from evomagentic.core.ledgers import BUILT_IN_AGENTS, TEAM
 from evomagentic.core.settings import Rule, Settings
 from evomagentic.policy import auto
@@ -153,7 +155,10 @@ def _served(home: Home, settings: Settings, say: Say) -> tuple[list[DecisionOver
         with home.engine.connect() as connection:
             large = connection.execute(query.group_by(column.job, column.agent).having(func.count() >= FEWEST_RUNS))
             jobs = [(row.job, row.agent) for row in large]
-        policy.train(examples, jobs)
+        try:
+            policy.train(examples, jobs)
+        except OutageError as error:
+            (say or logging.getLogger("evomagentic").warning)(f"The policy cannot be trained. {error}")
     decided, cheap = [], []
     for row in examples.models():
         if row.name == row.agent:

@@ -15,6 +15,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import policy_models
 from evomagentic.core.closed_set import Decision
 from evomagentic.core.episode import LogEvent
+from evomagentic.core.errors import OutageError
 from evomagentic.core.learner import Action, Learner, PlannedCall, Situation, Store, Workshop
 from evomagentic.core.settings import Settings
 from evomagentic.core.trace import Trace
@@ -54,6 +55,7 @@ class RequestPolicy(Learner):
         self._embedder = embedder
         self._settings = settings
         self._waits = waits
+        self._reported = False
 
     def learn(self, event: LogEvent, store: Store) -> None:
         record(event, store.connection)
@@ -141,8 +143,16 @@ class RequestPolicy(Learner):
         return Examples(self._home, namespace, self._embedder, say)
 
     def study(self, store: Store, workshop: Workshop) -> None:
-        if self._settings.max_error is not None:
-            self.train(self.examples(store.namespace))
+        if self._settings.max_error is None:
+            return
+        try:
+            self._embedder.embed([""])  # Without the encoder, new runs wait for a later study.
+        except OutageError:
+            if self._reported:
+                return
+            self._reported = True
+            raise
+        self.train(self.examples(store.namespace))
 
     def train(self, examples: Examples, also: Sequence[tuple[str, str]] = ()) -> None:
         """Do what is due for the jobs that have new runs, and `also` for others, each given with its agent."""

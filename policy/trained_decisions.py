@@ -164,7 +164,8 @@ def _train(examples: Examples, job: str, state: JobState) -> bytes | None:
     found = closed_set((row.answer, row.subject, row.digest) for row in earlier + own).answers
     counts, distinct = Counter(row.answer for row in own if row.answer in found), _distinct(own)
     closed = len(counts) > 1 and 2 * counts.total() >= len(own)
-    wanted, held_out, head = sorted({*FORECASTS, max_error}), _held_out(distinct, max_error), None
+    wanted = sorted({*FORECASTS, max_error, *(budget.max_error for budget in state.budgets)})
+    held_out, head = _held_out(distinct, max_error), None
     leads, wrong = np.zeros(len(held_out), np.float32), np.zeros(len(held_out), bool)
     if closed and len(held_out) >= fewest_trials(wanted[-1]):
         template, given = Template.of(own), [row.answer for row in held_out]

@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
+from safetensors.numpy import load
 
 from evomagentic import Settings, feedback
 from evomagentic.policy.observation import FOLLOW
@@ -91,3 +93,15 @@ def test_a_new_agent_changes_nothing_of_what_is_known_about_the_others():
     assert np.array_equal(network.weights["action/coder"], row)
     assert Reinforce.restored(network.state(), "guarded").state() == network.state()
     assert np.array_equal(np.random.get_state()[1].copy(), seed)
+
+
+def test_it_trains_to_the_numbers_and_the_names_that_earlier_releases_stored():
+    """So their checkpoints and exports go on from where they were. The figure is that of version 0.1.0."""
+    random, network, mask = np.random.default_rng(0), Reinforce(1154, "guarded", 0), (FOLLOW, "coder", "x")
+    for n in range(20):
+        features = random.normal(size=1154).astype(np.float32) / 20
+        decision = Decision(features, mask[: 2 + n % 3 % 2], mask[n % 2], 0.5)
+        network.update(TrainingExample("t", n % 2, 0, (decision,)))
+    assert network.preferences(features, mask)["coder"] == pytest.approx(0.912427, abs=1e-4)
+    assert {"centre", "layer/1/weight", "action/x"} <= load(network.state()["weights"]).keys()
+    assert {"step/action/x", "exp_avg/layer/0/bias", "exp_avg_sq/action/x"} <= load(network.state()["optimizer"]).keys()
