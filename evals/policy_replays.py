@@ -284,9 +284,10 @@ def _plot(replay: Replay, results: dict[str, list[tuple[Stream, Vectors, Vectors
         curves, points = [], []
         for stream, sent, scores in runs:
             strong, gaps = stream.strong[half:].mean(), (stream.strong - stream.cheap)[half:]
-            curves.append(strong - np.append(0, np.cumsum(gaps[np.argsort(-scores, kind="stable")])) / len(gaps))
+            lost = np.append(0, np.cumsum(gaps[np.argsort(-scores, kind="stable")])) / len(gaps)
+            curves.append(strong - lost[np.linspace(0, len(gaps), 101).astype(int)])
             points.append((1 - sent[half:].mean(), strong - (sent[half:] * gaps).mean()))
-        shares, colour_name = np.linspace(1, 0, len(gaps) + 1), f"C{colour}"
+        shares, colour_name = np.linspace(1, 0, 101), f"C{colour}"
         axes.fill_between(shares, np.min(curves, axis=0), np.max(curves, axis=0), color=colour_name, alpha=0.15, lw=0)
         axes.plot(shares, np.mean(curves, axis=0), colour_name, label=f"{name}: its ranking, at any share")
         axes.scatter(*np.transpose(points), color=colour_name, zorder=3, label=f"{name}: what each seed did")

@@ -106,7 +106,7 @@ def study(examples: Examples, job: str, agent: str, new: Sequence[int], max_erro
         and (head := examples.weights(job, model.weights_id, Head.loaded))
     ):
         _watch(examples, job, state, head, budget, new)
-    lost = state.encoder and state.budgets and (not usable or (max_error and not budget))
+    lost = state.budgets and ((state.encoder and not usable) or (max_error and not budget))
     weights = _train(examples, job, state) if lost or (state.due_in <= 0 and not state.checking) else None
     model.save(weights)
 
