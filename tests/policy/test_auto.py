@@ -9,7 +9,8 @@ from support.routing_tasks import PRODUCT, MisroutedTeam, answer_to, shown
 
 def misled(text):
     """Right by itself, and wrong whenever it is shown an earlier task."""
-    return "0" if "a record of an earlier task" in text else answer_to(text, can_multiply=True, knows_capitals=True)
+    recalls = "a record of an earlier task" in text or "Earlier replies" in text
+    return "0" if recalls else answer_to(text, can_multiply=True, knows_capitals=True)
 
 
 def chosen(run):
