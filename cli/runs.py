@@ -29,7 +29,7 @@ _LEARNERS = {
     "all": "No learner was asked",
     "skills": "Skills",
     "read_ahead": "Read-ahead",
-    "decision": "Trained decisions",
+    "request_policy": "The policy",
     "cheap": "The cheap model",
 }
 _ENDED = {"ok": "", "error": ", and it failed", "refused": ", and refused"}

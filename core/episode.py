@@ -18,8 +18,6 @@ Source = Literal["check", "expected", "feedback", "rating", "critic"]
 FACT_ID, EXPERIENCE_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "fesg")
 NEIGHBOURS, FORMS = "similar answers", "answer forms"
 """Among a run's memories, if it was told how similar requests were answered, or shown the form of confirmed answers."""
-SKILL_ANSWERED = "a skill's answer"
-"""Among a run's helpers, if that answer stood."""
 
 _STANDING: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -114,7 +112,6 @@ class Episode(BaseModel, frozen=True):
             "memory": any(EXPERIENCE_ID.fullmatch(name) or name in (NEIGHBOURS, FORMS) for name in used.memories),
             "skills": any(map(SKILL_ID.fullmatch, used.memories)) or any(turn.agent == OUTRIGHT for turn in turns),
             "graph": any(map(GRAPH_ID.fullmatch, used.memories)),
-            SKILL_ANSWERED: used.skill,
         }
         return [name for name, part in parts.items() if part]
 

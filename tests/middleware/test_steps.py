@@ -19,6 +19,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from evomagentic import Learner, LearningMiddleware, Settings, build_graph
@@ -236,3 +237,17 @@ def test_a_parent_graphs_result_is_left_alone(learning, kind, given):
         for desk in (Desk(), Desk(learning))
     ]
     assert outputs[1].get("result") == outputs[0].get("result")
+
+
+def test_a_graph_that_pauses_for_approval_goes_on_from_the_same_steps_and_asks_no_model_twice():
+    reader, shop, main, cheap = reading_ahead("get_order", {"order_id": 112}), Shop(), Clerk(), Clerk()
+    settings = Settings(learn="none", read_only=["get_order"], approve=["refund"])
+    options = {"tools": shop.tools, "learners": [reader, always_cheap()], "checkpointer": InMemorySaver()}
+    graph = build_graph({"default": main, "cheap": cheap}, settings=settings, **options)
+    assert graph.invoke(ASKED, THREAD)["result"].status == "paused"
+    assert [tool.name for tool in reader.situations[0].trace.tools if tool.needs_approval] == ["refund"]
+    reader.step = lambda situation: None  # What was learned changes meanwhile.
+    result = graph.invoke(Command(resume="yes"), THREAD)["result"]
+    assert (result.answer, shop.writes, len(cheap.requests), main.requests) == (REPLY, refund_of(112), 3, [])
+    assert (result.used.read_ahead, result.usage.calls) == (1, 3)
+    assert [(call.step, call.usage.calls) for call in trace_of(result).model_calls] == [(1, 1), (2, 1), (3, 1)]
