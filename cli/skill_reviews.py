@@ -9,7 +9,7 @@ from evomagentic.skills.approval import approve, awaits_a_person, contradictions
 from evomagentic.skills.library import Entry
 from evomagentic.skills.redrafting import Redrafter
 from evomagentic.skills.review import SkillReview, review_of
-from evomagentic.skills.serving import ToolSkills
+from evomagentic.skills.serving import SkillCache
 
 
 def review_skills(flags: Flags, name: str | None) -> int:
@@ -43,7 +43,7 @@ def _with_rules(session: Session, entries: list[Entry]) -> list[Entry]:
     meter = BudgetMeter(settings, {}, 0)
     try:
         redrafter = Redrafter(
-            session.library, session.checkouts, ToolSkills(), provide(None, settings).workshop(meter, note)
+            session.library, session.checkouts, SkillCache(), provide(None, settings).workshop(meter, note)
         )
         for entry in (entry for entry in entries if entry.id in due and not entry.deprecated):
             redrafter.add_rules(entry)

@@ -66,8 +66,8 @@ def opened_library(settings: Settings, say: Callable[[str], None], to_change: bo
     Log(home.engine, settings.namespace).teach(records, batch=200)
     with home.engine.connect() as connection:
         library = Library(connection, settings.namespace, settings.trust_skills)
-        records.redraft(library, workshop, seconds=-1 if to_change else 0)
-        with records.redrafting(library, seconds=-1 if to_change else 0) as free:
+        records.tool_records.redraft(library, workshop, seconds=-1 if to_change else 0)
+        with records.tool_records.lock(library, seconds=-1 if to_change else 0) as free:
             for entry in library.where(CALLS_TOOLS) if free else ():
                 Importer(home, library, entry.subject, workshop).take_edit(entry)
             yield library

@@ -6,7 +6,7 @@ how a draft is made, and how its effects are compared with a run's, differ betwe
 
 | | A skill that calls the user's tools | One that computes an answer or files |
 |---|---|---|
-| Its runs | `evidence` | `examples` |
+| Its runs | `evidence`, kept by `tool_records` | `examples` |
 | Drafting | `redrafting`, with `induction/` | `librarian`, with `writer` or `chores` |
 | Tests | `replay_tests`, stored in `trials` | `gate`, with `running` |
 | When it applies | its own `require` lines, and `circumstances` | `preconditions` |

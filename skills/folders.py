@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -15,8 +15,6 @@ from evomagentic.core.errors import InputError, faults_of
 from evomagentic.core.programs import fenced
 from evomagentic.core.templates import render
 from evomagentic.skills.chore_profile import Profile
-from evomagentic.skills.induction import builtins
-from evomagentic.skills.induction.inducing import worded_as
 from evomagentic.skills.running import call_of
 from evomagentic.skills.skill import Case, Parameter, Preconditions, Skill
 
@@ -63,6 +61,8 @@ def _document(skill: Skill, cases: Sequence[Case]) -> str:
     front = {"name": skill.name, "description": re.sub("-{3,}", "-", skill.description)}
     examples = [(case, call_of(skill.code, case.arguments, case.files, case.today)) for case in cases[:2]]
     if skill.tools:
+        from evomagentic.skills.induction import builtins
+
         body = render("skills/TOOL_SKILL.md", skill=skill, builtins=builtins.manual())
     else:
         body = render("skills/SKILL.md", skill=skill, examples=examples, block=lambda text: fenced(text, "text"))
@@ -72,7 +72,14 @@ def _document(skill: Skill, cases: Sequence[Case]) -> str:
 def without_private_wordings(skill: Skill) -> Skill:
     """A shared skill as it leaves the home: without the wordings that only one or two subjects have used."""
     private = skill.private_templates
-    return worded_as(skill, (one for one in skill.templates if one not in private)) if private else skill
+    return _worded_as(skill, (one for one in skill.templates if one not in private)) if private else skill
+
+
+def _worded_as(skill: Skill, templates: Iterable[str]) -> Skill:
+    """The code for tool skills is imported only where there is one, to keep a chore's command quick."""
+    from evomagentic.skills.induction.inducing import worded_as
+
+    return worded_as(skill, templates)
 
 
 def guidance_in(skill: Skill) -> str:
@@ -103,7 +110,7 @@ def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case
             raise ValueError(f"it has format {manifest.format}, from a newer evomagentic")
         cases = []
         if manifest.tools:
-            skill = worded_as(skill, manifest.wordings)
+            skill = _worded_as(skill, manifest.wordings)
         elif "tests.json" not in files and manifest.preconditions:
             skill = skill.model_copy(update={"preconditions": Preconditions.model_validate(manifest.preconditions)})
         else:

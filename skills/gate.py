@@ -12,7 +12,6 @@ from evomagentic.core.learner import Workshop
 from evomagentic.core.programs import fenced
 from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
-from evomagentic.skills.induction.function import fault_in as fault_in_tool_skill
 from evomagentic.skills.inspection import fault_in, has_its_answers, pasted_result
 from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import admit, check_inputs, with_preconditions
@@ -66,7 +65,7 @@ def gate(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: 
 
 def examine(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> Skill:
     """The part of the gate that calls no model."""
-    if fault := fault_in_tool_skill(skill) if skill.tools else fault_in(skill):
+    if fault := _fault_in_the_code(skill):
         raise RejectedError(f"its code is refused: {fault}")
     if skill.tools or (
         skill.templates and not cases
@@ -92,6 +91,14 @@ def examine(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, worksho
     if fault := next(_faults(skill, cases, evidence, workshop), None):
         raise RejectedError(fault)
     return skill
+
+
+def _fault_in_the_code(skill: Skill) -> str | None:
+    if not skill.tools:
+        return fault_in(skill)
+    from evomagentic.skills.induction import function
+
+    return function.fault_in(skill)
 
 
 def _typed(skill: Skill, case: Case) -> Case:

@@ -10,11 +10,8 @@ from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.examples import Examples
 from evomagentic.skills.folders import digest_of, files_of, read_skill
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine, gate
-from evomagentic.skills.induction.inducing import refreshed, worded_as
-from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
-from evomagentic.skills.replay_tests import ReplayTests, trial_of
+from evomagentic.skills.library import CALLS_TOOLS, LEARNER, Entry, Library
 from evomagentic.skills.skill import Case, Skill
-from evomagentic.skills.trials import Contradiction
 
 _MOST_EXAMPLES = 20
 
@@ -25,7 +22,7 @@ class Importer:
     def __init__(self, home: Home, library: Library, subject: str | None, workshop: Workshop) -> None:
         self._subject = subject
         self._library = library
-        self._examples = Examples(LearnerStore(library.connection, "skills", library.namespace, subject), home)
+        self._examples = Examples(LearnerStore(library.connection, LEARNER, library.namespace, subject), home)
         self._checkouts = Checkouts(home, library)
         self._workshop = workshop
 
@@ -44,30 +41,9 @@ class Importer:
         return entry
 
     def _with_tools(self, skill: Skill, old: Entry | None) -> Entry:
-        """It is tested on this home's runs. Code with no checks at all, as in a folder of format 5, is given theirs."""
-        tests, skill = ReplayTests(self._library), examine(skill, [], GateEvidence(), self._workshop)
-        if old:
-            skill = worded_as(skill, skill.templates, old.skill.private_templates)
-            skill = skill.model_copy(update={"family": old.skill.family, "unchecked_rules": old.skill.unchecked_rules})
-        rows = tests.tests(self._subject, skill, old)
-        if not skill.has_checks and rows:
-            skill = refreshed(skill, tests.evidence.runs(rows))
-            rows = tests.tests(self._subject, skill, old)
-        found, before = tests.findings(skill, rows), tests.findings(old.skill, rows) if old else {}
-        for run_id, finding in found.items():
-            if finding.against and not (run_id in before and before[run_id].against):
-                raise RejectedError(str(Contradiction(run_id, finding.against)))
-        reproduced = sum(bool(finding.supports) for finding in found.values())
-        if not reproduced and any(finding.supports for finding in before.values()):
-            run = next(run for run in tests.evidence.runs(rows) if before[run.id].supports)
-            why = trial.why if (trial := trial_of(skill, run)) else "it has no wording for the request"
-            raise RejectedError(f"it reproduces none of the runs that the last version did. In run {run.id}, {why}")
-        review = f"it reproduces {reproduced} of this home's runs, and contradicts no new one"
-        return (
-            tests.replace(old, skill, rows, found, review)
-            if old
-            else tests.add(self._subject, skill, rows, found, review)
-        )
+        from evomagentic.skills.replay_tests import ReplayTests
+
+        return ReplayTests(self._library).take(self._subject, examine(skill, [], GateEvidence(), self._workshop), old)
 
     def _computing(self, skill: Skill, cases: list[Case], old: Entry | None) -> Entry:
         library = self._library
@@ -87,11 +63,9 @@ class Importer:
         if skill.code:
             skill, review = gate(skill, cases, self._evidence(old, {case.task for case in cases}), self._workshop)
         cases = cases if skill.code else []
-        return (
-            library.refine(old.id, skill, cases, review, True)
-            if old
-            else library.add(self._subject, skill, cases, review, True)
-        )
+        if old:
+            return library.refine(old.id, skill, cases, review, True)
+        return library.add(self._subject, skill, cases, review, True)
 
     def _evidence(self, old: Entry | None, tested: set[str]) -> GateEvidence:
         """A person's own test of a task overrules what the home had verified for it."""
@@ -122,10 +96,7 @@ class Importer:
             self._library.connection.commit()
             self._workshop.say(f"The edit to {name} is not used, and version {entry.version} stands: {error}")
             return entry
-        waits = (
-            " It serves once it is approved."
-            if taken.skill.tools and taken.approved != taken.version and not self._library.trust
-            else ""
-        )
-        self._workshop.say(f"The edit to {name} passed the gate, and is version {taken.version}.{waits}")
+        self._workshop.say(f"The edit to {name} passed the gate, and is version {taken.version}.")
+        if taken.skill.tools and taken.approved != taken.version and not self._library.trust:
+            self._workshop.say(f"It serves once you approve it: evomagentic skills approve {name}")
         return taken

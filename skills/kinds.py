@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, select
 from evomagentic.backends.storage.tables import traces
 from evomagentic.skills.evidence import NO_CALLS, Evidence
 from evomagentic.skills.library import Entry, Library, State
-from evomagentic.skills.serving import ToolSkills, knowing
+from evomagentic.skills.serving import SkillCache, knowing
 from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED
 
 _ORDER = ("retired", "serving", "ready", "paused", "draft")
@@ -38,7 +38,7 @@ def kinds(
     stored = select(traces.c.run_id).filter_by(namespace=namespace)
     wanted = set(connection.scalars(stored) if run_ids is None else run_ids)
     rows = [row for row in Evidence(connection, namespace).rows() if row.run_id in wanted]
-    listed = ToolSkills().all(library)
+    listed = SkillCache().all(library)
     by_skill, by_family = defaultdict(list), defaultdict(list)
     for row in rows:
         if takers := knowing(listed, row.request, row.subject):

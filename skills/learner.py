@@ -63,7 +63,7 @@ class Skills(SkillRecords):
             edit = Checkouts(self._home, library).edit(entry)
             return edit is not None and digest_of(edit) != entry.refused
 
-        return serving.act(self._tool_skills, library, situation, is_edited)
+        return serving.act(self.tool_records.cache, library, situation, is_edited)
 
     def _matches(self, situation: Situation, text: str) -> list[Match]:
         return [match for match in self._found(situation, text) if match.standing.state == "serving"]
@@ -230,7 +230,7 @@ class Skills(SkillRecords):
         """What needs no model comes first. Skills that call tools are learned from all subjects' runs at once."""
         library, checkouts = self.library(store), self.checkouts(store)
         try:
-            redrafter = self.redraft(library, workshop, seconds=0)
+            redrafter = self.tool_records.redraft(library, workshop, seconds=0)
             for entry in library.own(store.subject, ~CALLS_TOOLS):
                 Importer(self._home, library, store.subject, workshop).take_edit(entry)
             audit.audit(library, self._home, store, workshop)
@@ -247,7 +247,7 @@ class Skills(SkillRecords):
     def _ask_the_teacher(self, redrafter: Redrafter, library: Library) -> None:
         """No lock is held while a model is asked. The rules are written as checks only by a teacher that was named."""
         for family, draft in redrafter.teachers_drafts():
-            with self.redrafting(library, seconds=-1):
+            with self.tool_records.lock(library, seconds=-1):
                 redrafter.take(family, draft)
         for entry in redrafter.lacking_rules() if self._settings.teacher else ():
             redrafter.add_rules(entry)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from evomagentic.core.learner import Situation
-from evomagentic.core.words import borrowed_words, key_words
+from evomagentic.core.words import borrowed_words, stems
 from evomagentic.skills import wording
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.skill import Case, Skill
@@ -19,7 +19,7 @@ def lendable(library: Library, situation: Situation) -> list[Entry]:
     if situation.store.subject is None:
         return []
     text, found = situation.task.text, []
-    known = key_words(" ".join([text, *situation.inputs]))
+    known = stems(" ".join([text, *situation.inputs]))
     for entry in library.own(None, ~CALLS_TOOLS):
         skill = entry.skill
         if entry.shared or not skill.code or wording.bound(text, skill.parameters, skill.preconditions) is None:

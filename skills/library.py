@@ -16,6 +16,7 @@ from evomagentic.backends.storage.tables import (
     derivations,
     events,
     facts,
+    runs,
     skill_evidence,
     skill_examples,
     skill_trials,
@@ -35,6 +36,8 @@ from evomagentic.skills.uses import TRUSTED_AFTER, Uses, confirmations
 from evomagentic.skills.wording import read
 
 State = Literal["draft", "ready", "serving", "paused", "retired"]
+
+LEARNER = "skills"
 
 CALLS_TOOLS = skills.c.calls_tools
 """A condition for `Library.where`."""
@@ -192,9 +195,10 @@ class Library:
             return Standing(
                 state="paused", reason=f"its answer in run {use.run_id} was marked as wrong", against=against
             )
-        e, made_from = skill_examples.c, select(derivations.c.run_id).filter_by(made=entry.id)
-        refuted = select(e.run_id).where(e.run_id.in_(made_from), e.refuted.is_not(None), e.event > entry.since_event)
-        if run_id := self.connection.scalar(refuted.limit(1)):
+        tests = select(derivations.c.run_id).filter_by(made=entry.id)
+        judged = select(events.c.about).where(events.c.about.in_(tests), events.c.number > entry.since_event)
+        wrong = select(runs.c.id).where(runs.c.id.in_(judged), runs.c.result["correct"].as_boolean().is_(False))
+        if run_id := self.connection.scalar(wrong.limit(1)):
             reason = f"run {run_id}, which is one of its tests, was marked as wrong"
             return Standing(state="paused", reason=reason, against=Contradiction(run_id, "wrong"))
         if (corrected := self._corrected(entry)) and not entry.protected:

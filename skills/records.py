@@ -1,31 +1,20 @@
 """The part of the skill library that follows the log. It needs no index and no model, so commands use it directly."""
 
-import ast
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from sqlalchemy import Row, delete, update
+from sqlalchemy import update
 
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.tables import skill_trials, skill_uses, skill_versions
-from evomagentic.core.episode import Episode, LogEvent
-from evomagentic.core.learner import Learner, Store, Workshop
-from evomagentic.core.redaction import redact
-from evomagentic.core.trace import Trace
+from evomagentic.backends.storage.tables import skill_uses
+from evomagentic.core.episode import LogEvent
+from evomagentic.core.learner import Learner, Store
 from evomagentic.skills.checkouts import Checkouts
-from evomagentic.skills.evidence import Evidence
 from evomagentic.skills.examples import Examples, is_routed
-from evomagentic.skills.importing import Importer
-from evomagentic.skills.induction.checks import with_checks
-from evomagentic.skills.induction.function import only_declines_more
-from evomagentic.skills.induction.inducing import worded_as
-from evomagentic.skills.library import Entry, Library
-from evomagentic.skills.redrafting import Redrafter
-from evomagentic.skills.replay_tests import ReplayTests
-from evomagentic.skills.serving import LEARNER, SPOT_CHECK_ONE_IN, ToolSkills, knowing, served_count
-from evomagentic.skills.skill import Skill
-from evomagentic.skills.wording import match
+from evomagentic.skills.library import LEARNER, Library
+
+if TYPE_CHECKING:
+    from evomagentic.skills.tool_records import ToolRecords
 
 NOT_PICKED = "a model found that it asks for something else"
 MISROUTED = "a model picked it for this request, and the critic rejected the answer"
@@ -38,7 +27,13 @@ class SkillRecords(Learner):
 
     def __init__(self, home: Home, trust: bool = False) -> None:
         self._home, self._trust = home, trust
-        self._tool_skills = ToolSkills()
+
+    @cached_property
+    def tool_records(self) -> "ToolRecords":
+        """Imported on first use, since a chore's command would spend a tenth of its time on it."""
+        from evomagentic.skills.tool_records import ToolRecords
+
+        return ToolRecords(self._home)
 
     def library(self, store: Store) -> Library:
         return Library(store.connection, store.namespace, self._trust)
@@ -53,106 +48,8 @@ class SkillRecords(Learner):
             # The fault is the route's, and the skill keeps its standing for the wordings that it knows.
             picked = update(skill_uses).filter_by(run_id=episode.run_id, kind="answered")
             store.connection.execute(picked.values(kind="declined", text=MISROUTED))
-        tests = ReplayTests(library)
-        rows = tests.evidence.note(event)
-        if rows and event.kind == "episode" and episode and event.trace:
-            self._note_uses(library, episode, event.trace)
-        library.uses.apply(event)
-        self._try(tests, rows)
         if event.forgotten:
             library.forget(event.forgotten)
-            forget_runs(tests, self.checkouts(store), event.forgotten)
-
-    def _note_uses(self, library: Library, episode: Episode, trace: Trace) -> None:
-        """Serving writes nothing, so a tool skill's uses are noted here. So are the tools of its first live run."""
-        for one in knowing(self._tool_skills.all(library), trace.request, trace.subject):
-            entry, version = one.entry, library.standing_by_its_runs(one.entry).version
-            if episode.used.skill == entry.skill.name:
-                library.uses.note(entry.id, version or entry.version, trace.run_id, "answered", "")
-                if served_count(library, entry) == SPOT_CHECK_ONE_IN:
-                    library.set(entry.id)
-            elif version and (reason := trace.reasons.get(self.name)):
-                library.uses.note(entry.id, version, trace.run_id, "declined", redact(reason))
-            for column in ("tested_under", "approved_under"):
-                if (known := getattr(entry, column)) and (completed := known.completed_by(trace)) != known:
-                    library.set(entry.id, **{column: completed})
-            if episode.used.skill == entry.skill.name:
-                return
-
-    def _try(self, tests: ReplayTests, rows: Sequence[Row[Any]]) -> None:
-        """A run that contradicts a skill pauses it in the transaction that learns of the run."""
-        listed = self._tool_skills.all(tests.library) if rows else []
-        for row in rows:
-            tried = {one.entry.id for one in knowing(listed, row.request, row.subject)}
-            tried |= tests.trials.skills_tried_on([row.run_id]) if listed else set()
-            for one in (one for one in listed if one.entry.id in tried):
-                tests.try_new(one.entry, [row])
-
-    def redrafting(self, library: Library, seconds: float) -> AbstractContextManager[bool]:
-        """The lock for changing a namespace's tool skills. Negative `seconds` wait for as long as it takes."""
-        return self._home.database.lock(f"skills/redrafting/{library.namespace}", seconds)
-
-    def redraft(self, library: Library, workshop: Workshop, seconds: float) -> Redrafter | None:
-        """Bring the skills that call tools up to date, with no model. None if there was nothing to do, or no turn."""
-        listed = self._tool_skills.all(library)
-        waiting = Evidence(library.connection, library.namespace).waiting(limit=20)
-        if not waiting and all(one.entry.tested_under for one in listed):
-            return None
-        library.connection.rollback()
-        with self.redrafting(library, seconds) as free:
-            if not free:
-                return None
-            for entry in {
-                one.entry.id: one.entry for row in waiting for one in knowing(listed, row.request, row.subject)
-            }.values():
-                Importer(self._home, library, entry.subject, workshop).take_edit(entry)
-            (redrafter := Redrafter(library, Checkouts(self._home, library), self._tool_skills, workshop)).run()
-            return redrafter
-
-
-def forget_runs(tests: ReplayTests, checkouts: Checkouts, run_ids: Sequence[str]) -> None:
-    """Take forgotten runs out of the skills that call tools. A skill keeps its approval if enough other runs remain.
-
-    It loses the wordings and the values that only those runs had, and its earlier versions. A run that contradicted it
-    goes on doing so, as a bare id.
-    """
-    library, evidence = tests.library, tests.evidence
-    touched = tests.trials.skills_tried_on(run_ids)
-    evidence.forget(run_ids)
-    tests.trials.remove(run_ids, skill_trials.c.against.is_(None), skill_trials.c.against_approved.is_(None))
-    for entry in filter(None, map(library.get, touched)):
-        rows = tests.tests(entry.subject, entry.skill, entry)
-        edited = checkouts.edit(entry)
-        if not (edited or entry.protected or entry.deprecated or tests.trials.support(entry.id).is_enough):
-            checkouts.remove(entry)
-            library.forget([entry.id])
-            evidence.mark([row.run_id for row in rows], waiting=0)  # It is drafted again from what is left.
-            continue
-        for version in {entry.version, entry.approved or entry.version}:
-            old = library.version(entry, version)
-            library.amend(entry, skill := _without_traces(old, entry, evidence, rows), version)
-            if version == entry.approved and not only_declines_more(skill, old):
-                library.set(entry.id, approved=None)
-        unused = skill_versions.c.version.not_in([entry.version, entry.approved or 0])
-        library.connection.execute(delete(skill_versions).filter_by(skill=entry.id).where(unused))
-        if edited:
-            checkouts.rewrite_manifest(library.get(entry.id) or entry)
-        else:
-            checkouts.remove(entry)
-
-
-def _without_traces(skill: Skill, entry: Entry, evidence: Evidence, rows: Sequence[Row[Any]]) -> Skill:
-    """The skill without the wordings that no remaining run has, and with new checks if they quote no remaining run."""
-    used = (
-        one for one in skill.templates if any(match(one, skill.parameters, row.request) is not None for row in rows)
-    )
-    skill, runs = worded_as(skill, used, skill.private_templates), evidence.runs(rows)
-    comparisons = (node for node in ast.walk(ast.parse(skill.code)) if isinstance(node, ast.Compare))
-    texts = {
-        n.value
-        for node in comparisons
-        for n in ast.walk(node)
-        if isinstance(n, ast.Constant) and isinstance(n.value, str)
-    }
-    quotes_the_forgotten = any(all(text.lower() not in run.all_text for run in runs) for text in texts)
-    return with_checks(skill, runs) if quotes_the_forgotten and runs and not entry.by_person else skill
+        if event.forgotten or (episode and not episode.attachments):
+            self.tool_records.learn(event, library)
+        library.uses.apply(event)

@@ -14,28 +14,32 @@ from evomagentic.core.learner import Workshop
 from evomagentic.skills.attempts import Attempts
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.circumstances import prompts_of
-from evomagentic.skills.evidence import NO_CALLS, Evidence
+from evomagentic.skills.evidence import NO_CALLS, SAMPLE, Evidence
 from evomagentic.skills.induction.authoring import with_rules, written
 from evomagentic.skills.induction.checks import with_checks
 from evomagentic.skills.induction.function import only_declines_more
 from evomagentic.skills.induction.inducing import Draft, drafted, induce, refreshed, worded_as
+from evomagentic.skills.induction.runs import ToolRun
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.replay_tests import Findings, ReplayTests, same_steps
-from evomagentic.skills.serving import ToolSkills, knowing, served_count
+from evomagentic.skills.serving import SkillCache, knowing, served_count
 from evomagentic.skills.skill import Skill
 from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED, Support
 from evomagentic.skills.wording import read, wording_key
 
-_BATCH, _SMALL_FAMILY, _LONGEST_WAIT, _A_LABEL = 2000, 12, 64, 8
-"""A small family is drafted from after every run. Otherwise news adds up, and a labelled run counts as `_A_LABEL`."""
-_MOST_OWNERS = 20
-_FAMILY, _TEACHER = "family/", "teacher/"
+_BATCH, _MOST_OWNERS = 2000, 20
+_SMALL_FAMILY, _RUNS_READ_FOR_EACH_NEW = 12, 8
+"""A small family is drafted from after every run. A larger one waits for new runs in proportion to its sample."""
+_MOST_REPRODUCED = 40
+"""Of the runs that a skill already reproduces, drafting reads only so many."""
+_RUNS, _LABELS, _TEACHER = "family/", "labels/", "teacher/"
+"""How the names of a family's counters start."""
 
 
 class Redrafter:
     """The caller holds the namespace's lock for this work, and rolls back after an error."""
 
-    def __init__(self, library: Library, checkouts: Checkouts, cache: ToolSkills, workshop: Workshop) -> None:
+    def __init__(self, library: Library, checkouts: Checkouts, cache: SkillCache, workshop: Workshop) -> None:
         self._library, self._checkouts, self._cache, self._workshop = library, checkouts, cache, workshop
         self._tests = ReplayTests(library)
         self._attempts = Attempts(library.connection, library.namespace, None)
@@ -83,23 +87,33 @@ class Redrafter:
                 self._redraft(family, evidence.of(None, up_to=rows[len(rows) // 2 - 1].event))
         news = self._try(waiting)
         for family in sorted(news.keys() | families.keys()):
-            idle, count = self._attempts.get([_FAMILY + family])
-            count, size = count + news[family], evidence.size_of(family)
-            if size > 1 and (size <= _SMALL_FAMILY or count >= min(2**idle, _LONGEST_WAIT)):
-                self._attempts.put(_FAMILY + family, idle + 1, 0)
-                if self._redraft(family, evidence):
-                    self._attempts.put(_FAMILY + family, 0, 0)
-                    self._try(waiting)
-            elif news[family]:
-                self._attempts.put(_FAMILY + family, idle, count)
+            size = evidence.size_of(family)
+            labels = sum(row.good is not None for row in news[family])
+            due = [
+                self._is_due(_RUNS + family, len(news[family]), max(size // _RUNS_READ_FOR_EACH_NEW, 1)),
+                self._is_due(_LABELS + family, labels, CONFIRMED_NEEDED),
+            ]
+            if size > 1 and (size <= _SMALL_FAMILY or any(due)) and self._redraft(family, evidence):
+                for counter in (_RUNS, _LABELS):
+                    self._attempts.put(counter + family, 0, 0)
+                self._try(waiting)
         for family, count in Counter(row.family for row in self._unreproduced(waiting) if row.good).items():
             failures, earlier = self._attempts.get([_TEACHER + family])
             self._attempts.put(_TEACHER + family, failures, earlier + count)
             self._unexplained |= {family} if earlier + count >= CONFIRMED_NEEDED * 2**failures else set()
 
-    def _try(self, rows: Sequence[Row[Any]]) -> Counter[str]:
-        """Try each skill on the runs in its wordings. Return how much the runs may teach each family."""
-        listed, news, explained = self._cache.all(self._library), Counter[str](), set()
+    def _is_due(self, counter: str, new: int, least: int) -> bool:
+        """Count new runs. Each time that they are enough, the next attempt needs twice as many, until one succeeds."""
+        if not new:
+            return False
+        failures, count = self._attempts.get([counter])
+        due = count + new >= min(least * 2**failures, SAMPLE)
+        self._attempts.put(counter, min(failures + due, SAMPLE.bit_length()), 0 if due else count + new)
+        return due
+
+    def _try(self, rows: Sequence[Row[Any]]) -> dict[str, list[Row[Any]]]:
+        """Try each skill on the runs in its wordings. Return, for each family, the runs that may teach it something."""
+        listed, news, explained = self._cache.all(self._library), defaultdict(list), set()
         by_skill: dict[str, list[Row[Any]]] = defaultdict(list)
         for row in rows:
             for one in knowing(listed, row.request, row.subject):
@@ -117,9 +131,9 @@ class Redrafter:
                 if found[row.run_id].supports and familiar and not contradicted:
                     explained.add(row.run_id)
                 elif row.family != entry.skill.family:  # A refusal, say, may be the branch that the skill lacks.
-                    news[entry.skill.family] += _weight(row)
+                    news[entry.skill.family].append(row)
         for row in (row for row in rows if row.run_id not in explained and row.family != NO_CALLS):
-            news[row.family] += _weight(row)
+            news[row.family].append(row)
         return news
 
     def _of_family(self, family: str) -> list[Entry]:
@@ -133,7 +147,7 @@ class Redrafter:
 
     def _redraft(self, family: str, evidence: Evidence) -> bool:
         """Say whether any skill changed. A draft that holds one subject's values is made again from its runs alone."""
-        runs = evidence.family(family)
+        runs = self._to_draft_from(family, evidence)
         drafts = induce(runs, evidence.worded)
         changed = self._settle(family, None, [one for one in drafts if one.shareable], evidence)
         private = {run_id for one in drafts if not one.shareable for run_id in one.runs}
@@ -143,9 +157,15 @@ class Redrafter:
         lately = {run.request.subject for run in runs[-_MOST_OWNERS:]}
         for subject in dict.fromkeys([*subjects, *(subject for subject in stored if subject in lately)]):
             own = evidence.of(subject)
-            drafts = induce(own.family(family), own.worded)
+            drafts = induce(self._to_draft_from(family, own), own.worded)
             changed |= self._settle(family, subject, [one for one in drafts if not one.shareable], evidence)
         return changed
+
+    def _to_draft_from(self, family: str, evidence: Evidence) -> list[ToolRun]:
+        runs = evidence.family(family)
+        reproduced = self._library.trials.reproduced([run.id for run in runs], uncontradicted=True)
+        passed_over = set([run for run in runs if run.id in reproduced][:-_MOST_REPRODUCED])
+        return [run for run in runs if run not in passed_over]
 
     def _settle(self, family: str, subject: str | None, drafts: Sequence[Draft], evidence: Evidence) -> bool:
         """Make each draft the next version of the skill whose requests it takes, or else a skill of its own."""
@@ -317,10 +337,6 @@ def _unclaimed(skill: Skill, stored: Sequence[Entry]) -> Skill | None:
 
 def _keys(skill: Skill) -> set[str]:
     return set(map(wording_key, skill.templates))
-
-
-def _weight(row: Row[Any]) -> int:
-    return 1 if row.good is None else _A_LABEL
 
 
 def _matches_since(run_ids: set[str], found: Findings) -> int:

@@ -12,12 +12,14 @@ from evomagentic.backends.storage.tables import skill_trials, skill_uses
 from evomagentic.core.trace import BY_SKILL
 from evomagentic.skills.circumstances import Circumstances, prompts_of
 from evomagentic.skills.evidence import SAMPLE, Evidence
+from evomagentic.skills.gate import RejectedError
 from evomagentic.skills.induction.function import only_declines_more, without_checks
+from evomagentic.skills.induction.inducing import refreshed, worded_as
 from evomagentic.skills.induction.replay import Trial, try_on
 from evomagentic.skills.induction.runs import ToolRun, digest
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.skill import Skill
-from evomagentic.skills.trials import Finding, Support
+from evomagentic.skills.trials import Contradiction, Finding, Support
 from evomagentic.skills.wording import read
 
 Findings = dict[str, Finding]
@@ -143,6 +145,30 @@ class ReplayTests:
         else:
             library.drop_versions(library.refine(entry.id, skill, [], review, skill.author == "person"), _KEPT_VERSIONS)
         return self.changed(entry, rows, found)
+
+    def take(self, subject: str | None, skill: Skill, old: Entry | None) -> Entry:
+        """Store a person's code, or raise RejectedError if it does worse on this home's runs than `old` did.
+
+        Code with no checks at all, as in a folder of format 5, is given those of the runs.
+        """
+        if old:
+            skill = worded_as(skill, skill.templates, old.skill.private_templates)
+            skill = skill.model_copy(update={"family": old.skill.family, "unchecked_rules": old.skill.unchecked_rules})
+        rows = self.tests(subject, skill, old)
+        if not skill.has_checks and rows:
+            skill = refreshed(skill, self.evidence.runs(rows))
+            rows = self.tests(subject, skill, old)
+        found, before = self.findings(skill, rows), self.findings(old.skill, rows) if old else {}
+        for run_id, finding in found.items():
+            if finding.against and not (run_id in before and before[run_id].against):
+                raise RejectedError(str(Contradiction(run_id, finding.against)))
+        reproduced = sum(bool(finding.supports) for finding in found.values())
+        if not reproduced and any(finding.supports for finding in before.values()):
+            run = next(run for run in self.evidence.runs(rows) if before[run.id].supports)
+            why = trial.why if (trial := trial_of(skill, run)) else "it has no wording for the request"
+            raise RejectedError(f"it reproduces none of the runs that the last version did. In run {run.id}, {why}")
+        review = f"it reproduces {reproduced} of this home's runs, and contradicts no new one"
+        return self.replace(old, skill, rows, found, review) if old else self.add(subject, skill, rows, found, review)
 
     def changed(self, old: Entry, rows: Sequence[Row[Any]], found: Findings) -> Entry:
         """Bring the record and the approval up to date, now that another version than `old`'s is the current one."""

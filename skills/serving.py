@@ -14,12 +14,11 @@ from evomagentic.core.trace import BY_SKILL, Trace
 from evomagentic.skills.circumstances import Circumstances
 from evomagentic.skills.induction.replay import next_step
 from evomagentic.skills.induction.runs import LONGEST_REQUEST, is_learnable, run_of
-from evomagentic.skills.library import CALLS_TOOLS, Entry, Library, Standing
+from evomagentic.skills.library import CALLS_TOOLS, LEARNER, Entry, Library, Standing
 from evomagentic.skills.replay_tests import finding_of
 from evomagentic.skills.skill import Skill
 from evomagentic.skills.wording import anchors, read
 
-LEARNER = "skills"
 SPOT_CHECK_ONE_IN = 20
 """Once a skill has served so many requests, about one in so many goes to the agent, to be compared."""
 
@@ -66,7 +65,7 @@ class Listed:
         return self._service
 
 
-class ToolSkills:
+class SkillCache:
     """The skills that call tools, kept in memory. Each use checks them against the home with one query."""
 
     def __init__(self) -> None:
@@ -100,7 +99,7 @@ def served_count(library: Library, entry: Entry) -> int:
     return len(library.uses.where(*answered, limit=SPOT_CHECK_ONE_IN + 1))
 
 
-def act(cache: ToolSkills, library: Library, situation: Situation, is_edited: Callable[[Entry], bool]) -> Action | None:
+def act(cache: SkillCache, library: Library, situation: Situation, is_edited: Callable[[Entry], bool]) -> Action | None:
     """The next step of the one skill that takes the request, or the reason that none does."""
     trace, task = situation.trace, situation.task
     assert trace is not None

@@ -116,7 +116,7 @@ def test_a_run_that_contradicted_it_still_does_after_it_is_forgotten():
 
 def test_a_spot_check_finds_a_silent_change_of_policy_and_no_narrower_version_slips_past_it(monkeypatch):
     monkeypatch.setattr(serving, "SPOT_CHECK_ONE_IN", 2)
-    monkeypatch.setattr("evomagentic.skills.records.SPOT_CHECK_ONE_IN", 2)
+    monkeypatch.setattr("evomagentic.skills.tool_records.SPOT_CHECK_ONE_IN", 2)
     desk = approved(trust_skills=True)
     desk.agent = refusing
 
