@@ -330,10 +330,9 @@ def _runnable(library: Library, subject: str | None, name: str) -> Entry:
 
 
 def _with_columns(profile: Profile, columns: list[str]) -> Profile:
-    known = [name for group in profile.layouts for file in group for table in file.tables for name in table.columns]
     for old, _, new in (one.partition("=") for one in columns):
-        if old not in known or not new:
-            raise InputError(f"--column is OLD=NEW, where OLD is one of: {', '.join(dict.fromkeys(known)) or 'none'}.")
+        if old not in profile.columns or not new:
+            raise InputError(f"--column is OLD=NEW, where OLD is one of: {', '.join(profile.columns) or 'none'}.")
         profile = profile.naming({old: new})
     return profile
 

@@ -70,6 +70,12 @@ class Profile(BaseModel, frozen=True):
     complete: bool = False
     """Whether the tests were run for it. If not, it knows only their files."""
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of all tested columns."""
+        tables = (table for files in self.layouts for file in files for table in file.tables)
+        return list(dict.fromkeys(name for table in tables for name in table.columns))
+
     def differences(self, measures: Iterable[Measure]) -> list[str]:
         """A clause for each measure that is well outside what was tested or accepted."""
         found = []

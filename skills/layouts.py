@@ -211,7 +211,7 @@ def _as_layout(
             missing.append(wanted)
     # Code that was edited to know a column's new name may do without the old one.
     mentioned = [left.pop(own) for own in list(left) if own in use.strings]
-    if len(missing) > len(mentioned):
+    if len(missing) > sum(column.name not in profile.columns for column in mentioned):
         places = {column.name: place for place, column in enumerate(table.columns)}
         likely: dict[str, str] = {}
         for wanted in missing:

@@ -128,6 +128,12 @@ open('out.csv', 'w').write('pay\\n' + str(sum(r['h'] * rates.get(r['name'], 0) f
     )
 
 
+def test_a_table_is_not_taken_for_the_other_one_because_the_code_names_its_columns():
+    files = ledger(0)
+    renamed = files | {"bank.csv": files["bank.csv"].replace(b"text", b"texts")}
+    assert "bank.csv has a column `texts`, where the skill expects `text`" in run(chore(MATCHING, files), renamed)
+
+
 def invoices(*amounts, folder="in/"):
     return {f"{folder}{n}.txt": f"Invoice {n}\nTotal due: {amount}\n".encode() for n, amount in enumerate(amounts)}
 
