@@ -55,6 +55,13 @@ def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, t
     with pytest.raises(Exception, match="outside the allowed folders"):
         ask("Read it.", files=[str(tmp_path / "langgraph.json")])
 
+    server.will(*solved())
+    given = {"messages": [{"role": "user", "content": "What is 6 times 7?"}]}
+    parts = client.runs.stream(None, "team", input=given, stream_mode="updates")
+    updates = {node: update for part in parts if part.event == "updates" for node, update in part.data.items()}
+    assert updates["plan"]["task_ledger"]["steps"] and updates["check_progress"]["progress_ledger"]["done"]
+    assert "- skill_writer: " in server.sent("plan", 2) and updates["finish"]["result"]["answer"] == "42"
+
     assistant = client.assistants.search()[0]["assistant_id"]
     assert {"coder", "researcher", "verify"} <= {node["id"] for node in client.assistants.get_graph(assistant)["nodes"]}
     schemas = client.assistants.get_schemas(assistant)
