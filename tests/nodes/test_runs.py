@@ -184,8 +184,11 @@ def test_the_planner_comes_when_a_step_proves_hard_and_its_advice_is_no_answer()
 
 def test_the_critic_can_review_work_of_several_turns():
     steps = ["One.", onward("coder", "Next."), program("print(2)"), onward("critic", "Check both."), "Turn 2 is off."]
-    result = solve(script(plan("researcher"), *steps, onward("coder", "Mend it.")), settings={"max_rounds": 3})
-    assert result.answer == "2"
+    model = script(plan("researcher"), *steps, onward("coder", "Mend it."))
+    assert solve(model, settings={"max_rounds": 3}).answer == "2"  # A review is never itself the answer.
+    assert ["- critic: " in model.sent("progress", call) for call in (0, 1)] == [False, True]
+    assert all(text in model.sent("critic") for text in ("One.", "print(2)", "Check both."))
+    assert "Turn 2 is off." in model.sent("progress", 2)
 
 
 @pytest.mark.parametrize(
