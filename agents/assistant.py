@@ -24,7 +24,7 @@ from evomagentic.core.learner import Advice
 from evomagentic.core.ledgers import ASSISTANT, SKILL_WRITER
 from evomagentic.core.trace import ModelCall
 from evomagentic.core.usage import Usage
-from evomagentic.learning.advice import advice_of_runs, advised, runs_in, stated
+from evomagentic.learning.advice import advice_of_runs, advised, is_on_answers, runs_in, stated
 from evomagentic.learning.messages import OURS
 from evomagentic.learning.steps import CHEAP
 from evomagentic.runtime.learner_steps import LearnerSteps
@@ -209,5 +209,5 @@ def _advice(given: Sequence[Advice]) -> list[Advice]:
     for role in ("researcher", "coder", SKILL_WRITER):
         known = {source for advice in chosen for source in advice.sources}
         chosen += [advice for advice in given if advice.role == role and known.isdisjoint(advice.sources)]
-    has_records = len(stated(chosen)) < len(chosen)
+    has_records = len(stated(chosen)) + sum(map(is_on_answers, chosen)) < len(chosen)
     return [Advice(text=say("records")), *chosen] if has_records else chosen

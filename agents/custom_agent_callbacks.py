@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp
@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.prompting import say, shown_call
-from evomagentic.backends.models.prices import cost
+from evomagentic.backends.models.prices import usage_of
 from evomagentic.backends.storage.journal import Effect
 from evomagentic.core.clipping import storable
 from evomagentic.core.concurrency import raise_if_stopped
@@ -86,12 +86,9 @@ class AgentCallbacks(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **more: Any) -> None:
         started, about = self._models.pop(run_id, (time.monotonic(), {}))
-        usage = Usage(calls=1, seconds=time.monotonic() - started)
-        if tokens := getattr(getattr(response.generations[0][0], "message", None), "usage_metadata", None):
-            dollars = cost(
-                about.get("ls_provider", ""), about.get("ls_model_name", ""), tokens, self._run.settings.prices
-            )
-            usage = Usage.of(tokens, usage.seconds, dollars)
+        message, seconds = getattr(response.generations[0][0], "message", AIMessage("")), time.monotonic() - started
+        provider, name = about.get("ls_provider", ""), about.get("ls_model_name", "")
+        usage = usage_of(message, provider, self._run.settings.prices, seconds, name)
         with self._lock:
             self.usage += usage
 

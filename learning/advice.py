@@ -20,7 +20,7 @@ from evomagentic.backends.storage.database import repeatable
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.backends.storage.tables import journal, runs
-from evomagentic.core.episode import FACT_ID
+from evomagentic.core.episode import FACT_ID, FORMS, NEIGHBOURS
 from evomagentic.core.learner import Advice
 from evomagentic.core.settings import Settings
 
@@ -88,6 +88,7 @@ def advised(
         now_rules, now_notes = (_text(advice_of.get(run, ()), standing) for standing in (True, False))
         parts = [] if now_rules == rules else [_NEW_RULES + now_rules if now_rules else _NO_RULES]
         parts += [now_notes] if now_notes not in ("", notes) else []
+        parts += [one.text for one in advice_of.get(run, ()) if is_on_answers(one)]
         rules, notes = now_rules, now_notes or notes
         appended[place] = APPENDED_START + "\n\n".join(parts) + "\n</notes>" if parts else ""
     sent, digest = [], _digest("", opening)
@@ -145,8 +146,13 @@ def _turns(messages: Sequence[BaseMessage], run_id: str, known: Collection[str])
         yield requests[-1], run_id
 
 
+def is_on_answers(advice: Advice) -> bool:
+    """Confirmed answers are for one request, and a small model heeds them only if they follow it."""
+    return advice.sources in ((FORMS,), (NEIGHBOURS,))
+
+
 def _text(advice: Sequence[Advice], standing: bool) -> str:
-    return "\n\n".join(one.text for one in advice if one.standing == standing)
+    return "\n\n".join(one.text for one in advice if one.standing == standing and not is_on_answers(one))
 
 
 def _digest(before: str, text: str) -> str:

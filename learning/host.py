@@ -196,7 +196,6 @@ class Host:
             self.background.add_later(_RETRY_SECONDS, job, partial(self._follow_up, job, settings, run_id, model))
         else:
             self._is_queueing = False
-            self.learning.catch_up(settings.namespace, self.warn)
             follow_up(self.learning, settings, run_id, partial(self.workshop, model), self.warn)
 
 

@@ -15,7 +15,6 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from evomagentic.core.concurrency import on_background_loop, wait
-from evomagentic.core.tool_spec import is_read_only as is_read_only
 
 _MOST_KEPT = 64
 _sets: dict[tuple[int, ...], "ToolSet"] = {}
