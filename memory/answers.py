@@ -18,6 +18,7 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.closed_set import closed_set
 from evomagentic.core.episode import FORMS, NEIGHBOURS
 from evomagentic.core.learner import Advice, Situation
+from evomagentic.core.ledgers import ASSISTANT
 from evomagentic.core.redaction import redact
 from evomagentic.core.similarity import SAME_KIND, Signature, similarity
 from evomagentic.memory import confirmed
@@ -62,7 +63,7 @@ class Answers:
         if votes := self.votes(runs, request, store.subject, size):
             text, source = say("neighbours", answers=votes), NEIGHBOURS
         else:
-            text, source = self._own(runs, request, store.subject), FORMS
+            text, source = self._own(runs, request, situation), FORMS
         return [Advice(text=text, sources=(source,))] if text and budget.fits(text) else []
 
     def prepare(self, runs: ConfirmedRuns, size: int) -> None:
@@ -116,14 +117,14 @@ class Answers:
         chance = sum(count**2 for count in Counter(answers).values()) / len(answers) ** 2
         return bool(agreed >= max(0.5, chance + 3 * math.sqrt(chance * (1 - chance) / len(checked))))
 
-    def _own(self, runs: ConfirmedRuns, request: str, subject: str | None) -> str:
+    def _own(self, runs: ConfirmedRuns, request: str, situation: Situation) -> str:
         """The correction of this very request, or else examples, where like requests have gone wrong in their form.
 
         A model that is shown bare answers stops working problems out. So runs in which its working was accepted count
         against showing them.
         """
-        own = (_c.subject.is_(None) if subject is None else _c.subject == subject, _c.form.is_not(None))
-        query = select(_c.good, _c.answer, _c.namespace).where(_c.digest == confirmed.digest_of(request), *own)
+        own = (_c.subject == situation.store.subject, _c.form.is_not(None))
+        query = select(_c.good, _c.answer).where(_c.digest == confirmed.digest_of(request), *own)
         same = runs.connection.execute(query.where(_c.namespace + "" == runs.namespace).order_by(_c.event)).all()
         if any(not row.good for row in same):
             return say("forms", corrected=same[-1].answer)
@@ -134,7 +135,7 @@ class Answers:
         shown = sorted(examples.values(), key=lambda row: -_likeness(row, request))[: self._examples]
         lines = confirmed.lines_of(request)
         pairs = [(_ending(confirmed.without_lines(row.request, lines)), row.answer) for row in shown]
-        return say("forms", corrected=None, examples=pairs)
+        return say("forms", corrected=None, examples=pairs, aloud=situation.workshop.is_local(ASSISTANT))
 
 
 def _alike(rows: Sequence[Row[Any]], request: str) -> list[Row[Any]]:

@@ -97,15 +97,15 @@ def test_an_answer_that_was_wrong_in_its_form_shows_its_own_subject_the_form(hos
     run_id, _ = ask(BRIDGE, "ann", host, "The bridge took 7 years to build, from start to finish.")
     feedback(run_id, False, answer="7")
     sent = ask(MATCH, "ann", host)[1]
-    assert '"How many years did it take?" -> 7' in sent and "1921" not in sent
-    assert "-> 7" not in ask(MATCH, "bob", host)[1] + ask("Write a poem about the sea.", "ann", host)[1]
+    assert "How many years did it take?\nAnswer: 7" in sent and "1921" not in sent
+    assert "Answer: 7" not in ask(MATCH, "bob", host)[1] + ask("Write a poem about the sea.", "ann", host)[1]
     assert "confirmed as right is: 7" in ask(BRIDGE, "ann", host)[1]
 
 
 def test_bare_answers_are_not_shown_where_working_things_out_is_accepted():
     for request, good in ((BRIDGE, True), (BRIDGE + " ", True), (BRIDGE.replace("years", "full years"), False)):
         feedback(ask(request, "ann", reply="From 1921 to 1928 is 1928 - 1921 = 7 years.")[0], good, answer="7")
-    assert "-> 7" not in ask(MATCH, "ann")[1]
+    assert "Answer: 7" not in ask(MATCH, "ann")[1]
 
 
 def test_an_answer_that_came_from_a_tool_is_never_shown_again():
