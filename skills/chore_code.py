@@ -146,6 +146,7 @@ class _Reading(ast.NodeTransformer):
             and node.value.value in self._tables
         }
         self._opened: dict[str, ast.expr] = {}
+        self._made = case.made.keys() - case.files.keys()
 
     def _is_table(self, node: ast.expr) -> bool:
         return node.value in self._tables if isinstance(node, ast.Constant) else ast.unparse(node) in self._names
@@ -174,6 +175,8 @@ class _Reading(ast.NodeTransformer):
         if function == "DictReader" and (path := self._opened_table(node.args[0])):
             as_text = "{key: '' if cell is None else str(cell) for key, cell in dict.items(row)}"
             return _expression(f"[{as_text} for row in read_table({ast.unparse(path)})]")
+        if function == "read_table" and not owner and getattr(node.args[0], "value", None) in self._made:
+            node.func = ast.Name("rows_made", ast.Load())  # A follow-up has gone on from the last draft.
         if not self._is_table(node.args[0]):
             return node
         if function == "read_table" and not owner:

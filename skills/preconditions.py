@@ -53,6 +53,7 @@ def up_to_date(skill: Skill, cases: Callable[[], Sequence[Case]]) -> Skill:
 def _profile(skill: Skill, cases: Sequence[Case], workshop: Workshop | None) -> tuple[Profile, list[Inputs]]:
     """The profile of these tests, and their files as the code gets them."""
     profile, layouts = skill.preconditions.profile, dict[tuple[Layout, ...], tuple[Layout, ...]]()
+    in_folder = False
     with in_its_encoding(profile):
         uses = [FileUse(skill.code, case.arguments.values()) for case in cases]
         # A test with a renamed column or an added sheet passes only once it is laid out as the others are.
@@ -60,9 +61,9 @@ def _profile(skill: Skill, cases: Sequence[Case], workshop: Workshop | None) -> 
         for case, use, is_plain in zip(cases, uses, plain, strict=True):
             own = as_tested(case.files, use)
             key = tuple(sorted((file.layout for file in own.files), key=str))
+            in_folder |= is_plain and any("/" in name for name in case.files)
             if (is_plain or not any(plain)) and key not in layouts:
                 layouts[key] = _proven(own, skill.code, case, workshop) if workshop and case.files else key
-        in_folder = any("/" in name for case in cases for name in case.files)
         update = {"layouts": tuple(dict.fromkeys(layouts.values())), "in_folder": in_folder}
         profile = profile.model_copy(update=update | {"complete": workshop is not None})
         inputs = [arranged(case.files, use, profile) for case, use in zip(cases, uses, strict=True)]

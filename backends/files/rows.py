@@ -53,6 +53,10 @@ def _header(rows: Sequence[Row]) -> int:
         return count >= usual or ((nearly or beside_an_index) and number + 1 in filled)
 
     first = next(filter(fits, top), top[0])
+    # Headings that each span several columns stand above the header.
+    below = rows[first + 1 : first + 3]
+    if len(below) == 2 and filled.get(first + 1, 0) > filled[first] and rows[first][0] and _are_names(below[0]):
+        first += has_values(below[1])
     # A header has no values in it, unlike `Account,12345` above a statement, and is not set apart from its rows.
     if has_values(rows[first]) or first + 1 not in filled or rows[first][0].endswith(":"):
         later = (n for n in top if n > first and filled[n] >= filled[first] and _are_names(rows[n]))

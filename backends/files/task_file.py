@@ -78,8 +78,9 @@ def _records(path: Path) -> list[TaskRecord]:
         if any(sheet.cut for sheet in found):
             raise InputError(f"it is over the limit of {MOST_LINES:,} rows. Split it.")
         return sheet_records(found)
-    # Fixed-width exports pad with NULs, which otherwise mark data as binary.
-    if not encoding_of(data) and not encoding_of(data := data.replace(b"\0", b"")):
+    # Fixed-width exports pad with NULs, which otherwise mark data as binary or as UTF-16.
+    is_stray = data.count(b"\0") < len(data) / 5 and not data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    if (is_stray or not encoding_of(data)) and not encoding_of(data := data.replace(b"\0", b"")):
         raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
     text = decode(data).replace("\0", "")
     if max(text.count("\n"), text.count("\r"), text.count("},") * text[:100].lstrip().startswith("[")) > MOST_LINES:

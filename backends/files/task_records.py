@@ -36,7 +36,7 @@ def delimited_records(text: str) -> list[TaskRecord]:
     lines = text.split("\n")
     top = {number: re.split(_SEPARATORS, line) for number, line in enumerate(lines[:_HEADER_WITHIN])}
     if (start := _header(top)) is None:
-        raise _no_task_column(sorted(top.values(), key=len)[-1])
+        raise _no_task_column(next((row for row in top.values() if len(row) > 1), top[0]))
     broken: list[TaskRecord] = []
     while True:
         try:

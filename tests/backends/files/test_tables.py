@@ -33,6 +33,7 @@ SAVED = {
     "stated": "sep=|\nregion|amount|units\nSüd|1234.5|3\nNord|-20.25|4\n".encode(),
     "fenced": "```csv\nregion,amount,units\nSüd,1234.5,3\nNord,-20.25,4\n```\n".encode(),
     "with units": "Sales\nregion,amount,units\n,EUR,(pcs)\nSüd,1234.5,3\nNord,-20.25,4\n".encode(),
+    "two header rows": "Where,Figures,\nregion,amount,units\nSüd,1234.5,3\nNord,-20.25,4\n".encode(),
     "labelled": "Sales\nExported:,1 March 2024\nregion,amount,units\nSüd,1234.5,3\nNord,-20.25,4\n".encode(),
 }
 ROWS = [{"region": "Süd", "amount": 1234.5, "units": 3}, {"region": "Nord", "amount": -20.25, "units": 4}]

@@ -56,6 +56,7 @@ def workbook(*rows):
         "id\ttask\texpected\na\tCafé, twice?\t18\nb\tTwo\t\n",
         "Task\nExported in May,,\n\n" + CLEAN,
         ' ID , Question ,Expected,Notes\na, "Café, twice?" ,18,x\n\nb,Two,,y\n',
+        CLEAN.replace("Two", "Tw\0o"),
         CLEAN + "id,task,expected\n",
         f"```csv\n{CLEAN}```\n",
         CLEAN.replace("Two", "Two\0\0").replace(" ", "\xa0") + ",,\n" * 30,
