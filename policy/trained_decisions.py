@@ -115,6 +115,7 @@ def _watch(examples: Examples, job: str, state: JobState, head: Head, budget: Bu
     """Any run of the model's that the head would have taken is a check of it. So is a served run's bad outcome."""
     later = (column.job == job, column.event > state.trained_at)
     rows = examples.latest(_WATCHED, *later, column.event >= min(new), column.taken_by == MAIN, column.vector.is_(None))
+    guesses: list[str | None] = []
     if rows:
         serving = any(row.taken_by == DECISION for row in examples.values(["taken_by"], 200, column.job == job))
         share = state.checked_share(budget) if serving else 1
@@ -124,8 +125,8 @@ def _watch(examples: Examples, job: str, state: JobState, head: Head, budget: Bu
         ]
         changes = zip(rows, guesses, strict=True)
         examples.change([{"run": row.run_id, "guess": guess, "fair": row.draw < share} for row, guess in changes])
-        if not any(guesses) and len(rows) == len(new):
-            return
+    if not (any(guesses) or examples.values(["event"], 1, *later, column.event >= min(new), column.good.is_(False))):
+        return
     checks = examples.values(["event", "digest", "guess", "answer"], _WATCHED, *later, column.guess.is_not(None))
     misses = sorted({row.digest: (row.event, row.guess != row.answer) for row in checks}.values())
     state.checking, changed_at = _drift(misses, budget.max_error)
