@@ -7,9 +7,8 @@ from evomagentic.cli.terminal import cost, count, note, spending, write_json
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.skills.approval import approve, awaits_a_person, contradictions
 from evomagentic.skills.library import Entry
-from evomagentic.skills.redrafting import Redrafter
 from evomagentic.skills.review import SkillReview, review_of
-from evomagentic.skills.serving import SkillCache
+from evomagentic.skills.teaching import Teacher
 
 
 def review_skills(flags: Flags, name: str | None) -> int:
@@ -42,11 +41,9 @@ def _with_rules(session: Session, entries: list[Entry]) -> list[Entry]:
 
     meter = BudgetMeter(settings, {}, 0)
     try:
-        redrafter = Redrafter(
-            session.library, session.checkouts, SkillCache(), provide(None, settings).workshop(meter, note)
-        )
+        teacher = Teacher(session.home, library, provide(None, settings).workshop(meter, note))
         for entry in (entry for entry in entries if entry.id in due and not entry.deprecated):
-            redrafter.add_rules(entry)
+            teacher.add_rules(entry)
     except OutageError as error:
         note(f"The teacher could not look for rules: {error}", "yellow")
     if meter.spent.calls:
@@ -66,6 +63,8 @@ def _sections(review: SkillReview, flags: Flags) -> dict[str, str]:
         "Runs against it": "\n".join(against),
         "What the model is told has changed": review.told,
         "Requests that it takes": "\n".join(review.wordings),
+        "It also takes them": "\n".join(review.also_under),
+        "What may differ in the instructions": "\n".join(review.varying),
         f"Changes since version {review.approved}, which is approved": review.changes,
         "Code": review.code.strip(),
         "Record": _record(review) if review.tools else "",
@@ -104,7 +103,7 @@ def _rules(review: SkillReview) -> str:
 
 
 def _next(review: SkillReview, flags: Flags) -> str:
-    if review.state in ("draft", "retired") or (review.state == "serving" and not (review.changes or review.told)):
+    if not review.awaits:
         return ""
     overrule = "".join(f" --overrule {one.run_id}" for one in review.against)
     start = (

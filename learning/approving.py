@@ -14,6 +14,7 @@ from evomagentic.skills.importing import Importer
 from evomagentic.skills.library import CALLS_TOOLS, Library
 from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.records import SkillRecords
+from evomagentic.skills.redrafting import redrafting_lock
 from evomagentic.skills.review import SkillSummary, summary_of
 
 
@@ -67,7 +68,7 @@ def opened_library(settings: Settings, say: Callable[[str], None], to_change: bo
     with home.engine.connect() as connection:
         library = Library(connection, settings.namespace, settings.trust_skills)
         records.tool_records.redraft(library, workshop, seconds=-1 if to_change else 0)
-        with records.tool_records.lock(library, seconds=-1 if to_change else 0) as free:
+        with redrafting_lock(home, library, seconds=-1 if to_change else 0) as free:
             for entry in library.where(CALLS_TOOLS) if free else ():
                 Importer(home, library, entry.subject, workshop).take_edit(entry)
             yield library

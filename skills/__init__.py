@@ -7,7 +7,7 @@ how a draft is made, and how its effects are compared with a run's, differ betwe
 | | A skill that calls the user's tools | One that computes an answer or files |
 |---|---|---|
 | Its runs | `evidence`, kept by `tool_records` | `examples` |
-| Drafting | `redrafting`, with `induction/` | `librarian`, with `writer` or `chores` |
+| Drafting | `redrafting` and `teaching`, with `induction/` | `librarian`, with `writer` or `chores` |
 | Tests | `replay_tests`, stored in `trials` | `gate`, with `running` |
 | When it applies | its own `require` lines, and `circumstances` | `preconditions` |
 | Using it | `serving` | `retrieval`, `routing` and `running` |

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from evomagentic.core.errors import InputError
-from evomagentic.skills.circumstances import Circumstances, Prompt, prompts_of
+from evomagentic.skills.circumstances import FIRST_TURN, Circumstances, Prompt, prompts_of
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.replay_tests import ReplayTests
 from evomagentic.skills.trials import Contradiction
@@ -27,9 +27,12 @@ def find(library: Library, name: str, subject: str | None) -> Entry:
 
 
 def awaits_a_person(library: Library, entry: Entry) -> bool:
-    """Whether the skill is ready or paused, or has a version that waits for approval."""
-    standing = library.standing(entry)
-    return standing.state in ("ready", "paused") or standing.version not in (None, entry.version)
+    """Whether the skill is ready or paused, or has a version, a prompt or earlier turns that wait for approval."""
+    standing, tested, allowed = library.standing(entry), entry.tested_under, entry.circumstances(library.trust)
+    if standing.state != "serving" or not tested:
+        return standing.state in ("ready", "paused")
+    proven = any(tested.covers(trace) and not allowed.covers(trace) for trace in library.latest_runs(entry))
+    return proven or standing.version != entry.version or not {*tested.earlier} <= {*allowed.earlier, FIRST_TURN}
 
 
 def approve(library: Library, entry: Entry, version: int | None = None, overrule: Sequence[str] = ()) -> Entry:

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, delete, 
 
 from evomagentic.backends.storage.tables import skill_evidence
 from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.context import is_named
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.trace import BY_SKILL, Trace
 from evomagentic.skills.circumstances import prompts_of
@@ -94,8 +95,12 @@ class Evidence:
         """A conversation's label lands on its last turn, and may be about any. A turn's own label outranks it."""
         freed = [row.run_id for row in self.rows(_c.blamed_by == trace.run_id)]
         self.mark(freed, good=None, blamed_by=None, waiting=event)
-        turns = (row for turn in (_turns(trace)[:-1] if wrong else ()) for row in self.rows(_c.turn == turn, limit=1))
-        blamed = [row.run_id for row in turns if row.good is None]
+        # A caller who gives no subject has another at each turn.
+        whose = [[_c.subject == trace.subject], *([] if is_named(trace.subject) else [[]])]
+        found = (
+            [row for same in whose for row in self.rows(_c.turn == turn, *same, limit=1)] for turn in _turns(trace)[:-1]
+        )
+        blamed = [rows[0].run_id for rows in found if rows and rows[0].good is None] if wrong else []
         self.mark(blamed, good=False, blamed_by=trace.run_id, waiting=event)
         return [*freed, *blamed]
 
@@ -222,7 +227,7 @@ def _are_enough(rows: Collection[Row[Any]]) -> bool:
 
 def _turns(trace: Trace) -> list[str]:
     """A key for each turn of a conversation, by which a later turn finds the runs of the earlier ones."""
-    keys = [digest(trace.subject)]
+    keys = [""]
     for text in (*(message.text for message in trace.history if message.role == "user"), trace.request):
         keys.append(digest([keys[-1], text.strip()]))
     return keys[1:]

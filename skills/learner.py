@@ -31,10 +31,10 @@ from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.made_files import contents_of, in_words
 from evomagentic.skills.preconditions import admit, speaks_to
 from evomagentic.skills.records import NOT_PICKED, SkillRecords
-from evomagentic.skills.redrafting import Redrafter
 from evomagentic.skills.retrieval import USABLE, Match, has_skills, matches
 from evomagentic.skills.running import call_of, perform, read_attachments
 from evomagentic.skills.skill import Arguments
+from evomagentic.skills.teaching import Teacher
 from evomagentic.skills.tools import as_tool
 from evomagentic.skills.wording import DeclinedError
 
@@ -238,19 +238,12 @@ class Skills(SkillRecords):
                 if free:
                     self._librarian(store, workshop).review()
             if redrafter:
-                self._ask_the_teacher(redrafter, library)
+                # Unasked, only a teacher that was named reads the rules. `skills review` can use any model.
+                Teacher(self._home, library, workshop).follow(redrafter, for_rules=bool(self._settings.teacher))
         finally:
             store.connection.rollback()
             for entry in checkouts.stale(store.subject):
                 checkouts.write(entry.id)
-
-    def _ask_the_teacher(self, redrafter: Redrafter, library: Library) -> None:
-        """No lock is held while a model is asked. The rules are written as checks only by a teacher that was named."""
-        for family, draft in redrafter.teachers_drafts():
-            with self.tool_records.lock(library, seconds=-1):
-                redrafter.take(family, draft)
-        for entry in redrafter.lacking_rules() if self._settings.teacher else ():
-            redrafter.add_rules(entry)
 
     def _librarian(self, store: Store, workshop: Workshop) -> Librarian:
         examples = Examples(store, self._home)

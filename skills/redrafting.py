@@ -5,17 +5,17 @@ Drafting reads a bounded sample of runs, and is put off for longer each time tha
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from sqlalchemy import Row
 
+from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import skills
 from evomagentic.core.learner import Workshop
 from evomagentic.skills.attempts import Attempts
 from evomagentic.skills.checkouts import Checkouts
-from evomagentic.skills.circumstances import prompts_of
 from evomagentic.skills.evidence import NO_CALLS, SAMPLE, Evidence
-from evomagentic.skills.induction.authoring import with_rules, written
 from evomagentic.skills.induction.checks import with_checks
 from evomagentic.skills.induction.function import only_declines_more
 from evomagentic.skills.induction.inducing import Draft, drafted, induce, refreshed, worded_as
@@ -32,19 +32,26 @@ _SMALL_FAMILY, _RUNS_READ_FOR_EACH_NEW = 12, 8
 """A small family is drafted from after every run. A larger one waits for new runs in proportion to its sample."""
 _MOST_REPRODUCED = 40
 """Of the runs that a skill already reproduces, drafting reads only so many."""
-_RUNS, _LABELS, _TEACHER = "family/", "labels/", "teacher/"
+_RUNS, _LABELS = "family/", "labels/"
 """How the names of a family's counters start."""
 
 
+def redrafting_lock(home: Home, library: Library, seconds: float) -> AbstractContextManager[bool]:
+    """The lock for changing a namespace's tool skills. Negative `seconds` wait for as long as it takes."""
+    return home.database.lock(f"skills/redrafting/{library.namespace}", seconds)
+
+
 class Redrafter:
-    """The caller holds the namespace's lock for this work, and rolls back after an error."""
+    """The caller holds `redrafting_lock`, and rolls back after an error."""
 
     def __init__(self, library: Library, checkouts: Checkouts, cache: SkillCache, workshop: Workshop) -> None:
         self._library, self._checkouts, self._cache, self._workshop = library, checkouts, cache, workshop
         self._tests = ReplayTests(library)
         self._attempts = Attempts(library.connection, library.namespace, None)
-        self._unexplained: set[str] = set()
-        self._tried: set[str] = set()
+        self.confirmed = Counter[str]()
+        """For each family, the confirmed runs that it went through and that no skill reproduces."""
+        self.tried: set[str] = set()
+        """The ids of the skills that it tried on new runs."""
 
     def run(self) -> None:
         """Go through the waiting runs. This calls no model."""
@@ -97,10 +104,7 @@ class Redrafter:
                 for counter in (_RUNS, _LABELS):
                     self._attempts.put(counter + family, 0, 0)
                 self._try(waiting)
-        for family, count in Counter(row.family for row in self._unreproduced(waiting) if row.good).items():
-            failures, earlier = self._attempts.get([_TEACHER + family])
-            self._attempts.put(_TEACHER + family, failures, earlier + count)
-            self._unexplained |= {family} if earlier + count >= CONFIRMED_NEEDED * 2**failures else set()
+        self.confirmed.update(row.family for row in self.unreproduced(waiting) if row.good)
 
     def _is_due(self, counter: str, new: int, least: int) -> bool:
         """Count new runs. Each time that they are enough, the next attempt needs twice as many, until one succeeds."""
@@ -119,7 +123,7 @@ class Redrafter:
             for one in knowing(listed, row.request, row.subject):
                 by_skill[one.entry.id].append(row)
         for entry in (one.entry for one in listed if one.entry.id in by_skill):
-            self._tried.add(entry.id)
+            self.tried.add(entry.id)
             found = self._tests.try_new(entry, own := by_skill[entry.id])
             self._library.connection.commit()
             contradicted = self._library.trials.against(entry.id) or self._library.trials.against(
@@ -139,7 +143,7 @@ class Redrafter:
     def _of_family(self, family: str) -> list[Entry]:
         return [one.entry for one in self._cache.all(self._library) if one.entry.skill.family == family]
 
-    def _unreproduced(self, rows: Sequence[Row[Any]]) -> list[Row[Any]]:
+    def unreproduced(self, rows: Sequence[Row[Any]]) -> list[Row[Any]]:
         """The runs with calls that no skill reproduces."""
         rows = [row for row in rows if row.family != NO_CALLS and not row.served]
         reproduced = self._library.trials.reproduced([row.run_id for row in rows])
@@ -149,7 +153,7 @@ class Redrafter:
         """Say whether any skill changed. A draft that holds one subject's values is made again from its runs alone."""
         runs = self._to_draft_from(family, evidence)
         drafts = induce(runs, evidence.worded)
-        changed = self._settle(family, None, [one for one in drafts if one.shareable], evidence)
+        changed = self.settle(family, None, [one for one in drafts if one.shareable], evidence)
         private = {run_id for one in drafts if not one.shareable for run_id in one.runs}
         owners = Counter(run.request.subject for run in runs if run.id in private and run.request.subject)
         subjects = [subject for subject, count in owners.most_common(_MOST_OWNERS) if count >= CONFIRMED_NEEDED]
@@ -158,7 +162,7 @@ class Redrafter:
         for subject in dict.fromkeys([*subjects, *(subject for subject in stored if subject in lately)]):
             own = evidence.of(subject)
             drafts = induce(self._to_draft_from(family, own), own.worded)
-            changed |= self._settle(family, subject, [one for one in drafts if not one.shareable], evidence)
+            changed |= self.settle(family, subject, [one for one in drafts if not one.shareable], evidence)
         return changed
 
     def _to_draft_from(self, family: str, evidence: Evidence) -> list[ToolRun]:
@@ -167,7 +171,7 @@ class Redrafter:
         passed_over = set([run for run in runs if run.id in reproduced][:-_MOST_REPRODUCED])
         return [run for run in runs if run not in passed_over]
 
-    def _settle(self, family: str, subject: str | None, drafts: Sequence[Draft], evidence: Evidence) -> bool:
+    def settle(self, family: str, subject: str | None, drafts: Sequence[Draft], evidence: Evidence) -> bool:
         """Make each draft the next version of the skill whose requests it takes, or else a skill of its own."""
         tests, changed = ReplayTests(self._library, evidence), False
         stored = [one.entry for one in self._cache.all(self._library) if one.entry.subject in (None, subject)]
@@ -267,63 +271,6 @@ class Redrafter:
         self._checkouts.write(entry.id)
         if (standing := self._library.standing_by_its_runs(entry)).state not in (before, "draft"):
             self._workshop.say(f"The skill {entry.skill.name} is {standing.state}: {standing.reason}.")
-
-    def teachers_drafts(self) -> Iterator[tuple[str, Draft]]:
-        """Have the teacher write functions for confirmed runs that code could not explain. This needs no lock."""
-        evidence = self._tests.evidence
-        for family in sorted(self._unexplained):
-            confirmed = [run.id for run in evidence.family(family) if run.good]
-            runs = evidence.runs(self._unreproduced(evidence.named(confirmed)))
-            failures, _ = self._attempts.get([_TEACHER + family])
-            if len(runs) < CONFIRMED_NEEDED:
-                self._attempts.put(_TEACHER + family, failures, len(runs))
-            elif (drafts := written(runs, evidence.worded, self._workshop)) is not None:
-                self._attempts.put(_TEACHER + family, 0 if drafts else failures + 1, 0 if drafts else len(runs))
-                yield from ((family, draft) for draft in drafts)
-
-    def take(self, family: str, draft: Draft) -> None:
-        """Store a teacher's draft, for all subjects if it holds nobody's values."""
-        subjects = {row.subject for row in self._tests.evidence.named(draft.runs)}
-        if draft.shareable or (len(subjects) == 1 and None not in subjects):
-            self._settle(family, None if draft.shareable else subjects.pop(), [draft], self._tests.evidence)
-        else:
-            self._workshop.say(f"The function {draft.skill.name} is not kept, since it holds one subject's value.")
-
-    def lacking_rules(self) -> list[Entry]:
-        """The skills that have just become ready, and whose rules the teacher has not been asked for."""
-        entries = filter(None, map(self._library.get, self._tried))
-        lacking = (entry for entry in entries if entry.skill.unchecked_rules is None)
-        return [entry for entry in lacking if self._library.standing_by_its_runs(entry).state in ("ready", "serving")]
-
-    def add_rules(self, entry: Entry) -> Entry:
-        """Have the teacher write the rules in the prompt and the tools' descriptions into the code, as checks."""
-        tests = self._tests
-        rows = tests.tests(entry.subject, entry.skill, entry)
-        old = tests.findings(entry.skill, rows)
-        if not (runs := [run for run in tests.evidence.runs(rows) if old[run.id].supports]):
-            return entry
-        # The rules are read from the prompt in force, and not from one that holds a customer's own rule.
-        changed = self._library.changed_run(entry, entry.circumstances(trust=not entry.approved))
-        prompts = prompts_of([run.trace for run in runs])
-        usual = Counter(map(id, prompts[-MATCHES_NEEDED:])).most_common(1)[0][0]
-        own = [
-            run
-            for run, one in zip(runs, prompts, strict=True)
-            if (one.covers(changed) if changed else id(one) == usual)
-        ]
-        if not own:
-            return entry
-        skill, unchecked = with_rules(entry.skill, own, self._workshop)
-        skill = skill.model_copy(update={"unchecked_rules": tuple(unchecked)})
-        if not self._library.is_unchanged(entry):
-            return entry
-        if skill.code == entry.skill.code or entry.protected:
-            self._library.amend(entry, entry.skill.model_copy(update={"unchecked_rules": tuple(unchecked)}))
-        else:
-            tests.replace(entry, skill, rows, tests.findings(skill, rows), "the teacher added checks for the rules")
-        self._library.connection.commit()
-        self._checkouts.write(entry.id)
-        return self._library.get(entry.id) or entry
 
 
 def _unclaimed(skill: Skill, stored: Sequence[Entry]) -> Skill | None:

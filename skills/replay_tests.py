@@ -19,7 +19,7 @@ from evomagentic.skills.induction.replay import Trial, try_on
 from evomagentic.skills.induction.runs import ToolRun, digest
 from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.skill import Skill
-from evomagentic.skills.trials import Contradiction, Finding, Support
+from evomagentic.skills.trials import MATCHES_NEEDED, Contradiction, Finding, Support
 from evomagentic.skills.wording import read
 
 Findings = dict[str, Finding]
@@ -109,16 +109,24 @@ class ReplayTests:
         return finding_of(skill, run, row.served, row.doubtful) if run else Finding()
 
     def _store(self, entry: Entry, changes: Mapping[str, Mapping[str, Any]]) -> None:
-        """A run that contradicts a skill which had enough support stays a test. Other processes hear of a new state."""
+        """Store trials, and tell other processes if the skill's state may have changed.
+
+        A run that contradicts it stays a test, unless the skill is a draft and the agent only wrote something else.
+        """
         if not changes:
             return
-        before = self.library.standing_by_its_runs(entry), self.trials.against(entry.id)
+        before = self._record(entry)
         self.trials.put(entry.id, changes)
         against = [run_id for run_id, one in changes.items() if one["against"] or one.get("against_approved")]
-        if against and before[0].state != "draft":
-            self.evidence.keep(against)
-        if (self.library.standing_by_its_runs(entry), self.trials.against(entry.id)) != before:
+        if against and self.library.standing_by_its_runs(entry).state == "draft":
+            against = [run.id for run in self.evidence.runs(self.evidence.named(against)) if not run.writes]
+        self.evidence.keep(against)
+        if self._record(entry) != before:
             self.library.set(entry.id)
+
+    def _record(self, entry: Entry) -> tuple[object, ...]:
+        support, trials = self.trials.support(entry.id), self.trials
+        return support.is_enough or support, trials.against(entry.id), trials.against(entry.id, approved=True)
 
     def tests(self, subject: str | None, skill: Skill, entry: Entry | None = None) -> list[Row[Any]]:
         """The latest runs in a skill's wordings. With `entry`, also those in its wordings and those against it."""
@@ -206,13 +214,20 @@ class ReplayTests:
         """Where the runs that it reproduces had several prompts, each needs enough runs of its own."""
         known = entry.tested_under or Circumstances()
         traces = [run.trace for row, run in self.evidence.paired(rows) if found.get(row.run_id, Finding()).supports]
-        prompts = prompts_of(traces, known.patterns)
+        prompts = prompts_of(traces)
         groups: dict[int, list[Finding]] = {id(prompt): [] for prompt in prompts}
         for prompt, trace in zip(prompts, traces, strict=True):
             groups[id(prompt)].append(found[trace.run_id])
         is_draft = self.library.standing_by_its_runs(entry).state == "draft"
         proven = {id(p): p for p in prompts if Support.of(groups[id(p)]).is_enough or (is_draft and len(groups) == 1)}
         now = Circumstances.of(proven.values(), traces)
+        if now.prompts and len(traces) >= MATCHES_NEEDED:
+            # What looked like a name in three runs may turn out to be one of a few roles.
+            outgrown = [
+                p for p in known.prompts if any(form.pattern for form in p.sentences) and any(map(p.covers, traces))
+            ]
+            completed = [p for p in known.prompts if p not in outgrown or (p.complete and not now.prompts[0].complete)]
+            known = known.model_copy(update={"prompts": tuple(completed)})
         return now if is_draft else known | now
 
 

@@ -11,12 +11,14 @@ from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.clipping import one_line
 from evomagentic.core.trace import Trace
 from evomagentic.core.usage import Usage, total
-from evomagentic.skills.approval import contradictions
+from evomagentic.skills.approval import awaits_a_person, contradictions
+from evomagentic.skills.circumstances import Circumstances
 from evomagentic.skills.induction import review as inspection
 from evomagentic.skills.induction.runs import ToolRun
 from evomagentic.skills.library import Entry, Library, State
 from evomagentic.skills.replay_tests import ReplayTests, trial_of
 from evomagentic.skills.skill import Skill
+from evomagentic.skills.wording import outline
 
 _MOST_LISTED = 10
 
@@ -68,6 +70,12 @@ class SkillReview(SkillSummary, frozen=True, use_attribute_docstrings=True):
     unchecked_rules: list[str] | None = None
     """Rules that the teacher found and could not check. None if no teacher has been asked."""
     against: list[Objection] = []
+    varying: list[str] = []
+    """The sentences of the instructions in which something may differ, with `{...}` for each such part."""
+    also_under: list[str] = []
+    """Other instructions and earlier turns that it has been tested under. An approval covers them."""
+    awaits: bool = False
+    """Whether there is anything to approve."""
     told: str = ""
     """A diff of the instructions and tools, if they have changed since it was tested or approved."""
 
@@ -91,6 +99,7 @@ def review_of(library: Library, entry: Entry) -> SkillReview:
         **skill.model_dump(include={"description", "code", "unchecked_rules"}),
         wordings=list(skill.templates),
         approved=entry.approved,
+        awaits=awaits_a_person(library, entry),
         against=[Objection(run_id=one.run_id, reason=str(one)) for one in against],
     )
     if not skill.tools:
@@ -112,6 +121,7 @@ def review_of(library: Library, entry: Entry) -> SkillReview:
             for one in review.against
         ],
         "told": _what_changed(library, entry),
+        **_circumstances(entry, [run.trace for run in reproduced]),
     }
     if entry.approved not in (None, entry.version):
         more["changes"] = _diff(_as_lines(library.version(entry, entry.approved or 0)), _as_lines(skill))
@@ -133,6 +143,23 @@ def _spared(run: ToolRun, replies: bool) -> Usage:
 def _explained(objection: Objection, why: str, run: ToolRun) -> Objection:
     reason = f"{objection.reason}: {why}" if why else objection.reason
     return Objection(run_id=run.id, reason=reason, request=one_line(run.request.text, 200))
+
+
+def _circumstances(entry: Entry, traces: Sequence[Trace]) -> dict[str, list[str]]:
+    """Describe the prompt that most of its runs had, and how the others that an approval covers differ from it."""
+    known = entry.circumstances(trust=True)
+    covered = [(prompt, own) for prompt in known.prompts if (own := [*filter(prompt.covers, traces)])]
+    if not covered:
+        return {}
+    (usual, own), *others = sorted(covered, key=lambda pair: -len(pair[1]))
+    changes = (Circumstances(prompts=(usual,)).change_in(own[-1]) for _, own in others)
+    followed = (trace for trace in traces if not known.objection_to_history(trace))
+    earlier = {outline(m.text): m.text for trace in followed for m in trace.history if m.role == "user"}.values()
+    also = [
+        *(f"Where {change}" for change in changes if change),
+        *(f'After "{one_line(text, 100)}"' for text in earlier),
+    ]
+    return {"varying": usual.varying(own[-1]), "also_under": also[:_MOST_LISTED]}
 
 
 def _what_changed(library: Library, entry: Entry) -> str:

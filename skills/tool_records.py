@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 from sqlalchemy import Row, delete
@@ -20,7 +19,7 @@ from evomagentic.skills.induction.checks import with_checks
 from evomagentic.skills.induction.function import only_declines_more
 from evomagentic.skills.induction.inducing import worded_as
 from evomagentic.skills.library import LEARNER, Entry, Library
-from evomagentic.skills.redrafting import Redrafter
+from evomagentic.skills.redrafting import Redrafter, redrafting_lock
 from evomagentic.skills.replay_tests import ReplayTests
 from evomagentic.skills.serving import SPOT_CHECK_ONE_IN, SkillCache, knowing, served_count
 from evomagentic.skills.skill import Skill
@@ -68,10 +67,6 @@ class ToolRecords:
             for one in (one for one in listed if one.entry.id in tried):
                 tests.try_new(one.entry, [row])
 
-    def lock(self, library: Library, seconds: float) -> AbstractContextManager[bool]:
-        """The lock for changing a namespace's tool skills. Negative `seconds` wait for as long as it takes."""
-        return self._home.database.lock(f"skills/redrafting/{library.namespace}", seconds)
-
     def redraft(self, library: Library, workshop: Workshop, seconds: float) -> Redrafter | None:
         """Bring the skills that call tools up to date, with no model. None if there was nothing to do, or no turn."""
         listed = self.cache.all(library)
@@ -79,7 +74,7 @@ class ToolRecords:
         if not waiting and all(one.entry.tested_under for one in listed):
             return None
         library.connection.rollback()
-        with self.lock(library, seconds) as free:
+        with redrafting_lock(self._home, library, seconds) as free:
             if not free:
                 return None
             asked_for = (one.entry for row in waiting for one in knowing(listed, row.request, row.subject))

@@ -66,10 +66,10 @@ class Trials:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def support(self, skill: str, limit: int | None = MATCHES_NEEDED) -> Support:
-        """Count up to `limit` requests, which by default is enough to tell whether the skill is ready."""
+    def support(self, skill: str) -> Support:
+        """Counted only far enough to tell whether the skill is ready."""
         query = select(func.max(cast(_c.confirmed, Integer))).where(_c.skill == skill, _c.supports.is_not(None))
-        confirmed = self._connection.scalars(query.group_by(_c.supports).limit(limit)).all()
+        confirmed = self._connection.scalars(query.group_by(_c.supports).limit(MATCHES_NEEDED)).all()
         return Support(len(confirmed), sum(confirmed))
 
     def against(self, skill: str, approved: bool = False, limit: int = 1) -> list[Contradiction]:

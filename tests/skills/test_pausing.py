@@ -1,5 +1,6 @@
 """A serving skill stops when a run contradicts it or the model is told something new, and says why."""
 
+import itertools
 from datetime import timedelta
 
 import pytest
@@ -85,10 +86,11 @@ def test_marking_the_agents_run_as_wrong_resumes_it():
     assert desk.refund(1004).skill_wrote
 
 
-def test_a_label_on_a_follow_up_counts_for_the_turn_that_the_skill_served():
+@pytest.mark.parametrize("subject", ["ann", None])
+def test_a_label_on_a_follow_up_counts_for_the_turn_that_the_skill_served(subject):
     desk = approved()
-    served = desk.refund(1003, subject="ann")
-    complaint = desk.ask("That was too little.", "ann", served.messages, lambda text, call: "Sorry.", good=False)
+    served = desk.refund(1003, subject=subject)
+    complaint = desk.ask("That was too little.", subject, served.messages, lambda text, call: "Sorry.", good=False)
     assert (desk.skill.state, served.run_id in desk.skill.reason) == ("paused", True)
 
     desk.label(complaint.run_id, True)
@@ -186,10 +188,21 @@ def test_only_the_names_and_the_clock_may_differ_in_a_prompt():
     approve_skill("refund", settings=desk.settings)
     desk.restart(now=NOW + timedelta(days=40, minutes=77))
     assert desk.refund(1003).skill_wrote
+    (review,) = command("skills", "review", "refund", "--json").json
+    assert review["varying"] == ["It is {...}, {...}, {...}.", "The customer is {...} , on the Premium plan ."]
 
     plan = "Basic"
     assert "on the Basic plan" in desk.why(desk.refund(1004))
     assert desk.skill.state == "serving"
+
+
+def test_three_roles_that_looked_like_names_are_told_from_names_once_they_repeat():
+    roles = itertools.cycle(["Admin", "Owner", "Editor"])
+    desk = Desk(prompt=lambda subject: f"The user's role is {next(roles)}.", trust_skills=True)
+    desk.teach(12)
+    assert desk.refund(1100).skill_wrote
+    roles = iter(["Viewer"])
+    assert not desk.refund(1101).skill_wrote
 
 
 def test_a_limit_that_was_edited_twice_is_not_taken_for_a_value_that_varies():
@@ -231,6 +244,16 @@ def test_it_follows_only_earlier_turns_like_those_that_it_was_tested_after():
     credit = [{"role": "user", "content": "Use store credit."}, greeting[1]]
     assert "earlier turns" in desk.why(desk.refund(1004, after=credit))
     assert "made earlier" in desk.why(desk.refund(1003, after=served.messages))
+
+
+def test_earlier_turns_that_it_was_tested_after_since_its_approval_wait_for_another():
+    desk = approved()
+    greeting = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    assert not any(desk.refund(number, after=greeting).skill_wrote for number in range(1100, 1104))
+
+    assert command("skills", "review", "--json").json[0]["also_under"] == ['After "Hi."']
+    command("skills", "approve", "--all")
+    assert desk.refund(1104, after=greeting).skill_wrote
 
 
 def test_drafting_reads_a_bounded_sample_and_stops_once_the_skill_explains_the_runs(monkeypatch):
