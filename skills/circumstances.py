@@ -152,8 +152,8 @@ def prompts_of(traces: Sequence[Trace], known: Sequence[Pattern] = ()) -> list[P
     distinct: list[Prompt] = []
     found = []
     for trace in reversed(traces):
-        prompt = next((one for one in distinct if one.covers(trace)), None)
-        distinct += [] if prompt else [prompt := Prompt.of(trace, patterns)]
+        if (prompt := next((one for one in distinct if one.covers(trace)), None)) is None:
+            distinct.append(prompt := Prompt.of(trace, patterns))
         found.append(prompt)
     return found[::-1]
 

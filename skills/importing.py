@@ -82,6 +82,9 @@ class Importer:
 
     def take_edit(self, entry: Entry) -> Entry:
         """The skill as it stands after its folder's edits, if there are any and they pass. Each edit is judged once."""
+        if entry.upgraded:
+            self._library.amend(entry, entry.skill)
+            self._library.connection.commit()
         files = self._checkouts.edit(entry)
         if files is None or digest_of(files) == entry.refused:
             return entry

@@ -71,6 +71,8 @@ class Entry(BaseModel, frozen=True):
     approved_under: Circumstances | None = None
     revision: int = 0
     """It changes whenever the skill or its state does, which tells other processes to read it again."""
+    upgraded: bool = False
+    """Its preconditions were stored by an earlier release, and have just been worked out again."""
 
     @property
     def protected(self) -> bool:
@@ -119,7 +121,8 @@ class Library:
         query = query.join(skill_versions, (v.skill == skills.c.id) & (v.version == skills.c.version))
         rows = self.connection.execute(query.order_by(skills.c.name)).mappings().all()
         entries = (Entry(**row, skill=row["body"]) for row in rows)
-        return [one.model_copy(update={"skill": up_to_date(one.skill, partial(self.cases, one))}) for one in entries]
+        pairs = ((one, up_to_date(one.skill, partial(self.cases, one))) for one in entries)
+        return [one.model_copy(update={"skill": skill, "upgraded": skill is not one.skill}) for one, skill in pairs]
 
     def own(self, subject: str | None, *conditions: ColumnElement[bool]) -> list[Entry]:
         return self.where(skills.c.subject == subject, *conditions)

@@ -41,7 +41,7 @@ class Teacher:
         attempts = Attempts(library.connection, library.namespace, None)
         failures, count = attempts.get([counter])
         attempts.put(counter, failures, count + new)
-        if count + new < CONFIRMED_NEEDED * 2**failures or not self._workshop.can_ask:
+        if count + new < CONFIRMED_NEEDED * 2**failures or not self._workshop.can_ask():
             return None
         evidence = Evidence(library.connection, library.namespace)
         confirmed = evidence.named([run.id for run in evidence.family(family) if run.good])
