@@ -1,6 +1,6 @@
-"""Six weeks of three chores with a scripted model, and then a cold command's CPU time beside the script's alone.
+"""Six weeks of three chores with a scripted model, how often the profile stops a week, and a cold command's CPU time.
 
-python benchmarks/chores.py [weeks|speed]        (speed needs Linux)
+python benchmarks/chores.py [weeks|alarms|speed]        (speed needs Linux)
 """
 
 import ctypes
@@ -9,14 +9,24 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
+from itertools import product
 from pathlib import Path
+from random import Random
 from statistics import median
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from evomagentic import Settings
+from evomagentic.skills.chores import draft_of
+from evomagentic.skills.made_files import contents_of
+from evomagentic.skills.offline import OfflineWorkshop
+from evomagentic.skills.preconditions import with_preconditions
+from evomagentic.skills.running import perform
+from evomagentic.skills.skill import Case
 from support.analyst import Analyst, Payroll, Revenue, Tickets
 from support.command import command
 
@@ -90,8 +100,47 @@ def speed(chore: Any) -> None:
             print(f"  {name}: {median(one[name] for one in rounds):.2f} s, {ratio:.2f} times the script")
 
 
+_UNPAID = r"""import re
+paid = {m.group(1): r['amount'] for r in read_table('bank.csv') if (m := re.search(r'INV-(\d+)', r['text']))}
+rows = [f"{r['no']},{r['total']}" for r in read_table('due.csv') if paid.get(r['no'][1:]) != r['total']]
+open('open.csv', 'w').write('\n'.join(['no,total', *rows]))"""
+
+
+def ledger(seed: int, changed: float = 0, scale: int = 1) -> dict[str, bytes]:
+    """10 to 200 invoices with skewed amounts, 5 to 25% of them unpaid. A share of the references may have `changed`."""
+    random = Random(seed)
+    totals, unpaid = (
+        [round(random.lognormvariate(6, 1), 2) for _ in range(random.randint(10, 200))],
+        random.uniform(0.05, 0.25),
+    )
+    paid = [(n, total) for n, total in enumerate(totals, 100) if random.random() > unpaid]
+    bank = [f"{'RE ' if random.random() < changed else 'INV-'}{n},{round(total * scale, 2)}" for n, total in paid]
+    due = [f"N{n},{total}" for n, total in enumerate(totals, 100)]
+    return {
+        "bank.csv": "\n".join(["text,amount", *bank, "FEE,-12.5"]).encode(),
+        "due.csv": "\n".join(["no,total", *due]).encode(),
+    }
+
+
+def alarms(skills: int = 10, weeks: int = 10) -> None:
+    """How often a skill that was saved from one week gives no checked result for another."""
+    workshop, stopped = OfflineWorkshop(Settings(sandbox="monty"), print), Counter[str]()
+    kinds: dict[str, dict[str, Any]] = {"ordinary": {}, "in cents": {"scale": 100}}
+    kinds |= {f"{s:.0%} of references changed": {"changed": s} for s in (1, 0.5, 0.2)}
+    for first in range(skills):
+        made = {name: contents_of(name, data) for name, data in workshop.make_files(_UNPAID, ledger(first))[2].items()}
+        draft, _ = draft_of(Case(task="Reconcile", files=ledger(first), answer="-", made=made), [_UNPAID], workshop)
+        skill = with_preconditions(draft.skill, draft.cases, workshop)
+        for seed, kind in product(range(100 + first * weeks, 100 + (first + 1) * weeks), kinds):
+            stopped[kind] += perform(skill, {}, ledger(seed, **kinds[kind]), workshop).answer is None
+    for kind in kinds:
+        print(f"{kind}: {stopped[kind]} of {skills * weeks} weeks unchecked")
+
+
 def main() -> None:
-    parts = sys.argv[1:] or ["weeks", "speed"]
+    parts = sys.argv[1:] or ["weeks", "alarms", "speed"]
+    if "alarms" in parts:
+        alarms()
     for chore in (Revenue(), Payroll(), Tickets()) if "weeks" in parts else ():
         for saved in (True, False):
             print(f"{type(chore).__name__}, {'saved' if saved else 'learned'}: {six_weeks(chore, saved)}", flush=True)

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -391,3 +392,13 @@ def test_a_skill_that_is_saved_from_a_chat_has_the_real_request_as_its_task(monk
         command("chat", "--sandbox", "monty", "--learn", "none", *model.flags)
     wordings = command("skills", "show", "sum", "--json").json["wordings"]
     assert wordings == ["Write the total amount to {output}\nhead it Sum"]
+
+
+def test_a_chore_that_an_earlier_release_saved_runs_and_gets_a_profile():
+    shutil.unpack_archive(Path(__file__).parents[1] / "homes" / "format_5.zip", "old")
+    week = Payroll().week(3)
+    assert command("skills", "run", "pay", "--file", *week.files, "--home", "old/home").code == 0
+    assert Payroll().found(".") == week.wanted
+    assert command("skills", "show", "pay", "--json", "--home", "old/home").json["preconditions"]["profile"]["complete"]
+    week.files[0].write_text(week.files[0].read_text() + "Zed,4,alpha\n")
+    assert "18 of the 19 rows" in command("skills", "run", "pay", "--file", *week.files, "--home", "old/home").err
