@@ -140,8 +140,8 @@ class Moment:
         self.outcomes = {one for _, call in self._calls for one in outcome_of(call)}
         self.tokens = (sum(map(len, trace.instructions)) + sum(map(size_of, messages))) / 4
         skipped = range(starts[_FIRST_TURNS], starts[-_LAST_TURNS]) if len(starts) > _FIRST_TURNS + _LAST_TURNS else ()
-        *earlier, self._request = (messages[place].text[:2000].casefold() for place in starts if place not in skipped)
-        self._earlier = "\n".join(earlier)
+        self._said = [messages[place].text[:2000].casefold() for place in starts if place not in skipped]
+        self._earlier, self._request = "\n".join(self._said[:-1]), self._said[-1]
         self._asked = messages[starts[-1] - 1].text[-2000:].casefold() if starts[-1] else ""
         self._values: dict[tuple[str, str], dict[str, _Value]] = defaultdict(dict)
         self._told: set[str] = set()
@@ -174,6 +174,7 @@ class Moment:
         features = dict.fromkeys(names, 1.0) | {f"after {one}": 0.5 for outcome in outcomes for one in outcome[1:]}
         features |= _bag("request", self._request, 1) | _bag("asked", self._asked[-200:], 0.5)
         features |= _bag("earlier", self._earlier[-600:], 0.5)
+        features |= {f"said {WORD}{word}": 0.25 for text in self._said[-4:] for word in words_of(text)}
         return {f"{tool} {name}": value for name, value in features.items()}
 
     def candidates(self, tool: str, signatures: Sequence[Sequence[str]]) -> Iterator[Candidate]:
@@ -262,16 +263,18 @@ class Moment:
             if values.SCHEMA in value.origins:
                 option = f"{name} is {digest(value.value)}"
                 features |= {option: 1.0} | _bag(option, self._request, 2)
-        return features | dict.fromkeys(names, 1.0)
+        return features | {name: 0.5 if WORD in name else 1.0 for name in names}
 
     def _named(self, value: _Value) -> Iterator[str]:
-        """Who has spoken of the value, or of its record by another of its fields."""
+        """Who has spoken of the value, or of its record by another of its fields, and in what words."""
         labels = {label for mention in value.mentions[-4:] for label in mention.labels}
         for key, label in (("", value.value.strip('"').casefold()), *labels):
             words = [word for word in words_of(label) if len(word.encode()) > 3] if key else ()
             for who, text in (("request", self._request), ("earlier", self._earlier), ("asked", self._asked)):
                 if len(label.encode()) > 2 and label in text:
-                    yield from (f"named {who} {key}", f"named {key}")
+                    before, _, after = text.rpartition(label)
+                    near = (*words_of(before[-40:])[-4:], *words_of(after[:30])[:2]) if who != "asked" else ()
+                    yield from (f"named {who} {key}", f"named {key}", *(f"by {WORD}{word}" for word in near))
                 elif any(word in text for word in words):
                     yield f"named {who} {key} in part"
 
