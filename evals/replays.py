@@ -16,6 +16,7 @@ from evomagentic.evals.report.statistics import proportion
 
 REPLAYS = {
     "banking77-decisions": "evomagentic.evals.policy_replays:decisions",
+    "conversations": "evomagentic.evals.conversations:measure",
     "routellm": "evomagentic.evals.policy_replays:routing",
 }
 """Each name, with its function as `module:name`."""

@@ -98,17 +98,13 @@ def study(examples: Examples, job: str, agent: str, new: Sequence[int], max_erro
     state.due_in -= len(new)
     usable = model.weights_id and state.encoder == examples.embedder.name
     budget = state.budget(max_error)
-    if (
-        new
-        and usable
-        and budget
-        and budget.threshold is not None
-        and (head := examples.weights(job, model.weights_id, Head.loaded))
-    ):
+    serves = usable and budget and budget.threshold is not None
+    if new and serves and budget and (head := examples.weights(job, model.weights_id, Head.loaded)):
         _watch(examples, job, state, head, budget, new)
     lost = state.budgets and ((state.encoder and not usable) or (max_error and not budget))
-    weights = _train(examples, job, state) if lost or (state.due_in <= 0 and not state.checking) else None
-    model.save(weights)
+    # Training would wipe the record of a failed check, so it waits a while for that to be settled.
+    due = state.due_in <= -_WATCHED * state.checking
+    model.save(_train(examples, job, state) if lost or due else None)
 
 
 def _watch(examples: Examples, job: str, state: JobState, head: Head, budget: Budget, new: Sequence[int]) -> None:
