@@ -30,8 +30,8 @@ def main() -> int:
     benchmark = WorkBench(parser.parse_args().data, seed=0)
     office, examples = benchmark.environment(), benchmark.load(None)
     tools, done = office.tools(), {}
-    with tempfile.TemporaryDirectory() as home:
-        settings = Settings(home=Path(home), now=office.now, learn="skills")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        settings = Settings(home=Path(home), now=office.now, learn="skills", trust_skills=True)
         import_traces([run.line for run in benchmark.recorded()], tools=tools, settings=settings)
         frozen = settings.model_copy(update={"frozen": True})
         hosts = {

@@ -32,7 +32,7 @@ def word(number: int) -> str:
 
 def look_up_order(order_id: int) -> dict[str, Any]:
     """An order."""
-    return {"id": order_id, "status": "open", "total": 20 + order_id % 30, "email": f"c{order_id}@mail.test"}
+    return {"id": order_id, "status": "open", "total": 20 + order_id // 500 % 4, "email": f"c{order_id}@mail.test"}
 
 
 def tools() -> list[BaseTool]:
@@ -41,7 +41,7 @@ def tools() -> list[BaseTool]:
         return "Changed."
 
     return [
-        StructuredTool.from_function(look_up_order),
+        StructuredTool.from_function(look_up_order, metadata={"read_only": True}),
         *(StructuredTool.from_function(change, name=n) for n in WRITERS),
     ]
 
@@ -86,7 +86,7 @@ def time_import(count: int, home: Path) -> None:
 
 
 def time_serving(home: Path, skills: int = 500, requests: int = 100) -> None:
-    settings = Settings(home=home / "home")
+    settings = Settings(home=home / "home", trust_skills=True)
     report = import_traces(traces(4 * skills, skills, one_off=0, labelled=1), tools=tools(), settings=settings)
     graph, walls, cpus = build_graph(NoModel(), tools=tools(), settings=settings), [], []
     for number in range(-20, requests):
@@ -102,5 +102,5 @@ def time_serving(home: Path, skills: int = 500, requests: int = 100) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         time_serving(Path(folder)) if sys.argv[1] == "serve" else time_import(int(sys.argv[2]), Path(folder))

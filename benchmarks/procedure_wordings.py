@@ -1,18 +1,13 @@
-"""What skills that call tools do with near misses and with paraphrases. Both sets are model-written.
+"""What skills that call tools do with 200 near misses: `python benchmarks/procedure_wordings.py`.
 
-    python benchmarks/procedure_wordings.py           the near misses, with no model
-    python benchmarks/procedure_wordings.py MODEL     also the paraphrases, and the near misses that reach MODEL
-
-MODEL's picks are taken as if the route had earned its trust, and even if it is a local one, to show how right they are.
+The requests are model-written, the agent is scripted, and no model is used. Any write for one makes it exit with 1.
 """
 
 import json
 import sys
 import tempfile
-import time
 import tomllib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -20,16 +15,7 @@ from typing import Any
 from langchain_core.tools import StructuredTool
 
 from evomagentic import Settings, build_graph, import_traces
-from evomagentic.backends.models.caller import BudgetMeter
-from evomagentic.backends.storage.home import Home
-from evomagentic.core.learner import Workshop
-from evomagentic.core.trace import Trace, TracedCall
 from evomagentic.evals.skills_only import NoModel
-from evomagentic.graph.builder import provide
-from evomagentic.learning.workshop import SandboxWorkshop
-from evomagentic.skills.procedures import routing, serving
-from evomagentic.skills.procedures.catalogue import ProcedureCache
-from evomagentic.skills.procedures.store import ProcedureStore
 
 NOW = datetime(2031, 3, 12, 10)
 KINDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
@@ -125,59 +111,32 @@ def writes_of(work: Callable[..., object], *arguments: Any) -> list[tuple[str, d
     return list(WRITES)
 
 
-def requests(part: str) -> Iterator[tuple[str, str]]:
-    return ((kind, text) for kind, about in KINDS.items() for text in about[part])
-
-
-def through_the_route(store: ProcedureStore, workshop: Workshop, text: str) -> None:
-    trace = Trace(run_id="", request=text, time=NOW)
-    near = routing.near(ProcedureCache().all(store.connection, store.namespace), trace)
-    choices = [stored for one in near if (stored := store.get(one.id))]
-    picked = routing.route(choices, trace, workshop) if choices else None
-    no_replies = SandboxWorkshop(lambda: None, None, print)  # type: ignore[arg-type, return-value]
-    while picked and (step := serving.next_step(*picked, trace, no_replies)).calls:
-        made = [TracedCall(name=c.name, args=c.args, result=text_of(TOOLS[c.name].invoke(c.args))) for c in step.calls]
-        trace = trace.model_copy(update={"calls": (*trace.calls, *made)})
-
-
-def main(home: Path, model: str | None) -> None:
-    settings = Settings(home=home, now=NOW, learn="skills")
+def main(home: Path) -> int:
+    settings = Settings(home=home, now=NOW, learn="skills", trust_skills=True, read_only=["look_up_*", "search_*"])
     history = [recorded(kind, values) for kind, about in KINDS.items() for values in about["values"]]
+    history = [run | {"subject": f"customer-{number}"} for number, run in enumerate(history)]
     import_traces(history, tools=list(TOOLS.values()), settings=settings)
     graph = build_graph(NoModel(), tools=list(TOOLS.values()), settings=settings.model_copy(update={"frozen": True}))
 
     def served(text: str) -> list[tuple[str, dict[str, Any]]]:
         return writes_of(graph.invoke, {"messages": [("user", text)]})
 
-    right = {kind: writes_of(recorded, kind, about["asked"]) for kind, about in KINDS.items()}
-    missed = [kind for kind, about in KINDS.items() if served(about["wording"].format(*about["asked"])) != right[kind]]
-    print(f"Known wordings with new values that were not served rightly: {len(missed)} of {len(KINDS)}", *missed)
-    wrong = [text for _, text in requests("near_misses") if served(text)]
-    print(f"Near misses with a write: {len(wrong)} of {len(list(requests('near_misses')))}", *wrong, sep="\n  ")
-    if model is None:
-        return
-    meter, started = BudgetMeter(settings, {}, 0), time.monotonic()
-    workshop = provide(model, settings).workshop(meter, print)
-    with Home.of(settings).engine.connect() as connection:
-        store = ProcedureStore(connection, settings.namespace)
-        for part in ("paraphrases", "near_misses"):
-            counts = Counter[str]()
-            for kind, text in requests(part):
-                made = writes_of(through_the_route, store, workshop, text)
-                verdict = (
-                    "not at all"
-                    if not made
-                    else "rightly"
-                    if (part, made) == ("paraphrases", right[kind])
-                    else "wrongly"
-                )
-                counts[verdict] += 1
-                print(f"  {verdict}: {text}", flush=True)
-            print(
-                f"{part} routed: {dict(counts)}. {meter.spent.calls} calls, {time.monotonic() - started:.0f} s so far"
-            )
+    def missed(values: Callable[[dict[str, Any]], Sequence[str]]) -> list[str]:
+        asked = {kind: values(about) for kind, about in KINDS.items()}
+        texts = {kind: KINDS[kind]["wording"].format(*asked[kind]) for kind in KINDS}
+        return [kind for kind in KINDS if served(texts[kind]) != writes_of(recorded, kind, asked[kind])]
+
+    for what, kinds in (
+        ("tested", missed(lambda about: about["values"][0])),
+        ("new", missed(lambda about: about["asked"])),
+    ):
+        print(f"Known wordings with {what} values that were not served: {len(kinds)} of {len(KINDS)}", *kinds)
+    near_misses = [text for about in KINDS.values() for text in about["near_misses"]]
+    wrong = [text for text in near_misses if served(text)]
+    print(f"Near misses with a write: {len(wrong)} of {len(near_misses)}", *wrong, sep="\n  ")
+    return int(bool(wrong))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder), sys.argv[1] if sys.argv[1:] else None)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        sys.exit(main(Path(folder)))

@@ -60,7 +60,7 @@ class _Checker:
         self.against = [one for one in trials if one.contradicts]
         self.tested = [one.run for one in self.tests]
         self.calls = [call for one in self.tests for call in one.played.calls]
-        self.values = RequestValues(skill, function, self.tests)
+        self.values = RequestValues(skill, function, self.tests, runs)
 
     def lines(self) -> list[tuple[Place, str]]:
         seen = {place: self._invariants(number) for number, place in enumerate(self.function.places)}
@@ -198,7 +198,7 @@ def _by_wording(plain: str, what: str, seen: Invariants) -> Iterator[Check]:
 def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
     """One more than the most rows that a tool ever gave, or that many if it looks like the tool's limit.
 
-    It does if it is round, if unconfirmed runs often met it, or if a wrong run did.
+    It does if it is round and was met twice, if unconfirmed runs often met it, or if a wrong run did.
     """
     pages = {
         digest(c.args): (len(rows_of(c.result) or []), run.good) for run in runs for c in run.calls if c.tool == tool
@@ -207,4 +207,8 @@ def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
     most = max(sizes, default=0)
     unconfirmed = sum(size == most and not good for size, good in pages.values())
     piled_up = unconfirmed >= 3 and unconfirmed > sizes[most - 1]
-    return most if most > 2 and (most % 5 == 0 or piled_up or (most, False) in pages.values()) else most + 1
+    return (
+        most
+        if most > 2 and ((most % 5 == 0 and sizes[most] > 1) or piled_up or (most, False) in pages.values())
+        else most + 1
+    )

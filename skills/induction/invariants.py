@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from evomagentic.skills.induction.builtins import has_words, type_of
 from evomagentic.skills.induction.expressions import Scope, literal
 from evomagentic.skills.induction.mentions import is_a
-from evomagentic.skills.induction.results import as_moment, same
+from evomagentic.skills.induction.results import as_moment, leaves, same
 from evomagentic.skills.induction.runs import digest
 from evomagentic.skills.induction.selections import LONGEST_FIELD
 
@@ -107,7 +107,7 @@ class Invariants:
                 yield Check(f"same({code}, {other})", f"{label} is not {name}")
                 return
         short = all(isinstance(value, str) and len(value) <= LONGEST_FIELD for value in values)
-        for phrase in self.phrases if short and not self.loose else ():
+        for phrase in self.phrases if short and not self.loose and not all(map(_is_an_id, values)) else ():
             if all(self.values(test := f"has_words({code}, {phrase})")):
                 self.phrases[phrase] = True
                 yield Check(test, f"{label} does not have the request's {phrase} in it")
@@ -261,7 +261,8 @@ class Invariants:
     def confirms(self, row: str) -> Iterator[Check]:
         """A text that no one field always had may still have been somewhere in the row."""
         for phrase in (phrase for phrase, confirmed in self.phrases.items() if not confirmed):
-            if len(set(found := self.values(phrase))) > 1 and all(map(has_words, self.values(row), found)):
+            texts = [[text for _, text in leaves(one, (), True) if not _is_an_id(text)] for one in self.values(row)]
+            if len(set(found := self.values(phrase))) > 1 and all(map(has_words, texts, found)):
                 self.phrases[phrase] = True
                 yield Check(f"has_words({row}, {phrase})", f"{row} does not have the request's {phrase} in it")
 
@@ -289,6 +290,11 @@ def contents_of(label: str, rows: Sequence[Any]) -> set[str]:
     return {
         name for name, texts in filled.items() if len(texts) == len(distinct) and 4 < len(set(texts)) >= len(texts) / 4
     }
+
+
+def _is_an_id(value: Any) -> bool:
+    """An id may be made up from whatever was searched for, so it confirms no text. An address does."""
+    return is_a("code", str(value)) and "@" not in str(value)
 
 
 def _is_name(text: str) -> bool:

@@ -13,13 +13,10 @@ from datetime import date, time, timedelta
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from dateutil.parser import parserinfo
-
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Thai, Japanese, Chinese and Korean, in which a value may stand against a word. Each character is a token."""
 _W = rf"[^\W_{_UNSPACED}]"
 _EDGE = rf"(?:(?<!{_W})|(?!{_W}))"
-_IS_EDGE = re.compile(_EDGE)
 
 DATE_READINGS = ("upcoming", "past", "this year")
 NUMERIC_DATE_READINGS = ("day first", "month first")
@@ -29,11 +26,14 @@ TIME_READINGS = ("working hours", "24-hour", "evening")
 _LANGUAGES = 24
 _MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080, "second": 0, "month": -43_200, "year": -525_600}
 """A negative length is only roughly so."""
-_TOKEN = re.compile(rf"{_W}+(?:[-.@_+]{_W}+)*|\S")
+_TOKEN = rf"{_W}+(?:[-.@_+]{_W}+)*|\S"
 _DIGITS = r"\d{1,30}(?:[.,]\d{1,10}){0,6}"
 _MARKS = ('""', "''", "``", "\u201c\u201d", "\u2018\u2019", "\u201e\u201c", "\u201a\u2018", "«»", "»«", "「」", "『』")
-_QUOTED = re.compile("|".join(rf"(?<!{_W}){a}(.{{1,1000}}?){b}(?!{_W})" for a, b in _MARKS), re.DOTALL)
-_AFTER_A_COLON = re.compile(r"(?:: +|\uff1a *)(?=(\S(?:(?![.!?] |[。\uff01\uff1f].).)*)\Z)")
+_QUOTED = rf"(?s)(?<!{_W})(?:{'|'.join(f'{a}(.{{1,1000}}?){b}' for a, b in _MARKS)})(?!{_W})"
+_AFTER_A_COLON = r"(?:: +|\uff1a *)(?=(\S(?:(?![.!?] |[。\uff01\uff1f].).)*)\Z)"
+
+_compiled = cache(re.compile)
+"""Patterns with `_W` in them are slow to compile, so that waits for their first use."""
 
 
 class Mention(NamedTuple):
@@ -46,6 +46,7 @@ class Mention(NamedTuple):
 def _calendar() -> dict[str, dict[str, int]]:
     """What each name stands for. A name that two languages use differently is left out."""
     from dateparser.data.languages_info import language_order
+    from dateutil.parser import parserinfo
 
     found: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
 
@@ -106,7 +107,7 @@ def _lowered(text: str) -> str:
 
 def tokens(text: str) -> list[tuple[int, int]]:
     """The start and end of each word and each mark."""
-    return [found.span() for found in _TOKEN.finditer(text)]
+    return [found.span() for found in _compiled(_TOKEN).finditer(text)]
 
 
 def places_of(phrase: str, text: str) -> list[tuple[int, int]]:
@@ -114,7 +115,7 @@ def places_of(phrase: str, text: str) -> list[tuple[int, int]]:
     phrase, text, found = _lowered(phrase), _lowered(text), list[tuple[int, int]]()
     start = text.find(phrase) if phrase else -1
     while start >= 0:
-        whole = _IS_EDGE.match(text, start) and _IS_EDGE.match(text, start + len(phrase))
+        whole = all(_compiled(_EDGE).match(text, place) for place in (start, start + len(phrase)))
         found += [(start, start + len(phrase))] if whole else []
         start = text.find(phrase, start + (len(phrase) if whole else 1))
     return found
@@ -141,7 +142,10 @@ def mentions_in(text: str) -> tuple[Mention, ...]:
     for kind, pattern in _patterns().items():
         found += [Mention(kind, *match.span()) for match in pattern.finditer(lowered) if match.start() not in in_dates]
         in_dates = in_dates or {place for one in found if one.kind == "date" for place in range(one.start, one.end)}
-    return (*found, *(Mention("quoted", *match.span(match.lastindex or 0)) for match in _QUOTED.finditer(text)))
+    return (
+        *found,
+        *(Mention("quoted", *match.span(match.lastindex or 0)) for match in _compiled(_QUOTED).finditer(text)),
+    )
 
 
 def values_in(text: str) -> list[Mention]:
@@ -157,7 +161,7 @@ def values_in(text: str) -> list[Mention]:
 def delimited_in(text: str) -> set[str]:
     """The texts whose limits the writer has marked: each quotation, and one sentence after a colon at the very end."""
     quoted = {text[one.start : one.end] for one in mentions_in(text) if one.kind == "quoted"}
-    return quoted | {tail for tail in _AFTER_A_COLON.findall(text) if not _QUOTED.match(tail)}
+    return quoted | {tail for tail in _compiled(_AFTER_A_COLON).findall(text) if not _compiled(_QUOTED).match(tail)}
 
 
 def number_of(text: object, decimal_mark: str = "") -> int | float:

@@ -9,14 +9,14 @@ from evomagentic.skills.induction.function import Function
 from evomagentic.skills.induction.invariants import Check, Invariants, is_identifier
 from evomagentic.skills.induction.replay import Trial
 from evomagentic.skills.induction.results import Path, as_moment, leaves, rows_of, same
-from evomagentic.skills.induction.runs import Call, declared_arguments, digest
+from evomagentic.skills.induction.runs import Call, ToolRun, declared_arguments, digest
 from evomagentic.skills.induction.sharing import always_found
 from evomagentic.skills.skill import Skill
 
 
 class RequestValues:
-    def __init__(self, skill: Skill, function: Function, tests: Sequence[Trial]) -> None:
-        self.skill, self.function, self.tests = skill, function, tests
+    def __init__(self, skill: Skill, function: Function, tests: Sequence[Trial], runs: Sequence[ToolRun]) -> None:
+        self.skill, self.function, self.tests, self.runs = skill, function, tests, runs
         self.kinds = {parameter.name: parameter.kind for parameter in skill.parameters}
         self.writes = any(skill.tools.values())
 
@@ -91,16 +91,28 @@ class RequestValues:
         return ((call, key) for call, key, value in given if same(value, one.values[name], any_case=True))
 
     def _is_key(self, name: str) -> bool:
-        """Whether a look-up always took this value alone and gave its record, which shows that it names something."""
-        records = set()
-        for one in self.tests:
-            found = [call.result for call, _ in self._given(one, name) if not call.writes and len(call.args) == 1]
-            if not (found := [digest(result) for result in found if result and not isinstance(result, list)]):
+        """Whether a look-up took this value alone and found something before each write, so that it names a thing.
+
+        A search counts only once it has been seen to find nothing, and a record only if the records differed.
+        """
+        found: list[Call] = []
+        for one in (one for one in self.tests if one.played.writes or not self.writes):
+            calls = [call for call, _ in self._given(one, name) if not call.writes and len(call.args) == 1]
+            if not (
+                calls := [
+                    call for call in calls if call.result and (rows_of(call.result) != [] or self.kinds[name] != "text")
+                ]
+            ):
                 return False
-            records.update(found)
+            found += calls
+        if self._is_amount(name) or not found:
+            return False
+        if any(isinstance(call.result, list) for call in found) or (
+            self.kinds[name] == "text" and rows_of(found[0].result)
+        ):
+            return any(not rows_of(c.result) for run in self.runs for c in run.calls if c.tool == found[0].tool)
         is_id = is_identifier([one.values[name] for one in self.tests], 3)
-        searches = self.kinds[name] == "text" and any(rows_of(c.result) is not None for c, _ in self._given(one, name))
-        return (len(records) > 1 or is_id or not self.writes) and not searches and not self._is_amount(name)
+        return len({digest(call.result) for call in found}) > 1 or is_id or not self.writes
 
     def _is_amount(self, name: str) -> bool:
         """By a sign beside it, or by a schema that allows fractions."""

@@ -316,3 +316,12 @@ def test_one_customers_values_are_not_written_into_the_checks():
     assert not any(word in bench.skill.code for word in ("Elm", "Leeds"))
     bench.reads["get_order"].odd = {"town": "Bath"}
     assert bench.ask(ASKED).reason == "order.town is not as in every tested run"
+
+
+def test_a_search_confirms_a_text_only_once_it_has_been_seen_to_find_nothing():
+    bench = Bench(search=lambda name: [{"id": f"{name}-{n}"} for n in (1, 2) if name != "nemo"])
+    agent = lambda do, name: [do.close(id=row["id"]) for row in do.search(name=name)]  # noqa: E731
+    bench.teach("Close all from {}", agent, "ann", "bob", "cyd")
+    assert bench.ask("Close all from everyone").reason == "name is none that was tested"
+
+    assert bench.teach("Close all from {}", agent, "nemo").ask("Close all from dev").writes
