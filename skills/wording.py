@@ -12,13 +12,13 @@ from contextlib import suppress
 from functools import lru_cache
 
 from evomagentic.core.clipping import one_line
-from evomagentic.skills.induction.mentions import delimited_in, is_a, masked, values_in
+from evomagentic.skills.induction.mentions import LETTER, delimited_in, is_a, masked, places_of, values_in
 from evomagentic.skills.skill import Arguments, Case, Parameter, Preconditions, Skill, Value, Wording
 
 Values = dict[str, str]
 """Each parameter's text, as the request has it."""
 
-TOKEN = re.compile(r"\w+(?:[.,:/'&-]\w+)*|[^\w\s]")
+TOKEN = re.compile(rf"{LETTER}+(?:[.,:/'&_-]{LETTER}+)*|\S")
 
 QUALIFIERS = frozenset(
     """after apart backwards before besides but descending distinct except exclude excluding ignore ignoring include
@@ -176,9 +176,8 @@ def _wording(case: Case) -> tuple[Wording, bool]:
 
 def _places(text: str, value: Value) -> list[tuple[int, int]]:
     if isinstance(value, str):
-        edges = [r"(?<!\w)" * value[:1].isalnum(), r"(?!\w)" * value[-1:].isalnum()]
-        return [match.span() for match in re.finditer(re.escape(value).join(edges), text)] if value else []
-    numbers = re.finditer(rf"(?<![\w.]){_NUMBER}", text)
+        return [(start, end) for start, end in places_of(value, text) if text[start:end] == value]
+    numbers = re.finditer(rf"(?<![._])(?<!{LETTER}){_NUMBER}", text)
     return [m.span() for m in numbers if float(m[0].replace(",", "").replace("\N{MINUS SIGN}", "-")) == value]
 
 

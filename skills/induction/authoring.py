@@ -16,7 +16,7 @@ from evomagentic.core.programs import program_in
 from evomagentic.core.templates import render
 from evomagentic.skills.induction import builtins
 from evomagentic.skills.induction.expressions import literal
-from evomagentic.skills.induction.function import Function, fault_in, only_looks, with_lines
+from evomagentic.skills.induction.function import Function, Place, fault_in, only_looks, with_lines
 from evomagentic.skills.induction.inducing import Draft, Worded, drafted, worded_as
 from evomagentic.skills.induction.mentions import tokens
 from evomagentic.skills.induction.replay import function_name, names_in, trials_of
@@ -230,7 +230,7 @@ def _with_rule(skill: Skill, condition: str, text: str) -> Skill | None:
     needed = names_in(tree) & {name for place in function.places for name in place.variables}
     if not only_looks(tree):
         return None
-    added = []
+    added: list[tuple[Place, str]] = []
     for place in function.places:
         is_new = needed & place.new if place.before else place is function.places[0]
         if is_new and needed <= set(place.variables) and not (added and added[0][0].line <= function.places[0].line):

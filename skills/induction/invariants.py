@@ -23,7 +23,6 @@ MARGIN = 0.05
 
 _MOST_VALUES, _MOST_CODES, _MOST_COMPARED, _MOST_IN_A_TEXT, _MOST_ITEMS, _DEEPEST = 30, 12, 12, 10, 400, 4
 _LONGEST_LITERAL, _LONGEST_NAME = 60, 40
-_TIMESTAMPS = range(1_400_000_000, 2_200_000_000)
 
 
 class Check(NamedTuple):
@@ -72,7 +71,7 @@ class Invariants:
         return [scope.value(code) for scope in self.scopes]
 
     def of(self, code: str, label: str, leading: bool = False) -> Iterator[Check]:
-        """The checks for any value. A `leading` one is its record's first field."""
+        """The checks for any value. A `leading` one is the first of several fields, where an id stands."""
         values = self.values(code)
         types = sorted(set(map(type_of, values)))
         if types == ["record"]:
@@ -133,7 +132,7 @@ class Invariants:
         yield Check(f"set({code}) <= {fields}", f"{label} is not a record with only the tested fields")
         for key in (key for key in keys if key not in but and self.depth < _DEEPEST):
             item = f"{code}[{literal(key)}]" if all(key in one for one in records) else f"{code}.get({literal(key)})"
-            yield from self.of(item, f"{label}.{key}", leading=key == keys[0])
+            yield from self.of(item, f"{label}.{key}", leading=key == keys[0] != keys[-1])
 
     def of_list(self, code: str, label: str) -> Iterator[Check]:
         """Its length, and what held for all its items."""
@@ -159,13 +158,14 @@ class Invariants:
         elif len(distinct) == 1:
             yield self.one_of(code, label)
         elif isinstance(values[0], str):
-            is_amount = not is_identifier(values, 3) and all(re.match(r"\W?(?!0\d)", value) for value in values)
+            is_amount = not is_identifier(values, 4) and all(re.match(r"\W?(?!0\d)", value) for value in values)
             number = self.as_number(code) if is_amount else None
             yield from self.within(number, label) if number else self.of_text(code, label)
         else:
             passed_on = all(type(value) is int and str(value) in self.passed_on for value in values)
-            if not (passed_on and leading and len(distinct) == len(values)):
-                yield from self.within(code, label, by_digits=is_identifier(values, 4 if passed_on else 6))
+            yield from self.within(
+                code, label, by_digits=is_identifier(values, (1 if leading else 4) if passed_on else 6)
+            )
 
     def as_number(self, code: str) -> str | None:
         """The code that reads a text as a number, with whichever decimal mark fits all its values."""
@@ -173,10 +173,8 @@ class Invariants:
         return next((reading for reading in readings if None not in self.values(reading)), None)
 
     def _age(self, code: str, values: Sequence[Any]) -> str | None:
-        """The code for its age in days, if it is a date."""
-        stamps = all(
-            type(v) in (int, float) and (int(v) in _TIMESTAMPS or int(v / 1000) in _TIMESTAMPS) for v in values
-        )
+        """The code for its age in days, if it is a date, or a Unix time in seconds or milliseconds."""
+        stamps = all(type(v) in (int, float) and (1.4e9 < v < 2.2e9 or 1.4e12 < v < 2.2e12) for v in values)
         dates = all(
             isinstance(v, str) and (as_moment(v) or (is_a("date", v) and re.search(r"\d{4}", v))) for v in values
         )
@@ -233,12 +231,12 @@ class Invariants:
         values = self.values(code)
         if self.loose and (len(set(values)) > 1 or unit == "days"):
             return
-        if None in values:
+        if None in values or max(map(abs, values)) > 1e100:
             yield Check("False", f"{label} could not be read in every tested run")
             return
+        low = high = float(values[0])
         if len(set(values)) == 1 and isinstance(values[0], int):
-            low = high = values[0]
-            yield Check(f"{code} == {low}", f"{label} is not as in every tested run")
+            yield Check(f"{code} == {values[0]}", f"{label} is not as in every tested run")
         else:
             barred = [side * limit for one, limit in self.stated if one == unit for side in (1, -1)]
             barred += [value for scope in self.against if isinstance(value := scope.value(code), int | float)]

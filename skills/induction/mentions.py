@@ -8,15 +8,14 @@ which of them a skill uses. Every reader raises ValueError for a text that is no
 import importlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import date, time, timedelta
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-"""Thai, Japanese, Chinese and Korean, in which a value may stand against a word. Each character is a token."""
-_W = rf"[^\W_{_UNSPACED}]"
-_EDGE = rf"(?:(?<!{_W})|(?!{_W}))"
+LETTER = r"(?:(?=[\x00-\u0dff\u10a0-\u10ff\u1e00-\u1fff])[^\W_])"
+"""A letter or digit of a script with spaces. In Chinese, Japanese, Korean and Thai, each character is a token."""
+_EDGE = rf"(?:(?<!{LETTER})|(?!{LETTER}))"
 
 DATE_READINGS = ("upcoming", "past", "this year")
 NUMERIC_DATE_READINGS = ("day first", "month first")
@@ -26,14 +25,14 @@ TIME_READINGS = ("working hours", "24-hour", "evening")
 _LANGUAGES = 24
 _MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080, "second": 0, "month": -43_200, "year": -525_600}
 """A negative length is only roughly so."""
-_TOKEN = rf"{_W}+(?:[-.@_+]{_W}+)*|\S"
+_TOKEN = rf"{LETTER}+(?:[-.@_+]{LETTER}+)*|\S"
 _DIGITS = r"\d{1,30}(?:[.,]\d{1,10}){0,6}"
 _MARKS = ('""', "''", "``", "\u201c\u201d", "\u2018\u2019", "\u201e\u201c", "\u201a\u2018", "«»", "»«", "「」", "『』")
-_QUOTED = rf"(?s)(?<!{_W})(?:{'|'.join(f'{a}(.{{1,1000}}?){b}' for a, b in _MARKS)})(?!{_W})"
+_QUOTED = rf"(?s)(?<!{LETTER})(?:{'|'.join('(.{1,1000}?)'.join(pair) for pair in _MARKS)})(?!{LETTER})"
 _AFTER_A_COLON = r"(?:: +|\uff1a *)(?=(\S(?:(?![.!?] |[。\uff01\uff1f].).)*)\Z)"
 
 _compiled = cache(re.compile)
-"""Patterns with `_W` in them are slow to compile, so that waits for their first use."""
+"""Patterns with `LETTER` in them are slow to compile, so that waits for their first use."""
 
 
 class Mention(NamedTuple):
@@ -52,7 +51,7 @@ def _calendar() -> dict[str, dict[str, int]]:
 
     def add(table: str, names: Iterable[str], value: int, shortest: int) -> None:
         for name in names:
-            if len(name) >= shortest or re.search(f"[{_UNSPACED}]", name):
+            if len(name) >= shortest or not re.match(LETTER, name):
                 found[table][name.lower()].add(value)
 
     for language in language_order[:_LANGUAGES]:
@@ -94,9 +93,9 @@ def _patterns() -> dict[str, re.Pattern[str]]:
         "duration": rf"(?:{_DIGITS}[ -]?|{_names('count')}[ -])个?{_names('unit')}",
         "time": r"\d\d?(?::\d\d){0,2} ?[ap]m|\d\d?(?::\d\d){0,2}",
         "number": _DIGITS,
-        "code": rf"(?=[a-z0-9._+-]{{0,80}}[\d@])(?![\d.,]+(?![a-z0-9@_+-])){_W}+(?:[-.@_+/]{_W}+)*",
+        "code": rf"(?=[a-z0-9._+-]{{0,80}}[\d@])(?![\d.,]+(?![a-z0-9@_+-])){LETTER}+(?:[-.@_+/]{LETTER}+)*",
     }
-    before, after = rf"{_EDGE}(?<!\d[/:,])(?<!{_W}[.@_-])", rf"{_EDGE}(?![@_]|[.,:/-]\d)"
+    before, after = rf"{_EDGE}(?<!\d[/:,])(?<!{LETTER}[.@_-])", rf"{_EDGE}(?![@_]|[.,:/-]\d)"
     return {kind: re.compile(f"{before}(?:{pattern}){after}") for kind, pattern in patterns.items()}
 
 
@@ -121,7 +120,7 @@ def places_of(phrase: str, text: str) -> list[tuple[int, int]]:
     return found
 
 
-def masked(text: str, places: Iterable[Sequence[int]]) -> str:
+def masked(text: str, places: Iterable[tuple[int, int]]) -> str:
     """The text with `#` at each (start, end). They may not overlap."""
     for start, end in sorted(places, reverse=True):
         text = f"{text[:start]}#{text[end:]}"
@@ -169,6 +168,8 @@ def number_of(text: object, decimal_mark: str = "") -> int | float:
     if isinstance(text, int | float) and not isinstance(text, bool):
         return text
     written = str(text).strip().lstrip("$€£¥")
+    if written.isdecimal() and len(written) <= 30:
+        return int(written)
     readings = set()
     for mark, other in (".,", ",."):
         grouped = rf"[1-9]\d{{0,2}}(?:\{other}\d{{3}})+"

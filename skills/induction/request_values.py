@@ -58,7 +58,13 @@ class RequestValues:
                 is_open = name in confirmed or not self._was_judged()
             else:
                 is_open = name in self.function.read or all(self._echoes(name))
-            yield from [] if is_open else [seen.one_of(f"{name}.lower()", name)]
+            if not is_open:
+                why = (
+                    "may bear on the other arguments"
+                    if kind == "quoted"
+                    else "is not in quotes or confirmed by a look-up"
+                )
+                yield Check(seen.one_of(f"{name}.lower()", name).code, f"{name} is new, and {why}")
 
     def _was_judged(self) -> bool:
         """Whether a write has an argument, given or left out, that the model may have chosen by reading the text."""

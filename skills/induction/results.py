@@ -19,7 +19,7 @@ def parse_result(text: str) -> Any:
     text = text.strip()
     if text[:1] in ("[", "{") or text in ("null", "true", "false"):
         try:
-            return json.loads(text)
+            return json.loads(text, parse_constant=str)
         except (ValueError, RecursionError):
             try:
                 return json.loads(json.dumps(ast.literal_eval(text[:_LONGEST_LITERAL])))

@@ -90,7 +90,7 @@ class ToolRun:
     good: bool | None = None
     """None unless it was confirmed either way."""
     served: bool = False
-    """A skill made its writes, or all its calls."""
+    """A skill made its writes or, if it has none, its reply."""
     tools: dict[str, ToolSpec] = field(default_factory=dict)
 
     @cached_property
@@ -149,7 +149,7 @@ def run_of(trace: Trace, good: bool | None = None) -> ToolRun:
         refused=tuple(refused),
         reply=trace.reply.strip(),
         good=True if good is None and writes and not refused and all(one.approved for one in writes) else good,
-        served=bool(trace.calls) and all(traced.agent == BY_SKILL for traced in writes or trace.calls),
+        served=all(one.agent == BY_SKILL for one in writes) if writes else trace.reply_by == BY_SKILL,
         tools=tools,
     )
 

@@ -1,16 +1,17 @@
 """Find the parts of each request that may be values: those that the run's calls used, and those that vary."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
 
 from evomagentic.skills.induction.builtins import has_words
-from evomagentic.skills.induction.mentions import delimited_in, is_a, mentions_in, places_of, tokens, values_in
+from evomagentic.skills.induction.mentions import delimited_in, is_a, mentions_in, places_of, tokens
 from evomagentic.skills.induction.results import as_moment, leaves, name_of
 from evomagentic.skills.induction.runs import ToolRun
 from evomagentic.skills.induction.selections import LONGEST_FIELD
+from evomagentic.skills.wording import outline
 
 Argument = tuple[str, str]
 """A tool's name and one of its arguments'."""
@@ -36,7 +37,9 @@ class TextSpan:
 
 def find_spans(runs: Sequence[ToolRun]) -> tuple[dict[ToolRun, list[TextSpan]], Lexicon]:
     """Each run's spans, and the phrases that stand for arguments in these runs."""
-    spans, found_values = {run: _own_spans(run) for run in runs}, {run: _result_values(run) for run in runs}
+    forms = Counter(form for run in runs for form in {outline(str(value)) for _, value in _arguments(run)})
+    usual = {form for form, count in forms.items() if "#" in form and count * 2 > len(runs)}
+    spans, found_values = {run: _own_spans(run, usual) for run in runs}, {run: _result_values(run) for run in runs}
     phrases: dict[Argument, dict[str, list[tuple[ToolRun, Any]]]] = defaultdict(lambda: defaultdict(list))
     for variants in list(_varying_phrases(spans)):
         if all(has_words("\n".join(found_values[run]), phrase) for run, phrase in variants):
@@ -65,7 +68,8 @@ def _table(seen: dict[str, list[tuple[ToolRun, Any]]]) -> dict[str, Any]:
     return {phrase: values.pop() for phrase, values in sorted(meanings.items())}
 
 
-def _own_spans(run: ToolRun) -> list[TextSpan]:
+def _own_spans(run: ToolRun, usual: set[str]) -> list[TextSpan]:
+    """An argument whose outline is `usual`, such as "Receipt for order #", is put together and not copied."""
     text = run.request.text
     places: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
     for kind, start, end in mentions_in(text):
@@ -77,8 +81,7 @@ def _own_spans(run: ToolRun) -> list[TextSpan]:
         if isinstance(value, str) and value.strip() and not as_moment(value):
             parts = [one for one in sorted(delimited_in(text)) if one in value]
             parts = parts or (_shared_words(value, text) if tool in reads else [])
-            # A write's text with a number of the request in it was put together from that number.
-            is_whole = _spans("text", value, text) and (tool in reads or value in parts or not values_in(value))
+            is_whole = _spans("text", value, text) and (value in parts or outline(value) not in usual)
             texts += [value] if is_whole else parts
     delimited = {value.lower(): value for value in delimited_in(text)}
     for value in dict.fromkeys(value.lower() for value in texts):

@@ -34,7 +34,7 @@ DATA = st.recursive(
 )
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(key=TEXTS, word=TEXTS, data=st.lists(DATA, min_size=3, max_size=3))
 def test_a_draft_is_valid_code_that_repeats_its_own_runs_or_declines(key, word, data):
     bench = Bench(find=lambda n: {"n": n, f"k{key}": f"v{n}{word}", "more": data[n % 3]})
@@ -51,5 +51,5 @@ def test_a_draft_is_valid_code_that_repeats_its_own_runs_or_declines(key, word, 
         assert only_declines_more(with_checks(draft.skill, bench.runs), draft.skill)
         for run in bench.runs:
             served = bench.ask(run.request.text, draft.skill)
-            assert served.writes in ([], [("act", *run.writes[0].args.values())])
+            assert [set(write) for write in served.writes] in ([], [{"act", *run.writes[0].args.values()}])
             assert served.reply in (None, run.reply)

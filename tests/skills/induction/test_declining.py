@@ -322,6 +322,6 @@ def test_a_search_confirms_a_text_only_once_it_has_been_seen_to_find_nothing():
     bench = Bench(search=lambda name: [{"id": f"{name}-{n}"} for n in (1, 2) if name != "nemo"])
     agent = lambda do, name: [do.close(id=row["id"]) for row in do.search(name=name)]  # noqa: E731
     bench.teach("Close all from {}", agent, "ann", "bob", "cyd")
-    assert bench.ask("Close all from everyone").reason == "name is none that was tested"
+    assert bench.ask("Close all from everyone").reason == "name is new, and is not in quotes or confirmed by a look-up"
 
     assert bench.teach("Close all from {}", agent, "nemo").ask("Close all from dev").writes

@@ -4,9 +4,11 @@ from datetime import date
 
 import pytest
 
+from evomagentic.skills.alignment import align
 from evomagentic.skills.induction.mentions import date_of, delimited_in, minutes_of, number_of
 from evomagentic.skills.induction.results import parse_result
-from evomagentic.skills.wording import outline
+from evomagentic.skills.skill import Case, Preconditions
+from evomagentic.skills.wording import bound, outline, wordings_of
 
 WEDNESDAY = date(2031, 3, 12)
 
@@ -50,7 +52,7 @@ def test_lengths_of_time():
 
 
 def test_values_are_found_where_words_have_no_spaces():
-    assert outline("把订单A-17改到2031年3月5日15:30发给ann@mail.test") == "把订单#改到#发给#".replace("到#", "到##")
+    assert outline("把订单A-17改到2031年3月5日15:30发给ann@mail.test") == "把订单#改到##发给#"
 
 
 def test_an_apostrophe_opens_no_quotation():
@@ -59,3 +61,12 @@ def test_an_apostrophe_opens_no_quotation():
 
 def test_labelled_values_are_a_record_in_any_script():
     assert parse_result("Größe: M, 状态: 已发货") == {"Größe": "M", "状态": "已发货"}
+
+
+def test_a_skill_that_computes_an_answer_finds_its_values_in_chinese_too():
+    texts = ["计算12的平方加上7。", "计算305的平方加上41。", "计算8的平方加上190。"]
+    parameters, arguments = align(texts)
+    cases = [Case(task=text, arguments=given, answer="?") for text, given in zip(texts, arguments, strict=True)]
+
+    found = bound("计算99的平方加上3。", parameters, Preconditions(wordings=wordings_of(cases)))
+    assert list(found.values()) == [99, 3]
