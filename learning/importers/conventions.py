@@ -165,7 +165,7 @@ def read_langfuse(record: Attributes) -> Iterator[Span]:
     span = Span(
         id=str(fields.get("observation_id") or fields["id"]),
         trace_id=str(fields["id" if is_trace else "trace_id"]),
-        parent_id=fields.get("parent_observation_id") or None,
+        parent_id=str(fields.get("parent_observation_id") or "") or None,
         start=moment(first(fields, "start_time", "timestamp")),
         owner={
             name: str(fields[key]) for key, name in (("user_id",) * 2, ("session_id", "thread_id")) if fields.get(key)

@@ -46,7 +46,8 @@ class Exchange:
         system = first(asked, *_SYSTEM) if "role" not in asked else None
         self.inputs = [Message("system", text_in(system))] if system else []
         self.inputs = [*self.inputs, *messages_in(request, ("messages", "input", "contents"), self.model)]
-        response = {"role": "assistant", "content": response} if isinstance(response, str) else response
+        if isinstance(response, str) and self.inputs[-1:] and self.inputs[-1].role != "assistant":
+            response = {"role": "assistant", "content": response}
         self.outputs = messages_in(response, _RESPONSE_KEYS, self.model)
         self.tools = tools_in(first(asked, "tools", "functions") or _mapping(asked.get("toolConfig")).get("tools"))
         self.usage = usage_in(given, self.model) or next((one.usage for one in self.outputs if one.usage), None)
@@ -89,21 +90,19 @@ def messages_in(payload: Any, keys: Sequence[str] = (), model: str = "") -> list
         return []
     if "role" in payload or "lc" in payload or ("content" in payload and "type" in payload):
         return read_message(payload, model)
-    found = []
-    for key in (key for key in keys if payload.get(key)):
-        value = payload[key]
+    for key, value in ((key, payload[key]) for key in keys if payload.get(key)):
         if key in ("choices", "candidates", "generations"):
             choice = value[0][0] if isinstance(value[0], list) else value[0]
-            found += read_message(first(choice, "message", "content") or ["assistant", choice.get("text")], model)
-        elif isinstance(value, str):
-            is_request = key == "messages" or (key in ("input", "contents") and "model" in payload)
-            found += read_message(value) if is_request else []
-        elif key == "messages" or holds_messages(value) or payload.get("object") == "response":
-            found += messages_in(value, keys, model)
-    return found
+            return read_message(first(choice, "message", "content") or ["assistant", choice.get("text")], model)
+        if isinstance(value, str):
+            if key == "messages" or (key in ("input", "contents") and "model" in payload):
+                return read_message(value)
+        elif key == "messages" or _holds_messages(value) or payload.get("object") == "response":
+            return messages_in(value, keys, model)
+    return []
 
 
-def holds_messages(value: Any) -> bool:
+def _holds_messages(value: Any) -> bool:
     """`input` and `output` are common names, which hold all sorts of things."""
     items = value if isinstance(value, list) else [value]
     return any(is_pair(item) or (isinstance(item, Mapping) and item.keys() & _MESSAGE_KEYS) for item in items)

@@ -29,7 +29,7 @@ class Labels:
             for name, score in given_once.items():
                 scores[name].append(score)
         # On a scale of 1 to 5, a 1 is bad.
-        scaled = {name for name, given in scores.items() if any(not isinstance(s, str) and s > 1 for s in given)}
+        scaled = {name for name, given in scores.items() if any(isinstance(s, int | float) and s > 1 for s in given)}
         self._sources = {name: source for name in scores.keys() - scaled if (source := _source(name, key))}
         self.unused = Counter({name: len(given) for name, given in scores.items() if name not in self._sources})
 

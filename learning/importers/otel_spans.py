@@ -47,7 +47,7 @@ def read_part(record: Mapping[str, Any]) -> Iterator[Span]:
         span = Span(
             id=span_id,
             trace_id=trace_id,
-            parent_id=first(record, "parentSpanId", "parent_id") or None,
+            parent_id=str(first(record, "parentSpanId", "parent_id") or "") or None,
             start=moment(start),
             seconds=(moment(end) - moment(start)).total_seconds() if end else 0,
             error=one_line(storable(str(cause)), 200) if failed else "",

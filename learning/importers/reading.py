@@ -33,16 +33,14 @@ _CHATS = 'Export each conversation as {"messages": [...]}'
 _FORMATS: dict[str, tuple[str, ...]] = {
     "otel": ("resourceSpans", "resourceLogs", "spanId", "context attributes", "body attributes"),
     "langsmith": ("run_type",),
+    "messages": ("messages",),
     "langfuse": (
         *("observations", "traceId type startTime", "trace_id type start_time"),
         *("traceId dataType", "trace_id data_type", "timestamp session_id project_id", "timestamp htmlPath"),
     ),
-    "messages": ("messages",),
     f"it is a Jaeger trace. {_OTLP}": ("traceID",),
     f"it is a Zipkin span. {_OTLP}": ("traceId localEndpoint", "traceId tags"),
-    "it is a row of a Phoenix table. Export the spans through Phoenix's REST API, or as OTLP JSON": (
-        "context.trace_id",
-    ),
+    "it is a Phoenix table. Export the spans through its REST API, or as OTLP JSON": ("context.trace_id",),
     f"it is an MLflow trace. {_CHATS}": ("info data",),
     f"it is a Weave call. {_CHATS}": ("op_name",),
     f"it is a Braintrust span. {_CHATS}": ("span_attributes",),
@@ -109,9 +107,10 @@ def read(
         with reading.skipping(conversation.place):
             thread = threads.get(own[-1]) or own[-1] + conversation.record_digest
             for turn in recorded_turns(conversation, own, thread, given, settings):
-                reading.skip(conversation.place, str(turn)) if isinstance(
-                    turn, ValueError
-                ) else reading.recorded.append(turn)
+                if isinstance(turn, ValueError):
+                    reading.skip(conversation.place, str(turn))
+                else:
+                    reading.recorded.append(turn)
         check_count(len(reading.recorded))
     reading.recorded.sort(key=lambda one: one.trace.time.timestamp())
     reading.problems.sort(key=lambda problem: gathered.order.get(problem.split(": ")[0].split(" (")[0], 0))
@@ -141,9 +140,7 @@ class _Gathered:
         if wanted != "auto" and found != (wanted if wanted in _FORMATS else "messages"):
             raise ValueError(f"it is not in the {wanted} format")
         if found == "messages":
-            self._add_chat(
-                place, value if isinstance(value, Mapping) else {"messages": value if isinstance(value, list) else []}
-            )
+            self._add_chat(place, {"messages": value} if isinstance(value, list) else value if keys else {})
         elif found == "otel":
             for part in otel_spans.parts_of(value):
                 self._add_spans(place, part, otel_spans.read_part)
@@ -164,13 +161,8 @@ class _Gathered:
             reply = reply._replace(usage=exchange.usage, model=reply.model or exchange.model)
             exchange.outputs = [reply, *exchange.outputs[1:]]
         outcome = None if details.good is None else Outcome(good=details.good, source="feedback", **_texts(record))
-        about: dict[str, Any] = {
-            "details": details,
-            "outcome": outcome,
-            "created": created_at(response),
-            "place": place,
-        }
-        about |= {"tools": exchange.tools, "output_schema": exchange.output_schema, "is_one_call": bool(response)}
+        about: dict[str, Any] = {"tools": exchange.tools, "output_schema": exchange.output_schema, "place": place}
+        about |= {"details": details, "outcome": outcome, "created": created_at(response)}
         self._chats.append((self._shared(exchange), about))
 
     def _add_spans(self, place: str, part: Any, reader: Callable[[Any], Iterable[Span]]) -> None:
@@ -199,15 +191,13 @@ class _Gathered:
                 by_response[span.response_id].feedback |= span.feedback
                 span.feedback = {}
         traces = {name: merged(own) for name, own in self._traces.items() if name not in self._broken}
-        models = sorted(
-            (span for own in traces.values() for span in own if span.kind == "model"), key=lambda s: s.start
-        )
-        join_chains([*(exchange for exchange, _ in self._chats), *models])
+        models = (span for own in traces.values() for span in own if span.kind == "model")
+        join_chains([*(exchange for exchange, _ in self._chats), *sorted(models, key=lambda span: span.start)])
         labels, found = Labels((span.feedback for own in traces.values() for span in own), feedback_key), []
         for exchange, about in self._chats:
             with self._reading.skipping(about["place"]):
                 exchange.check_chain()
-                found.append(Conversation(messages=exchange.messages, **about))
+                found.append(Conversation(messages=exchange.messages, is_one_call=bool(exchange.outputs), **about))
         for name, own in traces.items():
             place = f"{self._places[name]} (trace {one_line(name, 40)})"
             convention = max((span.convention for span in own), key=len)

@@ -147,7 +147,7 @@ def conversation_of(spans: Sequence[Span], labels: Labels) -> Conversation | Non
     messages = models[0].messages if is_one_call else _whole(agents, models, tools)
     failed = {span.call.id for span in tools if span.call and span.error}
     messages = [message._replace(status="error") if message.call_id in failed else message for message in messages]
-    main, counted = _main(models, request_of(messages)), _add_usage(messages, models)
+    main, used = _main(models, request_of(messages)), _add_usage(messages, models)
     owner = {name: value for span in reversed(spans) for name, value in span.owner.items()}
     feedback = {name: score for span in reversed(own) if span.kind != "tool" for name, score in span.feedback.items()}
     return Conversation(
@@ -158,9 +158,7 @@ def conversation_of(spans: Sequence[Span], labels: Labels) -> Conversation | Non
         output_schema=main.output_schema if main else None,
         one_turn=True,
         is_one_call=is_one_call,
-        other_usage=total(
-            _usage(span) for span in spans if span.kind == "model" and span.usage and span.id not in counted
-        ),
+        other_usage=total(_usage(one) for one in spans if one.kind == "model" and one.usage and one.id not in used),
     )
 
 
@@ -179,22 +177,12 @@ def _whole(agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]
     elif main and request_of(main.inputs) == request_of(told) and not is_state:
         ways.reverse()  # The model was sent the earlier turns as well.
     ways.append(_from_steps(main, models, tools) if main else _from_tools(told, models, tools))
+    own = [main, *(one for one in models if request_of(one.inputs) in ("", request_of(main.inputs)))] if main else []
+    system = next(filter(None, map(_system, own)), [])
     for messages in filter(request_of, ways):
-        fault = _lack(messages, agents, models, tools)
         # A graph's state may end in a result that is returned directly.
-        if (
-            not fault
-            and not (is_state and messages is told)
-            and (messages[-1].calls or messages[-1].role != "assistant")
-        ):
-            fault = "its reply is missing"
-        if not fault:
-            own = (
-                [main, *(span for span in models if request_of(span.inputs) in ("", request_of(main.inputs)))]
-                if main
-                else []
-            )
-            system = next(filter(None, map(_system, own)), [])
+        ends = (is_state and messages is told) or (messages[-1].role == "assistant" and not messages[-1].calls)
+        if not (fault := _lack(messages, agents, models, tools) or ("" if ends else "its reply is missing")):
             return [*(one for one in system if one not in messages), *messages]
     raise ValueError(fault)
 
@@ -267,9 +255,7 @@ def _lack(messages: Sequence[Message], agents: Sequence[Span], models: Sequence[
         return f"a call of {lost[0][:80]} is recorded outside its messages, as a second agent's would be"
     seen = [message for span in spans for message in span.messages]
     seen += [one for span in tools if span.call for one in (Message("", calls=(span.call,)), *_result(span.call, span))]
-    if len(results) > len(asked) or any(
-        one.call_id not in answered for span in models for one in _latest_results(span)
-    ):
+    if len(results) > len(asked) or {one.call_id for span in models for one in _latest_results(span)} - answered:
         return "a tool's result is recorded without its call"
     filled = {call[:2] for one in seen for call in one.calls if call.args} | {one.call_id for one in seen if one.text}
     empty = {call[:2] for call in asked if not call.args} | {result.call_id for result in results if not result.text}

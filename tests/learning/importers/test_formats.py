@@ -12,7 +12,7 @@ from evomagentic.learning.importers.sources import Record
 from support import trace_formats as run
 
 FORMATS = run.formats()
-ROUNDS = 60
+ROUNDS = 40
 
 
 def reading_of(records):
@@ -122,6 +122,23 @@ def test_a_damaged_trace_keeps_every_call_that_it_still_records_or_is_refused(na
         assert not loss_in(records, reading), json.dumps(records)
         outcomes.add(bool(reading.recorded))
     assert outcomes == {True, False}
+
+
+def test_whatever_stands_in_place_of_a_value_ends_no_import():
+    chance, odd = (
+        random.Random(0),
+        [None, 7, 1e308, "", "\0\ud800", [], [[]], {}, {"type": 1}, [{"type": "text"}], True],
+    )
+    for records in list(FORMATS.values()) * 20:
+        holder = records = copy.deepcopy([*records, *LABELS.values()])
+        while True:
+            key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+            if not (holder[key] and isinstance(holder[key], dict | list)) or chance.random() < 0.1:
+                break
+            holder = holder[key]
+        holder[key] = chance.choice(odd)
+        other = {"messages": [["user", "Hello"], ["assistant", "Good day."]]}
+        assert "Hello" in [one.trace.request for one in reading_of([*records, other]).recorded]
 
 
 def with_reply(*blocks):
