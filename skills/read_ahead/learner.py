@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.episode import LogEvent
 from evomagentic.core.learner import Action, Learner, Situation, Store, Workshop
 from evomagentic.core.tool_spec import ToolSpec
@@ -63,6 +64,8 @@ class ReadAhead(Learner):
         if event.forgotten:
             Note().keep(store.connection, store.namespace, event.number)
         elif event.kind == "episode" and trace and (trace.tools or trace.calls or trace.history) and not trace.gap:
+            if any(call.reference and call.agent == BY_READ_AHEAD for call in trace.calls):
+                trace = Traces(store.connection, store.namespace).whole(trace)
             _note(trace).keep(store.connection, store.namespace, event.number)
 
     def study(self, store: Store, workshop: Workshop) -> None:

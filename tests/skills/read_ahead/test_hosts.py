@@ -75,6 +75,11 @@ class Loop:
             return figures(connection, self.settings.namespace)
 
 
+def studied():
+    for thread in (thread for thread in threading.enumerate() if thread.name == "evomagentic-study"):
+        thread.join()
+
+
 def learned(settings):
     with Home.of(settings).engine.connect() as connection:
         query = select(learner_values.c.key, learner_values.c.value).filter_by(learner="read_ahead")
@@ -98,8 +103,7 @@ def test_the_graph_learns_from_its_own_runs():
     graph = build_graph(model=desk, tools=desk.tools(), settings=settings)
     for number in range(12):
         talk(graph, desk, visit(number, kind="room"))
-        for thread in (thread for thread in threading.enumerate() if thread.name == "evomagentic-study"):
-            thread.join()
+        studied()
 
     talk(build_graph(model=desk, tools=desk.tools(), settings=frozen(settings)), desk, visit(100, kind="room"))
 
@@ -145,6 +149,26 @@ def test_a_read_that_keeps_failing_is_left_to_the_agent_until_that_has_used_it(m
     assert loop(visit(104, kind="room")) == []
     assert "last 3 reads failed" in loop.reasons[0]
     assert loop(visit(105, kind="room")) == ["free_rooms"]
+
+
+def test_a_large_result_is_no_failure(monkeypatch):
+    loop = Loop(taught())
+    monkeypatch.setattr(Visit, "result", lambda self, tool, args: json.dumps({**args, "rooms": list(range(3000))}))
+
+    assert [loop(visit(number, kind="room")) for number in (101, 102, 103, 104)] == [["free_rooms"]] * 4
+
+
+def test_the_graph_reads_ahead_in_a_later_turn_and_keeps_the_turns_as_one_conversation():
+    settings, desk = taught(), Desk(visit=visit(101, kind="by id"))
+    graph = build_graph(model=desk, tools=desk.tools(), settings=settings, checkpointer=InMemorySaver())
+
+    for said, _, _ in desk.visit.turns[:2]:
+        given = {"messages": [("user", said)]}
+        result = graph.invoke(given, {"configurable": {"thread_id": "t"}}, context={"subject": "ann"})["result"]
+    studied()
+
+    assert (result.used.read_ahead, desk.asked) == (2, 2)
+    assert len(learned(settings)["records"]["conversations"]) == 28 + 1
 
 
 def test_a_new_prompt_resets_nothing_but_a_changed_tool_waits_for_the_agent():
