@@ -85,8 +85,8 @@ def _sections(stats: Stats) -> list[Section]:
     lacking = [kind for kind in stats.kinds if kind.name in stats.without_a_skill][:_MOST_WITHOUT_A_SKILL]
     return [
         Section(
-            "By rung",
-            ["Rung", "Requests", *_SAVED, "Seconds saved", "Labelled right", "Labelled wrong"],
+            "By way of saving",
+            ["Way", "Requests", *_SAVED, "Seconds saved", "Labelled right", "Labelled wrong"],
             [
                 [rung.name, _share(rung.requests, stats.total.requests), *_amounts(rung.saved)]
                 + [f"{number:,.0f}" for number in (rung.saved.seconds, rung.right, rung.wrong)]

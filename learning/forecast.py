@@ -125,7 +125,8 @@ def forecast_of(
     )
     if "skills" in settings.learning and (reads or has_skills) and len(conversations) >= FEWEST_CONVERSATIONS:
         split = len(conversations) - math.ceil(_LATER_SHARE * len(conversations))
-        earlier, later = (_declaring(part, reads) for part in (conversations[:split], conversations[split:]))
+        conversations = _declaring(conversations, reads)
+        earlier, later = conversations[:split], conversations[split:]
         progress("Replaying the later conversations", 0, None)
         spent, plain, ahead, skilled = _trial(earlier, later, settings, models, has_skills)
         method = f"It learned from {counted(split, 'earlier conversation')} and replayed {len(later):,} later ones."
@@ -176,10 +177,12 @@ def _latest(conversations: Conversations) -> Conversations:
 
 def _declaring(conversations: Conversations, reads: Collection[str]) -> Conversations:
     """As they would be with these tools declared read-only. A tool with no definition gets one from its calls."""
+    traces = [one.trace for conversation in conversations for one in conversation]
     arguments = defaultdict[str, dict[str, object]](dict)
-    for call in (call for conversation in conversations for one in conversation for call in one.trace.calls):
+    for call in (call for trace in traces for call in trace.calls):
         arguments[call.name] |= {name: {} for name in call.args}
-    bare = [ToolSpec(name=name, parameters={"properties": own}) for name, own in sorted(arguments.items())]
+    known = {name: ToolSpec(name=name, parameters={"properties": own}) for name, own in arguments.items()}
+    known |= {tool.name: tool for trace in traces for tool in trace.tools}
 
     def marked(calls: Sequence[TracedCall]) -> tuple[TracedCall, ...]:
         return tuple(call.model_copy(update={"read_only": True}) if call.name in reads else call for call in calls)
@@ -188,7 +191,7 @@ def _declaring(conversations: Conversations, reads: Collection[str]) -> Conversa
         history = tuple(
             one.model_copy(update={"calls": marked(one.calls)}) if one.calls else one for one in trace.history
         )
-        tools = tuple(ToolSpec.of(tool, reads) for tool in trace.tools or bare)
+        tools = tuple(ToolSpec.of(tool, reads) for tool in trace.tools or known.values())
         return trace.model_copy(update={"tools": tools, "history": history, "calls": marked(trace.calls)})
 
     return [[replace(one, trace=declared(one.trace)) for one in conversation] for conversation in conversations]

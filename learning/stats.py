@@ -121,7 +121,9 @@ class Stats(BaseModel, frozen=True, use_attribute_docstrings=True):
     @property
     def without_a_skill(self) -> list[str]:
         """The names of the kinds that recur and that no skill serves, the dearest first."""
-        return [kind.name for kind in self.kinds if kind.standing != "serving" and kind.requests + kind.imported > 1]
+        # One that is only ready may serve all the same, in an app that trusts skills.
+        lacking = (k for k in self.kinds if k.standing != "serving" and not (k.served and k.standing == "ready"))
+        return [kind.name for kind in lacking if kind.requests + kind.imported > 1]
 
 
 @dataclass(frozen=True)

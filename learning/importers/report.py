@@ -89,8 +89,8 @@ class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
             **dict.fromkeys(self.notes, True),
             f"Feedback that was not taken for a label: {', '.join(self.unused_feedback)}. "
             "Name a key whose 1 means right and 0 wrong with --feedback-key.": self.unused_feedback,
-            f"The traces do not define {one_line(', '.join(self.unknown_tools), 300)}. "
-            "Give the tools with --tools, so that a change to one is noticed.": self.unknown_tools,
+            "Known only from their calls, since neither the traces nor --tools define them: "
+            f"{one_line(', '.join(self.unknown_tools), 300)}.": self.unknown_tools,
         }
         return [line for line, applies in lines.items() if applies]
 
