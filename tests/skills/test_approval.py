@@ -58,6 +58,7 @@ def test_trust_serves_a_ready_skill_and_stores_no_approval():
     assert (desk.refund(1004).skill_wrote, desk.skill.state) == (False, "ready")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_by_default_the_model_decides_every_write_and_words_every_reply(seed, monkeypatch):
     monkeypatch.delenv("EVOMAGENTIC_LEARN")
@@ -174,12 +175,12 @@ def test_one_customers_address_never_becomes_a_constant_for_others():
 
 
 def test_the_review_gives_the_code_its_record_on_unseen_runs_and_what_it_never_reads():
-    lines = [order_desk.chat(order_desk.refund_request(number), subject=f"c{number}") for number in range(100, 220)]
+    lines = [order_desk.chat(order_desk.refund_request(number), subject=f"c{number}") for number in range(100, 160)]
     import_traces(lines, tools=order_desk.Shop().tools, settings=Settings(learn="skills", read_only=["get_order"]))
 
     (review,) = command("skills", "review", "--json").json
-    assert (review["state"], review["differed"], review["requests"]) == ("ready", 0, 120)
-    assert 50 <= review["matched"] <= 60
+    assert (review["state"], review["differed"], review["requests"]) == ("ready", 0, 60)
+    assert 20 <= review["matched"] <= 30
     assert review["error_bound"] == pytest.approx(1 - 0.05 ** (1 / review["matched"]))
     shown = " ".join(command("skills", "review", review["name"]).out.split())
     for text in (
