@@ -26,6 +26,9 @@ NO_CALLS = ""
 _SEARCHED, _AT_A_TIME, _MANY_USERS = 5000, 500, 3
 """A wording is looked for among the latest `_SEARCHED` runs."""
 _c = skill_evidence.c
+_INSERT = insert(skill_evidence)
+_TAKE_OUT = delete(skill_evidence).where(_c.run_id == bindparam("run"), _c.namespace == bindparam("space"))
+_TAKE_OUT = _TAKE_OUT.returning(_c.event, _c.blamed_by, _c.kept)
 
 
 class Evidence:
@@ -54,8 +57,8 @@ class Evidence:
         narrower._runs = self._runs
         return narrower
 
-    def note(self, event: LogEvent) -> Sequence[Row[Any]]:
-        """Index a run as it now stands. Return its row, and those of the earlier turns that its label bears on."""
+    def note(self, event: LogEvent) -> list[str]:
+        """Index a run as it now stands. Return its id, and those of the earlier turns that its label bears on."""
         episode, outcome = event.episode, event.outcome
         if episode is None or event.trace is None or episode.attachments:
             return []
@@ -68,8 +71,7 @@ class Evidence:
             episode.status != "done" or episode.excuses(outcome) or bool(writes and writes[-1].status == "error")
         )
         of_a_skill = any(call.agent == BY_SKILL and call.status != "error" for call in writes)
-        old = next(iter(self.rows(_c.run_id == trace.run_id)), None)
-        self.forget([trace.run_id])
+        old = self.connection.execute(_TAKE_OUT, {"run": trace.run_id, "space": self.namespace}).first()
         if broke_down and not (label or of_a_skill):
             return []
         run = self._runs[trace.run_id, label] = _run_of(trace, label, served)
@@ -87,9 +89,9 @@ class Evidence:
             "waiting": None if served and label is None else event.number,
         }
         owner = {"run_id": trace.run_id, "namespace": self.namespace, "subject": trace.subject}
-        self.connection.execute(insert(skill_evidence), owner | row)
-        earlier = self._blame(trace, label is False, event.number) if trace.history else []
-        return self.rows(_c.run_id.in_([trace.run_id, *earlier]))
+        self.connection.execute(_INSERT, owner | row)
+        may_blame = trace.history and (old or label is False)
+        return [trace.run_id, *(self._blame(trace, label is False, event.number) if may_blame else ())]
 
     def _blame(self, trace: Trace, wrong: bool, event: int) -> list[str]:
         """A conversation's label lands on its last turn, and may be about any. A turn's own label outranks it."""
@@ -115,6 +117,16 @@ class Evidence:
     def waiting(self, limit: int) -> Sequence[Row[Any]]:
         query = select(skill_evidence).where(_c.namespace == self.namespace, _c.waiting.is_not(None))
         return self.connection.execute(query.order_by(_c.waiting).limit(limit)).all()
+
+    def halfway(self, least: int) -> dict[str, int]:
+        """For each family with at least so many runs waiting, the event of the middle one."""
+        waiting = self._scope, _c.waiting.is_not(None), _c.family != NO_CALLS, ~_c.served
+        sizes = select(_c.family, func.count()).where(*waiting).group_by(_c.family).having(func.count() >= least)
+        events = select(_c.event).where(*waiting).order_by(_c.event).limit(1)
+        return {
+            family: self.connection.scalar(events.filter_by(family=family).offset(size // 2 - 1)) or 0
+            for family, size in self.connection.execute(sizes).all()
+        }
 
     def mark(self, run_ids: Sequence[str], **values: object) -> None:
         for batch in _batches(run_ids):
@@ -205,11 +217,9 @@ class Evidence:
 
 
 def _run_of(trace: Trace, good: bool | None, served: bool) -> ToolRun | None:
-    """Where a skill only looked something up and then declined, the decision was the agent's."""
-    if not is_learnable(trace):
-        return None
-    run = run_of(trace, good)
-    return replace(run, served=served or (run.served and bool(run.writes)))
+    """The log knows that a skill served a run even where its trace does not show it."""
+    run = run_of(trace, good) if is_learnable(trace) else None
+    return replace(run, served=True) if run and served else run
 
 
 def _has_word(word: str) -> ColumnElement[bool]:

@@ -62,7 +62,7 @@ def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str) 
         return said if calls_tools else f"No skill comes from a run that used {helper}."
     has_program = bool(programs_of(event.episode, trace))
     if trace.files and not has_program:
-        return "No skill comes from this run, since no program wrote its files."
+        return f"No program wrote its files. To have the model write one and keep it: {save}"
     if own := next((entry for use, entry in tried if entry.by_person and trace.files and use.text != NOT_PICKED), None):
         return f"If this is right, teach it to {own.skill.name}: {save.replace('NAME', own.skill.name)}"
     if declined := next((entry for use, entry in tried if use.text != NOT_PICKED and trace.files), None):

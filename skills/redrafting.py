@@ -57,14 +57,26 @@ class Redrafter:
         """Go through the waiting runs. This calls no model."""
         for entry in self._library.where(CALLS_TOOLS, skills.c.tested_under.is_(None)):
             self._upgrade(entry)
+        news: dict[str, list[Row[Any]]] = defaultdict(list)
+        is_first = True
         while waiting := self._tests.evidence.waiting(_BATCH):
             try:
-                self._review(sorted(waiting, key=lambda row: row.event))
+                if is_first and len(waiting) >= 2 * MATCHES_NEEDED:
+                    self._draft_from_the_earlier_half()
+                is_first = False
+                self._review(sorted(waiting, key=lambda row: row.event), news)
             except Exception:  # A run that breaks drafting must not do so for ever.
                 self._library.connection.rollback()
                 self._seen(waiting)
                 raise
             self._seen(waiting)
+
+    def _draft_from_the_earlier_half(self) -> None:
+        """Of many runs that come at once, the later half can then be tests that a skill was not made from."""
+        evidence = self._tests.evidence
+        for family, middle in sorted(evidence.halfway(least=2 * MATCHES_NEEDED).items()):
+            if not self._of_family(family):
+                self._redraft(family, evidence.of(None, up_to=middle))
 
     def _seen(self, rows: Sequence[Row[Any]]) -> None:
         self._tests.evidence.mark_seen(rows)
@@ -84,26 +96,25 @@ class Redrafter:
         self._library.connection.commit()
         self._checkouts.write(entry.id)
 
-    def _review(self, waiting: Sequence[Row[Any]]) -> None:
-        evidence, families = self._tests.evidence, defaultdict(list)
-        for row in (row for row in waiting if row.family != NO_CALLS and not row.served):
-            families[row.family].append(row)
-        # Of many runs that come at once, the later half is held back at first, to be tests that it was not made from.
-        for family, rows in families.items():
-            if len(rows) >= 2 * MATCHES_NEEDED and not self._of_family(family):
-                self._redraft(family, evidence.of(None, up_to=rows[len(rows) // 2 - 1].event))
-        news = self._try(waiting)
-        for family in sorted(news.keys() | families.keys()):
-            size = evidence.size_of(family)
-            labels = sum(row.good is not None for row in news[family])
+    def _review(self, waiting: Sequence[Row[Any]], news: dict[str, list[Row[Any]]]) -> None:
+        """Try the skills on a batch of runs, and add to `news`. Drafting waits for the last batch."""
+        for family, rows in self._try(waiting).items():
+            news[family] += rows
+        grown = {row.family for row in waiting if row.family != NO_CALLS and not row.served}
+        evidence, changed = self._tests.evidence, False
+        for family in sorted(news.keys() | grown) if len(evidence.waiting(_BATCH + 1)) <= _BATCH else ():
+            size, rows = evidence.size_of(family), news.pop(family, [])
             due = [
-                self._is_due(_RUNS + family, len(news[family]), max(size // _RUNS_READ_FOR_EACH_NEW, 1)),
-                self._is_due(_LABELS + family, labels, CONFIRMED_NEEDED),
+                family in grown and size <= _SMALL_FAMILY,
+                self._is_due(_RUNS + family, len(rows), max(size // _RUNS_READ_FOR_EACH_NEW, 1)),
+                self._is_due(_LABELS + family, sum(row.good is not None for row in rows), CONFIRMED_NEEDED),
             ]
-            if size > 1 and (size <= _SMALL_FAMILY or any(due)) and self._redraft(family, evidence):
+            if size > 1 and any(due) and self._redraft(family, evidence):
+                changed = True
                 for counter in (_RUNS, _LABELS):
                     self._attempts.put(counter + family, 0, 0)
-                self._try(waiting)
+        if changed:
+            self._try(waiting)
         self.confirmed.update(row.family for row in self.unreproduced(waiting) if row.good)
 
     def _is_due(self, counter: str, new: int, least: int) -> bool:

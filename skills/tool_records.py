@@ -21,7 +21,7 @@ from evomagentic.skills.induction.inducing import worded_as
 from evomagentic.skills.library import LEARNER, Entry, Library
 from evomagentic.skills.redrafting import Redrafter, redrafting_lock
 from evomagentic.skills.replay_tests import ReplayTests
-from evomagentic.skills.serving import SPOT_CHECK_ONE_IN, SkillCache, knowing, served_count
+from evomagentic.skills.serving import SPOT_CHECK_ONE_IN, Listed, SkillCache, knowing, served_count
 from evomagentic.skills.skill import Skill
 from evomagentic.skills.wording import match
 
@@ -35,37 +35,12 @@ class ToolRecords:
 
     def learn(self, event: LogEvent, library: Library) -> None:
         tests = ReplayTests(library)
-        rows = tests.evidence.note(event)
-        if rows and event.kind == "episode" and event.episode and event.trace:
-            self._note_uses(library, event.episode, event.trace)
-        self._try(tests, rows)
+        if (run_ids := tests.evidence.note(event)) and (listed := self.cache.all(library)):
+            if event.kind == "episode" and event.episode and event.trace:
+                _note_uses(library, listed, event.episode, event.trace)
+            _try(tests, listed, run_ids)
         if event.forgotten:
             _forget(tests, Checkouts(self._home, library), event.forgotten)
-
-    def _note_uses(self, library: Library, episode: Episode, trace: Trace) -> None:
-        """Serving writes nothing, so a tool skill's uses are noted here. So are the tools of its first live run."""
-        for one in knowing(self.cache.all(library), trace.request, trace.subject):
-            entry, version = one.entry, library.standing_by_its_runs(one.entry).version
-            if episode.used.skill == entry.skill.name:
-                library.uses.note(entry.id, version or entry.version, trace.run_id, "answered", "")
-                if served_count(library, entry) == SPOT_CHECK_ONE_IN:
-                    library.set(entry.id)
-            elif version and (reason := trace.reasons.get(LEARNER)):
-                library.uses.note(entry.id, version, trace.run_id, "declined", redact(reason))
-            for column in ("tested_under", "approved_under"):
-                if (known := getattr(entry, column)) and (completed := known.completed_by(trace)) != known:
-                    library.set(entry.id, **{column: completed})
-            if episode.used.skill == entry.skill.name:
-                return
-
-    def _try(self, tests: ReplayTests, rows: Sequence[Row[Any]]) -> None:
-        """A run that contradicts a skill pauses it in the transaction that learns of the run."""
-        listed = self.cache.all(tests.library) if rows else []
-        for row in rows:
-            tried = {one.entry.id for one in knowing(listed, row.request, row.subject)}
-            tried |= tests.trials.skills_tried_on([row.run_id]) if listed else set()
-            for one in (one for one in listed if one.entry.id in tried):
-                tests.try_new(one.entry, [row])
 
     def redraft(self, library: Library, workshop: Workshop, seconds: float) -> Redrafter | None:
         """Bring the skills that call tools up to date, with no model. None if there was nothing to do, or no turn."""
@@ -82,6 +57,32 @@ class ToolRecords:
                 Importer(self._home, library, entry.subject, workshop).take_edit(entry)
             (redrafter := Redrafter(library, Checkouts(self._home, library), self.cache, workshop)).run()
             return redrafter
+
+
+def _note_uses(library: Library, listed: list[Listed], episode: Episode, trace: Trace) -> None:
+    """Serving writes nothing, so a tool skill's uses are noted here. So are the tools of its first live run."""
+    for one in knowing(listed, trace.request, trace.subject):
+        entry, version = one.entry, library.standing_by_its_runs(one.entry).version
+        if episode.used.skill == entry.skill.name:
+            library.uses.note(entry.id, version or entry.version, trace.run_id, "answered", "")
+            if served_count(library, entry) == SPOT_CHECK_ONE_IN:
+                library.set(entry.id)
+        elif version and (reason := trace.reasons.get(LEARNER)):
+            library.uses.note(entry.id, version, trace.run_id, "declined", redact(reason))
+        for column in ("tested_under", "approved_under"):
+            if (known := getattr(entry, column)) and (completed := known.completed_by(trace)) != known:
+                library.set(entry.id, **{column: completed})
+        if episode.used.skill == entry.skill.name:
+            return
+
+
+def _try(tests: ReplayTests, listed: list[Listed], run_ids: Sequence[str]) -> None:
+    """A run that contradicts a skill pauses it in the transaction that learns of the run."""
+    for row in tests.evidence.named(run_ids):
+        tried = {one.entry.id for one in knowing(listed, row.request, row.subject)}
+        tried |= tests.trials.skills_tried_on([row.run_id])
+        for one in (one for one in listed if one.entry.id in tried):
+            tests.try_new(one.entry, [row])
 
 
 def _forget(tests: ReplayTests, checkouts: Checkouts, run_ids: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from evomagentic import Settings, approve_skill, import_traces
 from evomagentic.core.errors import InputError
+from evomagentic.skills import redrafting
 from evomagentic.skills.review import error_bound
 from support import order_desk
 from support.command import command
@@ -58,8 +59,7 @@ def test_trust_serves_a_ready_skill_and_stores_no_approval():
     assert (desk.refund(1004).skill_wrote, desk.skill.state) == (False, "ready")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 def test_by_default_the_model_decides_every_write_and_words_every_reply(seed, monkeypatch):
     monkeypatch.delenv("EVOMAGENTIC_LEARN")
     chance, desk = random.Random(seed), Desk(learn="auto")
@@ -190,6 +190,21 @@ def test_the_review_gives_the_code_its_record_on_unseen_runs_and_what_it_never_r
         f"skills approve {review['name']} --version",
     ):
         assert text in shown
+
+
+def test_an_import_in_several_batches_drafts_twice_and_tries_the_skill_on_every_run(monkeypatch):
+    families, induce = [], redrafting.induce
+    monkeypatch.setattr(redrafting, "_BATCH", 20)
+    monkeypatch.setattr("evomagentic.skills.evidence.SAMPLE", 15)
+    monkeypatch.setattr(redrafting, "induce", lambda runs, worded: families.append(runs) or induce(runs, worded))
+    lines = [order_desk.chat(order_desk.refund_request(number), subject=f"c{number}") for number in range(100, 170)]
+    # One early refusal of an order like the others, far outside the sample that the skill is drafted from.
+    lines[3]["messages"][4:] = [{"role": "assistant", "content": "No."}]
+
+    import_traces(lines, tools=order_desk.Shop().tools, settings=Settings(learn="skills", read_only=["get_order"]))
+
+    assert len(families) <= 4  # The report forecasts by learning once more, in a scratch home.
+    assert "the agent did otherwise" in command("skills", "list", "--json").json[0]["reason"]
 
 
 def test_the_bound_is_the_usual_one():
