@@ -28,8 +28,8 @@ def words(text: str) -> list[str]:
     return _WORD.findall(_CAMEL_CASE.sub(" ", text).casefold())
 
 
-def key_words(text: str) -> frozenset[str]:
-    """The stems of the words that carry a text's meaning."""
+def _key_words(text: str) -> frozenset[str]:
+    """The stems of a text's words, but for English function words, which give nothing of a person away."""
     return frozenset(_stem(word) for word in words(text) if word not in STOP_WORDS)
 
 
@@ -72,9 +72,9 @@ def _pieces(text: str) -> frozenset[str]:
 
 def borrowed_words(text: str, source: str) -> frozenset[str]:
     """The key words of a source that a text repeats, as whole words or inside longer ones."""
-    own = key_words(text)
+    own = _key_words(text)
     run_together = " ".join(own)
-    return frozenset(word for word in key_words(source) if word in own or (len(word) > 4 and word in run_together))
+    return frozenset(word for word in _key_words(source) if word in own or (len(word) > 4 and word in run_together))
 
 
 def _stem(word: str) -> str:

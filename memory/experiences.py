@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, String, bindparam, cast, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, String, cast, delete, func, insert, select, update
 
 from evomagentic.backends.index.passages import shelf_of, shelve, unshelve
 from evomagentic.backends.storage.derivations import derive
@@ -20,15 +20,6 @@ from evomagentic.memory.episode_summary import EpisodeSummary, shape
 _NEAR_DUPLICATE = 0.8
 _MOST_COMPARED = 50
 _HURTS = 5
-_c = experiences.c
-_FAILED = (
-    select(_c.id)
-    .where(_c.namespace == bindparam("namespace"), _c.type.in_(bindparam("types", expanding=True)))
-    .where(~_c.good | (_c.failed != ""))
-    .limit(1)
-)
-_TROUBLED = {True: _FAILED.where(_c.subject.is_(None)), False: _FAILED.where(_c.subject == bindparam("subject"))}
-"""For the operator, and for a subject."""
 
 
 class Experience(BaseModel, frozen=True):
@@ -107,10 +98,10 @@ class Experiences:
                 tally.update({(right, True): confirmed, (right, False): runs - confirmed})
         return record
 
-    def troubled(self, subject: str | None, types: Collection[str]) -> bool:
+    def troubled(self, subject: str | None, task_type: str) -> bool:
         """Whether an agent has failed on a subject's tasks of a type."""
-        given = {"namespace": self._namespace, "subject": subject, "types": list(types)}
-        return self._connection.scalar(_TROUBLED[subject is None], given) is not None
+        failed = select(experiences.c.id).where(~experiences.c.good | (experiences.c.failed != "")).limit(1)
+        return self._connection.scalar(failed.where(*self._of_type(subject, task_type))) is not None
 
     def account(self, run_id: str) -> EpisodeSummary | None:
         stored = self._connection.scalar(select(accounts.c.account).filter_by(run_id=run_id))

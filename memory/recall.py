@@ -75,7 +75,7 @@ class Recall:
 
     def troubled(self) -> bool:
         """Whether an agent has failed on a task of this type."""
-        return self._experiences.troubled(self._store.subject, self.types)
+        return self._experiences.troubled(self._store.subject, self._query.type or "")
 
     def experiences(self, gate: float = SAME_KIND) -> list[Experience]:
         """The best first: by similarity, type, trust, and how runs went after each was recalled."""
