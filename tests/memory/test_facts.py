@@ -61,16 +61,16 @@ def test_a_note_applies_over_files_of_its_runs_layout_alone_and_says_where_it_ca
         assert "cents" not in everything_sent("What is the total amount of my expenses?", **files)
 
 
-def test_a_note_suspends_a_skill_only_over_files_of_the_skills_layout():
+def test_a_note_pauses_a_skill_only_over_files_of_the_skills_layout():
     model = learned_totals()
     (other := Path("costs.csv").absolute()).write_text("region,amount,status,vendor\nNorth,5,paid,Acme\n")
     unrelated = ask(model, SALES.format("North"), files=[other], settings={"learn": "memory"})
     feedback(unrelated.run_id, False, note="Amounts are in cents.")
-    assert skills()[0]["status"] == "active"
+    assert skills()[0]["state"] == "serving"
     result = total(model, 9, settings={"learn": "skills,memory"})
     assert result.used.skill
     feedback(result.run_id, False, note="Amounts are in cents.")
-    assert skills()[0]["status"] == "suspended"
+    assert skills()[0]["state"] == "paused"
 
 
 @pytest.mark.parametrize("caller", [{"configurable": {"thread_id": "a"}}, {"context": {"user_id": "ann"}}])

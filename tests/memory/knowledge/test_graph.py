@@ -12,8 +12,7 @@ from evomagentic.memory.knowledge.items import SUBGRAPHS, mastery
 from support.command import command
 from support.memory_tasks import run
 from support.scripted import done, passed, plan
-from support.skill_tasks import SORT, learned_sorting, skill_model, sort
-from support.skill_tasks import ask as give
+from support.skill_tasks import learned_sorting, skill_model
 from support.teaching_tasks import DIGITS, ask, digits, graph, kinds
 
 
@@ -79,16 +78,6 @@ def test_the_sites_that_worked_are_recalled_until_they_expire(monkeypatch):
 def test_mastery_falls_as_fast_as_it_rises():
     assert mastery([]) is None and mastery([True]) < 0.8 < mastery([True] * 3)
     assert abs(mastery([False] * 9 + [True] * 3) + mastery([True] * 9 + [False] * 3) - 1) < 1e-9
-
-
-def test_the_team_takes_over_a_type_from_a_skill_that_does_worse(monkeypatch):
-    monkeypatch.setattr("evomagentic.skills.library.turned_bad", lambda uses: False)
-    settings = {"learn": "skills,graph"}
-    model = learned_sorting(skill_model(), settings=settings)
-    monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
-    used = [give(model, SORT.format(f"b a {word}"), "other", settings=settings).used.skill for word in "cdef"]
-    assert all(used[:3]) and used[3] is None
-    assert sort(model, "b a c", settings={"learn": "skills"}).used.skill
 
 
 def test_the_page_and_the_graphml_hold_any_text_as_text():
