@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from evomagentic.skills import wording
 from evomagentic.skills.induction import review
+from evomagentic.skills.induction.builtins import has_words
 from evomagentic.skills.induction.checks import with_checks
 from evomagentic.skills.induction.conditions import Branch, MatchedRun, branches_of
 from evomagentic.skills.induction.function import REPLY
@@ -89,14 +90,20 @@ def drafted(skill: Skill, worded: Worded) -> Draft | None:
     tests = [one for one in trials if one.supports]
     confirmed, tested = _distinct(one for one in tests if one.run.good), [one.run for one in tests]
     private = [t for t, found in own.items() if not are_many({one.run.request.subject for one in found})]
-    subjects = {run.request.subject for run in tested}
+    subjects, constants = {run.request.subject for run in tested}, review.constants(skill, tested)
+    if any(one.source in (None, review.COMMON) and _came_up_earlier(one.value, tested) for one in constants):
+        return None
     # With no labels, one customer alone cannot teach what the others get.
-    shareable = (confirmed > 1 or None in subjects or len(subjects) >= MANY) and all(
-        constant.source for constant in review.constants(skill, tested)
-    )
+    shareable = (confirmed > 1 or None in subjects or len(subjects) >= MANY) and all(one.source for one in constants)
     merit = not any(one.contradicts for one in trials), confirmed, _distinct(tests)
     draft = Draft(worded_as(skill, skill.templates, private), tuple(run.id for run in tested), shareable, merit)
     return draft if merit[2] > 1 else None
+
+
+def _came_up_earlier(value: object, runs: Sequence[ToolRun]) -> bool:
+    """Whether each run had a value in its earlier turns, so that another conversation may have another."""
+    said = ([(one.text, [(call.args, call.result) for call in one.calls]) for one in run.trace.history] for run in runs)
+    return all(has_words(earlier, value) for earlier in said)
 
 
 def _distinct(trials: Iterable[Trial]) -> int:

@@ -17,6 +17,7 @@ from evomagentic.skills.wording import fixed_text
 
 CONDITION = "a condition"
 WORDING, FIELD = "the request's wording", "the name of a field that it looks up"
+COMMON = f"the same for {MANY} or more people"
 _PASSING_ON = ("agree", "rows", "only", "least", "greatest", "has_words", "same")
 _NOT_A_VALUE = re.compile(r"[\W_]*(?:T?\d\d?(?::\d\d)+|T|:00)?Z?[\W_]*")
 
@@ -71,7 +72,7 @@ def source_of(value: Any, place: str, templates: Sequence[str], runs: Sequence[T
         "a tool's description": has_words(tools_text(runs), text),
         "a plain value": value in (0, 1)
         or (place == CONDITION and (not isinstance(value, str) or is_public(text, runs))),
-        f"the same for {MANY} or more people": is_common(text, runs),
+        COMMON: is_common(text, runs),
     }
     return next((source for source, holds in sources.items() if holds), None)
 

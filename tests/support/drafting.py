@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from evomagentic.core.tool_spec import ToolSpec
-from evomagentic.core.trace import BY_SKILL, Trace, TracedCall
+from evomagentic.core.trace import BY_SKILL, Trace, TracedCall, TracedMessage
 from evomagentic.skills.induction.inducing import induce
 from evomagentic.skills.induction.replay import next_step
 from evomagentic.skills.induction.runs import run_of
@@ -32,13 +32,14 @@ class Bench:
         self.prompt, self.reads, self.answers, self.schemas = prompt, reads, answers or {}, schemas or {}
         self.runs, self._drafts, self._numbers = [], None, itertools.count()
 
-    def trace(self, request, subject=None, now=NOW, prompt=None):
+    def trace(self, request, subject=None, now=NOW, prompt=None, earlier=()):
         """By default, each request is another customer's."""
         number, prompt = next(self._numbers), prompt or self.prompt
         tools = [ToolSpec(name=name, read_only=True) for name in self.reads]
         tools += [ToolSpec(name=name, parameters={"properties": schema}) for name, schema in self.schemas.items()]
         about = {"subject": subject or f"customer-{number}", "instructions": (prompt,) * bool(prompt), "tools": tools}
-        return Trace(run_id=str(number), request=request, time=now, **about)
+        history = [TracedMessage(role="user", text=text) for text in earlier]
+        return Trace(run_id=str(number), request=request, time=now, history=history, **about)
 
     def call(self, name, args, **about):
         result = self.reads.get(name, self.answers.get(name, lambda **args: "Done."))(**args)

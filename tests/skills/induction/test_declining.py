@@ -325,3 +325,12 @@ def test_a_search_confirms_a_text_only_once_it_has_been_seen_to_find_nothing():
     assert bench.ask("Close all from everyone").reason == "name is new, and is not in quotes or confirmed by a look-up"
 
     assert bench.teach("Close all from {}", agent, "nemo").ask("Close all from dev").writes
+
+
+def test_a_value_from_an_earlier_turn_is_not_frozen_even_for_one_customer():
+    bench, about = Bench(), {"subject": "ann", "earlier": ["It is about order 1200."]}
+    bench.teach("Pay back ${}", lambda do, amount: do.refund(order=1200, amount=amount), 5, 7, 9, **about)
+    assert bench.drafts == []
+
+    bench.teach("Pay back ${} on {}", lambda do, a, n: do.refund(order=n, amount=a), (5, 1201), (9, 1202), **about)
+    assert bench.ask("Pay back $6 on 1300").writes == [("refund", 1300, 6)]
