@@ -39,10 +39,10 @@ class Prompt:
 
     def __init__(self, trace: Trace) -> None:
         text, self._values = _split("\n".join(trace.instructions), trace.time.date())
-        tools = sorted(digest(tool.name, tool.description, tool.parameters) for tool in trace.tools)
+        tools = {tool.name: (tool.description, tool.parameters) for tool in trace.tools}
         self._shape = digest(text, tools, trace.output_schema)
         self._history = digest([(message.role, message.text) for message in trace.history])
-        self._day = trace.time.toordinal()
+        self._day, self._opens = trace.time.toordinal(), not trace.history
 
     def job(self, varying: Sequence[int]) -> str:
         """Earlier messages are part of it. So fixed examples make one job, and a conversation's turns make none."""
@@ -54,8 +54,8 @@ class Prompt:
         return self.job([int(place) for place in job.split(".")[1:]]) == job
 
     def note(self, connection: Connection, namespace: str) -> str:
-        """Record the values, and return the job."""
-        if not self._values:
+        """Return the job. The values are recorded once for each conversation, at its first request."""
+        if not (self._values and self._opens):
             return self.job(())
         key = {"namespace": namespace, "shape": self._shape}
         before = connection.scalar(select(policy_prompts.c.seen).filter_by(**key)) or [{} for _ in self._values]
