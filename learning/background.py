@@ -17,11 +17,8 @@ _HEAD_START = 0.05
 """Seconds in which the request that gave a job can return first."""
 _REST, _LONGEST_REST = 2, 0.2
 """After working, the thread rests so many times as long, up to so many seconds. A busy app then learns in batches."""
-_BACKLOG, _YIELD = 10, 0.004
-"""With more jobs than this waiting, the thread does not rest, and whoever adds one lets it work for so many seconds.
-
-Otherwise requests that never wait for a model would keep the interpreter to themselves, and nothing would be learned.
-"""
+_BACKLOG = 10
+"""With more jobs than this waiting, the thread does not rest."""
 
 
 def follow_up(
@@ -73,8 +70,6 @@ class Background:
                 self._thread = threading.Thread(target=self._work, name="evomagentic-study", daemon=False)
                 self._thread.start()
             self._added += 1
-        if self._added > _BACKLOG:
-            time.sleep(_YIELD)
 
     def add_later(self, seconds: float, key: Hashable, job: Callable[[], object]) -> None:
         """Try a job again after a while, unless the program ends first."""

@@ -7,13 +7,14 @@ neither its answer, nor its rules, nor more than `MOST_WAIT` of waiting for stor
 import logging
 import secrets
 import time
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
+from filelock import Timeout
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
@@ -115,7 +116,8 @@ class Host:
         self.home = Home.of(settings)
         self._own = [*imported(settings.learners), *learners]
         self.learning = hosted_learning(self.home, self.settings, self._own)
-        self.background = Background()
+        self._studying, self._storing = Background(), Background()
+        """Two threads, so that queued runs never wait for the end of a long study."""
         self.has_advised = False
         self._scratch: dict[Hashable, Scratch] = {}
         self._advice: dict[Hashable, list[Advice]] = {}
@@ -172,7 +174,13 @@ class Host:
                 self._is_queueing = True
         # The built-in learners study all of a namespace's subjects at once, and a user's own one at a time.
         job = (settings.namespace, settings.subject if self._own else None)
-        self.background.add(job, partial(self._follow_up, job, settings, run.trace.run_id, model))
+        study = partial(follow_up, self.learning, settings, run.trace.run_id, partial(self.workshop, model), self.warn)
+        self._storing.add(job, partial(self._store_queued, job, study))
+
+    def wait(self) -> None:
+        """Until the finished runs have been learned from, or are known to be stuck in the queue."""
+        self._storing.wait()
+        self._studying.wait()
 
     def earlier_advice(
         self, settings: Settings, run_ids: Collection[str], patience: Patience
@@ -187,16 +195,20 @@ class Host:
             return known | recorded if is_queueing else recorded
         return known
 
-    def _follow_up(self, job: Hashable, settings: Settings, run_id: str, model: Any) -> None:
+    def _store_queued(self, job: Hashable, study: Callable[[], object]) -> None:
+        again = partial(self._store_queued, job, study)
         try:
             with Patience(_RETRY_SECONDS, each=True):
-                recording.store_queued(self.home)
+                recording.store_queued(self.home, unless_another_is=True)
+        except Timeout:  # Another worker is storing them.
+            self._is_queueing = False
+            self._storing.add_later(_RETRY_SECONDS, job, again)
         except (EvomagenticError, OSError) as error:
             self.warn(f"Runs are queued, and will be recorded when the database is back. {error}")
-            self.background.add_later(_RETRY_SECONDS, job, partial(self._follow_up, job, settings, run_id, model))
+            self._storing.add_later(_RETRY_SECONDS, job, again)
         else:
             self._is_queueing = False
-            follow_up(self.learning, settings, run_id, partial(self.workshop, model), self.warn)
+            self._studying.add(job, study)
 
 
 class HostedRequest:

@@ -120,7 +120,7 @@ class Learning:
 
     def wait(self) -> None:
         """Block until all recorded requests have been learned from. That otherwise happens in the background."""
-        self._host.background.wait()
+        self._host.wait()
 
     def _request(
         self, messages: Any, tools: Any, subject: str | None, context: Any, schema: Any, ends: bool = False

@@ -7,11 +7,12 @@ import hashlib
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
@@ -129,18 +130,23 @@ def queue(home: Home, namespace: str, run: HostedRun) -> None:
         _in_memory.setdefault(_folder(home), deque(maxlen=_MOST_IN_MEMORY)).append((namespace, run))
 
 
-def store_queued(home: Home) -> None:
-    """Store the runs that are waiting. It raises `StorageError` while they cannot be."""
-    for path in sorted(_folder(home).glob("*.json")):
-        with _dropped_if_damaged(path.name), suppress(FileNotFoundError):  # Another process has stored it.
-            namespace, _, body = path.read_bytes().partition(b"\n")
-            _store_late(home, bytes.fromhex(namespace.decode()).decode(), _JSON.validate_json(body))
-        path.unlink(missing_ok=True)
+def store_queued(home: Home, unless_another_is: bool = False) -> None:
+    """Store the runs that are waiting. It raises `StorageError` while they cannot be.
+
+    With `unless_another_is`, it raises filelock's `Timeout` if another thread or process is at the folder already.
+    """
     for waiting in (held := _in_memory.get(_folder(home), deque())).copy():
         with _dropped_if_damaged(waiting[1].trace.run_id):
             _store_late(home, *waiting)
         with suppress(ValueError):  # Another thread has stored it.
             held.remove(waiting)
+    paths = sorted(_folder(home).glob("*.json"))
+    with FileLock(_folder(home) / "lock", blocking=False) if paths and unless_another_is else nullcontext():
+        for path in paths:
+            with _dropped_if_damaged(path.name), suppress(FileNotFoundError):  # Another process has stored it.
+                namespace, _, body = path.read_bytes().partition(b"\n")
+                _store_late(home, bytes.fromhex(namespace.decode()).decode(), _JSON.validate_json(body))
+            path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -234,10 +234,10 @@ class LearningService:
             if quickly and names and log.has_backlog(names, _QUICK_EVENTS):
                 return
             built_in = [one for one in learners if _is_built_in(one)]
-            if len(behind := [one for one in built_in if one.name not in current]) > 1:
-                with suppress(Exception):  # It is undone, and `teach` meets the fault again and names the learner.
-                    log.teach_together(behind)
-                    current = log.up_to_date()
+            if behind := [one for one in built_in if one.name not in current]:
+                with suppress(Exception):  # It is undone, and the loop below meets it again and names the learner.
+                    log.teach(*behind, batch=_QUICK_EVENTS)
+                    current |= {learner.name for learner in behind}
             for learner in (learner for learner in learners if learner.name not in current):
                 with self.guard(learner.name, "learn", notify):
                     log.teach(learner)

@@ -68,7 +68,7 @@ class LearningMiddleware(AgentMiddleware[LearningState, Any, Any]):
 
     def wait(self) -> None:
         """Block until all finished requests have been learned from. That otherwise happens in the background."""
-        self._host.background.wait()
+        self._host.wait()
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]

@@ -19,7 +19,7 @@ from evomagentic.core.learner import Learner
 from evomagentic.core.redaction import redacted
 from evomagentic.core.trace import Trace
 
-_EVENTS_A_TRANSACTION = 200
+_EVENTS_A_TRANSACTION, _LONGEST_TRANSACTION = 50, 0.05
 _UP_TO_DATE = select(cursors.c.learner).where(
     cursors.c.namespace == bindparam("namespace"),
     ~exists().where(events.c.namespace == cursors.c.namespace, events.c.number > cursors.c.number),
@@ -27,11 +27,10 @@ _UP_TO_DATE = select(cursors.c.learner).where(
 _AFTER = select(events).where(events.c.namespace == bindparam("namespace"), events.c.number > bindparam("number"))
 _AFTER = _AFTER.order_by(events.c.number).limit(bindparam("most"))
 _ABOUT = select(events).where(events.c.about == bindparam("about")).order_by(events.c.number)
-_CURSORS = update(cursors).where(
-    cursors.c.namespace == bindparam("space"), cursors.c.learner.in_(bindparam("learners", expanding=True))
-)
-_HOLD = _CURSORS.values(number=cursors.c.number).returning(cursors.c.learner, cursors.c.number)
-_MOVE = _CURSORS.values(number=bindparam("last"))
+_THEIRS = (cursors.c.namespace == bindparam("space")) & cursors.c.learner.in_(bindparam("learners", expanding=True))
+_REACHED = select(cursors.c.learner, cursors.c.number).where(_THEIRS)
+_HOLD = update(cursors).where(_THEIRS).values(number=cursors.c.number).returning(cursors.c.learner, cursors.c.number)
+_MOVE = update(cursors).where(_THEIRS, cursors.c.number < bindparam("last")).values(number=bindparam("last"))
 
 
 class Note(NamedTuple):
@@ -157,53 +156,44 @@ class Log:
 
     def has_backlog(self, learners: Sequence[str], most: int) -> bool:
         """Whether any of the learners has over `most` events to hear, or has to hear that something is forgotten."""
-        numbers = select(cursors.c.number).filter_by(namespace=self.namespace).where(cursors.c.learner.in_(learners))
         with self._engine.connect() as connection:
-            reached = connection.scalars(numbers).all()
+            reached = [
+                row.number for row in connection.execute(_REACHED, {"space": self.namespace, "learners": learners})
+            ]
             kinds = _AFTER.with_only_columns(events.c.kind)
             start = {"namespace": self.namespace, "number": min(reached) if len(reached) == len(learners) else 0}
             unheard = connection.scalars(kinds, {**start, "most": most + 1}).all()
         return len(unheard) > most or "forget" in unheard
 
-    def teach(self, learner: Learner, batch: int = 1) -> None:
-        """Give a learner the events that it has not had, each exactly once however many processes try.
+    def teach(self, *learners: Learner, batch: int = 1) -> None:
+        """Give learners the events that they have not had, each exactly once however many processes try.
 
-        `batch` events share a transaction, which suits only a learner whose state is all in the database.
-        """
-        mine = {"learner": learner.name, "namespace": self.namespace}
-        while True:
-            with self._engine.connect() as connection:
-                number = connection.scalar(select(cursors.c.number).filter_by(**mine))
-                if not self._after(connection, number or 0, 1):
-                    return
-            if number is None:
-                with suppress(IntegrityError), self._engine.begin() as connection:
-                    connection.execute(insert(cursors).values(number=0, **mine))
-            with self._engine.begin() as connection:
-                # Writing the cursor first keeps every other process out until this one commits.
-                held = update(cursors).filter_by(**mine).values(number=cursors.c.number).returning(cursors.c.number)
-                if (number := connection.scalar(held)) is None:
-                    continue
-                for row in self._after(connection, number, min(batch, _EVENTS_A_TRANSACTION)):
-                    self._give(connection, row, [learner])
-                    number = row["number"]
-                connection.execute(update(cursors).filter_by(**mine).values(number=number))
-
-    def teach_together(self, learners: Sequence[Learner]) -> None:
-        """Give the latest events to several learners in one transaction, which spares a request a commit for each.
-
-        It does nothing unless they have all had the same events, and suits only those whose state is all in the
-        database, since one's error undoes what the others learned. `teach` does whatever is left.
+        The learners share a transaction, as do up to `batch` events. One's error undoes it all, which suits only those
+        whose state is all in the database. A transaction is kept short, since no run can be recorded during it.
         """
         theirs = {"space": self.namespace, "learners": [learner.name for learner in learners]}
-        with self._engine.begin() as connection:
-            numbers = [row.number for row in connection.execute(_HOLD, theirs)]
-            if len(numbers) < len(learners) or len(set(numbers)) != 1:
-                return
-            if rows := self._after(connection, numbers[0], _EVENTS_A_TRANSACTION):
-                for row in rows:
-                    self._give(connection, row, learners)
-                connection.execute(_MOVE, {**theirs, "last": rows[-1]["number"]})
+        while True:
+            with self._engine.connect() as connection:
+                reached = {row.learner: row.number for row in connection.execute(_REACHED, theirs)}
+                if not self._after(connection, min(reached.get(learner.name, 0) for learner in learners), 1):
+                    return
+            for learner in (learner for learner in learners if learner.name not in reached):
+                with suppress(IntegrityError), self._engine.begin() as connection:
+                    connection.execute(insert(cursors).values(number=0, learner=learner.name, namespace=self.namespace))
+            with self._engine.begin() as connection:
+                # Writing the cursors first keeps every other process out until this one commits.
+                reached = {row.learner: row.number for row in connection.execute(_HOLD, theirs)}
+                if len(reached) < len(learners):
+                    continue
+                last, deadline = min(reached.values()), time.monotonic() + _LONGEST_TRANSACTION
+                for row in self._after(connection, last, min(batch, _EVENTS_A_TRANSACTION)):
+                    last = row["number"]
+                    self._give(connection, row, [learner for learner in learners if reached[learner.name] < last])
+                    if time.monotonic() > deadline:
+                        break
+                connection.execute(_MOVE, {**theirs, "last": last})
+            if time.monotonic() > deadline:
+                time.sleep(_LONGEST_TRANSACTION / 10)  # SQLite's other writers poll, and need a gap to get in.
 
     def _after(self, connection: Connection, number: int, most: int) -> Sequence[RowMapping]:
         given = {"namespace": self.namespace, "number": number, "most": most}

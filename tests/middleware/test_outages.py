@@ -167,3 +167,21 @@ def test_a_home_from_a_newer_release_is_left_untouched_and_the_agent_answers(cap
         asked(Desk(learning := LearningMiddleware()), 101)
         learning.wait()
         assert list(other.iterdump()) == before and "newer evomagentic" in caplog.text
+
+
+def test_queued_runs_are_stored_while_a_long_study_goes_on():
+    class Slow(Learner):
+        def study(self, store, workshop):
+            began.set()
+            may_end.wait()
+
+    began, may_end = threading.Event(), threading.Event()
+    remember(RULE, always=True)
+    asked(desk := Desk(LearningMiddleware(learners=[Slow()])), 101)
+    try:
+        began.wait()
+        with locked():
+            run_id = asked(desk, 102)
+        eventually(lambda: Home.of(Settings()).runs.has(run_id), 60)
+    finally:
+        may_end.set()
