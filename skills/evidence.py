@@ -27,8 +27,8 @@ _SEARCHED, _AT_A_TIME, _MANY_USERS = 5000, 500, 3
 """A wording is looked for among the latest `_SEARCHED` runs."""
 _c = skill_evidence.c
 _INSERT = insert(skill_evidence)
-_TAKE_OUT = delete(skill_evidence).where(_c.run_id == bindparam("run"), _c.namespace == bindparam("space"))
-_TAKE_OUT = _TAKE_OUT.returning(_c.event, _c.blamed_by, _c.kept)
+_ONE = _c.run_id == bindparam("run"), _c.namespace == bindparam("space")
+_TAKE_OUT = delete(skill_evidence).where(*_ONE).returning(_c.event, _c.blamed_by, _c.kept)
 
 
 class Evidence:
