@@ -105,7 +105,7 @@ class _Chat:
             self._ask(line)
 
     def _obey(self, command: str, rest: str) -> None:
-        from evomagentic.cli import review, skill_runs
+        from evomagentic.cli import review, skill_saving
 
         session = self._session
         if command == "/new":
@@ -120,7 +120,7 @@ class _Chat:
             self._waiting += paths
             note(f"With your next message: {', '.join(path.name for path in self._waiting) or 'no file'}.")
         elif command == "/save":
-            skill_runs.save(self._home, session.settings, self._last_run(), rest, session.flags)
+            skill_saving.save(self._home, session.settings, self._last_run(), rest, session.flags)
         elif command in ("/diff", "/undo"):
             (review.show_diff if command == "/diff" else review.undo_run)(session.flags, self._last_run().id)
         else:

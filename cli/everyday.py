@@ -99,7 +99,7 @@ def runs_apply(flags: Flags, run_id: RunId) -> int:
 @with_flags(ALL)
 def skills_save(flags: Flags, run_id: RunId, name: SkillName) -> int:
     """Keep a good run as a skill, for next week's files. A model is asked only if its program needs repair."""
-    from evomagentic.cli.skill_runs import save_skill
+    from evomagentic.cli.skill_saving import save_skill
 
     return save_skill(flags, run_id, name)
 

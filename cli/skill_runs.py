@@ -1,31 +1,23 @@
-"""`skills save` and `skills run`. They load no search index or graph, and a model only to repair a program."""
+"""`skills run`. It loads no model, search index or graph."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from pydantic import TypeAdapter, ValidationError
 
 from evomagentic.backends.files.tables import cautions
 from evomagentic.backends.storage.home import Home
-from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.cli.arguments import check_attachments, command_line, find_run, inherited, named, with_more_files
+from evomagentic.cli.arguments import check_attachments, command_line, with_more_files
 from evomagentic.cli.delivery import check_out, keep_unchecked, remove_unchecked
 from evomagentic.cli.ending import conclude_run, skill_store
 from evomagentic.cli.options import Flags, for_resume, settings_from
-from evomagentic.cli.terminal import cost, count, note, warn_if_unprotected, write_json
+from evomagentic.cli.terminal import note, warn_if_unprotected, write_json
 from evomagentic.cli.without_graph import attachments_of, record_skill_run, today_of
-from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import EvomagenticError, InputError
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
-from evomagentic.core.text import reading_as
-from evomagentic.learning.outcomes import conclude
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chore_profile import Profile
 from evomagentic.skills.importing import Importer
@@ -35,17 +27,14 @@ from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import check_values, with_preconditions, with_profile
 from evomagentic.skills.running import call_of, in_its_encoding, laid_out, measured
-from evomagentic.skills.skill import Arguments, Name, Skill
+from evomagentic.skills.skill import Arguments, Skill
 from evomagentic.skills.wording import DeclinedError
-
-if TYPE_CHECKING:
-    from evomagentic.runtime.services import Services
 
 _MOST_LISTED = 8
 
 
 @contextmanager
-def _errors_as_json(settings: Settings) -> Iterator[None]:
+def errors_as_json(settings: Settings) -> Iterator[None]:
     """Under --json, a program that reads the output gets an object however the command ends."""
     try:
         yield
@@ -55,102 +44,11 @@ def _errors_as_json(settings: Settings) -> Iterator[None]:
         raise
 
 
-def save_skill(flags: Flags, run_id: str, name: str) -> int:
-    with _errors_as_json(settings := settings_from(flags)):
-        home = Home.of(settings)
-        entry = save(home, settings, find_run(home, settings, flags, run_id), name, flags)
-    if settings.json_output:
-        about = entry.skill.model_dump(mode="json", include={"name", "description", "parameters"})
-        write_json({"id": entry.id, "version": entry.version, **about})
-    return 0
-
-
-def save(home: Home, settings: Settings, run: StoredRun, name: str, flags: Flags) -> Entry:
-    """Saving a run says that it was right. Under a name that is taken, it is that skill's next version."""
-    from evomagentic.skills.chores import NotRepeatableError
-    from evomagentic.skills.saving import skill_from
-
-    try:
-        TypeAdapter(Name).validate_python(name)
-    except ValidationError:
-        raise InputError(f"A skill's name has lower-case letters, digits and hyphens, unlike {name!r}.") from None
-    if run.status != "done" or run.result.correct is False:
-        raise InputError(f"The run {named(run)} {'is not done' if run.status != 'done' else 'counts as wrong'}.")
-    warn_if_unprotected(settings)
-    encoding = settings.encoding or run.options.get("flags", {}).get("encoding")
-    with skill_store(home, run.namespace, run.subject) as store, reading_as(encoding):
-        library = Library(store.connection, run.namespace)
-        checkouts = Checkouts(home, library)
-        if (namesake := _by_name(library, run.subject, name)) and namesake.skill.tools:
-            raise InputError(f"A skill that calls tools is named {name}. Choose another name.")
-        old = next((entry for entry in library.own(run.subject) if entry.skill.name == name), None)
-        if old and checkouts.edit(old):
-            raise InputError(f"{checkouts.folder(old)} has edits that this would replace. Import or remove them.")
-        workshop = OfflineWorkshop(settings, note, _repairer(flags, run))
-        try:
-            skill, cases, lost = skill_from(home, library, run, name, old, workshop)
-        except NotRepeatableError as error:
-            raise InputError(f"The run {named(run)} cannot become a skill, since {error}.") from error
-        untested = bool(old and old.skill.code and not library.cases(old))
-        store.connection.rollback()
-        conclude(home, run, Outcome(good=True, source="feedback"))
-        review = "saved from a run, whose result it gives again"
-        entry = (
-            library.refine(old.id, skill, cases, review, True)
-            if old
-            else library.add(run.subject, skill, cases, review, True)
-        )
-        library.set(entry.id, deprecated=False)
-        store.connection.commit()
-        checkouts.write(entry.id)
-    makes = f" It makes {', '.join(skill.preconditions.makes)}." if skill.preconditions.makes else ""
-    version = f" as version {entry.version}" if old else ""
-    note(f"Saved the skill {name}{version}, with {count(len(cases), 'test')}.{makes}")
-    for case, fault in lost:
-        note(f"It no longer does {_listed(list(case.files)) or case.task} as it did: {fault}", "yellow")
-    if untested:
-        note("The last version came without its tests, so the new one may not take the files that it took.", "yellow")
-    if old and (lost or untested):
-        restore = command_line(f"skills pin {name} --version {old.version}", flags)
-        note(f"To keep both, save this run under another name, and restore the last version: {restore}")
-    tops = dict.fromkeys(file.partition("/")[0] for file in cases[0].files)
-    files = " --file " + " ".join(map(shlex.quote, tops)) if tops else ""
-    values = "".join(f" --set {shlex.quote(f'{key}={value}')}" for key, value in _choices(skill).items())
-    note(f"Run it with: {command_line(f'skills run {name}{files}{values}', flags)}")
-    if _takes_today(skill):
-        note(f"It counts from the day on which it runs. --set today={cases[0].today} does another day's run.")
-    return entry
-
-
-def _repairer(flags: Flags, run: StoredRun) -> Callable[[str, str], str | None]:
-    """Asks the model that did the run, which is loaded only if it is needed."""
-
-    @cache
-    def services() -> "Services":
-        from evomagentic.graph.builder import provide
-
-        return provide(None, inherited(flags, run)[1])
-
-    def ask(role: str, text: str) -> str | None:
-        from evomagentic.backends.models.caller import BudgetMeter
-
-        note("The run's program cannot be kept as it is, so the model is asked to repair it.", "dim")
-        try:
-            reply = services().workshop(meter := BudgetMeter(services().settings, {}, 0), note).ask(role, text)
-        except EvomagenticError as error:
-            note(f"The model cannot be asked: {error}", "yellow")
-            return None
-        note(f"The repair: {cost(meter.spent)}", "dim")
-        return reply
-
-    return ask
-
-
-def _by_name(library: Library, subject: str | None, name: str) -> Entry | None:
+def by_name(library: Library, subject: str | None, name: str) -> Entry | None:
     return next((entry for entry in library.open_to(subject) if name in (entry.skill.name, entry.id)), None)
 
 
-def _choices(skill: Skill) -> Arguments:
+def choices(skill: Skill) -> Arguments:
     """The saved values that make a difference, but for the names of the files to make."""
     known = skill.preconditions
     slots = {name: known.slots[name] for name in known.usual}
@@ -161,12 +59,8 @@ def _choices(skill: Skill) -> Arguments:
     }
 
 
-def _takes_today(skill: Skill) -> bool:
+def takes_today(skill: Skill) -> bool:
     return TODAY in (parameters_of(skill.code) or ()) and all(one.name != TODAY for one in skill.parameters)
-
-
-def _listed(items: Sequence[str]) -> str:
-    return ", ".join(items[:3]) + f" and {len(items) - 3} more" * (len(items) > 3)
 
 
 @dataclass(frozen=True)
@@ -210,7 +104,7 @@ def run_skill(
     anyway: bool,
 ) -> int:
     """The exit code is 1 unless the result is like those that were tested, or the user has vouched for it."""
-    with _errors_as_json(settings := settings_from(flags)):
+    with errors_as_json(settings := settings_from(flags)):
         name, paths = with_more_files(words, paths, "skill")
         check_attachments(paths)
         check_out(out)
@@ -256,7 +150,7 @@ def _run(asked: SkillRun, home: Home, settings: Settings) -> int:
                 return refuse("declined", reason, {"If it has only been renamed": renaming} if likely else {})
             for line in (line for file, content in files.items() for line in cautions(file, content)):
                 note(line, "yellow")
-            usual = _choices(skill) | ({TODAY: today} if _takes_today(skill) else {})
+            usual = choices(skill) | ({TODAY: today} if takes_today(skill) else {})
             if usual := {key: value for key, value in usual.items() if key not in stated}:
                 note(f"With {', '.join(f'{key}={value}' for key, value in usual.items())}. --set gives others.", "dim")
             called, measures = measured(skill, arguments, inputs, workshop, today)
@@ -317,7 +211,7 @@ class _Refusal:
 
 
 def _runnable(library: Library, subject: str | None, name: str) -> Entry:
-    if entry := _by_name(library, subject, name):
+    if entry := by_name(library, subject, name):
         if not entry.skill.code:
             raise InputError(f"{name} is guidance for the agents, and has no code to run.")
         if entry.skill.tools:
@@ -340,7 +234,7 @@ def _with_columns(profile: Profile, columns: list[str]) -> Profile:
 def _arguments(skill: Skill, values: list[str], today: str) -> tuple[Arguments, set[str], str]:
     """The skill's arguments, the names that were given with --set, and the date."""
     parameters, given = {one.name: one for one in skill.parameters}, Arguments()
-    names = [*parameters, *[TODAY] * _takes_today(skill)]
+    names = [*parameters, *[TODAY] * takes_today(skill)]
     for name, equals, value in (one.partition("=") for one in values):
         if not equals or name not in names:
             takes = f"Its values are {', '.join(names)}." if names else "It has no values."

@@ -125,9 +125,8 @@ def _built(
                     arranged(test.files, FileUse(skill.code, test.arguments.values()), renaming)
                 except MissingColumnsError as error:
                     renaming = renaming.naming(error.likely)
-        if fault := failure(skill.code, test, workshop, renaming) or "it made other files" * (
-            not case.made and bool(test.made)
-        ):
+        fault = failure(skill.code, test, workshop, renaming)
+        if fault := fault or "one makes files, and the other only answers" * (bool(case.made) != bool(test.made)):
             lost.append((test, fault.partition("): ")[2] or fault))
         else:
             cases, profile = [*cases, test], renaming
