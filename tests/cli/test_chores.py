@@ -149,7 +149,7 @@ def test_a_run_that_would_give_the_same_every_week_is_not_saved(program, reason)
     with Analyst(lambda task, files: program) as model:
         file = export("a", [{"item": "x", "amount": 1234.5}], 1, "item")
         model.run(Week("Write the total to t.csv", [file], None), "--learn", "none")
-    refused = command("skills", "save", "last", "total")
+        refused = command("skills", "save", "last", "total")
     assert (refused.code, reason in refused.err) == (2, True)
     assert command("skills", "list", "--json").json == []
 
@@ -187,13 +187,18 @@ def test_the_route_serves_unchecked_only_while_its_picks_have_been_right(monkeyp
         result, roles = asking(model, "name the best selling region", *SOUTH_LEADS)
         assert (result["verified_by"], "critic" in roles) == ("skill", False)
         command("feedback", "last", "--bad")
+        assert command("skills", "approve", "best", "--overrule", result["run_id"]).code == 0
         assert "critic" in asking(model, "which region led on sales?", *SOUTH_LEADS)[1]
         model.says["route"] = json.dumps({"function": "none", "values": {}})
         calls = [asking(model, "which region grew most?", *SOUTH_LEADS)[1].count("route") for _ in range(2)]
         assert calls == [1, 0]
 
 
-def test_a_new_wording_reaches_a_skill_checked_and_is_known_once_it_is_confirmed():
+def test_a_new_wording_reaches_a_skill_checked_and_is_known_once_it_is_confirmed(monkeypatch):
+    monkeypatch.setenv(
+        "EVOMAGENTIC_LEARN", "skills"
+    )  # Under auto, learning's call waits until the runs have cost more.
+
     def asked(text, *rows):
         return asking(model, text, *rows)
 
