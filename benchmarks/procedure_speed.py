@@ -32,7 +32,7 @@ def word(number: int) -> str:
 
 def look_up_order(order_id: int) -> dict[str, Any]:
     """An order."""
-    return {"id": order_id, "status": "open", "total": 20 + order_id // 500 % 4, "email": f"c{order_id}@mail.test"}
+    return {"id": order_id, "status": "open", "total": 25, "email": f"c{order_id}@mail.test"}
 
 
 def tools() -> list[BaseTool]:

@@ -142,13 +142,21 @@ class _Checker:
         if name in self.function.read and is_list:
             if all(isinstance(one, dict) for one in results):
                 yield from seen.of_record(name, name, but=[k for k, v in results[0].items() if isinstance(v, list)])
-            yield from seen.within(f"len(rows({name}))", f"the number of rows in {name}", unit="")
+            if self._has_a_row_variable(name):
+                yield from seen.within(f"len(rows({name}))", f"the number of rows in {name}", unit="")
+            else:
+                yield from seen.of_list(f"rows({name})", name)
         elif name not in self.function.read and (is_list or may_clash or any(map(is_table, results))):
             # The agent may have weighed these rows against the request, as when it looks for a clash.
             if len(set(map(digest, results))) == 1 and not may_clash:
                 yield seen.one_of(name, name)
             else:
                 yield Check(f"not rows({name})", f"{tool} found rows, which the agent reads and this skill does not")
+
+    def _has_a_row_variable(self, name: str) -> bool:
+        """Whether the rows that it uses are checked one by one. Otherwise all of them have to be."""
+        probes = (variables for one in self.tests for _, variables in one.played.probes)
+        return any(value in (rows_of(known.get(name)) or ()) for known in probes for value in known.values())
 
     def _of_rows_chosen(self, name: str, place: Place, seen: Invariants) -> Iterator[Check]:
         """For a variable that holds one row of a look-up, or some of its rows."""

@@ -201,3 +201,13 @@ def test_a_review_lists_each_constant_with_its_source_and_the_fields_that_nothin
         ("tidying", "the same for 3 or more people"),
     ]
     assert review.unread_fields(bench.skill, bench.runs) == ["search.title"]
+
+
+def test_rows_are_checked_in_a_function_that_gives_them_no_name():
+    bench = Bench(search=lambda n: [{"id": f"T-{n}", "locked": n == 9001}])
+    bench.teach("Close {}", lambda do, n: do.close(id=do.search(n=n)[0]["id"]), 1201, 1202, 1203)
+    code = 'def solve(n):\n    found = search(n=number_of(n))\n    close(id=found[0]["id"])\n'
+    skill = with_checks(bench.skill.model_copy(update={"code": code}), bench.runs)
+
+    assert bench.ask("Close 9002", skill).writes == [("close", "T-9002")]
+    assert bench.ask("Close 9001", skill).reason == "found.locked is not as in every tested run"
