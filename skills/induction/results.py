@@ -50,12 +50,6 @@ def leaves(value: Any, path: Path = (), into_lists: bool = False) -> Iterator[tu
         yield path, value
 
 
-def at(value: Any, path: Path) -> Any:
-    for key in path:
-        value = value[key]
-    return value
-
-
 def name_of(path: Path) -> str:
     return next((key for key in reversed(path) if isinstance(key, str)), "")
 
