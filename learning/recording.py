@@ -35,7 +35,7 @@ from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.core.trace import Trace
 
-_MOST_IN_MEMORY = 10_000
+_MOST_IN_MEMORY, _AT_A_TIME = 10_000, 10
 _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 _INSERT, _ADVISED = insert(runs), insert(journal)
 _UNJOURNAL = delete(journal).where(journal.c.run_id == bindparam("run"))
@@ -113,9 +113,11 @@ class HostedRun:
         return Transcript(turns=[Turn(number=1, plan=0, agent=agent, instruction=WHOLE_TASK, work=work, result=answer)])
 
 
+Queued = tuple[str, HostedRun]
+"""A run with its namespace."""
 _JSON = TypeAdapter(HostedRun)
-_in_memory: dict[Path, deque[tuple[str, HostedRun]]] = {}
-"""The runs that a full disk kept out of each queue's folder, with their namespaces."""
+_in_memory: dict[Path, deque[Queued]] = {}
+"""The runs that a full disk kept out of each queue's folder."""
 after_fork(_in_memory.clear)
 
 
@@ -135,18 +137,25 @@ def store_queued(home: Home, unless_another_is: bool = False) -> None:
 
     With `unless_another_is`, it raises filelock's `Timeout` if another thread or process is at the folder already.
     """
-    for waiting in (held := _in_memory.get(_folder(home), deque())).copy():
-        with _dropped_if_damaged(waiting[1].trace.run_id):
-            _store_late(home, *waiting)
-        with suppress(ValueError):  # Another thread has stored it.
-            held.remove(waiting)
+    held = _in_memory.get(_folder(home), deque())
+    while waiting := list(held)[:_AT_A_TIME]:
+        _store_late(home, waiting)
+        for one in waiting:
+            with suppress(ValueError):  # Another thread has stored it.
+                held.remove(one)
     paths = sorted(_folder(home).glob("*.json"))
     with FileLock(_folder(home) / "lock", blocking=False) if paths and unless_another_is else nullcontext():
-        for path in paths:
-            with _dropped_if_damaged(path.name), suppress(FileNotFoundError):  # Another process has stored it.
-                namespace, _, body = path.read_bytes().partition(b"\n")
-                _store_late(home, bytes.fromhex(namespace.decode()).decode(), _JSON.validate_json(body))
-            path.unlink(missing_ok=True)
+        for batch in (paths[start : start + _AT_A_TIME] for start in range(0, len(paths), _AT_A_TIME)):
+            _store_late(home, list(filter(None, map(_read, batch))))
+            for path in batch:
+                path.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> Queued | None:
+    with _dropped_if_damaged(path.name), suppress(FileNotFoundError):  # Another process has stored it.
+        namespace, _, body = path.read_bytes().partition(b"\n")
+        return bytes.fromhex(namespace.decode()).decode(), _JSON.validate_json(body)
+    return None
 
 
 @contextmanager
@@ -160,11 +169,22 @@ def _dropped_if_damaged(name: str) -> Iterator[None]:
         logging.getLogger("evomagentic").warning("The queued run %s is dropped: %s", name, type(error).__name__)
 
 
-def _store_late(home: Home, namespace: str, run: HostedRun) -> None:
-    """A subject that has been forgotten meanwhile stays so."""
-    subject, started = run.trace.subject or "", run.trace.time.timestamp()
-    if Log(home.engine, namespace).forgotten_at([subject]).get(subject, 0) < started:
-        store(home, namespace, run)
+def _store_late(home: Home, waiting: Sequence[Queued]) -> None:
+    """In one transaction if it can be, since each waits for its turn. A subject that was forgotten stays so."""
+
+    def is_wanted(namespace: str, run: HostedRun) -> bool:
+        subject = run.trace.subject or ""
+        return Log(home.engine, namespace).forgotten_at([subject]).get(subject, 0) < run.trace.time.timestamp()
+
+    wanted = [one for one in waiting if is_wanted(*one)]
+    try:
+        with home.engine.begin() as connection:
+            for namespace, run in wanted:
+                run.store(connection, Log(home.engine, namespace))
+    except (ValueError, SQLAlchemyError):
+        for namespace, run in wanted:
+            with _dropped_if_damaged(run.trace.run_id):
+                store(home, namespace, run)
 
 
 @repeatable

@@ -7,7 +7,7 @@ import logging
 import zlib
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
-from evomagentic.core.errors import EvomagenticError
+from evomagentic.core.errors import EvomagenticError, StorageError
 from evomagentic.core.learner import Action, Advice, Answer, Learner, Mode, Selection, Situation, Store, Workshop
 from evomagentic.core.ledgers import Step, Turn
 from evomagentic.core.settings import Settings
@@ -36,7 +36,7 @@ T = TypeVar("T")
 Notify = Callable[[str], None]
 """Tells the user of a learner's fault."""
 
-_QUICK_EVENTS = 20
+_QUICK_EVENTS, _TEACH_WAIT = 20, 60
 _STUDY_LOCKS = 16
 """Subjects share them, since each lock leaves a file and there may be as many subjects as runs."""
 
@@ -235,9 +235,13 @@ class LearningService:
                 return
             built_in = [one for one in learners if _is_built_in(one)]
             if behind := [one for one in built_in if one.name not in current]:
-                with suppress(Exception):  # It is undone, and the loop below meets it again and names the learner.
+                try:
                     log.teach(*behind, batch=_QUICK_EVENTS)
                     current |= {learner.name for learner in behind}
+                except StorageError:
+                    raise
+                except Exception:  # noqa: BLE001 - it is undone, and the loop below meets it again and names the learner
+                    _log.debug("The built-in learners are taught one by one.", exc_info=True)
             for learner in (learner for learner in learners if learner.name not in current):
                 with self.guard(learner.name, "learn", notify):
                     log.teach(learner)
@@ -246,7 +250,9 @@ class LearningService:
         """Let each learner do the slow part of learning, unless another thread or process is at it."""
         if settings.frozen:
             return
-        self.catch_up(settings.namespace, notify)
+        # Workers that all taught at once would leave runs few turns to be recorded in.
+        with self.guard("log", "be read", notify), self.home.database.lock(f"teach/{settings.namespace}", _TEACH_WAIT):
+            self.catch_up(settings.namespace, notify)
         turn = zlib.crc32(str(settings.subject).encode()) % _STUDY_LOCKS
         for learner in self.having("study"):
             with (

@@ -19,7 +19,7 @@ from evomagentic.core.learner import Learner
 from evomagentic.core.redaction import redacted
 from evomagentic.core.trace import Trace
 
-_EVENTS_A_TRANSACTION, _LONGEST_TRANSACTION = 50, 0.05
+_EVENTS_A_TRANSACTION, _LONGEST_TRANSACTION = 50, 0.03
 _UP_TO_DATE = select(cursors.c.learner).where(
     cursors.c.namespace == bindparam("namespace"),
     ~exists().where(events.c.namespace == cursors.c.namespace, events.c.number > cursors.c.number),
