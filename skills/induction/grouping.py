@@ -4,6 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from evomagentic.skills.induction.explaining import Approach, Explainer, useful_calls
 from evomagentic.skills.induction.expressions import Origin
@@ -15,6 +16,8 @@ from evomagentic.skills.wording import template_of
 
 _SEEDS = 4
 """Runs that are tried as a group's first. The one whose plan fits most runs wins."""
+_MOST_EFFORT = 600_000
+"""For all the plans that are made from one set of runs, each counted by the characters of its run's results."""
 _PER_WORDING, _OTHER_WORDINGS, _TRIES_PER_WORDING, _ASSIGNMENTS, _FRUITLESS_ROUNDS = 24, 40, 4, 200, 10
 
 
@@ -58,13 +61,14 @@ def group_runs(runs: Sequence[ToolRun]) -> tuple[list[RunGroup], Lexicon]:
 class _Grouper:
     def __init__(self, left: dict[str, list[ToolRun]], spans: dict[ToolRun, list[TextSpan]], lexicon: Lexicon) -> None:
         self.left, self.spans, self.lexicon = left, spans, lexicon
+        self.starts, self.effort = cache(lambda run: list(self._starts(run))), 0
         self.words = {wording: set(wording.split()) for wording in left}
 
     def groups(self) -> Iterator[RunGroup]:
         fruitless = 0
-        while self.left and fruitless < _FRUITLESS_ROUNDS:
+        while self.left and fruitless < _FRUITLESS_ROUNDS and self.effort < _MOST_EFFORT:
             seeds = self._seeds()
-            tried = [self._grown(start, wording) for wording, run in seeds for start in self._starts(run)]
+            tried = [self._grown(start, wording) for wording, run in seeds for start in self.starts(run)]
             best = max(tried, key=_merit, default=None)
             if best and len(best.members) > 1:
                 yield best
@@ -103,6 +107,9 @@ class _Grouper:
                 yield RunGroup(plan, (member,))
 
     def _plan(self, member: Member, approach: Approach) -> Plan | None:
+        if self.effort >= _MOST_EFFORT:
+            return None
+        self.effort += sum(len(call.result) + 100 for call in member.run.trace.calls)
         kinds = {slot: span.kind for slot, span in member.spans.items()}
         return Explainer(member.run, kinds, member.values, self.lexicon, approach).plan()
 

@@ -313,3 +313,14 @@ def test_the_work_of_drafting_stops_growing_with_the_runs(monkeypatch):
         return len(counted)
 
     assert work(100) == work(400)
+
+
+def test_one_off_requests_with_large_results_use_up_a_fixed_effort_after_the_commonest_kind(monkeypatch):
+    bench, plans, explainer = refunds(), [], grouping.Explainer
+    bench.reads["history"] = lambda: "x" * 200_000
+    for number in range(20):
+        bench.record(f"Odd {'very ' * number}job", lambda do, n=number: (do.history(), do.refund(why=f"w{n}")))
+    monkeypatch.setattr(grouping, "Explainer", lambda run, *rest: plans.append(run) or explainer(run, *rest))
+
+    assert bench.ask("Refund order 9001.").writes == [("refund", 9001, 27.5)]
+    assert sum(run.calls[0].tool == "history" for run in plans) == 3
