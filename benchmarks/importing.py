@@ -28,6 +28,10 @@ def copy_of(line: str, number: int) -> str:
     return json.dumps(conversation) + "\n"
 
 
+def megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def main(folder: Path, count: int | None) -> None:
     tools = json.loads((folder / "tools.json").read_text())
     reads = [tool["function"]["name"] for tool in tools if tool["read_only"]]
@@ -36,10 +40,16 @@ def main(folder: Path, count: int | None) -> None:
             with (source := Path(scratch, "copies.jsonl")).open("w") as copies:
                 copies.writelines(map(copy_of, itertools.cycle(lines), range(count)))
         wall, cpu = time.perf_counter(), time.process_time()
-        report = import_traces(source, tools=tools, settings=Settings(home=Path(scratch, "home"), read_only=reads))
+        settings, stages = Settings(home=Path(scratch, "home"), read_only=reads), set()
+
+        def show(stage: str, done: int, total: int | None) -> None:
+            if stage not in stages or (stage == "Storing" and done % 5000 == 1):
+                print(f"{stage} {done:,}: {time.process_time() - cpu:.0f} s of CPU, {megabytes():,.0f} MB", flush=True)
+            stages.add(stage)
+
+        report = import_traces(source, tools=tools, settings=settings, progress=show)
         took = f"{time.perf_counter() - wall:.0f} s ({time.process_time() - cpu:.0f} s of CPU)"
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(report, f"{report.traces:,} traces: {took}, at most {memory:,.0f} MB", sep="\n\n")
+    print(report, f"{report.traces:,} traces: {took}, at most {megabytes():,.0f} MB", sep="\n\n")
 
 
 if __name__ == "__main__":

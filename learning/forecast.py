@@ -23,7 +23,7 @@ from evomagentic.core.learner import Action
 from evomagentic.core.result import Used
 from evomagentic.core.settings import ON_THIS_MACHINE, Settings
 from evomagentic.core.tool_spec import ToolSpec
-from evomagentic.core.trace import Trace, TracedCall
+from evomagentic.core.trace import BY_READ_AHEAD, Trace, TracedCall
 from evomagentic.core.usage import Usage
 from evomagentic.learning.hosted_runs import hosted_learning
 from evomagentic.learning.importers.conversations import Recorded
@@ -216,7 +216,12 @@ def _trial(
         own = {"home": Path(folder), "learn": "skills", "frozen": False, "trust_skills": False, "subject": None}
         settings = settings.model_copy(update=own | ON_THIS_MACHINE)
         home, turns = Home.of(settings), [one for conversation in earlier for one in conversation]
-        spent = learn_from(turns, hosted_learning(home, settings), settings, models, lambda *told: None)
+        learning = hosted_learning(home, settings)
+        # Drafting is slow, and of no use here if the real home has no skill to offer.
+        learning = replace(
+            learning, learners=[one for one in learning.learners if with_skills or one.name == BY_READ_AHEAD]
+        )
+        spent = learn_from(turns, learning, settings, models, lambda *told: None)
         samples = {call.name: call.result for one in turns for call in one.trace.calls if call.status == "ok"}
 
         def played(trust: bool) -> list[_Tally]:
