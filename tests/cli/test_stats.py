@@ -40,7 +40,7 @@ def two_weeks(defaults):
     by_agent = on(4, *map(refund_request, (101, 102, 108)))
     for result in by_agent:
         feedback(result.run_id, good=True)
-    later = on(12, *map(refund_request, (109, 110, 112)), "Where is order 8?", MARKUP)
+    later = on(12, *map(refund_request, (109, 110, 100)), "Where is order 8?", MARKUP)
     feedback(later[0].run_id, good=True)
     feedback(later[1].run_id, good=False)
     learning = Usage(calls=1, input_tokens=100, cost_usd=0.1)
@@ -86,7 +86,7 @@ def test_the_terminal_shows_tables_and_says_that_savings_are_estimates(two_weeks
 
 def test_shadow_and_imports_are_counted_apart():
     import_traces([*(line | {"time": "2025-03-01"} for line in confirmed_refunds()), chat("Hello", time="2025-03-01")])
-    on(4, refund_request(112), "Where is order 8?", shadow=True)
+    on(4, refund_request(109), "Where is order 8?", shadow=True)
     out = command("stats").out
     assert "2 requests: 6 calls" in out
     assert "In shadow, skills would have served 1 (50%) of 2 requests: 1 matched the agent, 0 differed." in out

@@ -120,7 +120,7 @@ def test_langsmith_runs_with_feedback_become_a_skill_that_serves_the_same_agent(
     assert Home.of(Settings()).runs.find(stored()[0].run_id).result.usage.tokens > 1000
     assert (
         Desk(LearningMiddleware(settings=Settings(frozen=True, trust_skills=True)))
-        .ask(refund_request(112))["result"]
+        .ask(refund_request(109))["result"]
         .usage.calls
         == 0
     )
