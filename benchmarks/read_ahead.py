@@ -42,10 +42,10 @@ def conversations(folder=None, count=200):
         reads = [tool["function"]["name"] for tool in tools if tool["read_only"]]
         with gzip.open(Path(folder, "history.jsonl.gz"), "rt") as lines:
             records = list(map(json.loads, lines))
-    for record in records:
+    for number, record in enumerate(records):
         known = {"time": datetime.fromisoformat(record["time"]), "subject": record["subject"], "read_only": reads}
         turns = (turn for turn in turns_of(record["messages"], tools, **known) if turn.reply)
-        yield [turn.model_copy(update={"run_id": f"{record['id']}-{at}"}) for at, turn in enumerate(turns)]
+        yield [turn.model_copy(update={"run_id": f"{number}-{at}"}) for at, turn in enumerate(turns)]
 
 
 class Bench:
