@@ -38,23 +38,20 @@ def shortcuts(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path_factory, monkeypatch):
-    """No test sees the developer's keys, settings or home, and telemetry is off."""
+def isolated(tmp_path_factory, monkeypatch, request):
+    """A test has the shipped settings, but for those in its `settings` marks. It sees none of the developer's keys."""
     for name in list(os.environ):
         if name.startswith(PRIVATE_PREFIXES):
             monkeypatch.delenv(name)
     folder = Path(tempfile.mkdtemp(prefix="user", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(folder / "home"))
-    # Learning loads the embedding model, which takes seconds in every process. Its own tests turn it on.
-    monkeypatch.setenv("EVOMAGENTIC_LEARN", "none")
-    # Most tests stand for one person's program. Those of who sees what turn this off.
-    monkeypatch.setenv("EVOMAGENTIC_SINGLE_USER", "true")
+    for mark in reversed(list(request.node.iter_markers("settings"))):
+        for name, value in mark.kwargs.items():
+            monkeypatch.setenv(f"EVOMAGENTIC_{name.upper()}", str(value))
     # An embedded graph matches words while the embedding model loads, which would make tests depend on timing.
     monkeypatch.setattr("evomagentic.backends.index.search.WAIT_SECONDS", 300, raising=False)
     # On a busy machine, a request would give up on a database that is only slow. The tests of outages undo this.
     monkeypatch.setattr("evomagentic.learning.host.MOST_WAIT", 60)
-    # Most tests are of the manager and the team. Those of the default, one agent first, say so.
-    monkeypatch.setenv("EVOMAGENTIC_TEAM", "always")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(_HUB))

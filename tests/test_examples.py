@@ -6,6 +6,8 @@ import pytest
 from support.scripted import done, onward, passed, plan, solved
 from support.server import Says
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ORDERING = [
     plan("researcher", "rates"),

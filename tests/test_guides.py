@@ -8,7 +8,6 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import pytest
 from openpyxl import load_workbook
 
 from support.analyst import Analyst, Revenue
@@ -17,12 +16,6 @@ from support.scripted import one_agent, passed
 from support.server import Says
 
 GUIDES = Path(__file__).parents[1] / "docs" / "guides"
-
-
-@pytest.fixture(autouse=True)
-def defaults(isolated, monkeypatch):
-    for name in ("LEARN", "SINGLE_USER", "TEAM"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
 
 
 def choose(server, monkeypatch):

@@ -10,11 +10,7 @@ from evomagentic.graph.builder import provide
 from evomagentic.graph.durable import Runner
 from support.scripted import done, native, one_agent, passed, rejected
 
-
-@pytest.fixture(autouse=True)
-def defaults(monkeypatch, isolated):
-    monkeypatch.delenv("EVOMAGENTIC_TEAM")
-    monkeypatch.delenv("EVOMAGENTIC_LEARN")
+pytestmark = pytest.mark.settings(single_user=True)
 
 
 def judging(sent):

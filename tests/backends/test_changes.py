@@ -11,6 +11,8 @@ from support.command import command, needs_bubblewrap
 from support.scripted import call, done, native, passed, plan, program, script, solve
 from support.server import Says
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 MEDDLING = """
 import os, shutil
 open("stats.py", "a").write("# half done")

@@ -10,6 +10,8 @@ from support.command import command
 from support.scripted import plan, solved
 from support.server import Says, error
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 def batch(server, *options):
     return command("batch", "tasks.csv", "--out", "out/results.jsonl", "--retries", "0", *server.flags, *options)

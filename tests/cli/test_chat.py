@@ -14,9 +14,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from support.analyst import Analyst
 from support.command import command, spawn
 from support.server import Says
+
+pytestmark = pytest.mark.settings(learn="none", team="always")
 
 
 class Terminal:

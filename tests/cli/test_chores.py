@@ -17,13 +17,7 @@ from support.analyst import Analyst, Payroll, Revenue, Week, export
 from support.command import command, needs_bubblewrap, spawn
 from support.server import Says
 
-pytestmark = needs_bubblewrap
-
-
-@pytest.fixture(autouse=True)
-def defaults(isolated, monkeypatch):
-    monkeypatch.setenv("EVOMAGENTIC_TEAM", "auto")
-    monkeypatch.setenv("EVOMAGENTIC_LEARN", "auto")
+pytestmark = [needs_bubblewrap, pytest.mark.settings(single_user=True)]
 
 
 @pytest.fixture

@@ -2,9 +2,13 @@
 
 import re
 
+import pytest
+
 from support.command import command
 from support.scripted import done, passed, plan
 from support.server import Says
+
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 TEAM = {"plan": plan("researcher"), "researcher": "It is $144.", "progress": done("$144"), "critic": passed()}
 

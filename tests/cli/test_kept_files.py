@@ -3,10 +3,14 @@
 import time
 from pathlib import Path
 
+import pytest
+
 from evomagentic import Settings
 from support.command import command
 from support.scripted import done, program
 from support.skill_tasks import ask, skill_model
+
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
 def made_a_report():

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support import real_work
 from support.command import command, needs_bubblewrap
 from support.server import Says
@@ -12,7 +14,7 @@ from support.site import Shop, needs_chromium
 
 REPLIES = (Path(__file__).parents[1] / "support" / "real_work_replies.json").read_text()
 
-pytestmark = needs_bubblewrap
+pytestmark = [needs_bubblewrap, pytest.mark.settings(learn="none", team="always")]
 
 
 def replayed(server, job, arguments, url=""):

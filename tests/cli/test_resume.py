@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+import pytest
+
 from evomagentic.core.settings import Settings
 from support.command import command
 from support.scripted import done, passed, plan, program, solved
 from support.server import Says, error
+
+pytestmark = pytest.mark.settings(learn="none", team="always")
 
 
 def test_a_turn_that_has_made_files_resumes_with_the_same_prompts(server):

@@ -16,6 +16,8 @@ from support.command import command, spawn
 from support.scripted import done, onward, passed, plan, program, solved
 from support.server import Says, error
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 TASK = "What is 6 times 7?"
 
 

@@ -19,12 +19,6 @@ from support.stepping import Stepping, always_cheap
 MARKUP = "Where is order 7? <img src=x onerror=\"document.title='run'\"> [bold]"
 
 
-@pytest.fixture(autouse=True)
-def defaults(isolated, monkeypatch):
-    for name in ("LEARN", "SINGLE_USER", "TEAM"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
-
-
 def on(day, *texts, **options):
     """Requests on a day of March 2025, at $1 for a thousand tokens, with skills trusted."""
     settings = Settings(now=datetime(2025, 3, day, 12), prices=(1000, 1000), trust_skills=True)
@@ -35,7 +29,7 @@ def on(day, *texts, **options):
 
 
 @pytest.fixture
-def two_weeks(defaults):
+def two_weeks(isolated):
     """Three refunds by the agent. Then three by a skill, of which one is right and one wrong, and two look-ups."""
     by_agent = on(4, *map(refund_request, (101, 102, 108)))
     for result in by_agent:

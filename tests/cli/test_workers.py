@@ -4,12 +4,16 @@ import threading
 import time
 from pathlib import Path
 
+import pytest
+
 from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.evals.records import read_records
 from support.command import command
 from support.routing_tasks import shown
 from support.scripted import done, passed, plan, script, solve, solved
+
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
 def doubling(request):

@@ -16,6 +16,8 @@ from support.routing_tasks import shown
 from support.scripted import done, passed, plan, program, solved
 from support.server import ModelServer
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 PROJECT = Path(__file__).parents[2]
 
 

@@ -13,6 +13,8 @@ from support.routing_tasks import MisroutedTeam
 from support.skill_tasks import learned_sorting, skill_model, skills, sort
 from support.teaching_tasks import TEACHING, ask, digits, graph
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 def learned(home):
     with Home(Path(home).absolute()).engine.connect() as connection:

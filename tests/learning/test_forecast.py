@@ -13,12 +13,6 @@ from support.order_desk import Desk, Shop, chat, refund_request, requests
 from support.triage import PROMPT, BagOfWords, tickets
 
 
-@pytest.fixture(autouse=True)
-def defaults(isolated, monkeypatch):
-    for name in ("LEARN", "SINGLE_USER", "TEAM"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
-
-
 def history(count):
     return [chat(text, subject=customer) for customer, text in requests(count)]
 

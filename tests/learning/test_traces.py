@@ -17,6 +17,8 @@ from evomagentic.core.trace import Trace, TracedCall, TracedMessage
 from support.command import command
 from support.scripted import call, native, solve
 
+pytestmark = pytest.mark.settings(learn="none", single_user=True)
+
 TEXTS = (tables.traces, tables.trace_parts, tables.large_results)
 ANN = [f"{b'ann'.hex()}{number:06}" for number in range(3)]
 KEY = "sk-" + "A1b2" * 8

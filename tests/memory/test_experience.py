@@ -32,6 +32,8 @@ from support.scripted import (
     solved,
 )
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 NEW = SORT.format("zinc tin lead")
 
 

@@ -1,3 +1,5 @@
+import pytest
+
 from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
@@ -8,6 +10,8 @@ from evomagentic.learning.learners import catch_up
 from support.command import command
 from support.memory_tasks import SORT, UNRELATED, run, sorted_by_program
 from support.scripted import solved
+
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
 def type_of(task, **given):

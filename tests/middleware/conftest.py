@@ -9,8 +9,6 @@ from support.order_desk import Shop, widest_refunds
 @pytest.fixture(autouse=True)
 def defaults(isolated, monkeypatch):
     """The product's own defaults."""
-    for name in ("LEARN", "SINGLE_USER", "TEAM"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
     monkeypatch.setenv("EVOMAGENTIC_READ_ONLY", "get_order")
 
 

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from evomagentic.core.errors import InputError
 from support.scripted import done, exact_plan, one_agent, onward, passed, plan, program, rejected, script, solve, solved
 
+pytestmark = pytest.mark.settings(learn="none", team="always")
+
 
 @pytest.mark.parametrize(
     "lone",

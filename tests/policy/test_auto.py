@@ -6,6 +6,8 @@ from evomagentic.policy.auto import credit
 from support.command import command
 from support.routing_tasks import PRODUCT, MisroutedTeam, answer_to, shown
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 def misled(text):
     """Right by itself, and wrong whenever it is shown an earlier task."""

@@ -38,12 +38,6 @@ class Triage(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-@pytest.fixture(autouse=True)
-def defaults(isolated, monkeypatch):
-    for name in ("LEARN", "SINGLE_USER", "TEAM"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
-
-
 def conversation(request, *replies):
     said = [("system", PROMPT), ("user", request), *(("assistant", reply) for reply in replies)]
     return [{"role": role, "content": text} for role, text in said]

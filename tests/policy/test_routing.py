@@ -10,6 +10,8 @@ from support.command import command
 from support.routing_tasks import PRODUCT, MisroutedTeam, shown
 from support.scripted import done, onward, passed, plan, program, script, solve, solved
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 def test_it_learns_to_override_where_the_manager_is_wrong_and_leaves_other_types_alone():
     team = MisroutedTeam()

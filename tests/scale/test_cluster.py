@@ -4,12 +4,16 @@ import json
 import threading
 from pathlib import Path
 
+import pytest
+
 from evomagentic.backends.storage import tables
 from evomagentic.evals.records import read_records
 from support.command import command
 from support.engines import PASSWORD, free_port
 from support.scripted import done, onward, plan, program
 from support.workload import audit, batch_of, results, rows, write_tasks
+
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
 def runs_on(home):

@@ -25,6 +25,8 @@ from support.scripted import script, solve, solved
 from support.server import HANG_UP, error
 from support.workload import audit, batch_of, forked, killed_again_and_again, results, rows, write_tasks
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 def test_kill_9_at_random_moments_loses_and_doubles_nothing(workload_server, either_database):
     audit(killed_again_and_again(workload_server, kills=5, seed=1), workload_server)

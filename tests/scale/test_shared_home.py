@@ -20,6 +20,8 @@ from support.scripted import done, passed, plan, program, solved
 from support.skill_tasks import learned_totals, skill_model, summing, total
 from support.workload import audit, batch_of, results, rows, write_tasks
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 def test_a_skill_is_made_from_files_that_other_machines_were_given(postgres, tmp_path):
     model = skill_model(coder=summing)

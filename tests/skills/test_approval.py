@@ -13,6 +13,8 @@ from support import order_desk
 from support.command import command
 from support.shop import REFUND, Desk, escalating, number_in, refunding, refusing
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 def approved(count=3, **options):
     desk = Desk(**options)

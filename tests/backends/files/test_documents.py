@@ -16,6 +16,8 @@ from support.documents import SPOKEN, archive, docx, pdf
 from support.scripted import call, done, native, passed, plan, program, script, solve, solved
 from support.server import Says, error
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 
 @pytest.fixture
 def files(tmp_path):

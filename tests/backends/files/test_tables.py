@@ -23,6 +23,8 @@ from evomagentic.core.workspace import Workspace
 from support.documents import workbook
 from support.scripted import done, passed, plan, program, script, solve
 
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+
 SAVED = {
     "clean": "region,amount,units\nSüd,1234.5,3\nNord,-20.25,4\n".encode(),
     "German Excel": "Umsatz 2024;;\r\n;;\r\nregion;amount;units\r\nSüd;1.234,50;3\r\nNord;-20,25;4\r\n;;\r\n".encode(

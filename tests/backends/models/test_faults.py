@@ -12,6 +12,8 @@ from evomagentic.core.errors import InputError
 from support.scripted import done, onward, passed, plan, solve, solved
 from support.server import HANG_UP, ModelServer, Raw, Says, error
 
+pytestmark = pytest.mark.settings(learn="none", team="always")
+
 
 def run(server, *replies, provider="openai", workspace=None, **settings):
     return solve(None, settings=server.will(*replies).settings(provider) | settings, workspace=workspace)

@@ -11,6 +11,8 @@ from evomagentic.backends.models.replies import json_values
 from support.scripted import done, onward, passed, plan, solve, solved
 from support.server import Says
 
+pytestmark = pytest.mark.settings(learn="none", team="always")
+
 PROVIDERS = ["openai", "anthropic", "ollama", "minimax"]
 START = [plan("researcher: Add.", "coder: Halve."), "It is 84."]
 FINISH = ["```python\nprint(42)\n```", done("42"), passed()]

@@ -7,7 +7,10 @@ import pytest
 from evomagentic.backends.sandbox.protocol import Execution, Limits
 from evomagentic.core.workspace import Workspace
 
-pytestmark = pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
+pytestmark = [
+    pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True),
+    pytest.mark.settings(learn="none", single_user=True),
+]
 
 
 def test_programs_have_no_capabilities_and_little_of_the_system(sandbox, workspace):

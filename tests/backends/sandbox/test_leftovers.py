@@ -13,7 +13,10 @@ import pytest
 
 from evomagentic.backends.sandbox.protocol import Limits
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Finds processes through /proc.")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="Finds processes through /proc."),
+    pytest.mark.settings(learn="none"),
+]
 
 CALLER = """
 import sys

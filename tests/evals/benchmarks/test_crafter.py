@@ -11,6 +11,8 @@ from evomagentic.evals.report.achievements import achievements
 from support.command import command
 from support.server import Says
 
+pytestmark = pytest.mark.settings(learn="none")
+
 MAKERS = {"wood": "collect_wood", "table": "place_table"}
 
 

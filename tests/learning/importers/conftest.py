@@ -9,13 +9,6 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.traces import Traces
 
 
-@pytest.fixture(autouse=True)
-def defaults(isolated, monkeypatch):
-    """The product's own defaults."""
-    for name in ("LEARN", "SINGLE_USER"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
-
-
 @pytest.fixture
 def stored():
     """Gives the home's traces, in the order of the log."""

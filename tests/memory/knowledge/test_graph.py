@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import networkx
+import pytest
 from langchain_core.tools import tool
 
 from evomagentic import Settings, feedback
@@ -14,6 +15,8 @@ from support.memory_tasks import run
 from support.scripted import done, passed, plan
 from support.skill_tasks import learned_sorting, skill_model
 from support.teaching_tasks import DIGITS, ask, digits, graph, kinds
+
+pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
 @tool

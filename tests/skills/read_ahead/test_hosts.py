@@ -22,12 +22,6 @@ from evomagentic.skills.read_ahead.learner import HELD_OUT, figures
 from support.lending_desk import NOW, PROMPT, READS, Desk, Visit, definitions, history, teach, visit
 
 
-@pytest.fixture(autouse=True)
-def defaults(isolated, monkeypatch):
-    for name in ("LEARN", "TEAM", "SINGLE_USER"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
-
-
 def taught():
     settings = Settings(learn="skills", read_only=READS, now=NOW)
     teach(settings, [*map(visit, range(18)), *(visit(number, kind="room") for number in range(20, 30))])

@@ -19,8 +19,6 @@ SAMPLE = Path(__file__).parents[3] / "homes" / "format_4.zip"
 def then(monkeypatch):
     """Opens the sample under today's defaults. Gives what the release's commands showed of it."""
     shutil.unpack_archive(SAMPLE)
-    for name in ("LEARN", "TEAM", "SINGLE_USER"):
-        monkeypatch.delenv(f"EVOMAGENTIC_{name}")
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(Path("home").absolute()))
     monkeypatch.setenv("EVOMAGENTIC_KEEP_DAYS", "0")
     monkeypatch.setattr(refund_tools, "MADE", [])
