@@ -159,7 +159,8 @@ def test_a_subject_that_cannot_be_used_still_gets_the_rules():
     asked(Desk(LearningMiddleware()), 101, subject="x" * 999)
 
 
-def test_a_home_from_a_newer_release_is_left_untouched_and_the_agent_answers(caplog):
+def test_a_home_from_a_newer_release_is_left_untouched_and_the_agent_answers(caplog, monkeypatch):
+    monkeypatch.setattr("evomagentic.learning.host.homes_in_use", {})  # Later tests' feedback would look there too.
     remember(RULE, always=True)
     with closing(sqlite3.connect(Settings().home / "evomagentic.db", isolation_level=None)) as other:
         other.execute("UPDATE alembic_version SET version_num = '99'")
