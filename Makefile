@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install -q --no-compile -c requirements.lock
 
-.PHONY: demo install test lint studio lock small-model
+.PHONY: demo install test test-slow lint studio lock small-model
 
-demo: $(BIN)/pip  ## Watch a skill being learned, on the small local model
+demo: $(BIN)/pip  ## Watch the manager, read-ahead and a skill, on the small local model
 	@$(MAKE) --no-print-directory -j2 install small-model
 	$(BIN)/evomagentic demo
 
 install: .venv/.local  ## The command, with the engine for local models
 
 test: .venv/.dev .venv/.models  ## It compiles nothing. The local engine's tests run too, once `make install` has been run
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
+
+test-slow: .venv/.dev .venv/.models
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 lint: .venv/.dev .venv/.local
 	$(BIN)/ruff check .
@@ -62,5 +65,6 @@ $(BIN)/pip:
 	@HF_HUB_DISABLE_TELEMETRY=1 TRANSFORMERS_VERBOSITY=error $(BIN)/python -c 'from evomagentic import Settings; \
 		from evomagentic.backends.embeddings import SentenceEmbedder, with_sentence_transformers; \
 		SentenceEmbedder(Settings().embeddings).embed([""]); with_sentence_transformers(Settings().embeddings); \
+		with_sentence_transformers("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"); \
 		from evomagentic.backends.speech import transcribe; transcribe(b"\0\177" * 800, "openai/whisper-tiny")'
 	@touch $@
