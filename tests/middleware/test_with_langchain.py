@@ -109,7 +109,8 @@ def test_importing_what_a_skill_did_or_a_reviewer_edited_teaches_nothing(skilled
 
 
 def test_an_agent_with_no_tools_and_one_whose_tool_answers_directly(trusting):
-    assert create_agent(Clerk(), middleware=[trusting]).invoke(ASKED)["result"].answer == "Noted."
+    greeting = {"messages": [("user", "Hello.")]}  # A refund that was not made would count against the skill.
+    assert create_agent(Clerk(), middleware=[trusting]).invoke(greeting)["result"].answer == "Noted."
     shop = Shop()
     shop.tools[2].return_direct = True
     desk = Desk(trusting, shop=shop)
