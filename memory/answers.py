@@ -78,7 +78,8 @@ class Answers:
         hits = self._index.nearest(confirmed.shelf(runs.namespace), runs.without_template(request), _VOTERS)
         near = {hit.key: math.exp(hit.closeness / _TEMPERATURE) for hit in hits if hit.closeness >= _CLOSE}
         weights = defaultdict[str, float](float)
-        for row in runs.connection.execute(select(_c.run_id, _c.subject, _c.answer).where(_c.run_id.in_(near))):
+        voters = select(_c.run_id, _c.subject, _c.answer).where(_c.run_id.in_(near), confirmed.not_its_key(request))
+        for row in runs.connection.execute(voters):
             if row.answer in known.shared or row.subject == subject:
                 weights[row.answer] += near[row.run_id]
         ranked = sorted(weights, key=lambda answer: (-weights[answer], answer))
@@ -123,7 +124,7 @@ class Answers:
         A model that is shown bare answers stops working problems out. So runs in which its working was accepted count
         against showing them.
         """
-        own = (_c.subject == situation.store.subject, _c.form.is_not(None))
+        own = (_c.subject == situation.store.subject, _c.form.is_not(None), confirmed.not_its_key(request))
         query = select(_c.good, _c.answer).where(_c.digest == confirmed.digest_of(request), *own)
         same = runs.connection.execute(query.where(_c.namespace + "" == runs.namespace).order_by(_c.event)).all()
         if any(not row.good for row in same):

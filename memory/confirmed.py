@@ -33,6 +33,7 @@ class ConfirmedRuns:
       of its conversation has the same outcome and stands for it.
     - `rules`: the ids of the rules and notes that it was shown.
     - `answer`: the confirmed answer, if that is short and depends on the request alone.
+    - `from_key`: an answer key confirmed it, and not a person.
     - `form`: 1 if being shown the form of the answer would have helped, -1 if the working was accepted, and else 0.
       None if the answer may not be shown as an example.
     - `request`, `lines`: the request without its template, and a hash of each of its lines.
@@ -70,6 +71,7 @@ class ConfirmedRuns:
             "kind": _kind(trace),
             "rules": " ".join(filter(FACT_ID.fullmatch, episode.used.memories)),
             "answer": answer,
+            "from_key": outcome.source == "expected",
             "form": _form(episode, outcome, trace) if answer else None,
             "request": request,
             "digest": digest,
@@ -87,6 +89,11 @@ class ConfirmedRuns:
         others = {row.digest: row.lines for row in self.latest(_LATEST_COMPARED) if row.digest != digest_of(request)}
         counts = Counter(line for lines in others.values() for line in set(lines))
         return without_lines(request, (line for line, count in counts.items() if count > 1))
+
+
+def not_its_key(request: str) -> ColumnElement[bool]:
+    """A task that comes again is graded by the same key, so it is never shown that."""
+    return ~(_c.from_key & (_c.digest == digest_of(request)))
 
 
 def digest_of(request: str) -> str:

@@ -40,7 +40,8 @@ class Grading:
         return result
 
 
-def test_the_critic_judges_the_assistant_only_on_a_type_where_it_has_caught_failures():
+def test_the_critic_judges_the_assistant_only_on_a_type_where_it_has_caught_failures(monkeypatch):
+    monkeypatch.setattr("evomagentic.learning.workshop.LEARNING_SHARE", 100)  # Two scripted runs pay for no review.
     grading = Grading(explore=0)
     assert [grading.run("colour").answer for _ in range(2)] == ["wrong", "wrong"]
     caught, other = grading.run("colour", graded=False), grading.run("size", graded=False)

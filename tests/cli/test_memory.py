@@ -67,13 +67,31 @@ def test_a_slip_is_named_and_costs_nothing(arguments, message):
     assert len(memories()) == 1
 
 
-def test_slow_learning_follows_the_answer_and_is_counted_apart(server):
+REFLECTING = """
+from evomagentic import Learner
+
+class Reflecting(Learner):
+    def study(self, store, workshop):
+        store.put("runs", runs := store.get("runs", 0) + 1)
+        if runs == 2:
+            workshop.ask("teacher", "What should be done differently?")
+"""
+
+
+@pytest.fixture
+def reflecting(monkeypatch):
+    """A learner that makes one model call, after the second run."""
+    Path("reflecting.py").write_text(REFLECTING)
+    monkeypatch.setenv("EVOMAGENTIC_LEARNERS", "reflecting.py:Reflecting")
+
+
+def test_slow_learning_follows_the_answer_and_is_counted_apart(server, reflecting):
     ran(server, solved("b a"), SORT.format("b a"), "--expect", "a b")
     result = ran(server, [*solved("b a"), LESSON], SORT.format("b a"), "--expect", "a b", "--json").json
     assert (result["usage"]["calls"], result["learning_usage"]["calls"]) == (4, 1)
 
 
-def test_a_batch_learns_between_tasks_and_a_changed_key_overturns_what_was_learned(server):
+def test_a_batch_learns_between_tasks_and_a_changed_key_overturns_what_was_learned(server, reflecting):
     def batch(key):
         Path("tasks.jsonl").write_text(
             "\n".join(json.dumps({"id": n, "task": SORT.format("b a"), "expected": key}) for n in "xyz")
@@ -88,6 +106,7 @@ def test_a_batch_learns_between_tasks_and_a_changed_key_overturns_what_was_learn
         (1, 1),
         (1, 0),
     ]
+    assert not any("a b" in text for text in server.texts)  # The same task is graded by the same key.
     assert [(memory["good"], memory["count"]) for memory in memories()] == [(False, 3)]
     batch("b a")
     assert [(memory["good"], memory["count"]) for memory in memories()] == [(True, 3)]

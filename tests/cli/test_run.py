@@ -34,7 +34,10 @@ def test_json_has_the_result_and_the_key_never_reaches_the_run(server, key, corr
     result = outcome.json
     assert outcome.code == (0 if correct else 1)
     assert result.keys() >= {"run_id", "status", "answer", "reason", "rounds", "replans", "usage", "learning_usage"}
-    assert (result["correct"], result["used"]) == (correct, {"memories": [], "skill": None, "overrides": 0})
+    assert (result["correct"], result["used"]) == (
+        correct,
+        {"memories": [], "skill": None, "overrides": 0, "read_ahead": 0, "policy": None},
+    )
     assert not any(key in server.sent(n) for n in range(4))
     assert command("runs", "show", result["run_id"], "--json").json["correct"] is correct
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 def doubling(request):
     text = request["messages"][-1]["content"]
-    roles = {"Choose the agent": plan("researcher"), "whole task complete": done(""), "You are the critic": passed()}
+    roles = {"Your agents:": plan("researcher"), "whole task complete": done(""), "You are the critic": passed()}
     return next(
         (reply for mark, reply in roles.items() if mark in text), str(2 * int(re.search(r"Double (\d+)", text)[1]))
     )

@@ -52,7 +52,7 @@ def test_s1_learns_from_the_grades_and_c0_does_not_whatever_the_settings_say(eva
     assert [record.correct for record in records["s1"]] == [False, True, True, True, True]
     assert [record.interventions for record in records["s1"]] == [{}] + [{"memory": 1}] * 4
     assert records["s1"][0].replayed_calls == 4
-    assert records["s1"][2].transcript[0].title == "Recalled for manager"
+    assert "Recalled for manager" in [section.title for section in records["s1"][2].transcript]
 
 
 def test_without_grades_it_has_only_the_critics_word(evaluate):

@@ -84,6 +84,7 @@ confirmed_runs = Table(
     Column("kind", String),
     Column("rules", String, nullable=False),
     Column("answer", String),
+    Column("from_key", Boolean, nullable=False),
     Column("form", Integer),
     Column("request", String, nullable=False),
     Column("digest", String, nullable=False, index=True),

@@ -17,28 +17,24 @@ MAKERS = {"wood": "collect_wood", "table": "place_table"}
 
 
 def player(request):
-    """It follows a recipe if it is shown one. Otherwise it goes for the goal, and backs up to what that lacks."""
+    """It goes for the goal, and backs up to what that lacks."""
     messages = request["messages"]
     goal = re.search(r"until you ([\w ]+)", json.dumps(messages).rpartition("Play Crafter")[2])[1].replace(" ", "_")
     called = [message["tool_calls"][0]["function"]["name"] for message in messages if message.get("tool_calls")]
     last = messages[-1]["content"]
     if called[-1:] == [goal] and last.startswith("Done"):
         return "I have it."
-    if recipe := re.search(r"It called ([\w, ]+)\.", messages[0]["content"]):
-        name = recipe[1].split(", ")[len(called)]
-    else:
-        name = MAKERS[lacking[1]] if (lacking := re.match(r"That needs \w+ (\w+)", last)) else goal
+    name = MAKERS[lacking[1]] if (lacking := re.match(r"That needs \w+ (\w+)", last)) else goal
     return Says(calls=[(name, {"count": 3} if name == "collect_wood" else {})])
 
 
-def test_a_recipe_that_was_found_in_one_episode_reaches_the_next(server, tmp_path):
+def test_each_episode_is_a_new_world_and_the_report_scores_its_achievements(server, tmp_path):
     options = ("-n", 2, "--out", tmp_path, "--no-cache", "--json", *server.will(otherwise=player).flags)
     outcome = command("eval", "crafter:make_wood_pickaxe", *options)
     runs = {(record.condition, record.position): record for record in read_records(tmp_path)}
     assert outcome.code == 0 and all(record.correct for record in runs.values())
     calls = {name: [runs[name, episode].usage.calls for episode in (0, 1)] for name in ("create-agent", "default")}
-    assert calls == {"create-agent": [6, 6], "default": [6, 4]}
-    assert "It called collect_wood, place_table, make_wood_pickaxe." in json.dumps(server.requests[-1])
+    assert calls == {"create-agent": [6, 6], "default": [6, 6]}
     scores = [round(one["score"], 2) for one in outcome.json["phases"][0]["achievements"]]
     assert scores == [round(101 ** (3 / 22) - 1, 2)] * 2
     assert "place_table" in command("report", tmp_path).out

@@ -4,7 +4,7 @@ from evomagentic import Settings
 from evomagentic.core.task import Task
 from evomagentic.evals.conditions import find_condition
 from evomagentic.graph.builder import provide
-from support.scripted import call, native, one_agent, passed, results_in
+from support.scripted import call, done, native, one_agent, passed, results_in
 
 pytestmark = pytest.mark.settings(learn="none", team="always")
 
@@ -29,5 +29,5 @@ def test_the_plain_agent_keeps_to_the_budget():
 
 @pytest.mark.parametrize("name", ["c0", "combined", "mage"])
 def test_the_studys_conditions_keep_the_whole_team(name):
-    model = native(manager=[one_agent("researcher")], researcher=["42"], critic=[passed()])
+    model = native(manager=[one_agent("researcher"), done("42")], researcher=["42"], critic=[passed()])
     assert find_condition(name)(provide(model, Settings(team="auto"))).attempt(TASK).answer == "42"

@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("kind", TEXT),
         sa.Column("rules", TEXT, nullable=False),
         sa.Column("answer", TEXT),
+        sa.Column("from_key", sa.Boolean, nullable=False),
         sa.Column("form", sa.Integer),
         sa.Column("request", TEXT, nullable=False),
         sa.Column("digest", TEXT, nullable=False, index=True),

@@ -19,7 +19,7 @@ pytest.importorskip("llama_cpp", reason="`make install` compiles the local engin
 
 
 def test_a_run_on_a_model_that_babbles_ends_in_a_result(checkpoint):
-    result = solve(f"local:{checkpoint}", settings={"max_rounds": 1, "reply_tokens": 12})
+    result = solve(f"local:{checkpoint}", settings={"team": "always", "max_rounds": 1, "reply_tokens": 12})
     assert (result.status, result.rounds) == ("incomplete", 1)
     assert result.usage.cached_tokens > 0
 
