@@ -59,8 +59,9 @@ def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, t
 
     server.will(*solved())
     given = {"messages": [{"role": "user", "content": "What is 6 times 7?"}]}
-    parts = client.runs.stream(None, "team", input=given, stream_mode="updates")
-    updates = {node: update for part in parts if part.event == "updates" for node, update in part.data.items()}
+    client.runs.wait(thread := client.threads.create()["thread_id"], "team", input=given)
+    steps = client.threads.get_history(thread, limit=100)  # What Studio shows of a thread.
+    updates = {task["name"]: task["result"] for step in steps for task in step["tasks"]}
     assert updates["plan"]["task_ledger"]["steps"] and updates["check_progress"]["progress_ledger"]["done"]
     assert "- skill_writer: " in server.sent("plan", 2) and updates["finish"]["result"]["answer"] == "42"
 

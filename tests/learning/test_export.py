@@ -57,14 +57,14 @@ def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
     assert "has learned things of its own" in command("import", "learned.zip", *flags).err
 
 
-def test_a_suspended_skill_stays_suspended_and_an_imported_subject_can_be_forgotten():
+def test_a_paused_skill_stays_paused_and_an_imported_subject_can_be_forgotten():
     model = learned_sorting(settings={"learn": "all"})
     command("feedback", sort(model, "kiwi lime date", confirmed=False, settings={"learn": "all"}).run_id, "--bad")
     ask("Add up the digits of the number 987, Quillfeather.", "24", learn="all", subject="customer")
     command("export", "learned.zip", "--all-subjects")
     flags = ("--home", Path("elsewhere").absolute())
     command("import", "learned.zip", *flags)
-    assert skills(*flags)[0]["status"] == "suspended"
+    assert skills(*flags)[0]["state"] == "paused"
     assert command("memory", "forget", "--subject", "customer", *flags).code == 0
     assert not any(b"Quillfeather" in path.read_bytes() for path in flags[1].rglob("*") if path.is_file())
 
