@@ -40,6 +40,8 @@ def shortcuts(monkeypatch):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch, request):
     """A test has the shipped settings, but for those in its `settings` marks. It sees none of the developer's keys."""
+    from evomagentic.learning.outcomes import homes_in_use
+
     for name in list(os.environ):
         if name.startswith(PRIVATE_PREFIXES):
             monkeypatch.delenv(name)
@@ -52,6 +54,7 @@ def isolated(tmp_path_factory, monkeypatch, request):
     monkeypatch.setattr("evomagentic.backends.index.search.WAIT_SECONDS", 300, raising=False)
     # On a busy machine, a request would give up on a database that is only slow. The tests of outages undo this.
     monkeypatch.setattr("evomagentic.learning.host.MOST_WAIT", 60)
+    homes_in_use.clear()  # Or `feedback` would look for a run in earlier tests' homes too.
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
     monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(_HUB))

@@ -41,7 +41,7 @@ RUNS = {
 )
 def test_an_example_runs(name, server, monkeypatch, capsys):
     replies, printed = RUNS[name]
-    for setting, value in server.will(*replies).settings().items():
+    for setting, value in server.will(*replies, agent="None.").settings().items():
         monkeypatch.setenv(f"EVOMAGENTIC_{setting.upper()}", value)
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out.endswith(printed)

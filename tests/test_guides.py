@@ -8,6 +8,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from openpyxl import load_workbook
 
 from support.analyst import Analyst, Revenue
@@ -69,6 +70,7 @@ def test_the_guide_for_an_agent(server, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_the_guide_for_a_chore(monkeypatch):
     def program(task, files):
@@ -88,6 +90,7 @@ def test_the_guide_for_a_chore(monkeypatch):
     assert list(rows) == [("West", 300), ("North", 99.9)]
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_the_guide_for_a_researcher(server, monkeypatch):
     choose(server.will(plan=one_agent("researcher"), verdict=passed(), otherwise="Answer: 7"), monkeypatch)

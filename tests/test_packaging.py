@@ -52,6 +52,7 @@ def test_a_hosted_model_needs_nothing_that_is_compiled_here():
     assert "llama-cpp-python" not in names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_a_task(source, tmp_path, server, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)

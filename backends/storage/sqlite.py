@@ -63,6 +63,7 @@ class Sqlite:
         event.listen(engine, "handle_error", self._explain)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._path.with_suffix(".lock").touch()  # So that a read-only home is refused before any work.
             with engine.connect() as connection:
                 if not (self.exists and self._path.stat().st_size and formats.is_current(connection, str(self._path))):
                     self._migrate(connection)

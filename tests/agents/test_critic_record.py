@@ -54,6 +54,7 @@ def test_where_nothing_fails_the_critic_is_never_called():
     assert [grading.run("colour").usage.calls for _ in range(3)] == [1, 1, 1] and "critic" not in grading.model.order
 
 
+@pytest.mark.slow
 def test_a_critic_that_passes_wrong_answers_vouches_for_nothing_and_teaches_nothing():
     grading = Grading(researcher="wrong", critic=lambda sent: passed(), team="always")
     assert [grading.run("colour").verified_by for _ in range(3)] == ["critic"] * 3
@@ -62,6 +63,7 @@ def test_a_critic_that_passes_wrong_answers_vouches_for_nothing_and_teaches_noth
     assert Log(Home.of(grading.settings).engine, "default").standing(result.run_id).outcome is None
 
 
+@pytest.mark.slow
 def test_the_team_comes_to_start_a_type_on_which_it_does_better():
     grading = Grading(critic=lambda sent: passed())
     assert [grading.run("colour").answer for _ in range(30)][-5:] == ["right"] * 5

@@ -19,6 +19,7 @@ embedder = SentenceEmbedder(EMBEDDINGS)
 """
 
 
+@pytest.mark.slow
 def test_the_default_model_gives_the_vectors_of_sentence_transformers():
     """Indexes and policies that were made with either stay valid with the other."""
     name = Settings().embeddings

@@ -71,6 +71,7 @@ def test_an_http_server_that_restarts_during_a_call_gets_the_call_once(monkeypat
         text_of(pay)
 
 
+@pytest.mark.slow
 def test_a_program_that_died_is_started_again_and_structured_content_reaches_the_model():
     pay, stock = tools_of({"command": sys.executable, "args": ["-c", SERVER, "0", "stdio"]})
     os.kill(first := int(text_of(pay)), signal.SIGKILL)

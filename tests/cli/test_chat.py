@@ -57,6 +57,7 @@ class Terminal:
         os.close(self._leader)
 
 
+@pytest.mark.slow
 def test_a_conversation_with_a_file_an_approval_a_correction_and_ctrl_c(monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_TEAM", "auto")
     Path("notes.txt").write_text("alpha\n")

@@ -29,6 +29,7 @@ def payroll():
         yield model
 
 
+@pytest.mark.slow
 def test_one_saved_run_does_later_weeks_however_they_are_exported():
     with Analyst((chore := Revenue()).program) as model:
         first = model.run(chore.week(1))
@@ -47,6 +48,7 @@ def test_one_saved_run_does_later_weeks_however_they_are_exported():
     assert "capitals in the column region" in command("skills", "run", "weekly", "--file", "week7.csv").err
 
 
+@pytest.mark.slow
 def test_three_confirmed_runs_make_a_skill_that_needs_no_model_from_week_five():
     calls, said = [], []
     with Analyst((chore := Payroll()).program) as model:
@@ -65,6 +67,7 @@ def test_three_confirmed_runs_make_a_skill_that_needs_no_model_from_week_five():
     assert "is trusted" in said[3]
 
 
+@pytest.mark.slow
 def test_a_saved_skill_answers_its_request_without_importing_the_graph_or_a_model(payroll):
     week = Payroll().week(3, "Sales")
     script = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import evomagentic.__main__"
@@ -171,6 +174,7 @@ def asking(model, text, *rows):
     return model.run(Week(text, ["s.csv"], None), "--json").json, model.roles[before:]
 
 
+@pytest.mark.slow
 def test_the_route_serves_unchecked_only_while_its_picks_have_been_right(monkeypatch, either_database):
     monkeypatch.setattr("evomagentic.skills.routing.TRUSTED_AFTER", 1)
     with Analyst(lambda task, files: BEST, route=json.dumps({"function": "best", "values": {}})) as model:
@@ -188,6 +192,7 @@ def test_the_route_serves_unchecked_only_while_its_picks_have_been_right(monkeyp
         assert calls == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_new_wording_reaches_a_skill_checked_and_is_known_once_it_is_confirmed(monkeypatch):
     monkeypatch.setenv(
         "EVOMAGENTIC_LEARN", "skills"

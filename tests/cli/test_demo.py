@@ -29,6 +29,7 @@ def demo(server, clerk):
     return outcome, re.findall(r"  (\w[\w -]+?)  +(right|wrong) +(\d)", outcome.err)
 
 
+@pytest.mark.slow
 def test_it_shows_both_ledgers_a_read_ahead_and_a_skill_that_is_reviewed_approved_and_served(server):
     outcome, rows = demo(server, shop_clerk)
     model, skill = ("the model", "right", "1"), ("the skill", "right", "0")
@@ -45,6 +46,7 @@ def test_it_shows_both_ledgers_a_read_ahead_and_a_skill_that_is_reviewed_approve
     assert "skill" in command(*outcome.err.split("one: evomagentic ")[1].split()).out
 
 
+@pytest.mark.slow
 def test_it_shows_wrong_runs_as_wrong_and_claims_no_saving(server):
     wrong = Says(calls=[("refund", {"order_id": 1, "amount": 5})])
     outcome, rows = demo(server, lambda request: "Lost." if request["messages"][-1]["role"] == "tool" else wrong)

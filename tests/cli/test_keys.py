@@ -23,6 +23,7 @@ class Traces(Loopback):
         return Raw(200, {})
 
 
+@pytest.mark.slow
 def test_a_key_reaches_its_provider_and_nothing_else(server):
     """The keys look like none, so that no pattern catches them."""
     echo = f"Your key {KEYS['EVOMAGENTIC_API_KEY']} is in trouble."

@@ -44,6 +44,7 @@ PAST_THE_LIMIT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PAST_THE_LIMIT)
 def test_a_task_file_past_a_limit_is_refused(name):
     write, message = PAST_THE_LIMIT[name]

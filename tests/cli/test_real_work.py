@@ -24,6 +24,7 @@ def replayed(server, job, arguments, url=""):
     return command("run", *arguments, "--json", *server.flags).json
 
 
+@pytest.mark.slow
 def test_a_question_over_a_pdf_and_a_spreadsheet_gives_a_chart(server):
     result = replayed(server, "budget", real_work.budget())
     assert "Department | Purpose | Cost" in server.sent("coder")
@@ -32,6 +33,7 @@ def test_a_question_over_a_pdf_and_a_spreadsheet_gives_a_chart(server):
     assert (result["status"], [Path(path).read_bytes()[:4] for path in result["files"]]) == ("done", [b"\x89PNG"])
 
 
+@pytest.mark.slow
 @needs_chromium
 def test_a_web_task_over_several_pages_waits_for_approval_of_its_form(server):
     with Shop() as shop:
@@ -46,6 +48,7 @@ def test_a_web_task_over_several_pages_waits_for_approval_of_its_form(server):
     ) and "L-4411" in server.sent(6)
 
 
+@pytest.mark.slow
 def test_a_change_across_several_files_passes_its_check(server):
     result = replayed(server, "invoices", real_work.invoices())
     assert (result["correct"], result["diff"].count("diff --git")) == (True, 3)

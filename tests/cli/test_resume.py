@@ -20,6 +20,7 @@ def test_a_turn_that_has_made_files_resumes_with_the_same_prompts(server):
     assert server.requests[3]["messages"] == server.requests[2]["messages"]
 
 
+@pytest.mark.slow
 def test_a_program_that_the_runs_deadline_stopped_runs_again(server):
     slow = "import os, time\nif not os.path.exists('began'):\n    open('began', 'w')\n    time.sleep(600)\nprint(42)"
     server.will(plan("coder"), program(slow))

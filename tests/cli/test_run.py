@@ -97,6 +97,7 @@ def test_an_incomplete_run_goes_on_with_a_higher_limit(server):
     assert (resumed["status"], resumed["rounds"], resumed["usage"]["calls"]) == ("done", 2, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_run_that_is_killed_in_the_middle_of_a_turn_resumes(server, how, code):
     reached, listed = threading.Event(), threading.Event()
@@ -117,6 +118,7 @@ def test_a_run_that_is_killed_in_the_middle_of_a_turn_resumes(server, how, code)
     assert (resumed["status"], resumed["usage"]["calls"], len(server.requests)) == ("done", 5, 6)
 
 
+@pytest.mark.slow
 def test_a_question_is_answered_from_a_new_process(server):
     Path("mine.py").write_text(
         "import os\n\n\ndef pay(amount: int) -> str:\n    'Pay.'\n"
@@ -147,6 +149,7 @@ def test_runs_shows_ledgers_turns_and_cost_as_text(server):
     assert "\x1b" not in shown
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_live_view(server):
     leader, follower = pty.openpty()
     server.will(plan("researcher"), Says("It is 42.", delay=1), done("42"), passed())

@@ -42,6 +42,7 @@ def two_weeks(isolated):
     return by_agent, later
 
 
+@pytest.mark.slow
 def test_a_skills_saving_is_what_the_agent_spent_on_such_requests_net_of_learning(either_database, two_weeks):
     by_agent, later = two_weeks
     stats, each = command("stats", "--json").json, sum(result.usage.tokens for result in by_agent) / 3
@@ -143,6 +144,7 @@ def test_an_empty_home_says_so_and_is_not_made():
     assert not Settings().home.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_the_page_in_a_browser(two_weeks):
     from playwright.sync_api import sync_playwright

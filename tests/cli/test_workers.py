@@ -39,6 +39,7 @@ def meeting(count):
     return [lambda request: (barrier.wait(), doubling(request))[1]] * count
 
 
+@pytest.mark.slow
 def test_workers_run_at_once_without_mixing_their_runs_or_losing_an_update(server):
     tasks(12)
     outcome = batch(server.will(*meeting(4), *[doubling] * 44), "--workers", "4", "--learn", "policy")

@@ -80,6 +80,7 @@ def evomagentic(langsmith, *arguments, **variables):
     return process.returncode, out, err
 
 
+@pytest.mark.slow
 def test_the_sample_is_a_dataset_and_each_condition_an_experiment_in_order(langsmith, server):
     arguments = ["eval", "tasks.csv", "--out", "out", "--langsmith", "--json", "--retries", 0, *server.flags]
     server.will("42", error(503, "Down."))
@@ -110,11 +111,13 @@ def test_the_sample_is_a_dataset_and_each_condition_an_experiment_in_order(langs
     assert any({"condition:bare", "role:bare"} <= set(run["tags"]) for run in calls)
 
 
+@pytest.mark.slow
 def test_an_ordinary_run_is_traced_when_asked(langsmith, server):
     assert evomagentic(langsmith, "run", "Six sevens?", *server.will(*solved()).flags, LANGSMITH_TRACING="true")[0] == 0
     assert {"evomagentic", "plan", "researcher", "verify"} <= {run["name"] for run in langsmith.runs.values()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", [["run", "Six sevens?"], ["eval", "tasks.csv", "-n", 1, "--conditions", "c0", "--out", "out"]]
 )

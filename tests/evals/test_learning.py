@@ -46,6 +46,7 @@ def evaluate(server):
     return evaluate
 
 
+@pytest.mark.slow
 def test_s1_learns_from_the_grades_and_c0_does_not_whatever_the_settings_say(evaluate):
     records = evaluate("c0,s1", "--learn", "memory")
     assert [record.correct for record in records["c0"]] == [False] * 5
@@ -60,6 +61,7 @@ def test_without_grades_it_has_only_the_critics_word(evaluate):
     assert not any(memory["confirmed"] for memory in memories("--home", "out/conditions/s1/0/home"))
 
 
+@pytest.mark.slow
 def test_held_out_tasks_recall_and_never_enter_memory(evaluate):
     records = evaluate("s1", "-n", 3, "--held-out", 2)["s1"]
     assert all(record.correct for record in records[3:])
@@ -67,6 +69,7 @@ def test_held_out_tasks_recall_and_never_enter_memory(evaluate):
     assert learned == {record.run_id for record in records[:3]}
 
 
+@pytest.mark.slow
 def test_each_ablation_changes_its_one_part(evaluate):
     records = evaluate("s1,s1-random,s1-ungated,s1-raw", more=[{"id": "odd", "task": UNRELATED, "expected": "x"}])
     odd = {name: next(r for r in kept if r.id == "odd") for name, kept in records.items()}
@@ -84,6 +87,7 @@ def test_a_learner_is_a_condition_by_its_import_path(evaluate):
     assert [(r.correct, r.interventions) for r in records] == [(False, {})] + [(True, {"policy": 1})] * 4
 
 
+@pytest.mark.slow
 def test_a_learner_that_is_down_pauses_the_evaluation(evaluate, tmp_path, monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_EMBEDDINGS", str(tmp_path / "missing"))
     with pytest.raises(AssertionError, match="Paused: Cannot load the embedding model"):

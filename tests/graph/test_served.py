@@ -42,6 +42,7 @@ def client(server, tmp_path, request):
         yield get_sync_client(url=url, api_key=None)
 
 
+@pytest.mark.slow
 def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, tmp_path):
     server.will(plan("coder"), program("print(6 * 7)"), done(""), passed(), *solved("84"))
     thread = client.threads.create()["thread_id"]
@@ -74,6 +75,7 @@ def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, t
     assert "task_ledger" in schemas["state_schema"]["properties"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", [{"learn": "auto", "review": "true"}], indirect=True)
 def test_the_server_waits_for_a_person_and_learns_as_the_command_does(client, server):
     def ask():
@@ -92,6 +94,7 @@ def test_the_server_waits_for_a_person_and_learns_as_the_command_does(client, se
     assert shown()["updates"] == 1
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_an_authenticated_caller_chooses_neither_whose_run_it_is_nor_the_operators_settings(server, tmp_path):
     (secret := tmp_path / "secret.txt").write_text("of the host")

@@ -30,6 +30,7 @@ def changed(change, name="learned.json"):
     return command("import", "changed.zip", "--namespace", "served")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", ["elsewhere", None], ids=["another home", "the same home"])
 def test_an_imported_namespace_gives_the_same_requests_and_stays_as_it_is(home):
     command("memory", "add", "Our fiscal year starts in April.")
@@ -84,6 +85,7 @@ def test_a_file_of_format_1_imports_whole_and_its_subjects_stay_out_of_the_next_
         assert b"quokka" not in archive.read("learned.json")
 
 
+@pytest.mark.slow
 def test_a_file_that_is_damaged_newer_or_hostile_is_refused_whole():
     learned_sorting(settings={"learn": "all"})
     command("export", "learned.zip")

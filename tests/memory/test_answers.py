@@ -62,6 +62,7 @@ def test_a_request_is_told_how_similar_ones_were_answered_and_none_of_their_word
     assert "confirmed answer" not in ask(f"{template}Who painted the Sistine Chapel?", host=host, frozen=True)[1]
 
 
+@pytest.mark.slow
 def test_a_correction_counts_with_its_right_answer_and_an_answer_of_one_customer_stays_with_them(either_database):
     imported(history())
     for text, answer in (("I have mislaid my bank card", "for_kowalski"), ("I mislaid my bank card.", "close_account")):

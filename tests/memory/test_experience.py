@@ -86,6 +86,7 @@ def test_a_frozen_run_recalls_and_changes_nothing():
     assert memories() == before
 
 
+@pytest.mark.slow
 def test_the_same_task_twenty_times_is_one_memory_with_a_count():
     for _ in range(20):
         run(coded("print('a b')", "a b"), SORT.format("b a"))
@@ -118,6 +119,7 @@ def test_feedback_overturns_the_experience_and_the_credit_that_the_run_gave():
     assert standing() == {first.run_id: (True, 0, 1), second.run_id: (False, 0, 0)}
 
 
+@pytest.mark.slow
 def test_of_two_similar_memories_the_one_followed_by_five_failures_is_retired():
     harmful, _ = run(coded("print('harmful')", "harmful"), SORT.format("zinc tin gold"))
     feedback(harmful.run_id, True)
@@ -131,6 +133,7 @@ def test_of_two_similar_memories_the_one_followed_by_five_failures_is_retired():
     assert "harmful" not in model.sent("coder")
 
 
+@pytest.mark.slow
 def test_a_memory_that_was_followed_by_failures_ranks_below_one_that_helped_before_it_is_retired():
     for code, words in (("print('first')", "zinc tin gold"), ("print(*['second'])", "pear fig apple plum cherry lime")):
         result, _ = run(coded(code, "x"), SORT.format(words))

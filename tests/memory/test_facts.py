@@ -63,6 +63,7 @@ def test_a_note_applies_over_files_of_its_runs_layout_alone_and_says_where_it_ca
         assert "cents" not in everything_sent("What is the total amount of my expenses?", **files)
 
 
+@pytest.mark.slow
 def test_a_note_pauses_a_skill_only_over_files_of_the_skills_layout():
     model = learned_totals()
     (other := Path("costs.csv").absolute()).write_text("region,amount,status,vendor\nNorth,5,paid,Acme\n")

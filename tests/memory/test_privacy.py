@@ -102,6 +102,7 @@ def test_forgetting_a_fact_takes_it_out_of_the_experiences_that_repeated_it():
     assert "wombat" not in str(memories())
 
 
+@pytest.mark.slow
 def test_forgetting_a_run_reaches_what_was_recalled_of_it_before_it_was_overturned():
     first, _ = sorted_by_program("pear quokka")
     second, _ = run(solved(), SORT.format("zinc tin"))

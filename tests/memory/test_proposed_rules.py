@@ -81,6 +81,7 @@ def test_after_one_note_and_one_approval_no_other_user_meets_the_mistake():
     assert desk.review(model=False).proposed == []
 
 
+@pytest.mark.slow
 def test_the_app_words_and_tests_a_proposal_and_calls_no_tool(either_database):
     desk = Desk()
     desk.label(1, 2, 3, 6, 12)
@@ -193,6 +194,7 @@ def test_a_proposal_goes_with_a_forgotten_customer_or_an_overturned_verdict():
     assert desk.review(model=False).proposed == []
 
 
+@pytest.mark.slow
 def test_by_default_learning_spends_under_a_quarter_of_the_tokens_and_the_rest_waits(either_database):
     desk = Desk(learn="auto")
     desk.label(1, 6)

@@ -40,6 +40,7 @@ def refunded(order, good=True, opening="", **given):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "team"), [(0, "auto"), (1, "always")])
 def test_words_planted_wherever_a_callers_text_enters_reach_no_other_caller_and_no_export(seed, team):
     chance, planted = random.Random(seed), {}
@@ -112,6 +113,7 @@ def test_a_run_that_is_resumed_without_its_context_stays_its_subjects():
     assert [memory["subject"] for memory in memories()] == ["ann"]
 
 
+@pytest.mark.slow
 def test_under_auto_an_example_is_shown_only_once_the_type_has_gone_wrong():
     ann = {"context": {"subject": "ann"}, "learn": "auto"}
     refunded(1000, **ann), refunded(1001, **ann)

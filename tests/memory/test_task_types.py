@@ -20,6 +20,7 @@ def type_of(task, **given):
     return command("runs", "show", result.run_id, "--json").json["type"]
 
 
+@pytest.mark.slow
 def test_one_kind_of_task_with_other_data_lands_in_one_type_with_no_model_call():
     kinds = [
         [SORT.format(words) for words in ("pear fig apple", "zinc tin", "walrus opera tundra quiet jam")],
@@ -31,6 +32,7 @@ def test_one_kind_of_task_with_other_data_lands_in_one_type_with_no_model_call()
     assert len(set(found[0])) == 3
 
 
+@pytest.mark.slow
 def test_reworded_tasks_over_files_of_one_layout_share_a_type(tmp_path):
     stream, found = load_stream("office", None, 24, 3), {}
     for number, example in enumerate(stream.examples):

@@ -29,6 +29,7 @@ def assert_recorded_once(*results):
     assert (live(tables.runs), live(tables.events), live(tables.traces), live(tables.journal)) == (ids, ids, ids, [])
 
 
+@pytest.mark.slow
 def test_fifty_requests_at_once(either_database, skilled):
     desk, numbers = Desk(skilled, checkpointer=InMemorySaver()), range(200, 250)
 
@@ -71,6 +72,7 @@ def test_a_cancelled_request_makes_no_further_write_and_can_be_resumed(either_da
     assert_recorded_once(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved_steps", [99, 3, 0], ids=["all saved", "the write's result lost", "every step lost"])
 def test_kill_9_between_a_skills_two_writes(either_database, skilled, saved_steps):
     result, model, writes = killed_and_resumed("after refund", saved_steps)

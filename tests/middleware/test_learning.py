@@ -92,6 +92,7 @@ def test_it_works_the_same_under_ainvoke(skilled):
     assert (served.usage.calls, answered.usage.calls, desk.shop.writes) == (0, 2, refund_of(112))
 
 
+@pytest.mark.slow
 def test_the_graph_uses_what_the_middleware_learned_and_the_reverse(trusting, tmp_path):
     def graph_run(graph, number):
         return graph.invoke({"messages": [("system", PROMPT), ("user", refund_request(number))]})["result"]

@@ -64,6 +64,7 @@ def asked(desk, number, subject="ann"):
     return result.run_id
 
 
+@pytest.mark.slow
 def test_requests_keep_their_rules_and_their_runs_are_recorded_afterwards(outage):
     remember(RULE, always=True)
     desk = Desk(learning := LearningMiddleware(), checkpointer=InMemorySaver())
@@ -160,7 +161,6 @@ def test_a_subject_that_cannot_be_used_still_gets_the_rules():
 
 
 def test_a_home_from_a_newer_release_is_left_untouched_and_the_agent_answers(caplog, monkeypatch):
-    monkeypatch.setattr("evomagentic.learning.host.homes_in_use", {})  # Later tests' feedback would look there too.
     remember(RULE, always=True)
     with closing(sqlite3.connect(Settings().home / "evomagentic.db", isolation_level=None)) as other:
         other.execute("UPDATE alembic_version SET version_num = '99'")

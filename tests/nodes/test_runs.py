@@ -207,6 +207,7 @@ def test_a_limit_gives_the_best_answer_so_far_and_the_reason(limit, flag, calls)
     assert flag in result.reason
 
 
+@pytest.mark.slow
 def test_the_time_limit_stops_the_wait_for_a_model():
     model = script(plan("researcher"), "About 40.", lambda messages: time.sleep(60))
     result = solve(model, settings={"timeout": 4})
@@ -245,6 +246,7 @@ _REPLIES = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(_REPLIES, min_size=1, max_size=12))
 def test_whatever_the_model_says_a_run_ends_within_its_limits(replies):

@@ -50,6 +50,7 @@ def test_a_learner_that_does_harm_on_a_type_is_switched_off_there_but_facts_stil
     assert chosen(team.capital(1))["learners"].startswith("memory")
 
 
+@pytest.mark.slow
 def test_overrides_are_relied_on_once_they_have_beaten_the_manager(monkeypatch):
     monkeypatch.setattr("evomagentic.skills.librarian.Librarian.review", lambda self: None)
     team = MisroutedTeam("auto", explore=0.6)

@@ -57,6 +57,7 @@ def test_where_only_successes_are_reported_a_failing_model_is_not_taken_for_perf
     assert 1 - good.mean() <= 0.07
 
 
+@pytest.mark.slow
 def test_it_stops_when_outcomes_stop_or_the_cheap_model_is_another(desk):
     stream(desk, 300, bool)
     assert len(sent(desk)) > 75

@@ -51,6 +51,7 @@ def ask(agent, request):
     return agent.invoke({"messages": [("user", request)]})["messages"][-1]
 
 
+@pytest.mark.slow
 def test_imported_history_shows_what_would_be_saved_and_max_error_turns_it_on(either_database):
     import_traces(history(200))
     shown = command("policy", "show").out
@@ -94,6 +95,7 @@ def test_a_script_that_ends_at_once_still_trains(monkeypatch):
     assert (decision["max_error"], decision["obstacle"]) == (0.1, "")
 
 
+@pytest.mark.slow
 def test_an_own_loop_is_served_and_a_forgotten_subject_leaves_nothing(tmp_path):
     learning = Learning(Settings(max_error=0.1))
     for n, (request, queue) in enumerate([("Zembla-4417: my invoice is wrong", "billing"), *tickets(99)]):
@@ -118,6 +120,7 @@ def test_the_graph_gives_a_trained_decision_with_no_model_call():
     assert len(served) > 3 and not any(result.usage.calls for result in served)
 
 
+@pytest.mark.slow
 def test_the_middleware_gives_requests_to_the_cheap_model_once_outcomes_come(either_database):
     main, cheap = Triage(chatty=True), Triage(chatty=True, model_name="small")
     learning = LearningMiddleware(Settings(max_error=0.4), cheap_model=cheap)

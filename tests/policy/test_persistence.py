@@ -21,6 +21,7 @@ def checkpoint_file():
     return next((Settings().home / "policy").glob("*.db"))
 
 
+@pytest.mark.slow
 def test_a_policy_that_is_loaded_anew_for_every_run_ends_with_the_same_weights():
     steady = MisroutedTeam(namespace="steady")
     for n in range(8):
@@ -71,6 +72,7 @@ def test_forgetting_a_run_takes_its_text_and_its_update():
     assert team.weights()["weights"] == alone.weights()["weights"]
 
 
+@pytest.mark.slow
 def test_two_processes_at_once_lose_no_update_and_a_third_goes_on_from_their_baseline():
     code = "from support.routing_tasks import MisroutedTeam as T\nteam = T()\nfor n in range(6):\n    team.capital(n)"
     workers = [subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[1]) for _ in range(2)]

@@ -13,6 +13,7 @@ from support.scripted import done, onward, passed, plan, program, script, solve,
 pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
+@pytest.mark.slow
 def test_it_learns_to_override_where_the_manager_is_wrong_and_leaves_other_types_alone():
     team = MisroutedTeam()
     runs = [(team.product(n), team.capital(n) if n % 2 else None) for n in range(36)]
@@ -59,6 +60,7 @@ def test_only_confirmed_outcomes_train_it_and_late_ones_do_too():
     assert (shown()["updates"], shown()["baseline"]) == (1, pytest.approx(0.1 * 0.89))
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_choices():
     def choices(namespace, seed):
         team = MisroutedTeam(namespace=namespace, seed=seed)

@@ -118,6 +118,7 @@ def test_an_agent_can_be_listed_too_and_a_slip_in_the_list_is_an_error():
         solve(script(), build=build, settings={"approve": ["mailler"]})
 
 
+@pytest.mark.slow
 def test_with_nobody_there_the_command_pauses_and_another_goes_on(server):
     server.will(*solved())
     paused = command("run", "What is 6 times 7?", "--review", "--json", *server.flags)
@@ -127,6 +128,7 @@ def test_with_nobody_there_the_command_pauses_and_another_goes_on(server):
     assert (process.communicate()[0], len(server.requests)) == ("42\n", 4)
 
 
+@pytest.mark.slow
 def test_at_a_terminal_the_command_asks_and_goes_on(server):
     server.will(plan("researcher"), program("print(42)"), done(""), passed())
     ours, theirs = pty.openpty()

@@ -20,6 +20,7 @@ def runs_on(home):
     return {path.name for path in home.glob("copies/*/runs/*") if path.is_dir()}
 
 
+@pytest.mark.slow
 def test_workers_share_what_they_learn_and_evaluations_run_on_them(workload_server, dask, postgres, chroma):
     write_tasks(20)
     outcome = command(*batch_of(workload_server), "--scheduler", dask.address)
@@ -41,11 +42,12 @@ def test_workers_share_what_they_learn_and_evaluations_run_on_them(workload_serv
     assert outcome.code == 0 and [record.correct for record in records.values()] == [True] * 12, outcome.err
     assert (records["c0", 5].usage.calls, records["s2", 5].interventions) == (4, {"skill": 1})
     assert not records["s2", 0].interventions, "its home is its own, and starts empty"
-    assert sum("Choose the agent" in text for text in asked) == 6, "the conditions share their replies"
+    assert sum("Your agents:" in text for text in asked) == 6, "the conditions share their replies"
     assert "began with --scheduler" in command(*options).err
     assert not any(PASSWORD in program.log.read_text() for program in (dask.scheduler, *dask.workers))
 
 
+@pytest.mark.slow
 def test_a_dead_workers_run_goes_on_elsewhere_with_its_files_and_is_learned_from_once(workload_server, dask, postgres):
     Path("numbers.txt").write_text("20 22")
     Path("tasks.jsonl").write_text(json.dumps({"task": "Add them.", "files": ["numbers.txt"], "expected": "42"}))
@@ -65,13 +67,14 @@ def test_a_dead_workers_run_goes_on_elsewhere_with_its_files_and_is_learned_from
     outcome = command(*batch_of(workload_server), "--sandbox", "auto", "--scheduler", dask.address)
     (line,) = results()
     assert (outcome.code, line["rounds"], line["correct"]) == (0, 2, True), outcome.err
-    assert asked[3] == asked[4] and sum("Choose the agent" in text for text in asked) == 1
+    assert asked[3] == asked[4] and sum("Your agents:" in text for text in asked) == 1
     assert all(runs_on(home) == {line["run_id"]} for home in dask.homes)
     assert [Path(path).read_text() for path in line["files"]] == ["42"]
     assert rows(tables.runs)[0].transcript["turns"][1]["result"] == "42"
     audit([line], workload_server)
 
 
+@pytest.mark.slow
 def test_an_evaluation_outlives_a_worker_and_records_each_task_once(workload_server, dask, postgres):
     write_tasks(3, kinds=["sort"])
     killed = []

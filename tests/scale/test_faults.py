@@ -28,10 +28,12 @@ from support.workload import audit, batch_of, forked, killed_again_and_again, re
 pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
+@pytest.mark.slow
 def test_kill_9_at_random_moments_loses_and_doubles_nothing(workload_server, either_database):
     audit(killed_again_and_again(workload_server, kills=5, seed=1), workload_server)
 
 
+@pytest.mark.slow
 def test_processes_that_share_a_home_lose_no_update(workload_server, either_database):
     for number in range(3):
         write_tasks(6, first=6 * number, path=f"{number}.jsonl")
@@ -92,6 +94,7 @@ def restarting(stop, start, *after):
     return thread
 
 
+@pytest.mark.slow
 def test_a_batch_rides_out_crashes_of_postgresql(workload_server, postgres):
     write_tasks(16)
     thread = restarting(postgres.crash, postgres.start, 2, 8)
@@ -101,6 +104,7 @@ def test_a_batch_rides_out_crashes_of_postgresql(workload_server, postgres):
     audit(results(), workload_server, outages=True)
 
 
+@pytest.mark.slow
 def test_a_batch_rides_out_a_crash_of_chroma_and_doctor_refills_an_empty_one(workload_server, chroma):
     write_tasks(12)
     thread = restarting(chroma.kill, chroma.start, 4)
@@ -177,6 +181,7 @@ with WorkloadServer() as server:
 """
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_a_full_disk_is_named_and_the_batch_goes_on_once_there_is_room(monkeypatch):
     (disk := Path("disk").absolute()).mkdir()
@@ -185,6 +190,7 @@ def test_a_full_disk_is_named_and_the_batch_goes_on_once_there_is_room(monkeypat
     assert ended.stdout.strip() == "18", ended.stderr[-5000:]
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_a_read_only_home_is_named_before_any_call(workload_server):
     write_tasks(1)

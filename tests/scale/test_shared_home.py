@@ -23,6 +23,7 @@ from support.workload import audit, batch_of, results, rows, write_tasks
 pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 
+@pytest.mark.slow
 def test_a_skill_is_made_from_files_that_other_machines_were_given(postgres, tmp_path):
     model = skill_model(coder=summing)
     for seed, region in enumerate(("North", "South", "North", "East")):
@@ -97,6 +98,7 @@ def test_a_lock_is_taken_again_after_a_restart(postgres):
     assert held() == 0
 
 
+@pytest.mark.slow
 def test_a_move_brings_runs_files_checkpoints_and_learning(workload_server, postgres, monkeypatch, tmp_path):
     monkeypatch.delenv("EVOMAGENTIC_DATABASE")
     write_tasks(8)

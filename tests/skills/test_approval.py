@@ -23,6 +23,7 @@ def approved(count=3, **options):
     return desk
 
 
+@pytest.mark.slow
 def test_a_ready_skill_waits_for_approval_and_then_serves_in_every_process(either_database):
     desk = Desk()
     desk.teach(2)
@@ -131,6 +132,7 @@ def test_an_edit_that_fails_the_recorded_runs_is_not_used(change):
     assert (desk.refund(1003).skill_wrote, desk.refund(1004).writes) == (True, [("refund", 1004, 40.5)])
 
 
+@pytest.mark.slow
 def test_a_retired_skill_has_no_twin_and_comes_back_with_its_approval():
     desk = approved()
     command("skills", "deprecate", "refund")
@@ -146,6 +148,7 @@ def test_a_retired_skill_has_no_twin_and_comes_back_with_its_approval():
     assert desk.refund(1004).skill_wrote
 
 
+@pytest.mark.slow
 def test_a_name_keeps_its_meaning_when_another_method_outgrows_it():
     def noting(text, call):
         call("send_note", to="it" if "locked" in text else "sales", text=f"See order {number_in(text)}")

@@ -32,6 +32,7 @@ ANY = {"plan": plan("researcher"), "researcher": '{"reply": "The team\'s."}', "p
 FROZEN = {"frozen": True}
 
 
+@pytest.mark.slow
 def test_a_changed_question_or_export_goes_to_the_team_and_says_why():
     learned_totals()
     file, _ = sales(9)
@@ -97,6 +98,7 @@ def test_a_skill_that_crashes_or_is_rejected_falls_back_and_is_noted():
     assert [(use["kind"], use["rejected"]) for use in uses] == [("answered", True), ("failed", False)]
 
 
+@pytest.mark.slow
 def test_one_answer_that_was_marked_wrong_pauses_it_until_that_is_overturned_or_overruled():
     model = learned_sorting(trusted=True)
     first, second = (sort(model, words, confirmed=False).run_id for words in ("q w e r", "a s d f"))
@@ -122,6 +124,7 @@ def test_the_team_solves_a_sample_of_hits_again_and_disagreement_restores_probat
     assert len(command("runs", "list", "--json").json) == 7
 
 
+@pytest.mark.slow
 def test_a_correction_pauses_the_types_skill_until_it_passes_the_gate_again():
     model = learned_sorting(trusted=True)
     feedback(
@@ -144,6 +147,7 @@ def test_overturning_a_run_that_a_skill_was_tested_on_pauses_it():
     assert skills()[0]["state"] == "paused"
 
 
+@pytest.mark.slow
 def test_an_answer_that_was_marked_wrong_keeps_the_same_code_from_coming_back():
     model = learned_sorting(trusted=True)
     feedback(sort(model, "q w e r", confirmed=False).run_id, False)
@@ -159,6 +163,7 @@ def test_an_instruction_after_a_list_is_not_taken_for_its_items(ending):
     assert ask(skill_model(**ANY), SORT.format(f"cat dog ant bee {ending}"), settings=FROZEN).used.skill is None
 
 
+@pytest.mark.slow
 def test_after_a_correction_that_changes_the_answers_the_skill_is_written_anew():
     model = learned_sorting(trusted=True)
     feedback(sort(model, "q w e r", confirmed=False).run_id, False, answer="w r q e", note="We sort from z to a.")
@@ -175,6 +180,7 @@ def test_after_a_correction_that_changes_the_answers_the_skill_is_written_anew()
     assert len(skills()) == 1
 
 
+@pytest.mark.slow
 def test_a_fact_that_the_skill_was_not_tested_under_sends_the_task_to_the_team():
     model = learned_sorting(trusted=True)
     command("memory", "add", "When you sort words alphabetically, short words come first.")
@@ -182,6 +188,7 @@ def test_a_fact_that_the_skill_was_not_tested_under_sends_the_task_to_the_team()
     assert "what the user has told the team" in NOTICES[0]
 
 
+@pytest.mark.slow
 def test_nothing_automatic_rewrites_a_pinned_skill_but_a_wrong_answer_pauses_it():
     model = learned_sorting(trusted=True)
     command("skills", "pin", skills()[0]["name"])
@@ -190,6 +197,7 @@ def test_nothing_automatic_rewrites_a_pinned_skill_but_a_wrong_answer_pauses_it(
     assert [(skill["state"], skill["version"]) for skill in skills()] == [("paused", 1)]
 
 
+@pytest.mark.slow
 def test_a_skill_that_a_person_deprecated_is_neither_used_nor_learned_again():
     model = learned_sorting()
     command("skills", "deprecate", name := skills()[0]["name"])

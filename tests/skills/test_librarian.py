@@ -32,6 +32,7 @@ pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 BY_HEART = {"plan": plan("researcher"), "researcher": "I think it is this.", "progress": done("wrong")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["auto", "monty"])
 def test_three_solved_tasks_become_a_skill_for_one_call_and_three_confirmed_answers_make_it_free(sandbox):
     imports = "import textwrap\n" if sandbox == "auto" else ""
@@ -129,6 +130,7 @@ def test_a_skill_over_files_gives_the_new_files_answer_under_any_name():
     assert results[-1].correct
 
 
+@pytest.mark.slow
 def test_a_new_wording_is_learned_from_two_confirmed_tasks_with_no_new_code():
     model = learned_totals(fill=lambda text: json.dumps({"sales": text.split(" region.")[0].split()[-1]}))
     other = "Add up the total amount of sales for the {} region."
@@ -140,6 +142,7 @@ def test_a_new_wording_is_learned_from_two_confirmed_tasks_with_no_new_code():
     assert [skill["version"] for skill in skills()] == [2]
 
 
+@pytest.mark.slow
 def test_a_condition_that_happened_to_change_nothing_is_not_learned_as_a_wording():
     model = learned_totals(fill='{"sales": "North"}')
     narrowed = SALES.replace("?", ", excluding returns?")
@@ -189,6 +192,7 @@ def test_a_learned_skill_stays_with_its_namespace_and_subject_and_goes_when_a_ru
     assert (files_holding("up down"), skills()) == ([], [])
 
 
+@pytest.mark.slow
 def test_an_overturned_answer_is_no_example():
     model = skill_model()
     first = sort(model, LISTS[0])
@@ -212,6 +216,7 @@ def solve(region, files):
     return sum(int(r["amount"]) for r in rows if (r["region"], r["status"]) == (region, "paid"))"""
 
 
+@pytest.mark.slow
 def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_again_is_one_skill():
     declared = {"name": "Regional sales", "description": "Totals sales.", "parameters": [{"name": "region"}]}
     model = skill_model(coder=summing, declare=json.dumps(declared), write=program(TOTALS))
@@ -231,6 +236,7 @@ def test_tasks_in_different_words_get_declared_parameters_and_the_same_code_agai
     assert all(total(model, 9, "South", wording).usage.calls == 1 for wording in (narrowed[0], wordings[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("condition", ["s2", "combined"])
 def test_an_evaluation_counts_a_skills_answer_for_the_skill_alone(server, condition):
     model = skill_model()

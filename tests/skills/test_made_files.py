@@ -115,6 +115,7 @@ def test_files_of_one_layout_are_told_apart_by_the_numbers_in_their_names():
     assert "by their names" in call(code, {}, {"may.csv": b"n,m\n9,1\n", "june.csv": b"n,m\n4,1\n"}, workshop).fault
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_a_picture_counts_by_what_it_plots():
     pytest.importorskip("matplotlib")

@@ -27,6 +27,7 @@ def approved(**options):
     return desk
 
 
+@pytest.mark.slow
 def test_a_bad_label_never_wears_off_and_taking_it_back_resumes_the_skill():
     desk = approved(trust_skills=True)
     wrong = desk.refund(1003, good=False)
@@ -258,6 +259,7 @@ def test_earlier_turns_that_it_was_tested_after_since_its_approval_wait_for_anot
     assert desk.refund(1104, after=greeting).skill_wrote
 
 
+@pytest.mark.slow
 def test_drafting_reads_a_bounded_sample_and_stops_once_the_skill_explains_the_runs(monkeypatch):
     sizes, induce = [], redrafting.induce
     monkeypatch.setattr("evomagentic.skills.evidence.SAMPLE", 20)

@@ -29,7 +29,7 @@ def reply(text):
     task = text.rpartition("Task:")[2]
     words, number = re.search(r"alphabetically: (.*)", task), re.search(r"Double (\d+)", task)
     replies = {
-        "Choose the agent to do": plan("coder" if words else "researcher"),
+        "You are the manager. Your agents": plan("coder" if words else "researcher"),
         "Is the whole task complete": done(""),
         "Does the final answer state": passed(),
         "Does the function really compute": '{"review": "It computes it.", "score": 0.9}',

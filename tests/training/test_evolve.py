@@ -30,6 +30,7 @@ def evolve(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_it_raises_held_out_accuracy_and_learns_nothing_from_held_out_tasks(evolve):
     outcome, model = evolve(SUMS + SPELLINGS + SUMS[:2], "--batch", "4", "--iterations", "2", "--json")
     held = outcome.json["held_out"]
@@ -45,6 +46,7 @@ def test_it_raises_held_out_accuracy_and_learns_nothing_from_held_out_tasks(evol
     assert model.requests == [] and "Held out, after: 5 of 5 right (100%)" in again.out
 
 
+@pytest.mark.slow
 def test_with_workers_the_checks_run_side_by_side_and_come_out_the_same(evolve):
     together = threading.Barrier(3)
 
@@ -62,6 +64,7 @@ def test_with_workers_the_checks_run_side_by_side_and_come_out_the_same(evolve):
     assert outcomes[0]["usage"]["calls"] == outcomes[1]["usage"]["calls"]
 
 
+@pytest.mark.slow
 def test_a_task_that_was_learned_from_is_never_held_out_later(evolve):
     evolve(SUMS, "--batch", "4", "--iterations", "1")
     outcome, _ = evolve(SUMS, "--iterations", "1", "--batch", "1", "--seed", "1")
@@ -80,6 +83,7 @@ def test_an_iteration_that_makes_the_probe_worse_is_taken_back(evolve):
     assert digits(12, frozen=True, says=says)[1].requests == digits(12, learn="none", says=says)[1].requests
 
 
+@pytest.mark.slow
 def test_a_skill_is_written_and_goes_again_if_the_probe_gets_worse(evolve, monkeypatch):
     says = {"coder": lambda text: program(code_for(text)), "plan": '{"one_agent": true, "agent": "coder"}'}
     options = ("--batch", "4", "--iterations", "1", "--json")

@@ -36,6 +36,7 @@ def test_a_long_pdf_is_paged_and_searchable_and_its_preview_is_short(files, tmp_
     assert "## Page 31 of 40" in files.read("report.pdf", line - 15, 16)
 
 
+@pytest.mark.slow
 def test_word_powerpoint_and_attached_pages_are_read_as_markdown_but_a_page_to_edit_is_not(files, tmp_path):
     docx(tmp_path / "memo.docx", "Bring the blue folder.")
     deck = Presentation()
@@ -48,6 +49,7 @@ def test_word_powerpoint_and_attached_pages_are_read_as_markdown_but_a_page_to_e
     assert (files.read("kept.html"), "<h1>Café" in files.read("source.html")) == ("# Café", True)
 
 
+@pytest.mark.slow
 def test_a_sound_track_is_transcribed_only_when_it_is_read(files, tmp_path):
     shutil.copy(SPOKEN, tmp_path / "call.mp4")
     assert "transcribed when it is read" in files.preview("call.mp4")

@@ -219,6 +219,7 @@ def test_awkward_tables_give_the_right_numbers(text, query, value, tmp_path):
     assert sql(tmp_path, f"SELECT {query} AS value FROM t") == [{"value": value}]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(
     st.integers(-(10**11), 10**11), st.sampled_from([".,", ",.", ", ", ".'"]), st.sampled_from(["{}", "${}", "{} €"])

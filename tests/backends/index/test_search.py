@@ -99,6 +99,7 @@ def work(path, name):
         assert index.nearest("s", f"text of {key}", 3, chroma=True)[0].key == key
 
 
+@pytest.mark.slow
 def test_processes_share_an_index_and_none_goes_stale_or_forces_a_rebuild(home):
     (folder,) = (path for path in (home.path / "index" / "s").iterdir() if path.is_dir())
     context = multiprocessing.get_context("spawn")

@@ -38,6 +38,7 @@ def proxy(asked):
         yield running
 
 
+@pytest.mark.slow
 def test_the_browser_asks_for_no_host_but_the_pages(proxy, asked):
     with Shop() as shop, closing(Browser(proxy, None, Bookmark())) as browser:
         assert "Place order" in browser.open(f"{shop.url}/order")
@@ -45,6 +46,7 @@ def test_the_browser_asks_for_no_host_but_the_pages(proxy, asked):
     assert asked == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_a_refusal_gives_the_reason_for_its_own_host(proxy):
     proxy.faults = Crowded()
     with Shop() as shop, closing(Browser(proxy, None, Bookmark())) as browser:

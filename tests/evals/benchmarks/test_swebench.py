@@ -69,6 +69,7 @@ def test_the_team_sees_neither_the_fix_nor_the_tests_nor_later_history(instance,
         assert secret.encode() not in objects + files + task.model_dump_json().encode()
 
 
+@pytest.mark.slow
 def test_only_a_patch_that_passes_every_test_resolves_the_instance(instance, only, shell):
     _, task, grade = only("swebench", shell)
     assert grade("Nothing to do.").correct is False

@@ -87,6 +87,7 @@ def test_conversations_that_name_nobody_are_kept_apart(lines, stored):
     assert (len(set(subjects) - {None}), subjects[-1]) == (3, "user_id=4")
 
 
+@pytest.mark.slow
 def test_importing_again_adds_nothing_but_a_changed_label(lines, stored, either_database):
     records = [chat(refund_request(number), id=number, good=True) for number in (101, 102, 108)]
     assert import_traces(lines(*records)).traces == 3
@@ -110,6 +111,7 @@ def test_a_bad_line_is_named_and_the_rest_are_read(lines):
     assert "line 8: time: " in str(report)
 
 
+@pytest.mark.slow
 def test_whatever_stands_in_place_of_a_value_is_read_or_skipped(lines):
     chance, records = random.Random(1), []
     for number in range(300):

@@ -210,6 +210,7 @@ def test_the_apps_approvals_and_limits_are_respected(other, expected, order):
     assert ahead(talk(agent, desk, visit(101, kind="room"), configurable={"thread_id": "t"})) == expected
 
 
+@pytest.mark.slow
 def test_what_is_learned_holds_no_customers_values_and_is_made_again_without_one_who_is_forgotten(either_database):
     settings = taught()
     before, text = learned(settings), json.dumps(learned(settings), ensure_ascii=False)

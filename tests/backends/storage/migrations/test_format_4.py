@@ -87,11 +87,13 @@ def test_its_runs_read_as_they_did_and_say_what_passed_them(then):
     assert shown("runs", "show", then["examples"]["critic"])["correct"] is False
 
 
+@pytest.mark.slow
 def test_what_it_learned_is_there_and_is_used(then, server):
     assert_it_has_learned_the_same(then, server)
     assert command("doctor", *server.flags).code == 0
 
 
+@pytest.mark.slow
 def test_its_export_file_imports_whole(then, server, monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(Path("another").absolute()))
     shown("import", "learned.zip")

@@ -60,6 +60,7 @@ def test_its_traces_read_whole_and_can_be_forgotten(then):
     assert not any(b"Scanned at depot" in path.read_bytes() for path in Path("home").rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_its_exports_import_whole(then, monkeypatch):
     monkeypatch.setenv("EVOMAGENTIC_HOME", str(Path("another").absolute()))
     shown("import", "desk-all-subjects.zip", "--namespace", "desk")
