@@ -44,6 +44,12 @@ FACTS = {
 }
 
 
+class LeanTeam(Team):
+    """The team as users get it, with `--team always`."""
+
+    team = "always"
+
+
 @dataclass(frozen=True)
 class Turn:
     """No text holds a program, which would take AutoGen a turn more than the others and time the sandbox."""
@@ -183,7 +189,7 @@ def measure(system: type[Condition], turns: list[Turn], runs: int, home: Path) -
     walls, cpus = [], []
     for _ in range(1 + runs):
         model.requests.clear()
-        prompter.script = team_script(turns) if system is Team else peer_script(turns)
+        prompter.script = team_script(turns) if system is LeanTeam else peer_script(turns)
         wall, cpu = time.perf_counter(), time.process_time()
         attempt = condition.attempt(Task(text=TASK))
         walls.append(1000 * (time.perf_counter() - wall))
@@ -199,7 +205,7 @@ def rows(run: str, figures: dict[str, Figures]) -> Iterator[list[str]]:
     for name, values in columns.items():
         yield [run, name, *(f"{value:,.0f}" for value in values)]
     ratios = [ours / min(theirs) for ours, *theirs in zip(*columns.values(), strict=True)]
-    yield [run, "c0 / cheaper peer", *(f"{ratio:.2f}" for ratio in ratios)]
+    yield [run, "ours / cheaper peer", *(f"{ratio:.2f}" for ratio in ratios)]
 
 
 def systems() -> dict[str, type[Condition]]:
@@ -208,7 +214,7 @@ def systems() -> dict[str, type[Condition]]:
         from evomagentic.evals.peers.autogen import AutoGen
     except ImportError as error:
         raise SystemExit(str(missing_extra("This comparison", "peers"))) from error
-    return {"c0": Team, "autogen": AutoGen, "agent-framework": AgentFramework}
+    return {"ours": LeanTeam, "autogen": AutoGen, "agent-framework": AgentFramework}
 
 
 def main() -> None:

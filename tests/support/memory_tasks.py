@@ -12,7 +12,9 @@ UNRELATED = "Who painted the ceiling of the Sistine Chapel?"
 
 def run(replies, task, *, learn="memory", frozen=False, settings=None, **given):
     """The result, and the model with the requests that it got."""
-    model = script(*replies, teacher="None.")  # It is asked to word a rule from each note.
+    # After the run, the teacher words a rule from each note, and the assistant is asked again with it.
+    again = {} if (settings or {}).get("team", Settings().team) == "auto" else {"assistant": "Noted."}
+    model = script(*replies, teacher="None.", **again)
     result = solve(model, task, settings={"learn": learn, "frozen": frozen, **(settings or {})}, **given)
     for thread in threading.enumerate():
         if thread.name == "evomagentic-study":
