@@ -39,9 +39,10 @@ class _Row:
 
     @property
     def handled_by(self) -> str:
-        if self.result.used.skill or self.result.used.read_ahead:
-            return "the skill" if self.result.used.skill else "read-ahead and the model"
-        return "the team" if "manager" in self.result.usage_by_role else "the model"
+        if self.result.used.skill:
+            return "the skill"
+        who = "the team" if "manager" in self.result.usage_by_role else "the model"
+        return f"read-ahead and {who}" if self.result.used.read_ahead else who
 
 
 class _Demo:

@@ -25,7 +25,7 @@ def _refund_request(order: int, amount: float) -> CustomerRequest:
 
 
 SUM = CustomerRequest("Add up an order", "An order has 3 lamps at $18 and 2 rugs at $45. What is its total?", [], "144")
-QUESTION = CustomerRequest("Find 1310", "I'm still waiting for 1310. Has it left your warehouse?", [], "shipped")
+QUESTION = CustomerRequest("Find 1310", "Hi, what is the status of 1310?", [], "shipped")
 _AMOUNTS = (18.25, 61.0, 24.5, 42.0, 35.75, 29.9, 54.2, 33.1)
 REFUND_REQUESTS = [_refund_request(1201 + 7 * n, amount) for n, amount in enumerate(_AMOUNTS)]
 NEAR_MISS = CustomerRequest(

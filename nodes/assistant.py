@@ -21,8 +21,11 @@ async def assistant(state: RunState, run: Run) -> Update:
     judged = run.task.check or run.services.response_format or critic_judges_assistant(run)
     attempt = await assist(run, stream=not judged)
     steps = steps_in(run.journal)
-    if attempt.report.ok and not attempt.report.advice and steps != Steps():
-        run.used = steps.used(run.trace(), run.used)
+    if steps != Steps():
+        used = steps.used(run.trace(), run.used)
+        # If the team takes over, no learner has served the request, but the reads that were made ahead still count.
+        answers = attempt.report.ok and not attempt.report.advice
+        run.used = used if answers else run.used.model_copy(update={"read_ahead": used.read_ahead})
     if steps.reply_by == BY_SKILL and run.used.skill:
         return answered(
             run, Answer(text=attempt.report.result, work=attempt.report.work, source=run.used.skill, trusted=True)

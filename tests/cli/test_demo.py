@@ -52,3 +52,11 @@ def test_it_shows_wrong_runs_as_wrong_and_claims_no_saving(server):
     outcome, rows = demo(server, lambda request: "Lost." if request["messages"][-1]["role"] == "tool" else wrong)
     assert {grade for _, grade, _ in rows[1:]} == {"wrong"}
     assert "No skill was learned" in outcome.err and "saving" not in outcome.err
+
+
+@pytest.mark.slow
+def test_a_read_that_was_made_ahead_counts_when_the_team_takes_over(server):
+    def handing_over(request):
+        return Says(calls=[("hand_over", {})]) if request["messages"][-1]["role"] == "tool" else shop_clerk(request)
+
+    assert demo(server, handing_over)[1][1][0] == "read-ahead and the team"
