@@ -277,7 +277,8 @@ class Redrafter:
         return support > before or (support == before and not same_steps(skill, entry.skill))
 
     def _saved(self, entry: Entry, before: str | None, found: Findings) -> None:
-        self._tests.evidence.spare([run_id for run_id, one in found.items() if one.supports][-MATCHES_NEEDED:])
+        if Support.of(found.values()).is_enough:
+            self._tests.evidence.spare([run_id for run_id, one in found.items() if one.supports][-MATCHES_NEEDED:])
         self._library.connection.commit()
         self._checkouts.write(entry.id)
         if (standing := self._library.standing_by_its_runs(entry)).state not in (before, "draft"):

@@ -123,6 +123,8 @@ class ReplayTests:
         self.evidence.keep(against)
         if self._record(entry) != before:
             self.library.set(entry.id)
+            if self.trials.support(entry.id).is_enough:  # A mere draft is no reason to keep results for ever.
+                self.evidence.spare(self.trials.supporting(entry.id, MATCHES_NEEDED))
 
     def _record(self, entry: Entry) -> tuple[object, ...]:
         support, trials = self.trials.support(entry.id), self.trials

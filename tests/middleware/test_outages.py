@@ -11,11 +11,14 @@ from pathlib import Path
 import psycopg
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from sqlalchemy import select, update
 
 from evomagentic import Learner, LearningMiddleware, Settings, build_graph, feedback, remember
 from evomagentic.backends.storage.home import Home
+from evomagentic.backends.storage.tables import events, large_results
 from evomagentic.core.errors import NoSuchRunError
 from evomagentic.learning.forgetting import Forgetting
+from support import order_desk
 from support.engines import eventually
 from support.order_desk import Clerk, Desk, refund_of, refund_request
 
@@ -141,10 +144,23 @@ def test_what_has_to_be_learned_again_after_forgetting_is_not_learned_on_a_reque
     assert threading.current_thread() not in threads[2:]
 
 
-def test_the_middleware_prunes_in_the_background(learning):
-    Desk(learning).ask("Hello")
+@pytest.mark.parametrize(("confirmed", "left"), [(False, 0), (True, 3)], ids=["a draft", "a ready skill"])
+def test_the_middleware_prunes_in_the_background_and_spares_a_skills_tests(learning, monkeypatch, confirmed, left):
+    usual = order_desk.order
+    monkeypatch.setattr(order_desk, "order", lambda number: usual(number) | {"terms": "No returns. " * 1000})
+    desk, home = Desk(learning), Home.of(Settings())
+    for number in order_desk.WIDEST[:3]:
+        run_id = desk.ask(refund_request(number), f"buyer-{number}")["result"].run_id
+        if confirmed:
+            feedback(run_id, good=True)
     learning.wait()
-    assert (Settings().home / "pruned").exists()
+    with home.engine.begin() as connection:
+        connection.execute(update(events).values(time=0))
+    (home.path / "pruned").unlink()
+    desk.ask("Hello")
+    learning.wait()
+    with home.engine.connect() as connection:
+        assert len(connection.execute(select(large_results.c.reference)).all()) == left
 
 
 def test_a_damaged_file_in_the_queue_does_not_hold_up_the_runs_behind_it():
