@@ -112,7 +112,7 @@ class Trials:
             {**(old[run_id]._asdict() if run_id in old else blank), **values, "run_id": run_id}
             for run_id, values in changes.items()
         ]
-        self.remove(list(old), _c.skill == skill)
+        self.remove(list(changes), _c.skill == skill)  # Another thread may have added one since they were read.
         if rows:
             self._connection.execute(insert(skill_trials), rows)
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import re
+import threading
 from dataclasses import dataclass
 
 import pytest
@@ -108,7 +109,9 @@ def test_the_graph_uses_what_the_middleware_learned_and_the_reverse(trusting, tm
     graph = build_graph(Clerk(), tools=Shop().tools, settings=other)
     for number in WIDEST:
         feedback(graph_run(graph, number).run_id, good=True)
-    trusting.wait()
+    for thread in threading.enumerate():  # The graph learns on a thread of its own.
+        if thread.name == "evomagentic-study":
+            thread.join()
     desk = Desk(LearningMiddleware(settings=other))
     assert desk.ask(refund_request(112))["result"].used.skill
     assert desk.shop.writes == refund_of(112)
