@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, delete, func, insert, or_, select, true, update
 
+from evomagentic.backends.storage.database import batches
 from evomagentic.backends.storage.tables import skill_evidence
 from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.context import is_named
@@ -23,7 +24,7 @@ SAMPLE = 200
 NO_CALLS = ""
 """The family of a run that called none of the user's tools, or that cannot be replayed."""
 
-_SEARCHED, _AT_A_TIME, _MANY_USERS = 5000, 500, 3
+_SEARCHED, _MANY_USERS = 5000, 3
 """A wording is looked for among the latest `_SEARCHED` runs."""
 _c = skill_evidence.c
 _INSERT = insert(skill_evidence)
@@ -112,7 +113,7 @@ class Evidence:
         return self.connection.execute(query).all()[::-1]
 
     def named(self, run_ids: Sequence[str]) -> list[Row[Any]]:
-        return [row for batch in _batches(run_ids) for row in self.rows(_c.run_id.in_(batch))]
+        return [row for batch in batches(run_ids) for row in self.rows(_c.run_id.in_(batch))]
 
     def waiting(self, limit: int) -> Sequence[Row[Any]]:
         query = select(skill_evidence).where(_c.namespace == self.namespace, _c.waiting.is_not(None))
@@ -129,7 +130,7 @@ class Evidence:
         }
 
     def mark(self, run_ids: Sequence[str], **values: object) -> None:
-        for batch in _batches(run_ids):
+        for batch in batches(run_ids):
             self.connection.execute(update(skill_evidence).where(_c.run_id.in_(batch)).values(values))
 
     def mark_seen(self, rows: Sequence[Row[Any]]) -> None:
@@ -146,7 +147,7 @@ class Evidence:
         Traces(self.connection, self.namespace).keep(run_ids)
 
     def forget(self, run_ids: Sequence[str]) -> None:
-        for batch in _batches(run_ids):
+        for batch in batches(run_ids):
             self.connection.execute(delete(skill_evidence).where(_c.namespace == self.namespace, _c.run_id.in_(batch)))
 
     def overrule(self, run_id: str) -> None:
@@ -241,7 +242,3 @@ def _turns(trace: Trace) -> list[str]:
     for text in (*(message.text for message in trace.history if message.role == "user"), trace.request):
         keys.append(digest([keys[-1], text.strip()]))
     return keys[1:]
-
-
-def _batches(run_ids: Sequence[str]) -> list[Sequence[str]]:
-    return [run_ids[start : start + _AT_A_TIME] for start in range(0, len(run_ids), _AT_A_TIME)]

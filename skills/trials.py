@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Integer, Row, cast, delete, func, insert, select, update
 
+from evomagentic.backends.storage.database import batches
 from evomagentic.backends.storage.tables import skill_trials
 
 CONFIRMED_NEEDED, MATCHES_NEEDED = 3, 10
@@ -21,7 +22,6 @@ _FAULTS: dict[str, str] = {
     "refused": "it makes a call that a person refused in run {}",
     "cut short": "it stopped partway through its writes in run {}",
 }
-_AT_A_TIME = 500
 _c = skill_trials.c
 
 
@@ -91,8 +91,8 @@ class Trials:
 
     def rows(self, skill: str, run_ids: Sequence[str]) -> dict[str, Row[Any]]:
         query = select(skill_trials).where(_c.skill == skill)
-        batches = (self._connection.execute(query.where(among)) for among in _among(run_ids))
-        return {row.run_id: row for batch in batches for row in batch}
+        found = (self._connection.execute(query.where(among)) for among in _among(run_ids))
+        return {row.run_id: row for batch in found for row in batch}
 
     def skills_tried_on(self, run_ids: Sequence[str]) -> set[str]:
         return {name for among in _among(run_ids) for name in self._connection.scalars(select(_c.skill).where(among))}
@@ -125,4 +125,4 @@ class Trials:
 
 
 def _among(run_ids: Sequence[str]) -> list[ColumnElement[bool]]:
-    return [_c.run_id.in_(run_ids[start : start + _AT_A_TIME]) for start in range(0, len(run_ids), _AT_A_TIME)]
+    return [_c.run_id.in_(batch) for batch in batches(run_ids)]

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
@@ -119,3 +119,9 @@ def repeatable(work: Callable[P, T]) -> Callable[P, T]:
         return work(*given, **named)
 
     return repeated
+
+
+def batches(values: Iterable[str], size: int = 500) -> list[list[str]]:
+    """Split values for an `IN`, since a database takes only so many in one statement."""
+    listed = list(values)
+    return [listed[start : start + size] for start in range(0, len(listed), size)]

@@ -14,6 +14,7 @@ from typing import Any
 
 from sqlalchemy import BindParameter, Connection, String, Table, bindparam, cast, delete, insert, select, update
 
+from evomagentic.backends.storage.database import batches
 from evomagentic.backends.storage.tables import large_results, trace_parts, traces
 from evomagentic.core.redaction import redacted
 from evomagentic.core.trace import Trace, TracedCall
@@ -22,7 +23,6 @@ LARGE = 8000
 """Characters. A longer result is read only by whoever needs it, and is pruned."""
 _INLINE = 100
 """A result up to this long takes no more room than a reference would."""
-_AT_A_TIME = 500
 _REFERENCE = re.compile(r"[0-9a-f]{64}")
 
 Body = dict[str, Any]
@@ -112,7 +112,7 @@ class Traces:
         for subject in {trace.subject for trace in gone}:
             theirs = select(traces.c.run_id).filter_by(namespace=self._namespace, subject=subject)
             others = sorted(set(self._connection.scalars(theirs)) - set(run_ids))
-            for trace in chain.from_iterable(map(self.many, _batches(others))):
+            for trace in chain.from_iterable(map(self.many, batches(others))):
                 history = tuple(
                     message
                     for turn in _turns(trace.history, lambda message: message.role)
@@ -130,7 +130,7 @@ class Traces:
             query.filter_by(namespace=self._namespace).order_by(traces.c.time)
         ):
             users |= dict.fromkeys(_REFERENCE.findall(body), (run_id, subject))
-        for batch in _batches(users):
+        for batch in batches(users):
             for key, text in self._texts(trace_parts, batch).items():
                 users |= dict.fromkeys(_REFERENCE.findall(text), users[key])
         for table, among in _AMONG.items():
@@ -146,9 +146,8 @@ class Traces:
         return {row.reference: row.text for row in self._execute(_TEXTS[table], references)}
 
     def _execute(self, statement: Any, wanted: Collection[str], **values: Any) -> list[Any]:
-        """In batches, since a database takes only so many values in one statement."""
         rows: list[Any] = []
-        for batch in _batches(wanted):
+        for batch in batches(wanted):
             result = self._connection.execute(statement, {"space": self._namespace, "wanted": batch, **values})
             rows += result.all() if result.returns_rows else ()
         return rows
@@ -218,8 +217,3 @@ def _turns(history: Iterable[Any], role_of: Callable[[Any], str]) -> list[list[A
 def _mark(request: str, calls: Iterable[TracedCall], reply: str) -> tuple[str, ...]:
     """What tells one turn from the others of its subject."""
     return request.strip(), reply.strip(), *(call.name for call in calls if call.status != "refused")
-
-
-def _batches(items: Iterable[str]) -> Iterator[list[str]]:
-    listed = list(items)
-    return (listed[start : start + _AT_A_TIME] for start in range(0, len(listed), _AT_A_TIME))

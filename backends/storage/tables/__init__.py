@@ -5,7 +5,6 @@ from evomagentic.backends.storage.tables.conversation_tables import *
 from evomagentic.backends.storage.tables.log_tables import *
 from evomagentic.backends.storage.tables.memory_tables import *
 from evomagentic.backends.storage.tables.policy_tables import *
-from evomagentic.backends.storage.tables.read_ahead_tables import *
 from evomagentic.backends.storage.tables.schema import metadata as metadata
 from evomagentic.backends.storage.tables.skill_tables import *
 

@@ -1,11 +1,11 @@
-"""Whole conversations, one skill library with approvals, read-ahead, trained decisions and proposed rules."""
+"""Whole conversations, one skill library with approvals, trained decisions and proposed rules."""
 
-from evomagentic.backends.storage.migrations.to_format_6 import conversations, log, memory, policy, read_ahead, skills
+from evomagentic.backends.storage.migrations.to_format_6 import conversations, memory, policy, skills
 
 revision = "6"
 down_revision = "5"
 
 
 def upgrade() -> None:
-    for step in (conversations, log, memory, policy, read_ahead, skills):
+    for step in (conversations, memory, policy, skills):
         step.upgrade()

@@ -1,5 +1,0 @@
-"""Format 6: log."""
-
-
-def upgrade() -> None:
-    pass

@@ -1,5 +1,0 @@
-"""Format 6: read ahead."""
-
-
-def upgrade() -> None:
-    pass

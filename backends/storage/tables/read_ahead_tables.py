@@ -1,1 +1,0 @@
-"""What read-ahead has learned."""
