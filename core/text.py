@@ -15,11 +15,14 @@ _CONTROLS_IN_TEXT = bytes.maketrans(b"\x1b\x1a", b"  ")
 _WORD_ENDS = bytes.maketrans(b',;"', b"   ")
 _COMMON = re.compile(r"cp(125\d|874|932|949)|gb|big5|euc|shift")
 _GARBLED = (
-    r"[\x80-\x9f\ufffd]|\p{L}[[\p{S}\p{No}¶§‡†„\u201a‰]--\p{ASCII}]+\p{L}|[\p{Sc}--\p{ASCII}]\p{L}|\p{Ll}[\p{Lu}--A-Z]"
-    r"|\p{Lu}[\p{Lu}--A-Z]\p{Ll}|\p{Latin}[\p{L}--\p{Latin}]|\d[\p{L}--\p{ASCII}--\p{Lo}]$|^[\p{L}--\p{ASCII}]\d"
+    r"[\x80-\x9f\ufffd]|\p{L}[[\p{S}\p{No}¶§‡†„\u201a‰]--\p{ASCII}]+\p{L}|[[\p{Sc}\p{Sk}]--\p{ASCII}]\p{L}"
+    r"|\p{Ll}[\p{Lu}--A-Z]|\p{Lu}[\p{Lu}--A-Z]\p{Ll}|\p{Latin}[\p{L}--\p{Latin}]|\d[\p{L}--\p{ASCII}--\p{Lo}]$"
+    r"|^[\p{L}--\p{ASCII}]\d|^[\p{L}--\p{Latin}--\p{Han}--\p{Hangul}]$"
 )
-"""A symbol or a capital inside a word, two scripts in one word, or a letter in the place of a number's sign."""
+"""A symbol or a capital inside a word, two scripts in one word, or a letter in the place of a sign."""
 _CLOSE, _MOST_WORDS = 0.8, 200
+_FEWEST_BYTES = 25
+"""With fewer bytes outside ASCII than this, any encoding but the Western one is only a guess."""
 
 
 class Encoding(NamedTuple):
@@ -57,7 +60,9 @@ def detect(data: bytes) -> Encoding | None:
     readings = {name: [word.decode(name, "replace") for word in words] for one in found if (name := one["encoding"])}
     scores = {name: one["confidence"] * _weight(name, readings[name]) for one in found if (name := one["encoding"])}
     best, *rivals = sorted(scores, key=scores.__getitem__, reverse=True)
-    for rival in (name for name in rivals if scores[name] >= _CLOSE * scores[best]):
+    is_a_guess = best != "cp1252" and len(data) - len(data.decode("ascii", "ignore")) < _FEWEST_BYTES
+    least = 0 if is_a_guess else _CLOSE * scores[best]
+    for rival in (name for name in rivals if scores[name] >= least):
         for ours, theirs in zip(readings[best], readings[rival], strict=True):
             if ours != theirs:
                 both = f'"{ours[:40]}" in {best}, and "{theirs[:40]}" in {rival}'
@@ -66,11 +71,15 @@ def detect(data: bytes) -> Encoding | None:
 
 
 def _weight(name: str, words: list[str]) -> float:
-    """A few accented letters fit many code pages about equally, so common ones that give real words come first."""
+    """Favour common code pages that give real words, since chardet's own order misreads many small Western tables.
+
+    The Western one is favoured most, unless it gives Icelandic letters, whose bytes are Turkish letters too.
+    """
     import regex
 
+    is_western = name == "cp1252" and not any(letter in word.lower() for word in words for letter in "ðþ")
     garbled = sum(regex.search(_GARBLED, word, regex.V1) is not None for word in words) / max(len(words), 1)
-    return float(0.01**garbled * (1.4 if name == "cp1252" else 1 if _COMMON.match(name) else 0.5))
+    return float(0.01**garbled * (1.4 if is_western else 1 if _COMMON.match(name) else 0.5))
 
 
 def encoding_of(data: bytes) -> str | None:

@@ -9,7 +9,7 @@ from evomagentic.backends.files.tables import read_tables
 from evomagentic.backends.files.text import decode
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.core.errors import InputError
-from evomagentic.core.text import reading_as
+from evomagentic.core.text import detect, reading_as
 from evomagentic.core.workspace import Workspace
 
 WESTERN = "Zoë paid 5 € for a “café”.\nÇa va?\n"
@@ -69,6 +69,15 @@ def test_text_that_reads_well_in_two_code_pages_is_in_doubt_until_the_encoding_i
     with reading_as("cp1250"):
         [table] = read_tables(data, "a.csv")
         assert (table.rows[1], table.notes, decode("Zoë".encode())) == (("Plzeň", 2), (), "Zoë")
+
+
+@pytest.mark.parametrize(
+    ("row", "encoding"),
+    [("Żory,Lublin", "cp1250"), ("Doğan,Eskişehir", "cp1254"), ("佐藤,さくら", "cp932"), ("nut,5 €", "cp1252")],
+)
+def test_a_table_of_one_row_is_read_rightly_or_put_in_doubt(row, encoding):
+    found = detect(data := f"name,city\r\n{row}\r\n".encode(encoding))
+    assert found.doubt or row in data.decode(found.name)
 
 
 def test_a_plain_ascii_file_takes_any_character_in_an_edit():
