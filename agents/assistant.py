@@ -19,6 +19,7 @@ from evomagentic.backends.models.content import blocks_of
 from evomagentic.backends.models.inserted_calls import refusal
 from evomagentic.backends.models.prompt import Prompt
 from evomagentic.core.clipping import one_line, storable
+from evomagentic.core.episode import FORMS
 from evomagentic.core.errors import OutageError
 from evomagentic.core.learner import Advice
 from evomagentic.core.ledgers import ASSISTANT, SKILL_WRITER
@@ -47,10 +48,15 @@ class AssistantTurn:
 async def assist(run: Run, stream: bool) -> AssistantTurn:
     """Work until there is a reply, or until it hands over or is stuck. Tool calls join the conversation."""
     tools, steps = run.with_learned_tools(run.task.text, _tools(run)), LearnerSteps(run)
+    form = next((advice.text for advice in run.advice if _comes_afterwards(run, advice)), "")
+    stream = stream and not form
     loop = ToolLoop(run, ASSISTANT, _prompt(run, tools), tools, free_text=True, streams=stream)
     while message := await _next_message(run, loop, steps, {tool.name for tool in tools}):
-        is_streamed = stream and not (message.id or "").startswith(OURS)
+        is_models = not (message.id or "").startswith(OURS)
+        is_streamed = stream and is_models
         if not message.tool_calls:
+            if form and is_models:
+                return AssistantTurn(await _restated(loop, message.text, form))
             return AssistantTurn(Report(message.text, loop.work), message.id if is_streamed else None)
         message.id, earlier = message.id or str(uuid.uuid4()), len(loop.messages)
         if not is_streamed:
@@ -67,6 +73,23 @@ async def assist(run: Run, stream: bool) -> AssistantTurn:
         if loop.is_stuck():
             return AssistantTurn(Report(say("went_in_circles"), loop.work, ok=False))
     return AssistantTurn(Report(NO_REPLY.result, loop.work, ok=False))
+
+
+def _comes_afterwards(run: Run, advice: Advice) -> bool:
+    """Whether this is the wanted form of the answer, and the model is to be told it only after it has replied.
+
+    A small model cannot both work a problem out and keep to a form. A local one has the conversation cached, so the
+    second call is quick.
+    """
+    return advice.sources == (FORMS,) and run.models.is_local(ASSISTANT) and not run.services.response_format
+
+
+async def _restated(loop: ToolLoop, reply: str, form: str) -> Report:
+    """Ask for the reply again in the wanted form. The first reply becomes the working, or stands if that fails."""
+    loop.tell(form)
+    if (message := await loop.ask()) is None or message.tool_calls:
+        return Report(reply, loop.work)
+    return Report(message.text, f"{loop.work}\n{reply}".strip())
 
 
 async def _next_message(run: Run, loop: ToolLoop, steps: LearnerSteps, offered: Collection[str]) -> AIMessage | None:
@@ -173,7 +196,10 @@ def _prompt(run: Run, tools: Sequence[BaseTool]) -> Prompt:
         request = HumanMessage(f"{request.content}\n\n{with_it}" if isinstance(request.content, str) else list(blocks))
     given = [request if message is run.request else message for message in run.conversation]
     earlier = advice_of_runs(run.services.home, run.settings, runs) if (runs := runs_in(given)) else {}
-    advice = {run_id: _advice(given) for run_id, given in {**earlier, run.state["run_id"]: run.advice}.items()}
+    advice = {
+        run_id: _advice([one for one in recalled if not _comes_afterwards(run, one)])
+        for run_id, recalled in {**earlier, run.state["run_id"]: run.advice}.items()
+    }
     told = advised(given, run.state["run_id"], advice, opens_with_notes=True)
     request = next(sent for sent, message in zip(told.messages, given, strict=True) if message is request)
     messages = [*_sendable(told.messages), *run.state["messages"][len(given) :]]

@@ -14,11 +14,9 @@ from sqlalchemy import Row, select
 
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.tables import confirmed_runs
-from evomagentic.core.clipping import one_line
 from evomagentic.core.closed_set import closed_set
 from evomagentic.core.episode import FORMS, NEIGHBOURS
 from evomagentic.core.learner import Advice, Situation
-from evomagentic.core.ledgers import ASSISTANT
 from evomagentic.core.redaction import redact
 from evomagentic.core.similarity import SAME_KIND, Signature, similarity
 from evomagentic.memory import confirmed
@@ -31,7 +29,7 @@ _RUNNER_UP = 0.25
 """An answer with less of the leader's weight is not mentioned, since a small model picks any that it is shown."""
 _SET_FROM, _CHECKED_ON = 2000, 200
 """How many of the latest runs the set is found from, and how many of those the vote is checked on."""
-_OWN_COMPARED, _SHOWN_OF_A_REQUEST = 40, 160
+_OWN_COMPARED = 40
 _c = confirmed_runs.c
 
 
@@ -63,7 +61,7 @@ class Answers:
         if votes := self.votes(runs, request, store.subject, size):
             text, source = say("neighbours", answers=votes), NEIGHBOURS
         else:
-            text, source = self._own(runs, request, situation), FORMS
+            text, source = self._own(runs, request, store.subject), FORMS
         return [Advice(text=text, sources=(source,))] if text and budget.fits(text) else []
 
     def prepare(self, runs: ConfirmedRuns, size: int) -> None:
@@ -118,13 +116,13 @@ class Answers:
         chance = sum(count**2 for count in Counter(answers).values()) / len(answers) ** 2
         return bool(agreed >= max(0.5, chance + 3 * math.sqrt(chance * (1 - chance) / len(checked))))
 
-    def _own(self, runs: ConfirmedRuns, request: str, situation: Situation) -> str:
+    def _own(self, runs: ConfirmedRuns, request: str, subject: str | None) -> str:
         """The correction of this very request, or else examples, where like requests have gone wrong in their form.
 
         A model that is shown bare answers stops working problems out. So runs in which its working was accepted count
         against showing them.
         """
-        own = (_c.subject == situation.store.subject, _c.form.is_not(None), confirmed.not_its_key(request))
+        own = (_c.subject == subject, _c.form.is_not(None), confirmed.not_its_key(request))
         query = select(_c.good, _c.answer).where(_c.digest == confirmed.digest_of(request), *own)
         same = runs.connection.execute(query.where(_c.namespace + "" == runs.namespace).order_by(_c.event)).all()
         if any(not row.good for row in same):
@@ -134,9 +132,7 @@ class Answers:
             return ""
         examples = {row.answer: row for row in reversed(_alike(runs.latest(_OWN_COMPARED, *own), request) or telling)}
         shown = sorted(examples.values(), key=lambda row: -_likeness(row, request))[: self._examples]
-        lines = confirmed.lines_of(request)
-        pairs = [(_ending(confirmed.without_lines(row.request, lines)), row.answer) for row in shown]
-        return say("forms", corrected=None, examples=pairs, aloud=situation.workshop.is_local(ASSISTANT))
+        return say("forms", corrected=None, examples=[row.answer for row in shown])
 
 
 def _alike(rows: Sequence[Row[Any]], request: str) -> list[Row[Any]]:
@@ -147,10 +143,3 @@ def _alike(rows: Sequence[Row[Any]], request: str) -> list[Row[Any]]:
 
 def _likeness(row: Row[Any], request: str) -> float:
     return similarity(Signature.of(row.request), Signature.of(request))
-
-
-def _ending(request: str) -> str:
-    """A long request is mostly material, and says what it asks for in a short line."""
-    lines = [line for line in request.splitlines() if line.strip()]
-    short = [line for line in lines if len(line) <= _SHOWN_OF_A_REQUEST and not line.endswith(" left out]")]
-    return one_line(" ".join(short[-3:] or lines[-1:]), _SHOWN_OF_A_REQUEST)

@@ -100,15 +100,27 @@ def test_an_answer_that_was_wrong_in_its_form_shows_its_own_subject_the_form(hos
     run_id, _ = ask(BRIDGE, "ann", host, "The bridge took 7 years to build, from start to finish.")
     feedback(run_id, False, answer="7")
     sent = ask(MATCH, "ann", host)[1]
-    assert "How many years did it take?\nAnswer: 7" in sent and "1921" not in sent
-    assert "Answer: 7" not in ask(MATCH, "bob", host)[1] + ask("Write a poem about the sea.", "ann", host)[1]
+    assert "confirmed answers:\n7\n" in sent and "1921" not in sent
+    assert "confirmed answers" not in ask(MATCH, "bob", host)[1] + ask("Write a poem about the sea.", "ann", host)[1]
     assert "confirmed as right is: 7" in ask(BRIDGE, "ann", host)[1]
+
+
+@pytest.mark.parametrize(("second", "answer"), [("Bergen", "Bergen"), ("", "Bergen lost it, by one goal to four.")])
+def test_a_local_model_first_replies_in_its_own_way_and_is_then_asked_for_the_form(server, second, answer):
+    feedback(
+        ask(BRIDGE, "ann", "graph", "The bridge took 7 years to build, from start to finish.")[0], False, answer="7"
+    )
+    server.will("Bergen lost it, by one goal to four.", second, second)
+    graph = build_graph(settings=Settings(learn="auto", team="auto", **server.settings("ollama")))
+    assert graph.invoke({"messages": [("user", MATCH)]}, context={"subject": "ann"})["result"].answer == answer
+    first, then = (request["messages"] for request in server.requests[:2])
+    assert first[-1]["content"] == MATCH and "confirmed answers:\n7\n" in then[-1]["content"]
 
 
 def test_bare_answers_are_not_shown_where_working_things_out_is_accepted():
     for request, good in ((BRIDGE, True), (BRIDGE + " ", True), (BRIDGE.replace("years", "full years"), False)):
         feedback(ask(request, "ann", reply="From 1921 to 1928 is 1928 - 1921 = 7 years.")[0], good, answer="7")
-    assert "Answer: 7" not in ask(MATCH, "ann")[1]
+    assert "confirmed answers" not in ask(MATCH, "ann")[1]
 
 
 def test_an_answer_that_came_from_a_tool_is_never_shown_again():
