@@ -11,7 +11,6 @@ import argparse
 import csv
 import shutil
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
@@ -22,18 +21,15 @@ GRADES = Path(__file__).parents[1] / "docs" / "grades"
 STUDY = "bare,default,c0,s1,s2,s3,combined"
 
 
-def run(data: Path, out: Path, seed: int, n: int, conditions: str) -> None:
+def run(data: Path, out: Path, seed: int, n: int, conditions: str, names: list[str]) -> None:
     flags = {"max_rounds": 2, "reply_tokens": 600, "context_size": 16_384}
     sizes = {"gsm8k": n, "math": max(n // 2, 1), "mmlu": n, "drop": n}  # MATH's replies are three times as long.
 
-    def evaluate(name: str) -> None:
+    GRADES.mkdir(exist_ok=True)
+    for name in names:
         design = Design(name, out / name, data, conditions, sizes[name], seed, 1, 0, 1.0, out / "cache", False)
         if run_evaluations(flags, [design], None, None, None) == 0:
             shutil.copy(out / name / "grades.csv", GRADES / f"{name}-seed{seed}.csv")
-
-    GRADES.mkdir(exist_ok=True)
-    with ThreadPoolExecutor(len(sizes)) as pool:
-        list(pool.map(evaluate, sizes))
 
 
 def table() -> None:
@@ -56,8 +52,9 @@ if __name__ == "__main__":
     parser.add_argument("folders", nargs="*", type=Path, metavar="DATA OUT")
     parser.add_argument("--seed", type=int, default=28)
     parser.add_argument("--conditions", default=STUDY)
+    parser.add_argument("--benchmarks", default="gsm8k,mmlu,drop,math")
     parser.add_argument("-n", type=int, default=10, help="Tasks of GSM8K, MMLU and DROP each.")
     given = parser.parse_args()
     if given.action == "run":
-        run(*given.folders, given.seed, given.n, given.conditions)
+        run(*given.folders, given.seed, given.n, given.conditions, given.benchmarks.split(","))
     table()
