@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -110,18 +111,20 @@ class _Redacted(NamedTuple):
     secrets: list[str]
 
 
-def _is_harmless(value: Any) -> bool:
-    """Each turn of a conversation brings the tools and the earlier messages again, so those are remembered whole."""
-    if isinstance(value, tuple):
-        return all(map(_is_harmless, value))
-    if not isinstance(value, BaseModel):
-        return not any(map(_redacted_text, _strings(value)))
-    if (mark := _mark(repr(value.model_dump()))) in _harmless:
-        return True
+def _is_harmless(value: BaseModel) -> bool:
     lists = {name: items for name, items in value if isinstance(items, tuple)}
-    if harmless := _is_harmless((value.model_dump(exclude=set(lists)), *lists.values())):
-        _harmless.add(mark)
-    return harmless
+    own = _strings(value.model_dump(exclude=set(lists)))
+    return not any(map(_redacted_text, own)) and all(map(_is_harmless_item, chain(*lists.values())))
+
+
+def _is_harmless_item(item: Any) -> bool:
+    """Each turn of a conversation brings the tools and the earlier messages again, so those are remembered whole."""
+    if not isinstance(item, BaseModel):
+        return not any(map(_redacted_text, _strings(item)))
+    if (mark := _mark(repr(item.model_dump()))) not in _harmless and not _is_harmless(item):
+        return False
+    _harmless.add(mark)
+    return True
 
 
 def _redacted_text(text: str) -> _Redacted | None:

@@ -26,6 +26,7 @@ _UP_TO_DATE = select(cursors.c.learner).where(
 )
 _AFTER = select(events).where(events.c.namespace == bindparam("namespace"), events.c.number > bindparam("number"))
 _AFTER = _AFTER.order_by(events.c.number).limit(bindparam("most"))
+_APPEND = insert(events)
 _ABOUT = select(events).where(events.c.about == bindparam("about")).order_by(events.c.number)
 _THEIRS = (cursors.c.namespace == bindparam("space")) & cursors.c.learner.in_(bindparam("learners", expanding=True))
 _REACHED = select(cursors.c.learner, cursors.c.number).where(_THEIRS)
@@ -91,7 +92,7 @@ class Log:
         self, connection: Connection, kind: str, subject: str | None, about: str | None, body: Any, key: str = ""
     ) -> None:
         row = {"namespace": self.namespace, "subject": subject, "about": about, "kind": kind, "body": body}
-        connection.execute(insert(events), {"key": key or secrets.token_hex(16), "time": time.time(), **row})
+        connection.execute(_APPEND, {"key": key or secrets.token_hex(16), "time": time.time(), **row})
 
     @repeatable
     def standing(self, run_id: str) -> LogEvent | None:
@@ -186,9 +187,10 @@ class Log:
                 if len(reached) < len(learners):
                     continue
                 last, deadline = min(reached.values()), time.monotonic() + _LONGEST_TRANSACTION
+                traces = Traces(connection, self.namespace)
                 for row in self._after(connection, last, min(batch, _EVENTS_A_TRANSACTION)):
                     last = row["number"]
-                    self._give(connection, row, [learner for learner in learners if reached[learner.name] < last])
+                    self._give(connection, traces, row, [one for one in learners if reached[one.name] < last])
                     if time.monotonic() > deadline:
                         break
                 connection.execute(_MOVE, {**theirs, "last": last})
@@ -199,10 +201,10 @@ class Log:
         given = {"namespace": self.namespace, "number": number, "most": most}
         return connection.execute(_AFTER, given).mappings().all()
 
-    def _give(self, connection: Connection, row: RowMapping, learners: Sequence[Learner]) -> None:
+    def _give(self, connection: Connection, traces: Traces, row: RowMapping, learners: Sequence[Learner]) -> None:
         of_a_run = row["kind"] not in ("fact", "forget")
         history = self._about(connection, row["about"]) if of_a_run else ()
-        trace = Traces(connection, self.namespace).get(row["about"]) if of_a_run else None
+        trace = traces.get(row["about"]) if of_a_run else None
         for learner in learners:
             heard = _unfolded(history, learner.name) if of_a_run else [_read(row, **row["body"])]
             if event := next((event for event in heard if event.number == row["number"]), None):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import BindParameter, Connection, String, Table, bindparam, cast, delete, insert, select, update
 
 from evomagentic.backends.storage.database import batches
@@ -26,8 +27,12 @@ _INLINE = 100
 _REFERENCE = re.compile(r"[0-9a-f]{64}")
 
 Body = dict[str, Any]
+_FIELDS: dict[str, TypeAdapter[Any]] = {
+    name: TypeAdapter(Trace.model_fields[name].annotation) for name in ("instructions", "tools", "history")
+}
 
 _WANTED: BindParameter[Any] = bindparam("wanted", expanding=True)
+_INSERT = {table: insert(table) for table in (traces, trace_parts, large_results)}
 _BODIES = select(traces.c.run_id, traces.c.body).where(
     traces.c.namespace == bindparam("space"), traces.c.run_id.in_(_WANTED)
 )
@@ -42,18 +47,19 @@ _USED = update(large_results).where(_AMONG[large_results]).values(run_id=bindpar
 
 
 class Traces:
-    """One namespace's traces. Writes belong to the connection's transaction."""
+    """One namespace's traces. Writes belong to the connection's transaction. Shared parts are read only once."""
 
     def __init__(self, connection: Connection, namespace: str) -> None:
         self._connection = connection
         self._namespace = namespace
+        self._parts: dict[str, tuple[Any, ...]] = {}
 
     def put(self, trace: Trace) -> None:
         """Store a trace, in place of an earlier one of the same run."""
         packed = _Packed(trace)
         owner = {"run_id": trace.run_id, "namespace": self._namespace, "subject": trace.subject}
         self.erase([trace.run_id])
-        self._connection.execute(insert(traces), {**owner, "time": trace.time.timestamp(), "body": packed.body})
+        self._connection.execute(_INSERT[traces], {**owner, "time": trace.time.timestamp(), "body": packed.body})
         # A large result's age is that of the last run that had it.
         self._execute(_USED, packed.large, run=trace.run_id, whose=trace.subject)
         self._add(large_results, packed.large, owner)
@@ -61,7 +67,7 @@ class Traces:
 
     def _add(self, table: Table, texts: dict[str, str], owner: dict[str, Any]) -> None:
         if new := texts.keys() - {row.reference for row in self._execute(_STORED[table], texts)}:
-            self._connection.execute(insert(table), [{**owner, "reference": key, "text": texts[key]} for key in new])
+            self._connection.execute(_INSERT[table], [{**owner, "reference": key, "text": texts[key]} for key in new])
 
     def get(self, run_id: str) -> Trace | None:
         """A large result is left out, and its call has a `reference`. See `whole`."""
@@ -70,15 +76,19 @@ class Traces:
     def many(self, run_ids: Sequence[str]) -> list[Trace]:
         """Those of the runs that have a trace, in the order given."""
         bodies = {row.run_id: row.body for row in self._execute(_BODIES, run_ids)}
-        shared = self._texts(trace_parts, {key for body in bodies.values() for key in _parts_of(body)})
-        parts = {key: json.loads(text) for key, text in shared.items()}
-        found = [_unpacked(run_id, bodies[run_id], parts) for run_id in run_ids if run_id in bodies]
-        calls = [call for body in found for call in _calls_in(body) if call.get("reference")]
-        results = self._texts(trace_parts, {call["reference"] for call in calls})
-        for call in calls:
-            if call.get("reference") in results:  # Traces share a turn's calls, so it may be filled already.
-                call["result"] = results[call.pop("reference")]
-        return [Trace.model_validate(body) for body in found]
+        fields = {key: name for body in bodies.values() for name, keys in _parts_of(body) for key in keys}
+        unread = self._texts(trace_parts, fields.keys() - self._parts.keys())
+        parts = {key: {fields[key]: json.loads(text)} for key, text in unread.items()}
+        calls = [call for body in chain(bodies.values(), parts.values()) for call in _calls_in(body)]
+        results = self._texts(trace_parts, {call["reference"] for call in calls if call.get("reference")})
+        for call in (call for call in calls if call.get("reference") in results):
+            call["result"] = results[call.pop("reference")]
+        self._parts |= {key: _FIELDS[fields[key]].validate_python(part[fields[key]]) for key, part in parts.items()}
+        return [self._unpacked(run_id, bodies[run_id]) for run_id in run_ids if run_id in bodies]
+
+    def _unpacked(self, run_id: str, body: Body) -> Trace:
+        shared = {name: [item for key in keys for item in self._parts[key]] for name, keys in _parts_of(body)}
+        return Trace.model_validate({**body, **shared, "run_id": run_id})
 
     def whole(self, trace: Trace) -> Trace:
         """With its large results read back. One that has been pruned keeps its reference and has no result."""
@@ -183,13 +193,9 @@ def _filed(text: str, texts: dict[str, str]) -> str:
     return reference
 
 
-def _parts_of(body: Body) -> Iterator[str]:
-    return chain.from_iterable(body.get("parts", {}).values())
-
-
-def _unpacked(run_id: str, body: Body, parts: dict[str, list[Any]]) -> Body:
-    lists = {name: [item for key in keys for item in parts[key]] for name, keys in body.get("parts", {}).items()}
-    return {**body, **lists, "run_id": run_id}
+def _parts_of(body: Body) -> Iterable[tuple[str, list[str]]]:
+    """Each shared field of a trace, with the digests of its parts."""
+    return dict(body.get("parts", {})).items()
 
 
 def _calls_in(body: Body) -> Iterator[Body]:
