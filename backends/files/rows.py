@@ -1,7 +1,8 @@
 """Tells a table's header and its rows of data from the titles, remarks and repeated headers round them."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Sequence, Set
 from statistics import median_high
 
 from evomagentic.backends.files.columns import MISSING, ColumnNote, cleaned
@@ -12,7 +13,7 @@ from evomagentic.core.clipping import one_line, quoted
 
 Row = list[str]
 
-_HEADER_WITHIN = 50
+HEADER_WITHIN = 50
 _REMARK = re.compile(
     r"#\D|[*(]|-{3}|[\w ]+: |(?:source|notes?|generated|exported|printed|created|page|end of)\b|\d+ (?:rows|records)\b",
     re.IGNORECASE,
@@ -20,12 +21,23 @@ _REMARK = re.compile(
 _RULE = re.compile(r"[\s:]*[-=_]{3}[-=_:\s]*")
 
 
-def find_header(given: Sequence[Row]) -> int | None:
-    """The header's position, or None if all rows are empty."""
+def find_header(given: Sequence[Row], headings: Set[str] = frozenset()) -> int | None:
+    """Return the index of the header row, or None if all rows are empty.
+
+    Where some of the expected `headings` occur, it is the first row with the most of them.
+    """
+    known = [len(headings & set(map(heading_key, row))) for row in given[:HEADER_WITHIN]] if headings else []
+    if any(known):
+        return known.index(max(known))
     first = next((number for number, row in enumerate(interruptible(given)) if is_filled(row)), None)
     if first is None:
         return None
-    return first + _header([list(map(cleaned, row)) for row in given[first : first + 4 * _HEADER_WITHIN]])
+    return first + _header([list(map(cleaned, row)) for row in given[first : first + 4 * HEADER_WITHIN]])
+
+
+def heading_key(heading: str) -> str:
+    """Normalise a heading, so that `**Task:**` and `task` compare equal."""
+    return re.sub(r'[\s\ufeff\u200b*:"]', "", unicodedata.normalize("NFKC", heading)).casefold()
 
 
 def is_filled(row: Row) -> bool:
@@ -44,7 +56,7 @@ def _header(rows: Sequence[Row]) -> int:
     for number in comments:
         if number + 1 in filled and not has_values(rows[number + 1]):
             del filled[number]
-    usual, top = median_high(filled.values()), list(filled)[:_HEADER_WITHIN]
+    usual, top = median_high(filled.values()), list(filled)[:HEADER_WITHIN]
 
     def fits(number: int) -> bool:
         row, count = rows[number], filled[number]

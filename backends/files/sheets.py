@@ -17,6 +17,7 @@ from typing import Any, Literal
 from evomagentic.backends.files.numbers import parse_number
 from evomagentic.backends.files.stopping import InterruptibleBytes, interruptible
 from evomagentic.core.errors import InputError, missing_extra
+from evomagentic.core.text import Encoding
 
 SUFFIXES = (".xlsx", ".xlsm")
 _XLSX, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -36,7 +37,7 @@ class Unevaluated(str):
 
 @dataclass(frozen=True)
 class Sheet:
-    """One worksheet. `rows[0]` is row 1, and rows have no trailing empty cells."""
+    """The cells of one worksheet or CSV file, as text. A worksheet's rows have no trailing empty cells."""
 
     name: str
     hidden: bool
@@ -46,6 +47,9 @@ class Sheet:
     """The positions of the rows that were hidden by hand or by a filter."""
     units: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
     """For each column's position, the units in its cells' number formats, each with a cell that has it."""
+    separator: str = ""
+    encoding: Encoding | None = None
+    """Set for a text file, and None for a workbook."""
 
 
 def is_workbook(data: bytes) -> bool:

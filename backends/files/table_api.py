@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 CATALOG, TEXTS = "_catalog", "_texts"
-"""Rows of (path, sheet, name in SQL, guessed dates and hidden rows, problem), and of (path, text, problem)."""
+"""Rows of (path, sheet, name in SQL, guessed dates and hidden rows, problem), and of (path, start, text, problem)."""
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 
 
@@ -49,14 +49,15 @@ class TableApi:
 
     def read_text(self, path: Any) -> str:
         """The text of a PDF, of an Office document, or of a text file in any encoding."""
-        paths = [known for (known,) in self._connection.execute(f"SELECT path FROM {TEXTS}")]
+        paths = [
+            known for (known,) in self._connection.execute(f"SELECT path FROM {TEXTS} WHERE start = 0 ORDER BY path")
+        ]
         found = _nearest(os.fspath(path), paths, "file")
-        text, problem = self._connection.execute(
-            f"SELECT text, problem FROM {TEXTS} WHERE path = ?", [found]
-        ).fetchone()
-        if problem:
-            raise ValueError(problem)
-        return str(text)
+        query = f"SELECT text, problem FROM {TEXTS} WHERE path = ? ORDER BY start"
+        pieces, problems = zip(*self._connection.execute(query, [found]), strict=True)
+        if problems[0]:
+            raise ValueError(problems[0])
+        return "".join(pieces)
 
     def _find(self, path: str, sheet: str | None) -> tuple[str, dict[str, Any]]:
         best = _nearest(path, list(dict.fromkeys(entry[0] for entry in self._catalog)), "table")
@@ -103,7 +104,9 @@ def _nearest(path: str, known: list[str], kind: str) -> str:
         return len(os.path.commonprefix([other.split("/")[::-1], wanted[::-1]]))  # noqa: RUF071
 
     best = max(sorted(known, key=lambda other: other.count("/")), key=shared_parts, default="")
-    if not shared_parts(best):
+    # 2025/sales.csv is not 2024/sales.csv. A mounted file, whose path is absolute, may be named from any folder.
+    needed = 1 if best.startswith("/") else min(len(wanted), best.count("/") + 1)
+    if shared_parts(best) < needed:
         listed = ", ".join(known[:30]) or "none"
         raise ValueError(f"{path} was not a {kind} when this program started. The {kind}s are: {listed}.")
     return best

@@ -9,7 +9,7 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from contextvars import ContextVar
 
@@ -26,6 +26,8 @@ presented: ContextVar[Mapping[str, tuple[Table, ...]] | None] = ContextVar("pres
 """Tables that a program gets in place of what their files hold, by path. A skill's are laid out as its tests' were."""
 
 _MOST_UNNAMED = 2000
+_PIECE = 200_000
+"""The characters of a text in one row, since Monty's database limits a row to a megabyte."""
 _SQL_TYPES = {"integer": "INTEGER", "number": "REAL"}
 
 
@@ -65,7 +67,7 @@ def uses_tables(code: str) -> bool:
 def load_tables(connection: sqlite3.Connection, workspace: Workspace, code: str) -> None:
     """Fill an empty database with the tables and texts that a program may ask for."""
     connection.execute(f"CREATE TABLE {CATALOG} (path, sheet, name, about, problem)")
-    connection.execute(f"CREATE TABLE {TEXTS} (path PRIMARY KEY, text, problem)")
+    connection.execute(f"CREATE TABLE {TEXTS} (path, start, text, problem, PRIMARY KEY (path, start))")
     for name, place in _wanted(table_files(workspace), code, ("read_table", "sql")):
         try:
             entries = [_store(connection, *named) for named in tables_at(place, name).items()]
@@ -74,12 +76,21 @@ def load_tables(connection: sqlite3.Connection, workspace: Workspace, code: str)
         except sqlite3.Error as error:
             entries = [("", name, "{}", f"{place} cannot be loaded: {error}.")]
         connection.executemany(f"INSERT INTO {CATALOG} VALUES (?, ?, ?, ?, ?)", [(str(place), *e) for e in entries])
-    wanted = _wanted({str(place): place for place in files_in(workspace)}, code, ("read_text",))
-    files = {path: contents.read_bytes(place, LARGEST + 1) for path, place in wanted if os.access(place.host, os.R_OK)}
-    for path, text in documents.texts_of(files).items():
-        row = (path, text, "") if isinstance(text, str) else (path, "", str(text))
-        connection.execute(f"INSERT INTO {TEXTS} VALUES (?, ?, ?)", row)
+    for path, text in _texts(_wanted({str(place): place for place in files_in(workspace)}, code, ("read_text",))):
+        whole, problem = (text, "") if isinstance(text, str) else ("", str(text))
+        pieces = ((path, start, whole[start : start + _PIECE], problem) for start in range(0, len(whole) + 1, _PIECE))
+        connection.executemany(f"INSERT INTO {TEXTS} VALUES (?, ?, ?, ?)", pieces)
     connection.commit()
+
+
+def _texts(places: Iterable[tuple[str, Place]]) -> Iterator[tuple[str, str | InputError]]:
+    files = {}
+    for path, place in places:
+        if place.host.lstat().st_size > LARGEST:
+            yield path, InputError(f"{place} is over the limit of {LARGEST // 10**6} MB for a text. Read it in parts.")
+        elif os.access(place.host, os.R_OK):
+            files[path] = contents.read_bytes(place, LARGEST)
+    yield from documents.texts_of(files).items()
 
 
 def _wanted(files: dict[str, Place], code: str, functions: tuple[str, ...]) -> Iterator[tuple[str, Place]]:

@@ -1,19 +1,19 @@
-"""The one reader of tables. Programs, skills, `sql()` and the notes for the model all get what it reads.
+"""The one reader of tables. Programs, skills, `sql()`, the notes for the model and task files all use it.
 
     [table] = read_tables(b"Sales\\nregion;amount\\nNA;1.234,50\\nEU ;7\\nTotal;1.241,50\\n", "sales.csv")
     table.rows   # [("NA", 1234.5), ("EU", 7.0)]
 
-It finds the header and the data (`rows.py`), leaves out totals (`totals.py`) and types each column (`columns.py`).
-All that it leaves out or has to guess is in the notes of the table or of a column. It needs no pandas, which is slow
-to import.
+`read_cells` splits a file into cells (`sheets.py`, `delimited.py`). `read_tables` then finds the header and the data
+(`rows.py`), leaves out totals (`totals.py`) and types each column (`columns.py`). Whatever is left out or guessed is
+recorded in the notes of the table or of a column. pandas is not used, since it is slow to import.
 """
 
 import hashlib
 import itertools
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
 
 from evomagentic.backends.files import sheets
 from evomagentic.backends.files.columns import MISSING, Column, ColumnNote, Habits, Value, cleaned, read_column
@@ -75,7 +75,7 @@ def read_tables(data: bytes, name: str, max_rows: int | None = None) -> tuple[Ta
     with _lock:
         tables = _cache.pop(key, None)
     if tables is None:
-        tables = tuple(_read(data, name, max_rows))
+        tables = tuple(table for sheet in read_cells(data, name, max_rows) if (table := _table(sheet, name)))
     if any(table.cut for table in tables):
         return tables
     with _lock:
@@ -115,29 +115,33 @@ def _cells(tables: Iterable[Table]) -> int:
     return sum(table.length * len(table.columns) for table in tables)
 
 
-def _read(data: bytes, name: str, max_rows: int | None) -> Iterator[Table]:
+def read_cells(data: bytes, name: str, max_rows: int | None, headings: Set[str] = frozenset()) -> list[sheets.Sheet]:
+    """Return a workbook's visible sheets, or a CSV file as one sheet, with every cell as it is written.
+
+    `headings` are the expected columns of a file of independent records, such as tasks. They help to find the
+    separator, and a merged cell then counts in each of its rows even if it is a number.
+    """
     if sheets.is_workbook(data):
-        for sheet in sheets.read_sheets(data, name, max_rows=max_rows, fill_merged="text"):
-            if not sheet.hidden and (table := _table(sheet, name, separator="")):
-                yield table
-        return
+        found = sheets.read_sheets(data, name, max_rows=max_rows, fill_merged="all" if headings else "text")
+        return [sheet for sheet in found if not sheet.hidden]
     if (encoding := detect(data)) is None:
         raise InputError(f"{name} is not text or a workbook. Save it as CSV or xlsx.")
-    text, is_prose = text_of(data, encoding.name) or "", name.lower().endswith(".txt")
-    if is_prose and "\t" not in text:
-        return
-    rows, separator = split_rows(text, name, max_rows)
-    sheet = sheets.Sheet("", hidden=False, rows=rows, cut=len(rows) == max_rows)
-    if (separator == "\t" or not is_prose) and (table := _table(sheet, name, separator)):
-        unclear = [ColumnNote(f"{UNCLEAR_ENCODING} {encoding.name}", encoding.doubt, True)] if encoding.doubt else []
-        yield replace(table, notes=(*unclear, *table.notes))
+    text, may_be_prose = text_of(data, encoding.name) or "", name.lower().endswith(".txt")
+    if may_be_prose and "\t" not in text:
+        return []
+    rows, separator = split_rows(text, name, max_rows, headings)
+    sheet = sheets.Sheet("", hidden=False, rows=rows, cut=len(rows) == max_rows, separator=separator, encoding=encoding)
+    return [] if may_be_prose and separator != "\t" else [sheet]
 
 
-def _table(sheet: sheets.Sheet, name: str, separator: str) -> Table | None:
+def _table(sheet: sheets.Sheet, name: str) -> Table | None:
+    separator = sheet.separator
     if (start := find_header(given := sheet.rows)) is None:
         return None
     header = [" ".join(cleaned(cell).split()) for cell in given[start]]
     rows, notes = data_rows(given, start, header)
+    if sheet.encoding and sheet.encoding.doubt:
+        notes.insert(0, ColumnNote(f"{UNCLEAR_ENCODING} {sheet.encoding.name}", sheet.encoding.doubt, doubt=True))
     named = max(number + 1 for number, cell in enumerate(header) if cell)
     width = max([named, *(width_of(row) for row in interruptible(rows) if len(row) > named)])
     if width * len(rows) > MOST_CELLS:

@@ -3,12 +3,16 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, count, islice
 from pathlib import Path, PureWindowsPath
 
 from evomagentic.backends.files import sheets
-from evomagentic.backends.files.task_records import TaskRecord, delimited_records, json_records, sheet_records
+from evomagentic.backends.files.delimited import BrokenRow
+from evomagentic.backends.files.json_records import JsonObject, json_records
+from evomagentic.backends.files.rows import find_header, heading_key, is_filled
+from evomagentic.backends.files.tables import read_cells
 from evomagentic.backends.files.text import binary_kind, decode, unfenced
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task, check_sizes
@@ -17,6 +21,9 @@ from evomagentic.core.text import encoding_of, normalise_newlines
 LARGEST, MOST_LINES = 200_000_000, 2_000_000
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TASK_ALIASES = ("question", "prompt")
+_COLUMNS = ("task", "id", "expected", "check", "files", "type", "workspace", "subject")
+_HEADINGS = frozenset({*_COLUMNS, *_TASK_ALIASES})
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,15 @@ class BadRow:
     id: str
     line: int
     problem: str
+
+
+@dataclass(frozen=True)
+class _Record:
+    """One row of a task file, before its values are checked."""
+
+    line: int
+    values: dict[str, object] = field(default_factory=dict)
+    problem: str | None = None
 
 
 def read_tasks(path: Path) -> list[TaskRow | BadRow]:
@@ -66,34 +82,106 @@ def read_tasks(path: Path) -> list[TaskRow | BadRow]:
     return rows
 
 
-def _records(path: Path) -> list[TaskRecord]:
+def _records(path: Path) -> list[_Record]:
     with path.open("rb") as file:
-        data, suffix = file.read(LARGEST + 1), path.suffix.lower()
+        data = file.read(LARGEST + 1)
     if len(data) > LARGEST:
-        raise InputError(
-            f"it is over the limit of {LARGEST // 10**6} MB. Split it, or attach the tasks' data as files."
-        )
+        raise InputError(f"it is over the limit of {LARGEST // 10**6} MB. Split it, or attach the tasks' data.")
     if sheets.is_workbook(data):
-        found = sheets.read_sheets(data, "it", max_rows=MOST_LINES, fill_merged="all")
-        if any(sheet.cut for sheet in found):
-            raise InputError(f"it is over the limit of {MOST_LINES:,} rows. Split it.")
-        return sheet_records(found)
+        return _from_table(data)
     # Fixed-width exports pad with NULs, which otherwise mark data as binary or as UTF-16.
     is_stray = data.count(b"\0") < len(data) / 5 and not data.startswith((b"\xff\xfe", b"\xfe\xff"))
     if (is_stray or not encoding_of(data)) and not encoding_of(data := data.replace(b"\0", b"")):
         raise InputError(f"it is {binary_kind(data)}. Save it as xlsx, CSV, TSV, JSON or JSON Lines.")
-    text = decode(data).replace("\0", "")
-    if max(text.count("\n"), text.count("\r"), text.count("},") * text[:100].lstrip().startswith("[")) > MOST_LINES:
+    text = unfenced(decode(data).replace("\0", ""))
+    if max(text.count("\n"), text.count("},") * text[:100].lstrip().startswith("[")) > MOST_LINES:
         raise InputError(f"it is over the limit of {MOST_LINES:,} lines or records. Split it.")
-    text = unfenced(text)
-    if not text.strip():
-        return []
-    if suffix in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
-        return json_records(text)
-    return delimited_records(text)
+    is_json = path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text)
+    return _from_json(text) if is_json else _from_table(text.encode())
 
 
-def _row(row_id: str, record: TaskRecord, folder: Path) -> TaskRow | BadRow:
+def _from_table(data: bytes) -> list[_Record]:
+    """Return the records of the one sheet that has a task column. Cells stay untyped, so that `007` is not 7."""
+    found, headers = {}, []
+    for sheet in read_cells(data, "it", MOST_LINES + 2, _HEADINGS):
+        if sheet.cut:
+            raise InputError(f"it is over the limit of {MOST_LINES:,} rows. Split it.")
+        if (start := find_header(sheet.rows, _HEADINGS)) is not None:
+            headers.append(sheet.rows[start])
+            if _names_a_task(sheet.rows[start]) and (records := list(_sheet_records(sheet, start))):
+                found[sheet.name] = records
+    _require_task_column(headers)
+    if len(found) > 1:
+        raise InputError(f"the sheets {' and '.join(map(repr, found))} each have tasks. Hide or remove all but one.")
+    return next(iter(found.values()), [])
+
+
+def _sheet_records(sheet: sheets.Sheet, start: int) -> Iterator[_Record]:
+    header, is_text = sorted(map(heading_key, sheet.rows[start])), sheet.encoding is not None
+    lines = accumulate((1 + is_text * "".join(row).count("\n") for row in sheet.rows), initial=1)
+    columns: dict[str, int] = {}
+    for line, row in islice(zip(lines, sheet.rows, strict=False), start, None):
+        if isinstance(row, BrokenRow):
+            yield _Record(line, problem='A quote is not closed. Close it, and write a quote inside a cell as "".')
+        elif len(row) == len(header) and sorted(map(heading_key, row)) == header:
+            try:  # Files that were joined together repeat the header, perhaps in another order.
+                columns = _known_columns(row)
+            except InputError as error:
+                raise InputError(f"line {line}: {error}") from error
+        elif is_text and is_filled(row[len(header) :]):  # In a workbook, a cell beyond the header is only a note.
+            advice = "Put double quotes around a cell that contains the separator."
+            yield _Record(line, problem=f"The row has {len(row)} cells and the header {len(header)}. {advice}")
+        elif is_filled(row[: len(header)]):
+            yield _Record(line, {name: row[at] for name, at in columns.items() if at < len(row)})
+
+
+def _from_json(text: str) -> list[_Record]:
+    found = list(json_records(text))
+    keys = [[key for key, _ in value] for _, value in found if isinstance(value, JsonObject)]
+    if found and not any(map(_names_a_task, keys)):
+        for line, value in found:
+            if isinstance(value, InputError):
+                raise InputError(f"line {line}: {value}")
+        _require_task_column(keys)
+        raise InputError('it holds no JSON objects. Write each task as {"task": "..."}.')
+    return [_json_record(line, value) for line, value in found]
+
+
+def _json_record(line: int, value: object) -> _Record:
+    if isinstance(value, InputError):
+        return _Record(line, problem=str(value))
+    if not isinstance(value, JsonObject):
+        return _Record(line, problem='This is not a JSON object. Write it as {"task": "..."}.')
+    try:
+        columns = _known_columns([key for key, _ in value])
+    except InputError as error:
+        return _Record(line, problem=str(error))
+    return _Record(line, {name: value[position][1] for name, position in columns.items()})
+
+
+def _names_a_task(headings: Sequence[str]) -> bool:
+    return any(heading_key(heading) in ("task", *_TASK_ALIASES) for heading in headings)
+
+
+def _require_task_column(headers: Sequence[Sequence[str]]) -> None:
+    if headers and not any(map(_names_a_task, headers)):
+        found = ", ".join([repr(heading[:30]) for heading in headers[0] if heading.strip()][:10]) or "nothing"
+        raise InputError(f"there is no task column (found {found}). Name the column that holds the tasks 'task'.")
+
+
+def _known_columns(headings: Sequence[str]) -> dict[str, int]:
+    """Return the position of each known column. Raises InputError when two headings compete for one."""
+    names = [heading_key(heading) for heading in headings]
+    if "task" not in names:
+        names = ["task" if name in _TASK_ALIASES else name for name in names]
+    for column in _COLUMNS:
+        rivals = [repr(heading) for heading, name in zip(headings, names, strict=True) if name == column]
+        if len(rivals) > 1:
+            raise InputError(f"{' and '.join(rivals)} could both be the {column} column. Rename or remove one.")
+    return {name: position for position, name in enumerate(names) if name in _COLUMNS}
+
+
+def _row(row_id: str, record: _Record, folder: Path) -> TaskRow | BadRow:
     if record.problem:
         return BadRow(row_id, record.line, record.problem)
     try:
@@ -114,7 +202,7 @@ def _row(row_id: str, record: TaskRecord, folder: Path) -> TaskRow | BadRow:
         return BadRow(row_id, record.line, str(error))
 
 
-def _text(record: TaskRecord, column: str) -> str | None:
+def _text(record: _Record, column: str) -> str | None:
     value = record.values.get(column)
     if value is None:
         return None
@@ -132,7 +220,7 @@ def _text(record: TaskRecord, column: str) -> str | None:
     return normalise_newlines(value).replace("\0", "").strip() or None
 
 
-def _file_names(record: TaskRecord) -> list[str]:
+def _file_names(record: _Record) -> list[str]:
     names = record.values.get("files")
     if not isinstance(names, list):
         names = re.split(r"[;\n]", _text(record, "files") or "")
@@ -159,14 +247,14 @@ def _workspace(name: str, folder: Path) -> Path:
     return path
 
 
-def _stated_id(record: TaskRecord) -> str:
+def _stated_id(record: _Record) -> str:
     try:
         return _text(record, "id") or ""
     except InputError:
         return ""  # `_row` reports it.
 
 
-def _derived_id(record: TaskRecord) -> str:
+def _derived_id(record: _Record) -> str:
     try:
         text, names, subject = _text(record, "task"), _file_names(record), _text(record, "subject")
     except InputError:

@@ -134,3 +134,11 @@ def test_read_text_gives_a_program_the_text_of_any_document_or_says_why_not(tmp_
     for name, cause in {"scan.pdf": "may be a scan", "cut.pdf": "is damaged", "none.pdf": "was not a file"}.items():
         with pytest.raises(ValueError, match=cause):
             read_text(f"inbox/{name}")
+
+
+def test_read_text_refuses_a_file_that_it_would_have_to_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr("evomagentic.backends.files.table_database.LARGEST", 10)
+    (tmp_path / "log.txt").write_text("line\n" * 10)
+    load_tables(connection := sqlite3.connect(":memory:"), Workspace(root=tmp_path), "read_text('log.txt')")
+    with pytest.raises(ValueError, match="over the limit"):
+        TableApi(connection).read_text("log.txt")

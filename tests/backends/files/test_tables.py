@@ -304,3 +304,18 @@ def test_hidden_rows_are_counted_and_mentioned_and_a_program_can_leave_them_out(
 def test_a_quote_that_the_next_quoted_cell_would_close_is_refused():
     with pytest.raises(InputError, match="not closed, in line 3"):
         read_tables(b'a,b\nx,1\n"open,2\n"y",3\n"also open,4\n', "t.csv")
+
+
+def test_a_table_of_the_same_name_in_another_folder_is_not_given_for_a_missing_one(tmp_path):
+    (tmp_path / "2024").mkdir()
+    (tmp_path / "2024/sales.csv").write_text("region,amount\nNorth,1\n")
+    for path in ("2024/sales.csv", "/workspace/2024/sales.csv", "sales.csv"):
+        assert api(tmp_path).read_table(path) == [{"region": "North", "amount": 1}]
+    with pytest.raises(ValueError, match=r"2025/sales\.csv was not a table"):
+        api(tmp_path).read_table("2025/sales.csv")
+
+
+def test_a_program_in_monty_reads_a_text_that_is_longer_than_a_cell_may_be(tmp_path):
+    (tmp_path / "log.txt").write_text("語" * 1_200_000 + "end", encoding="utf-8")
+    code = "text = read_text('log.txt')\nprint(len(text), text[-3:])"
+    assert MontySandbox().run_python(code, Workspace(root=tmp_path), Limits()).output == "1200003 end\n"

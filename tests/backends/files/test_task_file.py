@@ -107,6 +107,17 @@ def test_a_single_column_needs_no_quotes(read):
     assert outline(read('task\nAdd 1, 2; go\n"Hi" in French?\n')) == [(2, "Add 1, 2; go"), (3, '"Hi" in French?')]
 
 
+def test_joined_files_may_have_their_columns_in_another_order(read):
+    rows = read("id,task,expected\na,One,1\nid,expected,task\nb,2,Two\n")
+    assert values(rows) == [("a", "One", "1"), ("b", "Two", "2")]
+
+
+def test_a_task_that_reads_like_a_total_or_a_footer_is_kept_as_it_is_written(read):
+    rows = read("task,expected\nOne,007\nTwo,1.50\nTotal,8.5\n\nNote: say hello\n", "tasks.txt")
+    found = [(row.task.text, row.expected) for row in rows]
+    assert found == [("One", "007"), ("Two", "1.50"), ("Total", "8.5"), ("Note: say hello", None)]
+
+
 def test_a_long_cell_is_read_whole(read):
     text = "word\n" * 50_000 + "end"
     assert outline(read(f'task,type\n"{text}",x\nnext,y\n')) == [(2, text), (50_003, "next")]
