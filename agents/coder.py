@@ -21,7 +21,7 @@ class Coder:
         return say("offers", agent=self.name, files=run.has_files, tools=run.services.tools)
 
     async def act(self, run: Run, instruction: str) -> Report:
-        """A program's output ends the turn as it stands, with no call spent on retelling it."""
+        """Write a program and repair it if it fails. Its output is the report, so no call is spent on retelling it."""
         tools = run.with_learned_tools(instruction, self._tools(run))
         prompt = brief(run, "coder", instruction=instruction, sandbox=sandbox_for(run), tools=bool(tools))
         loop = ToolLoop(run, self.name, prompt, tools, free_text=True)
@@ -48,7 +48,7 @@ class Coder:
         return Report(report.result, f"{loop.work}\n{report.work}".strip(), report.ok)
 
     def _tools(self, run: Run) -> list[BaseTool]:
-        """Tools cost tokens in every call, so they come only with something to use them on."""
+        """Offer the file tools only where there are files to use them on, since tools cost tokens in every call."""
         capable = run.services.models.for_role(self.name).model.chooses_tools_well
         if run.task.workspace or run.task.check or (capable and run.has_files):
             return [

@@ -21,7 +21,7 @@ class Critic:
         return Report(report.result, ok=report.ok, advice=True)
 
     async def judge(self, run: Run, answer: str, tested: Verdict | None) -> Verdict:
-        """A critic that gives no verdict has passed nothing."""
+        """Judge a final answer. If the model gives no usable verdict, the answer is rejected."""
         same = [turn.number for turn in current_turns(run.state) if turn.result == answer and len(answer) > 200]
         prompt = brief(run, "verdict", answer=answer, same_as=same[-1] if same else None, tested=tested)
         review = await run.models.ask_for(

@@ -22,7 +22,7 @@ from evomagentic.runtime.run import Run
 from evomagentic.runtime.side_effects import describe_call
 
 _KEPT = 40
-"""Judgements a type, the latest."""
+"""How many of the latest verdicts are kept for each type of task."""
 _ENOUGH_WRONG = 3
 _ENOUGH_CAUGHT = 2
 _ALL_TYPES = "all"
@@ -40,7 +40,7 @@ class CriticTally:
 
     @classmethod
     def of(cls, connection: Connection, namespace: str, task_type: str) -> "CriticTally":
-        store = _shared(connection, namespace)
+        store = _shared_store(connection, namespace)
         names = [_ALL_TYPES] if task_type == _ALL_TYPES else aliases(connection, namespace, task_type)
         judged = [one for name in names for one in store.get(f"judged/{name}", {}).values()]
         right, wrong = ([one["passed"] for one in judged if one["good"] is good] for good in (True, False))
@@ -48,23 +48,26 @@ class CriticTally:
 
     @property
     def tells_them_apart(self) -> bool:
-        """Whether it has passed a smaller share of the wrong answers than of the right ones."""
+        """Whether the critic has passed a smaller share of the wrong answers than of the right ones."""
         return self.wrong_passed < self.wrong * (self.right_passed / self.right if self.right else 1)
 
 
 def record_keepers(settings: Settings) -> list[Learner]:
-    """The record is kept where the product makes its own choices. Named learners run as they were named."""
+    """Return the learner that keeps the record. It is added only under `learn="auto"`, not beside named learners."""
     return [CriticRecord()] if settings.learn == "auto" else []
 
 
 def critic_judges_assistant(run: Run) -> bool:
-    """Only on a type of task where it has caught confirmed failures."""
+    """Whether the critic reviews the assistant's answer: only on task types where it has caught confirmed failures."""
     tally = once(("critic", run.state["run_id"]), lambda: _tally(run, run.task_type.id))
     return tally is not None and tally.wrong - tally.wrong_passed >= _ENOUGH_CAUGHT and tally.tells_them_apart
 
 
 def critic_vouches(run: Run) -> bool:
-    """Its pass counts until the record says otherwise: this type's, or while that is short, that of all types."""
+    """Whether a pass by the critic counts as verification. It does until it has passed wrong answers as often as right.
+
+    The record of this task type decides, or that of all types while this one has too few wrong answers.
+    """
     tallies = (_tally(run, name) for name in (run.task_type.id, _ALL_TYPES))
     return next((tally.tells_them_apart for tally in tallies if tally and tally.wrong >= _ENOUGH_WRONG), True)
 
@@ -78,12 +81,12 @@ def _tally(run: Run, task_type: str | None) -> CriticTally | None:
     return None
 
 
-def _shared(connection: Connection, namespace: str) -> Store:
+def _shared_store(connection: Connection, namespace: str) -> Store:
     return LearnerStore(connection, CriticRecord.name, namespace, None)
 
 
 class CriticRecord(Learner):
-    """Keeps the record. The critic does not see the assistant's answers, so it is tried on a few of them afterwards."""
+    """Records the critic's verdicts against outcomes, and tries it afterwards on a few of the assistant's answers."""
 
     name = "critic's record"
 
@@ -94,15 +97,15 @@ class CriticRecord(Learner):
         last, run_id, task_type = episode.transcript.turns[-1], episode.run_id, episode.typing.id
         good = outcome.good if outcome and outcome.confirmed and not episode.excuses(outcome) else None
         if last.verdict and last.verdict.by == "critic":
-            _note(store, task_type, run_id, good, last.verdict.passed)
+            _record_verdict(store, task_type, run_id, good, last.verdict.passed)
         elif last.agent == ASSISTANT and last.verdict is None:
-            _note(store, task_type, run_id, None, False)
+            _record_verdict(store, task_type, run_id, None, False)
             waiting = {name: one for name, one in store.get(_WAITING, {}).items() if name != run_id}
             waiting |= {} if good is None else {run_id: {"type": task_type, "good": good}}
             store.put(_WAITING, dict(list(waiting.items())[-_KEPT:]) or None)
 
     def study(self, store: Store, workshop: Workshop) -> None:
-        """A few failures of a type, and as many of its successes. Where nothing has failed, this costs nothing."""
+        """Have the critic judge a few failures of each type, and as many successes. Without failures, this is free."""
         for run_id, one in sorted(store.get(_WAITING, {}).items(), key=lambda item: item[1]["good"]):
             tally = CriticTally.of(store.connection, store.namespace, one["type"])
             wanted = tally.right < min(tally.wrong, _ENOUGH_WRONG) if one["good"] else tally.wrong < _ENOUGH_WRONG
@@ -111,15 +114,15 @@ class CriticRecord(Learner):
             calls = [shown_call(describe_call(call.name, call.args), call.result) for call in trace.calls]
             review = workshop.ask_for(Critic.name, say("hindsight", trace=trace, calls=calls), output_schemas.REVIEW)
             if review and store.get(_WAITING, {}).get(run_id) == one:
-                _note(store, one["type"], run_id, one["good"], output_schemas.Review.model_validate(review).passed)
-            store.put(
-                _WAITING, {name: kept for name, kept in store.get(_WAITING, {}).items() if name != run_id} or None
-            )
+                passed = output_schemas.Review.model_validate(review).passed
+                _record_verdict(store, one["type"], run_id, one["good"], passed)
+            waiting = {name: kept for name, kept in store.get(_WAITING, {}).items() if name != run_id}
+            store.put(_WAITING, waiting or None)
 
 
-def _note(store: Store, task_type: str, run_id: str, good: bool | None, passed: bool) -> None:
-    """With no confirmed outcome, the run leaves the record."""
-    shared = _shared(store.connection, store.namespace)
+def _record_verdict(store: Store, task_type: str, run_id: str, good: bool | None, passed: bool) -> None:
+    """Store a verdict with its run's outcome. `good=None`, for no confirmed outcome, removes the run's entry."""
+    shared = _shared_store(store.connection, store.namespace)
     for key in (f"judged/{task_type}", f"judged/{_ALL_TYPES}"):
         judged = shared.get(key, {})
         if judged.pop(run_id, None) or good is not None:

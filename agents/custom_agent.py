@@ -49,7 +49,7 @@ class CustomAgent:
         return self._agent.description
 
     def can_redo(self, turn: Turn) -> bool:
-        """Whether it is safe to have it do a turn over. What it does other than through LangChain's tools is unseen."""
+        """Whether the turn can safely be repeated. Only side effects made by LangChain tools are journalled."""
         return self._agent.run is None or self._agent.read_only or self._has_tool_node or bool(turn.work)
 
     async def act(self, run: Run, instruction: str) -> Report:
@@ -67,7 +67,7 @@ class CustomAgent:
         return Report(result or "The agent returned nothing.", outcome.get("work", ""), outcome["ok"] and bool(result))
 
     async def _attempt(self, run: Run, prompt: Prompt, instruction: str, key: str) -> dict[str, Any]:
-        """The whole turn is journalled as one side effect, and each tool call within it as another."""
+        """Run the agent. The whole turn is journalled as one side effect, and each tool call within it as another."""
         run.meter.check()
         raise_if_stopped()
         effect = None if self._agent.read_only else SideEffects(run).claim([self.name, instruction])

@@ -47,14 +47,14 @@ class _OpenCall:
 
 
 class AgentCallbacks(BaseCallbackHandler):
-    """For one turn. No call starts once the run has stopped, and no side effect is repeated unseen."""
+    """Watches one turn. It blocks calls once the run has stopped, and repeats of side effects that already happened."""
 
     raise_error = True
 
     def __init__(self, run: Run, agent: str) -> None:
         self.usage = Usage()
         self.stopped_it = False
-        """Whether it has kept a call from starting, for a limit or a question."""
+        """Whether a call was kept from starting, because of a limit or a question for the user."""
         self._run = run
         self._agent = agent
         self._lock = threading.Lock()
@@ -101,7 +101,7 @@ class AgentCallbacks(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         **more: Any,
     ) -> None:
-        """A tool that another tool calls is a part of that one's call."""
+        """Journal the start of a call. A tool called by another tool counts as part of the outer call."""
         self._within_a_tool.add(run_id)
         if parent_run_id in self._within_a_tool:
             return
@@ -146,7 +146,7 @@ class AgentCallbacks(BaseCallbackHandler):
             raise
 
     def _finish(self, run_id: UUID, text: str, result: str | None, error: str = "", replayed: bool = False) -> None:
-        """With neither a `result` nor an `error`, the call had no effect."""
+        """Journal the end of a call. With neither a `result` nor an `error`, the call had no effect."""
         if (opened := self._tools.pop(run_id, None)) is None:
             return
         ok = result is not None

@@ -1,4 +1,4 @@
-"""The manager's three calls: plan, assess, replan. Each has a way on when the model's reply cannot be used."""
+"""The manager's three calls: plan, assess, replan. Each has a fallback for when the model's reply cannot be used."""
 
 import re
 from collections.abc import Sequence
@@ -36,13 +36,13 @@ async def make_plan(run: Run) -> TaskLedger:
 
 
 async def revise_plan(run: Run, old: TaskLedger) -> TaskLedger:
-    """A new ledger. If it has no steps, the old plan stands."""
+    """Ask for a new task ledger. If it has no steps, the old steps are kept."""
     new = await _plan(run, run.roster(), old) or old
     return new if new.steps else new.model_copy(update={"steps": old.steps})
 
 
 async def amend_plan(run: Run, shown: TaskLedger, wishes: Sequence[str]) -> TaskLedger:
-    """The plan as the user wants it. What a replan has kept of earlier results stays."""
+    """Rewrite a plan's steps to follow the user's wishes, keeping the ledger's facts."""
     new = await _plan(run, run.roster(), None, wishes, steps_in_words(shown.steps))
     return shown.model_copy(update={"steps": new.steps}) if new else shown
 
@@ -51,7 +51,7 @@ async def _plan(
     run: Run, roster: dict[str, str], old: TaskLedger | None, wishes: Sequence[str] = (), shown: str = ""
 ) -> TaskLedger | None:
     replan = old is not None
-    left, advice = (_left(run, old), []) if old else ([], [] if wishes else run.advice_for(MANAGER))
+    left, advice = (_steps_left(run, old), []) if old else ([], [] if wishes else run.advice_for(MANAGER))
     suggested = next((one.agent for one in advice if one.agent in roster), None)
     roster = {suggested: roster[suggested], **roster} if suggested else roster
     about = {"old": old, "steps_left": left, "advice": advice, "suggested": suggested, "wishes": wishes, "shown": shown}
@@ -81,11 +81,11 @@ def answer_of_one_step(run: Run, ledger: TaskLedger) -> str | None:
 
 
 async def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
-    """Where the run stands. It is not done, whatever the manager says, until some agent has a result."""
+    """Write the progress ledger. The run is not done, whatever the manager says, until some agent has a result."""
     roster, turns = run.roster(), current_turns(run.state)
     usable = {turn.number: turn.result for turn in results(run.state["turns"])}
     long = [turn.number for turn in results(turns) if len(turn.result) > _WORTH_A_REFERENCE or "```" in turn.result]
-    prompt = brief(run, "progress", roster=roster, steps_left=_left(run, ledger), long_turns=long)
+    prompt = brief(run, "progress", roster=roster, steps_left=_steps_left(run, ledger), long_turns=long)
     schema = output_schemas.progress_schema(roster, long)
     progress = await run.models.ask_for(
         MANAGER, prompt, schema, lambda value: output_schemas.read_progress(value, roster, usable)
@@ -103,15 +103,15 @@ async def assess(run: Run, ledger: TaskLedger) -> ProgressLedger:
 
 def next_in_plan(ledger: TaskLedger, turns: list[Turn]) -> Step:
     """The first step that no successful turn has taken, or else the last."""
-    return ledger.steps[min(_taken(ledger, turns), len(ledger.steps) - 1)]
+    return ledger.steps[min(_steps_taken(ledger, turns), len(ledger.steps) - 1)]
 
 
-def _left(run: Run, ledger: TaskLedger) -> list[Step]:
-    """Only the manager is shown the plan, and only what the turns do not show already."""
-    return ledger.steps[_taken(ledger, current_turns(run.state)) :] if len(ledger.steps) > 1 else []
+def _steps_left(run: Run, ledger: TaskLedger) -> list[Step]:
+    """Return the steps to show the manager: those that no turn has taken yet."""
+    return ledger.steps[_steps_taken(ledger, current_turns(run.state)) :] if len(ledger.steps) > 1 else []
 
 
-def _taken(ledger: TaskLedger, turns: list[Turn]) -> int:
+def _steps_taken(ledger: TaskLedger, turns: list[Turn]) -> int:
     taken = 0
     for turn in turns:
         agent = turn.instead_of if turn.instead_of and not turn.advice else turn.agent

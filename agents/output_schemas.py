@@ -18,7 +18,7 @@ _FACTS = ("given", "to_look_up", "to_derive", "guesses")
 
 
 def _unwrapped(value: Any) -> Any:
-    """Models used to other managers' ledgers give `{"reason": ..., "answer": ...}` for a field."""
+    """Unwrap `{"reason": ..., "answer": ...}`, which models used to other managers' ledgers give for a field."""
     if isinstance(value, dict) and value.keys() <= {"answer", "value", "reason"}:
         return value.get("answer", value.get("value", value))
     return value
@@ -67,7 +67,7 @@ class _Reference(BaseModel):
     turn: int
 
 
-class _Going(BaseModel):
+class _Unfinished(BaseModel):
     progressing: Flag
     in_loop: Flag
     next_agent: Text
@@ -87,7 +87,7 @@ REVIEW = object_of(review=TEXT, passed=FLAG)
 
 
 def plan_schema(agents: Collection[str], replan: bool, full: bool) -> Schema:
-    """Except in the `full` team, a first plan may just name one agent for the whole task."""
+    """Return a plan's JSON schema. Except in the `full` team, a first plan may just name one agent for the task."""
     steps = {"type": "array", "items": object_of(agent=_one_of(agents), instruction=TEXT), "minItems": 1}
     # Without a bound, a small model goes on listing until it is cut off. A replan's facts carry results, so get more.
     facts = {name: {"type": "array", "items": TEXT, "maxItems": 20 if replan else 4} for name in _FACTS}
@@ -120,7 +120,7 @@ def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLe
         raise ValueError("steps is empty")
     lone_question = [step.agent for step in steps] == [USER]
     if len(steps) == 1 and value.get("one_agent") is False and not lone_question:
-        # One step needs one agent after all. A manager that muddled has mostly misread the task in its step too.
+        # The manager asked for several agents but gave one step. That step usually misreads the task, so it is dropped.
         steps = [Step(agent=steps[0].agent, instruction=WHOLE_TASK)]
     steps = _joined(steps)
     if len(steps) == 1 and steps[0].instruction != WHOLE_TASK and not lone_question:
@@ -131,7 +131,7 @@ def read_plan(value: Any, agents: Collection[str], may_be_empty: bool) -> TaskLe
 
 
 def _joined(steps: list[Step]) -> list[Step]:
-    """Steps in a row for one agent are one turn's work, which saves the calls between them."""
+    """Merge consecutive steps of one agent into one turn, which saves the manager's calls between them."""
     joined: list[Step] = []
     for step in steps:
         if joined and joined[-1].agent == step.agent:
@@ -141,7 +141,7 @@ def _joined(steps: list[Step]) -> list[Step]:
 
 
 def read_progress(value: Any, agents: Collection[str], results: Mapping[int, str]) -> ProgressLedger:
-    """`results` are by turn. Naming a turn spares the manager copying its result, and getting the copy wrong."""
+    """Read a progress ledger. It may name a turn in `results` as the answer, which spares an error-prone copy."""
     if _Done.model_validate(value).done:
         if "turn" in value and not value.get("answer"):
             if (number := _Reference.model_validate(value).turn) not in results:
@@ -150,7 +150,7 @@ def read_progress(value: Any, agents: Collection[str], results: Mapping[int, str
         else:
             answer = _Answer.model_validate(value).answer
         return ProgressLedger(done=True, in_loop=False, progressing=True, answer=answer)
-    going = _Going.model_validate(value)
+    going = _Unfinished.model_validate(value)
     step = _step(going.next_agent, going.instruction, agents)
     return ProgressLedger(done=False, in_loop=going.in_loop, progressing=going.progressing, next_step=step)
 

@@ -7,7 +7,7 @@ from functools import partial
 from evomagentic.backends.files.table_notes import table_notes
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import Part, Prompt
-from evomagentic.backends.sandbox.libraries import can_draw
+from evomagentic.backends.sandbox.process import can_draw
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import FACT_ID
 from evomagentic.core.ledgers import ASSISTANT, USER, Turn
@@ -22,7 +22,7 @@ _PICTURE = re.compile(r"\b(chart|plot|histogram|diagram|visuali[sz])|\.(png|svg|
 
 
 def brief(run: Run, template: str, /, **values: object) -> Prompt:
-    """The conversation, the task, the ledger and the turns so far, and then what this role is asked."""
+    """Build a role's prompt: the conversation, the task, the ledger, the turns so far, and then `template`."""
     state, shape = run.state, run.services.response_format
     ledger = state["task_ledger"]
     schema = json.dumps(shape.model_json_schema(), ensure_ascii=False) if shape else ""
@@ -49,7 +49,7 @@ def brief(run: Run, template: str, /, **values: object) -> Prompt:
 
 
 def system_message(run: Run, alone: bool = False) -> str:
-    """The date, what not to obey, and the user's own system messages."""
+    """Build the system message: the date, a warning not to obey outside text, and the user's own system messages."""
     return say(
         "system",
         alone=alone,
@@ -63,7 +63,7 @@ def system_message(run: Run, alone: bool = False) -> str:
 
 
 def offer_if(useful: object, run: Run, agent: str, **about: object) -> str | None:
-    """A built-in agent's description for the manager. One with nothing to work on is left out, but of the full team."""
+    """Return a built-in agent's description for the manager, or None unless it is `useful` or the team is `full`."""
     return say("offers", agent=agent, **about) if useful or run.settings.team == "full" else None
 
 
@@ -73,7 +73,7 @@ def shown_call(call: str, result: str) -> str:
 
 
 def _done_earlier(run: Run) -> list[str]:
-    """A replan clears the earlier turns from the prompts, but not what they did to the world."""
+    """List the side effects made before the last replan, whose turns are no longer in the prompts."""
     gone = {turn.number for turn in run.state["turns"] if turn.plan != run.state["replans"]}
     done = (entry for entry in run.actions if entry.get("effect") and not entry.get("replayed")) if gone else ()
     return [
@@ -84,7 +84,7 @@ def _done_earlier(run: Run) -> list[str]:
 
 
 def sandbox_for(run: Run, making: bool = True) -> str:
-    """What programs can use, and how they are to read the tables."""
+    """Describe for the model what its programs can use, and how they are to read the tables."""
     # A repository's own CSV files are seldom what a task is about.
     notes = partial(table_notes, run.workspace, sql=not run.sandbox.has_shell, attached_only=bool(run.task.check))
     draws = can_draw(run.sandbox) if making and _PICTURE.search(run.task.text) else None

@@ -13,7 +13,7 @@ from evomagentic.runtime.run import Run
 
 
 async def shape(run: Run, answer: str, form: type[BaseModel]) -> str | None:
-    """JSON that the form accepts. The model is called only if the answer is not that already."""
+    """Return the answer as JSON that fits `form`, or None. The model is called only if it does not fit already."""
 
     def accepted(value: Any) -> str:
         text = json.dumps(value, ensure_ascii=False)

@@ -8,14 +8,9 @@ from langchain_core.tools import BaseTool, tool
 from evomagentic.agents.coder import Coder
 from evomagentic.agents.critic import Critic
 from evomagentic.agents.custom_agent import CustomAgent
-from evomagentic.agents.file_manager import FileManager
-from evomagentic.agents.memory_search import MemorySearch
-from evomagentic.agents.planner import Planner
-from evomagentic.agents.researcher import Researcher
-from evomagentic.agents.skill_writer import SkillWriter
+from evomagentic.agents.members import FileManager, MemorySearch, Planner, Researcher, SkillWriter, UserProxy
 from evomagentic.agents.tester import Tester
 from evomagentic.agents.tools import workspace
-from evomagentic.agents.user_proxy import UserProxy
 from evomagentic.backends.mcp_servers import server_tools
 from evomagentic.core.agent import Agent
 from evomagentic.core.errors import InputError
@@ -60,7 +55,7 @@ def assemble(
 
 
 def is_needed(settings: Settings, team: Mapping[str, TeamMember], learners: Sequence[Any]) -> bool:
-    """Whether the user has set up something that only works through the manager, and the assistant would pass by."""
+    """Whether tasks go straight to the manager, because the assistant would bypass something that the user set up."""
     workers = [member for member in BUILT_IN if isinstance(member, Researcher | Coder | FileManager)]
     changed = any(team.get(member.name) is not member for member in workers)
     approved = any(rule_of(entry).names(member.name) for member in workers for entry in settings.approve)
@@ -69,7 +64,7 @@ def is_needed(settings: Settings, team: Mapping[str, TeamMember], learners: Sequ
 
 
 def harmless(team: Mapping[str, TeamMember], shared: Sequence[BaseTool], read_only: Sequence[str]) -> set[str]:
-    """Those that can reach nothing of the user's with side effects."""
+    """Return the names of the agents that can reach none of the user's tools or code with side effects."""
     safe = all(is_read_only(made, read_only) for made in shared)
     return {
         name
@@ -105,7 +100,7 @@ def _built_in_tools(settings: Settings) -> frozenset[str]:
 
 
 def check_approvals(settings: Settings, team: Mapping[str, TeamMember], shared: Sequence[BaseTool]) -> None:
-    """A slip in a name would let calls through unasked."""
+    """Reject an `approve` entry that names no tool, agent or argument, since a typo would let calls through."""
     tools = [*shared, *(made for member in team.values() if isinstance(member, CustomAgent) for made in member.tools)]
     names = {*team, *_built_in_tools(settings), *(made.name for made in tools)}
     for entry in (entry for entry in settings.approve if entry != SIDE_EFFECTS):

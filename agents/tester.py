@@ -34,7 +34,7 @@ class Tester:
         return Verdict(passed=execution.ok, by="check", reason=f"$ {command}\n{output}")
 
     async def test(self, run: Run, instruction: str) -> Verdict | None:
-        """None if the tester wrote no check. A check that fails is run once more, after the tester has looked at it."""
+        """Have the model write a check, and run it. None if it writes none. A check that crashes gets one repair."""
         prompt = brief(
             run,
             "tester",

@@ -16,9 +16,9 @@ from evomagentic.runtime.member import NO_REPLY, Report
 from evomagentic.runtime.run import Run
 
 MOST_CALLS = 40
-"""Model calls in one turn."""
+"""The limit on model calls in one turn."""
 _MOST_IDENTICAL = 6
-"""Calls with the same arguments and the same result. Polling takes a few, and a model that is stuck never stops."""
+"""How many calls with the same arguments and result count as a loop. Polling needs a few."""
 
 
 class ToolLoop:
@@ -47,7 +47,7 @@ class ToolLoop:
         """The messages with tool calls so far, and their results."""
 
     async def reply(self) -> str | None:
-        """The model's next reply that calls no tool, or None if it gives none. One that is stuck is told to stop."""
+        """Run tool calls until the model replies without any. None if it never does. A stuck model is warned once."""
         warned = False
         while message := await self.ask():
             if not message.tool_calls:
@@ -61,7 +61,7 @@ class ToolLoop:
         return None
 
     async def ask(self, role: str | None = None) -> AIMessage | None:
-        """One call of the agent's model, or of another role's. The message has the reply's text without reasoning."""
+        """Call the agent's model, or with `role` the cheap one. The returned message's text has no reasoning in it."""
         request = Request(self._prompt, None, self._functions, self._free_text, stream=self._streams)
         caller = self._run.cheap_models if role else self._run.models
         reply, prompt = await caller.converse(role or self._role, request)
@@ -78,7 +78,7 @@ class ToolLoop:
         self._prompt = self._prompt.then(message)
 
     def take_over(self, undo: bool) -> None:
-        """Leave out another model's reasoning, and with `undo` its last message, before the agent's own is asked."""
+        """Before switching back from the cheap model, drop its reasoning, and with `undo` its last message."""
         self._prompt = replace(self._prompt, exchange=self._prompt.exchange[: -1 if undo else None]).without_thinking()
 
     @property
@@ -102,7 +102,7 @@ class ToolLoop:
         self._prompt = self._prompt.then(HumanMessage(text))
 
     def is_stuck(self) -> bool:
-        """Out of calls, or making the same calls with the same results over and over, with nothing new between."""
+        """Whether the model is out of calls, or keeps making the same calls with the same results."""
         marks = [digest([step.call["name"], step.call["args"], text_of(step.reply)]) for step in self.steps]
         circling = marks.count(marks[-1]) >= _MOST_IDENTICAL and marks[-2] in marks[:-2]
         return circling or self._calls >= MOST_CALLS

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-from evomagentic.backends.files.writing import write_whole
-from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, walk
+from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, walk, write_whole
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.text import encoding_of
@@ -24,9 +24,6 @@ from evomagentic.core.workspace import Workspace
 
 KEPT_BYTES = 500_000_000
 """How much of a workspace is copied at the start, the smallest files first."""
-
-LEFT = "left.json"
-"""In the store while the run is not acting, so that whatever changes is somebody else's doing."""
 
 _RECORDED, _SHARED = "recorded.json", "shared.json"
 _LONGEST_COMPARED = 2_000_000
@@ -36,7 +33,10 @@ Stamps = dict[str, list[int] | None]
 
 
 class Changes:
-    """`store` gets `before`, the files as the run found them, and `after`, those that it changed, as it left them."""
+    """Tracks one run's changes.
+
+    In `store`, `before/` holds the files as the run found them, and `after/` the changed ones as it left them.
+    """
 
     def __init__(self, workspace: Workspace, store: Path) -> None:
         self._root = workspace.root.resolve()
@@ -44,16 +44,15 @@ class Changes:
         self._store = store
         self.before, self.after = store / "before", store / "after"
         self._index, self._aside = store / "before.json", store / "after.json"
-
-    def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
-        for name in walk(self._root, enter=lambda name: name not in self._read_only):
-            if name not in self._read_only:
-                yield name, (self._root / name).lstat()
+        self._left = store / "left.json"
+        """Exists while the run is not acting, so that whatever changes then is somebody else's edit."""
 
     def _stamps(self) -> Stamps:
+        names = walk(self._root, enter=lambda name: name not in self._read_only)
+        statuses = ((name, (self._root / name).lstat()) for name in names if name not in self._read_only)
         return {
             name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
-            for name, s in self._entries()
+            for name, s in statuses
             if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
         }
 
@@ -70,7 +69,7 @@ class Changes:
                     copy_file(self._root / name, self.before / name)
             _write(self._index, stamps)
             if copy:
-                _write(self._store / LEFT, {"stamps": stamps, "changed": []})
+                _write(self._left, {"stamps": stamps, "changed": []})
         except OSError as error:
             raise InputError(
                 f"The workspace could not be saved before the run: {error}. Check that file and the disk."
@@ -79,57 +78,63 @@ class Changes:
     @contextmanager
     def acting(self) -> Iterator[None]:
         """Wrap each of the run's tool calls and programs that may change files."""
-        if not (self._store / LEFT).exists():  # A scratch folder has no other user, and blocks may nest.
+        if not self._left.exists():  # A scratch folder has no other user, and blocks may nest.
             yield
             return
-        stamps = self._take_in_edits()
-        (self._store / LEFT).unlink()
+        stamps = self._absorb_outside_edits()
+        self._left.unlink()
         try:
             yield
         finally:
             self.leave(since=stamps)
 
     def changed(self) -> list[str]:
-        """The files that the run added, changed or deleted."""
+        """Return the files that the run added, changed or deleted."""
         if not self._index.exists():
             return []
-        return self._changed(self._take_in_edits() if (self._store / LEFT).exists() else self._stamps())
+        return self._changed(self._absorb_outside_edits() if self._left.exists() else self._stamps())
 
     def _changed(self, new: Stamps) -> list[str]:
-        old = json.loads(self._index.read_text())
+        old = _read(self._index)
         suspects = (name for name in sorted({*old, *new}) if old.get(name) != new.get(name))
-        return [name for name in suspects if not (old.get(name) and new.get(name) and self._same(name))]
+        return [name for name in suspects if not (old.get(name) and new.get(name) and self._is_unchanged(name))]
 
-    def _same(self, name: str) -> bool:
+    def _is_unchanged(self, name: str) -> bool:
         return os.path.lexists(self.before / name) and _state(self.before, name) == _state(self._root, name)
 
     def present(self, names: list[str]) -> list[Path]:
-        return [self._root / name for name in _shown(names) if isinstance(content_of(self._root, name, 0), bytes)]
+        return [self._root / name for name in _outside_git(names) if isinstance(content_of(self._root, name, 0), bytes)]
 
     def diff(self, names: list[str]) -> str:
-        old = json.loads(self._index.read_text()) if names else {}
-        return "".join(_diff(name, self.before, self._root, existed=bool(old.get(name))) for name in _shown(names))
+        old = _read(self._index) if names else {}
+        return "".join(
+            _diff(name, self.before, self._root, existed=bool(old.get(name))) for name in _outside_git(names)
+        )
 
     def set_aside(self, names: list[str]) -> list[str]:
-        """Take the run's changes out of the workspace, and keep them. Gives the files in which they had to stay."""
-        old = json.loads(self._index.read_text())
-        lost = [name for name in names if old.get(name) and not os.path.lexists(self.before / name)]
+        """Move the run's changes out of the workspace into the store. Return the files with no backup to restore."""
+        lost = self._without_backup(names)
         if not self.is_aside:
             names = [name for name in names if name not in lost]
-            self._bring(names, self._root, self.after)
+            self._mirror(names, self._root, self.after)
             _write(self._aside, names)
         # The team's files are safe by now, so a crash from here on loses nothing.
-        names = json.loads(self._aside.read_text())
+        names = _read(self._aside)
         with self.acting():
-            self._bring(self._untouched(names, quietly=True), self.before, self._root)
+            edited = self._edited_by_others(names)
+            self._mirror([name for name in names if name not in edited], self.before, self._root)
             self._remove_new_folders(names)
-            for folder in (self._root / name for name, stamp in old.items() if stamp is None):
+            for folder in (self._root / name for name, stamp in _read(self._index).items() if stamp is None):
                 if not os.path.lexists(folder) and folder.parent.resolve() == folder.parent and folder.parent.is_dir():
                     folder.mkdir()
         return lost
 
+    def _without_backup(self, names: list[str]) -> list[str]:
+        old = _read(self._index)
+        return [name for name in names if old.get(name) and not os.path.lexists(self.before / name)]
+
     def _remove_new_folders(self, names: list[str]) -> None:
-        old = json.loads(self._index.read_text())
+        old = _read(self._index)
         made = {folder.as_posix() for name in names for folder in Path(name).parents[:-1]}
         for folder in sorted((folder for folder in made if old.get(folder, 0) is not None), reverse=True):
             with suppress(OSError):  # It holds something else, or is a file again.
@@ -141,45 +146,49 @@ class Changes:
 
     @property
     def shared(self) -> list[str]:
-        """The files in which somebody edited what the run had changed. They are left as that person saved them."""
-        return list(json.loads(path.read_text())) if (path := self._store / _SHARED).exists() else []
+        """The files in which the user edited lines that the run had changed. They stay as the user saved them."""
+        return list(_read(path)) if (path := self._store / _SHARED).exists() else []
 
     def leave(self, since: Stamps | None = None) -> None:
         """Note how the run leaves the workspace, and keep its version of the files that it has changed."""
-        if self._index.exists() and not (self._store / LEFT).exists():
+        if self._index.exists() and not self._left.exists():
             changed = self._changed(stamps := self._stamps())
             if not self.is_aside:
-                self._bring([n for n in changed if not since or since.get(n) != stamps.get(n)], self._root, self.after)
-            _write(self._store / LEFT, {"stamps": stamps, "changed": changed})
+                self._mirror([n for n in changed if not since or since.get(n) != stamps.get(n)], self._root, self.after)
+            _write(self._left, {"stamps": stamps, "changed": changed})
 
     def come_back(self) -> None:
         """Put back what was set aside, when a run is resumed."""
         if self.is_aside:
-            aside = self._untouched(json.loads(self._aside.read_text()))
+            if edited := self._edited_by_others(aside := _read(self._aside)):
+                raise InputError(
+                    f"{edited[0]} has been changed since the run stopped, so the team's changes cannot be put back. "
+                    f"Start a new run. The team's files are in {self.after}."
+                )
             with self.acting():
-                self._bring(aside, self.after, self._root)
+                self._mirror(aside, self.after, self._root)
                 self._aside.unlink()
 
-    def _take_in_edits(self) -> Stamps:
-        """Make what others have changed since the run last acted part of `before`."""
-        left, now = json.loads((self._store / LEFT).read_text()), self._stamps()
+    def _absorb_outside_edits(self) -> Stamps:
+        """Copy what others changed since the run last acted into `before`, and return the current stamps."""
+        left, now = _read(self._left), self._stamps()
         if now == (then := left["stamps"]):
             return now
-        aside = json.loads(self._aside.read_text()) if self.is_aside else []
+        aside = _read(self._aside) if self.is_aside else []
         edited = [name for name in sorted({*then, *now} - {*aside}) if then.get(name, 0) != now.get(name, 0)]
         both = [n for n in edited if n in left["changed"] and _state(self._root, n) != _state(self.after, n)]
         if clashing := [name for name in both if not self._merge_edit(name)]:
             _write(self._store / _SHARED, sorted({*self.shared, *clashing}))
         theirs = [name for name in edited if name not in left["changed"] or name in clashing]
-        self._bring(theirs, self._root, self.before)
-        self._bring(both, self._root, self.after)
-        index = {name: stamp for name, stamp in json.loads(self._index.read_text()).items() if name not in theirs}
+        self._mirror(theirs, self._root, self.before)
+        self._mirror(both, self._root, self.after)
+        index = {name: stamp for name, stamp in _read(self._index).items() if name not in theirs}
         _write(self._index, index | {name: now[name] for name in theirs if name in now})
-        _write(self._store / LEFT, {"stamps": now, "changed": [n for n in left["changed"] if n not in clashing]})
+        _write(self._left, {"stamps": now, "changed": [n for n in left["changed"] if n not in clashing]})
         return now
 
     def _merge_edit(self, name: str) -> bool:
-        """Make somebody's edit of a file that the run has changed in its `before` too, unless they share a line."""
+        """Merge the user's edit of a file that the run changed into its backup. False if both touched the same line."""
         sides = [content_of(root.resolve(), name, _LONGEST_COMPARED) for root in (self.after, self.before, self._root)]
         texts = [side.splitlines(keepends=True) for side in sides if isinstance(side, bytes) and _is_short_text(side)]
         if len(texts) < len(sides):
@@ -198,18 +207,12 @@ class Changes:
         (self.before / name).write_bytes(b"".join(lines))
         return True
 
-    def _untouched(self, names: list[str], quietly: bool = False) -> list[str]:
-        """Those that nobody else has changed since."""
-        edited = [n for n in names if _state(self._root, n) not in (_state(self.before, n), _state(self.after, n))]
-        if edited and not quietly:
-            raise InputError(
-                f"{edited[0]} has been changed since the run stopped, so the team's changes cannot be put back. "
-                f"Start a new run. The team's files are in {self.after}."
-            )
-        return [name for name in names if name not in edited]
+    def _edited_by_others(self, names: list[str]) -> list[str]:
+        """Return the files that are neither as the run found them nor as it left them."""
+        return [n for n in names if _state(self._root, n) not in (_state(self.before, n), _state(self.after, n))]
 
-    def _bring(self, names: list[str], source: Path, target: Path) -> None:
-        """Deleting comes first, since a file may have taken the place of a folder."""
+    def _mirror(self, names: list[str], source: Path, target: Path) -> None:
+        """Make these files in `target` match `source`. Deletions come first, since a file may replace a folder."""
         try:
             target.mkdir(parents=True, exist_ok=True)
             for name in names:
@@ -226,26 +229,25 @@ class Changes:
         """Keep the files as the run leaves them, so that its changes can be taken back and made again."""
         if names and not self.is_aside:
             shutil.rmtree(self.after, ignore_errors=True)
-            self._bring(names, self._root, self.after)
+            self._mirror(names, self._root, self.after)
             _write(self._store / _RECORDED, names)
 
     def undo(self) -> list[str]:
-        """Put back what the run changed, and give those files' names. It is all of them or none."""
-        names, old = self._recorded(), json.loads(self._index.read_text())
-        if lost := [name for name in names if old.get(name) and not os.path.lexists(self.before / name)]:
+        """Restore every file that the run changed, and return their names. On a conflict, nothing is restored."""
+        if lost := self._without_backup(names := self._recorded()):
             raise InputError(f"There is no copy of {lost[0]} from before the run, so nothing was undone.")
         moved = self._switch(names, self.after, self.before, "undone")
         self._remove_new_folders(moved)
         return moved
 
     def apply(self) -> list[str]:
-        """Make the run's changes, after a dry run, a failed check or an undo. It is all of them or none."""
+        """Make the run's changes, after a dry run, a failed check or an undo. On a conflict, none is made."""
         return self._switch(self._recorded(), self.before, self.after, "applied")
 
     def _recorded(self) -> list[str]:
         for listing in (self._aside, self._store / _RECORDED):
             if listing.exists() and self._index.exists() and self.after.is_dir():
-                return list(json.loads(listing.read_text()))
+                return list(_read(listing))
         raise InputError("This machine has no copy of the files as the run left them. `runs diff` shows its patch.")
 
     def _switch(self, names: list[str], expected: Path, wanted: Path, verb: str) -> list[str]:
@@ -255,7 +257,7 @@ class Changes:
         if edited:
             listed = ", ".join(edited[:5]) + (f" and {len(edited) - 5} more" if len(edited) > 5 else "")
             raise InputError(f"Nothing was {verb}, since this has been changed since the run: {listed}.")
-        self._bring(differing, wanted, self._root)
+        self._mirror(differing, wanted, self._root)
         return differing
 
     def _is_in_the_way(self, name: str, names: list[str]) -> bool:
@@ -267,7 +269,7 @@ class Changes:
         return any(os.path.lexists(self._root / other) and not is_folder(self._root / other) for other in others)
 
     def keep_only(self, names: list[str]) -> None:
-        """Once a run is done, only the earlier state of what it changed is worth keeping."""
+        """Delete the backups of all other files, which a finished run no longer needs."""
         wanted = set(names)
         for name in sorted(walk(self.before, enter=lambda name: True), reverse=True) if self.before.is_dir() else []:
             path = self.before / name
@@ -278,17 +280,21 @@ class Changes:
                 path.rmdir()
 
 
-def _shown(names: list[str]) -> list[str]:
-    """A repository within the workspace is saved and put back like all else, but its history is in no diff."""
+def _outside_git(names: list[str]) -> list[str]:
+    """Leave out the history of nested repositories, which is saved and restored but never shown."""
     return [name for name in names if ".git" not in name.split("/")]
 
 
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
 def _write(path: Path, value: object) -> None:
-    write_whole(path, json.dumps(value))
+    write_whole(path, json.dumps(value).encode())
 
 
 def _state(root: Path, name: str) -> object:
-    """What a file or a link holds, or None if there is none."""
+    """Return a file's hash and mode, or a link's target, or None if there is neither."""
     found = content_of(root.resolve(), name, 0)
     if not isinstance(found, bytes):
         return found
@@ -305,7 +311,7 @@ def _mode(path: Path) -> str:
 
 
 def _diff(name: str, before: Path, after: Path, existed: bool) -> str:
-    """In git's form, so that `git apply` takes it."""
+    """Return one file's diff in the form that `git apply` takes."""
     old, new = (content_of(root.resolve(), name, _LONGEST_COMPARED) for root in (before, after))
     head = f"diff --git a/{name} b/{name}\n"
     if not existed:
@@ -322,5 +328,5 @@ def _diff(name: str, before: Path, after: Path, existed: bool) -> str:
     lines = [
         [*text[:-1], *([f"{text[-1]}\\ No newline at end of file\n"] if text[-1] != "\n" else [])] for text in texts
     ]
-    old_label, new_label = (label + "	" * (" " in label) for label in labels)
+    old_label, new_label = (label + "\t" * (" " in label) for label in labels)
     return head + "".join(difflib.unified_diff(lines[0], lines[1], old_label, new_label))

@@ -11,12 +11,10 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
-from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, walk
-from evomagentic.backends.sandbox import check_files
-from evomagentic.backends.sandbox.check_sections import SHARED_FILES, with_original_settings
-from evomagentic.backends.sandbox.endings import with_last_line
-from evomagentic.backends.sandbox.layout import WorkspaceCopy, checked_root, real_path
-from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
+from evomagentic.backends import check_files
+from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, real_path, walk, write_whole
+from evomagentic.backends.sandbox.layout import WorkspaceCopy, checked_root
+from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox, with_last_line
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.workspace import ROOT, Workspace
 
@@ -34,9 +32,9 @@ class _Originals(BaseModel):
     shared: set[str] = set()
     """Files of which only the test settings are restored."""
     bulky: set[str] = set()
-    """Folders that a check borrows instead of copying."""
+    """Large folders, such as `node_modules`, which a check mounts ("borrows") instead of copying."""
     allowed: set[str] = set()
-    """Paths that would be left out if they were new."""
+    """Paths that could replace the test runner, but were there before the run and so are trusted."""
 
 
 def keep_originals(command: str, workspace: Workspace, store: Path) -> None:
@@ -50,8 +48,7 @@ def keep_originals(command: str, workspace: Workspace, store: Path) -> None:
         for name in originals.kept | originals.shared:
             copy_file(root / name, cleared(store / "files", name))
         # Written last and in one step, so that a call that was interrupted counts for nothing.
-        (store / "originals.part").write_text(json.dumps(originals.model_dump(), default=sorted))
-        (store / "originals.part").replace(store / "originals.json")
+        write_whole(store / "originals.json", json.dumps(originals.model_dump(), default=sorted).encode())
     except OSError as error:
         raise InputError(f"The workspace's tests could not be saved: {error}. Check that file and the disk.") from error
 
@@ -136,7 +133,7 @@ def _survey(command: str, root: Path, store: Path) -> _Originals:
         hook = file.name in ("sitecustomize.py", "usercustomize.py")
         if hook or file.name in judges or check_files.is_test(file) or check_files.is_configuration(file):
             originals.kept.add(str(file))
-        elif file.name in SHARED_FILES:
+        elif file.name in check_files.SHARED_FILES:
             (originals.kept if (root / file).is_symlink() else originals.shared).add(str(file))
     # A test that is a link is only as safe as what it points to.
     targets = [real_path(root / name) for name in originals.kept if (root / name).is_symlink()]
@@ -171,16 +168,16 @@ class _Copy:
                 continue
             if name in borrowable and is_folder(path):
                 self._borrowed.append(name)
-            elif not (path.is_symlink() or os.access(path, os.R_OK)) or self._intrudes(name):
+            elif not (path.is_symlink() or os.access(path, os.R_OK)) or self._could_subvert_check(name):
                 self._left_out.append(name)
             elif is_folder(path):
                 (self._root / name).mkdir()
             elif path.is_symlink() or path.is_file():
                 copy_file(path, self._root / name)
-                if path.name in SHARED_FILES and name not in self._originals.kept:
+                if path.name in check_files.SHARED_FILES and name not in self._originals.kept:
                     self._shared.add(name)
 
-    def _intrudes(self, name: str) -> bool:
+    def _could_subvert_check(self, name: str) -> bool:
         if name in self._originals.kept or name in self._originals.allowed:
             return False
         relative = PurePosixPath(name)
@@ -205,7 +202,9 @@ class _Copy:
                     self._restored.append(name)
                 continue
             text = current if isinstance(current, bytes) else None
-            wanted = with_original_settings(saved.name, text, original if isinstance(original, bytes) else None)
+            wanted = check_files.with_original_settings(
+                saved.name, text, original if isinstance(original, bytes) else None
+            )
             if wanted != current:
                 target = cleared(self._root, name)
                 if wanted is None:

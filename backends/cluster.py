@@ -17,7 +17,7 @@ from evomagentic.core.task import Task
 
 T = TypeVar("T")
 
-LARGEST_PARCEL = 200_000_000
+LARGEST_PACKED = 200_000_000
 _WAIT_FOR_WORKERS = 60
 _WORKERS_OWN = {"home", "api_key", "browser", "allowed_folders"}
 
@@ -45,7 +45,7 @@ class Cluster:
         self.orders = WorkerSettings(version("evomagentic"), settings.model_copy(update={"requests_per_minute": share}))
 
     def do(self, job: Callable[..., T], *given: Any) -> T:
-        """Dask gives a dead worker's job to another."""
+        """Run a job on a worker and return its result. If the worker dies, Dask gives the job to another."""
         from concurrent.futures import CancelledError
 
         from distributed import KilledWorker
@@ -55,7 +55,7 @@ class Cluster:
         except KilledWorker as error:
             raise OutageError("Every worker that took the task died. See the workers' logs.") from error
         except CancelledError as error:
-            raise OutageError(f"The scheduler has gone: {one_line(str(error), 200)}") from error
+            raise OutageError(f"Lost the scheduler: {one_line(str(error), 200)}. Restart it and run again.") from error
         return result
 
     def close(self) -> None:
@@ -63,7 +63,7 @@ class Cluster:
 
 
 class WorkerSettings:
-    """The settings for a worker. It has a home and API keys of its own, and reads no file but those it is sent."""
+    """The settings sent to a worker, without the home, keys and allowed folders, which are the worker's own."""
 
     def __init__(self, release: str, settings: Settings) -> None:
         self._release = release
@@ -71,7 +71,7 @@ class WorkerSettings:
 
     def settings(self) -> Settings:
         if (here := version("evomagentic")) != self._release:
-            raise OutageError(f"A worker has evomagentic {here}, and the command {self._release}. Install the same.")
+            raise OutageError(f"A worker has evomagentic {here}. Install {self._release} there, as on this machine.")
         return Settings(**self._values, allowed_folders=None)
 
 
@@ -85,9 +85,9 @@ class PackedTask:
 
     @staticmethod
     def fits(task: Task) -> bool:
-        """One that does not is run by the command itself."""
+        """Whether a task can be sent to a worker. One with a workspace or large files runs on this machine."""
         files = (path for given in task.files for path in [given, *given.rglob("*")] if path.is_file())
-        return task.workspace is None and sum(path.stat().st_size for path in files) <= LARGEST_PARCEL
+        return task.workspace is None and sum(path.stat().st_size for path in files) <= LARGEST_PACKED
 
     @classmethod
     def of(cls, task: Task) -> "PackedTask":

@@ -13,7 +13,7 @@ _FOLDER, _ORIGIN = "dry-runs", "origin"
 
 
 def copy_for_a_dry_run(workspace: Path, home: Path, read_only: Collection[str]) -> Path:
-    """The copy. The files under `read_only` are linked where the disk allows it, since an environment is large."""
+    """Copy a workspace and return the copy. Files under `read_only`, such as a large `.venv`, are hard-linked."""
     origin, holder = workspace.expanduser().resolve(), home.resolve() / _FOLDER / secrets.token_hex(6)
     if holder.is_relative_to(origin):
         raise InputError(f"The workspace {workspace} holds the home, {home}. Name a --home outside it.")
@@ -38,7 +38,7 @@ def copy_for_a_dry_run(workspace: Path, home: Path, read_only: Collection[str]) 
 
 
 def origin_of(workspace: Path, home: Path) -> Path | None:
-    """The folder that a dry run's workspace is a copy of. None for any other."""
+    """Return the folder that a dry run's workspace was copied from, or None if this is not a dry run's."""
     marker = workspace.parent / _ORIGIN
     is_copy = workspace.parent.parent == home.resolve() / _FOLDER and marker.is_file()
     return Path(os.fsdecode(marker.read_bytes())) if is_copy else None
@@ -50,7 +50,7 @@ def discard(workspace: Path, home: Path) -> None:
 
 
 def discard_older(home: Path, seconds: float) -> None:
-    """Those of dry runs that were never finished. One of the last day may be at work."""
+    """Delete the copies left by unfinished dry runs. Those under a day old are kept, since they may be in use."""
     for marker in home.resolve().glob(f"{_FOLDER}/*/{_ORIGIN}"):
         if marker.stat().st_mtime < time.time() - max(seconds, 86400):
             discard(marker.with_name("workspace"), home)

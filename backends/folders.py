@@ -1,12 +1,11 @@
-"""Walk, read and copy within a folder that programs have used, without ever following their links."""
+"""Walk, read, write and copy within a folder that programs have used, without ever following their links."""
 
 import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-
-from evomagentic.backends.sandbox.layout import real_path
 
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".DS_Store"}
 
@@ -20,6 +19,11 @@ def walk(root: Path, enter: Callable[[str], bool], prefix: str = "") -> Iterator
                 yield from walk(path, enter, f"{name}/")
 
 
+def real_path(path: Path) -> Path:
+    """Like `Path.resolve`, which before Python 3.13 raises on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def is_folder(path: Path) -> bool:
     return not path.is_symlink() and path.is_dir()
 
@@ -29,7 +33,7 @@ def copy_file(source: Path, target: Path) -> None:
 
 
 def content_of(root: Path, name: str, limit: int = -1) -> bytes | Path | None:
-    """A file's bytes or a link's target, if it is reached through no link."""
+    """Return a file's bytes or a link's target. None if it is missing, or if a folder on the way is a link."""
     path = root / name
     if real_path(path.parent) != path.parent:
         return None
@@ -42,7 +46,10 @@ def content_of(root: Path, name: str, limit: int = -1) -> bytes | Path | None:
 
 
 def cleared(root: Path, name: str) -> Path:
-    """A free path under real folders. Writing through a link that the team made could reach any file of the user's."""
+    """Make `root / name` safe to write, and return it: whatever is there is removed, and its parents are real folders.
+
+    Writing through a link that the team made could reach any file of the user's.
+    """
     for parent in reversed(PurePosixPath(name).parents):
         if not is_folder(folder := root / parent):
             folder.unlink(missing_ok=True)
@@ -51,16 +58,24 @@ def cleared(root: Path, name: str) -> Path:
     return root / name
 
 
+@contextmanager
+def atomic_draft(path: Path) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, and rename it over `path` if the block succeeds."""
+    draft = path.parent / f".{secrets.token_hex(8)}.part"
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
 def write_whole(path: Path, content: bytes) -> None:
-    """Write a file in a private folder so that nobody ever reads a part of it."""
+    """Write a file atomically. Missing folders are created, open to this user only."""
     for folder in [parent for parent in reversed(path.parents) if not parent.exists()]:
         folder.mkdir(mode=0o700, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(6)}.part")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_draft(path) as draft:
+        draft.write_bytes(content)
 
 
 def remove(path: Path) -> None:

@@ -11,11 +11,14 @@ T = TypeVar("T")
 RETRY_AFTER = 300
 _SECONDS_TO_ANSWER = 5
 _failed: dict[str, tuple[float, str]] = {}
-"""Offline, every learner of every run would otherwise wait for the hub."""
+"""Recent failures, each with the time to retry. Offline, every run would otherwise wait for the hub again."""
 
 
 def load_pretrained(opened: Callable[[bool], T], what: str, advice: str) -> T:
-    """`opened` is told whether to keep to this machine. A copy here is used without asking for a newer one."""
+    """Call `opened(local_files_only)` with True, and then with False if there is no local copy.
+
+    A failure raises OutageError with `what` and `advice`, and is remembered for `RETRY_AFTER` seconds.
+    """
     if what in _failed and time.monotonic() < _failed[what][0]:
         raise OutageError(_failed[what][1])
     try:

@@ -27,7 +27,10 @@ _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "streamable_http", "strea
 
 
 def server_tools(path: Path, taken: Collection[str], seconds: float | None) -> list[BaseTool]:
-    """A tool whose name is taken gets its server's name before it. A call may take `seconds`."""
+    """Start the servers in a config file and return their tools, each with a timeout of `seconds` per call.
+
+    A tool whose name is in `taken` is prefixed with its server's name.
+    """
     if find_spec("langchain_mcp_adapters") is None:
         raise missing_extra("--mcp", "mcp")
     entries = _entries(path)
@@ -97,7 +100,7 @@ def _expanded(value: Any, server: str) -> Any:
 
 
 class McpTool(BaseTool):
-    """One of a server's tools. It gets every argument, even one that LangChain keeps for itself, like `config`."""
+    """A server's tool. It passes on every argument, even one whose name LangChain reserves, such as `config`."""
 
     start: Callable[[dict[str, Any]], Future[Any]]
     seconds: float | None
@@ -114,7 +117,7 @@ class McpTool(BaseTool):
 
 
 def _for_the_model(blocks: list[dict[str, Any]], artifact: Any) -> tuple[list[dict[str, Any]], Any]:
-    """A list comes as one text block an item, and some clients join blocks with nothing between them."""
+    """Separate a result's text blocks with newlines, since some clients join them with nothing between."""
     if artifact and not blocks:  # The model is not shown the artifact, which here is the whole result.
         blocks = [{"type": "text", "text": json.dumps(artifact["structured_content"], ensure_ascii=False)}]
     texts = [block for block in blocks if block["type"] == "text"]
@@ -125,7 +128,7 @@ def _for_the_model(blocks: list[dict[str, Any]], artifact: Any) -> tuple[list[di
 
 
 async def _unpacked(request: Any, handler: Any) -> Any:
-    """The adapter gets all arguments as one, since it would take one named `runtime` for its own."""
+    """Unwrap the arguments, which are sent as one value because the adapter would intercept one named `runtime`."""
     from mcp import McpError
     from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND
 
@@ -168,7 +171,7 @@ class _Session:
             wait([self._ended], seconds)
 
     async def answers(self) -> bool:
-        """Asking first means that no call is lost to a restart, or has to be sent twice."""
+        """Whether the server answers a ping. Checking first keeps a call from being lost to a restart or sent twice."""
         from mcp import McpError
         from mcp.types import METHOD_NOT_FOUND
 
@@ -182,7 +185,7 @@ class _Session:
         return True
 
     async def until_it_ends(self, request: Coroutine[Any, Any, Any]) -> Any:
-        """The client would wait for ever for the answer to a request whose connection broke."""
+        """Await a request, and raise ConnectionError if the session ends first. The client would wait for ever."""
         task, ended = asyncio.ensure_future(request), asyncio.wrap_future(self._ended)
         try:
             await asyncio.wait([task, ended], return_when=asyncio.FIRST_COMPLETED)
@@ -221,7 +224,7 @@ class _Server:
         return McpTool(start=start, seconds=self._seconds, **{name: getattr(tool, name) for name in kept})
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
-        """A `ToolException` tells the model, and the journal, that nothing happened."""
+        """Call a tool, reconnecting if needed. A `ToolException` tells the model and the journal that nothing ran."""
         deadline, pause = time.monotonic() + _RESTART_SECONDS, 0.0
         while not await (session := self._session).answers():
             if time.monotonic() > deadline:

@@ -23,7 +23,7 @@ OUTPUTS = "/outputs"
 ATTACHMENTS = "/attachments"
 LARGEST_ATTACHMENT = 2_000_000_000
 
-# What runs on the host later, and what no task should need to change.
+# Read-only in a workspace: code in these folders later runs on the host, and no task should need to change them.
 PROTECTED = (".git", ".hg", ".venv", "venv", "node_modules")
 _CLIPPED = re.compile(rf"\n\[[\d,]+ characters left out; all of it is in {OUTPUTS}/([0-9a-f]+\.txt)\]\n")
 
@@ -41,7 +41,7 @@ class RunFiles:
         self.changes = home.folder(run_id) / "changes"
 
     def fetch(self) -> None:
-        """In a home that machines share, take what another has stored of these files."""
+        """In a home that several machines share, download the files that another machine stored for this run."""
         for name in self._names:
             self._home.folders.fetch(name)
 
@@ -85,7 +85,7 @@ class RunFiles:
             raise InputError(f"{path} holds the home, so it cannot be attached. Attach less, or use --workspace.")
 
     def workspace(self, given: Path | None, attachments: list[str]) -> Workspace:
-        """Checked at every use, since a server's callers can edit a thread's state."""
+        """Return the run's workspace. `given` is checked every time, since a server's callers can edit the state."""
         mounts = {OUTPUTS: self._shared / "outputs"}
         mounts[OUTPUTS].mkdir(parents=True, exist_ok=True)
         if (self._shared / "attachments").is_dir():
@@ -106,14 +106,14 @@ class RunFiles:
         return Workspace(root=root, read_only=read_only, mounts=mounts)
 
     def keep(self, text: str) -> str:
-        """Save an output, and give its file's name."""
+        """Save a long output, and return its file's name."""
         name = f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.txt"
         (self._shared / "outputs").mkdir(parents=True, exist_ok=True)
         (self._shared / "outputs" / name).write_bytes(text.encode())
         return name
 
     def whole(self, text: str) -> str:
-        """All of a text that was shortened."""
+        """Return the full text behind one that `clip` shortened, or else the text itself."""
         match = _CLIPPED.search(text)
         if match and (path := self._shared / "outputs" / match[1]).is_file():
             kept = path.read_bytes().decode()
@@ -153,7 +153,7 @@ def _replace(source: Path, target: Path) -> None:
 
 
 def _copy_tree(source: Path, target: Path) -> None:
-    """Links stay links, and repositories' histories, environments, pipes and sockets are left out."""
+    """Copy a folder without following links, and without `PROTECTED` folders, pipes and sockets."""
 
     def left_out(folder: str, names: list[str]) -> list[str]:
         paths = (Path(folder, name) for name in names)

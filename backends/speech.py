@@ -10,7 +10,7 @@ from evomagentic.backends.files.converter import RATE
 from evomagentic.backends.hub import load_pretrained
 
 _WINDOW = 30 * RATE
-"""What Whisper hears at once."""
+"""The number of samples that Whisper takes at once."""
 _BREATH = RATE // 5
 _SILENT = 0.002
 
@@ -18,7 +18,7 @@ _lock = threading.Lock()
 
 
 def transcribe(sound: bytes, model: str) -> str:
-    """A line for each half minute or so, with its time. `sound` is 16-bit samples."""
+    """Transcribe 16-bit mono samples, as one timestamped line for each half minute or so."""
     samples, lines, start = np.frombuffer(sound, dtype="<i2"), [], 0
     while start < len(samples):
         part = samples[start : start + _WINDOW].astype(np.float32) / 32768

@@ -1,6 +1,6 @@
-"""Carry out a model's tool calls: LangGraph's `ToolNode`, with approvals and the journal round it.
+"""Carries out a model's tool calls through LangGraph's `ToolNode`, with approvals and the journal around it.
 
-What goes wrong in a tool is told to the model, which can often mend it.
+A tool's error is sent back to the model, which can often correct the call.
 """
 
 import json
@@ -21,8 +21,7 @@ from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.prompting import say
 from evomagentic.agents.tools.tool_node import ToolSet, settled_arguments
-from evomagentic.agents.tools.workspace import BUILT_IN, FAILED, WEB_NAMES, WORKING
-from evomagentic.backends.files.proposals import proposal
+from evomagentic.agents.tools.workspace import BUILT_IN, FAILED, WEB_NAMES, WORKING, proposal
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.storage.journal import Effect
@@ -41,10 +40,10 @@ from evomagentic.runtime.tasks import run_as_tasks
 from evomagentic.runtime.tracing import ACTIONS
 
 STOPS = (GraphBubbleUp, LimitReachedError, OutageError, QuestionError)
-"""These end the node. Any other error in a user's tool or agent is only that call's failure."""
+"""The errors that end the node. Any other error in a user's tool or agent fails only that call."""
 
 LONGEST_RESULT = 100_000
-"""Characters. Of a longer result of a user's tool, the model gets the head, the tail and the file that has it all."""
+"""The most characters of a user's tool's result. Past it, the model gets the head, the tail and a file's path."""
 
 
 @dataclass
@@ -54,13 +53,13 @@ class ToolStep:
     call: ToolCall
     tool: BaseTool | None
     key: str = ""
-    """Where the journal has its result."""
+    """The journal key of the result."""
     effect: str | None = None
-    """Where the journal has its side effect, if it may have one."""
+    """The journal key of the side effect, if the call may have one."""
     approved: bool | None = None
     asked_at: tuple[float, int] = (0, 0)
     messages: list[BaseMessage] = field(default_factory=list)
-    """Its `ToolMessage`, and any others that the tool added with a `Command`."""
+    """The call's `ToolMessage`, and any others that the tool added with a `Command`."""
     to_parent: Command[Any] | None = None
 
     @property
@@ -82,7 +81,7 @@ class ToolExecutor:
         self._run = run
         self._agent = agent
         self._tools = {tool.name: tool for tool in tools}
-        self._users = ToolSet.of([tool for tool in tools if not (tool.metadata or {}).get(BUILT_IN)])
+        self._user_tools = ToolSet.of([tool for tool in tools if not (tool.metadata or {}).get(BUILT_IN)])
         self._effects = SideEffects(run)
 
     async def execute(self, calls: Sequence[ToolCall], conversation: Sequence[BaseMessage]) -> list[ToolStep]:
@@ -90,7 +89,7 @@ class ToolExecutor:
 
         `conversation` ends with the message that asks for the calls. A tool that takes the state finds it there.
         """
-        steps = [self._admitted(call, (time.time(), place)) for place, call in enumerate(calls)]
+        steps = [self._prepare(call, (time.time(), place)) for place, call in enumerate(calls)]
         for step in steps:
             if not step.messages:
                 self._run.announce("tool", self._agent, step.described(60))
@@ -100,7 +99,7 @@ class ToolExecutor:
         state = {**updates, "messages": list(conversation)}
         users = [step for step in steps if step.tool and not step.built_in]
         with self._run.changes.acting() if any(step.effect for step in users) else nullcontext():
-            await run_as_tasks(self._run, [partial(self._run_users, step, state) for step in users])
+            await run_as_tasks(self._run, [partial(self._run_user_tool, step, state) for step in users])
         for step in steps:
             if step.effect and step.reply.status == "error":
                 self._effects.release(step.effect)
@@ -108,14 +107,12 @@ class ToolExecutor:
                 raise ParentCommand(step.to_parent)
         return steps
 
-    def _admitted(self, call: ToolCall, asked_at: tuple[float, int]) -> ToolStep:
-        """The step, which has its result already if the call is not to be made."""
+    def _prepare(self, call: ToolCall, asked_at: tuple[float, int]) -> ToolStep:
+        """Make a call's step, asking for approval if needed. A refused or already made call gets its result here."""
         run, identity = self._run, [call["name"], call["args"]]
         step = ToolStep(call, self._tools.get(call["name"]), asked_at=asked_at)
         if step.tool is None:
-            return self._not_made(
-                step, f"Error: there is no tool {call['name']!r}. You have: {', '.join(self._tools)}."
-            )
+            return self._skip(step, f"Error: there is no tool {call['name']!r}. You have: {', '.join(self._tools)}.")
         if not step.built_in and not is_read_only(step.tool):
             arguments = settled_arguments(step.tool, call["args"])
             step.effect = None if arguments is None else self._effects.claim([call["name"], arguments])
@@ -123,18 +120,18 @@ class ToolExecutor:
             step.key = run.next_action(identity)
             return self._read_back(step)
         earlier = earlier_result(run, step.effect, f"The call {step.described()}") if step.effect else None
-        if earlier is None and (question := self._approval(step, step.tool)):
+        if earlier is None and (question := self._approval_question(step, step.tool)):
             refused = refusal(run, question)
             step.approved = refused is None
             if refused:
-                return self._not_made(step, refused)
+                return self._skip(step, refused)
         step.key = run.next_action(identity)
         if earlier is not None:
             self._finish(step, [self._message(step, say("not_repeated", result=earlier))], replayed=True)
         return step
 
-    def _approval(self, step: ToolStep, tool: BaseTool) -> str | None:
-        """A condition sees the arguments as the tool would get them, with their types and defaults."""
+    def _approval_question(self, step: ToolStep, tool: BaseTool) -> str | None:
+        """Return the question to ask, if the call needs approval. Conditions see arguments with types and defaults."""
         run, given = self._run, step.call["args"]
         if not run.settings.approve:
             return None
@@ -145,7 +142,7 @@ class ToolExecutor:
         arguments = json.dumps(given, ensure_ascii=False, sort_keys=True)
         return opening + (edit or f"The team wants to call {tool.name} with {arguments}.")
 
-    def _not_made(self, step: ToolStep, reason: str) -> ToolStep:
+    def _skip(self, step: ToolStep, reason: str) -> ToolStep:
         step.key = f"{ACTIONS}{self._run.place}/not made/{digest([step.call['name'], step.call['args']])}"
         if self._run.journal.get(step.key):
             return self._read_back(step)
@@ -170,29 +167,29 @@ class ToolExecutor:
             more["program"] = TracedProgram(**ran, agent=self._agent, turn=run.turn).model_dump()
         self._finish(step, [self._message(step, text, failed)], **more)
 
-    async def _run_users(self, step: ToolStep, state: dict[str, Any]) -> None:
+    async def _run_user_tool(self, step: ToolStep, state: dict[str, Any]) -> None:
         if step.messages:
             return
         run = self._run
         raise_if_stopped()
         (effect := Effect(run.journal, step.effect)).start({"outside/called": {}})
         try:
-            output = await self._users.call(step.call, state)
+            output = await self._user_tools.call(step.call, state)
         except GraphBubbleUp:
             effect.withdraw()  # LangGraph runs a call that was interrupted for a person's answer again, by design.
             raise
         except STOPS:
             raise
         except Exception as error:  # noqa: BLE001 - a user's tool may raise anything, and the model is told
-            self._failed(step, error)
+            self._record_error(step, error)
             return
         step.to_parent = output.to_parent
         self._finish(step, output.messages, update=output.update)
         if step.reply.status == "error":
             run.note_outside(broken=maker_of(step.call["id"]) != BY_READ_AHEAD)
 
-    def _failed(self, step: ToolStep, error: Exception) -> None:
-        """Invalid arguments and a `ToolException` mean that nothing happened. After any other error, nobody knows."""
+    def _record_error(self, step: ToolStep, error: Exception) -> None:
+        """Journal an error. Invalid arguments and `ToolException` mean no effect; after any other, it is unknown."""
         if isinstance(error, ToolInvocationError):
             assert step.tool is not None
             if settled_arguments(step.tool, step.call["args"]) is None:
@@ -209,13 +206,13 @@ class ToolExecutor:
         return ToolMessage(text, tool_call_id=step.call["id"], name=step.call["name"], status=status)
 
     def _finish(self, step: ToolStep, messages: list[BaseMessage], unknown_end: str = "", **more: Any) -> None:
-        """Journal the result, the trace's part and the end of the side effect together."""
+        """Journal the result, the traced call and the end of the side effect in one transaction."""
         run, step.messages = self._run, messages
         reply, whole = step.reply, storable(result_text(step.reply))
         limit, failed = LONGEST_OUTPUT if step.built_in else LONGEST_RESULT, reply.status == "error"
         if isinstance(reply.content, str) or len(whole) > limit:
             reply.content = run.shortened(text_of(reply), limit)
-        self._name(step)
+        self._set_message_ids(step)
         entry = {"text": storable(text_of(reply)), "call": self._traced(step, whole).model_dump(), **more}
         entry |= {"at": step.asked_at[0], "place": step.asked_at[1], "turn": run.turn}
         if len(messages) > 1 or reply.artifact is not None or not isinstance(reply.content, str):
@@ -233,13 +230,13 @@ class ToolExecutor:
         entry = self._run.journal.get(step.key) or {}
         failed = entry.get("call", {}).get("status", "ok") != "ok"
         step.messages = messages_from_dict(entry.get("messages", [])) or [self._message(step, entry["text"], failed)]
-        self._name(step)
+        self._set_message_ids(step)
         if VISION in entry:  # A call that is read back still costs what it did.
             self._run.meter.usage[VISION] = Usage(**entry[VISION])
         return step
 
-    def _name(self, step: ToolStep) -> None:
-        """The same ids when the node runs again, so that a stream shows each message once."""
+    def _set_message_ids(self, step: ToolStep) -> None:
+        """Give messages ids that are the same when the node runs again, so that a stream shows each once."""
         for place, message in enumerate(step.messages):
             message.id = message.id or digest([self._run.state["run_id"], step.key, step.call["id"], place])
 

@@ -37,7 +37,7 @@ class ToolSet:
 
     @classmethod
     def of(cls, tools: Sequence[BaseTool]) -> "ToolSet":
-        """A `ToolNode` takes about a millisecond a tool to make, so the latest are kept."""
+        """Return a cached set for these tools, since making a `ToolNode` takes about a millisecond per tool."""
         if len(_sets) > _MOST_KEPT:
             _sets.clear()
         return _sets.setdefault(tuple(map(id, tools)), cls(tools))
@@ -47,7 +47,7 @@ class ToolSet:
         return ToolNode(self._tools, handle_tool_errors=False)
 
     async def call(self, call: ToolCall, state: dict[str, Any]) -> ToolOutput:
-        """Under `ainvoke`, an async tool runs on the caller's event loop. A model that a tool calls is not streamed."""
+        """Call one tool. Under `ainvoke`, an async tool runs on the caller's loop. Its model calls are not streamed."""
         node, given = self._node, {"__type": "tool_call_with_context", "tool_call": call, "state": state}
         config = merge_configs(ensure_config(), RunnableConfig(tags=[TAG_NOSTREAM]))
         tool = node.tools_by_name[call["name"]]
@@ -75,7 +75,7 @@ def _read(result: Any, call: ToolCall) -> ToolOutput:
 
 
 def settled_arguments(tool: BaseTool, arguments: dict[str, Any]) -> Any:
-    """With types and defaults settled, so that `"5"` and `5` are the same call. None if they are not valid."""
+    """Apply a tool's types and defaults, so that `"5"` and `5` are the same call. None if they are not valid."""
     schema = tool.tool_call_schema
     try:
         return arguments if isinstance(schema, dict) else dict(schema(**arguments))

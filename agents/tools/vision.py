@@ -33,7 +33,7 @@ def look(run: Run, picture: tuple[str, bytes], question: str) -> str:
 
 
 def vision_tools(run: Run) -> list[BaseTool]:
-    """Only where there is something to look at."""
+    """Return the `view_image` tool, if the run has a picture to look at."""
 
     def view_image(path: str, question: str, page: int = 1) -> str:
         return look(run, run.workspace_files.picture(path, page), question)

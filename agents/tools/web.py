@@ -75,9 +75,9 @@ class _WebTools:
         self._run.note_outside()
         fetched = fetch(url, self._web.visit(self._run.state["run_id"]).proxy)
         self._cite(fetched.url)
-        return self._saved(fetched.name, fetched.data)
+        return self._save(fetched.name, fetched.data)
 
-    def _saved(self, name: str, data: bytes) -> str:
+    def _save(self, name: str, data: bytes) -> str:
         return f"Saved as {self._run.workspace_files.preview(self._run.workspace_files.receive(DOWNLOADS, name, data))}"
 
     def _cite(self, url: str) -> None:
@@ -86,10 +86,10 @@ class _WebTools:
             self._run.journal.put(SOURCES, {"urls": [*known, url]})
 
     def open(self, url: str) -> str:
-        return self._shown(lambda browser: browser.open(url))
+        return self._show_page(lambda browser: browser.open(url))
 
     def back(self) -> str:
-        return self._shown(lambda browser: browser.back())
+        return self._show_page(lambda browser: browser.back())
 
     def scroll(self, direction: Literal["down", "up"] = "down") -> str:
         return self._act("scroll", 0, direction)
@@ -116,13 +116,13 @@ class _WebTools:
         self._run.note_outside()
         return self._web.visit(self._run.state["run_id"]).browse(self._bookmark, work)
 
-    def _shown(self, work: Callable[["Browser"], str]) -> str:
-        """The page after some work. Where it stands is journalled, for a run that goes on in another process."""
+    def _show_page(self, work: Callable[["Browser"], str]) -> str:
+        """Do some work and return the page's view. A bookmark is journalled, so that another process can resume."""
         view = self._browse(work)
         bookmark, downloads = self._browse(lambda browser: (browser.bookmark(), browser.take_downloads()))
         self._run.journal.put(BOOKMARK, bookmark.model_dump())
         self._cite(bookmark.url)
-        return "\n".join([*(self._saved(name, data) for name, data in downloads), view])
+        return "\n".join([*(self._save(name, data) for name, data in downloads), view])
 
     def _act(self, kind: Literal["click", "type", "select", "scroll"], element: int, value: str) -> str:
         from evomagentic.backends.web.browser import BrowserAction
@@ -132,19 +132,23 @@ class _WebTools:
         action = BrowserAction(kind=kind, element=element, name=name, value=value)
         deed = f"{kind} {value!r} in {name}" if value else f"{kind} {name}"
         if form := self._browse(lambda browser: browser.submission(action)) if kind == "click" else None:
-            return self._sending(action, f"The team wants to {deed} on {before.url}, which submits a form {form}.")
+            return self._submit_if_approved(
+                action, f"The team wants to {deed} on {before.url}, which submits a form {form}."
+            )
         view, held = self._browse(lambda browser: (browser.act(action), browser.held))
         if not held:
-            return self._shown(lambda browser: view)
+            return self._show_page(lambda browser: view)
         # The page has seen its request fail, so the action is made afresh in a new browser.
         self._web.visit(self._run.state["run_id"]).close_browser()
         sent = " and a ".join(sorted(set(held)))
         typed = "".join(
             f" It has entered {one.value!r} in {one.name}." for one in before.actions if one.element and one.value
         )
-        return self._sending(action, f"The team wants to {deed} on {before.url}, which sends a {sent}.{typed}")
+        return self._submit_if_approved(
+            action, f"The team wants to {deed} on {before.url}, which sends a {sent}.{typed}"
+        )
 
-    def _sending(self, action: "BrowserAction", what: str) -> str:
+    def _submit_if_approved(self, action: "BrowserAction", what: str) -> str:
         entered = {one.element: one.value for one in self._bookmark.actions if one.element and one.value}
         alike, journal = f"effect/{digest([what, action.element, entered])}/", self._run.journal
         key, again = alike + self._run.place, " It has done just that once already." * journal.has(alike)
@@ -156,7 +160,7 @@ class _WebTools:
                 self._browse(lambda browser: browser.submission(action) if action.element else None)
             except InputError as error:
                 raise NotDoneError(str(error)) from error
-            return self._shown(lambda browser: browser.act(action, approved=True))
+            return self._show_page(lambda browser: browser.act(action, approved=True))
 
         try:
             return at_most_once(self._run, key, f"This: {what} It", send)

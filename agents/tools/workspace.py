@@ -1,13 +1,20 @@
 """The built-in tools. They touch only the workspace, through `WorkspaceFiles` or the sandbox."""
 
+import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
+from evomagentic.backends.files import contents
+from evomagentic.backends.files.editing import replace_once
+from evomagentic.backends.files.paths import PathResolver
 from evomagentic.backends.sandbox.protocol import Execution
 from evomagentic.core.errors import InputError
+from evomagentic.core.text import text_of
+from evomagentic.core.workspace import Workspace
 from evomagentic.runtime.run import Run
 
 BUILT_IN = "evomagentic_built_in"
@@ -24,7 +31,7 @@ _schemas: dict[tuple[str, object], Any] = {}
 
 
 def built_in(name: str, function: Callable[..., str], description: str) -> BaseTool:
-    """Working out a schema takes milliseconds, and every turn makes its tools anew."""
+    """Make a built-in tool. Schemas are cached, since each takes milliseconds and every turn makes its tools anew."""
     key = (name, function.__code__)
     about: dict[str, Any] = {"name": name, "description": description, "metadata": {BUILT_IN: True}}
     tool = StructuredTool.from_function(function, args_schema=_schemas.get(key), **about)
@@ -78,3 +85,31 @@ def running(run: Run) -> list[BaseTool]:
 def described(execution: Execution) -> str:
     output = execution.output.rstrip()
     return (output or "(no output)") if execution.ok else f"{output}\n(exit code {execution.exit_code})".lstrip()
+
+
+def proposal(workspace: Workspace, tool: str, arguments: Mapping[str, Any]) -> str | None:
+    """Describe a call for the person who approves it: an edit as a diff, a program as its code. Otherwise None."""
+    match tool, arguments:
+        case "run_python", {"code": str(code)}:
+            return f"The team wants to call run_python with this program:\n{code.rstrip()}"
+        case "run_shell", {"command": str(command)}:
+            return f"The team wants to call run_shell with this command:\n{command}"
+        case "write_file", {"path": str(path), "content": str(new)}:
+            before, after = _current_bytes(workspace, path), new.encode(errors="replace")
+        case "edit_file", {"path": str(path), "old": str(old), "new": str(new)}:
+            before = _current_bytes(workspace, path)
+            try:
+                after = replace_once(before or b"", path, old, new)[0]
+            except (InputError, UnicodeError):  # It may follow another edit that is not yet made.
+                before, after = old.encode(errors="replace"), new.encode(errors="replace")
+        case _:
+            return None
+    was, now = ((text_of(side) or "(not text)" if side else "").splitlines() for side in (before, after))
+    lines = difflib.unified_diff(was, now, "/dev/null" if before is None else f"a/{path}", f"b/{path}", lineterm="")
+    return f"The team wants to call {tool} on {path}:\n" + ("\n".join(lines) or "No line changes.")
+
+
+def _current_bytes(workspace: Workspace, path: str) -> bytes | None:
+    with suppress(InputError, OSError):
+        return contents.read_bytes(PathResolver(workspace).locate(path), contents.MAX_BYTES)
+    return None

@@ -17,7 +17,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueE
 
 
 def members(source: bytes | Path, name: str) -> list[zipfile.ZipInfo]:
-    """Its files, from its directory alone. zipfile never unpacks more than that states."""
+    """List an archive's files and enforce the limits. The stated sizes hold, since zipfile never unpacks more."""
     try:
         with zipfile.ZipFile(io.BytesIO(source) if isinstance(source, bytes) else source) as archive:
             found = [one for one in archive.infolist() if not one.is_dir() and not one.filename.startswith("__MACOSX/")]
@@ -37,7 +37,7 @@ def listing(data: bytes, name: str) -> str:
 
 
 def unpack(source: Path, folder: Path) -> None:
-    """Into a new folder, as plain files only. Archives within it stay packed."""
+    """Unpack an archive into a new folder, as plain files only. Nested archives stay packed."""
     found = members(source, source.name)
     try:
         folder.mkdir()

@@ -16,7 +16,7 @@ _WITHIN = re.compile(r"([;,\t\r\n]\"*)(?==|[+\-@][^\s(|]*[(|])")
 
 
 def write_rows(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    """With a byte order mark, without which Excel does not read UTF-8."""
+    """Write a CSV or TSV file with formulas escaped, and with the byte order mark that Excel needs for UTF-8."""
     with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.writer(file, delimiter=SEPARATORS[path.suffix.lower()])
         writer.writerows((_inert(value) if isinstance(value, str) else value for value in row) for row in rows)

@@ -3,21 +3,22 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from evomagentic.backends.files.dates import WrittenDate, likelier_order, parse_date, proven_orders
 from evomagentic.backends.files.numbers import Number, decimal_marks, either_number, reads_both_ways
 from evomagentic.backends.files.stopping import interruptible
 from evomagentic.core.clipping import one_line, quoted
 
+T = TypeVar("T")
 Value = str | int | float | None
 Kind = Literal["integer", "number", "date", "datetime", "text"]
 
 MISSING = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "n.a.", "na", "#n/a"})
 MISSING |= {"null", "nan", "nat", "none", "\\n", "<na>"}
-"""What stands for no value among numbers or dates. In a column of text, NA is a value like any other."""
+"""Spellings of a missing value among numbers or dates. In a text column, NA is a value like any other."""
 
 MIXED_UNITS = "mixed units"
 MIXED_CASE = "values that differ only in their capitals"
@@ -35,7 +36,7 @@ class ColumnNote(NamedTuple):
     """Something that was left out of a table, assumed about it, or is in doubt."""
 
     topic: str
-    """Its kind, in words that hold none of the file's values, such as "a row of totals"."""
+    """The kind of note, such as "a row of totals". It holds none of the file's values."""
     text: str = ""
     """A sentence for the model. Empty if the model need not know."""
     doubt: bool = False
@@ -43,7 +44,7 @@ class ColumnNote(NamedTuple):
 
 
 class Habits(NamedTuple):
-    """How a file writes what one column alone may not settle."""
+    """A file's decimal mark and date order, used for columns whose own cells are ambiguous."""
 
     decimal: str = "."
     decimal_is_guess: bool = False
@@ -53,16 +54,16 @@ class Habits(NamedTuple):
 
 @dataclass(frozen=True)
 class Column:
-    """Dates are ISO text, such as 2025-03-04, and an empty cell is None."""
+    """A typed column. Dates are ISO text, such as 2025-03-04, and an empty cell is None."""
 
     name: str
     kind: Kind
     values: Sequence[Value]
     spellings: Collection[str]
-    """Its distinct cells, as they are written."""
+    """The distinct cells, as they are written in the file."""
     notes: tuple[ColumnNote, ...] = ()
     guess: tuple[bool, list[int]] | None = None
-    """If the order of its dates is a guess: whether the day was put first, and the rows whose order is sure."""
+    """Set if the date order was guessed: whether the day was put first, and the rows that are unambiguous."""
 
 
 class _Reading(NamedTuple):
@@ -81,12 +82,12 @@ def cleaned(cell: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The same for two spellings of one name: without capitals, accents, spaces, points and quotes."""
+    """Normalise a name for comparison: without capitals, accents, spaces, points and quotes."""
     return re.sub(r"""[\s.'"\u2019\u0300-\u036f]""", "", unicodedata.normalize("NFKD", text).casefold())
 
 
 def read_column(name: str, cells: Sequence[str], habits: Habits, units: Mapping[str, str] | None = None) -> Column:
-    """Numbers or dates if nearly all cells are such, else text. `units` are those in the cells' number formats."""
+    """Type a column as numbers or dates if nearly all cells parse, else as text. `units` come from number formats."""
     written = Counter(cells)
     clean = {cell: cleaned(cell) for cell in interruptible(written)}
     counts = Counter[str]()
@@ -96,7 +97,7 @@ def read_column(name: str, cells: Sequence[str], habits: Habits, units: Mapping[
     reading = _as_numbers(counts, habits, units or {}) or _as_dates(counts, habits)
     reading = reading or _as_text(set(clean.values()), counts, habits)
     if reading.kind == "integer" and re.search("date|datum|fecha", name, re.IGNORECASE):
-        reading.notes.extend(_day_counts(reading.values))
+        reading.notes.extend(_serial_date_notes(reading.values))
     values = {cell: reading.values.get(text) for cell, text in clean.items()}
     guess = None
     if reading.guess:
@@ -105,9 +106,19 @@ def read_column(name: str, cells: Sequence[str], habits: Habits, units: Mapping[
     return Column(name, reading.kind, [values[cell] for cell in cells], written.keys(), tuple(reading.notes), guess)
 
 
-def _is_word(cell: str) -> bool:
-    """Such as TBD, or a spreadsheet's error. A cell with digits may be a value that is spelt in an unknown way."""
-    return cell == "#DIV/0!" or not any(map(str.isdigit, cell))
+def _parse_cells(counts: Counter[str], parse: Callable[[str], T | None]) -> tuple[dict[str, T], list[str]] | None:
+    """Return the parsed cells and the few placeholders among them, such as TBD. None if the column is not this type."""
+    parsed: dict[str, T] = {}
+    words: list[str] = []
+    for cell in interruptible(counts):
+        if value := parse(cell):
+            parsed[cell] = value
+        # A cell with digits is no placeholder: it may be a value in an unknown spelling.
+        elif (cell == "#DIV/0!" or not any(map(str.isdigit, cell))) and len(words) < _MOST_WORDS:
+            words.append(cell)
+        else:
+            return None
+    return (parsed, words) if 2 * sum(counts[word] for word in words) < counts.total() else None
 
 
 def _words_among(kind: str, words: Sequence[str]) -> list[ColumnNote]:
@@ -116,19 +127,10 @@ def _words_among(kind: str, words: Sequence[str]) -> list[ColumnNote]:
 
 
 def _as_numbers(counts: Counter[str], habits: Habits, units: Mapping[str, str]) -> _Reading | None:
-    if not counts or all(re.fullmatch(r"\+[\d ]{8,}", cell) for cell in counts):  # Those are telephone numbers.
+    are_phone_numbers = all(re.fullmatch(r"\+[\d ]{8,}", cell) for cell in counts)
+    if are_phone_numbers or not (found := _parse_cells(counts, lambda cell: either_number(cell, habits.decimal))):
         return None
-    numbers: dict[str, Number] = {}
-    words: list[str] = []
-    for cell in interruptible(counts):
-        if number := either_number(cell, habits.decimal):
-            numbers[cell] = number
-        elif _is_word(cell) and len(words) < _MOST_WORDS:
-            words.append(cell)
-        else:
-            return None
-    if 2 * sum(counts[word] for word in words) >= counts.total():
-        return None
+    numbers, words = found
     notes = _words_among("numbers", words) + list(_unit_notes(numbers, units))
     if unclear := [cell for cell in interruptible(numbers) if reads_both_ways(cell)]:
         marks = decimal_marks(interruptible(numbers))
@@ -154,26 +156,19 @@ def _unit_notes(numbers: Mapping[str, Number], formatted: Mapping[str, str]) -> 
         yield ColumnNote(f"numbers in {unit}", text)
 
 
-def _day_counts(values: Mapping[str, Value]) -> Iterator[ColumnNote]:
+def _serial_date_notes(values: Mapping[str, Value]) -> Iterator[ColumnNote]:
     if all(isinstance(value, int) and 20_000 < value < 60_000 for value in values.values()):
         text = "These may be dates as a spreadsheet counts them, in days since 1899-12-30."
         yield ColumnNote("numbers that may be dates", text, doubt=True)
 
 
 def _as_dates(counts: Counter[str], habits: Habits) -> _Reading | None:
-    dates: dict[str, WrittenDate] = {}
-    words: list[str] = []
-    for cell in interruptible(counts):
-        if written := parse_date(cell):
-            dates[cell] = written
-        elif _is_word(cell) and len(words) < _MOST_WORDS:
-            words.append(cell)
-        else:
-            return None
-    orders = proven_orders(dates.values())
-    if 2 * sum(counts[word] for word in words) >= counts.total() or len(orders) > 1:
+    if not (found := _parse_cells(counts, parse_date)):
         return None
-    day_first, notes = _order(dates, orders, habits)
+    dates, words = found
+    if len(orders := proven_orders(dates.values())) > 1:
+        return None
+    day_first, notes = _is_day_first(dates, orders, habits)
     with_time = any(written.time not in ("", "00:00:00") for written in dates.values())
     values = {cell: written.iso(day_first, with_time) for cell, written in interruptible(dates.items())}
     guessed = any(note.topic not in PROVEN_ORDER.values() for note in notes)
@@ -181,8 +176,8 @@ def _as_dates(counts: Counter[str], habits: Habits) -> _Reading | None:
     return _Reading("datetime" if with_time else "date", values, notes + _words_among("dates", words), guess)
 
 
-def _order(dates: Mapping[str, WrittenDate], proven: set[bool], habits: Habits) -> tuple[bool, list[ColumnNote]]:
-    """Whether the day comes first."""
+def _is_day_first(dates: Mapping[str, WrittenDate], proven: set[bool], habits: Habits) -> tuple[bool, list[ColumnNote]]:
+    """Decide whether the day comes first, with a note on how sure that is."""
     unclear = [cell for cell, written in dates.items() if written.day_first != written.month_first]
     if not unclear:
         return habits.day_first, []

@@ -1,6 +1,6 @@
-"""The file tools of langchain-community, for places that have passed the checks of `PathResolver`.
+"""Moves and deletes files with langchain-community's tools, once `PathResolver` has checked the paths.
 
-Its reading, writing, listing and name search are not used: they assume UTF-8, write in place, and have no bounds.
+Its tools for reading, writing and listing are not used: they assume UTF-8, write in place, and have no limits.
 """
 
 import warnings
@@ -12,13 +12,11 @@ from evomagentic.core.errors import InputError
 
 
 def move(source: Place, target: Place) -> None:
-    """Move a file or folder."""
     reply = _tools().MoveFileTool().run({"source_path": str(source.host), "destination_path": str(target.host)})
     _check(reply, f"move {source}")
 
 
 def delete(file: Place) -> None:
-    """Delete a file."""
     _check(_tools().DeleteFileTool().run({"file_path": str(file.host)}), f"delete {file}")
 
 

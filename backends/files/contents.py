@@ -1,7 +1,6 @@
 """Gets the contents of files out of, and into, a folder that untrusted programs have used."""
 
 import os
-import secrets
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from evomagentic.backends.files import archives, documents, sheets
 from evomagentic.backends.files.paths import Place
 from evomagentic.backends.files.text import binary_kind
 from evomagentic.backends.files.tree import size_text
+from evomagentic.backends.folders import atomic_draft
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError
 from evomagentic.core.text import detect, text_of
@@ -28,11 +28,11 @@ class Contents:
 
     text: str = ""
     binary: str | None = None
-    """What the file is, when it has no text."""
+    """For a file without text, what it is, such as "a PNG image"."""
     cut: bool = False
     """Whether the file goes on beyond `text`."""
     doubt: str = ""
-    """Why the text may have been misread."""
+    """A warning if the encoding was a guess."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Reader:
 
     transcriber: str
     is_source: Callable[[Place], bool]
-    """Whether a web page is there to be edited, and so has to be shown as it is written."""
+    """Whether an HTML file may be edited, and so is shown as source and not as Markdown."""
 
     def load(self, place: Place, *, preview: bool = False, listen: bool = True) -> Contents:
-        """With `preview`, only its start. Unless `listen`, a recording is not transcribed."""
+        """Read a file as text, or with `preview` only its start. A recording is transcribed only with `listen`."""
         raise_if_stopped()
         suffix, name = place.path.suffix.lower(), str(place)
         if suffix in documents.RECORDINGS:
@@ -92,20 +92,15 @@ def read_bytes(place: Place, limit: int) -> bytes:
 
 
 def store(place: Place, data: bytes) -> None:
-    """Write a file all at once, making its folders and keeping its mode."""
+    """Write a file atomically, creating its folders and keeping its mode."""
     mode = place.host.lstat().st_mode if os.path.lexists(place.host) else None
     if mode is not None:
         _require_file(place, mode)
     place.host.parent.mkdir(parents=True, exist_ok=True)
-    draft = place.host.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if mode is not None:
-                draft.chmod(mode & 0o777)
-            file.write(data)
-        draft.replace(place.host)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_draft(place.host) as draft, draft.open("xb") as file:
+        if mode is not None:
+            draft.chmod(mode & 0o777)
+        file.write(data)
 
 
 def _require_file(place: Place, mode: int) -> None:

@@ -1,5 +1,6 @@
-"""Turns files into text, sound or a picture. It runs as a process of its own, so that a parser that a file sends
-into a loop or out of memory can be stopped. It is run by path: bytes come in on stdin, and go out on stdout.
+"""Converts a file to text, sound or a picture, from stdin to stdout.
+
+It is run by path as a separate process, so that a parser which hangs or runs out of memory can be stopped.
 """
 
 import io
@@ -13,7 +14,7 @@ RATE = 16_000
 
 _LONGEST_SIDE = 1568
 _CONTAINERS = "wav,w64,mp3,flac,ogg,aac,aiff,amr,asf,avi,caf,mov,mp4,m4a,matroska,webm,mpeg,mpegts"
-"""Not playlists, which would make FFmpeg open other files and addresses."""
+"""The allowed formats. Playlists are left out, since they make FFmpeg open other files and addresses."""
 
 
 class RefusalError(Exception):
@@ -38,14 +39,14 @@ def _opened_pdf(data: bytes) -> Any:
 
 
 def _pdf(data: bytes, most: int) -> str:
-    """Its pages' text, with a form feed between two pages."""
+    """Return a PDF's text, with form feeds between the pages."""
     if len(whole := _opened_pdf(data)) > most:
         raise RefusalError(f"has {len(whole):,} pages, and the limit is {most:,}")
     return "\f".join("\n".join(page.get_textpage().get_text_bounded().splitlines()) + "\n" for page in whole)
 
 
 def _texts(data: bytes, documents: list[tuple[str, int]], most: int) -> bytes:
-    """A JSON list with a text and a problem for each document. `documents` are their endings and sizes."""
+    """Convert concatenated documents, given as (suffix, size), to a JSON list of (text, problem)."""
     found, stream = [], io.BytesIO(data)
     for suffix, size in documents:
         try:
@@ -78,7 +79,7 @@ def _picture(data: bytes, page: int) -> bytes:
 
 
 def _sound(data: bytes, most: int) -> bytes:
-    """One channel of 16-bit samples."""
+    """Decode up to `most` seconds of audio to 16-bit mono samples."""
     import av
 
     with av.open(io.BytesIO(data), "r", options={"format_whitelist": _CONTAINERS}) as container:

@@ -21,14 +21,14 @@ _CLEARLY_CLOSER = 1.5
 
 
 class WrittenDate(NamedTuple):
-    """A cell's date under each order. The two are the same where the spelling settles it, as a month's name does."""
+    """A cell's date when read day first and month first. The two are equal if it is unambiguous, as "4 Mar 2025" is."""
 
     day_first: date | None
     month_first: date | None
     time: str
     """As HH:MM:SS with any zone, or empty."""
     fixed: bool
-    """Whether its spelling has only one order."""
+    """Whether the format itself settles the order, as ISO dates and month names do."""
 
     def iso(self, day_first: bool, with_time: bool) -> str | None:
         day = self.day_first if day_first else self.month_first
@@ -38,7 +38,7 @@ class WrittenDate(NamedTuple):
 
 
 def parse_date(cell: str) -> WrittenDate | None:
-    """None unless the cell is a whole date, with or without a time, under one order or the other."""
+    """Parse a cell that is a whole date, with or without a time. None if it is valid in neither order."""
     if len(cell) > 50 or not (match := _DATE.fullmatch(" ".join(cell.split()))):
         return None
     a, b, c = match["a"].rstrip("."), match["b"], match["c"]
@@ -81,12 +81,12 @@ def _time(match: re.Match[str]) -> str | None:
 
 
 def proven_orders(dates: Iterable[WrittenDate]) -> set[bool]:
-    """True if some date needs the day first, as 25/03/2025 does, and False if some date needs the month first."""
+    """Return a set with True if some date needs the day first, as 25/03/2025 does, and False for the month."""
     return {bool(one.day_first) for one in dates if not (one.day_first and one.month_first)}
 
 
 def likelier_order(dates: Collection[WrittenDate]) -> bool | None:
-    """Whether dates that read both ways lie closer together with the day first. None if that says nothing."""
+    """Guess whether the day is first, by which order puts the dates closer together. None if neither clearly does."""
     day_first = [one.day_first for one in dates if one.day_first]
     month_first = [one.month_first for one in dates if one.month_first]
     spans = [(max(days) - min(days)).days for days in (day_first, month_first)]

@@ -89,7 +89,10 @@ def _separator(sample: str) -> str:
 
 
 def _regularity(sample: str, separator: str) -> tuple[int, bool]:
-    """How many rows have the usual number of cells, if that is more than one. Two cells may be one with a comma."""
+    """Score a separator by how many rows it splits into the same number of cells.
+
+    The second value breaks a tie against two comma-separated cells, which may be one cell with a comma in it.
+    """
     reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=f'{separator} "' in sample)
     try:
         rows = [row for row in islice(reader, 200) if row]

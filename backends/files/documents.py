@@ -43,7 +43,7 @@ _SENT_AS_THEY_ARE = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _LARGEST_SENT = 1_000_000
 
 _texts: OrderedDict[tuple[bytes, str], str] = OrderedDict()
-"""By a file's digest and how it was read. A long file is read a page at a time, and converted once."""
+"""Converted texts by (file digest, suffix or model), so that a file read page by page is converted once."""
 _lock = threading.Lock()
 
 
@@ -65,7 +65,7 @@ def is_document(name: str, data: bytes) -> bool:
 
 
 def texts_of(files: Mapping[str, bytes]) -> dict[str, str | InputError]:
-    """What `read_text` gives for each file, or why it cannot. One process converts many documents."""
+    """Return each file's text for `read_text`, or the error that says why it has none."""
     found = _converted_texts({name: (data, _suffix(name)) for name, data in files.items() if is_document(name, data)})
     for name, data in files.items():
         if name not in found:
@@ -77,7 +77,7 @@ def texts_of(files: Mapping[str, bytes]) -> dict[str, str | InputError]:
 
 
 def document_text(data: bytes, suffix: str, name: str) -> str:
-    """As Markdown, with a heading above each page of a PDF. A web page has to be in UTF-8."""
+    """Convert a document to Markdown, with a heading above each page of a PDF. HTML has to be in UTF-8."""
     text = _converted_texts({name: (data, ".html" if suffix in PAGES else suffix)})[name]
     if isinstance(text, InputError):
         raise text
@@ -128,8 +128,6 @@ def _check(data: bytes, suffix: str, name: str) -> None:
 
 def transcript(data: bytes, name: str, model: str) -> str:
     _require(f"Listening to {name}", "audio", "av")
-    if len(data) > LARGEST_RECORDING:
-        raise InputError(f"{name} is over the limit of {LARGEST_RECORDING // 10**9} GB for a recording. Split it.")
     if (known := _texts.get(key := _key(data, model))) is not None:
         return known
     from evomagentic.backends.speech import transcribe
@@ -138,7 +136,7 @@ def transcript(data: bytes, name: str, model: str) -> str:
 
 
 def picture(data: bytes, name: str, page: int = 1) -> tuple[str, bytes]:
-    """Its media type and its bytes, at a size that providers take. Of a PDF, one page."""
+    """Return the media type and bytes of an image, or of one page of a PDF, at a size that providers accept."""
     if len(data) <= _LARGEST_SENT and (
         kind := next((k for mark, k in _SENT_AS_THEY_ARE.items() if data.startswith(mark)), None)
     ):
@@ -176,7 +174,7 @@ def _converted(data: bytes, name: str, request: dict[str, object], seconds: floa
 
 
 def _collected(process: subprocess.Popen[bytes], end: float) -> tuple[bytes, bytes]:
-    """Wait in short steps, so that a run that is cancelled or out of time does not wait on."""
+    """Wait for a process's output in short steps, so that a cancelled or timed-out run stops waiting."""
     while True:
         raise_if_stopped()
         try:

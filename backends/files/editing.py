@@ -13,7 +13,7 @@ _MOST_LINES_NAMED = 5
 
 
 def replace_once(data: bytes, name: str, old: str, new: str) -> tuple[bytes, int]:
-    """The file's new bytes, and the number of the line where `old` began. Its line endings need not match.
+    """Replace `old`, whatever its line endings. Return the file's new bytes, and the line where `old` began.
 
     Raises InputError unless `old` occurs exactly once, and UnicodeEncodeError if the encoding cannot hold `new`.
     """

@@ -28,11 +28,11 @@ _FORMS = {
 class Number(NamedTuple):
     value: int | float
     unit: str = ""
-    """Its currency, or `%`."""
+    """A currency, or `%`."""
 
 
 def parse_number(cell: str, decimal: str) -> Number | None:
-    """None if the cell is not a number under that decimal mark. A leading zero, or over 15 digits, makes it a code."""
+    """Parse a cell with the given decimal mark, or return None. With a leading zero or over 15 digits, it is a code."""
     if (plain := _PLAIN.fullmatch(cell)) and (decimal == "." or not plain[1]):
         return Number(float(cell) if plain[1] else int(cell))
     if len(cell) > 40 or re.search("[²³¹]", cell):
@@ -54,12 +54,12 @@ def parse_number(cell: str, decimal: str) -> Number | None:
 
 
 def either_number(cell: str, decimal: str) -> Number | None:
-    """Read under the given mark, or else under the other."""
+    """Parse a cell with the given decimal mark, or failing that with the other one."""
     return parse_number(cell, decimal) or parse_number(cell, OTHER_MARK[decimal])
 
 
 def decimal_marks(cells: Iterable[str]) -> list[str]:
-    """The marks that some cell needs in order to be a number, the most needed first."""
+    """Return the decimal marks that unambiguous cells use, the commonest first."""
     votes = {".": 0, ",": 0}
     for cell in cells:
         if "." in cell or "," in cell:
@@ -70,5 +70,5 @@ def decimal_marks(cells: Iterable[str]) -> list[str]:
 
 
 def reads_both_ways(cell: str) -> bool:
-    """As 1.250 does."""
+    """Whether a cell is a number with either decimal mark, as 1.250 is."""
     return bool(_THREE_PLACES.search(cell)) and all(parse_number(cell, mark) for mark in OTHER_MARK)

@@ -6,14 +6,14 @@ PAGE_CHARACTERS = 6_000
 
 
 def split_lines(text: str) -> list[str]:
-    """The lines with their endings. One longer than a page counts as several, so that all of it can be reached."""
+    """Split a text into lines with their endings. A line longer than a page is split, so that all of it can be read."""
     *ended, last = text.split("\n")
     lines = [line + "\n" for line in ended] + [last]
     return [line[at : at + PAGE_CHARACTERS] for line in lines for at in range(0, len(line), PAGE_CHARACTERS)]
 
 
 def page(text: str, start: int, count: int) -> str:
-    """Up to `count` lines from line `start` on, and how to get the next ones."""
+    """Return up to `count` lines from line `start`, with a hint on how to read on."""
     lines = split_lines(text)
     if start > len(lines):
         raise InputError(f"start={start} is past the last line. Use a start from 1 to {len(lines)}.")

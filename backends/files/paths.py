@@ -14,7 +14,7 @@ _MAX_LINKS = 40
 
 @dataclass(frozen=True)
 class Place:
-    """One path, as the agents know it and as the host does."""
+    """A path as the agents see it, with its location on the host."""
 
     path: PurePosixPath
     host: Path
@@ -38,7 +38,7 @@ class PathResolver:
         self._read_only = workspace.read_only
 
     def locate(self, path: str, *, follow: bool = True) -> Place:
-        """The place that a path leads to. Unless `follow`, a link at its end is meant itself."""
+        """Resolve a path, or raise InputError if it leads outside. `follow=False` leaves a final link as it is."""
         if "\0" in path or any("\ud800" <= c <= "\udfff" for c in path):
             raise InputError(f"{path!a} is not a valid path. Use a name from the folder's listing.")
         place = self._resolve(path, follow)
@@ -107,7 +107,7 @@ class PathResolver:
 
 
 def numbered(name: str) -> Iterator[str]:
-    """A file's name, and then the same with 2, 3 and so on."""
+    """Yield `a.csv`, `a-2.csv`, `a-3.csv` and so on."""
     path = PurePosixPath(name)
     return itertools.chain([name], (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(2)))
 

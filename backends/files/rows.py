@@ -1,4 +1,4 @@
-"""Tells a table's header and its rows of data from the titles, remarks and repeated headers round them."""
+"""Tells a table's header and data from the titles, remarks and repeated headers around them."""
 
 import re
 import unicodedata
@@ -49,7 +49,7 @@ def width_of(row: Row) -> int:
 
 
 def _header(rows: Sequence[Row]) -> int:
-    """The first row that is about as full as those of the data. A title, or a line such as `Date: ...`, is not."""
+    """Find the first row that is about as full as the data rows, which a title or a line like `Date: ...` is not."""
     filled = {number: sum(map(bool, row)) for number, row in enumerate(rows) if any(row)}
     comments = [number for number in filled if rows[number][0].startswith("# ")]
     # A comment with commas in it is no header, unless values follow it at once.
@@ -82,7 +82,7 @@ def _are_names(row: Row) -> bool:
 
 
 def has_values(row: Row) -> bool:
-    """Numbers or dates, other than years, which name columns."""
+    """Whether a row holds numbers or dates. Years do not count, since they often name columns."""
     return any((either_number(c, ".") or parse_date(c)) and not re.fullmatch(r"(19|20)\d\d", c) for c in row)
 
 
@@ -134,13 +134,13 @@ def _key(row: Row) -> tuple[str, ...]:
 
 
 def _is_lone(row: Row) -> bool:
-    """Whether it has one cell only, of text."""
+    """Whether a row has just one filled cell, which is text."""
     cells = [cell for cell in map(cleaned, row) if cell]
     return len(cells) == 1 and not has_values(cells)
 
 
 def _footer_start(rows: Sequence[Row], after_gap: set[int], width: int) -> int:
-    """Lone cells at the end are a footer if they are set apart, read as a remark, or are a sentence on a short line."""
+    """Find where the footer starts: trailing one-cell rows that follow a gap, or read as a remark or a sentence."""
     start = len(rows)
     for number in range(len(rows) - 1, 0, -1):
         row = rows[number]

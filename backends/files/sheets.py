@@ -46,7 +46,7 @@ class Sheet:
     hidden_rows: frozenset[int] = frozenset()
     """The positions of the rows that were hidden by hand or by a filter."""
     units: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
-    """For each column's position, the units in its cells' number formats, each with a cell that has it."""
+    """By column index, the units in the cells' number formats, each with an example cell."""
     separator: str = ""
     encoding: Encoding | None = None
     """Set for a text file, and None for a workbook."""
@@ -57,7 +57,7 @@ def is_workbook(data: bytes) -> bool:
 
 
 def read_sheets(data: bytes, name: str, *, max_rows: int | None = None, fill_merged: Filling = "none") -> list[Sheet]:
-    """The sheets of a workbook. `fill_merged` says which cells count in each row that they are merged over."""
+    """Read a workbook. `fill_merged` says which merged cells are copied into every row that they span."""
     if data.startswith(_XLS):
         return _read_xls(data, name, max_rows)
     from openpyxl import load_workbook

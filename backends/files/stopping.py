@@ -16,7 +16,7 @@ _BYTES_AT_A_TIME = 4_000_000
 
 
 def interruptible(items: Iterable[T]) -> Iterator[T]:
-    """The same items, with a look at the run's state now and then."""
+    """Yield the items, and raise if the run is cancelled or out of time, checking every thousand items."""
     remaining = iter(items)
     for first in remaining:
         raise_if_stopped()
@@ -25,7 +25,7 @@ def interruptible(items: Iterable[T]) -> Iterator[T]:
 
 
 class InterruptibleBytes(io.BytesIO):
-    """For a library that parses a file in one call. Its next read ends that call."""
+    """A stream whose reads raise once the run has stopped, to interrupt a library that parses a file in one call."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         raise_if_stopped()
@@ -44,7 +44,7 @@ def copy_contents(source: Path, target: Path) -> None:
 
 
 def copy_with_mode(source: str, target: str) -> None:
-    """As `shutil.copy2`, for `shutil.copytree`."""
+    """An interruptible `shutil.copy2`, for `shutil.copytree`."""
     raise_if_stopped()
     copy_contents(Path(source), Path(target))
     shutil.copystat(source, target)

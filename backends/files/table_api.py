@@ -22,7 +22,10 @@ def sql_name(name: str) -> str:
 
 
 class TableApi:
-    """The functions raise ValueError with a message for the model. `limits` are a result's cells and characters."""
+    """The functions that programs get. Each raises ValueError with a message for the model.
+
+    `limits` caps a query's result, in cells and in characters.
+    """
 
     FUNCTIONS = ("read_table", "sql", "read_text")
 
@@ -49,9 +52,7 @@ class TableApi:
 
     def read_text(self, path: Any) -> str:
         """The text of a PDF, of an Office document, or of a text file in any encoding."""
-        paths = [
-            known for (known,) in self._connection.execute(f"SELECT path FROM {TEXTS} WHERE start = 0 ORDER BY path")
-        ]
+        paths = [known for (known,) in self._connection.execute(f"SELECT path FROM {TEXTS} WHERE start = 0")]
         found = _nearest(os.fspath(path), paths, "file")
         query = f"SELECT text, problem FROM {TEXTS} WHERE path = ? ORDER BY start"
         pieces, problems = zip(*self._connection.execute(query, [found]), strict=True)
@@ -97,7 +98,7 @@ class TableApi:
 
 
 def _nearest(path: str, known: list[str], kind: str) -> str:
-    """The sandboxes differ in where the files lie, so paths are compared from their ends."""
+    """Find the known file that a path means. Paths are compared from their ends, since sandboxes differ in the root."""
     wanted = posixpath.normpath(path.replace("\\", "/")).split("/")
 
     def shared_parts(other: str) -> int:

@@ -23,7 +23,7 @@ from evomagentic.core.workspace import Workspace
 
 FUNCTIONS = TableApi.FUNCTIONS
 presented: ContextVar[Mapping[str, tuple[Table, ...]] | None] = ContextVar("presented", default=None)
-"""Tables that a program gets in place of what their files hold, by path. A skill's are laid out as its tests' were."""
+"""Tables that replace files' contents, by path. A skill uses this to get the columns that it was tested on."""
 
 _MOST_UNNAMED = 2000
 _PIECE = 200_000
@@ -47,7 +47,7 @@ def table_files(workspace: Workspace) -> dict[str, Place]:
 
 
 def tables_at(place: Place, name: str, max_rows: int | None = None) -> dict[str, Table]:
-    """A file's tables by their names in SQL, given the file's. Raises InputError."""
+    """Read a file's tables, keyed by their SQL names, which start with `name`. Raises InputError."""
     try:
         if place.host.lstat().st_size > LARGEST:
             raise InputError(f"{place} is over the limit of {LARGEST // 10**6} MB for a table. Read it in parts.")
@@ -94,7 +94,7 @@ def _texts(places: Iterable[tuple[str, Place]]) -> Iterator[tuple[str, str | Inp
 
 
 def _wanted(files: dict[str, Place], code: str, functions: tuple[str, ...]) -> Iterator[tuple[str, Place]]:
-    """Those that the program names. If it works a name out as it runs, also the others, while they fit the limit."""
+    """Yield the files that a program names. If it computes a name at run time, yield the others too, up to a limit."""
     nodes = _nodes(code)
     uses = sum(isinstance(node, ast.Name) and node.id in functions for node in nodes)
     calls = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") in functions]

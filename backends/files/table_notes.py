@@ -14,12 +14,12 @@ from evomagentic.core.workspace import Workspace
 _MOST_FILES, _MOST_TABLES, _MOST_NOTES = 8, 16, 12
 _DOCUMENTS = (".pdf", ".docx", ".pptx", ".epub")
 _MOST_ROWS = 100_000
-"""A longer table is read to its end only when a program asks for it."""
+"""How many rows are read for the notes. A program still gets them all."""
 _LONGEST_LINE, _LONGEST_NOTE = 1200, 400
 
 
 def table_notes(workspace: Workspace, sql: bool, attached_only: bool) -> str:
-    """For the coder's prompt. `sql` is for a sandbox without pandas, where queries take its place."""
+    """Describe a workspace's tables for the coder's prompt. With `sql`, it advises queries in place of pandas."""
     files = [
         (name, place)
         for name, place in table_files(workspace).items()

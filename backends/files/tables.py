@@ -94,7 +94,7 @@ def tables_in(name: str, data: bytes) -> tuple[Table, ...]:
 
 
 def cautions(name: str, data: bytes) -> list[str]:
-    """What the user has to be told about a file, since it does not show when they open it."""
+    """Return warnings about what the user would not notice on opening a file: hidden rows, or a guessed encoding."""
     if sheets.is_workbook(data):
         notes = (note for table in tables_in(name, data) for note in table.notes)
         return [f"{name}: {note.text}" for note in notes if note.topic == HIDDEN_ROWS]
@@ -181,7 +181,7 @@ def _shape_notes(header: Row, rows: Sequence[Row], named: int, width: int, separ
 
 
 def _grouping_notes(columns: Sequence[Column]) -> Iterator[ColumnNote]:
-    """A report may name a group once, where an export names it in each row."""
+    """Note a first column that names each group only once, as reports do, and not in every row."""
     first, *others = columns
     if first.kind != "text" or not others or len(first.values) < 3:
         return

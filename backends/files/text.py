@@ -1,4 +1,4 @@
-"""Text files as people hand them in: says what one is when it is not text, and takes off a chat's code fence."""
+"""Decodes text files, names the format of binary ones, and strips the code fence from text pasted from a chat."""
 
 import re
 
@@ -29,10 +29,10 @@ def decode(data: bytes) -> str:
 
 
 def binary_kind(data: bytes) -> str:
-    """What binary data is, in a few words."""
+    """Name the format of binary data, such as "a PNG image"."""
     return next((kind for signature, kind in _SIGNATURES.items() if data.startswith(signature)), "binary data")
 
 
 def unfenced(text: str) -> str:
-    """Without a code fence round it, as when it was pasted from a chat. Its lines keep their numbers."""
+    """Strip a Markdown code fence from around a text, keeping its line numbers."""
     return fenced[1] + fenced[2] if (fenced := _FENCED.fullmatch(text)) else text

@@ -78,7 +78,7 @@ def _labels(rows: Sequence[Row]) -> dict[int, str]:
 
 
 def _confirmed(labels: dict[int, str], rows: Sequence[Row], sums: "_Sums") -> set[int]:
-    """One row may add up by chance, so a label counts only if most rows with it are totals."""
+    """Return the labelled rows that are totals. One may add up by chance, so most rows with its label have to."""
     groups: dict[str, list[int]] = defaultdict(list)
     for number, label in labels.items():
         groups[label].append(number)
@@ -136,7 +136,7 @@ class _Sums:
         return self._running[column]
 
     def _matches(self, number: int, spans: Sequence[tuple[int, int]], mean: bool) -> bool:
-        """In a row that looks like data, one column may add up by chance, so half of them have to."""
+        """Whether a row equals the sum or mean of a span. If it looks like data, half of its numbers have to match."""
         stated = {column: value for column, cell in enumerate(self._rows[number]) if (value := self._value(cell))}
         needed = 1 if self.lacks_text(number) else max(len(stated) / 2, 1)
         for start, end in spans:
@@ -149,7 +149,7 @@ class _Sums:
         return False
 
     def adds_up(self, number: int, fewest: int) -> bool:
-        """Whether it has the sum of the rows back to an earlier total, or on to a later one, or of all rows."""
+        """Whether a row is the sum of at least `fewest` rows: back to an earlier total, on to the next, or all."""
         place, end = self._places[number], len(self._rows)
         earlier = self._breaks[max(place - _MOST_TOTALS_TRIED, 0) : place]
         later = self._breaks[place + 1 : place + 2]
@@ -161,7 +161,7 @@ class _Sums:
         return self._matches(number, spans, mean)
 
     def unnamed_total(self) -> int | None:
-        """The last row of data, if it has the sum of all rows or of the last of several groups that each end so."""
+        """Return the last data row if it looks like an unlabelled total, of all rows or of the last group."""
         data = [number for number in range(len(self._rows)) if number not in self._labelled]
         for column, cell in enumerate(self._rows[data[-1]] if data else ()):
             if not self._value(cell):
@@ -179,5 +179,5 @@ class _Sums:
         return None
 
     def lacks_text(self, number: int) -> bool:
-        """Whether it is empty in a column where the rows of data always have text."""
+        """Whether a row is empty in a column where the data rows always have text."""
         return any(not cleaned(self._rows[number][column]) for column in self._text_columns)

@@ -19,7 +19,7 @@ MAX_LISTED = 100
 
 @dataclass(frozen=True)
 class TreeEntry:
-    """Something in a folder."""
+    """A file, folder or link found in a folder."""
 
     place: Place
     mode: int
@@ -27,7 +27,6 @@ class TreeEntry:
 
     @classmethod
     def at(cls, place: Place) -> "TreeEntry":
-        """The entry for a place that exists."""
         status = place.host.lstat()
         return cls(place, status.st_mode, status.st_size)
 
@@ -52,7 +51,7 @@ class TreeEntry:
 
 
 def walk(top: Place) -> Iterator[TreeEntry]:
-    """What lies under a folder, level by level, so that a cut loses the deepest. A file yields itself."""
+    """Yield what is under a folder, breadth first, so that a limit drops the deepest. A file yields itself."""
     first = TreeEntry.at(top)
     if not first.is_folder:
         yield first
@@ -70,7 +69,7 @@ def walk(top: Place) -> Iterator[TreeEntry]:
 
 
 def survey(top: Place) -> tuple[list[TreeEntry], list[str]]:
-    """As much of `walk` as is worth looking through, and a note if there is more."""
+    """Return the first `MAX_WALKED` entries of `walk`, and a note for the model if there are more."""
     entries = list(islice(walk(top), MAX_WALKED + 1))
     note = f"[Only the first {MAX_WALKED} files and folders were looked at. Name a subfolder for the rest.]"
     return entries[:MAX_WALKED], [note] if len(entries) > MAX_WALKED else []
@@ -83,7 +82,7 @@ def listing(entries: list[TreeEntry], advice: str) -> list[str]:
 
 
 def size_text(size: int) -> str:
-    """A number of bytes, short."""
+    """Format a number of bytes, as in `1.5 MB`."""
     for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from evomagentic.backends.files import community, contents, documents, pages, tree
+from evomagentic.backends.files import community, contents, documents, pages, tables, tree
 from evomagentic.backends.files.editing import replace_once
 from evomagentic.backends.files.paths import PathResolver, Place, numbered
-from evomagentic.backends.files.previews import kind_of, opening
 from evomagentic.backends.files.search import search
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import TRANSCRIBER
 from evomagentic.core.workspace import Workspace
 
 PREVIEW_CHARACTERS = 300
+_SAMPLED_ROWS = 250
 
 
 class WorkspaceFiles:
@@ -30,7 +30,7 @@ class WorkspaceFiles:
 
     def list(self, path: str = ".") -> str:
         """The files under a folder, with their sizes."""
-        with _explained("list"):
+        with _as_input_error("list"):
             place = self._existing(self._places.locate(path))
             entries = list(islice(tree.walk(place), tree.MAX_LISTED + 1))
             lines = tree.listing(entries, "List a subfolder, or find files by name.")
@@ -40,7 +40,7 @@ class WorkspaceFiles:
         """Some lines of a file, counted from 1."""
         if start < 0 or lines < 1:
             raise InputError("start and lines must be 1 or more. The first line is start=1.")
-        with _explained("read"):
+        with _as_input_error("read"):
             place = self._existing(self._places.locate(path))
             found = self._reader.load(place)
             if found.binary:
@@ -56,14 +56,14 @@ class WorkspaceFiles:
         """The lines that hold a text or match a regular expression. A pattern in lower case ignores case."""
         if not pattern or "\n" in pattern.rstrip("\n"):
             raise InputError("The pattern must be one line of text. Give a word or a regular expression.")
-        with _explained("search"):
+        with _as_input_error("search"):
             return search(pattern.rstrip("\n"), self._existing(self._places.locate(path)), self._reader)
 
     def find(self, name_pattern: str, path: str = ".") -> str:
         """The files and folders whose names match a pattern such as `*.csv`, or contain a text. Case is ignored."""
         if not name_pattern.strip():
             raise InputError("The pattern is empty. Give part of a name, or a pattern such as *.csv.")
-        with _explained("search"):
+        with _as_input_error("search"):
             place = self._existing(self._places.locate(path))
             entries, notes = tree.survey(place)
             found = [entry for entry in entries if _name_matches(entry.place, name_pattern)]
@@ -74,7 +74,7 @@ class WorkspaceFiles:
         """Create or replace a file, in UTF-8."""
         if path.endswith("/"):
             raise InputError("That path names a folder. Add a file name; folders are made as needed.")
-        with _explained("write"):
+        with _as_input_error("write"):
             place = self._places.changeable(path)
             existed = place.host.exists()
             contents.store(place, content.encode())
@@ -86,7 +86,7 @@ class WorkspaceFiles:
             raise InputError("old is empty. Give the exact text to replace, or write the whole file.")
         if old == new:
             raise InputError("old and new are the same, so nothing would change. Put the changed text in new.")
-        with _explained("edit"):
+        with _as_input_error("edit"):
             place = self._existing(self._places.changeable(path))
             data = contents.read_bytes(place, contents.MAX_BYTES + 1)
             if len(data) > contents.MAX_BYTES:
@@ -97,7 +97,7 @@ class WorkspaceFiles:
 
     def move(self, source: str, target: str) -> str:
         """Move or rename a file or folder, never over another. A target that is a folder receives it."""
-        with _explained("move"):
+        with _as_input_error("move"):
             origin = self._existing(self._places.changeable(source, follow=False))
             if target.endswith("/") or self._places.locate(target).host.is_dir():
                 target = str(self._places.locate(target).path / origin.path.name)
@@ -118,7 +118,7 @@ class WorkspaceFiles:
         """Delete a file, a link, or a folder with all that is in it."""
         if not path.strip():
             raise InputError("The path is empty. Name the file or folder to delete.")
-        with _explained("delete"):
+        with _as_input_error("delete"):
             place = self._existing(self._places.changeable(path, follow=False))
             entry = tree.TreeEntry.at(place)
             if entry.is_folder:
@@ -131,15 +131,15 @@ class WorkspaceFiles:
 
     def preview(self, path: str) -> str:
         """A file's name, size and first lines, or a folder's first entries, short enough for a planning prompt."""
-        with _explained("read"):
+        with _as_input_error("read"):
             entry = tree.TreeEntry.at(self._existing(self._places.locate(path)))
             if entry.is_folder:
                 lines = [str(inner) for inner in islice(tree.walk(entry.place), 5)]
             else:
-                lines = opening(entry.place, self._reader).split("\n")
+                lines = _opening(entry.place, self._reader).split("\n")
         filled = [line.rstrip() for line in lines if line.strip()]
         shown = [
-            f"{entry}{kind_of(entry)}",
+            f"{entry}{_kind_of(entry)}",
             *(_shorten(line, 120) for line in filled[:4]),
             *(["…"] if len(filled) > 4 else []),
         ]
@@ -147,7 +147,7 @@ class WorkspaceFiles:
 
     def picture(self, path: str, page: int = 1) -> tuple[str, bytes]:
         """A picture, or a page of a PDF, with its media type."""
-        with _explained("read"):
+        with _as_input_error("read"):
             place = self._existing(self._places.locate(path))
             return documents.picture(contents.read_bytes(place, documents.LARGEST_DOCUMENT + 1), str(place), page)
 
@@ -157,8 +157,8 @@ class WorkspaceFiles:
         return any(suffix in (".pdf", *documents.PICTURES) for suffix in suffixes)
 
     def receive(self, folder: str, name: str, data: bytes) -> str:
-        """Keep a download under a free name, and give its path."""
-        with _explained("write"):
+        """Save a download under a name that is not taken, and return its path."""
+        with _as_input_error("write"):
             paths = (f"{folder}/{one}" for one in numbered(name))
             place = self._places.changeable(next(p for p in paths if not os.path.lexists(self._places.locate(p).host)))
             contents.store(place, data)
@@ -166,7 +166,7 @@ class WorkspaceFiles:
 
     def is_empty(self) -> bool:
         """Whether the workspace's own folder holds no file that `list` would show."""
-        with _explained("list"):
+        with _as_input_error("list"):
             root = self._places.root
             return not root.host.exists() or all(entry.is_folder for entry in tree.walk(root))
 
@@ -181,7 +181,7 @@ class WorkspaceFiles:
 
 
 @contextmanager
-def _explained(action: str) -> Iterator[None]:
+def _as_input_error(action: str) -> Iterator[None]:
     # The system's own messages quote host paths, so only their cause is passed on.
     try:
         yield
@@ -208,3 +208,32 @@ def _name_matches(place: Place, pattern: str) -> bool:
 
 def _shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def _kind_of(entry: tree.TreeEntry) -> str:
+    """Name the format of a file whose preview is converted text, as in ", a PDF"."""
+    suffix = entry.place.path.suffix.lower() if entry.is_file else ""
+    kind = documents.DOCUMENTS.get(suffix) or {".zip": "an archive", ".xlsx": "an Excel workbook"}.get(suffix)
+    return f", {kind}" if kind else ""
+
+
+def _opening(place: Place, reader: contents.Reader) -> str:
+    """Return the start of a file, or of a table from its header on. A damaged file gives its error as the text."""
+    try:
+        found = reader.load(place, preview=True)
+        table = _first_table(place) if found.text else None
+    except InputError as error:
+        return str(error)
+    if table and table.sheet:
+        rows = [[column.name for column in table.columns], *table.rows[:2]]
+        sheets = ", ".join(line.removeprefix("## ") for line in found.text.split("\n") if line.startswith("## Sheet "))
+        return "\n".join([*(" | ".join("" if cell is None else str(cell) for cell in row) for row in rows), sheets])
+    if table:
+        return found.text.split("\n", table.header_row)[-1]
+    return f"This is {found.binary}." if found.binary else found.text
+
+
+def _first_table(place: Place) -> tables.Table | None:
+    if place.path.suffix.lower() not in tables.SUFFIXES or place.host.stat().st_size > tables.LARGEST:
+        return None
+    return next(iter(tables.read_tables(contents.read_bytes(place, tables.LARGEST), str(place), _SAMPLED_ROWS)), None)

@@ -20,7 +20,7 @@ _HIDDEN = re.compile(r"<(think(?:ing)?|(?:\w+:)?tool_call|function_calls)>.*?(?:
 
 
 def call_config(request: Request, role: str, redact: Callable[[str], str]) -> RunnableConfig:
-    """The config of one call, with the callbacks of the run at work."""
+    """Build one call's config from the current run's callbacks, adding the key redactor and the stream filter."""
     given = ensure_config().get("callbacks")
     callbacks = given.copy() if isinstance(given, BaseCallbackManager) else BaseCallbackManager(list(given or ()))
     handlers: list[BaseCallbackHandler] = [_Redactor(redact)]
@@ -49,7 +49,7 @@ class _TextReader(BaseCallbackHandler):
 
 
 class _AnswerFilter(BaseCallbackHandler):
-    """Stands between one model call and a handler that shows its tokens, such as LangGraph's for `messages`."""
+    """Wraps a streaming handler, such as LangGraph's for `messages`, and hides reasoning and tool calls from it."""
 
     run_inline = True
 
@@ -97,7 +97,7 @@ class _AnswerFilter(BaseCallbackHandler):
         self._handler.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]), **about)
 
     def _answer_so_far(self) -> str:
-        """What is sure to be a part of the answer. Text that may yet turn out to be a tool call is held back."""
+        """Return the text that is certainly part of the answer, holding back what may turn out to be a tool call."""
         text = _HIDDEN.sub("", self._received).lstrip()
         if self._tools and re.match(r'\{\s*"report"\s*:\s*"', text):
             report = (parse_partial_json(text) or {}).get("report", "")
@@ -113,7 +113,7 @@ class _AnswerFilter(BaseCallbackHandler):
 
 
 class _Redactor(BaseCallbackHandler):
-    """A server's error may quote the key, and a tracer records the error as it comes. This handler runs first."""
+    """Removes the API key from a server's error before a tracer records it. It has to be the first handler."""
 
     run_inline = True
 

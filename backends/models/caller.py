@@ -24,7 +24,7 @@ from evomagentic.core.usage import Usage, total
 
 T = TypeVar("T")
 
-_ASKS = 3
+_MOST_ATTEMPTS = 3
 
 
 class BudgetMeter:
@@ -48,7 +48,7 @@ class BudgetMeter:
         self.usage[role] = self.usage.get(role, Usage()) + usage
 
     def seconds(self, wanted: float) -> float:
-        """As much of `wanted` as the run has left."""
+        """Cap `wanted` at the time that the run has left. Raises OutOfTimeError if none is left."""
         left = wanted if self.deadline is None else self.deadline - time.monotonic()
         if left <= 0:
             raise OutOfTimeError
@@ -64,7 +64,7 @@ class BudgetMeter:
 
 
 class ModelCaller:
-    """Serves one node. `scope` names the node's place in the run, which is the same when the node is run again."""
+    """Makes one node's model calls. `scope` is its key in the journal, and is the same when the node runs again."""
 
     def __init__(
         self, pool: ModelPool, meter: BudgetMeter, journal: Journal | None, scope: str, announce: Announce
@@ -99,9 +99,9 @@ class ModelCaller:
         return reply
 
     def _journalled(self, place: str, key: str) -> Reply | None:
-        """The reply that this call got before the node was cut short.
+        """Return the reply that this call got before the node was interrupted, if any.
 
-        One with tool calls stands even if the prompt has changed, as after an upgrade: they may have been made.
+        A reply with tool calls is reused even if the prompt has changed, as after an upgrade, since they may have run.
         """
         stored = self._journal.entries(place) if self._journal else {}
         if key in stored:
@@ -110,11 +110,11 @@ class ModelCaller:
         return next((replace(reply, message=without_thinking(reply.message)) for reply in acted), None)
 
     async def ask(self, role: str, request: Request) -> Reply | None:
-        """A reply with something in it, or None."""
+        """Call the model, retrying once after an empty or cut-off reply. None if that fails too."""
         return (await self.converse(role, request))[0]
 
     async def converse(self, role: str, request: Request) -> tuple[Reply | None, Prompt]:
-        """As `ask`, with the prompt that was answered: after an empty or cut-off reply, it has one more message."""
+        """Like `ask`, and also return the prompt that was last sent, which has one more message after a retry."""
         reply = await self.call(role, request)
         if not reply.usable:
             again = render("backends/models/again", cut_off=reply.cut_off, fault="", as_json=False)
@@ -122,14 +122,14 @@ class ModelCaller:
         return reply if reply.usable else None, request.prompt
 
     async def ask_for(self, role: str, prompt: Prompt, schema: Schema, read: Callable[[Any], T]) -> T | None:
-        """A JSON reply that `read` accepts. Its ValueError is told to the model, which is asked twice more at most."""
+        """Ask for JSON and return `read` of it, or None after three tries. A ValueError is fed back to the model."""
         unusable = 0
-        for _ in range(_ASKS):
+        for _ in range(_MOST_ATTEMPTS):
             reply = await self.call(role, Request(prompt, schema))
             fault = ""
             if reply.usable:
                 try:
-                    return _best(json_values(reply.text), read)
+                    return _read_last_valid(json_values(reply.text), read)
                 except ValueError as error:
                     fault = faults_of(error) if isinstance(error, ValidationError) else str(error)
             elif (unusable := unusable + 1) == 2:
@@ -139,8 +139,8 @@ class ModelCaller:
         return None
 
 
-def _best(values: list[Any], read: Callable[[Any], T]) -> T:
-    """The last object that fits, since models put drafts and examples first. One may be wrapped in another."""
+def _read_last_valid(values: list[Any], read: Callable[[Any], T]) -> T:
+    """Read the last object that is valid, since models put drafts first. Failing that, try unwrapping each."""
     inner = [only for value in values if isinstance(value, dict) and len(value) == 1 for only in value.values()]
     faults = []
     for value in [*reversed(values), *(value for value in inner if isinstance(value, dict))]:

@@ -1,4 +1,4 @@
-"""Send one request to one model: retry what may pass, adapt what the server turns down, and name the rest."""
+"""Sends one request to one model: retries transient errors, falls back from unsupported features, explains the rest."""
 
 import copy
 import random
@@ -78,16 +78,16 @@ class Client:
                 sleep=sleep,
                 reraise=True,
             )
-            retrying._local = SimpleNamespace()  # type: ignore[assignment]  # Not by thread: a run moves between them.
+            retrying._local = SimpleNamespace()  # type: ignore[assignment]  # A run moves between threads.
             try:
                 reply: Reply = await retrying(self._send, model, sent, role, deadline)
             except CallError as error:
-                if (adapted := self._adapted(model, sent, error, notify)) is None:
+                if (adapted := self._fallback_request(model, sent, error, notify)) is None:
                     # The cause is left off, since a server's words may hold the key.
-                    raise self._explained(error, retrying.statistics["attempt_number"]) from None
+                    raise self._user_error(error, retrying.statistics["attempt_number"]) from None
                 sent = adapted
             else:
-                # Thinking is signed over what was sent, and the caller goes on from what it asked to send.
+                # Thinking is signed over the fallback request, but the caller continues from its original one.
                 return reply if sent is request else replace(reply, message=without_thinking(reply.message))
 
     async def _send(self, model: Model, request: Request, role: str, deadline: float | None) -> Reply:
@@ -97,10 +97,10 @@ class Client:
             raise OutOfTimeError
         started = time.monotonic()
         try:
-            chat, messages, options = _prepared(model, request)
+            chat, messages, options = _provider_call(model, request)
             config = call_config(request, role, model.redact)
             if model.provider == "local":
-                options["deadline"] = deadline  # It stops writing by itself.
+                options["deadline"] = deadline  # The local engine stops generating at the deadline.
             waiting = wait if model.provider == "local" else partial(wait_until, deadline)
             message = await waiting(
                 lambda: chat.invoke(messages, config, **options), lambda: chat.ainvoke(messages, config, **options)
@@ -119,7 +119,11 @@ class Client:
         return Reply(kept, text, usage, was_cut_off(message))
 
     def _is_retryable(self, model: Model, request: Request, error: BaseException) -> bool:
-        return isinstance(error, CallError) and error.kind == "retryable" and not _unsupported(model, request, error)
+        return (
+            isinstance(error, CallError)
+            and error.kind == "retryable"
+            and not _unsupported_feature(model, request, error)
+        )
 
     def _gives_up(self, deadline: float | None, state: RetryCallState) -> bool:
         too_long = state.upcoming_sleep > LONGEST_WAIT or _is_past(deadline and deadline - state.upcoming_sleep)
@@ -127,11 +131,11 @@ class Client:
 
     def _announce_retry(self, notify: Notify, state: RetryCallState) -> None:
         retry = f"Retry {state.attempt_number} of {self.settings.retries} in {state.upcoming_sleep:.0f} s."
-        notify(f"{self.model.spec}: {self._said(_error_of(state))} {retry}")
+        notify(f"{self.model.spec}: {self._redacted_detail(_error_of(state))} {retry}")
 
-    def _adapted(self, model: Model, request: Request, error: CallError, notify: Notify) -> Request | None:
-        """The request to send after one that cannot pass as it is, if there is one."""
-        unsupported = _unsupported(model, request, error)
+    def _fallback_request(self, model: Model, request: Request, error: CallError, notify: Notify) -> Request | None:
+        """Return a request that may succeed where this one was rejected, or None. Unsupported features are noted."""
+        unsupported = _unsupported_feature(model, request, error)
         if error.kind == "overflow" and (shorter := request.prompt.shrunk()):
             notify("The context is too long for the model. Shortening earlier work.")
             return replace(request, prompt=shorter)
@@ -146,8 +150,8 @@ class Client:
             return replace(request, prompt=plain)
         return request if unsupported else None
 
-    def _explained(self, error: CallError, attempts: int) -> EvomagenticError:
-        spec, key, said = self.model.spec, self.model.key_setting, self._said(error)
+    def _user_error(self, error: CallError, attempts: int) -> EvomagenticError:
+        spec, key, said = self.model.spec, self.model.key_setting, self._redacted_detail(error)
         if error.kind == "overflow":
             return LimitReachedError(
                 f"The task does not fit the context of {spec} ({said}). "
@@ -166,7 +170,7 @@ class Client:
         }
         return OutageError(f"{advice[error.kind]} It said: {said}")
 
-    def _said(self, error: CallError) -> str:
+    def _redacted_detail(self, error: CallError) -> str:
         return one_line(self.model.redact(error.detail), 400)
 
     def _usage(self, sent: list[BaseMessage], message: AIMessage, seconds: float) -> Usage:
@@ -178,7 +182,7 @@ class Client:
         return Usage.of(tokens, seconds, self._cost(tokens))
 
     def usage_of(self, read: int, written: int, seconds: float = 0) -> Usage:
-        """What a call of so many input and output tokens costs."""
+        """Return the usage and cost of a call with `read` input tokens and `written` output tokens."""
         tokens = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
         return Usage.of(tokens, seconds, self._cost(tokens))
 
@@ -186,7 +190,7 @@ class Client:
         return cost(self.model.provider if self.model.listed else "", self.model.name, tokens, self.settings.prices)
 
 
-def _prepared(model: Model, request: Request) -> tuple[Any, list[BaseMessage], dict[str, Any]]:
+def _provider_call(model: Model, request: Request) -> tuple[Any, list[BaseMessage], dict[str, Any]]:
     """The runnable, the messages and the arguments that put a request in this model's terms."""
     chat: Any = model.chat
     prompt, schema, options = request.prompt, request.schema, dict[str, Any]()
@@ -204,20 +208,20 @@ def _prepared(model: Model, request: Request) -> tuple[Any, list[BaseMessage], d
         options |= model.schema_options(schema)
     messages = [model.fitted(message) for message in prompt.messages()]
     if model.provider == "ollama":
-        _check_fit(messages, request, getattr(model.chat, "num_ctx", 0))
+        _check_ollama_context(messages, request, getattr(model.chat, "num_ctx", 0))
     return chat, messages, options
 
 
-def _check_fit(messages: list[BaseMessage], request: Request, window: int) -> None:
-    """Ollama drops what does not fit without a word, so its prompts are measured here, on the safe side."""
+def _check_ollama_context(messages: list[BaseMessage], request: Request, window: int) -> None:
+    """Raise if a cautious estimate of the prompt exceeds the context, since Ollama would silently truncate it."""
     text = f"{request.tools}" + "".join(f"{text_of(m)}{getattr(m, 'tool_calls', '')}" for m in messages)
     tokens = sum(character.isdigit() for character in text) * 2 // 3 + len(text.encode()) // 3
     if tokens > window - min(window // 4, 2048):
         raise ContextOverflowError(f"about {tokens:,} tokens, for a context of {window:,}")
 
 
-def _unsupported(model: Model, request: Request, error: CallError) -> str | None:
-    """What the server turned out to lack: `tools` or `schema`."""
+def _unsupported_feature(model: Model, request: Request, error: CallError) -> str | None:
+    """Return "tools" or "schema" if the error says that the server does not support that feature."""
     if request.tools and model.native_tools:
         return "tools" if not model.has_used_tools and error.rejects(_TOOLS_PARAMETER) else None
     return "schema" if model.structured_output and error.rejects(_SCHEMA_PARAMETER) else None

@@ -12,7 +12,7 @@ _OF_CALLS = "tool_call_reasoning"
 
 
 class ChatCompatible(ChatOpenAI):
-    """Sends a reply's reasoning state back with it. Gemini and DeepSeek refuse to go on after a tool call without."""
+    """Sends a reply's reasoning fields back with it, which Gemini and DeepSeek require after a tool call."""
 
     def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
         body = response.model_dump(warnings=False) if hasattr(response, "model_dump") else response

@@ -41,12 +41,12 @@ def keeping(message: BaseMessage, takes: Callable[[Block], bool]) -> BaseMessage
 
 
 def without_thinking(message: AIMessage) -> AIMessage:
-    """Only its text and tool calls. A provider refuses a thinking block once anything before it has changed."""
+    """Keep only a message's text and tool calls. Providers reject a thinking block once anything before it changes."""
     return message if isinstance(message.content, str) else message.model_copy(update={"content": str(message.text)})
 
 
 def without_signed_thinking(message: AIMessage) -> AIMessage:
-    """All but Claude's thinking blocks, which it refuses once anything before them has changed."""
+    """Drop only Claude's signed thinking blocks, which it rejects once anything before them has changed."""
     if isinstance(message.content, str):
         return message
     kept = [
@@ -59,7 +59,7 @@ def without_signed_thinking(message: AIMessage) -> AIMessage:
 
 
 def has_reasoning(message: AIMessage) -> bool:
-    """Whether it carries reasoning or a signature that only its own model can read."""
+    """Whether a message carries reasoning or a signature that only its own model can read."""
     kinds = {block.get("type") for block in blocks_of(message)}
     in_extras = any(
         "reasoning" in key or "signature" in key for key, value in message.additional_kwargs.items() if value

@@ -37,7 +37,7 @@ _WORDS: dict[Kind, str] = {
 _OVERFLOW = (
     r"context[ _](?:length|window|size)|(?:prompt|input) is too long|exceeds the max\w* (?:number of tokens|length)"
 )
-"""How vLLM, llama.cpp, OpenRouter and other OpenAI-compatible servers say it."""
+"""How vLLM, llama.cpp, OpenRouter and other OpenAI-compatible servers report a prompt that is too long."""
 _CONNECTION_LOST = {"ConnectionError", "TimeoutError", "TransportError", "HTTPClientError", "JSONDecodeError"}
 """Clients bring their own HTTP libraries, so these base classes are known by name."""
 
@@ -90,7 +90,7 @@ def _response(error: BaseException | None) -> tuple[int, Mapping[str, str]] | No
 
 
 def _reported_status(text: str) -> int:
-    """A gateway that has begun to answer gives its provider's status in the body."""
+    """Find a status code in an error's text, where a gateway puts it once it has already sent 200."""
     found = re.search(r"\bcode\W+(\d{3})\b", text)
     return int(found[1]) if found else 0
 

@@ -71,9 +71,8 @@ def _blocks(message: Any) -> set[str]:
 
 def _is_not_a_request(message: Any) -> bool:
     """In Anthropic's own format, tool results come in a user's message."""
-    return (_field(message, "role") or _field(message, "type")) not in ("user", "human") or "tool_result" in _blocks(
-        message
-    )
+    role = _field(message, "role") or _field(message, "type")
+    return role not in ("user", "human") or "tool_result" in _blocks(message)
 
 
 def _thinks(message: Any) -> bool:

@@ -16,22 +16,22 @@ _TOOL_RESULTS = {"image": "image_tool_message", "file": "pdf_tool_message"}
 
 @dataclass
 class Model:
-    """Abilities come from LangChain's profile of the model. One without a profile is tried until its server objects."""
+    """A chat model and its abilities. Without a LangChain profile, each is assumed until the server objects."""
 
     chat: BaseChatModel
     provider: str
     name: str
     native_tools: bool
     key_setting: str = "the model's API key"
-    """What to tell a user whose key is refused."""
+    """The name of the key's setting, for the error when the key is refused."""
     listed: bool = True
     """Whether the provider's published prices apply. They do not on another server."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     limiter: BaseRateLimiter | None = None
     has_used_tools: bool = False
-    """Whether its server has taken a request with tools, so that no later error is blamed on them."""
+    """Whether the server has accepted a request with tools, so that no later error is blamed on them."""
     structured_output: bool = field(init=False)
-    """Whether it can be held to a JSON schema."""
+    """Whether the server can constrain a reply to a JSON schema."""
 
     def __post_init__(self) -> None:
         takes_schemas = self.provider in ("local", "ollama", "openai", "azure_openai")
@@ -57,22 +57,22 @@ class Model:
 
     @property
     def chooses_tools_well(self) -> bool:
-        """Whether it gains from a tool that it may not need. A local model then writes a wrong program for a sum."""
+        """Whether to offer the model tools that it may not need. A local one would write a wrong program for a sum."""
         return self.native_tools and self.provider != "local"
 
     @property
     def has_to_think_aloud(self) -> bool:
-        """Whether it needs telling to work a problem out. Asked only for the value, a local model guesses it."""
+        """Whether the model must be told to reason. Asked only for a value, a local model guesses it."""
         return self.provider == "local"
 
     @property
     def has_its_own_opening(self) -> bool:
-        """Whether its chat template gives the date and the instructions that it was tuned on, which ours replace."""
+        """Whether the chat template has a default system prompt, with the date, which ours would replace."""
         return self.provider == "local" and self.native_tools
 
     @property
     def sees(self) -> bool:
-        """Whether it may take pictures."""
+        """Whether the model may accept images."""
         return self._takes({"type": "image", "mime_type": "image/png", "base64": ""}, from_a_tool=False)
 
     def fitted(self, message: BaseMessage) -> BaseMessage:
@@ -119,7 +119,7 @@ class Model:
 
 
 def _strict(schema: Any, root: bool = True) -> bool:
-    """OpenAI's strict mode takes only closed objects whose every field is required."""
+    """Whether a schema suits OpenAI's strict mode, which takes only closed objects whose fields are all required."""
     if isinstance(schema, list):
         return all(_strict(item, root=False) for item in schema)
     if not isinstance(schema, dict):

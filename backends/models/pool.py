@@ -14,7 +14,7 @@ ModelSpec = str | BaseChatModel
 
 
 class ModelPool:
-    """Roles that name the same model share one client."""
+    """A client for each role. Roles that name the same model share one."""
 
     def __init__(self, main: ModelSpec, roles: Mapping[str, ModelSpec], settings: Settings) -> None:
         opened: dict[str | int, Client] = {}
@@ -36,7 +36,7 @@ class ModelPool:
         return list(dict.fromkeys([self.main, *self.roles.values()]))
 
     def wrapped(self, wrap: Callable[[Client], Client]) -> "ModelPool":
-        """The same roles and models, behind other clients."""
+        """Return a copy of the pool with each client wrapped, for example in a cache."""
         pool = copy.copy(self)
         pool.main, pool.roles = wrap(self.main), {role: wrap(client) for role, client in self.roles.items()}
         return pool
@@ -50,6 +50,6 @@ class ModelPool:
             return
         if unpriced := [client.model.spec for client in self.clients if not client.priced]:
             raise InputError(
-                f"--max-cost cannot be kept, since the price of {unpriced[0]} is not known. "
+                f"--max-cost cannot be enforced, since the price of {unpriced[0]} is not known. "
                 "Give --prices INPUT,OUTPUT in dollars for a million tokens, or use --max-tokens."
             )

@@ -27,7 +27,7 @@ _PROVIDER_IDS = {
 def usage_of(
     message: "AIMessage", provider: str | None = None, fallback: Prices = None, seconds: float = 0, name: str = ""
 ) -> Usage:
-    """The one model call that gave a message. `provider` and `name` are used where the message names none."""
+    """Return the usage of the call that gave a message. `provider` and `name` apply if the message names none."""
     if not (tokens := message.usage_metadata):
         return Usage(calls=1, seconds=round(seconds, 3))
     about = message.response_metadata
@@ -44,13 +44,13 @@ def cost(
     tier: str | None = None,
     time: datetime | None = None,
 ) -> float | None:
-    """The provider's price, else the operator's, else that of the model's maker, else None.
+    """Return a call's cost in dollars: at the provider's prices, else `fallback`, else the model maker's, else None.
 
     Args:
         provider: Who served the call, or None if that is unknown.
         name: The model's name.
         tokens: LangChain's `usage_metadata`.
-        fallback: The operator's prices.
+        fallback: The `prices` setting.
         tier: The service tier, such as `flex`.
         time: When the call was made, if not now.
     """

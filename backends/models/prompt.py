@@ -23,7 +23,7 @@ class Part:
 
     text: str
     keep: bool = False
-    """The task and the instruction are never shortened."""
+    """Whether it is never shortened, as the task and the instruction are not."""
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,12 @@ class Prompt:
         return replace(self, exchange=(*self.exchange, *messages))
 
     def without_thinking(self) -> "Prompt":
-        """The same, without the model's thinking blocks."""
         return replace(
             self, exchange=tuple(without_thinking(m) if isinstance(m, AIMessage) else m for m in self.exchange)
         )
 
     def shrunk(self) -> "Prompt | None":
-        """About half as much of what may be cut, the longest first. None if nothing is left to cut.
+        """Return the prompt with its shortenable text about halved, the longest first. None if nothing can be cut.
 
         What a user wrote is never cut. When nothing else is left, a long conversation loses its oldest turns.
         """
@@ -125,18 +124,18 @@ class Request:
 
     prompt: Prompt
     schema: Schema | None = None
-    """The reply's JSON schema, enforced where the model can. The prompt has to describe it all the same."""
+    """The reply's JSON schema. Not every model enforces it, so the prompt has to describe it too."""
     tools: tuple[Schema, ...] = ()
     """Functions with `name`, `description` and `parameters`."""
     free_text: bool = False
-    """The reply may be a program, so a model without native tool calls is not held to a JSON form."""
+    """Whether the reply may be a program, so that a model without native tool calls is not constrained to JSON."""
     stream: bool = False
-    """The reply is for the user, so its tokens go to `stream_mode="messages"` as they come."""
+    """Whether the reply is for the user, so that its tokens go to `stream_mode="messages"`."""
     on_text: Callable[[str], None] | None = field(default=None, compare=False)
-    """Gets the same tokens."""
+    """Called with each streamed piece of the answer."""
 
     def digest(self) -> str:
-        """The same for the same request, whatever ids a provider gave to the calls in it."""
+        """Hash the request, ignoring the ids that a provider gave to its tool calls."""
         messages = self.prompt.messages()
         texts = [
             (message.type, message.text, [(call["name"], call["args"]) for call in getattr(message, "tool_calls", [])])

@@ -49,7 +49,7 @@ PROVIDERS = {
     "ollama": Provider("langchain_ollama", "ollama", (), "ChatOllama"),
     "local": Provider("llama_cpp", "local", (), "LocalChat"),
 }
-"""Those that install as an extra and are tested. LangChain's other providers work too."""
+"""The providers that have an extra and are tested. LangChain's other providers work too."""
 
 
 def open_model(spec: str | BaseChatModel, settings: Settings) -> Model:
@@ -108,7 +108,7 @@ def parse_spec(spec: str, base_url: str | None) -> tuple[str, str]:
 
 
 def _endpoint(provider: str, settings: Settings) -> tuple[str | None, str | None]:
-    """The operator's server and key belong to the main model's provider, and are sent to no other."""
+    """Return the configured base URL and key if this is the main model's provider. No other is sent them."""
     if provider != parse_spec(settings.model, settings.base_url)[0]:
         return None, None
     url = settings.base_url
@@ -128,7 +128,7 @@ def _chat_model(provider: str, name: str, url: str | None, key: str | None, sett
     if provider == "local":
         from evomagentic.backends.models.local.chat import LocalChat
 
-        return LocalChat(**_given({**options, "source": name, "n_ctx": settings.context_size}))
+        return LocalChat(**_without_none({**options, "source": name, "n_ctx": settings.context_size}))
     if provider in ("openai", "anthropic", "minimax"):
         (variable,) = PROVIDERS[provider].key_variables
         if not (key := key or os.environ.get(variable) or (url and "none")):
@@ -149,7 +149,7 @@ def _chat_model(provider: str, name: str, url: str | None, key: str | None, sett
             options["timeout"] = max(round(seconds), 1)
         case _ if provider not in PROVIDERS and "request_timeout" not in settings.model_fields_set:
             del options["timeout"]  # Its unit is not known.
-    chat: Any = init_chat_model(name, model_provider=provider, **_given(options))
+    chat: Any = init_chat_model(name, model_provider=provider, **_without_none(options))
     if provider == "openrouter":
         chat.client.sdk_configuration.retry_config = None  # With max_retries=0 it would retry for an hour.
     if provider == "anthropic" and not (settings.reply_tokens or (chat.profile or {}).get("max_output_tokens")):
@@ -162,9 +162,9 @@ def _openai(provider: str, name: str, options: dict[str, Any]) -> BaseChatModel:
 
     if provider == "minimax":
         options["base_url"] = options["base_url"] or _MINIMAX_URL
-        if options["temperature"] is not None:  # It takes one above 0, and up to 1.
+        if options["temperature"] is not None:  # MiniMax takes a temperature in (0, 1].
             options["temperature"] = min(max(options["temperature"], 0.01), 1)
-    chat = ChatCompatible(model=name, stream_usage=True, **_given(options))
+    chat = ChatCompatible(model=name, stream_usage=True, **_without_none(options))
     host, profile = chat.root_client.base_url.host, chat.profile or {}
     if host.endswith("api.openai.com"):
         # Newer models take tools only in the Responses API, which stores each request unless it is told not to.
@@ -176,7 +176,7 @@ def _openai(provider: str, name: str, options: dict[str, Any]) -> BaseChatModel:
     return chat
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def _without_none(options: dict[str, Any]) -> dict[str, Any]:
     return {option: value for option, value in options.items() if value is not None}
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +20,7 @@ class Reply:
     """A model's answer to one request."""
 
     message: AIMessage
-    """As it goes back into the exchange, reasoning included, since some models need that to go on."""
+    """The message to append to the conversation. It includes reasoning, which some models need sent back."""
     text: str
     """The answer alone, without reasoning or tool calls."""
     usage: Usage
@@ -32,12 +31,9 @@ class Reply:
         return bool(self.text or self.message.tool_calls) and not self.cut_off
 
     def dump(self) -> dict[str, Any]:
-        """As JSON values, for the journal. Bedrock gives redacted reasoning as bytes."""
-        message, usage = (
-            json.loads(json.dumps(message_to_dict(self.message), default=_encoded)),
-            self.usage.model_dump(),
-        )
-        return {"message": message, "text": self.text, "usage": usage, "cut_off": self.cut_off}
+        """Serialise the reply for the journal. Bytes, such as Bedrock's redacted reasoning, are hex-encoded."""
+        message = json.loads(json.dumps(message_to_dict(self.message), default=_encoded))
+        return {"message": message, "text": self.text, "usage": self.usage.model_dump(), "cut_off": self.cut_off}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "Reply":
@@ -68,7 +64,7 @@ def refusal_in(message: AIMessage) -> str | None:
 
 
 def _finish_reason(message: AIMessage) -> str:
-    """Under LangChain's common name if the client gives one, else under the provider's."""
+    """Read the finish reason under LangChain's normalised key, or else under the provider's own."""
     keys = ("normalized_finish_reason", "finish_reason", "stop_reason", "done_reason")
     return str(next(filter(None, map(message.response_metadata.get, keys)), "")).lower()
 
@@ -89,10 +85,7 @@ class LiteralNumber(float):
 
 def json_values(text: str) -> list[Any]:
     """Every outermost JSON object in a text, in order. Damaged ones are repaired."""
-    return list(_objects(text))
-
-
-def _objects(text: str) -> Iterator[Any]:
+    found = []
     decoder, position = json.JSONDecoder(strict=False, parse_float=LiteralNumber), 0
     while match := re.compile(r"""\{\s*(?:["'}]|\w+\s*:)""").search(text, position):
         try:
@@ -101,10 +94,11 @@ def _objects(text: str) -> Iterator[Any]:
             position = _closing(text, match.start())
             value = repaired(text[match.start() : position])
         if isinstance(value, dict):
-            yield value
+            found.append(value)
     # The opening brace itself may be the one that was dropped.
     if (bare := text.strip().removeprefix("```json").strip("`\n ")).startswith('"') and bare.endswith("}"):
-        yield repaired("{" + bare)
+        found.append(repaired("{" + bare))
+    return found
 
 
 def _closing(text: str, start: int) -> int:

@@ -42,7 +42,7 @@ def as_text(prompt: Prompt, tools: Sequence[Schema], constrained: bool) -> Promp
 
 
 def _with_result(earlier: BaseMessage, result: ToolMessage) -> HumanMessage:
-    """The results of one reply's calls share a message, since some chat templates need the roles to alternate."""
+    """Append a tool's result to the previous user message, since some chat templates need roles to alternate."""
     heading = f"Result of {result.name or 'the tool'}:"
     if all(map(is_text, [*blocks_of(earlier), *blocks_of(result)])):
         return HumanMessage(f"{text_of(earlier)}\n\n{heading}\n{text_of(result)}".lstrip())
@@ -71,7 +71,7 @@ def _signature(parameters: Schema) -> str:
 
 
 def call_or_report(tools: Sequence[Schema]) -> Schema:
-    """The constrained form: one call, or the final report."""
+    """Return the schema of a constrained reply: one tool call, or the final report."""
     forms = [{"name": {"const": tool["name"]}, "arguments": tool["parameters"]} for tool in tools]
     forms.append({"report": {"type": "string"}})
     closed = {"type": "object", "additionalProperties": False}
@@ -79,7 +79,7 @@ def call_or_report(tools: Sequence[Schema]) -> Schema:
 
 
 def with_calls_read(message: AIMessage, request: Request) -> tuple[AIMessage, str]:
-    """The message as it can be stored and sent back, with all its calls as `tool_calls`, and its answer's text."""
+    """Return the message with every call in `tool_calls`, even damaged ones and those in its text, and its answer."""
     content = storable(message.content) if isinstance(message.content, str) else message.content
     text, calls = without_reasoning(storable(message.text)), []
     if request.tools:
@@ -108,14 +108,14 @@ def with_calls_read(message: AIMessage, request: Request) -> tuple[AIMessage, st
 
 
 def _valid_name(name: str, tools: Sequence[Schema]) -> str:
-    """A call goes back in the next request, where providers refuse a name of any other form."""
+    """Repair a tool name that providers would reject when the call is sent back in the next request."""
     if re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
         return name
     return next((tool["name"] for tool in tools if name.endswith(tool["name"])), "unnamed")
 
 
 def read_calls(text: str, tools: Sequence[Schema]) -> tuple[str, list[ToolCall]]:
-    """The text that remains, and the calls that were written in it."""
+    """Extract the tool calls written in a text. Return the remaining text and the calls."""
     parameters = {tool["name"]: tool["parameters"].get("properties", {}) for tool in tools}
     found: list[tuple[str, Any]] = []
     for _, body in _TAGGED.findall(text):
@@ -145,7 +145,7 @@ def _call(value: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def _typed(value: str, schema: Schema | None) -> Any:
-    """XML has only text, so the tool's schema says which values are JSON."""
+    """Convert an XML parameter to JSON, unless the tool's schema says that it is a string."""
     if schema is None or any(option.get("type") == "string" for option in schema.get("anyOf", [schema])):
         return value.removeprefix("\n").removesuffix("\n")
     try:

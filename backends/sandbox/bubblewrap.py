@@ -8,18 +8,23 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from evomagentic.backends.sandbox.endings import MEGABYTE
 from evomagentic.backends.sandbox.filesystem import STAGE, FileSystem
-from evomagentic.backends.sandbox.isolated import IsolatedSandbox
 from evomagentic.backends.sandbox.layout import checked_root, links_restored
-from evomagentic.backends.sandbox.process import ISOLATED_ENVIRONMENT, Language, launch_command, run_process, staged
-from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.backends.sandbox.process import (
+    ISOLATED_ENVIRONMENT,
+    Language,
+    ProcessSandbox,
+    launch_command,
+    run_process,
+    staged,
+)
+from evomagentic.backends.sandbox.protocol import MEGABYTE, Execution, Limits
 from evomagentic.backends.sandbox.watchdog import MEMORY_FOLDERS, Watchdog
 from evomagentic.core.errors import OutageError
 from evomagentic.core.workspace import ROOT, Workspace
 
 
-class BubblewrapSandbox(IsolatedSandbox):
+class BubblewrapSandbox(ProcessSandbox):
     """Runs programs with no network, and no files but the workspace, its mounts, the system and Python."""
 
     name = "bubblewrap"

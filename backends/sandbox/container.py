@@ -11,11 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from evomagentic.backends.sandbox.endings import stopped
-from evomagentic.backends.sandbox.isolated import IsolatedSandbox
 from evomagentic.backends.sandbox.layout import checked_root, held_paths, links_restored
-from evomagentic.backends.sandbox.process import ISOLATED_ENVIRONMENT, Language, run_process, staged
-from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.backends.sandbox.process import ISOLATED_ENVIRONMENT, Language, ProcessSandbox, run_process, staged
+from evomagentic.backends.sandbox.protocol import Execution, Limits, stopped
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import OutageError
 from evomagentic.core.workspace import ROOT, Workspace
@@ -25,7 +23,7 @@ _KILLED = 137
 _PATIENCE = 60
 
 
-class ContainerSandbox(IsolatedSandbox):
+class ContainerSandbox(ProcessSandbox):
     """Each program gets a new container, with no network and no capabilities."""
 
     def __init__(self, engine: Literal["docker", "podman"], image: str) -> None:
@@ -95,7 +93,7 @@ class ContainerSandbox(IsolatedSandbox):
 
 
 def _bind(source: Path, target: str, read_only: bool) -> str:
-    """Both engines read this as a line of CSV, so a comma in a path cannot add an option."""
+    """Format a `--mount` value. It is parsed as CSV, so quoting keeps a comma in a path from adding options."""
     line = io.StringIO()
     csv.writer(line).writerow(["type=bind", f"source={source}", f"target={target}", *["readonly"] * read_only])
     return line.getvalue().removesuffix("\r\n")

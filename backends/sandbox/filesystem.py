@@ -1,4 +1,4 @@
-"""The files that a program sees under bubblewrap, as its arguments."""
+"""Builds the bubblewrap arguments that decide which files a program sees."""
 
 import os
 import shlex
@@ -8,7 +8,8 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from evomagentic.backends.sandbox.layout import WorkspaceCopy, held_paths, real_path
+from evomagentic.backends.folders import real_path
+from evomagentic.backends.sandbox.layout import WorkspaceCopy, held_paths
 from evomagentic.core.workspace import ROOT, Workspace
 
 STAGE = Path("/sandbox")
@@ -21,7 +22,7 @@ _SYSTEM = [
     *(Path("/etc", name) for name in ("alternatives", "ld.so.cache", "fonts")),
 ]
 _PREFIX_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
-"""A prefix is not bound whole, because it can be a project's own folder or `~/.local`."""
+"""The parts of a Python prefix to mount. The whole prefix could be a project's own folder, or `~/.local`."""
 
 
 class FileSystem:
@@ -35,7 +36,7 @@ class FileSystem:
         self._python_parts = [*_installation(Path(sys.executable)), *_own_prefixes(), *self._workspace_python()]
 
     def inside(self, path: Path) -> Path:
-        """Where programs find a part of Python: at its host path, which scripts name, unless that place is taken."""
+        """Map a host path of Python's into the sandbox. It stays the same, as scripts expect, unless that is taken."""
         if path.is_relative_to(self._origin):
             return ROOT / path.relative_to(self._origin)
         return _MOVED / path.relative_to(ROOT) if path.is_relative_to(ROOT) else path
@@ -49,7 +50,7 @@ class FileSystem:
         return variables
 
     def arguments(self) -> list[str]:
-        """The mounts in the order in which they must be made. Writes into the stage what they need."""
+        """Return the mount arguments in order, and write the files that they need into the staging folder."""
         self._write_scripts()
         steps = [*self._system(), *self._python(), *self._files(), ("--ro-bind", self._stage, STAGE)]
         return [str(word) for step in steps for word in step]

@@ -32,7 +32,7 @@ _NO_SURROUNDINGS: OSPolicy = {"datetime": "call_host", "sleep": "call_host", "ra
 _WORKERS = 4
 
 _pools: dict[int, Monty] = {}
-"""By process id. A fork leaves its parent's alone."""
+"""Worker pools by process id, so that a forked child never uses its parent's."""
 _starting = threading.Lock()
 
 
@@ -71,7 +71,7 @@ def _answer(step: SyncSnapshot, functions: Mapping[str, Callable[..., Any]]) -> 
 
 
 def _named(name: str) -> Callable[[], None]:
-    """Stands for a function that the code passes around. Monty calls it back by its name."""
+    """Make a placeholder for a lent function that the code uses as a value. Monty calls it back by its name."""
 
     def function() -> None: ...
 
@@ -96,7 +96,7 @@ def _close() -> None:
 
 
 def _leave_to_the_parent() -> None:
-    """A child that freed its copy of the pool on exit would stop the parent's workers."""
+    """Keep a forked child from freeing its copy of the pool on exit, which would stop the parent's workers."""
     for pool in _pools.values():
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
 

@@ -1,11 +1,10 @@
-"""What a workspace's description means on the host's disk."""
+"""Checks a workspace, and works out which of its paths on the host a sandbox has to protect."""
 
-import os
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from evomagentic.backends.folders import real_path, remove
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import ROOT, Workspace
 
@@ -56,9 +55,9 @@ def guarded_links(workspace: Workspace) -> list[Path]:
 
 
 def held_paths(workspace: Workspace, more: Iterable[Path] = ()) -> list[tuple[Path, bool]]:
-    """What to mount over itself, in order, and whether read-only.
+    """Return the paths to bind-mount over themselves, in order, each with whether it is read-only.
 
-    A mount point cannot be renamed, so making one of each folder above a guarded path holds it in place.
+    A mount point cannot be renamed, so mounting each folder above a read-only path keeps that path in place.
     """
     root, guarded = workspace.root.resolve(), {path for path in [*guarded_paths(workspace), *more] if path.exists()}
     above = {
@@ -75,14 +74,6 @@ def links_restored(workspace: Workspace) -> Iterator[None]:
         yield
     finally:
         for link, target in targets.items():
-            if link.is_symlink() and link.readlink() == target:
-                continue
-            if link.is_dir() and not link.is_symlink():
-                shutil.rmtree(link)
-            link.unlink(missing_ok=True)
-            link.symlink_to(target)
-
-
-def real_path(path: Path) -> Path:
-    """Like `Path.resolve`, which before Python 3.13 raises on a loop of links."""
-    return Path(os.path.realpath(path))
+            if not link.is_symlink() or link.readlink() != target:
+                remove(link)
+                link.symlink_to(target)

@@ -32,12 +32,12 @@ from pydantic_monty import (
 
 from evomagentic.backends.files.table_api import TableApi
 from evomagentic.backends.files.table_database import FUNCTIONS, load_tables
+from evomagentic.backends.folders import real_path
 from evomagentic.backends.sandbox import unforked
-from evomagentic.backends.sandbox.endings import MEGABYTE, Output, ended, stopped, with_last_line
 from evomagentic.backends.sandbox.launcher import PROGRAM, short_traceback
-from evomagentic.backends.sandbox.layout import checked_root, guarded_links, guarded_paths, mount_source, real_path
+from evomagentic.backends.sandbox.layout import checked_root, guarded_links, guarded_paths, mount_source
 from evomagentic.backends.sandbox.process import POLL_SECONDS
-from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.backends.sandbox.protocol import MEGABYTE, Execution, Limits, Output, ended, stopped, with_last_line
 from evomagentic.core.concurrency import StoppedError, is_stopped
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.workspace import ROOT, Workspace
@@ -45,10 +45,10 @@ from evomagentic.core.workspace import ROOT, Workspace
 _VALUE = "_final_value"
 _LONGEST_CELL = 1_000_000
 _LARGEST_RESULT = (2_000_000, 100_000_000)
-"""In cells and in characters. Queries run in this process, outside the program's limit on memory."""
+"""The limit on a query's cells and characters. Queries run in this process, outside the program's memory limit."""
 _READS = {"exists", "is_file", "is_dir", "is_symlink", "read_text", "read_bytes"}
 _READS |= {"iterdir", "scan", "stat", "resolve", "absolute"}
-"""Any other call on a path counts as a change, so that one added by a later Monty is refused, not let through."""
+"""The path operations that only read. Any other counts as a write, so one added by a later Monty is refused."""
 
 
 class MontySandbox:
@@ -220,7 +220,7 @@ class _Program:
             return call.resume({"exception": TypeError(usage)})
 
     def _load_tables(self) -> TableApi:
-        """The program waits meanwhile. The database is a file that SQLite deletes, no larger than its memory may be."""
+        """Load the tables on first use, into a temporary SQLite file that is capped at the program's memory limit."""
         self._database = database = sqlite3.connect("")
         database.execute(f"PRAGMA max_page_count={self._limits.memory_mb * 256}")
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_CELL)

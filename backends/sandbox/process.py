@@ -1,7 +1,8 @@
-"""Starts the launcher as a child process, collects its output and stops it at a limit."""
+"""What the sandboxes with a full Python share: starting the launcher, collecting output and stopping at a limit."""
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -10,16 +11,18 @@ import sys
 import tempfile
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Literal
 
 from evomagentic.backends.files import table_api
 from evomagentic.backends.files.table_database import load_tables, uses_tables
 from evomagentic.backends.sandbox import launcher
-from evomagentic.backends.sandbox.endings import Limit, Output, ended, stopped
-from evomagentic.backends.sandbox.protocol import Execution, Limits
+from evomagentic.backends.sandbox.layout import mount_source
+from evomagentic.backends.sandbox.protocol import Execution, Limit, Limits, Output, Sandbox, ended, stopped
 from evomagentic.core.concurrency import StoppedError, is_stopped
 from evomagentic.core.errors import OutageError
 from evomagentic.core.workspace import Workspace
@@ -49,6 +52,55 @@ ISOLATED_ENVIRONMENT = {
     "TZ": "UTC",
     "PYTEST_ADDOPTS": "-o cache_dir=/tmp/.pytest_cache",
 }
+
+NOTABLE = ("numpy", "pandas", "scipy", "sympy", "openpyxl", "pytest")
+# Importing them would take seconds, and on a busy machine time out, which would change the prompts.
+_PROBE = """
+import sys
+from importlib.util import find_spec
+print("version %d.%d" % sys.version_info[:2])
+for name in filter(find_spec, {names}):
+    print("importable", name)
+"""
+
+
+class ProcessSandbox(ABC):
+    """Base of the sandboxes that have a full Python and a shell. A subclass says how the launcher is started."""
+
+    name: str
+    has_shell = True
+    _network_note = "; no network"
+
+    def describe(self, libraries: bool = True) -> str:
+        found = ", ".join(name for name in NOTABLE if f"importable {name}" in self.probe.splitlines())
+        version = re.search(r"^version (\S+)", self.probe, re.MULTILINE)
+        listed = "" if found and not libraries else f" with {found or 'its standard library'}"
+        return f"Python {version[1] if version else 3}{listed}{self._network_note}."
+
+    @cached_property
+    def probe(self) -> str:
+        """The Python version and the well-known libraries, as a program inside the sandbox reports them."""
+        code = _PROBE.format(names=(*NOTABLE, "matplotlib"))
+        with tempfile.TemporaryDirectory(prefix="evomagentic-") as folder:
+            return self.run_python(code, Workspace(root=Path(folder)), Limits()).output
+
+    def locate(self, workspace: Workspace, mount: str) -> str:
+        mount_source(workspace, mount)
+        return mount
+
+    def run_python(self, code: str, workspace: Workspace, limits: Limits) -> Execution:
+        return self._run("python", code, workspace, limits)
+
+    def run_shell(self, command: str, workspace: Workspace, limits: Limits) -> Execution:
+        return self._run("shell", command, workspace, limits)
+
+    @abstractmethod
+    def _run(self, language: Language, text: str, workspace: Workspace, limits: Limits) -> Execution: ...
+
+
+def can_draw(sandbox: Sandbox) -> bool:
+    """Whether matplotlib is there. `describe` omits it: it is slow, and a small model imports all it is told of."""
+    return isinstance(sandbox, ProcessSandbox) and "importable matplotlib" in sandbox.probe
 
 
 @contextmanager
@@ -100,7 +152,7 @@ def run_process(
             pass_fds=keep_open,
         )
     except OSError as error:
-        raise OutageError(f"The sandbox could not start: {error}. Put that right, then resume the run.") from error
+        raise OutageError(f"The sandbox could not start: {error}. Fix the cause, then resume the run.") from error
     output = Output(limits.output_bytes)
     reader = threading.Thread(target=_collect, args=(process.stdout, output), daemon=True)
     reader.start()

@@ -15,7 +15,7 @@ from evomagentic.core.errors import OutageError
 
 _first_user: list[int] = []
 _idle: dict[int, list["subprocess.Popen[bytes]"]] = {}
-"""By the process that started them. Each ends when its input is closed, as it is when that process ends."""
+"""Idle helpers, by the id of the process that started them. Each exits when that process closes its input."""
 
 
 class _AbortedError(Exception):
@@ -23,7 +23,7 @@ class _AbortedError(Exception):
 
 
 def is_needed() -> bool:
-    """Ask before each use of Monty."""
+    """Whether this process is a fork of one that has used Monty. Call it before each use, as it notes the first."""
     if not _first_user:
         _first_user.append(os.getpid())
     return _first_user[0] != os.getpid()
@@ -51,7 +51,7 @@ def call(work: Callable[..., Any], *given: Any, lent: Mapping[str, Callable[...,
         helper.kill()
         helper.communicate()
         if isinstance(error, EOFError | OSError):
-            raise OutageError("The process that runs Monty for this one has ended. It is started again.") from error
+            raise OutageError("Monty's helper process exited unexpectedly. Try again to start a new one.") from error
         raise
     idle.append(helper)
     if failure:
@@ -60,7 +60,7 @@ def call(work: Callable[..., Any], *given: Any, lent: Mapping[str, Callable[...,
 
 
 def serve() -> None:
-    """The fresh process's side."""
+    """Run in the helper process: answer requests from stdin until it closes."""
     incoming, outgoing = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
 

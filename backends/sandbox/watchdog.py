@@ -8,8 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from evomagentic.backends.sandbox.endings import MEGABYTE, Limit
-from evomagentic.backends.sandbox.protocol import Limits
+from evomagentic.backends.sandbox.protocol import MEGABYTE, Limit, Limits
 
 MEMORY_FOLDERS = ("/tmp", "/dev/shm")
 """The writable folders that are held in memory."""

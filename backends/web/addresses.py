@@ -19,7 +19,7 @@ def resolve(host: str) -> list[str]:
 
 
 class AddressRules:
-    """An entry is a host, which covers its subdomains, an address, a network, or `*`. A denial always wins."""
+    """The allow and deny lists. An entry is a host with its subdomains, an address, a network or `*`. Deny wins."""
 
     def __init__(self, allow: Sequence[str], deny: Sequence[str], lookup: Callable[[str], list[str]] = resolve) -> None:
         self._allow = [_entry(text) for text in allow]
@@ -27,7 +27,10 @@ class AddressRules:
         self._lookup = lookup
 
     def addresses(self, host: str) -> list[str]:
-        """The ones to connect to, so that no second look-up can give others. Raises InputError."""
+        """Resolve a host and return its addresses, or raise InputError if it is not allowed.
+
+        Connect to exactly these, since a second DNS look-up could give others.
+        """
         host = _name(host)
         listed = not self._allow or _covers(self._allow, host)
         networks = [entry for entry in self._allow if not isinstance(entry, str)]
@@ -54,7 +57,7 @@ class AddressRules:
 
 
 def checked_url(url: str) -> str:
-    """With https where no scheme was given."""
+    """Return the URL, with https if it has no scheme. Raises InputError unless it is http or https."""
     url = url.strip()
     url = url if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?!\d)", url) else f"https://{url}"
     try:
@@ -92,7 +95,7 @@ def _covers(entries: Sequence[str | Network], host: str) -> bool:
 
 
 def _address(text: str) -> Address:
-    """An IPv6 address that stands for an IPv4 one is judged as that."""
+    """Parse an address. An IPv6 address that embeds an IPv4 one becomes that, so that the same rules apply."""
     address = ipaddress.ip_address(text.partition("%")[0])
     if isinstance(address, ipaddress.IPv6Address):
         carried = int(address) > 1 and any(address in network for network in _CARRY_IPV4)

@@ -37,7 +37,7 @@ class BrowserAction(BaseModel, frozen=True):
     kind: Literal["click", "type", "select", "scroll"]
     element: int = 0
     name: str = ""
-    """Of the element, so that no other is taken for it when the action is repeated."""
+    """The element's name, checked when the action is replayed so that no other element is hit."""
     value: str = ""
 
 
@@ -61,7 +61,7 @@ class Browser:
     def __init__(self, proxy: Proxy, program: Path | None, bookmark: Bookmark) -> None:
         self._downloads: list[tuple[str, bytes]] = []
         self.held: list[str] = []
-        """Where the last action tried to send something without leave."""
+        """The requests that the last action tried to send, which were blocked for lack of approval."""
         self._proxy = proxy
         self._playwright = sync_playwright().start()
         try:
@@ -72,7 +72,7 @@ class Browser:
         except Error as error:
             self._playwright.stop()
             raise OutageError(
-                f"Chromium could not start ({_brief(error)}). Install it, run `playwright install chromium`, "
+                f"Chromium could not start ({_first_line(error)}). Install it, run `playwright install chromium`, "
                 "or name its program in EVOMAGENTIC_BROWSER."
             ) from error
         self._context = self._chromium.new_context(
@@ -121,7 +121,7 @@ class Browser:
         self._waiting.discard(request)
 
     def _guard(self, route: Route) -> None:
-        """Once the team has touched a page, it sends nothing but reads. A page that is loading is on its own."""
+        """Block requests other than reads once the team has acted on a page. A page that is loading may send any."""
         request = route.request
         if request.method == "GET" and request.is_navigation_request():
             with suppress(Error):  # The request that opens a tab has no frame yet.
@@ -134,13 +134,13 @@ class Browser:
         return route.abort("aborted")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_input_error(self) -> Iterator[None]:
         self._proxy.faults.clear()
         try:
             yield
         except Error as error:
             refused = "TUNNEL" in error.message and self._proxy.fault(self._going_to)
-            raise InputError(refused or f"The browser could not: {_brief(error)}") from error
+            raise InputError(refused or f"The browser could not: {_first_line(error)}") from error
 
     def open(self, url: str) -> str:
         self._load(lambda: self._page.goto(checked_url(url), wait_until="domcontentloaded"))
@@ -159,7 +159,7 @@ class Browser:
 
     def _load(self, go: Callable[[], Any]) -> None:
         self._may_send, self._reloadable, self._actions, self._screen = True, True, [], 0
-        with self._explained():
+        with self._as_input_error():
             try:
                 response = go()
             except Error as error:
@@ -186,15 +186,15 @@ class Browser:
         return found
 
     def submission(self, action: BrowserAction) -> str | None:
-        """The form that a click would submit, in words."""
-        with self._explained():
+        """Describe the form that a click would submit, or return None if it submits none."""
+        with self._as_input_error():
             found = self._element(action).evaluate(render("backends/web/submission.js"))
         return None if found is None else str(found)
 
     def act(self, action: BrowserAction, approved: bool = False) -> str:
         self.held, self._may_send = [], approved or (self._may_send and action.kind == "scroll")
         marker = "window.evomagenticSeen"
-        with self._explained():
+        with self._as_input_error():
             self._page.evaluate(f"{marker} = true")
             try:
                 self._do(action)
@@ -223,7 +223,7 @@ class Browser:
             self._element(action).click()
 
     def _settle(self) -> None:
-        """Until the page has made no request for a moment."""
+        """Wait until the page has made no request for a moment, then collect its downloads."""
         deadline, quiet = time.monotonic() + _SETTLE_SECONDS, 0
         while quiet < 2 and time.monotonic() < deadline:
             self._page.wait_for_timeout(_QUIET_MS / 2)
@@ -244,18 +244,18 @@ class Browser:
         return screens
 
     def view(self) -> str:
-        with self._explained():
+        with self._as_input_error():
             screens, page = self._screens(), self._page
             self._screen = min(self._screen, len(screens) - 1)
             part = f"\n[Part {self._screen + 1} of {len(screens)}. Scroll for the others.]" if screens[1:] else ""
             return f"{one_line(page.title(), 200)} ({page.url})\n{screens[self._screen].rstrip()}{part}"
 
     def screenshot(self) -> bytes:
-        with self._explained():
+        with self._as_input_error():
             return self._page.screenshot(type="jpeg", quality=80)
 
     def bookmark(self) -> Bookmark:
-        with self._explained():
+        with self._as_input_error():
             storage = self._context.storage_state()
         return Bookmark(
             storage=storage, url=self._url, reloadable=self._reloadable, actions=tuple(self._actions), names=self._names
@@ -269,5 +269,5 @@ class Browser:
             self._downloads.clear()
 
 
-def _brief(error: Error) -> str:
+def _first_line(error: Error) -> str:
     return one_line(error.message.partition("\n")[0], 300)

@@ -27,7 +27,7 @@ _LINK = re.compile(r"(?<=\]\()(?![a-z][a-z0-9+.-]*:)[^\s)]+", re.IGNORECASE)
 @dataclass(frozen=True)
 class Fetched:
     url: str
-    """After redirects."""
+    """The final URL, after redirects."""
     name: str
     data: bytes
     is_page: bool
@@ -55,7 +55,7 @@ def _absolute(base: str, link: str) -> str:
 
 
 def fetch(url: str, proxy: Proxy) -> Fetched:
-    """Raises InputError."""
+    """Download a URL through the proxy. Raises InputError if it is refused, fails or is too large."""
     url, deadline, data = checked_url(url), time.monotonic() + _SECONDS_IN_ALL, bytearray()
     proxy.faults.clear()
     try:
@@ -86,5 +86,5 @@ def _fault(proxy: Proxy, url: httpx.URL) -> str | None:
 
 
 def file_name(given: str) -> str:
-    """A server chooses it, so it is made plain."""
+    """Sanitise a file name that a server chose."""
     return re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", given)[-1]).strip("._")[-100:] or "download"

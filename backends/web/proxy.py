@@ -1,5 +1,7 @@
-"""A proxy on loopback through which pages and the browser reach everything, so that the rules hold for redirects,
-frames, scripts' requests and names that resolve differently a second time.
+"""A loopback proxy that carries all web traffic, so that the address rules also hold for redirects, frames, scripts'
+requests and DNS rebinding.
+
+Both `fetch` and the browser use it.
 """
 
 import selectors
@@ -27,7 +29,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.rules = rules
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.faults: dict[str, str] = {}
-        """By host, why a connection was not made. Clients pass on nothing of a refused tunnel."""
+        """Why each host was refused. Clients do not pass on the body of a refused CONNECT."""
         threading.Thread(target=self.serve_forever, args=(0.1,), name="evomagentic-proxy", daemon=True).start()
 
     def close(self) -> None:
@@ -35,7 +37,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def fault(self, url: str) -> str | None:
-        """Of this address's own host: a page's pictures and scripts may have been refused meanwhile."""
+        """Return why this URL's host was refused, if it was. Refusals of a page's images and scripts do not count."""
         return self.faults.get(urlsplit(url).hostname or "")
 
     def connect(self, host: str, port: int) -> socket.socket:

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,7 +14,6 @@ from langchain_core.tools import BaseTool
 
 from evomagentic.backends.web.addresses import AddressRules
 from evomagentic.backends.web.proxy import Proxy
-from evomagentic.backends.web.search import keyless_search
 from evomagentic.core.errors import InputError, missing_extra
 from evomagentic.core.settings import Settings
 
@@ -27,7 +27,7 @@ _MOST_OPEN = 32
 
 
 class Visit:
-    """Playwright keeps to one thread, and a run's nodes do not."""
+    """One run's proxy and browser. The browser has its own thread, since Playwright must stay on one."""
 
     def __init__(self, rules: AddressRules, settings: Settings) -> None:
         self.proxy = Proxy(rules)
@@ -35,7 +35,7 @@ class Visit:
         self._work: queue.SimpleQueue[Any] | None = None
 
     def browse(self, bookmark: "Bookmark", work: Callable[["Browser"], T]) -> T:
-        """A browser that has to be started first goes back to the bookmark."""
+        """Run `work` on the browser's thread. A newly started browser first returns to `bookmark`."""
         if self._work is None:
             self._work = queue.SimpleQueue()
             threading.Thread(target=self._serve, args=(self._work,), name="evomagentic-browser", daemon=True).start()
@@ -72,14 +72,14 @@ class Web:
     def __init__(self, settings: Settings, search: BaseTool | None) -> None:
         if not all(map(find_spec, ("playwright", "markitdown", *([] if search else ["ddgs"])))):
             raise missing_extra("--web", "web")
-        self.search = search or keyless_search()
+        self.search = search or _keyless_search()
         self._rules = AddressRules(settings.web_allow, settings.web_deny)
         self._settings = settings
         self._visits: OrderedDict[str, Visit] = OrderedDict()
         self._lock = threading.RLock()
 
     def visit(self, run_id: str) -> Visit:
-        """The least used goes when there are too many. Its run can get its page back."""
+        """Return a run's visit. Past the limit the least recently used is closed, and its run reopens its bookmark."""
         with self._lock:
             self._visits[run_id] = visit = self._visits.pop(run_id, None) or Visit(self._rules, self._settings)
             if len(self._visits) > _MOST_OPEN:
@@ -92,3 +92,10 @@ class Web:
         if visit:
             visit.close_browser()
             visit.proxy.close()
+
+
+def _keyless_search() -> BaseTool:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*langchain-community.*", category=DeprecationWarning)
+        from langchain_community.tools import DuckDuckGoSearchResults
+    return DuckDuckGoSearchResults(num_results=8, results_separator="\n")

@@ -111,25 +111,34 @@ def test_the_manager_cannot_finish_before_an_agent_has_a_result():
     assert (result.status, result.answer, result.rounds) == ("done", "41", 2)
 
 
+def critic_wanting(answer):
+    """A critic whose verdict depends on the final answer that it is shown."""
+    return lambda sent: passed() if f"Final answer: {answer}\n" in sent[-1].text else rejected("B and C are missing.")
+
+
 def test_done_after_one_part_of_three_is_sent_back():
     model = script(
         plan("researcher"),
-        "A is 1.",
-        done("1"),
-        rejected("B and C are missing."),
-        "B 2, C 3.",
-        done("1, 2, 3"),
-        passed(),
+        researcher=["A is 1.", "B 2, C 3."],
+        progress=[done("1"), done("1, 2, 3")],
+        critic=critic_wanting("1, 2, 3"),
     )
     result = solve(model, "Give A, B and C.")
-    assert (result.status, result.answer) == ("done", "1, 2, 3")
-    assert "Give A, B and C." in model.sent("critic")
-    assert "B and C are missing." in model.sent("researcher", 1)
+    assert (result.status, result.answer, result.verified_by, result.rounds) == ("done", "1, 2, 3", "critic", 2)
+    assert all(text in model.sent("critic") for text in ("Give A, B and C.", "A is 1.", "Final answer: 1\n"))
+    assert 'rejected the answer "1":\nB and C are missing.' in model.sent("researcher", 1)
 
 
-def test_a_critic_without_a_verdict_passes_nothing():
-    result = solve(script(*solved()[:3], "Hm.", "Well.", "Maybe."), settings={"max_rounds": 1})
-    assert (result.status, result.answer) == ("incomplete", "42")
+@pytest.mark.parametrize(
+    ("replies", "status", "verified_by"),
+    [(["Hm.", "Well.", "Maybe."], "incomplete", None), (["Hm.", "Well.", passed()], "done", "critic")],
+    ids=["no verdict", "a verdict at the third try"],
+)
+def test_a_critic_passes_an_answer_only_with_a_verdict(replies, status, verified_by):
+    model = script(*solved()[:3], critic=list(replies))
+    result = solve(model, settings={"max_rounds": 1})
+    assert (result.status, result.answer, result.verified_by) == (status, "42", verified_by)
+    assert len(model.to("critic")) == 3
 
 
 @pytest.mark.parametrize("ledger", [done(""), '{"done": true, "turn": 1}'])
@@ -165,9 +174,11 @@ def test_progress_works_a_stall_off():
 
 
 def test_rejections_lead_to_a_replan():
-    tries = [reply for n in range(3) for reply in (f"It is {n}.", done(str(n)), rejected("No."))]
-    result = solve(script(plan("researcher"), *tries, *solved()))
-    assert (result.status, result.replans) == ("done", 1)
+    tries = [reply for n in range(3) for reply in (f"It is {n}.", done(str(n)))]
+    model = script(plan("researcher"), *tries, *solved()[:3], critic=critic_wanting("42"))
+    result = solve(model)
+    assert (result.status, result.answer, result.replans) == ("done", "42", 1)
+    assert model.sent("plan", 1).count("B and C are missing.") == 3
 
 
 def test_an_empty_replan_keeps_the_old_plan():

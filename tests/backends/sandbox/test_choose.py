@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from evomagentic.backends.sandbox import libraries
+from evomagentic.backends.sandbox import process
 from evomagentic.backends.sandbox.choose import choose_sandbox, why_no_bubblewrap
 from evomagentic.core.errors import InputError, OutageError
 
@@ -48,5 +48,5 @@ def test_an_unknown_kind_is_refused():
 def test_the_description_names_only_libraries_that_import_in_the_sandbox(sandbox, tmp_path, monkeypatch):
     (tmp_path / "only_outside.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(libraries, "NOTABLE", ("pluggy", "only_outside"))
+    monkeypatch.setattr(process, "NOTABLE", ("pluggy", "only_outside"))
     assert type(sandbox)().describe() == f"Python 3.{sys.version_info.minor} with pluggy; no network."
