@@ -202,9 +202,8 @@ class _Copy:
                     self._restored.append(name)
                 continue
             text = current if isinstance(current, bytes) else None
-            wanted = check_files.with_original_settings(
-                saved.name, text, original if isinstance(original, bytes) else None
-            )
+            earlier = original if isinstance(original, bytes) else None
+            wanted = check_files.with_original_settings(saved.name, text, earlier)
             if wanted != current:
                 target = cleared(self._root, name)
                 if wanted is None:

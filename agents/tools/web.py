@@ -132,9 +132,7 @@ class _WebTools:
         action = BrowserAction(kind=kind, element=element, name=name, value=value)
         deed = f"{kind} {value!r} in {name}" if value else f"{kind} {name}"
         if form := self._browse(lambda browser: browser.submission(action)) if kind == "click" else None:
-            return self._submit_if_approved(
-                action, f"The team wants to {deed} on {before.url}, which submits a form {form}."
-            )
+            return self._submit(action, f"The team wants to {deed} on {before.url}, which submits a form {form}.")
         view, held = self._browse(lambda browser: (browser.act(action), browser.held))
         if not held:
             return self._show_page(lambda browser: view)
@@ -144,11 +142,10 @@ class _WebTools:
         typed = "".join(
             f" It has entered {one.value!r} in {one.name}." for one in before.actions if one.element and one.value
         )
-        return self._submit_if_approved(
-            action, f"The team wants to {deed} on {before.url}, which sends a {sent}.{typed}"
-        )
+        return self._submit(action, f"The team wants to {deed} on {before.url}, which sends a {sent}.{typed}")
 
-    def _submit_if_approved(self, action: "BrowserAction", what: str) -> str:
+    def _submit(self, action: "BrowserAction", what: str) -> str:
+        """Ask for approval of an action that sends something, and then make it at most once."""
         entered = {one.element: one.value for one in self._bookmark.actions if one.element and one.value}
         alike, journal = f"effect/{digest([what, action.element, entered])}/", self._run.journal
         key, again = alike + self._run.place, " It has done just that once already." * journal.has(alike)

@@ -119,11 +119,7 @@ class Client:
         return Reply(kept, text, usage, was_cut_off(message))
 
     def _is_retryable(self, model: Model, request: Request, error: BaseException) -> bool:
-        return (
-            isinstance(error, CallError)
-            and error.kind == "retryable"
-            and not _unsupported_feature(model, request, error)
-        )
+        return isinstance(error, CallError) and error.kind == "retryable" and not _lacking(model, request, error)
 
     def _gives_up(self, deadline: float | None, state: RetryCallState) -> bool:
         too_long = state.upcoming_sleep > LONGEST_WAIT or _is_past(deadline and deadline - state.upcoming_sleep)
@@ -135,7 +131,7 @@ class Client:
 
     def _fallback_request(self, model: Model, request: Request, error: CallError, notify: Notify) -> Request | None:
         """Return a request that may succeed where this one was rejected, or None. Unsupported features are noted."""
-        unsupported = _unsupported_feature(model, request, error)
+        unsupported = _lacking(model, request, error)
         if error.kind == "overflow" and (shorter := request.prompt.shrunk()):
             notify("The context is too long for the model. Shortening earlier work.")
             return replace(request, prompt=shorter)
@@ -220,7 +216,7 @@ def _check_ollama_context(messages: list[BaseMessage], request: Request, window:
         raise ContextOverflowError(f"about {tokens:,} tokens, for a context of {window:,}")
 
 
-def _unsupported_feature(model: Model, request: Request, error: CallError) -> str | None:
+def _lacking(model: Model, request: Request, error: CallError) -> str | None:
     """Return "tools" or "schema" if the error says that the server does not support that feature."""
     if request.tools and model.native_tools:
         return "tools" if not model.has_used_tools and error.rejects(_TOOLS_PARAMETER) else None
