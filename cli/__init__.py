@@ -1,1 +1,1 @@
-"""The `evomagentic` command. Start with `app.py`, which declares the commands. Most have a file of their own."""
+"""The `evomagentic` command. `app.py` lists every command with its module, and `invocation.py` shows how to add one."""

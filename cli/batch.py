@@ -1,4 +1,4 @@
-"""`batch`: a file of tasks, each a durable run."""
+"""`batch`: run a file of tasks. Each is a checkpointed run, so the batch can be stopped and started again."""
 
 import hashlib
 import threading
@@ -7,20 +7,25 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
 
 from evomagentic.backends.files.task_file import BadRow, TaskRow, read_tasks
-from evomagentic.cli.options import Flags, for_resume, settings_from
-from evomagentic.cli.progress import ProgressBar
+from evomagentic.backends.storage.database import repeatable
+from evomagentic.cli.ending import EXIT_CODES, checked_by, correctness, stopped_early
+from evomagentic.cli.invocation import Invocation, command
+from evomagentic.cli.options import ALL, Budget, Scheduler, Workers
 from evomagentic.cli.results_file import Line, ResultsFile
-from evomagentic.cli.run import EXIT_CODES, broken_off, checked_by, cluster_at, open_runner, workers_for
-from evomagentic.cli.terminal import correctness, cost, count, note, spending, write_json
+from evomagentic.cli.run import open_runner, open_workers
+from evomagentic.cli.terminal import ProgressBar, cost, count, note, spent, warn, write_json
 from evomagentic.core.clipping import one_line
 from evomagentic.core.errors import InputError, NoSuchRunError, OutageError
 from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.usage import Usage, total
 from evomagentic.core.workers import side_by_side
+from evomagentic.learning.outcomes import apply_key
 from evomagentic.runtime.approval_rules import HELD, SIDE_EFFECTS
 
 if TYPE_CHECKING:
@@ -32,40 +37,40 @@ Waiting = tuple[TaskRow, str]
 _OUTAGES_IN_A_ROW = 3
 
 
+@command("batch", *ALL)
 def run_batch(
-    flags: Flags,
-    tasks: Path,
-    out: Path,
-    workers: int | None,
-    budget: int | None,
-    scheduler: str | None,
-    side_effects: bool = False,
+    cli: Invocation,
+    tasks: Annotated[Path, Argument(help="JSON Lines, JSON, CSV, TSV or xlsx, with a task column.")],
+    out: Annotated[Path, Option(metavar="RESULTS.jsonl", help="Where the results go: JSON Lines, .csv or .tsv.")],
+    workers: Workers = None,
+    budget: Budget = None,
+    scheduler: Scheduler = None,
+    side_effects: Annotated[
+        bool, Option("--side-effects", help="Let your tools and agents change things. Otherwise a run pauses.")
+    ] = False,
 ) -> int:
-    """Without `side_effects`, a run pauses before any call of the user's tools or agents that may have one."""
-    rows = _with_subjects(read_tasks(tasks), settings_from(flags).subject)
+    rows = _with_subjects(read_tasks(tasks), cli.settings.subject)
     if out.exists() and out.samefile(tasks):
         raise InputError("--out names the task file. Name another file for the results.")
-    batch = _Batch(flags, ResultsFile(out.resolve()), workers, budget, side_effects)
+    if not side_effects:
+        cli = Invocation.of(cli.flags | {"approve": [*cli.settings.approve, SIDE_EFFECTS]})
+    batch = _Batch(cli, ResultsFile(out.resolve()), budget, side_effects)
     try:
-        batch.run(rows, scheduler)
+        if waiting := batch.unfinished(rows):
+            with open_workers(workers, scheduler, cli.settings) as (threads, cluster):
+                batch.work(open_runner(cli.settings, batch.bar, cluster), waiting, threads)
     except KeyboardInterrupt as cause:
-        return broken_off(cause)
+        return stopped_early(cause)
     finally:
         batch.results.tidy(row.id for row in rows)
     return batch.conclude(len(rows))
 
 
 class _Batch:
-    def __init__(
-        self, flags: Flags, results: ResultsFile, workers: int | None, budget: int | None, side_effects: bool
-    ) -> None:
-        self.workers = workers
+    def __init__(self, cli: Invocation, results: ResultsFile, budget: int | None, side_effects: bool) -> None:
+        self.cli = cli
         self.budget = budget
-        self.flags = flags
         self.side_effects = side_effects
-        self.settings = settings = settings_from(flags)
-        if not side_effects:
-            self.settings = settings.model_copy(update={"approve": (*settings.approve, SIDE_EFFECTS)})
         self.results = results
         self.bar = ProgressBar()
         self.lines: list[Line] = []
@@ -75,7 +80,8 @@ class _Batch:
         self._ended = self._outages = self._spent = 0
         self._stopped = ""
 
-    def run(self, rows: list[TaskRow | BadRow], scheduler: str | None) -> None:
+    def unfinished(self, rows: list[TaskRow | BadRow]) -> list[Waiting]:
+        """Report the bad rows, keep the results of the finished ones, and return the rest."""
         waiting = []
         for row in rows:
             if isinstance(row, BadRow):
@@ -92,30 +98,24 @@ class _Batch:
                 self._add(self._regraded(earlier, row))
             else:
                 waiting.append((row, inputs))
-        # Rows that fail every time, as a provider's filter makes them, would otherwise stop each try at its start.
-        waiting.sort(key=lambda one: self.results.lines.get(one[0].id, {}).get("status") == "failed")
-        if waiting:
-            with cluster_at(scheduler, self.settings) as cluster:
-                self._work(open_runner(self.settings, self.bar, cluster), waiting, workers_for(self.workers, cluster))
+        # Rows that failed go last. If they fail every time, they would otherwise stop each attempt at its start.
+        return sorted(waiting, key=lambda one: self.results.lines.get(one[0].id, {}).get("status") == "failed")
 
     def _regraded(self, line: Line, row: TaskRow) -> Line:
-        """A changed answer key needs no new run, and overturns what was learned under the old one."""
+        """Grade a finished row again if its answer key has changed. That also corrects what was learned from it."""
         if line.get("expected") == row.expected:
             return line
-        from evomagentic.backends.storage.home import Home
-        from evomagentic.learning.outcomes import apply_key
-
         checked = line["status"] == "done" if row.task.check else None
         correct = checked if row.expected is None else checked is not False and matches(line["answer"], row.expected)
         if row.expected is not None:
             with suppress(NoSuchRunError):  # The results may have come from another home.
-                apply_key(Home.of(self.settings), line["run_id"], row.expected, line["answer"])
+                apply_key(self.cli.home, line["run_id"], row.expected, line["answer"])
         return line | {"expected": row.expected, "correct": correct}
 
-    def _work(self, runner: "Runner", waiting: list[Waiting], workers: int) -> None:
+    def work(self, runner: "Runner", waiting: list[Waiting], workers: int) -> None:
         own = threading.local()
 
-        def work(lane: list[Waiting]) -> None:
+        def work_through(lane: list[Waiting]) -> None:
             if not hasattr(own, "runner"):
                 with self._lock:
                     own.runner = runner.twin()
@@ -125,7 +125,7 @@ class _Batch:
 
         lanes = _lanes(waiting) if workers > 1 else [waiting]
         with self.bar.showing(len(waiting)):
-            side_by_side((partial(work, lane) for lane in lanes), workers)
+            side_by_side((partial(work_through, lane) for lane in lanes), workers)
         if self._ended < len(waiting):
             note(f"Stopping {self._stopped}. Run the same command again to go on.", "red")
 
@@ -145,9 +145,9 @@ class _Batch:
         learned = result.learning_usage
         try:
             runner.delivered(result)
-            learned = runner.study(result, lambda text: note(text, "yellow")).learning_usage
+            learned = runner.study(result, warn).learning_usage
         except OutageError as error:
-            note(f"{row.id}: Its learning waits for a later run. {error}", "yellow")
+            warn(f"{row.id}: Its learning waits for a later run. {error}")
         self._add(line | {"learning_usage": learned.model_dump()})
         with self._lock:
             before = Usage(**earlier["usage"]) if earlier.get("run_id") == result.run_id else Usage()
@@ -163,17 +163,13 @@ class _Batch:
                 self._stopped = f"after {self._outages} outages in a row"
 
     def _attempt(self, runner: "Runner", row: TaskRow, inputs: str) -> Result | None:
-        from evomagentic.backends.storage.database import repeatable
-
-        whose = (self.settings.namespace, self.settings.subject)
-        label = hashlib.sha256(repr((self.results.path, *whose, row.id, inputs)).encode()).hexdigest()
-        options = for_resume(
-            self.flags | ({"subject": row.subject} if row.subject else {}), self.settings, row.expected
-        )
+        settings, flags = self.cli.settings, self.cli.flags | ({"subject": row.subject} if row.subject else {})
+        label = _hash(self.results.path, settings.namespace, settings.subject, row.id, inputs).hexdigest()[:24]
+        options = Invocation(flags, settings).run_options(row.expected)
 
         @repeatable
         def attempt() -> Result:
-            result = runner.start_or_resume(row.task, options, label[:24])
+            result = runner.start_or_resume(row.task, options, label)
             if self.side_effects and _is_held(result.model_dump(include={"status", "reason"})):
                 result = runner.resume(runner.home.runs.find(result.run_id), options, "yes")
             return runner.graded(result, row.expected)
@@ -196,7 +192,7 @@ class _Batch:
             self.bad += bad
         line = {"id": row.id, **Result(run_id="", status="failed", answer="", reason=reason).model_dump(mode="json")}
         if self.results.lines.get(row.id, {}).get("status") in FINAL:
-            self.lines.append(line)  # A slip in the task file does not cost a finished result.
+            self.lines.append(line)  # A mistake in the task file does not replace a finished result.
         else:
             self._add(line | {"run_id": None})
 
@@ -214,11 +210,9 @@ class _Batch:
             f"{count(rows, 'task')}: {parts}" + (f" ({self.skipped} finished earlier)" if self.skipped else ""), "bold"
         )
         if held := sum(map(_is_held, self.lines)):
-            note(
-                f"{count(held, 'task')} stopped before a call that may have side effects. "
-                "To make the calls, run this again with --side-effects. "
-                'Give a tool that only looks things up the metadata {"read_only": True}.',
-                "yellow",
+            warn(
+                f"{count(held, 'task')} stopped before a call that may have side effects. To make the calls, "
+                "run this again with --side-effects. Name a tool that only looks things up with --read-only."
             )
         if graded:
             note(f"Correct: {sum(graded)} of {len(graded)}")
@@ -226,10 +220,10 @@ class _Batch:
         if learning.calls:
             note(f"Learning, apart: {cost(learning)}")
         note(f"In all: {cost(usage)}. Results: {self.results.table or self.results.path}")
-        if self.settings.json_output:
+        if self.cli.json:
             counts = {"tasks": rows, **statuses, "bad": self.bad, "skipped": self.skipped}
-            spent = {"usage": usage.model_dump(), "learning_usage": learning.model_dump()}
-            write_json({**counts, "graded": len(graded), "correct": sum(graded), **spent})
+            usages = {"usage": usage, "learning_usage": learning}
+            write_json({**counts, "graded": len(graded), "correct": sum(graded), **usages})
         fell_short = rows > len(self.lines) or not all(graded)
         return max([2 if self.bad else int(fell_short), *(EXIT_CODES[status] for status in statuses)])
 
@@ -239,11 +233,11 @@ def _is_held(line: Line) -> bool:
 
 
 def _with_subjects(rows: list[TaskRow | BadRow], default: str | None) -> list[TaskRow | BadRow]:
-    """Among customers' rows, one that names nobody is not the operator's. It belongs to itself alone."""
+    """If any row names a subject, give each row without one its own, so that it does not count as the operator's."""
     if default or not any(isinstance(row, TaskRow) and row.subject for row in rows):
         return rows
     return [
-        replace(row, subject=f"run={_digest_of(row.id, row.task.text).hexdigest()[:16]}")
+        replace(row, subject=f"run={_hash(row.id, row.task.text).hexdigest()[:16]}")
         if isinstance(row, TaskRow) and not row.subject
         else row
         for row in rows
@@ -251,7 +245,7 @@ def _with_subjects(rows: list[TaskRow | BadRow], default: str | None) -> list[Ta
 
 
 def _lanes(waiting: list[Waiting]) -> list[list[Waiting]]:
-    """Tasks that work in one folder, or in one within another, go one after the other."""
+    """Group the tasks that have to run in sequence: those whose workspaces are the same, or nested."""
     folders = {row.task.workspace.resolve() for row, _ in waiting if row.task.workspace}
     lanes: dict[object, list[Waiting]] = {}
     for number, (row, inputs) in enumerate(waiting):
@@ -262,20 +256,19 @@ def _lanes(waiting: list[Waiting]) -> list[list[Waiting]]:
 
 
 def _outcome(result: Result) -> str:
-    spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
     shown = one_line(result.answer, 60) if result.status in FINAL else result.reason
-    return f"{result.status}{checked_by(result)}{correctness(result.correct)} ({spent}): {shown}"
+    return f"{result.status}{checked_by(result)}{correctness(result)} ({spent(result.usage)}): {shown}"
 
 
-def _digest_of(*values: object) -> "hashlib._Hash":
+def _hash(*values: object) -> "hashlib._Hash":
     return hashlib.sha256(repr(values).encode())
 
 
 def _digest(row: TaskRow) -> str:
-    """Files count by name and content. A workspace counts by its path, since the run itself changes what is in it."""
+    """Hash a row's inputs: files by name and content, and a workspace only by its path, since the run changes it."""
     task = row.task
     workspace = task.workspace and str(task.workspace.resolve())
-    digest = _digest_of(task.text, task.check, task.type, workspace, *filter(None, [row.subject]))
+    digest = _hash(task.text, task.check, task.type, workspace, *filter(None, [row.subject]))
     for given in task.files:
         for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
             if path.is_file():

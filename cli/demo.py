@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.tools import BaseTool
-from rich.table import Table
 
 from evomagentic.cli import demo_shop
-from evomagentic.cli.arguments import command_line
 from evomagentic.cli.demo_shop import CustomerRequest
+from evomagentic.cli.ending import INTERRUPTED
+from evomagentic.cli.groups.skill_reviews import approve_skills, review_skills
+from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.live import LiveView
-from evomagentic.cli.options import STORE, Flags, for_resume, settings_from
-from evomagentic.cli.run import INTERRUPTED, open_runner
-from evomagentic.cli.skill_reviews import approve_skills, review_skills
-from evomagentic.cli.terminal import count, err, note, plain
+from evomagentic.cli.options import ALL, STORE, settings_from
+from evomagentic.cli.run import open_runner
+from evomagentic.cli.terminal import count, err, note, plain, table
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import OutageError
 from evomagentic.core.result import FINAL, Result
@@ -37,8 +37,11 @@ class _Row:
     right: bool
     seconds: float
 
-    @property
-    def handled_by(self) -> str:
+    def cells(self) -> tuple[object, ...]:
+        usage, grade = self.result.usage, plain("right", "green") if self.right else plain("wrong", "red")
+        return self.request, self._handled_by(), grade, usage.calls, f"{usage.tokens:,}", f"{self.seconds:.1f}"
+
+    def _handled_by(self) -> str:
         if self.result.used.skill:
             return "the skill"
         who = "the team" if "manager" in self.result.usage_by_role else "the model"
@@ -46,12 +49,13 @@ class _Row:
 
 
 class _Demo:
-    """Ordinary runs in a new namespace. Each is labelled by what it did, as a person would label it."""
+    """Makes ordinary runs in a new namespace, and marks each as right or wrong by what it did in the shop."""
 
-    def __init__(self, flags: Flags) -> None:
-        self.flags = {"learn": "skills", "max_rounds": 3, "namespace": f"demo-{secrets.token_hex(3)}", **flags}
-        if "model" not in settings_from(flags).model_fields_set:
-            self.flags["model"] = "local:small"  # It is enough for this, and half the download.
+    def __init__(self, cli: Invocation) -> None:
+        flags = {"learn": "skills", "max_rounds": 3, "namespace": f"demo-{secrets.token_hex(3)}", **cli.flags}
+        if "model" not in cli.settings.model_fields_set:
+            flags["model"] = "local:small"  # It is enough for this, and half the download.
+        self.cli = Invocation.of(flags)
         self.rows: list[_Row] = []
         self._view, self._shop = LiveView(), demo_shop.Shop()
 
@@ -76,12 +80,12 @@ class _Demo:
             if len(self.served) < _SERVED_SHOWN:
                 self._handle(request)
             if not approved and (name := self._ready_skill()):
-                # Without the model, which the review would ask about the prompt's rules.
-                place = {key: value for key, value in self.flags.items() if key in STORE}
-                note(f"\n$ {command_line(f'skills review {name}', place)}", "bold magenta")
-                review_skills(place, name)
-                note(f"\n$ {command_line(f'skills approve {name}', place)}", "bold magenta")
-                approved = approve_skills(place, name, False, None, []) == 0
+                # --model is left out, or the review would ask the model about the prompt's rules.
+                place = Invocation.of({key: value for key, value in self.cli.flags.items() if key in STORE})
+                for verb, function in (("review", review_skills), ("approve", approve_skills)):
+                    note(f"\n$ {place.suggest(f'skills {verb} {name}')}", "bold magenta")
+                    function(place, name)
+                approved = True
         note("\nThe next request looks like those, but asks for something else.", "bold magenta")
         self._handle(demo_shop.NEAR_MISS)
 
@@ -92,7 +96,7 @@ class _Demo:
 
     def _begin(self, title: str, tools: Sequence[BaseTool], **flags: Any) -> None:
         err.rule(title, align="left")
-        self._settings = settings_from(self.flags | flags)
+        self._settings = settings_from(self.cli.flags | flags)
         self._runner = open_runner(self._settings, self._view, tools=tools)
 
     def _handle(self, request: CustomerRequest) -> Result:
@@ -100,7 +104,7 @@ class _Demo:
         self._shop.changes.clear()
         started, home = time.monotonic(), self._runner.home
         with self._view.showing():
-            result = self._runner.start(Task(text=request.text), for_resume(self.flags, self._settings, None))
+            result = self._runner.start(Task(text=request.text), self.cli.run_options())
         if result.status not in FINAL:
             raise OutageError(result.reason)
         right = self._shop.changes == request.due and request.says in result.answer.lower()
@@ -116,34 +120,26 @@ class _Demo:
         return [row for row in self.rows if row.result.used.skill]
 
 
-def run_demo(flags: Flags) -> int:
+@command("demo", *ALL)
+def run_demo(cli: Invocation) -> int:
     """A wrong run is shown as wrong. Only an outage fails the demo."""
     try:
-        demo = _Demo(flags)
+        demo = _Demo(cli)
         demo.show_the_manager()
         demo.show_read_ahead()
         demo.show_a_skill()
     except KeyboardInterrupt:
         return INTERRUPTED
-    err.print("", _table(demo.rows), "")
+    rows = (row.cells() for row in demo.rows)
+    err.print("", table(("Request", "Handled by", "Result"), ("Calls", "Tokens", "Seconds"), rows), "")
     if not demo.served:
         note("No skill was learned, since that takes three right runs. Try a stronger --model.")
         return 0
     refunds = [row for row in demo.rows if row.request.startswith("Refund") and not row.result.used.skill]
     note(_saving(demo.served, refunds), "bold")
     if not demo.rows[-1].result.used.skill:
-        note(f"It declined the last one: {command_line(f'runs why {demo.rows[-1].result.run_id}', demo.flags)}")
+        note(f"It declined the last one: {demo.cli.suggest(f'runs why {demo.rows[-1].result.run_id}')}")
     return 0
-
-
-def _table(rows: list[_Row]) -> Table:
-    table = Table("Request", "Handled by", "Result", box=None, pad_edge=False)
-    for column in ("Calls", "Tokens", "Seconds"):
-        table.add_column(column, justify="right")
-    for row in rows:
-        usage, grade = row.result.usage, plain("right", "green") if row.right else plain("wrong", "red")
-        table.add_row(row.request, row.handled_by, grade, str(usage.calls), f"{usage.tokens:,}", f"{row.seconds:.1f}")
-    return table
 
 
 def _saving(served: list[_Row], by_the_model: list[_Row]) -> str:

@@ -16,7 +16,7 @@ class CustomerRequest:
     due: Changes
     """The writes that a right run makes."""
     says: str = ""
-    """What a right reply holds."""
+    """Text that a right reply contains."""
 
 
 def _refund_request(order: int, amount: float) -> CustomerRequest:
@@ -81,5 +81,5 @@ class Shop:
         return f"A replacement for order {order_id} is on its way."
 
     def tools(self) -> list[BaseTool]:
-        """Their results are the replies, which spares a slow model a call."""
+        """The tools that write. Their results are sent as the reply, which saves a slow model a call."""
         return [StructuredTool.from_function(one, return_direct=True) for one in (self.refund, self.send_replacement)]

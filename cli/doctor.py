@@ -1,4 +1,4 @@
-"""`doctor`: try each thing that a run needs, and say how to mend what fails."""
+"""`doctor`: try each thing that a run needs, and say how to fix what fails."""
 
 import platform
 import tempfile
@@ -7,6 +7,8 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from rich.text import Text
+
 from evomagentic.backends.embeddings import is_downloaded
 from evomagentic.backends.models.client import Client
 from evomagentic.backends.models.local.weights import is_ready
@@ -14,8 +16,9 @@ from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.sandbox.choose import choose_sandbox, why_no_bubblewrap
 from evomagentic.backends.sandbox.protocol import Limits
 from evomagentic.backends.storage.home import Home
-from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.terminal import note, out, plain, write_json
+from evomagentic.cli.invocation import Invocation, command
+from evomagentic.cli.options import ALL
+from evomagentic.cli.terminal import note, plain, show, write_json
 from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.errors import EvomagenticError, OutageError
 from evomagentic.core.settings import Settings
@@ -26,15 +29,16 @@ from evomagentic.learning.integrity_checks import examine_database, examine_inde
 Finding = tuple[str, bool, str]
 
 
-def examine(flags: Flags) -> int:
-    settings = settings_from(flags).model_copy(update={"retries": 0, "request_timeout": 60})
+@command("doctor", *ALL)
+def examine(cli: Invocation) -> int:
+    settings = cli.settings.model_copy(update={"retries": 0, "request_timeout": 60})
     findings = []
     for name, ok, text in _findings(settings):
         findings.append({"name": name, "ok": ok, "detail": text})
-        if not settings.json_output:
+        if not cli.json:
             mark = plain("ok    ", "green") if ok else plain("FAULT ", "bold red")
-            out.print(mark, plain(f"{name}: {text}"), soft_wrap=True)
-    if settings.json_output:
+            show(Text.assemble(mark, plain(f" {name}: {text}")))
+    if cli.json:
         write_json(findings)
     return 0 if all(finding["ok"] for finding in findings) else 1
 
@@ -83,7 +87,7 @@ def _learning(settings: Settings) -> str:
 
 
 def _model(client: Client) -> str:
-    """One request of a few tokens, unless that would start a download."""
+    """Send the model a request of a few tokens, unless that would start a download."""
     model = client.model
     if model.provider == "local" and not is_ready(model.name):
         return f"{model.spec} is downloaded on first use."

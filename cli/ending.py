@@ -1,133 +1,143 @@
-"""How a run ends at the terminal: its status, its answer, its files and what was learned."""
+"""End a run at the terminal: print its status and answer, deliver its files, and learn from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evomagentic.backends.dry_runs import discard
-from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.cli.arguments import command_line
-from evomagentic.cli.delivery import deliver
-from evomagentic.cli.options import Flags
-from evomagentic.cli.review import DRY_RUN, patch_of, write_patch
-from evomagentic.cli.terminal import correctness, cost, count, note, write, write_json
-from evomagentic.core.errors import EvomagenticError
+from evomagentic.cli.delivery import DRY_RUN, deliver, out_of, patch_of, write_patch
+from evomagentic.cli.invocation import LAST, Invocation
+from evomagentic.cli.terminal import cost, count, note, warn, write, write_json
+from evomagentic.core.errors import EvomagenticError, OutageError
 from evomagentic.core.result import FINAL, Result
-from evomagentic.core.settings import Settings
 from evomagentic.skills.progress import progress
 from evomagentic.skills.records import SkillRecords
 
+if TYPE_CHECKING:
+    from evomagentic.graph.durable import Runner
+
 EXIT_CODES = {"done": 0, "incomplete": 1, "paused": 1, "failed": 3}
+INTERRUPTED = 130
 
 _MOST_LISTED = 20
 
 
 def conclude_run(
-    home: Home,
-    result: Result,
-    settings: Settings,
-    flags: Flags,
-    study: Callable[[Result], tuple[Result, bool]] = lambda result: (result, False),
-    streamed: str = "",
-    hints: tuple[str, str] = ("", ""),
+    cli: Invocation, result: Result, runner: "Runner | None" = None, streamed: str = "", in_chat: bool = False
 ) -> int:
-    """Deliver a run's files, give its answer, learn from it, and say how far learning has got."""
+    """Present a result, deliver its files, let `runner` learn from it, and return the exit code."""
+    home = cli.home
     if result.status not in FINAL or not home.runs.has(result.run_id):
-        return present(result, settings, flags, streamed)
-    run, said = home.runs.find(result.run_id), False
-    if is_dry := DRY_RUN in run.options:
-        result = _end_dry_run(home, run, result)
-    delivers = result.status == "done" and "out" in run.options and not is_dry
-    if settings.json_output:
-        # The one object that is printed has the files' places and learning's cost in it.
-        files = deliver(home, run, Path(run.options["out"])) if delivers else result.files
-        result, said = study(result.model_copy(update={"files": files}))
-    shown = result.model_copy(
-        update={"answer": "" if is_dry and result.diff and not settings.json_output else result.answer}
-    )
-    code = present(shown, settings, flags, streamed, lists_files=not delivers)
-    if not settings.json_output:
-        if delivers:
-            deliver(home, run, Path(run.options["out"]))
-        if is_dry and result.diff:
-            if result.answer.split() != streamed.split():
-                note(result.answer)
+        return present(cli, result, streamed)
+    run = home.runs.find(result.run_id)
+    is_done, is_dry = result.status == "done", DRY_RUN in run.options
+    if is_done and is_dry and run.task.workspace:
+        discard(run.task.workspace, home.path)  # It is a copy. The changes stay in the run's folder.
+        home.runs.amend(run.id, lambda stored: {"files": []})
+        result = result.model_copy(update={"files": []})
+    out = out_of(run) if is_done and not is_dry else None
+    if cli.json:
+        # The result is printed last, since it includes where the files went and what learning cost.
+        files = deliver(cli, run, out) if out else result.files
+        result, learners_spoke = _study(runner, result.model_copy(update={"files": files}))
+        code = present(cli, result, lists_files=not out)
+    else:
+        prints_patch = is_dry and bool(result.diff)
+        code = present(cli, result, streamed, lists_files=not out, answer_to_stderr=prints_patch)
+        if out:
+            deliver(cli, run, out)
+        if prints_patch:
             write_patch(patch_of(home, run))
-        result, said = study(result)
+        result, learners_spoke = _study(runner, result)
     if is_dry and (result.diff or result.files):
-        note(f"Nothing was changed. To apply it: {command_line(f'runs apply {run.id}', flags)}", "yellow")
-    if not said:
-        confirm, save = command_line("feedback last --good", flags), command_line("skills save last NAME", flags)
+        warn(f"Nothing was changed. To apply it: {cli.suggest(f'runs apply {run.id}')}")
+    if not learners_spoke:
         with suppress(KeyboardInterrupt, EvomagenticError):  # The answer is out, and this line is only a hint.
-            say_progress(home, settings, run, hints[0] or confirm, hints[1] or save)
+            say_progress(cli, run, in_chat)
     return code
 
 
+def _study(runner: "Runner | None", result: Result) -> tuple[Result, bool]:
+    """Do the slow learning after a run. Return the result with its cost, and whether the learners printed anything."""
+    said = []
+
+    def say(text: str) -> None:
+        said.append(text)
+        warn(text)
+
+    with suppress(KeyboardInterrupt):  # The rest stays queued for the next run.
+        result = runner.study(result, say) if runner else result
+    if result.learning_usage.calls:
+        note(f"Learning: {cost(result.learning_usage)}", "dim")
+    return result, bool(said)
+
+
 @contextmanager
-def skill_store(home: Home, namespace: str, subject: str | None) -> Iterator[LearnerStore]:
-    """The skills' store, up to date with the log. The other learners catch up when they are next asked."""
-    Log(home.engine, namespace).teach(SkillRecords(home), batch=200)
-    with home.engine.connect() as connection:
+def skill_store(cli: Invocation, namespace: str, subject: str | None) -> Iterator[LearnerStore]:
+    """Open the skills' store, up to date with the log. The other learners, which are slow to import, catch up later."""
+    Log(cli.home.engine, namespace).teach(SkillRecords(cli.home, cli.settings.trust_skills), batch=200)
+    with cli.home.engine.connect() as connection:
         yield LearnerStore(connection, SkillRecords.name, namespace, subject)
 
 
-def say_progress(home: Home, settings: Settings, run: StoredRun, confirm: str, save: str) -> None:
-    if "skills" not in settings.learning or settings.frozen:
+def say_progress(cli: Invocation, run: StoredRun, in_chat: bool = False, run_name: str = LAST) -> None:
+    """Say how close the run's request is to having a skill, and what the user can type to get there."""
+    if "skills" not in cli.settings.learning or cli.settings.frozen:
         return
-    with skill_store(home, run.namespace, run.subject) as store:
-        if line := progress(home, store, run, confirm, save):
+    confirm = "type good" if in_chat else cli.suggest(f"feedback {run_name} --good")
+    save = "/save NAME" if in_chat else cli.suggest(f"skills save {run_name} NAME")
+    with skill_store(cli, run.namespace, run.subject) as store:
+        if line := progress(cli.home, store, run, confirm, save):
             note(line, "dim")
 
 
-def _end_dry_run(home: Home, run: StoredRun, result: Result) -> Result:
-    """The copy of the workspace goes once the run is done. Its changes stay in the run's folder."""
-    if not run.task.workspace or result.status != "done":
-        return result
-    discard(run.task.workspace, home.path)
-    home.runs.amend(run.id, lambda stored: {"files": []})
-    return result.model_copy(update={"files": []})
-
-
-def present(result: Result, settings: Settings, flags: Flags, streamed: str = "", lists_files: bool = True) -> int:
-    """Say how a run ended, and give its answer, unless that is the text that was `streamed`."""
+def present(
+    cli: Invocation, result: Result, streamed: str = "", lists_files: bool = True, answer_to_stderr: bool = False
+) -> int:
+    """Print how a run ended, and its answer unless that was already `streamed`. Return the exit code."""
     style = {"done": "green", "failed": "red"}.get(result.status, "yellow")
-    outcome = f"{result.status.capitalize()}{checked_by(result)}{correctness(result.correct)}"
+    outcome = f"{result.status.capitalize()}{checked_by(result)}{correctness(result)}"
     note(f"{outcome}: {count(result.rounds, 'round')}, {cost(result.usage)}", f"bold {style}")
     if result.status != "done":
         note(result.reason, style)
         more = {"paused": " --answer TEXT", "incomplete": " (and a higher limit)"}.get(result.status, "")
-        note(f"Go on with: {resuming(result.run_id, flags)}{more}", "dim")
+        note(f"Go on with: {cli.suggest(f'resume {result.run_id}')}{more}", "dim")
     for label, items in (("File", result.files if lists_files else []), ("Source", result.sources)):
         for item in items[:_MOST_LISTED]:
             note(f"{label}: {item}")
     if result.diff and result.files:
-        note(
-            f"See the diff with: {command_line(f'runs diff {result.run_id}', flags)}. `runs undo` takes it back.", "dim"
-        )
-    if settings.json_output:
-        write_json(result.model_dump(mode="json"))
+        note(f"See the diff with: {cli.suggest(f'runs diff {result.run_id}')}. `runs undo` reverts it.", "dim")
+    if cli.json:
+        write_json(result)
     elif result.answer and result.answer.split() != streamed.split():
-        write(result.answer)
+        (note if answer_to_stderr else write)(result.answer)
     # A run that is done is still no success if its answer is known to be wrong.
     return max(EXIT_CODES[result.status], int(result.correct is False))
 
 
 def checked_by(result: Result) -> str:
-    """What passed an answer, as a clause for a line that starts with its status."""
+    """Say what verified an answer, as a clause to follow its status: ", passed the tester"."""
     if result.status != "done":
         return ""
-    return {
-        None: f", by the skill {result.used.skill}" * bool(result.used.skill)
-        + ", not checked" * (result.correct is None),
-        "check": ", passed the check",
-        "tester": ", passed the tester",
-        "critic": ", passed the critic",
-        "skill": f", by the trusted skill {result.used.skill}",
-    }[result.verified_by]
+    if result.verified_by == "skill":
+        return f", by the trusted skill {result.used.skill}"
+    if result.verified_by:
+        return f", passed the {result.verified_by}"
+    return f", by the skill {result.used.skill}" * bool(result.used.skill) + ", not checked" * (result.correct is None)
 
 
-def resuming(run_id: str, flags: Flags) -> str:
-    return command_line(f"resume {run_id}", {name: flags[name] for name in ("home", "database") if name in flags})
+def correctness(result: Result) -> str:
+    return {None: "", True: ", correct", False: ", not correct"}[result.correct]
+
+
+def stopped_early(cause: KeyboardInterrupt | OutageError, rest: str = "") -> int:
+    """Say how to resume a `batch`, `eval` or `evolve` that was cut short, and return the exit code."""
+    onward = f"Run the same command again to go on{rest}."
+    if isinstance(cause, OutageError):
+        note(f"Paused: {cause}\n{onward}", "red")
+        return EXIT_CODES["failed"]
+    warn(f"Interrupted. {onward}")
+    return INTERRUPTED

@@ -1,4 +1,4 @@
-"""`eval` and `report`."""
+"""`eval`, which compares conditions on a benchmark, and `report`, which shows the results."""
 
 import os
 import re
@@ -6,31 +6,42 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from filelock import FileLock, Timeout
 from rich.table import Table
+from typer import Argument, Option
 
-from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.progress import ProgressBar
-from evomagentic.cli.run import broken_off, cluster_at, workers_for
-from evomagentic.cli.terminal import note, out, plain, spending, write_json
-from evomagentic.core.errors import InputError, OutageError, missing_extra
+from evomagentic.cli.ending import stopped_early
+from evomagentic.cli.invocation import Invocation, command
+from evomagentic.cli.options import ALL, Budget, Data, Flags, Scheduler, TaskCount, Workers, settings_from
+from evomagentic.cli.run import open_workers
+from evomagentic.cli.terminal import ProgressBar, note, out, plain, spent, warn, write_json
+from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.core.usage import Usage
+from evomagentic.evals.benchmarks.stream import Stream, load_stream
+from evomagentic.evals.condition import Condition
+from evomagentic.evals.conditions import find_condition
+from evomagentic.evals.estimate import estimate
+from evomagentic.evals.evaluation import Evaluation
+from evomagentic.evals.experiments import require_key, run_experiments
+from evomagentic.evals.harness_grades import import_grades
+from evomagentic.evals.manifest import begin, describe
 from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
 from evomagentic.evals.replays import Figure, read_figures, replay_named, run_replay
+from evomagentic.evals.report.grades import write_grades
+from evomagentic.evals.report.page import write_page
+from evomagentic.evals.report.summary import summarize
+from evomagentic.evals.report.terminal import render
+from evomagentic.evals.skills_only import NoModel
+from evomagentic.graph.builder import provide
+from evomagentic.runtime.services import Services
 
 if TYPE_CHECKING:
     from evomagentic.backends.cluster import Cluster
-    from evomagentic.evals.benchmarks.stream import Stream
-    from evomagentic.evals.condition import Condition
-    from evomagentic.evals.evaluation import Evaluation
-    from evomagentic.runtime.services import Services
-
 
 _WITHOUT_TOOLS = ("bare", "program", "autogen", "agent-framework")
 
@@ -43,7 +54,7 @@ class Design:
     folder: Path
     data: Path | None
     conditions: str | None
-    """None is the benchmark's usual ones."""
+    """Names with commas between them, or None for the benchmark's defaults."""
     n: int | None
     seed: int
     repeats: int
@@ -53,7 +64,8 @@ class Design:
     langsmith: bool
 
     def apart(self) -> list["Design"]:
-        if os.path.isfile(self.benchmark):  # noqa: PTH113 - Path's raises on a long name
+        """One design for each benchmark of a mix, each with its own subfolder."""
+        if os.path.isfile(self.benchmark):  # noqa: PTH113 - Path.is_file raises on a long name
             return [self]
         names = dict.fromkeys(filter(None, map(str.strip, self.benchmark.split(","))))
         parts = [replace(self, benchmark=name, folder=self.folder / re.sub(r"[^\w-]", "_", name)) for name in names]
@@ -73,32 +85,59 @@ class Design:
         return self.streams[self.seed].environment() is not None
 
     @cached_property
-    def streams(self) -> dict[int, "Stream"]:
-        from evomagentic.evals.benchmarks.stream import load_stream
-
+    def streams(self) -> dict[int, Stream]:
         seeds = range(self.seed, self.seed + self.repeats)
         return {seed: load_stream(self.benchmark, self.data, self.n, seed, self.held_out) for seed in seeds}
 
 
-def show_estimate(flags: Flags, designs: list[Design]) -> int:
-    from evomagentic.graph.builder import provide
-
-    settings = settings_from(flags)
+@command("eval", *ALL)
+def evaluate(
+    cli: Invocation,
+    benchmark: Annotated[str, Argument(help="A benchmark, a mix such as gsm8k,bbh:word_sorting, or a task file.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the records, the homes and the report go.")],
+    data: Data = None,
+    conditions: Annotated[
+        str | None,
+        Option(
+            metavar="LIST",
+            help="Such as bare, default, c0, s1, auto, autogen or file.py:Class. "
+            "Default: bare,c0. With tools, create-agent,default; with recorded runs, skills-only.",
+        ),
+    ] = None,
+    n: TaskCount = None,
+    seed: Annotated[int, Option(metavar="S", help="Chooses the tasks and their order.")] = 0,
+    repeats: Annotated[int, Option(min=1, metavar="N", help="Repeat with the seeds that follow.")] = 1,
+    held_out: Annotated[int, Option(min=0, metavar="N", help="Tasks that follow, with learning frozen.")] = 0,
+    feedback_rate: Annotated[
+        float, Option(min=0, max=1, metavar="SHARE", help="The share of grades that learners get.")
+    ] = 1.0,
+    cache: Annotated[Path | None, Option(metavar="DIR", help="The response cache. Default: in --out.")] = None,
+    no_cache: Annotated[bool, Option("--no-cache", help="Send every request.")] = False,
+    each: Annotated[bool, Option("--each", help="Evaluate each part of a mix by itself, within --out.")] = False,
+    only_estimate: Annotated[bool, Option("--estimate", help="Say what it may cost, and stop.")] = False,
+    langsmith: Annotated[bool, Option("--langsmith", help="Run it as experiments on LangSmith.")] = False,
+    workers: Workers = None,
+    budget: Budget = None,
+    scheduler: Scheduler = None,
+) -> int:
+    replies = None if no_cache else cache or out / "cache"
+    design = Design(benchmark, out, data, conditions, n, seed, repeats, held_out, feedback_rate, replies, langsmith)
+    designs = design.apart() if each else [design]
+    if not only_estimate:
+        return run_evaluations(cli.flags, designs, workers, budget, scheduler)
     if replay_named(designs[0].benchmark):
         note(f"{designs[0].benchmark} replays recorded data. It has no estimate.")
         return 0
-    low, high = _estimated(designs, provide(None, settings))
-    if settings.json_output:
-        write_json({"low": low.model_dump(), "high": high.model_dump()})
+    low, high = _estimated(designs, provide(None, cli.settings))
+    if cli.json:
+        write_json({"low": low, "high": high})
     return 0
 
 
-def _estimated(designs: list[Design], services: "Services") -> tuple[Usage, Usage]:
-    from evomagentic.evals.estimate import estimate
-
+def _estimated(designs: list[Design], services: Services) -> tuple[Usage, Usage]:
     streams = [stream for design in designs for stream in design.streams.values()]
     ends = estimate(streams, designs[0].condition_names(), services.models.main)
-    low, high = (spending(end.calls, end.tokens, end.cost_usd) for end in ends)
+    low, high = map(spent, ends)
     note(f"A rough estimate of the whole: from {low} to {high}. --budget and --max-cost set real limits.")
     return ends
 
@@ -106,13 +145,12 @@ def _estimated(designs: list[Design], services: "Services") -> tuple[Usage, Usag
 def run_evaluations(
     flags: Flags, designs: list[Design], workers: int | None, budget: int | None, scheduler: str | None
 ) -> int:
-    """All that can be wrong with the options is found before a folder is touched."""
+    """Run the designs in turn under one budget, and return the exit code. Options are checked before any is begun."""
     if designs[0].langsmith and ((workers or 1) > 1 or budget or scheduler):
         raise InputError(
             "--langsmith runs whole experiments in order, and takes no --workers, --budget or --scheduler."
         )
     settings = settings_from(flags).model_copy(update=UNATTENDED)
-    _require_extra()
     for design in [design for design in designs if replay_named(design.benchmark)]:
         _replay(design, settings)
     if not (designs := [design for design in designs if not replay_named(design.benchmark)]):
@@ -120,17 +158,17 @@ def run_evaluations(
     note(f"Preparing {', '.join(design.benchmark for design in designs)} for {settings.model}", "dim")
     services, conditions = _prepared(designs, settings)
     left, code = budget, 0
-    with cluster_at(scheduler, settings) as cluster:
+    with open_workers(workers, scheduler, settings) as (threads, cluster):
         for design in designs:
             with _opened(design, services, conditions, cluster) as (evaluation, manifest):
                 try:
-                    whole = _run(evaluation, manifest, design.langsmith, workers_for(workers, cluster), left)
+                    finished = _run(evaluation, manifest, design.langsmith, threads, left)
                 except (KeyboardInterrupt, OutageError) as cause:
-                    return broken_off(cause)
-            if not whole:
-                note(f"Stopped at the budget of {budget:,} tokens. Run the same command again to go on.", "yellow")
+                    return stopped_early(cause)
+            if not finished:
+                warn(f"Stopped at the budget of {budget:,} tokens. Run the same command again to go on.")
             code |= _report(design.folder, settings)
-            if not whole:
+            if not finished:
                 return 1
             left = None if left is None else left - evaluation.paid
     return code
@@ -139,7 +177,7 @@ def run_evaluations(
 def _replay(design: Design, settings: Settings) -> None:
     if design.conditions or design.langsmith:
         raise InputError(f"{design.benchmark} replays recorded data, and takes no --conditions or --langsmith.")
-    with _holding(folder := design.folder.resolve()):
+    with _locked(folder := design.folder.resolve()):
         seeds = range(design.seed, design.seed + design.repeats)
         figures = run_replay(design.benchmark, design.data, settings, folder, design.n, seeds, note)
     _show_figures(figures, folder, settings)
@@ -147,7 +185,7 @@ def _replay(design: Design, settings: Settings) -> None:
 
 def _show_figures(figures: list[Figure], folder: Path, settings: Settings) -> None:
     if settings.json_output:
-        write_json({"figures": [figure.model_dump() for figure in figures]})
+        write_json({"figures": figures})
         return
     for group, members in groupby(figures, lambda figure: figure.group):
         table = Table("", "Value", "95% interval", "Of", title=plain(group, "bold"), title_justify="left", box=None)
@@ -157,19 +195,9 @@ def _show_figures(figures: list[Figure], folder: Path, settings: Settings) -> No
     note(f"Results: {folder}")
 
 
-def _require_extra() -> None:
-    if find_spec("scipy") is None:
-        raise missing_extra("An evaluation", "eval")
-
-
-def _prepared(designs: list[Design], settings: Settings) -> tuple["Services", dict[str, type["Condition"]]]:
-    from evomagentic.evals import experiments
-    from evomagentic.evals.conditions import find_condition
-    from evomagentic.evals.skills_only import NoModel
-    from evomagentic.graph.builder import provide
-
+def _prepared(designs: list[Design], settings: Settings) -> tuple[Services, dict[str, type[Condition]]]:
     if designs[0].langsmith:
-        experiments.require_key()
+        require_key()
     conditions = {name: find_condition(name) for name in designs[0].condition_names()}
     without = [name for name in conditions if name in _WITHOUT_TOOLS]
     if without and (design := next((design for design in designs if design.has_tools), None)):
@@ -186,15 +214,12 @@ def _prepared(designs: list[Design], settings: Settings) -> tuple["Services", di
 
 @contextmanager
 def _opened(
-    design: Design, services: "Services", conditions: dict[str, type["Condition"]], cluster: "Cluster | None"
-) -> Iterator[tuple["Evaluation", Manifest]]:
-    from evomagentic.evals import manifest
-    from evomagentic.evals.evaluation import Evaluation
-
+    design: Design, services: Services, conditions: dict[str, type[Condition]], cluster: "Cluster | None"
+) -> Iterator[tuple[Evaluation, Manifest]]:
     streams, rate, sandbox = design.streams, design.feedback_rate, services.sandbox.name
-    wanted = manifest.describe(design.benchmark, list(conditions), streams, services.settings, sandbox, rate)
-    with _holding(folder := design.folder.resolve()):
-        begun = manifest.begin(folder, wanted, note)
+    wanted = describe(design.benchmark, list(conditions), streams, services.settings, sandbox, rate)
+    with _locked(folder := design.folder.resolve()):
+        begun = begin(folder, wanted, note)
         if cluster and design.has_tools:
             raise InputError(f"{design.benchmark} keeps its tools' state in this process, and takes no --scheduler.")
         if cluster is None and any(condition.needs_model for condition in conditions.values()):
@@ -204,7 +229,7 @@ def _opened(
 
 
 @contextmanager
-def _holding(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -219,9 +244,7 @@ def _holding(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool, workers: int, budget: int | None) -> bool:
-    from evomagentic.evals.experiments import run_experiments
-
+def _run(evaluation: Evaluation, manifest: Manifest, langsmith: bool, workers: int, budget: int | None) -> bool:
     bar, trials = ProgressBar(), list(evaluation.trials())
     waiting = sum(trial.key not in evaluation.records for trial in trials)
     if waiting < len(trials):
@@ -230,15 +253,14 @@ def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool, workers:
     def finished(record: Record) -> None:
         bar.advance()
         grade = record.failure or {None: "ungraded", True: "right", False: "wrong"}[record.correct]
-        spent = spending(record.usage.calls, record.usage.tokens, record.usage.cost_usd)
         remark = (
             record.reason if record.failure else record.learner_crash and f"Learning crashed: {record.learner_crash}"
         )
-        note(f"{record.condition} {record.benchmark}/{record.id}: {grade} ({spent}) {remark}".rstrip())
+        note(f"{record.condition} {record.benchmark}/{record.id}: {grade} ({spent(record.usage)}) {remark}".rstrip())
 
     evaluation.starting = lambda trial: bar.begin(f"{trial.condition} {trial.example.id}")
     evaluation.finished = finished
-    evaluation.notify = lambda text: note(text, "yellow")
+    evaluation.notify = warn
     os.environ.setdefault("TQDM_DISABLE", "1")  # LangSmith would draw a second bar.
     with bar.showing(waiting):
         if not langsmith:
@@ -247,31 +269,29 @@ def _run(evaluation: "Evaluation", manifest: Manifest, langsmith: bool, workers:
     return True
 
 
-def show_report(flags: Flags, folder: Path, grades: Path | None, condition: str | None, repeat: int) -> int:
-    settings = settings_from(flags)
-    _require_extra()
+@command("report", "json_output")
+def show_report(
+    cli: Invocation,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder given to eval --out.")],
+    grades: Annotated[Path | None, Option(metavar="PATH", help="Import grades from SWE-bench's harness.")] = None,
+    condition: Annotated[str | None, Option(metavar="NAME", help="The condition that they grade.")] = None,
+    repeat: Annotated[int, Option(min=0, metavar="N", help="The repeat that they grade, from 0.")] = 0,
+) -> int:
     if (figures := read_figures(folder)) is not None:
-        _show_figures(figures, folder, settings)
+        _show_figures(figures, folder, cli.settings)
         return 0
     read_manifest(folder)
     if grades:
-        from evomagentic.evals.harness_grades import import_grades
-
-        with _holding(folder):
+        with _locked(folder):
             note(f"Took over {import_grades(folder, grades, condition, repeat)} grades from {grades}.")
-    return _report(folder, settings)
+    return _report(folder, cli.settings)
 
 
 def _report(folder: Path, settings: Settings) -> int:
-    from evomagentic.evals.report.grades import write_grades
-    from evomagentic.evals.report.page import write_page
-    from evomagentic.evals.report.summary import summarize
-    from evomagentic.evals.report.terminal import render
-
     manifest, records = read_manifest(folder), read_records(folder)
     summary = summarize(manifest, records)
     if settings.json_output:
-        write_json(summary.model_dump(mode="json"))
+        write_json(summary)
     else:
         out.print(render(summary))
     write_grades(folder / "grades.csv", records)

@@ -1,21 +1,23 @@
-"""`evolve`."""
+"""`evolve`: split graded tasks into practice, probe and held-out sets, train on them, and report."""
 
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
 
 from evomagentic.backends.embeddings import SentenceEmbedder
 from evomagentic.backends.models.prompt import digest
-from evomagentic.cli.options import Flags, settings_from
-from evomagentic.cli.progress import ProgressBar
-from evomagentic.cli.run import broken_off
-from evomagentic.cli.terminal import count, note, out, plain, spending, write_json
+from evomagentic.cli.ending import stopped_early
+from evomagentic.cli.invocation import Invocation, command
+from evomagentic.cli.options import ALL, Data, TaskCount
+from evomagentic.cli.terminal import ProgressBar, count, note, show, spent, write_json
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.benchmarks.protocol import Example
-from evomagentic.evals.benchmarks.stream import load_stream
+from evomagentic.evals.benchmarks.stream import Stream, load_stream
 from evomagentic.graph.builder import provide
 from evomagentic.learning.learners import catch_up
 from evomagentic.training.loop import (
@@ -34,57 +36,53 @@ from evomagentic.training.trainable_team import TrainableTeam
 _FEW = 30
 
 
-@dataclass(frozen=True)
-class TrainingOptions:
-    """The options of `evolve` that say which tasks go where. With others, it is another training."""
-
-    tasks: str
-    data: Path | None
-    n: int | None
-    seed: int
-    probe: int | None
-    held_out: int | None
-
-
-def run_evolve(
-    flags: Flags, options: TrainingOptions, limits: TrainingLimits, cache: Path | None, workers: int, recheck: bool
+@command("evolve", *ALL)
+def evolve(
+    cli: Invocation,
+    tasks: Annotated[str, Argument(help="A task file with expected answers or checks, or a benchmark.")],
+    iterations: Annotated[int, Option(min=1, metavar="N", help="The most iterations.")] = 5,
+    batch: Annotated[int, Option(min=1, metavar="N", help="Tasks to practise in an iteration.")] = 15,
+    budget: Annotated[int | None, Option(min=1, metavar="TOKENS", help="No practice starts past this.")] = None,
+    probe: Annotated[int | None, Option(min=1, metavar="N", help="Tasks that check for harm. Default: 20%.")] = None,
+    held_out: Annotated[int | None, Option(min=1, metavar="N", help="Tasks for the final score. Default: 20%.")] = None,
+    n: TaskCount = None,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1, metavar="S", help="Chooses which tasks go where.")] = 0,
+    data: Data = None,
+    cache: Annotated[Path | None, Option(metavar="DIR", help="Keep the response cache here.")] = None,
+    workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Probe or held-out tasks at once.")] = 1,
+    recheck: Annotated[bool, Option("--recheck", help="Run a finished training's held-out tasks again.")] = False,
 ) -> int:
-    settings = settings_from(flags)
-    if settings.frozen or (settings.learn == "none" and "learn" in flags):
+    settings = cli.settings
+    if settings.frozen or (settings.learn == "none" and "learn" in cli.flags):
         raise InputError("`evolve` is there to learn, so it takes neither --frozen nor --learn none.")
     learners = ("memory", "skills") if settings.learn in ("auto", "none") else settings.learning
-    # The files are its own copies, so the operator's limits on paths do not concern them.
-    own = {
-        "learn": ",".join(sorted({*learners, "graph"})),
-        "seed": options.seed,
-        "allowed_folders": None,
-        **UNATTENDED,
-    }
-    settings = settings.model_copy(update=own)
-    note(f"Preparing {options.tasks} for {settings.model}", "dim")
+    own = {"learn": ",".join(sorted({*learners, "graph"})), "seed": seed, **UNATTENDED}
+    # Training works on its own copies of the files, so `allowed_folders` does not apply.
+    settings = settings.model_copy(update=own | {"allowed_folders": None})
+    note(f"Preparing {tasks} for {settings.model}", "dim")
     try:
-        with _opened(settings, options, cache) as (training, still_unseen), ExitStack() as bars:
+        stream = load_stream(tasks, data, n, seed)
+        with _open_training(settings, stream, probe, held_out, cache) as (training, still_unseen), ExitStack() as bars:
             _narrate(training, bars)
-            training.workers = workers
+            training.workers, limits = workers, TrainingLimits(iterations, batch, budget)
             outcome = training.recheck(still_unseen()) if recheck else training.run(limits)
     except (KeyboardInterrupt, OutageError) as cause:
-        return broken_off(cause, ", and to check what was learned")
-    if settings.json_output:
-        write_json(outcome.model_dump(mode="json"))
+        return stopped_early(cause, ", and to check what was learned")
+    if cli.json:
+        write_json(outcome)
     else:
         lines = _compared(outcome, "then", "now") if isinstance(outcome, BeforeAndAfter) else _summed_up(outcome)
-        out.print(plain("\n".join(lines)), soft_wrap=True)
-    if "graph" not in settings_from(flags).learning:
+        show("\n".join(lines))
+    if "graph" not in cli.settings.learning:
         note("Runs use the teacher's lessons with --learn all, or with a --teacher.", "dim")
     return 0
 
 
 @contextmanager
-def _opened(
-    settings: Settings, options: TrainingOptions, cache: Path | None
+def _open_training(
+    settings: Settings, stream: Stream, probe: int | None, held_out: int | None, cache: Path | None
 ) -> Iterator[tuple[TrainingLoop, Callable[[], list[int]]]]:
-    """The training, and a way to ask which of its tasks the namespace has not learned from."""
-    stream = load_stream(options.tasks, options.data, options.n, options.seed)
+    """Yield the training, and a function that lists which of its tasks the namespace has not learned from."""
     tasks, services = distinct(stream), provide(None, settings)
     if risky := sorted(services.team.keys() - services.harmless):
         raise InputError(
@@ -95,7 +93,7 @@ def _opened(
     home, candidates = services.home, list(tasks.values())
     scope = settings.model_dump(include={"namespace", "subject", "model", "teacher", "learn"})
     keys = [one.example.expected for one in candidates]
-    name = f"evolve-{digest([scope, list(tasks), keys, options.probe, options.held_out])}"
+    name = f"evolve-{digest([scope, list(tasks), keys, probe, held_out])}"
     with (
         tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder,
         home.if_free(f"evolve/{settings.namespace}") as free,
@@ -109,10 +107,10 @@ def _opened(
         ]
         if repeats := len(stream.examples) - len(used):
             note(f"Leaving out {count(repeats, 'task')}, as repeated or learned from already.")
-        partition([""] * len(used), options.probe, options.held_out)  # Refuses too few, before any work.
+        partition([""] * len(used), probe, held_out)  # Refuses too few, before any work.
         texts, named = [one.example.text for one in used], [one.type for one in used]
         types = journalled(journal, "types", list[str], lambda: types_of(texts, named, embedder))
-        parts = partition(types, options.probe, options.held_out)
+        parts = partition(types, probe, held_out)
         practice = f"{count(sum(map(len, parts.practice.values())), 'task')} of {count(len(parts.practice), 'type')}"
         note(f"{practice} to practise, {len(parts.probe)} to probe with, and {len(parts.held_out)} held out.")
         services.models.prepare()
@@ -137,8 +135,8 @@ def _narrate(training: TrainingLoop, bars: ExitStack) -> None:
     def graded(example: Example, result: GradedRun, fresh: bool) -> None:
         bar.advance()
         if fresh:
-            spent = spending(result.usage.calls, result.usage.tokens, result.usage.cost_usd)
-            note(f"{stages[-1]}: {example.benchmark}/{example.id} {'right' if result.correct else 'wrong'} ({spent})")
+            grade = "right" if result.correct else "wrong"
+            note(f"{stages[-1]}: {example.benchmark}/{example.id} {grade} ({spent(result.usage)})")
 
     training.starting, training.graded = starting, graded
     training.ended = lambda iteration: note(_described(iteration), "bold")
@@ -153,10 +151,10 @@ def _described(iteration: Iteration) -> str:
 
 
 def _summed_up(outcome: TrainingOutcome) -> list[str]:
-    kept, usage = sum(iteration.kept for iteration in outcome.iterations), outcome.usage
+    kept = sum(iteration.kept for iteration in outcome.iterations)
     return [
         f"Kept {kept} of {count(len(outcome.iterations), 'iteration')}. {outcome.stopped}",
-        f"It used {spending(usage.calls, usage.tokens, usage.cost_usd)}.",
+        f"It used {spent(outcome.usage)}.",
         *_compared(outcome.held_out, "before", "after"),
     ]
 
@@ -169,5 +167,5 @@ def _compared(held: BeforeAndAfter, earlier: str, later: str) -> list[str]:
         f"Held out, {earlier}: {score(held.before, held.tokens_before)}",
         f"Held out, {later}: {score(held.after, held.tokens_after)}",
         f"{held.won} won and {held.lost} lost."
-        + (" With so few tasks, chance counts for much." if held.tasks < _FEW else ""),
+        + (" With so few tasks, the difference may be chance." if held.tasks < _FEW else ""),
     ]

@@ -1,17 +1,16 @@
-"""The view of a run at work: its steps as they happen, above a line with the acting agent and the cost."""
+"""Show a run's steps as they happen, above a status line with the acting agent and the cost so far."""
 
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from evomagentic.cli.terminal import err, note, plain, spending, write_part
+from evomagentic.cli.terminal import err, note, plain, spending, warn, write
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import SKILL_ID
 from evomagentic.core.events import Event
@@ -22,12 +21,12 @@ _KINDS = {"f": "something you said", "e": "an earlier run", "g": "a lesson", "p"
 
 
 class LiveView:
-    """Piped, it prints the same steps as plain lines. If it `streams`, the reply goes to stdout as it is written."""
+    """Listens to a run. A pipe gets no status line. With `streams`, the reply goes to stdout as it is written."""
 
     def __init__(self, streams: bool = False) -> None:
         self.streams = streams
         self.streamed = ""
-        """The last message that it has shown so."""
+        """The last message that was streamed."""
         self._spinner = Spinner("dots")
         self._started = time.monotonic()
         self._doing = "starting"
@@ -50,8 +49,7 @@ class LiveView:
 
     def _spin(self) -> None:
         if err.is_terminal:
-            options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "refresh_per_second": 4}
-            self._live = Live(console=err, get_renderable=self._status, **options)
+            self._live = Live(console=err, get_renderable=self._status, transient=True, redirect_stdout=False)
             self._live.start()
 
     def _stop_spinning(self) -> None:
@@ -59,17 +57,16 @@ class LiveView:
             self._live.stop()
         self._live = None
 
-    def _write(self, text: str) -> None:
-        """The spinner's line would be drawn over a line that is half written."""
+    def _stream(self, text: str) -> None:
         if not self._is_writing:
-            self._stop_spinning()
+            self._stop_spinning()  # The status line would be drawn over a half-written one.
             self._is_writing, self.streamed = True, ""
         self.streamed += text
-        write_part(text)
+        write(text, end="")
 
     def _end_message(self) -> None:
         if self._is_writing and not self.streamed.endswith("\n"):
-            write_part("\n")
+            write("")
         self._is_writing = False
 
     def _status(self) -> RenderableType:
@@ -80,17 +77,16 @@ class LiveView:
         return self._spinner
 
     def __call__(self, event: Event) -> None:
-        kind, role, text = event["kind"], event["role"], event["text"]
-        if kind == "token":
-            # A call that Ctrl-C or a deadline left behind may go on writing.
-            return self._write(text) if self.streams and event["run_id"] == self._run_id else None
-        self._run_id = event["run_id"]
+        if event["kind"] != "token":
+            self._show(event)
+        elif self.streams and event["run_id"] == self._run_id:  # An interrupted run's call may go on writing.
+            self._stream(event["text"])
+
+    def _show(self, event: Event) -> None:
+        kind, role, text, self._run_id = event["kind"], event["role"], event["text"], event["run_id"]
         if self._is_writing:
             self._end_message()
             self._spin()
-        return self._show(event, kind, role, text)
-
-    def _show(self, event: Event, kind: str, role: str, text: str) -> None:
         self._spent = spending(event["calls"], event["tokens"], event["cost_usd"])
         if kind in ("working", "step"):
             self._doing = f"{role}: {text}" if kind == "working" else f"{role}: working"
@@ -104,7 +100,7 @@ class LiveView:
             note(_said(role, text, "bold cyan"))
         elif kind == "tool":
             note(f"  > {one_line(text, 160)}", "dim")
-        elif kind == "turn" and role not in (ASSISTANT, OUTRIGHT):  # Theirs is the answer, which is shown once.
+        elif kind == "turn" and role not in (ASSISTANT, OUTRIGHT):  # Their turn is the answer, printed later.
             note(_indented(text, _LINES_OF_A_RESULT))
         elif kind == "verdict":
             first, _, rest = text.partition("\n")
@@ -113,13 +109,13 @@ class LiveView:
             if rest and not text.startswith("passed"):
                 note(_indented(rest, _LINES_OF_A_RESULT))
         elif kind == "notice":
-            note(text, "yellow")
+            warn(text)
         elif kind == "working" and not err.is_terminal:
             note(f"{role}: {text} ({self._spent})")
 
 
 def _recalled(ids: str) -> str:
-    """Each with what it is. A skill is named when it is tried."""
+    """Say what kind of memory each id is. Skills are left out, since one is named when it is tried."""
     said = []
     for one in (one for one in ids.split(", ") if not SKILL_ID.fullmatch(one)):
         kind = _KINDS.get(one[0]) if re.fullmatch(r"[a-z][0-9a-f]{11}", one) else None
@@ -132,7 +128,7 @@ def _said(role: str, text: str, style: str) -> Text:
 
 
 def _indented(text: str, most: int | None) -> str:
-    """The last lines, where a result usually is."""
+    """Indent the last `most` lines of a text, which is where its result usually is."""
     lines = [one_line(line, 240) for line in text.splitlines() if line.strip()]
     shown = lines if most is None or len(lines) <= most else ["...", *lines[-most:]]
     return "\n".join(f"  {line}" for line in shown)

@@ -1,36 +1,43 @@
-"""The flags that stand for settings. Several commands share them, so each is declared once, here."""
+"""The arguments and options that several commands share, and the flags that stand for settings."""
 
-import functools
-import inspect
-from collections.abc import Callable
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import typer
+from pydantic import ValidationError
+from typer import Argument, Option
 
 from evomagentic.core.errors import InputError, faults_of
+from evomagentic.core.settings import Settings
+from evomagentic.core.text import stated_encoding
 
-if TYPE_CHECKING:
-    from evomagentic.core.settings import Settings
+RunId = Annotated[str, Argument(metavar="RUN", help="`last`, a run's id, or the start of it.")]
+SkillName = Annotated[str, Argument(metavar="NAME", help="A skill's name.")]
+Limit = Annotated[int, Option(min=1, metavar="N", help="The most to show.")]
 
-Flags = dict[str, Any]
-"""The settings that were given on the command line."""
-Command = Callable[..., int]
-
-Limit = Annotated[int, typer.Option(min=1, metavar="N", help="The most to show.")]
+Files = Annotated[list[Path] | None, Option(metavar="PATH...", help="Attach files. They are never changed.")]
+More = Annotated[list[str] | None, Argument(hidden=True)]
+"""Words that the parser leaves over: the second and later paths after `--file`, and the run after `--continue`."""
+Out = Annotated[Path | None, Option(metavar="DIR", help="The folder for output files. Default: the current one.")]
+Workspace = Annotated[Path | None, Option(metavar="DIR", help="A folder that the agents may change.")]
+Continue = Annotated[bool, Option("--continue", help="Follow up on the last run, or on the one whose id comes next.")]
 
 Workers = Annotated[
-    int | None, typer.Option(min=1, max=256, metavar="N", help="Runs at once. Default: 1, or the cluster's threads.")
+    int | None, Option(min=1, max=256, metavar="N", help="Runs at once. Default: 1, or the cluster's threads.")
 ]
 Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", envvar="EVOMAGENTIC_SCHEDULER", help="Send the runs to a Dask cluster.")
+    str | None, Option(metavar="ADDRESS", envvar="EVOMAGENTIC_SCHEDULER", help="Send the runs to a Dask cluster.")
 ]
-Budget = Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="No task starts once so many are spent.")]
-SAFEGUARDS = ("approve", "web_deny", "ask", "review")
+Budget = Annotated[int | None, Option(min=1, metavar="TOKENS", help="No task starts once this many are spent.")]
+Data = Annotated[Path | None, Option(metavar="PATH", help="The benchmark's files. Default: from Hugging Face.")]
+TaskCount = Annotated[int | None, Option("-n", min=1, metavar="N", help="How many tasks. Default: all.")]
+
+Flags = dict[str, Any]
+"""The settings that were given on the command line, by name."""
 
 _MANY = list[str]
 
-# A setting's name: its flag, type, placeholder and help.
+# For each setting: its flag, type, placeholder and help.
 _HOME = {
     "home": ("--home", Path, "DIR", "The folder that holds runs. Default: your user data folder."),
     "database": ("--database", str, "URL", "Keep runs and learning in PostgreSQL, which machines can share."),
@@ -41,7 +48,6 @@ _STORE = {
     "namespace": ("--namespace", str, "NAME", "Keeps runs apart from those of other namespaces."),
     "subject": ("--subject", str, "NAME", "Whom the runs are for, such as a customer."),
 }
-_RULE = {"policy_rule": ("--policy-rule", str, "guarded|plain", "How the policy learns. Default: guarded.")}
 _TEAM = {
     "model": ("--model", str, "SPEC", "local (default), local:small, local:<file>.gguf, or provider:model."),
     "base_url": ("--base-url", str, "URL", "The model's server, such as any OpenAI-compatible one."),
@@ -55,8 +61,8 @@ _TEAM = {
     "requests_per_minute": ("--requests-per-minute", float, "N", "A limit for each model, shared by all workers."),
     "learn": ("--learn", str, "LIST", "auto (default), none, all, or a list of memory,skills,policy,graph."),
     "frozen": ("--frozen", bool, None, "Use what was learned, and change none of it."),
-    "explore": ("--explore", float, "SHARE", "The most choices that may be trials, from 0 to 1. Default: 0.3."),
-    **_RULE,
+    "explore": ("--explore", float, "SHARE", "The highest chance that a learner explores, from 0 to 1. Default: 0.3."),
+    "policy_rule": ("--policy-rule", str, "guarded|plain", "How the policy learns. Default: guarded."),
     "teacher": ("--teacher", str, "SPEC", "A stronger model to write skills and corrections with."),
     "cheap_model": ("--cheap-model", str, "SPEC", "A cheaper model for the requests that it is good enough for."),
     "max_error": ("--max-error", float, "SHARE", "How often the policy may do worse than the model, such as 0.02."),
@@ -87,49 +93,14 @@ _TEAM = {
     "learners": ("--learner", _MANY, "FILE.py:NAME", "Add a Learner of your own. Also module:name."),
     "drop_agents": ("--drop-agent", _MANY, "NAME", "Do not offer the manager this built-in agent."),
 }
-OUTPUT = {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
+ALL = _TEAM | _STORE | {"json_output": ("--json", bool, None, "Print JSON on stdout.")}
 
-STORE = _STORE | OUTPUT
-HOME = _HOME | OUTPUT
-NAMESPACE = {name: row for name, row in STORE.items() if name != "subject"}
-POLICY = _RULE | NAMESPACE
-SANDBOX = {"sandbox": _TEAM["sandbox"]}
-ALL = _TEAM | _STORE | OUTPUT
+HOME = (*_HOME, "json_output")
+NAMESPACE = (*_HOME, "namespace", "json_output")
+STORE = (*_STORE, "json_output")
 
 
-def with_flags(table: dict[str, Any]) -> Callable[[Command], Callable[..., None]]:
-    """Add a table's flags to a command, which gets them as `flags` and returns its exit code."""
-
-    def decorate(command: Command) -> Callable[..., None]:
-        @functools.wraps(command)
-        def wrapper(**values: Any) -> None:
-            given = {name: values.pop(name) for name in table}
-            flags = {name: value for name, value in given.items() if value not in (None, [], ())}
-            raise typer.Exit(command(flags=flags, **values))
-
-        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "flags"]
-        parameters = [*own, *(_parameter(name, *row) for name, row in table.items())]
-        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return wrapper
-
-    return decorate
-
-
-@functools.cache
-def _parameter(name: str, flag: str, kind: Any, metavar: str | None, text: str) -> inspect.Parameter:
-    option = typer.Option(flag, metavar=metavar, help=text, envvar="EVOMAGENTIC_JSON" if flag == "--json" else None)
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
-    )
-
-
-def settings_from(flags: Flags) -> "Settings":
-    from pydantic import ValidationError
-
-    from evomagentic.core.settings import Settings
-    from evomagentic.core.text import stated_encoding
-
+def settings_from(flags: Flags) -> Settings:
     try:
         settings = Settings(**flags)
     except ValidationError as error:
@@ -140,14 +111,22 @@ def settings_from(flags: Flags) -> "Settings":
     return settings
 
 
-def for_resume(flags: Flags, settings: "Settings", expect: str | None) -> dict[str, Any]:
-    """What is stored with a run. An address with a password or a query in it may hold a secret, and is left out."""
-    kept = {name: value for name, value in flags.items() if name not in HOME}
-    if any(mark in kept.get("base_url", "") for mark in "@?"):
-        del kept["base_url"]
-    for name in {"agents", "tools", "learners"} & kept.keys():
-        kept[name] = [str(Path(path).absolute()) if ".py:" in path else path for path in kept[name]]
-    # Wherever a safeguard came from, it holds in the process that resumes the run.
-    kept |= {name: value for name in (*SAFEGUARDS, "web_allow") if (value := getattr(settings, name))}
-    kept |= {"mcp": str(Path(kept["mcp"]).expanduser().absolute())} if "mcp" in kept else {}
-    return {"flags": kept, "own_server": bool(settings.base_url), "expect": expect}
+def split_files(words: list[str], files: list[Path] | None, what: str) -> tuple[str, list[Path]]:
+    """Tell a command's one argument, such as its task, from the paths among `words`. Return it and all the files."""
+    if len(words) > 1 and not files:
+        raise InputError(f"There is one {what}, and {len(words)} were given. Put it in quotes, and files after --file.")
+    unknown = [word for word in words if not path_exists(word)]
+    own = max(unknown, key=lambda word: " " in word or not Path(word).suffix, default=words[0])
+    place = words.index(own)
+    return own, attachable([*(files or []), *map(Path, words[:place] + words[place + 1 :])])
+
+
+def attachable(files: list[Path]) -> list[Path]:
+    """Return the files, or refuse the first that does not exist."""
+    if missing := [path for path in files if not path_exists(path)]:
+        raise InputError(f"There is no file {missing[0]} to attach.")
+    return files
+
+
+def path_exists(word: str | Path) -> bool:
+    return os.path.exists(os.path.expanduser(word))  # noqa: PTH110, PTH111 - pathlib raises on a long task or ~nobody

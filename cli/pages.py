@@ -7,7 +7,7 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from evomagentic.cli.terminal import note, out, plain
+from evomagentic.cli.terminal import note, out, plain, show
 from evomagentic.core.errors import InputError
 from evomagentic.core.templates import render
 from evomagentic.learning.forecast import Forecast
@@ -25,7 +25,7 @@ class Section:
     examples: list[str] = field(default_factory=list)
     """A request for each row."""
     quoting: tuple[int, ...] = ()
-    """The columns that may quote a customer. They are the last, and too long for a terminal's table."""
+    """The columns that may quote a customer. They come last. A section with any is printed as a list, not a table."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,18 @@ class Page:
 
     def print(self) -> None:
         for line in self.lines:
-            out.print(plain(line), soft_wrap=True)
+            show(line)
         for section in (section for section in self.sections if section.rows):
             _print(section)
         if self.forecast.rungs:
-            out.print(plain("\nWhat more could be saved", "bold"))
-            out.print(plain("\n".join(f"  {rung}" for rung in self.forecast.rungs)), soft_wrap=True)
-            out.print(plain(self.forecast.method, "dim"), soft_wrap=True)
-        for line in ["", *self.caveats] if self.caveats else ():
-            out.print(plain(line, "dim"), soft_wrap=True)
+            show("\nWhat more could be saved", "bold")
+            show("\n".join(f"  {rung}" for rung in self.forecast.rungs))
+            show(self.forecast.method, "dim")
+        if self.caveats:
+            show("\n".join(["", *self.caveats]), "dim")
 
     def write(self, path: Path, examples: bool) -> None:
-        """Without `examples`, the page has none of the customers' words."""
+        """Write the HTML page. Without `examples`, it has none of the customers' words."""
         path = path.expanduser()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,12 +66,12 @@ class Page:
 
 
 def _print(section: Section) -> None:
-    out.print(plain(f"\n{section.title}", "bold"))
+    show(f"\n{section.title}", "bold")
     if section.quoting:
         for row, example in zip(section.rows, section.examples, strict=True):
             details = [("Such as", example), *zip(section.columns[1:], row[1:], strict=True)]
             lines = [row[0], *(f"  {name}: {value}" for name, value in details if value != "-")]
-            out.print(plain("\n".join(lines)), soft_wrap=True)
+            show("\n".join(lines))
     else:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for place, name in enumerate(section.columns):
@@ -82,4 +82,4 @@ def _print(section: Section) -> None:
             table.add_row(*map(plain, row))
         out.print(table)
     if section.note:
-        out.print(plain(section.note, "dim"), soft_wrap=True)
+        show(section.note, "dim")

@@ -1,4 +1,4 @@
-"""A batch's results: JSON Lines, one line for each id."""
+"""A batch's results: JSON Lines with one line for each task, and optionally a CSV or TSV table of them."""
 
 import json
 import os
@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from evomagentic.backends.files.cells import SEPARATORS
+from evomagentic.backends.files.cells import SEPARATORS, write_rows
 from evomagentic.backends.files.text import decode
-from evomagentic.cli.results_table import write_table
 from evomagentic.core.errors import InputError
 
 Line = dict[str, Any]
+
+_USAGE = ("calls", "input_tokens", "output_tokens", "cost_usd")
+_COLUMNS = ("id", "status", "answer", "expected", "correct", "reason", "rounds", *_USAGE, "run_id", "verified_by")
 
 
 class ResultsFile:
@@ -22,7 +24,7 @@ class ResultsFile:
         if path.suffix.lower() == ".xlsx" or (path.exists() and not path.is_file()):
             raise InputError(f"Results are written as JSON Lines, CSV or TSV. Name a file such as {path.stem}.jsonl.")
         self.table = path if path.suffix.lower() in SEPARATORS else None
-        """It is written from the lines, which lie beside it and hold more."""
+        """The CSV or TSV file, if one was asked for. It is made from the JSON Lines file beside it."""
         self.path = path = path.with_name(f"{path.name}.jsonl") if self.table else path
         if self.table and self.table.exists() and not path.exists():
             raise InputError(f"{self.table} is not a batch's results, and would be lost. Name another --out.")
@@ -52,14 +54,15 @@ class ResultsFile:
                     raise
 
     def tidy(self, order: Iterable[str]) -> None:
-        """Results of tasks that are no longer in the task file are kept, at the end."""
+        """Rewrite the files with one line for each id, in this order. Ids that are not in it are kept, at the end."""
         with self._lock:
             ids = dict.fromkeys([*(name for name in order if name in self.lines), *self.lines])
-            partial = self.path.with_name(f"{self.path.name}.part")
-            _write(partial, "w", (self.lines[name] for name in ids))
+            lines, partial = [self.lines[name] for name in ids], self.path.with_name(f"{self.path.name}.part")
+            _write(partial, "w", lines)
             partial.replace(self.path)
             if self.table:
-                write_table(self.table, (self.lines[name] for name in ids))
+                flat = (line | line.get("usage", {}) for line in lines)
+                write_rows(self.table, [_COLUMNS, *(map(row.get, _COLUMNS) for row in flat)])
 
 
 def _parsed(text: str) -> Line | None:

@@ -1,4 +1,4 @@
-"""A skill's run without the graph, which takes seconds to import, and without a model or the search index."""
+"""Run a skill without importing the graph, a model or the search index, which together take seconds."""
 
 import secrets
 import tempfile
@@ -14,12 +14,12 @@ from evomagentic.backends.files import archives
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.backends.folders import cleared
 from evomagentic.backends.run_files import RunFiles, describe_inputs
-from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.tables import events, runs, skill_uses
 from evomagentic.cli.ending import skill_store
+from evomagentic.cli.invocation import Invocation
 from evomagentic.cli.terminal import note, warn_if_unprotected
 from evomagentic.core.clipping import clip
 from evomagentic.core.episode import Episode, TaskTypeMatch
@@ -40,13 +40,13 @@ from evomagentic.skills.running import SkillResult, call_of, perform, read_attac
 from evomagentic.skills.skill import LARGEST_FILES
 from evomagentic.skills.wording import DeclinedError
 
-_DIRECT = "without_graph"
-"""The key in the options of such a run."""
+_WITHOUT_GRAPH = "without_graph"
+"""The key in a stored run's options that marks it as made here."""
 
 
-def attachments_of(home: Home, settings: Settings, task: Task) -> dict[str, bytes]:
-    """The task's files as a skill takes them, with any zip archive unpacked."""
-    RunFiles(home, settings, "0", "0").admit(task.files)
+def attachments_of(cli: Invocation, task: Task) -> dict[str, bytes]:
+    """Read the task's files for a skill, with any zip archive unpacked."""
+    RunFiles(cli.home, cli.settings, "0", "0").admit(task.files)
     paths = {path.name: path.expanduser().resolve() for path in task.files}
     if len(paths) < len(task.files):
         raise DeclinedError("two of its files have one name")
@@ -61,19 +61,15 @@ def today_of(settings: Settings) -> str:
     return f"{settings.now or datetime.now().astimezone():%Y-%m-%d}"
 
 
-def answer_by_skill(home: Home, settings: Settings, task: Task, options: dict[str, Any]) -> Result | None:
-    """The run, if the graph would surely give it to one trusted skill. That spares seconds of importing."""
-    if "skills" not in settings.learning or settings.learners or settings.database or not home.database.exists:
+def answer_by_skill(cli: Invocation, task: Task, options: dict[str, Any]) -> Result | None:
+    """Do and record a task that the graph would certainly give to one trusted skill. Return None for any other."""
+    home, settings = cli.home, cli.settings
+    if "skills" not in settings.learning or settings.frozen or settings.learners or settings.database:
         return None
-    if (
-        settings.frozen
-        or task.workspace
-        or task.check
-        or task.type
-        or (not task.files and (settings.tools or settings.mcp))
-    ):
+    may_need_tools = not task.files and (settings.tools or settings.mcp)
+    if task.workspace or task.check or task.type or may_need_tools or not home.database.exists:
         return None
-    with skill_store(home, settings.namespace, settings.subject) as store:
+    with skill_store(cli, settings.namespace, settings.subject) as store:
         library = Library(store.connection, store.namespace)
         entries = [one for one in library.open_to(settings.subject) if one.skill.code and not one.deprecated]
         known = [e for e in entries if wording.bound(task.text, e.skill.parameters, e.skill.preconditions) is not None]
@@ -85,7 +81,7 @@ def answer_by_skill(home: Home, settings: Settings, task: Task, options: dict[st
         if not _has_same_facts(store, entry, task.text):
             return None
         try:
-            arguments = admit(entry.skill, task.text, files := attachments_of(home, settings, task))
+            arguments = admit(entry.skill, task.text, files := attachments_of(cli, task))
         except DeclinedError:
             return None
         workshop, today = OfflineWorkshop(settings, note), today_of(settings)
@@ -93,11 +89,15 @@ def answer_by_skill(home: Home, settings: Settings, task: Task, options: dict[st
             return None
         work = call_of(entry.skill.code, arguments, files, today)
         warn_if_unprotected(settings)
-        return record_skill_run(home, settings, store, entry, task, options, called, work, True, today)
+        return record_skill_run(cli, store, entry, task, options, called, work, True, today)
 
 
 def _has_same_facts(store: Store, entry: Entry, text: str) -> bool:
-    """Only the index can tell which facts bear on a request. Either there are none, or it has told for this one."""
+    """Whether the facts in memory that bear on a request are certainly those that the skill was made with.
+
+    Finding them takes the search index. So this holds only if no fact was ever stated, or if the graph has given this
+    very request to the skill since the latest one was.
+    """
     e = events.c
     is_stated = e.kind.in_(("fact", "forget")) | (e.body["outcome"]["note"].as_string() != "")
     expiring = func.count(e.body["fact"]["expires"].as_float())
@@ -109,13 +109,13 @@ def _has_same_facts(store: Store, entry: Entry, text: str) -> bool:
     since = since.where(skill_uses.c.skill == entry.id, skill_uses.c.version == entry.version, runs.c.started > latest)
     rows = store.connection.execute(since.where(runs.c.subject == store.subject).limit(200))
     return any(
-        row.task["text"] == text and row.result["verified_by"] == "skill" and _DIRECT not in row.options for row in rows
+        row.task["text"] == text and row.result["verified_by"] == "skill" and _WITHOUT_GRAPH not in row.options
+        for row in rows
     )
 
 
 def record_skill_run(
-    home: Home,
-    settings: Settings,
+    cli: Invocation,
     store: Store,
     entry: Entry,
     task: Task,
@@ -125,7 +125,8 @@ def record_skill_run(
     trusted: bool,
     today: str,
 ) -> Result:
-    """Store it as the graph would have, so that feedback, follow-ups and undo work on it."""
+    """Store a skill's run as the graph would have, so that feedback, follow-ups and undo work on it."""
+    home, settings = cli.home, cli.settings
     run_id, name, answer = secrets.token_hex(6), entry.skill.name, called.answer or ""
     files = RunFiles(home, settings, run_id, run_id)
     attachments = files.attach(task.files, scratch=True)
@@ -150,7 +151,7 @@ def record_skill_run(
         files=[str(workspace.root / made) for made in called.made],
     )
     owner = {"namespace": settings.namespace, "subject": settings.subject, "thread_id": f"run/{secrets.token_hex(8)}"}
-    about = {"task": task, "result": result, "options": {**options, _DIRECT: True}, "transcript": transcript}
+    about = {"task": task, "result": result, "options": {**options, _WITHOUT_GRAPH: True}, "transcript": transcript}
     home.runs.add(StoredRun.model_validate({"id": run_id, "started": time.time(), "status": "done", **owner, **about}))
     files.send()
     if not settings.frozen:

@@ -1,1 +1,1 @@
-"""The options and help of each group of commands. A command imports its work only when it runs."""
+"""The subcommands of `runs`, `memory`, `skills`, `policy` and `traces`."""

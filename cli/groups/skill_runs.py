@@ -6,17 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from evomagentic.backends.files.tables import cautions
-from evomagentic.backends.storage.home import Home
-from evomagentic.cli.arguments import check_attachments, command_line, with_more_files
 from evomagentic.cli.delivery import check_out, keep_unchecked, remove_unchecked
 from evomagentic.cli.ending import conclude_run, skill_store
-from evomagentic.cli.options import Flags, for_resume, settings_from
-from evomagentic.cli.terminal import note, warn_if_unprotected, write_json
+from evomagentic.cli.invocation import Invocation, command
+from evomagentic.cli.options import STORE, Files, More, Out, SkillName, split_files
+from evomagentic.cli.terminal import note, warn, warn_if_unprotected, write_json
 from evomagentic.cli.without_graph import attachments_of, record_skill_run, today_of
 from evomagentic.core.errors import EvomagenticError, InputError
-from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chore_profile import Profile
@@ -34,12 +35,12 @@ _MOST_LISTED = 8
 
 
 @contextmanager
-def errors_as_json(settings: Settings) -> Iterator[None]:
-    """Under --json, a program that reads the output gets an object however the command ends."""
+def errors_as_json(cli: Invocation) -> Iterator[None]:
+    """Under --json, print an error as an object too, so that a calling program always gets one."""
     try:
         yield
     except (EvomagenticError, OSError) as error:
-        if settings.json_output:
+        if cli.json:
             write_json({"status": "error", "reason": str(error)})
         raise
 
@@ -48,8 +49,8 @@ def by_name(library: Library, subject: str | None, name: str) -> Entry | None:
     return next((entry for entry in library.open_to(subject) if name in (entry.skill.name, entry.id)), None)
 
 
-def choices(skill: Skill) -> Arguments:
-    """The saved values that make a difference, but for the names of the files to make."""
+def settable_values(skill: Skill) -> Arguments:
+    """The saved values that a user may want to change with --set: not file names, and not those with one option."""
     known = skill.preconditions
     slots = {name: known.slots[name] for name in known.usual}
     return {
@@ -63,151 +64,146 @@ def takes_today(skill: Skill) -> bool:
     return TODAY in (parameters_of(skill.code) or ()) and all(one.name != TODAY for one in skill.parameters)
 
 
-@dataclass(frozen=True)
-class SkillRun:
-    """What `skills run` was asked to do."""
+@command("skills run", "sandbox", "encoding", *STORE)
+def run_skill(
+    cli: Invocation,
+    name: SkillName,
+    more: More = None,
+    file: Files = None,
+    out: Out = None,
+    values: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Another value, or today=YYYY-MM-DD.")
+    ] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="A column's new name. It is remembered.")
+    ] = None,
+    accept: Annotated[bool, Option("--accept", help="Accept this unusual input, now and in later runs.")] = False,
+    anyway: Annotated[bool, Option("--anyway", help="Deliver an unchecked result, this once.")] = False,
+) -> int:
+    """The exit code is 1 if the input or the result is unlike those tested, unless the user has vouched for it."""
+    with errors_as_json(cli):
+        name, paths = split_files([name, *(more or [])], file, "skill")
+        check_out(out)
+        warn_if_unprotected(cli.settings)
+        return _run(_Request(cli, name, paths, out, values or [], column or []), accept, anyway)
 
+
+@dataclass(frozen=True)
+class _Request:
+    """What `skills run` was asked to do, from which the commands that it suggests are spelled out."""
+
+    cli: Invocation
     name: str
     paths: list[Path]
     out: Path | None
     values: list[str]
     columns: list[str]
-    accept: bool
-    anyway: bool
-    flags: Flags
 
-    def command(self, *more: str) -> str:
+    def again(self, *more: str) -> str:
         """The same command, with more options."""
         options = [*(f"--set={one}" for one in self.values), *(f"--column={one}" for one in self.columns), *more]
         return self._with_files("skills", "run", self.name, *(word for one in options for word in one.split("=", 1)))
 
-    def with_a_model(self, request: str, today: str) -> list[str]:
-        """The commands that have a model do it, and then teach that to the skill."""
+    def with_a_model(self, request: str, today: str) -> dict[str, str]:
+        """The commands that have a model do the task, and then teach that to the skill, each under its purpose."""
         clock = f"EVOMAGENTIC_NOW={today}T12:00Z " if today else ""
-        return [clock + self._with_files("run", request), command_line(f"skills save last {self.name}", self.flags)]
+        return {
+            "To have a model do it": clock + self._with_files("run", request),
+            "Then, to teach that to the skill": self.cli.suggest(f"skills save last {self.name}"),
+        }
 
     def _with_files(self, *words: str) -> str:
         files = ["--file", *map(str, self.paths)] if self.paths else []
         out = ["--out", str(self.out)] if self.out else []
-        encoding = ["--encoding", self.flags["encoding"]] if "encoding" in self.flags else []
-        return command_line(shlex.join([*words, *files, *out, *encoding]), self.flags)
+        encoding = ["--encoding", self.cli.flags["encoding"]] if "encoding" in self.cli.flags else []
+        return self.cli.suggest(shlex.join([*words, *files, *out, *encoding]))
+
+    def refuse(
+        self,
+        status: str,
+        reason: str,
+        commands: dict[str, str],
+        differences: Sequence[str] = (),
+        files: Sequence[Path] = (),
+        answer: str = "",
+    ) -> int:
+        """Say why the skill gave no result that can be trusted, suggest `commands`, and return the exit code."""
+        warn(reason)
+        for difference in differences[:_MOST_LISTED]:
+            warn(f"- {difference}")
+        if len(differences) > _MOST_LISTED:
+            warn(f"- and {len(differences) - _MOST_LISTED} more")
+        if files or answer:
+            note(f"Look at {', '.join(map(str, files))}" if files else f"Its unchecked answer: {answer}")
+        for purpose, line in commands.items():
+            note(f"{purpose}: {line}")
+        if self.cli.json:
+            about = {"reason": reason, "differences": differences, "files": list(map(str, files)), "answer": answer}
+            write_json({"status": status, "skill": self.name, **about, "commands": [*commands.values()]})
+        return 1
 
 
-def run_skill(
-    flags: Flags,
-    words: list[str],
-    paths: list[Path],
-    out: Path | None,
-    values: list[str],
-    columns: list[str],
-    accept: bool,
-    anyway: bool,
-) -> int:
-    """The exit code is 1 unless the result is like those that were tested, or the user has vouched for it."""
-    with errors_as_json(settings := settings_from(flags)):
-        name, paths = with_more_files(words, paths, "skill")
-        check_attachments(paths)
-        check_out(out)
-        warn_if_unprotected(settings)
-        return _run(SkillRun(name, paths, out, values, columns, accept, anyway, flags), Home.of(settings), settings)
-
-
-def _run(asked: SkillRun, home: Home, settings: Settings) -> int:
-    workshop, name = OfflineWorkshop(settings, lambda text: note(text, "yellow")), asked.name
-    with skill_store(home, settings.namespace, settings.subject) as store:
+def _run(asked: _Request, accept: bool, anyway: bool) -> int:
+    cli, name, home, settings = asked.cli, asked.name, asked.cli.home, asked.cli.settings
+    workshop = OfflineWorkshop(settings, warn)
+    with skill_store(cli, settings.namespace, settings.subject) as store:
         checkouts = Checkouts(home, library := Library(store.connection, store.namespace))
         entry = _runnable(library, settings.subject, name)
         if is_own := entry.subject == settings.subject and not settings.frozen:
             entry = Importer(home, library, entry.subject, workshop).take_edit(entry)
-        elif asked.accept or asked.columns:
+        elif accept or asked.columns:
             raise InputError(f"--accept and --column change {name}, which is frozen or belongs to another subject.")
         skill, standing = entry.skill, library.standing(entry)
         if not skill.preconditions.profile.complete and (cases := library.cases(entry)):
             skill = with_preconditions(skill, cases, workshop)  # It was saved by an earlier release.
         skill = with_profile(skill, profile := _with_columns(skill.preconditions.profile, asked.columns))
         arguments, stated, today = _arguments(skill, asked.values, today_of(settings))
-        task = Task(
-            text=_request(skill, arguments, asked.paths), files=tuple(p.expanduser().absolute() for p in asked.paths)
-        )
+        paths = tuple(path.expanduser().absolute() for path in asked.paths)
+        task = Task(text=_task_text(skill, arguments, asked.paths), files=paths)
         by_model = asked.with_a_model(task.text, today if TODAY in stated else "")
-        refuse = _Refusal(name, settings, by_model)
         if standing.state != "serving":
             undo = f"skills deprecate {name} --undo" if entry.deprecated else f"skills approve {name}"
             undo = f"feedback {standing.against.run_id} --good" if standing.against else undo
             reason = f"The skill {name} is {standing.state}, and does not run: {standing.reason}."
-            return refuse(standing.state, reason, {"If it was right after all": command_line(undo, asked.flags)})
+            return asked.refuse(standing.state, reason, {"If it was right after all": cli.suggest(undo)} | by_model)
         with in_its_encoding(profile):
             try:
-                files = attachments_of(home, settings, task)
+                files = attachments_of(cli, task)
                 inputs = laid_out(skill, FileUse(skill.code, arguments.values()), files)
-                if not asked.anyway:
+                if not anyway:
                     check_values(skill, arguments, inputs, arguments.keys() - stated)
             except DeclinedError as error:
                 likely = error.likely if isinstance(error, MissingColumnsError) else {}
-                renaming = asked.command(*(f"--column={old}={new}" for old, new in likely.items()))
+                renaming = asked.again(*(f"--column={old}={new}" for old, new in likely.items()))
                 other = " Give another with --set." * any(str(error).startswith(f"its {key},") for key in arguments)
                 reason = f"The skill {name} does not take this, since {error}.{other}"
-                return refuse("declined", reason, {"If it has only been renamed": renaming} if likely else {})
+                commands = {"If it has only been renamed": renaming} if likely else {}
+                return asked.refuse("declined", reason, commands | by_model)
             for line in (line for file, content in files.items() for line in cautions(file, content)):
-                note(line, "yellow")
-            usual = choices(skill) | ({TODAY: today} if takes_today(skill) else {})
+                warn(line)
+            usual = settable_values(skill) | ({TODAY: today} if takes_today(skill) else {})
             if usual := {key: value for key, value in usual.items() if key not in stated}:
                 note(f"With {', '.join(f'{key}={value}' for key, value in usual.items())}. --set gives others.", "dim")
             called, measures = measured(skill, arguments, inputs, workshop, today)
         differences, folder = profile.differences(measures), (asked.out or Path()).expanduser().absolute()
         if called.answer is None:
-            return refuse("failed", f"The skill {name} failed: {called.fault}", differences=differences)
-        if differences and not (asked.accept or asked.anyway):
+            return asked.refuse("failed", f"The skill {name} failed: {called.fault}", by_model, differences)
+        if differences and not (accept or anyway):
             reason = f"The result of {name} is not checked, since this run is unlike those that it was tested on:"
-            kept = keep_unchecked(called.made, folder)
-            return refuse(
-                "unchecked", reason, {"If it is right": asked.command("--accept")}, differences, kept, called.answer
-            )
+            commands, kept = {"If it is right": asked.again("--accept")} | by_model, keep_unchecked(called.made, folder)
+            return asked.refuse("unchecked", reason, commands, differences, kept, called.answer)
         for difference in differences[:_MOST_LISTED]:
-            note(f"{'Accepted from now on' if asked.accept else 'Not checked'}: {difference}.", "yellow")
-        skill = with_profile(skill, profile.accepting(measures)) if asked.accept else skill
+            warn(f"{'Accepted from now on' if accept else 'Not checked'}: {difference}.")
+        skill = with_profile(skill, profile.accepting(measures)) if accept else skill
         if is_own and skill != entry.skill:
             library.amend(entry, skill)
             store.connection.commit()
             checkouts.write(entry.id)
         remove_unchecked(called.made, folder)
-        options = for_resume(asked.flags, settings, None) | {"out": str(folder)}
-        work, trusted = call_of(skill.code, arguments, inputs.contents, today), standing.trusted and not asked.anyway
-        result = record_skill_run(home, settings, store, entry, task, options, called, work, trusted, today)
-    return conclude_run(home, result, settings, asked.flags)
-
-
-@dataclass(frozen=True)
-class _Refusal:
-    """Says why a skill gave no result that can be trusted, and how to go on."""
-
-    skill: str
-    settings: Settings
-    by_model: list[str]
-
-    def __call__(
-        self,
-        status: str,
-        reason: str,
-        ways: dict[str, str] | None = None,
-        differences: Sequence[str] = (),
-        files: Sequence[Path] = (),
-        answer: str = "",
-    ) -> int:
-        note(reason, "yellow")
-        for difference in differences[:_MOST_LISTED]:
-            note(f"- {difference}", "yellow")
-        if len(differences) > _MOST_LISTED:
-            note(f"- and {len(differences) - _MOST_LISTED} more", "yellow")
-        if files or answer:
-            note(f"Look at {', '.join(map(str, files))}" if files else f"Its unchecked answer: {answer}")
-        labels = ("To have a model do it", "Then, to teach that to the skill")
-        for label, command in (ways := (ways or {}) | dict(zip(labels, self.by_model, strict=True))).items():
-            note(f"{label}: {command}")
-        if self.settings.json_output:
-            about = {"differences": list(differences), "files": list(map(str, files)), "answer": answer}
-            write_json({"status": status, "skill": self.skill, "reason": reason, **about, "commands": [*ways.values()]})
-        return 1
+        options = cli.run_options() | {"out": str(folder)}
+        work, trusted = call_of(skill.code, arguments, inputs.contents, today), standing.trusted and not anyway
+        result = record_skill_run(cli, store, entry, task, options, called, work, trusted, today)
+    return conclude_run(cli, result)
 
 
 def _runnable(library: Library, subject: str | None, name: str) -> Entry:
@@ -232,7 +228,7 @@ def _with_columns(profile: Profile, columns: list[str]) -> Profile:
 
 
 def _arguments(skill: Skill, values: list[str], today: str) -> tuple[Arguments, set[str], str]:
-    """The skill's arguments, the names that were given with --set, and the date."""
+    """Apply --set. Return the skill's arguments, the names that were set, and the date to run as."""
     parameters, given = {one.name: one for one in skill.parameters}, Arguments()
     names = [*parameters, *[TODAY] * takes_today(skill)]
     for name, equals, value in (one.partition("=") for one in values):
@@ -250,8 +246,8 @@ def _arguments(skill: Skill, values: list[str], today: str) -> tuple[Arguments, 
     return skill.preconditions.usual | given, {one.partition("=")[0] for one in values}, today
 
 
-def _request(skill: Skill, arguments: Arguments, paths: list[Path]) -> str:
-    """What the user would have typed, for the run's record and for the agent if the skill declines."""
+def _task_text(skill: Skill, arguments: Arguments, paths: list[Path]) -> str:
+    """Word the task as the user would have, for the run's record and for a model if the skill declines."""
     known = skill.preconditions
     values = dict(arguments)
     for name in (name for name in arguments if known.slots[name].in_names):

@@ -1,37 +1,43 @@
 """`skills review` and `skills approve`."""
 
-from evomagentic.cli.arguments import command_line
-from evomagentic.cli.options import Flags
-from evomagentic.cli.skills import Session, opened, print_sections
-from evomagentic.cli.terminal import cost, count, note, spending, write_json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evomagentic.cli.groups.skills import summarize, visible_skills
+from evomagentic.cli.invocation import Invocation, command
+from evomagentic.cli.options import STORE
+from evomagentic.cli.terminal import cost, count, note, show_sections, spending, warn, write_json
 from evomagentic.core.errors import InputError, OutageError
-from evomagentic.skills.approval import approve, awaits_a_person, contradictions
-from evomagentic.skills.library import Entry
+from evomagentic.learning.approving import opened_library
+from evomagentic.skills.approval import approve, awaits_a_person, contradictions, find
+from evomagentic.skills.library import Entry, Library
 from evomagentic.skills.review import SkillReview, review_of
 from evomagentic.skills.teaching import Teacher
 
 
-def review_skills(flags: Flags, name: str | None) -> int:
-    with opened(flags) as session:
-        entries = [session.find(name)] if name else _waiting(session)
-        reviews = [review_of(session.library, entry) for entry in _with_rules(session, entries)]
-    if session.settings.json_output:
-        write_json([review.model_dump(mode="json") for review in reviews])
-    elif not reviews:
-        note(f"No skill waits for a decision. To see them all: {command_line('skills list', flags)}")
-    for review in () if session.settings.json_output else reviews:
-        print_sections(_sections(review, flags | ({"subject": review.subject} if review.subject else {})))
-    return 0
+@command("skills review", *STORE, "teacher", "model", "base_url")
+def review_skills(
+    cli: Invocation, name: Annotated[str | None, Argument(help="Default: all that wait for a decision.")] = None
+) -> None:
+    with opened_library(cli.settings, note) as library:
+        entries = [find(library, name, cli.settings.subject)] if name else _waiting(cli, library)
+        reviews = [review_of(library, entry) for entry in _with_rules(cli, library, entries)]
+    if cli.json:
+        write_json(reviews)
+    elif reviews:
+        show_sections(section for review in reviews for section in _sections(cli, review).items())
+    else:
+        note(f"No skill waits for a decision. To see them all: {cli.suggest('skills list')}")
 
 
-def _waiting(session: Session) -> list[Entry]:
-    return [entry for entry in session.entries() if awaits_a_person(session.library, entry)]
+def _waiting(cli: Invocation, library: Library) -> list[Entry]:
+    return [entry for entry in visible_skills(cli, library) if awaits_a_person(library, entry)]
 
 
-def _with_rules(session: Session, entries: list[Entry]) -> list[Entry]:
-    """Have a model write the prompt's rules as checks. The default local model is too weak, and is not asked."""
-    settings = session.settings
-    library = session.library
+def _with_rules(cli: Invocation, library: Library, entries: list[Entry]) -> list[Entry]:
+    """Have a named model add the prompt's rules to each skill as checks. The default local one is too weak for that."""
+    settings = cli.settings
     changed = {entry.id for entry in entries if library.changed_run(entry, entry.circumstances(not entry.approved))}
     due = changed | {entry.id for entry in entries if entry.skill.tools and entry.skill.unchecked_rules is None}
     if not due or not (settings.teacher or "model" in settings.model_fields_set):
@@ -41,17 +47,17 @@ def _with_rules(session: Session, entries: list[Entry]) -> list[Entry]:
 
     meter = BudgetMeter(settings, {}, 0)
     try:
-        teacher = Teacher(session.home, library, provide(None, settings).workshop(meter, note))
+        teacher = Teacher(cli.home, library, provide(None, settings).workshop(meter, note))
         for entry in (entry for entry in entries if entry.id in due and not entry.deprecated):
             teacher.add_rules(entry)
     except OutageError as error:
-        note(f"The teacher could not look for rules: {error}", "yellow")
+        warn(f"The teacher could not look for rules: {error}")
     if meter.spent.calls:
         note(f"The teacher: {cost(meter.spent)}", "dim")
-    return [session.library.get(entry.id) or entry for entry in entries]
+    return [library.get(entry.id) or entry for entry in entries]
 
 
-def _sections(review: SkillReview, flags: Flags) -> dict[str, str]:
+def _sections(cli: Invocation, review: SkillReview) -> dict[str, str]:
     owner = f", for {review.subject}" if review.subject else ""
     writes = [name for name, writes in review.tools.items() if writes]
     effect = f" It writes with {', '.join(writes)}." if writes else " It only looks things up." if review.tools else ""
@@ -71,7 +77,7 @@ def _sections(review: SkillReview, flags: Flags) -> dict[str, str]:
         "Constants": "\n".join(constants),
         "Fields that it never reads": ", ".join(review.unread_fields),
         "Rules in the prompt and the tools' descriptions": _rules(review) if review.tools else "",
-        "Next": _next(review, flags),
+        "Next": _next_steps(cli, review) if review.awaits else "",
     }
 
 
@@ -102,36 +108,43 @@ def _rules(review: SkillReview) -> str:
     return "\n".join(lines) or "The teacher found none that bears on it."
 
 
-def _next(review: SkillReview, flags: Flags) -> str:
-    if not review.awaits:
-        return ""
+def _next_steps(cli: Invocation, review: SkillReview) -> str:
     overrule = "".join(f" --overrule {one.run_id}" for one in review.against)
-    start = (
-        "Edit it, or if the skill is right"
-        if review.against
-        else "To resume it"
-        if review.state == "paused"
-        else "To approve it"
-    )
-    approving = command_line(f"skills approve {review.name} --version {review.version}{overrule}", flags)
-    return f"{start}: {approving}\nTo retire it: {command_line(f'skills deprecate {review.name}', flags)}"
+    subject = review.subject or cli.flags.get("subject")
+    approving = cli.suggest(f"skills approve {review.name} --version {review.version}{overrule}", subject=subject)
+    retiring = cli.suggest(f"skills deprecate {review.name}", subject=subject)
+    purpose = "To resume it" if review.state == "paused" else "To approve it"
+    purpose = "Edit it, or if the skill is right" if review.against else purpose
+    return f"{purpose}: {approving}\nTo retire it: {retiring}"
 
 
-def approve_skills(flags: Flags, name: str | None, everything: bool, version: int | None, overrule: list[str]) -> int:
+@command("skills approve", *STORE)
+def approve_skills(
+    cli: Invocation,
+    name: Annotated[str | None, Argument(help="A skill's name.")] = None,
+    everything: Annotated[bool, Option("--all", help="Every skill that waits, unless a run contradicts it.")] = False,
+    version: Annotated[int | None, Option(min=1, metavar="N", help="Only if it is still at this version.")] = None,
+    overrule: Annotated[
+        list[str] | None, Option(metavar="RUN", help="The skill is right, and this run is not.")
+    ] = None,
+) -> None:
     if bool(name) == everything or (everything and (version or overrule)):
         raise InputError("Give a skill's name, or else --all. --version and --overrule go with a name.")
-    with opened(flags) as session:
-        library, approved = session.library, []
-        for entry in [session.find(name)] if name else [entry for entry in _waiting(session) if entry.skill.tools]:
+    approved = []
+    with opened_library(cli.settings, note) as library:
+        if name:
+            entries = [find(library, name, cli.settings.subject)]
+        else:
+            entries = [entry for entry in _waiting(cli, library) if entry.skill.tools]
+        for entry in entries:
             if everything and (against := contradictions(library, entry, limit=1)):
-                note(f"{entry.skill.name} is not approved, since {against[0]}.", "yellow")
+                warn(f"{entry.skill.name} is not approved, since {against[0]}.")
                 continue
-            entry = approve(library, entry, version, overrule)
+            entry = approve(library, entry, version, overrule or [])
             library.connection.commit()
-            approved.append(summary := session.summary(entry))
+            approved.append(summary := summarize(cli, library, entry))
             note(f"{entry.skill.name} is {summary['state']}: {summary['reason']}.")
-    if session.settings.json_output:
+    if cli.json:
         write_json(approved if everything else approved[0])
     elif not approved:
-        note(f"No skill was approved. To see why: {command_line('skills list', flags)}")
-    return 0
+        note(f"No skill was approved. To see why: {cli.suggest('skills list')}")
