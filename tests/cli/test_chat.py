@@ -120,10 +120,10 @@ def test_a_conversation_with_a_file_an_approval_a_correction_and_ctrl_c(monkeypa
     assert "has gone on" in command("resume", runs[1]["run_id"]).err
 
 
-def chatting(monkeypatch, model, *lines):
+def chatting(monkeypatch, model, *lines, flags=()):
     monkeypatch.setenv("EVOMAGENTIC_TEAM", "auto")
     monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(lines) + "\n"))
-    return command("chat", *model.flags)
+    return command("chat", *flags, *model.flags)
 
 
 def test_a_name_with_spaces_is_attached_or_said_to_be_missing(monkeypatch):
@@ -132,3 +132,10 @@ def test_a_name_with_spaces_is_attached_or_said_to_be_missing(monkeypatch):
         outcome = chatting(monkeypatch, model, 'Add up @"a b.csv".', "/new", r"Add up @a\ b.csv", "And @'c d.csv'?")
     assert all("Add up a b.csv" in model.sent(n) and "nut,7" in model.sent(n) for n in (0, 1))
     assert "There is no file c d.csv" in outcome.err
+
+
+def test_the_command_that_is_suggested_after_a_note_finds_the_chats_home(monkeypatch):
+    with Analyst(assistant="Hello.") as model:
+        said = chatting(monkeypatch, model, "Greet me", "bad: say it in French", flags=["--home", "elsewhere"]).err
+    suggested = re.search(r"evomagentic (memory approve .*)", said)[1]
+    assert command(*suggested.split()).code == 0

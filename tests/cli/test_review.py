@@ -53,6 +53,16 @@ def test_a_made_file_lands_here_and_what_it_replaces_is_kept_and_comes_back(mode
     assert Path("report.txt").read_text() == "new\n"
 
 
+def test_undo_still_restores_every_file_after_apply_has_put_one_back(model):
+    Path("a.txt").write_text("mine\n")
+    calls = [("write_file", {"path": name, "content": "new\n"}) for name in ("a.txt", "b.txt")]
+    command("run", "Write both.", "--file", "in.txt", *doing(model, *calls))
+    Path("b.txt").unlink()
+    assert (command("runs", "apply", "last").code, Path("b.txt").exists()) == (0, True)
+    assert command("runs", "undo", "last").code == 0
+    assert (Path("a.txt").read_text(), Path("b.txt").exists()) == ("mine\n", False)
+
+
 @pytest.mark.parametrize("name", ["evomagentic.toml", ".config/hook.sh", "linked/report.txt"])
 def test_a_file_that_would_be_obeyed_or_go_through_a_link_stays_in_the_home(model, tmp_path, name):
     Path("linked").symlink_to(tmp_path)
@@ -100,6 +110,7 @@ def test_file_takes_several_paths(model, words):
         (["run", "Read", "them"], "in quotes"),
         (["run", "Read them.", "--file", "in.txt", "gone.csv"], "no file gone.csv"),
         (["run", "Read them.", "--out", "in.txt/x"], "--out has to be a folder"),
+        (["chat", "--workspace", ".", "--out", "reports"], "Leave out --out"),
         (["run", "More.", "--continue"], "none is the last"),
         (["run", "Pay.", "--dry-run", "--tool", "pay.py:pay"], "cannot hold back"),
     ],

@@ -70,11 +70,23 @@ def test_bad_usage_exits_2_with_the_cause(server, arguments, cause):
     assert cause in outcome.err
 
 
-def test_help_imports_nothing_heavy():
-    script = "import sys, evomagentic.cli.app; print(*{name.split('.')[0] for name in sys.modules})"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "typer" in loaded
-    assert not {"langchain_core", "langgraph", "pydantic", "sqlalchemy"} & set(loaded)
+@pytest.mark.parametrize(
+    ("words", "unwanted"),
+    [
+        ([], {"langchain_core", "langgraph", "pydantic", "sqlalchemy"}),
+        (["skills"], {"langchain_core", "langgraph", "sqlalchemy"}),
+        (["run"], {"langchain_core", "langgraph", "numpy"}),
+    ],
+)
+def test_help_imports_nothing_heavy(words, unwanted):
+    script = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import evomagentic.__main__"
+    printed = subprocess.check_output([sys.executable, "-c", script, *words, "--help"], text=True).split()
+    assert {"Usage:", "typer"} <= set(printed)
+    assert not unwanted & set(printed)
+
+
+def test_a_command_after_a_double_dash_still_runs():
+    assert command("--", "runs", "--", "list", "--json").json == []
 
 
 def test_after_an_outage_resume_goes_on_with_the_same_flags_and_repeats_no_call(server):
