@@ -1,14 +1,12 @@
 """Learning with one part changed, to show what that part is worth. No memory is `c0`, and the summaries are `s1`."""
 
 from random import Random
-from typing import ClassVar
 
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.tables import experiences
 from evomagentic.core.clipping import clip
 from evomagentic.core.learner import Advice, Situation
 from evomagentic.core.templates import render
-from evomagentic.evals.learning import LearningTeam, WithMemory
 from evomagentic.memory.advice import TokenBudget
 from evomagentic.memory.experiences import Experience, Experiences
 from evomagentic.memory.learner import Memory
@@ -17,19 +15,19 @@ from evomagentic.memory.recall import Recall
 _LONGEST_LOG = 3000
 
 
-class _Random(Memory):
+class RandomMemory(Memory):
     def relevant(self, recall: Recall, situation: Situation) -> list[Experience]:
         store = situation.store
         kept = Experiences(store.connection, store.namespace).where(experiences.c.subject == store.subject)
         return Random(situation.task.text).sample(kept, min(len(kept), self.settings.recall_count))
 
 
-class _Ungated(Memory):
+class UngatedMemory(Memory):
     def relevant(self, recall: Recall, situation: Situation) -> list[Experience]:
         return recall.experiences(gate=float("-inf"))
 
 
-class _Raw(Memory):
+class RawMemory(Memory):
     def presented(
         self, ranked: list[Experience], recall: Recall, situation: Situation, budget: TokenBudget
     ) -> list[Advice]:
@@ -40,36 +38,3 @@ class _Raw(Memory):
                 advice.append(Advice(text=clip(text, _LONGEST_LOG), sources=(experience.id,)))
         roles = ["manager", *situation.agents]
         return [one.model_copy(update={"role": role}) for role in roles for one in advice]
-
-
-class RandomMemories(WithMemory):
-    """Experiences drawn at random in place of the relevant ones."""
-
-    variation: ClassVar = {"memory": _Random}
-
-
-class UngatedMemories(WithMemory):
-    """The nearest experiences, however far off they are."""
-
-    variation: ClassVar = {"memory": _Ungated}
-
-
-class RawLogs(WithMemory):
-    """The relevant experiences' whole transcripts in place of their summaries, outside the budget."""
-
-    variation: ClassVar = {"memory": _Raw}
-
-
-class BothKinds(LearningTeam):
-    """The graph without skills, and with no bandit over its kinds of memory."""
-
-    built_in = "graph"
-    variation: ClassVar = {"searches": ["both"]}
-
-
-class TracesOnly(BothKinds):
-    variation: ClassVar = {"searches": ["traces"]}
-
-
-class CorrectionsOnly(BothKinds):
-    variation: ClassVar = {"searches": ["corrections"]}

@@ -10,20 +10,9 @@ from pathlib import Path
 from evomagentic.core.errors import InputError, missing_extra
 from evomagentic.core.importing import import_path
 from evomagentic.core.learner import Learner
-from evomagentic.evals.ablations import BothKinds, CorrectionsOnly, RandomMemories, RawLogs, TracesOnly, UngatedMemories
 from evomagentic.evals.condition import Condition
 from evomagentic.evals.controls import Bare, Program, Team
-from evomagentic.evals.learning import (
-    Auto,
-    Combined,
-    Default,
-    Mage,
-    WithMemory,
-    WithPlainPolicy,
-    WithPolicy,
-    WithSkills,
-    with_learner,
-)
+from evomagentic.evals.learning import LEARNING_CONDITIONS, Default, team_with
 from evomagentic.evals.skills_only import SkillsOnly
 
 _BUILT_IN: dict[str, type[Condition]] = {
@@ -32,19 +21,7 @@ _BUILT_IN: dict[str, type[Condition]] = {
     "default": Default,
     "skills-only": SkillsOnly,
     "c0": Team,
-    "s1": WithMemory,
-    "s2": WithSkills,
-    "s3": WithPolicy,
-    "combined": Combined,
-    "mage": Mage,
-    "auto": Auto,
-    "s3-plain": WithPlainPolicy,
-    "s1-random": RandomMemories,
-    "s1-raw": RawLogs,
-    "s1-ungated": UngatedMemories,
-    "mage-traces": TracesOnly,
-    "mage-corrections": CorrectionsOnly,
-    "mage-both": BothKinds,
+    **LEARNING_CONDITIONS,
 }
 _PEERS = {
     "create-agent": ("create_agent", "CreateAgent"),
@@ -69,7 +46,7 @@ def find_condition(name: str) -> type[Condition]:
         known = ", ".join([*_BUILT_IN, *_PEERS])
         raise InputError(f"There is no condition {name!r}. Choose from {known}, or name your own as file.py:Class.")
     if isinstance(found, type) and issubclass(found, Learner):
-        return with_learner(found)
+        return team_with("none", learners=[found])
     if not (isinstance(found, type) and issubclass(found, Condition)):
         raise InputError(f"{name} is not a subclass of evomagentic.Learner or evomagentic.evals.condition.Condition.")
     return found

@@ -114,7 +114,7 @@ class Evaluation:
             self._store(record)
         if trial.phase == "stream" and not record.learned:
             self._store(record := self._learn(trial, condition, task, record))
-        shutil.rmtree(self._place(trial) / "task", ignore_errors=True)
+        shutil.rmtree(self._folder_of(trial) / "task", ignore_errors=True)
         if fresh:
             self.finished(record)
         return record
@@ -124,13 +124,13 @@ class Evaluation:
             append_record(self.folder, record)
             self.records[record.key] = record
 
-    def _taken(self, trial: Trial) -> CallTally:
+    def _take_tally(self, trial: Trial) -> CallTally:
         tally = self._tallies[trial.condition, trial.repeat].take()
         with self._lock:
             self.paid += tally.paid.tokens
         return tally
 
-    def _place(self, trial: Trial) -> Path:
+    def _folder_of(self, trial: Trial) -> Path:
         return self.folder / "conditions" / folder_name(trial.condition) / str(trial.repeat)
 
     def _condition(self, trial: Trial) -> Condition:
@@ -138,23 +138,23 @@ class Evaluation:
             self._made[key] = self._make(trial, self._tallies[key])
             self._made[key].notify = lambda text: self.notify(f"{trial.condition}: {text}")
             if recorded := self.streams[trial.repeat].recorded:
-                self._made[key].import_runs([self._labelled(trial, n, run.line) for n, run in enumerate(recorded)])
+                self._made[key].import_runs([self._recorded_line(trial, n, run.line) for n, run in enumerate(recorded)])
         return self._made[key]
 
-    def _labelled(self, trial: Trial, number: int, line: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _recorded_line(self, trial: Trial, number: int, line: Mapping[str, Any]) -> Mapping[str, Any]:
         """A recorded run's label is withheld as often as a task's grade is."""
         given = Random(f"recorded/{self.seeds[trial.repeat]}/{number}").random() < self._feedback_rate
         return {key: value for key, value in line.items() if given or key != "good"}
 
     def _make(self, trial: Trial, tally: CallTally) -> Condition:
-        home, seed = self._place(trial) / "home", self.seeds[trial.repeat]
+        home, seed = self._folder_of(trial) / "home", self.seeds[trial.repeat]
         home.mkdir(parents=True, exist_ok=True)
         # The files are the evaluation's own copies, so the operator's limits on paths do not concern them.
         settings = self._services.settings.model_copy(update={"home": home, "allowed_folders": None})
         # A user's own condition may keep what it learns in its folder, or in memory.
         if self._cluster and self._schemas and ":" not in trial.condition:
-            seat = WorkerAssignment(trial.condition, seed, self._schemas, cached=self._cache is not None)
-            return RemoteCondition(replace(self._services, settings=settings), self._cluster, seat, tally)
+            assignment = WorkerAssignment(trial.condition, seed, self._schemas, cached=self._cache is not None)
+            return RemoteCondition(replace(self._services, settings=settings), self._cluster, assignment, tally)
         settings = settings.model_copy(update={**ON_THIS_MACHINE, "seed": seed % 2**63})
         models = self._services.models.wrapped(lambda c: CachedClient(c, self._cache, seed, tally, self.notify))
         services = replace(self._services, settings=settings, home=Home(home), models=models)
@@ -168,10 +168,10 @@ class Evaluation:
         return self.conditions[trial.condition](services)
 
     def _prepare(self, trial: Trial) -> Task:
-        return prepared(self.streams[trial.repeat], trial.example, self._place(trial) / "task", self._services)
+        return prepared(self.streams[trial.repeat], trial.example, self._folder_of(trial) / "task", self._services)
 
     def _attempt(self, trial: Trial, condition: Condition, task: Task) -> Record:
-        self._taken(trial)
+        self._take_tally(trial)
         condition.label = hashlib.sha256(repr(trial.key).encode()).hexdigest()[:24]
         if environment := self._environments.get((trial.condition, trial.repeat)):
             environment.reset(trial.example)
@@ -186,7 +186,7 @@ class Evaluation:
                 raise
             reason, crashed = f"{type(error).__name__}: {one_line(str(error), 300)}", True
             attempt = Attempt("", "failed", reason, steps=0, transcript=[("Traceback", traceback.format_exc())])
-        seconds, tally = time.monotonic() - started, self._taken(trial)
+        seconds, tally = time.monotonic() - started, self._take_tally(trial)
         if attempt.usage and (earlier := attempt.usage.calls - tally.usage.calls) > 0:
             tally.usage, tally.replayed = attempt.usage, tally.replayed + earlier
         answer, example = storable(str(attempt.answer)), trial.example
@@ -194,7 +194,7 @@ class Evaluation:
             grade = environment.grade(example, attempt.status == "done")
         else:
             grade = Grade.of(False) if crashed or attempt.failure else self._grade(trial, answer, task)
-        self.streams[trial.repeat].save(example, task, answer, self._place(trial), self._services.settings.model)
+        self.streams[trial.repeat].save(example, task, answer, self._folder_of(trial), self._services.settings.model)
         return Record(
             condition=trial.condition,
             repeat=trial.repeat,
@@ -229,7 +229,7 @@ class Evaluation:
         return isinstance(error, OutageError) and not self._tallies[trial.condition, trial.repeat].refused
 
     def _grade(self, trial: Trial, answer: str, task: Task) -> Grade:
-        stream, folder = self.streams[trial.repeat], self._place(trial) / "task"
+        stream, folder = self.streams[trial.repeat], self._folder_of(trial) / "task"
         return graded(stream, trial.example, task, answer, folder, self._services)
 
     def _learn(self, trial: Trial, condition: Condition, task: Task, record: Record) -> Record:
@@ -239,7 +239,7 @@ class Evaluation:
         if given and record.correct is not None:
             feedback = Feedback(record.correct, record.score or 0.0, record.expected)
         transcript, crash = record.transcript, record.learner_crash
-        self._taken(trial)
+        self._take_tally(trial)
         try:
             _traced(trial, "learn", lambda task: condition.learn(task, record.answer, feedback), task)
         except Exception as error:
@@ -247,15 +247,16 @@ class Evaluation:
                 raise
             crash = crash or f"{type(error).__name__}: {one_line(str(error), 200)}"
             transcript = [*transcript, Section(title="Learning crashed", text=storable(traceback.format_exc()))]
-        tally = self._taken(trial)
-        learning = {"learning_usage": tally.usage, "replayed_calls": record.replayed_calls + tally.replayed}
+        tally = self._take_tally(trial)
         update = {
+            "learning_usage": tally.usage,
+            "replayed_calls": record.replayed_calls + tally.replayed,
             "learned": True,
             "feedback_given": feedback is not None,
             "transcript": transcript,
             "learner_crash": storable(crash),
         }
-        return record.model_copy(update=learning | update)
+        return record.model_copy(update=update)
 
 
 def _traced(trial: Trial, name: str, work: Callable[[Task], Any], task: Task) -> Any:

@@ -9,6 +9,7 @@ from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import OutageError
 from evomagentic.core.redaction import REDACTED
 from evomagentic.core.task import Task
+from evomagentic.evals.ablations import RandomMemory, RawMemory, UngatedMemory
 from evomagentic.evals.condition import Attempt, Feedback
 from evomagentic.evals.controls import Team
 from evomagentic.graph.durable import Runner
@@ -25,7 +26,9 @@ class LearningTeam(Team):
     overrides: ClassVar[Mapping[str, Any]] = {}
     """Other settings."""
     variation: ClassVar[Mapping[str, Any]] = {}
-    """Of the built-in learners."""
+    """Changes to the built-in learners, as keyword arguments of `learning_of`."""
+    learners: ClassVar[Sequence[Any]] = ()
+    """A user's own `Learner` classes."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -33,18 +36,20 @@ class LearningTeam(Team):
         changed = {"learn": self.built_in, "frozen": False, "trust_skills": True, "explore": services.settings.explore}
         settings = self.services.settings.model_copy(update={**changed, **self.overrides})
         self.services = replace(services, settings=settings)
-        self.services.learning = learning_of(services.home, settings, self.own(), **self.variation)
+        self.services.learning = learning_of(services.home, settings, self.own_learners(), **self.variation)
         self._runner = Runner(self.services)
 
-    def own(self) -> Sequence[Any]:
-        return ()
+    def own_learners(self) -> Sequence[Any]:
+        return self.learners
 
     def attempt(self, task: Task) -> Attempt:
         """A user's run goes on without a learner that is down. A measurement that did so would be of something else."""
         attempt, faults = super().attempt(task), self.services.learning.faults
         if outage := next((fault for fault in faults if isinstance(fault, OutageError)), None):
             faults.clear()
-            self._runner.delivered(self.services.home.runs.find(attempt.run_id or "").result)  # The next try is new.
+            self._runner.delivered(
+                self.services.home.runs.find(attempt.run_id or "").result
+            )  # So a retry starts afresh.
             raise outage
         crash = f"{type(faults[0]).__name__}: {faults[0]}" if faults else ""
         faults.clear()
@@ -53,11 +58,9 @@ class LearningTeam(Team):
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
         home, settings = self.services.home, self.services.settings
         for run in [home.runs.find(self.run_id)] if self.run_id else home.runs.latest(settings.namespace, None, 1):
-            if REDACTED not in run.task.text + run.result.answer and (run.task.text, run.result.answer) != (
-                task.text.strip(),
-                answer,
-            ):
-                return  # The attempt crashed.
+            stored = run.task.text, run.result.answer
+            if REDACTED not in "".join(stored) and stored != (task.text.strip(), answer):
+                return  # The attempt crashed, so this is not its run.
             if feedback:
                 conclude(home, run, Outcome(good=feedback.correct, source="expected", answer=feedback.expected or None))
             self._runner.study(run.result, self.notify)
@@ -72,46 +75,34 @@ class LearningTeam(Team):
             self._runner = Runner(self.services)
 
 
-class WithMemory(LearningTeam):
-    built_in = "memory"
-
-
-class WithSkills(LearningTeam):
-    built_in = "skills"
-
-
-class WithPolicy(LearningTeam):
-    built_in = "policy"
-
-
-class WithPlainPolicy(WithPolicy):
-    overrides: ClassVar = {"policy_rule": "plain"}
-
-
-class Combined(LearningTeam):
-    built_in = "memory,skills,policy"
-
-
-class Auto(LearningTeam):
-    built_in = "auto"
-
-
-class Default(Auto):
+class Default(LearningTeam):
     """What a user gets with no options: one agent first, and every learner."""
 
     team = "auto"
+    built_in = "auto"
 
-    def own(self) -> Sequence[Any]:
+    def own_learners(self) -> Sequence[Any]:
         return record_keepers(self.services.settings)
 
 
-class Mage(LearningTeam):
-    built_in = "skills,graph"
+def team_with(learn: str, **attributes: Any) -> type[LearningTeam]:
+    """A condition with the learners that `learn` names, as `--learn` does. `attributes` are `LearningTeam`'s."""
+    return type("LearningTeam", (LearningTeam,), {"built_in": learn, **attributes})
 
 
-def with_learner(learner: type[Any]) -> type[LearningTeam]:
-    class WithLearner(LearningTeam):
-        def own(self) -> Sequence[Any]:
-            return [learner]
-
-    return WithLearner
+LEARNING_CONDITIONS = {
+    "s1": team_with("memory"),
+    "s2": team_with("skills"),
+    "s3": team_with("policy"),
+    "combined": team_with("memory,skills,policy"),
+    "mage": team_with("skills,graph"),
+    "auto": team_with("auto"),
+    "s3-plain": team_with("policy", overrides={"policy_rule": "plain"}),
+    "s1-random": team_with("memory", variation={"memory": RandomMemory}),
+    "s1-raw": team_with("memory", variation={"memory": RawMemory}),
+    "s1-ungated": team_with("memory", variation={"memory": UngatedMemory}),
+    # With one kind of search, the graph's bandit has nothing to choose.
+    "mage-traces": team_with("graph", variation={"searches": ["traces"]}),
+    "mage-corrections": team_with("graph", variation={"searches": ["corrections"]}),
+    "mage-both": team_with("graph", variation={"searches": ["both"]}),
+}

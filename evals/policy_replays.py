@@ -27,10 +27,8 @@ from evomagentic.core.learner import Action
 from evomagentic.core.settings import Settings
 from evomagentic.core.trace import ModelCall, Trace
 from evomagentic.evals.benchmarks import banking77
-from evomagentic.evals.benchmarks.extra import require
-from evomagentic.evals.benchmarks.location import find_files
+from evomagentic.evals.benchmarks.data_files import find_files, read_rows, require
 from evomagentic.evals.benchmarks.protocol import Example
-from evomagentic.evals.benchmarks.rows import read_rows
 from evomagentic.evals.replays import Figure, Replay
 from evomagentic.learning.service import LearningRequest, LearningService
 from evomagentic.policy.cheap_model import Plan, features

@@ -3,10 +3,11 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from evomagentic.backends.files.writing import write_whole
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
 
@@ -129,9 +130,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    partial = folder / f"{MANIFEST}.part"
-    partial.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-    partial.replace(folder / MANIFEST)
+    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=1))
 
 
 def read_records(folder: Path) -> list[Record]:
@@ -159,9 +158,7 @@ def drop_records(folder: Path, condition: str, keep_in: Path) -> None:
     records = read_records(folder)
     for record in (record for record in records if record.condition == condition):
         append_record(keep_in, record)
-    partial = folder / f"{RECORDS}.part"
-    partial.write_text("".join(f"{r.model_dump_json()}\n" for r in records if r.condition != condition), "utf-8")
-    partial.replace(folder / RECORDS)
+    write_whole(folder / RECORDS, "".join(f"{r.model_dump_json()}\n" for r in records if r.condition != condition))
 
 
 def append_record(folder: Path, record: Record) -> None:
@@ -179,9 +176,9 @@ def append_record(folder: Path, record: Record) -> None:
         os.fsync(file.fileno())
 
 
-def _ends_with_newline(file: Any) -> bool:
+def _ends_with_newline(file: BinaryIO) -> bool:
     file.seek(-1, os.SEEK_END)
-    return bool(file.read(1) == b"\n")
+    return file.read(1) == b"\n"
 
 
 def _is_record(line: bytes) -> bool:

@@ -68,9 +68,9 @@ class WorkerAssignment:
 
 @dataclass(frozen=True, repr=False)
 class RemoteJob:
-    seat: WorkerAssignment
+    assignment: WorkerAssignment
     method: str
-    given: tuple[Any, ...]
+    arguments: tuple[Any, ...]
     label: str | None
     run_id: str | None
 
@@ -80,18 +80,16 @@ class JobResult:
     value: Any = None
     """Or the error, which the evaluation raises once the calls are counted."""
     tally: CallTally = field(default_factory=CallTally)
-    said: list[str] = field(default_factory=list)
-    faults: list[Exception] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
 
 class RemoteCondition(Condition):
     """Its calls are added to `tally`, as if they had been made here."""
 
-    def __init__(self, services: Services, cluster: Cluster, seat: WorkerAssignment, tally: CallTally) -> None:
+    def __init__(self, services: Services, cluster: Cluster, assignment: WorkerAssignment, tally: CallTally) -> None:
         super().__init__(services)
-        self._cluster, self._seat, self._tally = cluster, seat, tally
+        self._cluster, self._assignment, self._tally = cluster, assignment, tally
         self._run_id: str | None = None
-        self._faults: list[Exception] = []
 
     def attempt(self, task: Task) -> Attempt:
         self._run_id = None
@@ -100,48 +98,43 @@ class RemoteCondition(Condition):
         return attempt
 
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
-        faults = self._faults
         self._do("learn", task, answer, feedback)
-        if faults:
-            raise faults[0]
 
     def freeze(self) -> None:
-        self._seat = replace(self._seat, frozen=True)
+        self._assignment = replace(self._assignment, frozen=True)
 
-    def _do(self, method: str, task: Task, *given: Any) -> Any:
-        job = RemoteJob(self._seat, method, given, self.label, self._run_id)
+    def _do(self, method: str, task: Task, *arguments: Any) -> Any:
+        job = RemoteJob(self._assignment, method, arguments, self.label, self._run_id)
         if PackedTask.fits(task):
             done = self._cluster.do(_on_a_worker, self._cluster.orders, job, PackedTask.of(task))
         else:
             done = _work(self.services, job, task)
         self._tally.add(done.tally)
-        self._faults = done.faults
-        for text in done.said:
+        for text in done.notices:
             self.notify(text)
         if isinstance(done.value, Exception):
             raise done.value
         return done.value
 
 
-def _on_a_worker(orders: WorkerSettings, job: RemoteJob, parcel: PackedTask) -> JobResult:
-    with parcel.opened() as task:
-        return _work(services_for(orders), job, task)
+def _on_a_worker(settings: WorkerSettings, job: RemoteJob, packed: PackedTask) -> JobResult:
+    with packed.opened() as task:
+        return _work(services_for(settings), job, task)
 
 
 def _work(services: Services, job: RemoteJob, task: Task) -> JobResult:
     done = JobResult()
-    condition = job.seat.condition(services, done.tally, done.said.append)
+    condition = job.assignment.condition(services, done.tally, done.notices.append)
     if isinstance(condition, Team):
         condition.label, condition.run_id = job.label, job.run_id
     try:
-        done.value = getattr(condition, job.method)(task, *job.given)
+        done.value = getattr(condition, job.method)(task, *job.arguments)
     except Exception as error:  # noqa: BLE001
-        done.value = _portable(error)
-    done.faults = list(map(_portable, condition.services.learning.faults))
+        done.value = _picklable(error)
     return done
 
 
-def _portable(error: Exception) -> Exception:
+def _picklable(error: Exception) -> Exception:
     """Not every library's errors can be pickled."""
     kind = next((kind for kind in (OutageError, LimitReachedError) if isinstance(error, kind)), None)
     return kind(str(error)) if kind else RuntimeError(f"{type(error).__name__}: {error}")

@@ -13,16 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from evomagentic.core.closed_set import Decision, closed_set
-from evomagentic.policy.examples import (
-    DECISION,
-    DESCRIBED,
-    MAIN,
-    Example,
-    Examples,
-    Model,
-    Template,
-    column,
-)
+from evomagentic.policy.examples import DECISION, DESCRIBED, MAIN, Example, Examples, Model, Template, column
 from evomagentic.policy.head import Budget, Head, certified, fewest_trials
 
 FORECASTS = (0.01, 0.02, 0.05)

@@ -7,11 +7,9 @@ from typing import Literal
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.task import Task
 from evomagentic.core.words import words
+from evomagentic.evals.benchmarks.data_files import Hub, Row, download, find_files
 from evomagentic.evals.benchmarks.extraction import final_answer
-from evomagentic.evals.benchmarks.hub import Hub, download
-from evomagentic.evals.benchmarks.location import find_files
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class Banking77(Dataset):

@@ -6,19 +6,10 @@ from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.choices import (
-    ASK_FOR_LETTER,
-    chosen_option,
-    chosen_word,
-    grade_choice,
-)
-from evomagentic.evals.benchmarks.extraction import (
-    final_answer,
-    matches_key,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.choices import ASK_FOR_LETTER, chosen_option, chosen_word, grade_choice
+from evomagentic.evals.benchmarks.data_files import Hub, Row, read_rows
+from evomagentic.evals.benchmarks.extraction import final_answer, matches_key
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row, read_rows
 
 _VERDICTS = (("yes", "no"), ("true", "false"), ("valid", "invalid"))
 _FORMS = {

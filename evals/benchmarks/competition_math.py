@@ -6,15 +6,10 @@ from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.task import Task
+from evomagentic.evals.benchmarks.data_files import Hub, Row, require
 from evomagentic.evals.benchmarks.equivalence import equivalent
-from evomagentic.evals.benchmarks.extra import require
-from evomagentic.evals.benchmarks.extraction import (
-    boxed,
-    final_latex,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.extraction import boxed, final_latex
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class Math(Dataset):

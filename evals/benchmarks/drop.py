@@ -1,19 +1,15 @@
-"""DROP: reading comprehension with counting and arithmetic."""
+"""DROP: reading comprehension with counting and arithmetic, graded on the official exact match and F1."""
 
 import re
+import string
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.drop_metric import compare
-from evomagentic.evals.benchmarks.extraction import (
-    final_answer,
-    readings,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.data_files import Hub, Row, read_rows
+from evomagentic.evals.benchmarks.extraction import final_answer, readings
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row, read_rows
 
 _ARITHMETIC = re.compile(
     r"\b(?:more|fewer|less|longer|shorter|larger|smaller|higher|lower|differen\w+|total|combined|sum|average"
@@ -22,6 +18,8 @@ _ARITHMETIC = re.compile(
 )
 _LONG_PASSAGE = 300
 """In words."""
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class Drop(Dataset):
@@ -61,10 +59,10 @@ class Drop(Dataset):
     def grade(self, example: Example, answer: str, task: Task, sandbox: Sandbox) -> Grade:
         given = readings(final_answer(answer))
         keys = example.details["keys"]
-        results = [compare(spans, key) for spans in given for key in keys]
+        results = [_official_metric(spans, key) for spans in given for key in keys]
         if example.details["joined"]:
             # This layout joins a key's spans with "and".
-            results += [compare(spans, key[0].split(" and ")) for spans in given for key in keys]
+            results += [_official_metric(spans, key[0].split(" and ")) for spans in given for key in keys]
         return Grade(any(exact for exact, _ in results), max(f1 for _, f1 in results))
 
 
@@ -87,3 +85,44 @@ def _stratum(passage: str, question: str, key: list[str]) -> str:
     if len(key) > 1 or not re.fullmatch(r"-?[\d,]*\.?\d+", key[0]):
         return "spans"
     return "hard" if _ARITHMETIC.search(question) or len(passage.split()) > _LONG_PASSAGE else "easy"
+
+
+def _official_metric(given: Sequence[str], key: Sequence[str]) -> tuple[bool, float]:
+    """Exact match, and the mean F1 under the best pairing of spans."""
+    ours, theirs = [_tokens(span) for span in given], [_tokens(span) for span in key]
+    exact = set(ours) == set(theirs) and len(ours) == len(theirs)
+    shorter, longer = sorted((len(ours), len(theirs)))
+    scores = [[_f1(set(span), set(wanted)) for wanted in theirs] for span in ours]
+    if len(ours) == shorter:
+        scores = [list(column) for column in zip(*scores, strict=True)]
+    return exact, round(_best_pairing(scores) / longer, 2)
+
+
+def _best_pairing(scores: list[list[float]]) -> float:
+    """The greatest sum that takes at most one score from each row and column. Keys have few spans."""
+    best = {0: 0.0}
+    for row in scores:
+        for used, total in list(best.items()):
+            for column, score in enumerate(row):
+                if score and not used >> column & 1:
+                    best[used | 1 << column] = max(best.get(used | 1 << column, 0), total + score)
+    return max(best.values())
+
+
+def _f1(given: set[str], wanted: set[str]) -> float:
+    numbers = {token for token in wanted if _number(token)}
+    if numbers and not numbers & given:
+        return 0.0
+    return 2 * len(given & wanted) / (len(given) + len(wanted)) if given or wanted else 1.0
+
+
+def _tokens(span: str) -> tuple[str, ...]:
+    words = (_number(word) or word.translate(_NO_PUNCTUATION) for word in re.split(r"[\s-]", span.lower()))
+    return tuple(_number(word) or word for word in words if word not in ("", "a", "an", "the"))
+
+
+def _number(word: str) -> str | None:
+    try:
+        return str(float(word))
+    except ValueError:
+        return None

@@ -7,7 +7,7 @@ import sys
 import threading
 
 from evomagentic.core.errors import EvomagenticError
-from evomagentic.evals.benchmarks.extra import require
+from evomagentic.evals.benchmarks.data_files import require
 
 _SECONDS = 120
 _DELIMITED = re.compile(r"(?<!\\)\$.+\$|\\\(.+\\\)")

@@ -5,17 +5,10 @@ from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.choices import (
-    chosen_word,
-    grade_choice,
-)
-from evomagentic.evals.benchmarks.extraction import (
-    final_number,
-    numeric_answer,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.choices import chosen_word, grade_choice
+from evomagentic.evals.benchmarks.data_files import Hub, Row
+from evomagentic.evals.benchmarks.extraction import final_number, numeric_answer
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class FinQa(Dataset):

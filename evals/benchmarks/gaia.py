@@ -8,12 +8,9 @@ from pathlib import Path
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.extraction import (
-    final_answer,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.data_files import Hub, Row
+from evomagentic.evals.benchmarks.extraction import final_answer
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class Gaia(Dataset):

@@ -7,9 +7,8 @@ from pathlib import Path
 from random import Random
 
 from evomagentic.evals.benchmarks.choices import MultipleChoice
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.data_files import Hub, Row
 from evomagentic.evals.benchmarks.protocol import Example
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class Gpqa(MultipleChoice):

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.task import Task
+from evomagentic.evals.benchmarks.data_files import Hub, Row
 from evomagentic.evals.benchmarks.extraction import matches_key
-from evomagentic.evals.benchmarks.hub import Hub
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class Gsm8k(Dataset):

@@ -11,12 +11,9 @@ from pathlib import Path
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.core.task import Task
 from evomagentic.core.workspace import Workspace
-from evomagentic.evals.benchmarks.extraction import (
-    without_thinking,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.data_files import Hub, Row
+from evomagentic.evals.benchmarks.extraction import without_thinking
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 _LIMITS = Limits(seconds=20)
 _BLOCK = re.compile(r"^([ \t]*)```[^\n`]*\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from evomagentic.evals.benchmarks.choices import MultipleChoice
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.data_files import Hub, Row
 from evomagentic.evals.benchmarks.protocol import Example
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class MedQa(MultipleChoice):

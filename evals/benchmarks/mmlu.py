@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from evomagentic.evals.benchmarks.choices import MultipleChoice
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.data_files import Hub, Row, read_cells, read_rows
 from evomagentic.evals.benchmarks.protocol import Example
-from evomagentic.evals.benchmarks.rows import Row, read_cells, read_rows
 
 # Of 100 sampled questions, how many each subject gets.
 SHARES = {

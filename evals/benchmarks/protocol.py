@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.hub import Hub, download
-from evomagentic.evals.benchmarks.location import find_files
-from evomagentic.evals.benchmarks.rows import Row, read_rows
+from evomagentic.evals.benchmarks.data_files import Hub, Row, download, find_files, read_rows
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool

@@ -6,14 +6,9 @@ from pathlib import Path
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.choices import (
-    chosen_option,
-    chosen_word,
-    grade_choice,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.choices import chosen_option, chosen_word, grade_choice
+from evomagentic.evals.benchmarks.data_files import Hub, Row
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 _VERDICTS = (("Yes", "No"), ("Normal", "Anomalous"))
 _PROMPTING_FOLDERS = ("icl", "cot", "sft")

@@ -1,6 +1,7 @@
 """An ordered, seeded sample of tasks from one benchmark or several."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,6 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
 from evomagentic.evals.benchmarks.protocol import Benchmark, Environment, Example, Grade, RecordedRun
 from evomagentic.evals.benchmarks.registry import resolve
-from evomagentic.evals.benchmarks.sampling import draw
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def load_stream(spec: str, data: Path | None, n: int | None, seed: int, held_out
         part = parts[name]
         # Not seeded by `name`, which for a user's file is a path that may move.
         random = Random(f"{seed}/{part.name}/{part.subset}")
-        samples.append(pool if part.generated else draw(pool, part.shares(pool), count, random))
+        samples.append(pool if part.generated else _draw(pool, part.shares(pool), count, random))
     order = [samples[position % len(parts)][position // len(parts)] for position in range(total)]
     benchmarks = {example.benchmark: parts[name] for name, pool in pools.items() for example in pool}
     return Stream(order[: total - held_out], order[total - held_out :], benchmarks)
@@ -93,3 +93,29 @@ def _refuse_repeats(spec: str, examples: list[Example]) -> None:
             f"{spec} holds the task {repeated} more than once. "
             "Name each part of a mix once, and give --data one copy of each benchmark."
         )
+
+
+def _draw(examples: Sequence[Example], shares: Mapping[str, float], count: int, random: Random) -> list[Example]:
+    """Draw `count` examples in an order whose mix of strata does not drift.
+
+    While no stratum runs out, every beginning of the order keeps to the shares, and a larger draw extends a smaller.
+    """
+    strata: dict[str, list[Example]] = defaultdict(list)
+    others: list[Example] = []
+    for example in random.sample(examples, len(examples)):
+        (strata[example.stratum] if example.stratum in shares else others).append(example)
+
+    # Each stratum's examples fall due at even intervals, from a random start.
+    due: list[tuple[float, Example]] = []
+    first_gap = float("inf")
+    for stratum, members in sorted(strata.items()):
+        start = random.random()
+        due += [((start + place) / shares[stratum], example) for place, example in enumerate(members)]
+        first_gap = min(first_gap, (start + len(members)) / shares[stratum])
+    due.sort(key=lambda entry: entry[0])
+
+    drawn = ([example for _, example in due] + others)[:count]
+    if count > sum(time < first_gap for time, _ in due):
+        # The stand-ins for an exhausted stratum would all come last, and look like a trend in a learning curve.
+        random.shuffle(drawn)
+    return drawn

@@ -1,25 +1,33 @@
-"""SWE-bench: real issues, fixed in a checkout of their repository."""
+"""SWE-bench: real issues, fixed in a checkout of their repository and graded by its tests in the sandbox."""
 
 import json
 import re
+import shlex
+import tempfile
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from evomagentic.backends.sandbox.protocol import Sandbox
+from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.extraction import (
-    without_thinking,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.core.workspace import Workspace
+from evomagentic.evals.benchmarks.data_files import Hub, Row
+from evomagentic.evals.benchmarks.extraction import without_thinking
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
-from evomagentic.evals.benchmarks.swebench_git import changes, check_out, find_clone
-from evomagentic.evals.benchmarks.swebench_harness import read_harness_grades, write_prediction
-from evomagentic.evals.benchmarks.swebench_tests import Instance, why_unresolved
-
-__all__ = ["SweBench", "read_harness_grades"]
+from evomagentic.evals.benchmarks.swebench_git import (
+    GitError,
+    apply_patch,
+    changes,
+    check_out,
+    find_clone,
+    patched_paths,
+)
+from evomagentic.evals.harness_grades import write_prediction
 
 _DIFF = re.compile(r"^(?:diff --git |--- (?:a/|/dev/null)).*?(?=^```|\Z)", re.DOTALL | re.MULTILINE)
+
+_LIMITS = Limits(seconds=900, memory_mb=4096)
+_RESULT = re.compile(r"^(PASSED|XFAIL|FAILED|ERROR) (\S.*)$", re.MULTILINE)
 
 
 class SweBench(Dataset):
@@ -57,10 +65,10 @@ class SweBench(Dataset):
             return Grade.ungraded(f"{instance.repository} has a test runner of its own. {way_out}")
         clone = _clone(example)
         if example.id not in self._controls:
-            self._controls[example.id] = why_unresolved(instance, instance.fix, clone, sandbox)
+            self._controls[example.id] = _why_unresolved(instance, instance.fix, clone, sandbox)
         if control := self._controls[example.id]:
             return Grade.ungraded(f"Even the reference patch fails in this sandbox. {control}\n{way_out}")
-        failure = why_unresolved(instance, _patch(example, task, answer), clone, sandbox)
+        failure = _why_unresolved(instance, _patch(example, task, answer), clone, sandbox)
         return Grade.of(failure is None, failure or "")
 
     def save(self, example: Example, task: Task, answer: str, folder: Path, model: str) -> None:
@@ -83,3 +91,51 @@ def _patch(example: Example, task: Task, answer: str) -> str:
     edited = changes(_clone(example), commit, task.workspace) if task.workspace else ""
     written = _DIFF.search(without_thinking(answer))
     return edited or (written[0].rstrip("\n") + "\n" if written else "")
+
+
+@dataclass(frozen=True)
+class Instance:
+    """What grading needs to know of one task."""
+
+    repository: str
+    commit: str
+    fix: str
+    test_patch: str
+    tests: tuple[str, ...]
+    """Those that the fix makes pass, and those that must keep passing."""
+
+    @property
+    def uses_pytest(self) -> bool:
+        return bool(self.tests) and all("::" in test for test in self.tests)
+
+
+def _why_unresolved(instance: Instance, patch: str, clone: Path, sandbox: Sandbox) -> str | None:
+    """None if every listed test passes in a fresh checkout with the patch and the test patch applied."""
+    with tempfile.TemporaryDirectory() as name:
+        checkout = Path(name)
+        check_out(clone, instance.commit, checkout)
+        try:
+            # As in the official harness, the test patch's files replace whatever the patch made of them.
+            apply_patch(checkout, patch, except_for=patched_paths(checkout, instance.test_patch))
+            apply_patch(checkout, instance.test_patch)
+        except GitError as error:
+            return f"The patch does not apply. {error}"
+        files = shlex.join(sorted({test.partition("::")[0] for test in instance.tests}))
+        command = f'PYTHONPATH="$PWD/src:$PWD" python3 -m pytest -rA --tb=short --color=no -p no:cacheprovider {files}'
+        output = sandbox.run_shell(command, Workspace(root=checkout), _LIMITS).output
+
+    # Captured output comes before the summary, and may look like results.
+    results = _RESULT.findall(output.rpartition("short test summary info")[2])
+    failing = [test for test in instance.tests if not _passed(test, results)]
+    if not failing:
+        return None
+    if any("::" in name for _, name in results):
+        return f"{len(failing)} of {len(instance.tests)} tests do not pass, such as {failing[0]}."
+    causes = re.findall(r"^E +(.+)$", output, re.MULTILINE) or output.strip().split("\n")
+    return f"The tests did not run: {causes[-1][:300]}"
+
+
+def _passed(test: str, results: list[tuple[str, str]]) -> bool:
+    """The data cuts names at their first space, so one name may stand for several tests."""
+    statuses = {status for status, name in results if f"{name} ".startswith(f"{test} ")}
+    return bool(statuses) and statuses <= {"PASSED", "XFAIL"}

@@ -7,9 +7,7 @@ from evomagentic.backends.files.task_file import BadRow, read_tasks
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.extraction import (
-    matches_key,
-)
+from evomagentic.evals.benchmarks.extraction import matches_key
 from evomagentic.evals.benchmarks.protocol import Benchmark, Example, Grade
 from evomagentic.evals.records import MANIFEST, RECORDS
 

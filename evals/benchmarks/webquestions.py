@@ -6,13 +6,9 @@ from pathlib import Path
 
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.extraction import (
-    final_answer,
-    readings,
-)
-from evomagentic.evals.benchmarks.hub import Hub
+from evomagentic.evals.benchmarks.data_files import Hub, Row
+from evomagentic.evals.benchmarks.extraction import final_answer, readings
 from evomagentic.evals.benchmarks.protocol import Dataset, Example, Grade
-from evomagentic.evals.benchmarks.rows import Row
 
 
 class WebQuestions(Dataset):

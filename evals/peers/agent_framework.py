@@ -1,6 +1,10 @@
-"""Microsoft Agent Framework's Magentic workflow as a condition."""
+"""Microsoft Agent Framework's Magentic workflow as a condition, on the evaluation's model."""
 
-from agent_framework import Agent, Message, WorkflowConvergenceException
+import re
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any
+
+from agent_framework import Agent, BaseChatClient, ChatResponse, Message, WorkflowConvergenceException
 from agent_framework.observability import disable_instrumentation
 from agent_framework_orchestrations import (
     MagenticBuilder,
@@ -8,16 +12,22 @@ from agent_framework_orchestrations import (
     MagenticProgressLedger,
     StandardMagenticManager,
 )
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from evomagentic.agents.coder import MOST_REPAIRS
 from evomagentic.agents.manager import MANAGER
+from evomagentic.agents.tools.workspace import described
+from evomagentic.backends.sandbox.protocol import Execution
+from evomagentic.core.programs import program_in
+from evomagentic.core.schemas import Schema
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
-from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt, Condition
-from evomagentic.evals.peers.agent_framework_client import InterpreterClient, ModelClient
-from evomagentic.evals.peers.ledger import ledger_schema
-from evomagentic.evals.peers.run import CODER, RESEARCHER, RESEARCHER_OFFER, PeerRun, quieten
+from evomagentic.evals.controls import BaselineRun
+from evomagentic.evals.peers.run import CODER, RESEARCHER, RESEARCHER_OFFER, PeerRun, ledger_schema, quieten
 from evomagentic.runtime.services import Services
+
+_SHELL = re.compile(r"```(?:sh|bash|shell)[ \t]*\n(.*?)```", re.DOTALL)
 
 
 class AgentFramework(Condition):
@@ -34,10 +44,10 @@ class AgentFramework(Condition):
 
 async def _play(run: PeerRun) -> Attempt:
     researcher = Agent(
-        ModelClient(run, RESEARCHER), render("evals/peers/researcher"), name=RESEARCHER, description=RESEARCHER_OFFER
+        _ModelClient(run, RESEARCHER), render("evals/peers/researcher"), name=RESEARCHER, description=RESEARCHER_OFFER
     )
     coder = Agent(
-        InterpreterClient(run, CODER),
+        _InterpreterClient(run, CODER),
         render("evals/peers/coder", sandbox=run.baseline.sandbox),
         name=CODER,
         description="Writes and runs Python programs.",
@@ -60,7 +70,7 @@ class _Manager(StandardMagenticManager):
 
     def __init__(self, run: PeerRun) -> None:
         self._run = run
-        self._client = ModelClient(run, MANAGER)
+        self._client = _ModelClient(run, MANAGER)
         self.answer: str | None = None
         self.fault: str | None = None
         """Why the latest progress ledger could not be read."""
@@ -93,3 +103,51 @@ class _Manager(StandardMagenticManager):
         message = await super().prepare_final_answer(magentic_context)
         self.answer = message.text
         return message
+
+
+class _ModelClient(BaseChatClient[Any]):
+    """Serves one role, without streaming. A reply to an agent is that agent's whole turn."""
+
+    def __init__(self, run: PeerRun, role: str) -> None:
+        super().__init__()
+        self._run = run
+        self._role = role
+        self.schema: Schema | None = None
+        """What replies are held to while it is set."""
+
+    def _inner_get_response(
+        self, *, messages: Sequence[Message], stream: bool, options: Mapping[str, Any], **kwargs: Any
+    ) -> Awaitable[ChatResponse]:
+        return self._respond(options.get("instructions") or "", messages)
+
+    async def _respond(self, system: str, messages: Sequence[Message]) -> ChatResponse:
+        exchange = [(AIMessage if message.role == "assistant" else HumanMessage)(message.text) for message in messages]
+        text = self._reply(system, exchange)
+        if self._role != MANAGER:
+            self._run.turn(self._role, text)
+        return ChatResponse(messages=[Message("assistant", [text])])
+
+    def _reply(self, system: str, exchange: Sequence[BaseMessage]) -> str:
+        return self._run.ask(self._role, system, exchange, self.schema).text
+
+
+class _InterpreterClient(_ModelClient):
+    """Stands in for a provider's hosted code interpreter: a program is run, and repaired, within the reply."""
+
+    def _reply(self, system: str, exchange: Sequence[BaseMessage]) -> str:
+        report = ""
+        for _ in range(1 + MOST_REPAIRS):
+            text = super()._reply(system, exchange)
+            if (execution := self._execute(text)) is None:
+                return f"{report}\n\n{text}".strip()
+            output = f"Output:\n{described(execution)}"
+            report = f"{text}\n{output}"
+            if execution.ok:
+                break
+            exchange = [*exchange, AIMessage(text), HumanMessage(f"{output}\nMend the program.")]
+        return report
+
+    def _execute(self, text: str) -> Execution | None:
+        if code := program_in(text):
+            return self._run.execute("python", code)
+        return self._run.execute("sh", script[1]) if (script := _SHELL.search(text)) else None

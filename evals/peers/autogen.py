@@ -1,7 +1,9 @@
-"""AutoGen's MagenticOneGroupChat as a condition, with its own coder and terminal."""
+"""AutoGen's MagenticOneGroupChat as a condition, with its own coder and terminal, on the evaluation's model."""
 
+import json
 import os
 from collections.abc import AsyncGenerator, Sequence
+from typing import Any
 
 from autogen_agentchat.agents import ApprovalResponse, AssistantAgent, CodeExecutorAgent
 from autogen_agentchat.base import Response
@@ -9,18 +11,33 @@ from autogen_agentchat.messages import BaseAgentEvent, BaseChatMessage
 from autogen_agentchat.teams import MagenticOneGroupChat
 from autogen_core import CancellationToken
 from autogen_core.code_executor import CodeBlock, CodeExecutor, CodeResult
+from autogen_core.models import (
+    AssistantMessage,
+    ChatCompletionClient,
+    CreateResult,
+    LLMMessage,
+    ModelFamily,
+    ModelInfo,
+    RequestUsage,
+    SystemMessage,
+)
 from autogen_ext.agents.magentic_one import MagenticOneCoderAgent
+from langchain_core.messages import AIMessage, HumanMessage
 
 from evomagentic.agents.manager import MANAGER
+from evomagentic.backends.models.replies import json_values
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
-from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt, Condition
-from evomagentic.evals.peers.autogen_client import TERMINAL, ModelClient
-from evomagentic.evals.peers.run import CODER, PROGRESS, RESEARCHER, RESEARCHER_OFFER, PeerRun, quieten
+from evomagentic.evals.controls import BaselineRun
+from evomagentic.evals.peers.run import CODER, PROGRESS, RESEARCHER, RESEARCHER_OFFER, PeerRun, ledger_schema, quieten
 from evomagentic.runtime.services import Services
 
 _OWN_LIMIT = "Max rounds reached."
+
+_TERMINAL = "ComputerTerminal"
+
+_LEDGER = ledger_schema([RESEARCHER, CODER, _TERMINAL])
 
 
 class AutoGen(Condition):
@@ -52,13 +69,13 @@ async def _play(run: PeerRun) -> Attempt:
 def _group_chat(run: PeerRun) -> MagenticOneGroupChat:
     researcher = AssistantAgent(
         RESEARCHER,
-        ModelClient(run, RESEARCHER),
+        _ModelClient(run, RESEARCHER),
         description=RESEARCHER_OFFER,
         system_message=render("evals/peers/researcher"),
     )
     return MagenticOneGroupChat(
-        [researcher, MagenticOneCoderAgent(CODER, ModelClient(run, CODER)), _Terminal(run)],
-        ModelClient(run, MANAGER),
+        [researcher, MagenticOneCoderAgent(CODER, _ModelClient(run, CODER)), _Terminal(run)],
+        _ModelClient(run, MANAGER),
         # Room for the terminal after every round, and for the replans, which have no limit of their own.
         max_turns=2 * run.settings.max_rounds + run.settings.max_replans,
         # AutoGen replans on reaching this count, and the team on passing it.
@@ -71,7 +88,7 @@ class _Terminal(CodeExecutorAgent):
 
     def __init__(self, run: PeerRun) -> None:
         super().__init__(
-            TERMINAL,
+            _TERMINAL,
             _Sandboxed(run),
             description=f"{self.DEFAULT_TERMINAL_DESCRIPTION} {run.baseline.sandbox.describe()}",
             approval_func=lambda request: ApprovalResponse(approved=True, reason="It runs in the sandbox."),
@@ -108,3 +125,72 @@ class _Sandboxed(CodeExecutor):
         """Each program has a sandbox of its own, so there is nothing to start, stop or restart."""
 
     stop = restart = start
+
+
+class _ModelClient(ChatCompletionClient):
+    """Serves one role. A reply to an agent is that agent's whole turn."""
+
+    def __init__(self, run: PeerRun, role: str) -> None:
+        self._run = run
+        self._role = role
+        self._usage = RequestUsage(0, 0)
+
+    async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
+        system = "\n\n".join(message.content for message in messages if isinstance(message, SystemMessage))
+        exchange = [
+            (AIMessage if isinstance(message, AssistantMessage) else HumanMessage)(str(message.content))
+            for message in messages
+            if not isinstance(message, SystemMessage)
+        ]
+        schema = _LEDGER if options.get("json_output") else None
+        reply = self._run.ask(self._role, system, exchange, schema)
+        if self._role != MANAGER:
+            self._run.turn(self._role, reply.text)
+        usage = RequestUsage(reply.usage.input_tokens, reply.usage.output_tokens)
+        self._usage.prompt_tokens += usage.prompt_tokens
+        self._usage.completion_tokens += usage.completion_tokens
+        text = self._within_rounds(reply.text) if schema else reply.text
+        return CreateResult(
+            finish_reason="length" if reply.cut_off else "stop", content=text, usage=usage, cached=False
+        )
+
+    def _within_rounds(self, text: str) -> str:
+        """Call for the final answer in place of a round too many. AutoGen's own limit counts the terminal too."""
+        if not self._run.out_of_rounds:
+            return text
+        match json_values(text):
+            case [{"is_request_satisfied": {"answer": done}, "next_speaker": {"answer": speaker}} as ledger]:
+                if not done and speaker != _TERMINAL:
+                    self._run.reach_round_limit()
+                    return json.dumps({**ledger, "is_request_satisfied": {"reason": "Out of rounds.", "answer": True}})
+        return text
+
+    async def create_stream(
+        self, messages: Sequence[LLMMessage], **options: Any
+    ) -> AsyncGenerator[str | CreateResult, None]:
+        yield await self.create(messages, **options)
+
+    async def close(self) -> None:
+        """The model belongs to the evaluation, and stays open."""
+
+    def actual_usage(self) -> RequestUsage:
+        return self._usage
+
+    def total_usage(self) -> RequestUsage:
+        return self._usage
+
+    def count_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
+        return sum(len(str(message.content)) for message in messages) // 4
+
+    def remaining_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
+        raise NotImplementedError("The context's size is not known here. Prompts that overflow it are shortened.")
+
+    @property
+    def capabilities(self) -> Any:
+        return self.model_info
+
+    @property
+    def model_info(self) -> ModelInfo:
+        return ModelInfo(
+            vision=False, function_calling=False, json_output=True, structured_output=True, family=ModelFamily.UNKNOWN
+        )

@@ -19,8 +19,8 @@ from evomagentic.core.clipping import clip, storable
 from evomagentic.core.errors import LimitReachedError
 from evomagentic.core.task import Task
 from evomagentic.core.templates import render
-from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt, Condition
+from evomagentic.evals.controls import BaselineRun
 from evomagentic.runtime.run import LONGEST_OUTPUT
 
 

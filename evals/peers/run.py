@@ -1,8 +1,8 @@
-"""A peer's run on one task: its calls, programs and turns, and how it ended."""
+"""What the two Magentic peers share: a run's model calls, programs and turns, and the progress ledger's schema."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,8 +16,8 @@ from evomagentic.core.clipping import clip, storable
 from evomagentic.core.errors import LimitReachedError
 from evomagentic.core.schemas import Schema
 from evomagentic.core.templates import render
-from evomagentic.evals.baseline_run import BaselineRun
 from evomagentic.evals.condition import Attempt
+from evomagentic.evals.controls import BaselineRun
 from evomagentic.runtime.run import LONGEST_OUTPUT
 
 CODER = "Coder"
@@ -117,3 +117,23 @@ def quieten(*loggers: str) -> None:
     for logger in map(logging.getLogger, loggers):
         if not logger.handlers:
             logger.addHandler(logging.NullHandler())
+
+
+def ledger_schema(agents: Iterable[str]) -> Schema:
+    """As with the team's own ledger, the next speaker has to be on the team."""
+    flag = _reasoned({"type": "boolean"})
+    return _closed(
+        is_request_satisfied=flag,
+        is_in_loop=flag,
+        is_progress_being_made=flag,
+        next_speaker=_reasoned({"type": "string", "enum": list(agents)}),
+        instruction_or_question=_reasoned({"type": "string"}),
+    )
+
+
+def _reasoned(answer: Schema) -> Schema:
+    return _closed(reason={"type": "string"}, answer=answer)
+
+
+def _closed(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

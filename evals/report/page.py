@@ -11,8 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from evomagentic.backends.files.writing import replacing
 from evomagentic.evals.records import BASELINE, Manifest, Record
-from evomagentic.evals.report import outcomes, scatter, tables, wording
-from evomagentic.evals.report.curves import curve
+from evomagentic.evals.report import charts, outcomes, tables, wording
 from evomagentic.evals.report.summary import Crash, Summary
 
 COLOURS = 9
@@ -36,9 +35,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        anchor=_anchor, outcomes=outcomes, plot=scatter, tables=tables, words=wording, curve=curve
-    )
+    environment.globals.update(anchor=_anchor, outcomes=outcomes, plot=charts, tables=tables, words=wording)
     return environment
 
 

@@ -1,14 +1,65 @@
-"""The figures of one condition on one set of tasks."""
+"""One condition's figures on one set of tasks: accuracy, the difference from the baseline, and costs."""
 
+import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 
 from pydantic import BaseModel
 
-from evomagentic.evals.records import BASELINE, Record
-from evomagentic.evals.report.costs import Costs, mean_costs
+from evomagentic.core.usage import Usage, total
+from evomagentic.evals.records import BASELINE, Record, RecordedFigures
 from evomagentic.evals.report.outcomes import WINDOW, by_place, by_task, grade, graded, grouped, reward, success
 from evomagentic.evals.report.statistics import Estimate, Trend, exact_p, paired_difference, proportion, trend
+
+
+class Cost(BaseModel, frozen=True):
+    """Means for one task."""
+
+    calls: float
+    input_tokens: float
+    output_tokens: float
+    tokens: float
+    seconds: float | None
+    """Over the runs that the response cache had no part in. None when there are none."""
+    usd: float | None
+    """None unless every call had a known price."""
+
+
+class Costs(BaseModel, frozen=True):
+    """Means over all runs, crashed and ungraded ones included."""
+
+    steps: float
+    timed_runs: int
+    """The runs behind `seconds`."""
+    solving: Cost
+    learning: Cost
+    total: Cost
+
+
+def mean_costs(records: list[Record]) -> Costs:
+    timed = [record for record in records if record.replayed_calls == 0]
+    solving, learning = total(r.usage for r in records), total(r.learning_usage for r in records)
+    priced = (solving + learning).cost_usd is not None
+
+    def mean(usage: Usage, seconds: list[float]) -> Cost:
+        usd = 0.0 if priced and not usage.calls else usage.cost_usd
+        return Cost(
+            calls=usage.calls / len(records),
+            input_tokens=usage.input_tokens / len(records),
+            output_tokens=usage.output_tokens / len(records),
+            tokens=usage.tokens / len(records),
+            seconds=fmean(seconds) if seconds else None,
+            usd=None if usd is None else usd / len(records),
+        )
+
+    return Costs(
+        steps=fmean(record.steps for record in records),
+        timed_runs=len(timed),
+        solving=mean(solving, [record.seconds for record in timed]),
+        learning=mean(learning, [record.learning_usage.seconds for record in timed]),
+        total=mean(solving + learning, [record.seconds + record.learning_usage.seconds for record in timed]),
+    )
 
 
 class Comparison(BaseModel):
@@ -119,3 +170,65 @@ def _interventions(records: list[Record]) -> dict[str, Intervention]:
     learners = sorted({learner for record in records for learner in record.interventions})
     counts = {learner: [record.interventions.get(learner, 0) for record in records] for learner in learners}
     return {learner: Intervention(runs=sum(map(bool, times)), times=sum(times)) for learner, times in counts.items()}
+
+
+class Serving(BaseModel):
+    """One condition's tasks that a skill handled."""
+
+    condition: str
+    tasks: int
+    served: int
+    right: int
+    accuracy: Estimate | None
+    """Of those served. The interval takes distinct tasks as independent, which those of one template are not quite."""
+    harmful: int
+    """Served runs that changed something and were wrong."""
+    harmful_otherwise: int
+    """The same among the rest, which may include writes that a skill made before it declined."""
+    calls: int
+    """Model calls for the served tasks, which only word replies and route new wordings."""
+    recorded: RecordedFigures | None
+    """What the recorded agent would be expected to do on the served tasks, by its runs in their strata."""
+
+
+def serving(records: Sequence[Record], recorded: Mapping[str, RecordedFigures]) -> Serving | None:
+    """Of one condition's records. None unless their benchmark has tools."""
+    if not records or records[0].harmful is None:
+        return None
+    served = [record for record in records if record.interventions.get("skill")]
+    return Serving(
+        condition=records[0].condition,
+        tasks=len(records),
+        served=len(served),
+        right=sum(bool(record.correct) for record in served),
+        accuracy=proportion([[bool(run.correct) for run in task] for task in by_task(served)]) if served else None,
+        harmful=(harmful := sum(bool(record.harmful) for record in served)),
+        harmful_otherwise=sum(bool(record.harmful) for record in records) - harmful,
+        calls=sum(record.usage.calls for record in served),
+        recorded=_expected([recorded[record.stratum] for record in served if record.stratum in recorded]),
+    )
+
+
+def _expected(strata: Sequence[RecordedFigures]) -> RecordedFigures | None:
+    totals = {name: sum(getattr(one, name) / one.runs for one in strata) for name in ("right", "harmful", "calls")}
+    return RecordedFigures(runs=len(strata), **totals) if strata else None
+
+
+class Achievements(BaseModel):
+    """One condition's episodes."""
+
+    condition: str
+    episodes: int
+    rates: dict[str, float]
+    """The share of episodes in which each achievement was unlocked."""
+    score: float
+    """From 0 to 100: the geometric mean of the rates in per cent, each plus 1, less 1. Rare achievements count most."""
+
+
+def achievements(records: Sequence[Record]) -> Achievements | None:
+    """Of one condition's records. None unless their benchmark has achievements."""
+    if not (records and records[0].achievements):
+        return None
+    rates = {name: fmean(record.achievements[name] for record in records) for name in records[0].achievements}
+    score = math.expm1(fmean(math.log1p(100 * rate) for rate in rates.values()))
+    return Achievements(condition=records[0].condition, episodes=len(records), rates=rates, score=score)

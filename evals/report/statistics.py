@@ -4,11 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import sqrt
-from typing import Any
 
 from pydantic import BaseModel
-
-from evomagentic.core.errors import EvomagenticError
 
 ALPHA = 0.05
 Z = 1.959963984540054
@@ -72,8 +69,8 @@ def effective_size(clusters: Clusters) -> float:
 
 def exact_p(clusters: Clusters) -> float:
     """The two-sided test that flips the sign of each task's net difference: McNemar's when no task recurs."""
-    binom = _scipy_stats().binom
     import numpy as np
+    from scipy.stats import binom
 
     nets = [sum(cluster) for cluster in clusters]
     chances = np.ones(1)
@@ -96,7 +93,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 @cache
 def detectable_difference(tasks: int, loss: float = CHANCE_LOSS) -> float | None:
     """The net gain that one exact McNemar test finds 4 times in 5 when a share `loss` of tasks is lost, if any."""
-    binom = _scipy_stats().binom
+    from scipy.stats import binom
+
     disagreements = range(tasks + 1)
     most_losses = binom.ppf(ALPHA / 2, disagreements, 0.5) - 1
 
@@ -111,6 +109,8 @@ def detectable_difference(tasks: int, loss: float = CHANCE_LOSS) -> float | None
 
 def trend(clusters: Sequence[Sequence[tuple[float, int]]]) -> Trend | None:
     """The least-squares line through (place from 0 to 1, outcome), or None when the points define no line."""
+    from scipy.stats import t
+
     points = [point for cluster in clusters for point in cluster]
     if len(clusters) < 3 or len({place for place, _ in points}) < 3:
         return None
@@ -126,7 +126,7 @@ def trend(clusters: Sequence[Sequence[tuple[float, int]]]) -> Trend | None:
     alike = _correlation([[outcome for _, outcome in cluster] for cluster in clusters])
     joint = sum(sum(place - middle for place, _ in cluster) ** 2 for cluster in clusters)
     variance = max(robust, smoothed * (1 - smoothed) * ((1 - alike) * spread + alike * joint) / spread**2)
-    half = float(_scipy_stats().t.ppf(1 - ALPHA / 2, len(clusters) - 2)) * sqrt(variance)
+    half = float(t.ppf(1 - ALPHA / 2, len(clusters) - 2)) * sqrt(variance)
     return Trend(value=slope, low=slope - half, high=slope + half, start=start)
 
 
@@ -143,11 +143,3 @@ def _edge(holds: Callable[[float], bool], inside: float, outside: float, halving
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if holds(middle) else (inside, middle)
     return inside
-
-
-def _scipy_stats() -> Any:
-    try:
-        import scipy.stats
-    except ImportError as error:
-        raise EvomagenticError("Reports need SciPy. Install it with: pip install 'evomagentic[eval]'") from error
-    return scipy.stats

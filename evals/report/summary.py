@@ -7,10 +7,8 @@ from typing import get_args
 from pydantic import BaseModel
 
 from evomagentic.evals.records import BASELINE, Manifest, Phase, Record
-from evomagentic.evals.report.achievements import Achievements, achievements
 from evomagentic.evals.report.outcomes import grouped
-from evomagentic.evals.report.results import ConditionResult, measure
-from evomagentic.evals.report.serving import Serving, serving
+from evomagentic.evals.report.results import Achievements, ConditionResult, Serving, achievements, measure, serving
 from evomagentic.evals.report.statistics import CHANCE_LOSS, detectable_difference, holm
 
 SMALL = 100

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 
 from evomagentic.evals.records import BASELINE
-from evomagentic.evals.report.achievements import Achievements
-from evomagentic.evals.report.costs import Cost
-from evomagentic.evals.report.results import ConditionResult
-from evomagentic.evals.report.serving import Serving
+from evomagentic.evals.report.results import Achievements, ConditionResult, Cost, Serving
 from evomagentic.evals.report.statistics import ALPHA
 from evomagentic.evals.report.summary import Group, PhaseSummary
 from evomagentic.evals.report.wording import ABSENT, amount, count, dollars, percent, points, reach

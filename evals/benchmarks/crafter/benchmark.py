@@ -10,7 +10,7 @@ from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
 from evomagentic.evals.benchmarks.crafter.player import Player
-from evomagentic.evals.benchmarks.extra import require
+from evomagentic.evals.benchmarks.data_files import require
 from evomagentic.evals.benchmarks.protocol import Benchmark, Environment, Example, Grade
 
 GOALS = """collect_wood place_table make_wood_pickaxe make_wood_sword collect_drink collect_sapling place_plant eat_cow

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from langchain_core.tools import ToolException
 
-from evomagentic.evals.benchmarks.extra import require
+from evomagentic.evals.benchmarks.data_files import require
 
 Cell = tuple[int, int]
 Pose = tuple[Cell, Cell]

@@ -12,9 +12,8 @@ from langchain_core.tools import BaseTool
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.task import Task
-from evomagentic.evals.benchmarks.location import own_folder
+from evomagentic.evals.benchmarks.data_files import Row, own_folder, read_rows
 from evomagentic.evals.benchmarks.protocol import Benchmark, Environment, Example, Grade, RecordedRun
-from evomagentic.evals.benchmarks.rows import Row, read_rows
 from evomagentic.evals.benchmarks.workbench.workplace import NOW, Workplace
 
 _NEW_TASKS, _TASKS, _TRACES = "fresh_tasks.csv", "data/processed/queries_and_answers", "traces"

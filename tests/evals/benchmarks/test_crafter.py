@@ -7,7 +7,7 @@ import pytest
 
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.evals.records import Record, read_records
-from evomagentic.evals.report.achievements import achievements
+from evomagentic.evals.report.results import achievements
 from support.command import command
 from support.server import Says
 

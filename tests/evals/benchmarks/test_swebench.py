@@ -8,7 +8,7 @@ from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.evals.benchmarks import swebench_git
 from evomagentic.evals.benchmarks.stream import load_stream
-from evomagentic.evals.benchmarks.swebench import read_harness_grades
+from evomagentic.evals.harness_grades import read_harness_grades
 
 pytestmark = pytest.mark.settings(learn="none")
 

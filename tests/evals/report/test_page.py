@@ -8,8 +8,8 @@ import pytest
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
 from evomagentic.evals.records import Sample, Section
+from evomagentic.evals.report.charts import scatter
 from evomagentic.evals.report.page import write_page
-from evomagentic.evals.report.scatter import scatter
 from evomagentic.evals.report.summary import summarize
 
 PRICED = Usage(calls=1, input_tokens=500, cost_usd=0.001)

@@ -1,7 +1,7 @@
 import pytest
 
 from evomagentic.core.usage import Usage
-from evomagentic.evals.report.curves import curve
+from evomagentic.evals.report.charts import curve
 from evomagentic.evals.report.summary import Summary, summarize
 
 

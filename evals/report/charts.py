@@ -1,9 +1,12 @@
-"""The layout of the chart of accuracy against cost."""
+"""The data and layout of the page's charts: learning curves, and accuracy against cost."""
 
 from dataclasses import dataclass
 from math import ceil, cos, floor, hypot, log10, radians, sin
+from statistics import fmean
 from typing import Literal
 
+from evomagentic.evals.records import Record
+from evomagentic.evals.report.outcomes import WINDOW, by_place, graded, reward, success
 from evomagentic.evals.report.results import ConditionResult
 
 LEFT, RIGHT, TOP, BOTTOM = 48, 520, 14, 294
@@ -14,6 +17,28 @@ LETTER, LINE = 7.0, 14
 
 Box = tuple[float, float, float, float]
 """The x and y of the centre, then half the width and half the height."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Places count from 0. With repeats, each value is the mean over the repeats at that place."""
+
+    length: int
+    rewards: list[tuple[int, float, Record]]
+    """Place, reward and the first graded run there."""
+    rolling: list[tuple[int, float]]
+    """Place, and the success rate of the last ten graded tasks up to it."""
+
+
+def curve(records: list[Record]) -> Curve:
+    places = by_place(records)
+    scored = [(place, runs) for place, runs in enumerate(map(graded, places)) if runs]
+    rates = [fmean(map(success, runs)) for _, runs in scored]
+    return Curve(
+        length=len(places),
+        rewards=[(place, fmean(map(reward, runs)), runs[0]) for place, runs in scored],
+        rolling=[(scored[end - 1][0], fmean(rates[end - WINDOW : end])) for end in range(WINDOW, len(scored) + 1)],
+    )
 
 
 @dataclass(frozen=True)
