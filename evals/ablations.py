@@ -1,4 +1,4 @@
-"""Learning with one part changed, to show what that part is worth. No memory is `c0`, and the summaries are `s1`."""
+"""Variants of memory with one part changed, which show what that part is worth. `s1` is the unchanged memory."""
 
 from random import Random
 
@@ -16,6 +16,8 @@ _LONGEST_LOG = 3000
 
 
 class RandomMemory(Memory):
+    """Recalls experiences drawn at random in place of the relevant ones."""
+
     def relevant(self, recall: Recall, situation: Situation) -> list[Experience]:
         store = situation.store
         kept = Experiences(store.connection, store.namespace).where(experiences.c.subject == store.subject)
@@ -23,11 +25,15 @@ class RandomMemory(Memory):
 
 
 class UngatedMemory(Memory):
+    """Recalls the nearest experiences, with no threshold on their relevance."""
+
     def relevant(self, recall: Recall, situation: Situation) -> list[Experience]:
         return recall.experiences(gate=float("-inf"))
 
 
 class RawMemory(Memory):
+    """Recalls the relevant experiences' whole transcripts in place of their summaries, with no token budget."""
+
     def presented(
         self, ranked: list[Experience], recall: Recall, situation: Situation, budget: TokenBudget
     ) -> list[Advice]:

@@ -24,14 +24,14 @@ _lock = threading.Lock()
 
 @dataclass
 class CallTally:
-    """The calls since it was last taken. Those from the cache count in `usage` like any other."""
+    """Model calls since the last `take`. Calls that the cache answered count in `usage` like any other."""
 
     usage: Usage = field(default_factory=Usage)
     paid: Usage = field(default_factory=Usage)
-    """The part that was not from the cache."""
+    """The part of `usage` that went to the provider."""
     replayed: int = 0
     refused: bool = False
-    """Whether the provider refused a request for what was in it."""
+    """Whether the provider refused a request because of its content."""
 
     def take(self) -> "CallTally":
         taken = replace(self)
@@ -44,7 +44,7 @@ class CallTally:
 
 
 class ResponseCache:
-    """In a folder, a file each."""
+    """Stores model replies in a folder, one JSON file each."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -68,7 +68,7 @@ class ResponseCache:
 
 
 class SharedResponseCache:
-    """In the journal of a home that a cluster's workers share."""
+    """Stores model replies in the journal of a home that a cluster's workers share."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -84,7 +84,10 @@ class SharedResponseCache:
 
 
 class CachedClient(Client):
-    """With no `replies`, calls are only tallied. Waits for the provider are told to the evaluation's `notify`."""
+    """A model client that tallies its calls, and answers from the cache `replies` if one is given.
+
+    Notices of retries and rate limits go to the evaluation's `notify`, and not to the caller's.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What an evaluation needs of a way of solving tasks, and what it gives one."""
+"""The interface of a condition, which is one way of solving tasks that an evaluation compares with others."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -20,16 +20,16 @@ class Attempt:
     reason: str = ""
     steps: int = 1
     failure: Literal["format"] | None = None
-    """`format` when it gave up because a reply could not be parsed."""
+    """`format` if the condition gave up because a model's reply could not be parsed."""
     interventions: dict[str, int] = field(default_factory=dict)
-    """How often each of its learners changed the run."""
+    """How often each learner changed the run, by the learner's name."""
     transcript: list[tuple[str, str]] = field(default_factory=list)
-    """Titles and texts."""
+    """The sections of the transcript in the report, as (title, text)."""
     run_id: str | None = None
     usage: Usage | None = None
-    """Of a run that may have been begun by a process that died, whose calls the evaluation has not seen."""
+    """The run's own count. It replaces the evaluation's if the run was resumed, and so has earlier calls."""
     learner_crash: str = ""
-    """The error of a learner that crashed, and that the run went on without."""
+    """The error of a learner that crashed. The run went on without that learner."""
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,25 @@ class Feedback:
 
 
 class Condition(ABC):
-    """One is made for each repeat, and again when an evaluation resumes: what it learns belongs in its home."""
+    """A way of solving tasks. Subclass it, and give `--conditions file.py:Class`.
+
+    An instance is made for each repeat, and again when an evaluation resumes, so keep what it learns in `self.home`.
+    """
 
     needs_model: ClassVar[bool] = True
 
     def __init__(self, services: Services) -> None:
         self.services = services
         self.home = services.settings.home
-        """A folder of its own, empty at the start."""
+        """The condition's own folder, which is empty at the start."""
         self.notify: Callable[[str], None] = lambda text: None
-        """Tells whoever is watching the evaluation."""
+        """Shows a message to whoever is watching the evaluation."""
         self.label: str | None = None
-        """Set before an attempt, and the same if that attempt is made again after a crash."""
+        """Identifies the current attempt. It stays the same if the attempt is repeated after a crash."""
 
     @abstractmethod
     def attempt(self, task: Task) -> Attempt:
-        """An OutageError pauses the evaluation. Any other error is a crash, and counts as wrong."""
+        """Solve a task. An OutageError pauses the evaluation. Any other error is a crash, and counts as wrong."""
 
     def import_runs(self, lines: Sequence[Mapping[str, Any]]) -> None:
         """Called before the first task with the benchmark's recorded runs, if it has any, and again on a resume.

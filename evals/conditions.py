@@ -53,7 +53,7 @@ def find_condition(name: str) -> type[Condition]:
 
 
 def code_digest(name: str) -> str:
-    """Of the file that a user's own condition is in, and of the files beside it that it imports, however indirectly."""
+    """Hash the source file of a user's condition, and the files beside it that it imports, however indirectly."""
     digest, seen = hashlib.sha256(), set[Path]()
     waiting = [Path(inspect.getfile(import_path(name))).resolve()]
     while waiting:
@@ -69,6 +69,7 @@ def code_digest(name: str) -> str:
 
 
 def folder_name(name: str) -> str:
+    """A name for a condition's folder that is safe on any file system."""
     if re.fullmatch(r"[a-z0-9-]+", name):
         return name
     return f"{re.sub(r'[^A-Za-z0-9]', '', name.rpartition(':')[2])}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -29,6 +29,8 @@ _LONGEST_OUTPUT = 100_000
 
 
 class BaselineRun:
+    """One task for a condition other than the team, with the same models, budgets, files and sandbox as the team."""
+
     def __init__(self, services: Services, task: Task) -> None:
         self.services = services
         self.task = task
@@ -42,7 +44,7 @@ class BaselineRun:
         self.workspace_files = WorkspaceFiles(self.workspace, services.settings.transcriber)
 
     def call(self, role: str, request: Request) -> Reply:
-        """Raises LimitReachedError when a budget is spent, and OutageError when the provider is down."""
+        """Ask the model. Raises LimitReachedError if a budget is spent, and OutageError if the provider is down."""
         self.meter.check()
         reply = run_blocking(self.services.models.main.complete(request, role, self.meter.deadline, lambda text: None))
         self.meter.add(role, reply.usage)
@@ -55,7 +57,7 @@ class BaselineRun:
 
     @cached_property
     def surroundings(self) -> str:
-        """What the team's prompts would say about the files."""
+        """The description of the workspace and attachments that the team's prompts would have."""
         listing = self.workspace_files.list() if self.task.workspace else ""
         previews = [self.workspace_files.preview(path) for path in self.attachments]
         return render("agents/prompts/surroundings", listing=listing, previews=previews, moved=None)
@@ -101,7 +103,7 @@ class Program(Condition):
 
 
 class Team(Condition):
-    """The frozen team. Its runs are in its home, for `runs show`."""
+    """The team with no learning. Its runs are stored in the condition's home, where `runs show` finds them."""
 
     team: ClassVar[str] = "full"
     """As for `--team`. The study's conditions offer the manager all eight agents, and fill both ledgers."""
@@ -112,10 +114,10 @@ class Team(Condition):
         self.services = replace(services, settings=settings, learning=LearningService(services.home))
         self._runner = Runner(self.services)
         self.run_id: str | None = None
-        """Of the last attempt."""
+        """The id of the last attempt's run."""
 
     def attempt(self, task: Task) -> Attempt:
-        """It goes on from its checkpoint, unless it has a workspace, which has been made afresh."""
+        """Run the team. An interrupted run resumes, unless it has a workspace, since that was copied afresh."""
         label, self.label, self.run_id = None if task.workspace else self.label, None, None
         result = self._runner.start_or_resume(task, {}, label) if label else self._runner.start(task, {})
         self.run_id = result.run_id

@@ -79,7 +79,7 @@ def _tools(path: Path, settings: Settings) -> list[ToolSpec]:
 
 
 def _conversations(folder: Path, name: str, tools: Sequence[ToolSpec], settings: Settings) -> list[list[Recorded]]:
-    """Each one's turns."""
+    """Read `<name>.jsonl`, and return the turns of each conversation."""
     records = records_in(sorted(folder.glob(f"{name}.json*")), lambda *progress: None)
     readings = [read([record], "auto", settings, None, tools) for record in records]
     if not (found := [reading.recorded for reading in readings if reading.recorded]):

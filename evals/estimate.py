@@ -11,29 +11,30 @@ from evomagentic.evals.benchmarks.stream import Stream
 
 class _Run(NamedTuple):
     calls: int
-    read: int
-    """Tokens a call, besides the task's text."""
-    written: int
+    input_tokens: int
+    """For each call, besides the task's text."""
+    output_tokens: int
 
 
-# These are assumptions: a run of one step with short replies, and one of five steps with long ones.
+# Assumed low and high runs. For the team, they are one step with short replies, and five steps with long ones.
 _ONE_CALL = _Run(1, 0, 100), _Run(1, 2000, 1000)
 _TEAM = _Run(4, 250, 100), _Run(12, 3000, 1000)
 _IN_A_REPOSITORY = _Run(15, 4000, 150), _Run(80, 20_000, 500)
 
 
 def estimate(streams: Iterable[Stream], conditions: Collection[str], client: Client) -> tuple[Usage, Usage]:
-    """A low and a high figure. Neither counts on the cache or on learning to save anything."""
+    """Return a low and a high estimate. Neither assumes any saving from the cache or from learning."""
     examples = [example for stream in streams for example in (*stream.examples, *stream.held_out)]
     low, high = (total(_usages(examples, conditions, client, end)) for end in (0, 1))
     return low, high
 
 
 def _usages(examples: list[Example], conditions: Collection[str], client: Client, end: int) -> Iterator[Usage]:
+    """The usage of each task under each condition. `end` is 0 for the low estimate, and 1 for the high one."""
     for example in examples:
         team = _IN_A_REPOSITORY if example.benchmark.startswith("swebench") else _TEAM
         ends = dict.fromkeys(("bare", "program"), _ONE_CALL)
         ends |= dict.fromkeys(("default", "create-agent"), (_ONE_CALL[0], team[1]))
-        for run in (ends.get(name, team)[end] for name in conditions):
-            one = client.usage_of(run.read + len(example.text) // 4, run.written)
+        for run in (ends.get(name, team)[end] for name in conditions if name != "skills-only"):
+            one = client.usage_of(run.input_tokens + len(example.text) // 4, run.output_tokens)
             yield total([one] * run.calls)

@@ -51,7 +51,7 @@ class Trial:
 
 
 class Evaluation:
-    """`streams` maps each repeat's seed to its tasks."""
+    """An evaluation in `folder`, which resumes from the records there. `streams` has each repeat's tasks, by seed."""
 
     def __init__(
         self,
@@ -83,7 +83,10 @@ class Evaluation:
         self._environments: dict[tuple[str, int], Environment] = {}
 
     def trials(self) -> Iterator[Trial]:
-        """The conditions take each task in turn, so a stopped evaluation is paired and a slow hour slows all alike."""
+        """Every condition takes a task before any takes the next.
+
+        So the results of an interrupted evaluation are paired, and a slow hour at the provider slows all alike.
+        """
         for repeat, stream in enumerate(self.streams):
             phases: dict[Phase, list[Example]] = {"stream": stream.examples, "held_out": stream.held_out}
             for phase, examples in phases.items():
@@ -91,7 +94,10 @@ class Evaluation:
                     yield from (Trial(name, repeat, phase, position, example) for name in self.conditions)
 
     def run(self, workers: int = 1, budget: int | None = None) -> bool:
-        """Whether it got to the end. The conditions work side by side on one task, so each keeps its order."""
+        """Run the trials, and return False if the token budget ran out first.
+
+        Workers run several conditions on the same task, so each condition still meets the tasks in order.
+        """
         for _, together in itertools.groupby(self.trials(), lambda trial: trial.key[1:]):
             trials = list(together)
             if budget is not None and self.paid >= budget and any(t.key not in self.records for t in trials):
@@ -100,7 +106,7 @@ class Evaluation:
         return True
 
     def settle(self, trial: Trial) -> Record:
-        """The trial's record, doing whatever of it is not done yet."""
+        """Attempt, grade and learn from a trial, skipping the steps that are recorded as done."""
         record = self.records.get(trial.key)
         if record and (record.learned or trial.phase == "held_out"):
             return record
@@ -142,7 +148,7 @@ class Evaluation:
         return self._made[key]
 
     def _recorded_line(self, trial: Trial, number: int, line: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A recorded run's label is withheld as often as a task's grade is."""
+        """A recorded run to import, without its label as often as `--feedback-rate` withholds a task's grade."""
         given = Random(f"recorded/{self.seeds[trial.repeat]}/{number}").random() < self._feedback_rate
         return {key: value for key, value in line.items() if given or key != "good"}
 
@@ -175,7 +181,7 @@ class Evaluation:
         condition.label = hashlib.sha256(repr(trial.key).encode()).hexdigest()[:24]
         if environment := self._environments.get((trial.condition, trial.repeat)):
             environment.reset(trial.example)
-            condition.label = None  # Its state is in memory, so a run that was cut short starts again.
+            condition.label = None  # The environment is in memory, so an interrupted run cannot resume.
         started, crashed = time.monotonic(), False
         try:
             attempt = _traced(trial, "attempt", condition.attempt, task)
@@ -225,7 +231,7 @@ class Evaluation:
         )
 
     def _pauses(self, trial: Trial, error: Exception) -> bool:
-        """A request that was refused, as by a content filter, would be refused again, so it is that task's crash."""
+        """Whether an error pauses the evaluation. A refused request does not, since it would be refused again."""
         return isinstance(error, OutageError) and not self._tallies[trial.condition, trial.repeat].refused
 
     def _grade(self, trial: Trial, answer: str, task: Task) -> Grade:
@@ -233,7 +239,7 @@ class Evaluation:
         return graded(stream, trial.example, task, answer, folder, self._services)
 
     def _learn(self, trial: Trial, condition: Condition, task: Task, record: Record) -> Record:
-        """The same tasks' grades are withheld from every condition. A fault in learning does not cost the answer."""
+        """Let the condition learn. Every condition is denied the same tasks' grades. A crash keeps the answer."""
         given = Random(f"feedback/{self.seeds[trial.repeat]}/{trial.position}").random() < self._feedback_rate
         feedback = None
         if given and record.correct is not None:
@@ -260,7 +266,7 @@ class Evaluation:
 
 
 def _traced(trial: Trial, name: str, work: Callable[[Task], Any], task: Task) -> Any:
-    """Whatever is traced within carries the condition and the benchmark."""
+    """Call `work`, so that any LangSmith trace within is tagged with the condition and the benchmark."""
     about = {"condition": trial.condition, "benchmark": trial.example.benchmark}
     config = RunnableConfig(tags=[f"{key}:{value}" for key, value in about.items()], metadata=about, run_name=name)
     return RunnableLambda(lambda given: work(given)).invoke(task, config)

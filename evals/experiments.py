@@ -17,7 +17,7 @@ from evomagentic.evals.records import Manifest
 
 
 class _Stop(BaseException):
-    """`evaluate` logs a target's Exception and goes on, which would score an outage as wrong answers."""
+    """Carries an error out of LangSmith's `evaluate`, which would log an Exception and score the task as wrong."""
 
 
 def require_key() -> None:
@@ -26,7 +26,7 @@ def require_key() -> None:
 
 
 def run_experiments(evaluation: Evaluation, manifest: Manifest) -> None:
-    """Tasks that already have a record are sent with their result, and are not run again."""
+    """Run each condition as an experiment. A task that has a record is uploaded, and is not run again."""
     client = Client()
     try:
         # The client prints its links on stdout, which is for the report.
@@ -47,7 +47,7 @@ def run_experiments(evaluation: Evaluation, manifest: Manifest) -> None:
 
 
 def _dataset(client: Client, manifest: Manifest, trials: list[Trial]) -> list[Example]:
-    """The same sample is the same dataset, so experiments on it can be compared whenever they were run."""
+    """Find or upload the sample's dataset. It is named by a digest, so later experiments on the sample share it."""
     sample = manifest.samples[trials[0].repeat]
     held = f", {len(sample.held_out)} held out" if sample.held_out else ""
     name = f"evomagentic {one_line(manifest.benchmark, 60)}{held} ({sample.digest[:10]})"

@@ -1,4 +1,4 @@
-"""Set a task up for a run, and grade the answer in the same way whoever gave it."""
+"""Prepare a task's files for a run, and grade the answer, in the same way for every condition."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ from evomagentic.runtime.services import Services
 
 
 def prepared(stream: Stream, example: Example, folder: Path, services: Services) -> Task:
-    """The folder is emptied first."""
+    """Empty `folder`, and set up the task's files in it."""
     shutil.rmtree(folder, ignore_errors=True)
     task = stream.prepare(example, folder / "given")
     if task.check:
@@ -31,7 +31,7 @@ def prepared(stream: Stream, example: Example, folder: Path, services: Services)
 
 
 def graded(stream: Stream, example: Example, task: Task, answer: str, folder: Path, services: Services) -> Grade:
-    """A task's check is run here again, whatever the run made of it. `folder` is the one that it was prepared in."""
+    """Grade an answer, and rerun the task's check if it has one. `folder` is the one that `prepared` was given."""
     sandbox, settings = services.sandbox, services.settings
     grade = stream.grade(example, answer, task, sandbox)
     if task.check and task.workspace and grade.correct is not False:

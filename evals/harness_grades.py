@@ -48,12 +48,12 @@ def _grades(report: Row, file: Path) -> dict[str, bool]:
 
 
 def import_grades(folder: Path, source: Path, condition: str | None, repeat: int) -> int:
-    """Regrade one condition's records, and say how many. Those that the harness did not grade stay as they are."""
+    """Apply the harness's grades to one condition's records, and return how many records it covered."""
     grades = read_harness_grades(source)
     records = [record for record in read_records(folder) if record.id in grades and record.repeat == repeat]
     names = list(dict.fromkeys(record.condition for record in records))
     if not names:
-        raise InputError(f"{source} grades no task of repeat {repeat} in {folder}.")
+        raise InputError(f"{source} grades no task of repeat {repeat} in {folder}. Check --grades and --repeat.")
     if (condition is None and len(names) > 1) or condition not in (None, *names):
         raise InputError(f"Say whose predictions were graded: --condition {' or '.join(names)}.")
     chosen = [record for record in records if record.condition == (condition or names[0])]

@@ -19,12 +19,12 @@ from evomagentic.runtime.services import Services
 
 
 class LearningTeam(Team):
-    """The team with some learners on. Without the grade they learn from the critic's verdict, as for most users."""
+    """The team with some learners on. If a grade is withheld, they learn from the critic's verdict."""
 
     built_in: ClassVar[str] = "none"
-    """As for `--learn`."""
+    """The built-in learners to turn on, as `--learn` names them."""
     overrides: ClassVar[Mapping[str, Any]] = {}
-    """Other settings."""
+    """Settings that replace the evaluation's."""
     variation: ClassVar[Mapping[str, Any]] = {}
     """Changes to the built-in learners, as keyword arguments of `learning_of`."""
     learners: ClassVar[Sequence[Any]] = ()
@@ -43,13 +43,12 @@ class LearningTeam(Team):
         return self.learners
 
     def attempt(self, task: Task) -> Attempt:
-        """A user's run goes on without a learner that is down. A measurement that did so would be of something else."""
+        """Run the team, and report any learner's fault, since a run without that learner does not measure it."""
         attempt, faults = super().attempt(task), self.services.learning.faults
         if outage := next((fault for fault in faults if isinstance(fault, OutageError)), None):
             faults.clear()
-            self._runner.delivered(
-                self.services.home.runs.find(attempt.run_id or "").result
-            )  # So a retry starts afresh.
+            # Marking the run as delivered makes the next attempt start afresh.
+            self._runner.delivered(self.services.home.runs.find(attempt.run_id or "").result)
             raise outage
         crash = f"{type(faults[0]).__name__}: {faults[0]}" if faults else ""
         faults.clear()

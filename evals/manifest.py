@@ -1,4 +1,4 @@
-"""Write down what an evaluation is, and refuse to go on with a different one in its folder."""
+"""Describe an evaluation in a manifest, and refuse to resume it with other tasks or settings."""
 
 import os
 import platform

@@ -1,7 +1,7 @@
-"""The policy's two benchmarks. Recorded answers stand in for the models, and all else is the product's own.
+"""The policy's two benchmarks. Recorded answers stand in for the models, and the rest is the product's own code.
 
-`banking77-decisions` trains a decision on a history and asks it about the test part. `routellm` is a stream in which
-the policy chooses a model for each request, and is shown the outcome of that model alone.
+`banking77-decisions` trains a decision on a history of requests, and tests it on the data set's test part. `routellm`
+is a stream in which the policy chooses a model for each request, and is shown the outcome of that model alone.
 """
 
 import json
@@ -36,15 +36,15 @@ from evomagentic.policy.observation import FOLLOW
 from evomagentic.policy.reinforce import Decision, Reinforce, TrainingExample
 from evomagentic.policy.requests import RequestPolicy
 
-_HISTORIES, _LEFT_OUT, _TIMED = (3000, 10_000), 15, 200
-_BETWEEN_STUDIES = 20
+_HISTORY_SIZES, _INTENTS_LEFT_OUT, _TIMED_REQUESTS = (3000, 10_000), 15, 200
+_RUNS_BETWEEN_TRAININGS = 20
 _OFFICIAL_COLUMNS = ("prompt", "mistralai/Mixtral-8x7B-Instruct-v0.1", "gpt-4-1106-preview")
-_STRONG_COSTS = 0.1
-"""What textbook REINFORCE pays for a call of the strong model: the policy's usual price for a run of median cost."""
+_STRONG_MODEL_COST = 0.1
+"""Textbook REINFORCE's penalty for calling the strong model. The team's policy charges this for a median run."""
 _CLOCK = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-class Remembered:
+class _CachingEmbedder:
     """An encoder that embeds each text once, so that several histories can share the work."""
 
     def __init__(self, embedder: Embedder) -> None:
@@ -57,7 +57,7 @@ class Remembered:
 
 
 class Traffic:
-    """An app with the policy as its only learner. Each request is a new customer's."""
+    """A simulated app with the policy as its only learner. Each request comes from a new customer."""
 
     def __init__(self, settings: Settings, embedder: Embedder, instructions: str = "") -> None:
         self.settings, self._home, self._instructions = settings, Home.of(settings), (instructions,)
@@ -85,11 +85,11 @@ class Traffic:
         self.policy.train(self.policy.examples(self.settings.namespace))
 
     def live(self, requests: Sequence[tuple[str, str]]) -> list[bool | None]:
-        """Serve requests while learning from them. For each, whether a decision was right, or None if none took it."""
+        """Serve (request, answer) pairs while learning. Return whether each was right, with None if declined."""
         served: list[bool | None] = []
-        for start in range(0, len(requests), _BETWEEN_STUDIES):
+        for start in range(0, len(requests), _RUNS_BETWEEN_TRAININGS):
             runs = []
-            for request, answer in requests[start : start + _BETWEEN_STUDIES]:
+            for request, answer in requests[start : start + _RUNS_BETWEEN_TRAININGS]:
                 reply = self.ask(trace := self.trace(request)).reply
                 served.append(reply == answer if reply else None)
                 runs.append(trace.model_copy(update={"reply": reply or answer, "reply_by": "policy" if reply else ""}))
@@ -98,13 +98,13 @@ class Traffic:
 
 
 def decisions(replay: Replay) -> list[Figure]:
-    """With `:live`, the history is served as it comes. Otherwise it is imported, and TRACER is run if installed."""
+    """Measure trained decisions. `:live` serves the history as it comes; otherwise it is imported at once."""
     if replay.subset not in ("", "live"):
-        raise InputError(f"banking77-decisions has no part {replay.subset}. Its one variant is :live.")
+        raise InputError(f"banking77-decisions has no variant :{replay.subset}. Leave it out, or use :live.")
     train, test = banking77.messages(replay.data, "train"), banking77.messages(replay.data, "test")
     max_error, encoder = replay.settings.max_error or 0.02, SentenceEmbedder(replay.settings.embeddings)
-    intents, embedder, started = sorted({one.expected for one in train}), Remembered(encoder), time.perf_counter()
-    sizes = sorted({min(size, len(train)) for size in ([replay.n] if replay.n else _HISTORIES)})
+    intents, embedder, started = sorted({one.expected for one in train}), _CachingEmbedder(encoder), time.perf_counter()
+    sizes = sorted({min(size, len(train)) for size in ([replay.n] if replay.n else _HISTORY_SIZES)})
     replay.say("Embedding the requests")
     embedder.embed([one.text for one in train[: sizes[-1]]])
     figures = [Figure(group="Time", name=f"Embedding {sizes[-1]:,} requests", value=_since(started), unit="s")]
@@ -112,7 +112,7 @@ def decisions(replay: Replay) -> list[Figure]:
     rows: list[Figure] = []
     for seed in replay.seeds:
         ordered = Random(seed).sample(train, len(train)) if seed else train
-        unseen = set(Random(seed).sample(intents, min(_LEFT_OUT, len(intents) // 5)))
+        unseen = set(Random(seed).sample(intents, min(_INTENTS_LEFT_OUT, len(intents) // 5)))
         for size, left_out in [(size, left_out) for left_out in (set(), unseen) for size in sizes]:
             history = [one for one in ordered if one.expected not in left_out][:size]
             group = f"{len(history):,} runs" + f", {len(left_out)} intents left out" * bool(left_out)
@@ -130,7 +130,7 @@ def decisions(replay: Replay) -> list[Figure]:
             if not replay.subset and find_spec("tracer"):
                 rows += _graded(group, "TRACER: ", test, _tracer(replay, history, test, embedder, max_error), left_out)
     timed = Traffic(app.settings, encoder, banking77.instructions(intents))
-    times = [timeit(partial(timed.ask, timed.trace(one.text)), number=1) for one in test[:_TIMED]]
+    times = [timeit(partial(timed.ask, timed.trace(one.text)), number=1) for one in test[:_TIMED_REQUESTS]]
     return [*rows, *figures, Figure(group="Time", name="A decision, median", value=1000 * median(times), unit="ms")]
 
 
@@ -148,16 +148,16 @@ def _graded(
         Figure.share(group, f"{who}Wrong, of those taken", right.count(False), len(right)),
         Figure.share(group, f"{who}Wrong, of all", right.count(False), len(known)),
     ]
-    strays = sum(map(bool, replies)) - len(right)
-    return figures + [Figure.share(group, f"{who}Left-out intents taken", strays, len(test) - len(known))] * bool(
-        left_out
-    )
+    left_out_taken = sum(map(bool, replies)) - len(right)
+    if left_out:
+        figures.append(Figure.share(group, f"{who}Left-out intents taken", left_out_taken, len(test) - len(known)))
+    return figures
 
 
 def _tracer(
     replay: Replay, history: Sequence[Example], test: Sequence[Example], embedder: Embedder, max_error: float
 ) -> list[str | None]:
-    """`tracer-llm` on the same vectors. Its makers advise skipping gradient boosting where labels are many."""
+    """The answers of `tracer-llm` on the same vectors, without gradient boosting, as it advises for many labels."""
     import tracer
 
     (folder := replay.settings.home / f"tracer-{time.monotonic_ns()}").mkdir(parents=True)
@@ -171,20 +171,25 @@ def _tracer(
 
 
 @dataclass(frozen=True)
-class Stream:
+class _Outcomes:
+    """RouteLLM's requests, and for each, whether the cheap model and the strong model were right."""
+
     texts: list[str]
     cheap: Vectors
     strong: Vectors
-    """Whether each model was right."""
 
-    def shuffled(self, seed: int) -> "Stream":
-        """Each half by itself, so that the later half holds the same requests under every seed."""
+    def shuffled(self, seed: int) -> "_Outcomes":
+        """Shuffle each half separately, so that the later half holds the same requests under every seed."""
         halves = np.array_split(np.arange(len(self.texts)), 2)
         order = np.concatenate([np.random.default_rng(seed).permutation(half) for half in halves])
-        return Stream([self.texts[n] for n in order], self.cheap[order], self.strong[order])
+        return _Outcomes([self.texts[n] for n in order], self.cheap[order], self.strong[order])
 
 
-def _stream(replay: Replay) -> Stream:
+_Routed = tuple[_Outcomes, Vectors, Vectors]
+"""One seed's stream, which of its requests went to the cheap model, and the scores of its later half."""
+
+
+def _read_outcomes(replay: Replay) -> _Outcomes:
     if replay.data is None:
         raise InputError("Give --data RouteLLM's folder evals/mmlu/responses, from github.com/lm-sys/RouteLLM.")
     files = find_files("routellm", replay.data, ("mmlu.jsonl*", "mmlu_*.csv"))
@@ -194,24 +199,22 @@ def _stream(replay: Replay) -> Stream:
         raise InputError(f"{files[0]} is not in the format of routellm: each record needs {', '.join(names)}.")
     rows = (Random(0).sample(rows, len(rows)) if len(files) > 1 else rows)[: replay.n]
     cheap, strong = (np.array([str(row[name]) == "True" for row in rows], np.float32) for name in names[1:])
-    return Stream([row[names[0]] for row in rows], cheap, strong)
+    return _Outcomes([row[names[0]] for row in rows], cheap, strong)
 
 
 def routing(replay: Replay) -> list[Figure]:
-    """Five seeds, unless `--repeats` asks for more than one."""
+    """Measure the choice of a cheap model, over five seeds or else `--repeats` of them."""
     require("matplotlib", "The plot of routellm")
-    given, embedder = _stream(replay), Remembered(SentenceEmbedder(replay.settings.embeddings))
+    given, embedder = _read_outcomes(replay), _CachingEmbedder(SentenceEmbedder(replay.settings.embeddings))
     max_error, half = replay.settings.max_error or 0.03, (len(given.texts) + 1) // 2
     seeds = replay.seeds if len(replay.seeds) > 1 else range(replay.seeds[0], replay.seeds[0] + 5)
     replay.say("Embedding the requests")
     embedder.embed(given.texts)
-    results: dict[str, list[tuple[Stream, Vectors, Vectors]]] = {"The policy": [], "Textbook REINFORCE": []}
+    results: dict[str, list[_Routed]] = {"The policy": [], "Textbook REINFORCE": []}
     for seed in seeds:
         replay.say(f"Seed {seed}")
-        stream, chosen = (
-            given.shuffled(seed),
-            {"namespace": f"seed-{seed}", "max_error": max_error, "cheap_model": "cheap"},
-        )
+        stream = given.shuffled(seed)
+        chosen = {"namespace": f"seed-{seed}", "max_error": max_error, "cheap_model": "cheap"}
         app = Traffic(replay.settings.model_copy(update=chosen), embedder)
         results["The policy"].append((stream, *_by_the_policy(app, stream, embedder, half)))
         results["Textbook REINFORCE"].append((stream, *_by_reinforce(stream, embedder, half, seed)))
@@ -233,14 +236,14 @@ def routing(replay: Replay) -> list[Figure]:
 
 
 def _mean(group: str, name: str, values: Sequence[float]) -> Figure:
-    """Over seeds, with Student's interval."""
-    mean, reach = float(np.mean(values)), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    low = mean - reach if min(values) < 0 else max(mean - reach, 0)
-    return Figure(group=group, name=name, value=mean, low=low, high=mean + reach, of=len(values))
+    """The mean over seeds, with Student's 95% interval."""
+    mean, margin = float(np.mean(values)), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    low = mean - margin if min(values) < 0 else max(mean - margin, 0)
+    return Figure(group=group, name=name, value=mean, low=low, high=mean + margin, of=len(values))
 
 
-def _by_the_policy(app: Traffic, stream: Stream, embedder: Embedder, half: int) -> tuple[Vectors, Vectors]:
-    """Whether each request went to the cheap model; and how the plan, as it stood halfway, ranks the later half."""
+def _by_the_policy(app: Traffic, stream: _Outcomes, embedder: Embedder, half: int) -> tuple[Vectors, Vectors]:
+    """Return which requests went to the cheap model, and the later half's scores under the plan at halfway."""
     sent, runs, scores = np.zeros_like(stream.cheap), [], np.zeros_like(stream.cheap[half:])
     for n, text in enumerate(stream.texts):
         examples = app.policy.examples(app.settings.namespace)
@@ -251,14 +254,14 @@ def _by_the_policy(app: Traffic, stream: Stream, embedder: Embedder, half: int) 
         sent[n] = cheap = app.ask(trace := app.trace(text)).model == "cheap"
         done = trace.model_copy(update={"reply": f"Answer {n}", "model_calls": (ModelCall(cheap=cheap),)})
         runs.append((done, Outcome(good=bool((stream.cheap if cheap else stream.strong)[n]), source="expected")))
-        if len(runs) == _BETWEEN_STUDIES:
+        if len(runs) == _RUNS_BETWEEN_TRAININGS:
             app.learn(runs)
             runs = []
     return sent, scores
 
 
-def _by_reinforce(stream: Stream, embedder: Embedder, half: int, seed: int) -> tuple[Vectors, Vectors]:
-    """The team's network under the plain rule: it samples each choice, and makes one update for each outcome."""
+def _by_reinforce(stream: _Outcomes, embedder: Embedder, half: int, seed: int) -> tuple[Vectors, Vectors]:
+    """The same as `_by_the_policy`, for the team's network trained by textbook REINFORCE after each request."""
     seen = features(stream.texts, embedder.embed(stream.texts), [0] * len(stream.texts))
     seen[:, -3:] -= seen[:half, -3:].mean(axis=0)
     network, draws, actions = Reinforce(seen.shape[1], "plain", seed), Random(seed), (FOLLOW, "cheap")
@@ -268,12 +271,12 @@ def _by_reinforce(stream: Stream, embedder: Embedder, half: int, seed: int) -> t
             scores = np.array([network.preferences(later, actions)["cheap"] for later in seen[half:]])
         odds = network.preferences(row, actions)
         sent[n] = cheap = draws.random() < odds["cheap"]
-        reward = stream.cheap[n] if cheap else stream.strong[n] - _STRONG_COSTS
+        reward = stream.cheap[n] if cheap else stream.strong[n] - _STRONG_MODEL_COST
         network.update(TrainingExample("", float(reward), 0, (Decision(row, actions, actions[cheap], 1),)))
     return sent, scores
 
 
-def _plot(replay: Replay, results: dict[str, list[tuple[Stream, Vectors, Vectors]]], half: int, budget: float) -> None:
+def _plot(replay: Replay, results: dict[str, list[_Routed]], half: int, budget: float) -> None:
     from matplotlib.figure import Figure as Canvas
     from matplotlib.ticker import PercentFormatter
 

@@ -55,7 +55,7 @@ class Record(BaseModel):
     failure: Literal["crash", "format"] | None = None
     """A crash, or a reply that a peer could not parse. Either counts as wrong."""
     learner_crash: str = ""
-    """The error of a learner that crashed on this task. The run went on without it, so it does not measure it."""
+    """The error of a learner that crashed on this task. The result then says nothing of that learner."""
     steps: int = 0
     usage: Usage = Usage()
     learning_usage: Usage = Usage()
@@ -67,7 +67,7 @@ class Record(BaseModel):
     """How often each learner changed this run."""
     feedback_given: bool = False
     learned: bool = False
-    """Whether the condition has learned from it. The record is stored first, so no task is tried with its key known."""
+    """Whether the condition has learned from the task. The record is stored before the condition sees the key."""
     run_id: str | None = None
     transcript: list[Section] = []
 
@@ -83,11 +83,11 @@ class Sample(BaseModel):
     stream: list[str]
     held_out: list[str] = []
     digest: str = ""
-    """Of the tasks' texts and keys, so that changed data is noticed."""
+    """A hash of the tasks' texts and keys, so that changed data is noticed."""
 
 
 class RecordedFigures(BaseModel):
-    """Totals over some runs of the agent that a benchmark comes with."""
+    """Totals over some of the recorded runs that a benchmark ships."""
 
     runs: int = 0
     right: float = 0
@@ -108,7 +108,7 @@ class Manifest(BaseModel):
     now: datetime | None = None
     """The clock of every run, so that cached replies and a resumed evaluation hold on a later day."""
     recorded: dict[str, RecordedFigures] = {}
-    """By stratum."""
+    """The totals of the benchmark's recorded runs, by stratum."""
     settings: dict[str, Any] = {}
     versions: dict[str, str] = {}
     code: dict[str, str] = {}

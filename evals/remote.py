@@ -1,4 +1,4 @@
-"""Conditions that work on a cluster. Each has a schema for its home, and the response cache has another."""
+"""Run conditions on a cluster. Each condition's home is a database schema, and the response cache is another."""
 
 import hashlib
 import secrets
@@ -25,11 +25,16 @@ _open: dict[str, tuple[Home, Home]] = {}
 
 
 def schema_of(folder: Path, on_cluster: bool) -> str | None:
-    """How the names of an evaluation's schemas start. It cannot go on elsewhere than where its homes are."""
+    """The prefix of the evaluation's schema names, or None off a cluster.
+
+    An evaluation cannot move on or off a cluster, since what its conditions learned would stay behind.
+    """
     mark = folder / "schemas.txt"
     if mark.exists() != on_cluster and read_records(folder):
         how = "with" if mark.exists() else "without"
-        raise InputError(f"The evaluation in {folder} began {how} --scheduler, and has to go on so.")
+        raise InputError(
+            f"The evaluation in {folder} began {how} --scheduler. Resume it that way, or name a new --out."
+        )
     if not on_cluster:
         mark.unlink(missing_ok=True)
         return None
@@ -40,7 +45,7 @@ def schema_of(folder: Path, on_cluster: bool) -> str | None:
 
 @dataclass(frozen=True)
 class WorkerAssignment:
-    """All that makes one condition of one repeat, on any machine."""
+    """All that a worker needs to build one condition of one repeat."""
 
     name: str
     seed: int
@@ -78,13 +83,13 @@ class RemoteJob:
 @dataclass
 class JobResult:
     value: Any = None
-    """Or the error, which the evaluation raises once the calls are counted."""
+    """The method's result, or else its error, which is raised once the calls have been tallied."""
     tally: CallTally = field(default_factory=CallTally)
     notices: list[str] = field(default_factory=list)
 
 
 class RemoteCondition(Condition):
-    """Its calls are added to `tally`, as if they had been made here."""
+    """Forwards `attempt` and `learn` to a worker, and adds the worker's model calls to `tally`."""
 
     def __init__(self, services: Services, cluster: Cluster, assignment: WorkerAssignment, tally: CallTally) -> None:
         super().__init__(services)
@@ -135,6 +140,6 @@ def _work(services: Services, job: RemoteJob, task: Task) -> JobResult:
 
 
 def _picklable(error: Exception) -> Exception:
-    """Not every library's errors can be pickled."""
+    """Copy an error into a type that can be sent back from a worker. Not every library's errors can be pickled."""
     kind = next((kind for kind in (OutageError, LimitReachedError) if isinstance(error, kind)), None)
     return kind(str(error)) if kind else RuntimeError(f"{type(error).__name__}: {error}")

@@ -26,15 +26,15 @@ _FILE = "figures.json"
 
 @dataclass(frozen=True)
 class Replay:
-    """What `eval` was asked for."""
+    """The options that `eval` was given for a replay."""
 
     subset: str
     """What follows the colon in the benchmark's name."""
     data: Path | None
     settings: Settings
-    """The user's, with an empty throwaway home."""
+    """The user's settings, with an empty temporary home."""
     folder: Path
-    """For plots and other files to keep."""
+    """The `--out` folder, for plots and other files to keep."""
     n: int | None
     seeds: Sequence[int]
     say: Callable[[str], None]
@@ -44,7 +44,7 @@ class Figure(BaseModel, frozen=True):
     """One measured value. Without a unit it is a share."""
 
     group: str
-    """The heading that it stands under."""
+    """The title of the table that shows it."""
     name: str
     value: float
     low: float | None = None

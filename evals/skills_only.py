@@ -15,7 +15,7 @@ from evomagentic.runtime.services import Services
 
 
 class NoModel(BaseChatModel):
-    """Stands where a model would, so that the calls which a real one would get are counted. It calls no tool."""
+    """A placeholder model that gives a fixed reply, so that the calls a real model would get can be counted."""
 
     @property
     def _llm_type(self) -> str:
@@ -40,11 +40,9 @@ class SkillsOnly(LearningTeam):
     def attempt(self, task: Task) -> Attempt:
         self.freeze()
         attempt = super().attempt(task)
-        return (
-            attempt
-            if "skill" in attempt.interventions
-            else replace(attempt, status="incomplete", reason="No skill took it.")
-        )
+        if "skill" in attempt.interventions:
+            return attempt
+        return replace(attempt, status="incomplete", reason="No skill handled the task.")
 
     def learn(self, task: Task, answer: str, feedback: Feedback | None) -> None:
         pass

@@ -1,7 +1,7 @@
-"""`--learn auto`: for each task type, choose which of the built-in learners have a say, and whether the team starts.
+"""`--learn auto`: for each task type, choose which built-in learners are on, and whether the team starts the task.
 
-A bandit chooses among the sets below. The policy joins a set where its overrides have been shown to beat following the
-manager. That is judged step by step and not by this bandit, since runs with an override tend to be the hard ones.
+A bandit chooses among `SETS`. The policy is added where its overrides have been shown to beat following the manager.
+That is judged step by step and not by this bandit, since runs with an override tend to be the hard ones.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,33 +18,34 @@ from evomagentic.policy.rewards import ROUTING_TRIAL
 
 AUTO = "auto"
 SETS = {"memory,skills": {"memory", "skills"}, "skills": {"skills"}, "memory": {"memory"}, "none": set[str]()}
-"""The first is where every type starts. The graph, which recalls memory's experiences, goes with memory."""
+"""The bandit's arms. Every type starts with the first. The knowledge graph is on whenever memory is."""
 START = next(iter(SETS))
 _STARTERS = (ASSISTANT, TEAM)
 
 
-def _switches(helpers: Iterable[str]) -> set[str]:
+def _as_set_members(helpers: Iterable[str]) -> set[str]:
     return {"memory" if name == "graph" else name for name in helpers}
 
 
 def credit(chosen: str, helpers: Sequence[str]) -> Iterable[str]:
-    """A learner that gave nothing might as well have been off, so the run counts for the sets without it too."""
-    least = SETS[chosen] & _switches(helpers)
+    """The arms that a run is evidence for: the chosen one, and those that lack only learners that had no effect."""
+    least = SETS[chosen] & _as_set_members(helpers)
     return [] if ROUTING_TRIAL in helpers else [arm for arm in SETS if least <= SETS[arm] <= SETS[chosen]]
 
 
 def bandit_of(evidence: BanditEvidence) -> Bandit:
-    """Only a learner that has had a part in the type's runs can be switched off there."""
-    return Bandit([arm for arm in SETS if SETS[START] - SETS[arm] <= _switches(evidence.helpers)], evidence.pulls)
+    """The bandit for one task type. It can switch off only the learners that have affected that type's runs."""
+    return Bandit([arm for arm in SETS if SETS[START] - SETS[arm] <= _as_set_members(evidence.helpers)], evidence.pulls)
 
 
 def _mostly_fails(bandit: Bandit) -> bool:
-    """Then a trial of something other than the default risks no answer that was likely to be right."""
+    """Whether the default arm leads and still fails most runs, so that exploring risks little."""
     start = bandit.estimates[bandit.default]
     return bandit.leader() == bandit.default and 2 * start.right < start.pulls
 
 
-def _routes(choices: Choices, task_type: str) -> bool:
+def _overrides_help(choices: Choices, task_type: str) -> bool:
+    """Whether some override has beaten following the manager on this task type."""
     for context, tried in choices.alternatives(POLICY, task_type).items():
         arms = list(dict.fromkeys([FOLLOW, *tried]))
         if Bandit(arms, choices.evidence(POLICY, task_type, arms, context).pulls).leader() != FOLLOW:
@@ -52,13 +53,14 @@ def _routes(choices: Choices, task_type: str) -> bool:
     return False
 
 
-def _named(arm: str, routes: bool) -> str:
-    return f"{arm},{POLICY}".removeprefix("none,") if routes else arm
+def _learners_text(arm: str, with_policy: bool) -> str:
+    return f"{arm},{POLICY}".removeprefix("none,") if with_policy else arm
 
 
 def relied_on(choices: Choices, task_type: str) -> str:
+    """The learners that `auto` uses for a task type when it is not exploring, as `--learn` would name them."""
     leader = bandit_of(choices.evidence(AUTO, task_type, list(SETS), credit=credit)).leader()
-    return _named(leader, _routes(choices, task_type))
+    return _learners_text(leader, _overrides_help(choices, task_type))
 
 
 def select(store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection:
@@ -80,11 +82,11 @@ def select(store: Store, settings: Settings, run_id: str, text: str, task_type: 
             choices.note(made)
         store.connection.commit()
     modes: dict[str, Mode] = {name: "on" if name in SETS[choice.arm] else "off" for name in SETS[START]}
-    # One trial a run, so that the outcome says something about it.
+    # A run explores at most one choice, so that its outcome can be credited to that choice.
     modes |= {"graph": modes["memory"], POLICY: "steady" if choice.trial else "on"}
-    routes = bool(evidence.pulls) and _routes(choices, task_type)
-    reason = choice.reason + " Overrides have beaten following the manager here." * routes
+    with_policy = bool(evidence.pulls) and _overrides_help(choices, task_type)
+    reason = choice.reason + " Overrides have beaten following the manager here." * with_policy
     if team and team.arm == TEAM:
         modes |= {TEAM: "on", POLICY: "steady" if team.trial else modes[POLICY]}
         reason += f" The team takes the task from the start. {team.reason}"
-    return Selection(learners=_named(choice.arm, routes), reason=reason, modes=modes)
+    return Selection(learners=_learners_text(choice.arm, with_policy), reason=reason, modes=modes)

@@ -1,8 +1,8 @@
-"""Learn from outcomes which requests a cheap model can take, while the loss stays within the budget.
+"""Learn from outcomes which requests a cheap model can take, while the loss of success stays within `max_error`.
 
 A linear model ranks requests by how well the cheap model does on them, and the ranking is cut into bands. Within a
-band, chance decides which model gets a request, so the two models' success rates there can be compared. The plan gives
-the cheap model the best bands, as far down as the budget reaches. What is not yet known counts as a loss.
+band, requests go to a model at random, so the two models' success rates there can be compared. The plan gives the cheap
+model the best bands, as far down as the budget reaches. Uncertainty is counted as loss.
 """
 
 import re
@@ -17,18 +17,18 @@ from evomagentic.backends.embeddings import Vectors
 from evomagentic.policy.examples import CHEAP, DECISION, MAIN, Example, Examples, Model, Template, column
 
 FEWEST_OUTCOMES = 20
-"""Of the main model, before the cheap one is tried."""
+"""The main model needs this many runs confirmed as good before the cheap model is tried."""
 
-_OUTCOMES, _LATEST, _STALE_AFTER, _RECENT = 6000, 1000, 500, 100
-_FOLDS, _PENALTY, _MAIN_PART, _COUNTS = 5, 30, 0.3, 0.15
-_MOST_BANDS, _BAND_COSTS = 10, 2
-"""It takes 8 trials of the cheap model to tell two bands apart, 18 for three and 200 for ten."""
+_MOST_OUTCOMES, _TRAFFIC_SAMPLE, _STALE_AFTER, _RECENT = 6000, 1000, 500, 100
+_FOLDS, _PENALTY, _SHARED_DISCOUNT, _COUNTS_SCALE = 5, 30, 0.3, 0.15
+_MOST_BANDS, _TRIALS_FACTOR = 10, 2
+"""N bands need `2 * N**2` runs of the cheap model: 8 for two bands, 18 for three and 200 for ten."""
 _MOST_CHEAP = 0.85
-"""The main model keeps some of every band, as the measure of the cheap one."""
+"""The cheap model's largest share of a band. The main model keeps the rest, as the control group."""
 _MARGIN = 1.0
 """The loss is kept this many standard errors below the budget."""
 _HOPELESS = 0.3
-"""A band in which the cheap model surely fails this much more often is not worth the budget."""
+"""A band is skipped if the cheap model's failure rate there is confidently this far above the main model's."""
 
 _SYMBOL = re.compile(r"[\d_]|[^\w\s]")
 
@@ -41,7 +41,7 @@ class Plan(BaseModel):
     template: Template = Template()
     weights: list[float] = []
     edges: list[float] = []
-    """The scores that part the bands, from the lowest."""
+    """The scores at the boundaries between bands, in rising order."""
     chances: list[float] = [0]
     """For each band, from the worst, the chance that the cheap model gets a request."""
 
@@ -51,20 +51,22 @@ class Plan(BaseModel):
 
 
 class CheapState(BaseModel):
+    """What is known about the cheap model for one agent, and when to plan again."""
+
     model: str = ""
     encoder: str = ""
     max_error: float = 0
     since: int | None = None
-    """The cheap model's outcomes before this event do not count, since it has changed."""
+    """The log event at which the cheap model was replaced or got worse. Its earlier outcomes are ignored."""
     due_in: int = 0
-    """How many more outcomes it waits for, before it plans again."""
+    """How many more outcomes must arrive before the plan is made again."""
     outcomes: int = 0
     share: float = 0
-    """Of requests, that the plan gives the cheap model."""
+    """The share of requests that the plan gives the cheap model."""
     loss: float = 0
     """The estimated fall in the share of requests that go well."""
     bound: float = 0
-    """That loss with its margin, which is what is held within the budget."""
+    """The loss plus its safety margin. This is the number that is kept within `max_error`."""
     stale: bool = False
 
     def obstacle(self) -> str:
@@ -76,18 +78,18 @@ class CheapState(BaseModel):
 
 
 def features(texts: Sequence[str], vectors: Vectors, messages: Sequence[int]) -> Vectors:
-    """The vector, with the length, the share of digits and symbols, and the length of the conversation."""
+    """Each request's embedding, then its length, its share of digits and symbols, and its conversation's length."""
     symbols = [len(_SYMBOL.findall(text)) / (len(text) + 1) for text in texts]
     counts = np.column_stack([np.log1p([len(text) for text in texts]), symbols, np.log1p(messages)])
     return np.hstack([vectors, counts], dtype=np.float32)
 
 
 def study(examples: Examples, agent: str, outcomes: int, name: str, max_error: float, busy: Sequence[str]) -> None:
-    """Plan again if that is due.
+    """Make an agent's plan again, if enough outcomes have arrived or the settings have changed.
 
     Args:
-        outcomes: How many have come since the last study.
-        name: The cheap model's.
+        outcomes: How many outcomes have arrived since the last study.
+        name: The name of the cheap model.
         busy: The jobs that a trained decision serves. They leave the cheap model no budget.
     """
     model = Model(examples, agent, agent, CheapState)
@@ -102,7 +104,7 @@ def study(examples: Examples, agent: str, outcomes: int, name: str, max_error: f
     if not lost and state.due_in > 0 and (state.model, state.encoder, state.max_error) == settings:
         return model.save()
     state.model, state.encoder, state.max_error = settings
-    rows = examples.latest(_OUTCOMES, *mine, column.good.is_not(None))
+    rows = examples.latest(_MOST_OUTCOMES, *mine, column.good.is_not(None))
     state.since = _changed_at(rows, state.since)
     rows = [row for row in rows if row.taken_by == MAIN or state.since is None or row.event >= state.since]
     state.outcomes, state.share = len(rows), 0
@@ -110,7 +112,8 @@ def study(examples: Examples, agent: str, outcomes: int, name: str, max_error: f
     if state.due_in > 0:
         return model.save()
     state.due_in = int(np.clip(sum(row.taken_by != MAIN for row in rows) // 4, FEWEST_OUTCOMES, _RECENT))
-    return model.save(_planned(examples, rows, examples.latest(_LATEST, *mine), state).model_dump_json().encode())
+    plan = _planned(examples, rows, examples.latest(_TRAFFIC_SAMPLE, *mine), state)
+    return model.save(plan.model_dump_json().encode())
 
 
 def _changed_at(rows: Sequence[Example], since: int | None) -> int | None:
@@ -125,7 +128,7 @@ def _changed_at(rows: Sequence[Example], since: int | None) -> int | None:
 
 
 def _went_well(row: Example) -> bool:
-    """A request that the main model had to take over counts against the cheap one."""
+    """Whether a run was confirmed as good. One that the main model had to finish counts as the cheap one's failure."""
     return bool(row.good) and row.taken_by in (MAIN, CHEAP)
 
 
@@ -136,14 +139,18 @@ def _planned(examples: Examples, rows: Sequence[Example], latest: Sequence[Examp
     cheap, good = np.array([row.taken_by != MAIN for row in rows]), np.array([_went_well(row) for row in rows])
     weights, scores = ranked(seen, cheap, good)
     current = scores[[row.event >= latest[0].event for row in every]]
-    bands = Bands.of(scores[: len(rows)], cheap, good, current, _unconfirmed(latest))
+    bands = Bands.of(scores[: len(rows)], cheap, good, current, _least_gap(latest))
     chances = bands.chances(state.max_error)
     state.share, (state.loss, state.bound) = float(bands.sizes @ chances), bands.loss(chances)
     return Plan(template=template, weights=weights.tolist(), edges=bands.edges.tolist(), chances=chances.tolist())
 
 
-def _unconfirmed(rows: Sequence[Example]) -> float:
-    """Where only successes are ever reported, the gap shows as fewer of them. Otherwise this is -1."""
+def _least_gap(rows: Sequence[Example]) -> float:
+    """A floor for the gap between the models' success rates, or -1 for no floor.
+
+    An app that reports only successes gives no failures to count. The gap then shows as a smaller share of the cheap
+    model's runs being confirmed.
+    """
     main = [row.good is True for row in rows if row.taken_by == MAIN]
     cheap = [_went_well(row) for row in rows if row.taken_by != MAIN]
     if not any(main) or any(row.good is False for row in rows):
@@ -153,22 +160,22 @@ def _unconfirmed(rows: Sequence[Example]) -> float:
 
 
 def ranked(seen: Vectors, cheap: Mask, good: Mask) -> tuple[Vectors, Vectors]:
-    """Weights that score a request, and a score for each row of `seen`, of which the first have outcomes.
+    """Fit weights that score a request, and score each row of `seen`. Its first `len(good)` rows have outcomes.
 
-    What is hard for one model is mostly hard for the other, so both models' outcomes teach most of the weights. A row
-    with an outcome is scored by weights that were fitted without it.
+    What is hard for one model is mostly hard for the other, so both models' outcomes train most of the weights. A row
+    with an outcome is scored by cross-validation, with weights that were fitted without it.
     """
     from evomagentic.policy.fitting import ridge
 
     centred, count = seen - seen.mean(axis=0), len(good)
     scale = np.full(seen.shape[1], 1 / max(np.sqrt(np.square(centred[:, :-3]).sum(axis=1).mean()), 1e-3))
-    scale[-3:] = _COUNTS / np.maximum(centred[:, -3:].std(axis=0), 1e-3)
+    scale[-3:] = _COUNTS_SCALE / np.maximum(centred[:, -3:].std(axis=0), 1e-3)
     x, arm = (centred * scale)[:count], cheap[:, None]
     # While the cheap model's outcomes are few, each has to count for more, or the main one's would drown them.
     own_part = np.clip(np.sqrt(200 / (1 + cheap.sum())), 0.5, 4)
     fits = ridge(np.hstack([x, own_part * x * arm, 10 * arm, 10 * ~arm]), good, _PENALTY, _FOLDS)
     shared, own = np.split(fits[:, :-2], 2, axis=1)
-    weights = ((1 - _MAIN_PART) * shared + own_part * own) * scale
+    weights = ((1 - _SHARED_DISCOUNT) * shared + own_part * own) * scale
     scores = centred @ weights[-1]
     scores[:count] = (centred[:count] * weights[np.arange(count) % _FOLDS]).sum(axis=1)
     return weights[-1], scores + seen.mean(axis=0) @ weights[-1]
@@ -185,15 +192,15 @@ class Bands:
 
     @classmethod
     def of(cls, scores: Vectors, cheap: Mask, good: Mask, current: Vectors, least_gap: float = -1) -> "Bands":
-        """From the runs with outcomes, and the scores of the `current` traffic."""
-        count = int(np.clip(np.sqrt(cheap.sum() / _BAND_COSTS), 1, _MOST_BANDS))
+        """Cut the scores of the `current` traffic into equal bands, and estimate each gap from runs with outcomes."""
+        count = int(np.clip(np.sqrt(cheap.sum() / _TRIALS_FACTOR), 1, _MOST_BANDS))
         edges = np.quantile(current, np.arange(1, count) / count)
         band = np.searchsorted(edges, scores)
         runs, well = (
             np.array([np.bincount(band[arm & kept], minlength=count) for arm in (~cheap, cheap)])
             for kept in (np.True_, good)
         )
-        # Each band starts with half an imagined run that the main model gets right and the cheap one wrong.
+        # A cautious prior: each band starts with half a run that the main model gets right and the cheap one wrong.
         rates, smoothed = (well + np.array([[0.5], [0]])) / (runs + 0.5), (well + 1) / (runs + 2)
         # Where mostly complaints are recorded, both rates are near 0 and would hide the gap.
         scale = min(1, 2 * good[~cheap].mean())
@@ -208,7 +215,10 @@ class Bands:
         return float(loss), float(min(loss + _MARGIN * np.sqrt(np.square(shares) @ self.variances), shares.sum()))
 
     def chances(self, max_error: float) -> Vectors:
-        """Fill the bands from the best. Every band keeps a trickle of trials, in case the ranking is wrong."""
+        """The cheap model's share of each band, filled from the best band until the budget is spent.
+
+        Every band gets a small share, in case the ranking is wrong.
+        """
         count, least = len(self.gaps), max_error / 3
         hopeless = self.gaps - 2 * np.sqrt(self.variances) > _HOPELESS
         depths = np.linspace(0, count, 200 * count + 1)[:, None] - np.arange(count)[::-1]

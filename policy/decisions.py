@@ -1,4 +1,4 @@
-"""The policy's choices of an agent for a step, in SQL, and the lessons that they make together with their rewards."""
+"""Store the policy's choice of an agent for each step in SQL, and read the choices back as training examples."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ POLICY = "policy"
 
 
 class Version(NamedTuple):
-    """Which rewards some weights have had: the first so many of a generation."""
+    """Identifies a network's weights: they were trained on the first `updates` rewards of a `generation`."""
 
     generation: str = ""
     updates: int = 0
@@ -29,7 +29,7 @@ class Decisions:
         self._embedder = embedder
 
     def version(self) -> Version:
-        """That of weights which are up to date."""
+        """The version that the weights have once they are trained on every reward."""
         query = select(policies.c.generation, policies.c.updates).filter_by(namespace=self.namespace)
         return Version(*(self._connection.execute(query).first() or ()))
 
@@ -42,7 +42,7 @@ class Decisions:
         view: Observation,
         features: Vectors | None,
     ) -> None:
-        """Features that the decision did not need are worked out when its run is confirmed, if it ever is."""
+        """Store a choice. If `features` is None, they are computed later, and only if the run is confirmed."""
         key = {"run_id": choice.run_id, "turn": choice.turn}
         row = {"namespace": self.namespace, "proposed": proposed, "mask": list(mask), "view": view.model_dump()}
         known = {} if features is None else self._columns(features)
@@ -52,8 +52,8 @@ class Decisions:
         self._connection.execute(insert(decisions).values(**key, **row, **known, subject=subject, version=version))
         self._connection.commit()
 
-    def latest_lessons(self, count: int) -> tuple[Version, list[TrainingExample]]:
-        """In order, and with the version that they lead to: one statement reads both, so that they agree."""
+    def latest_examples(self, count: int) -> tuple[Version, list[TrainingExample]]:
+        """The version that they lead to, and the latest examples, oldest first. One query reads both, so they agree."""
         query = select(rewards, policies.c.generation, policies.c.updates).filter_by(routed=True)
         query = query.join(policies, policies.c.namespace == rewards.c.namespace)
         query = query.where(rewards.c.namespace == self.namespace).order_by(rewards.c.number.desc()).limit(count)
@@ -66,11 +66,11 @@ class Decisions:
             decision = Decision(self._features(row), tuple(row.mask), row.arm, row.probability)
             taken.setdefault(row.run_id, []).append(decision)
         if len(taken) < len(runs):
-            return self.latest_lessons(count)  # A run was forgotten in between.
-        lessons = [
+            return self.latest_examples(count)  # A run was forgotten in between.
+        examples = [
             TrainingExample(run.type, run.reward, run.cost_weight, tuple(taken[run.run_id])) for run in reversed(runs)
         ]
-        return (Version(runs[0].generation, runs[0].updates) if runs else self.version()), lessons
+        return (Version(runs[0].generation, runs[0].updates) if runs else self.version()), examples
 
     def _features(self, row: Row[Any]) -> Vectors:
         if row.model == self._embedder.name:

@@ -1,4 +1,4 @@
-"""The runs that trained decisions and the cheap model's share are learned from, and the store of what was learned."""
+"""Store the runs that trained decisions and the cheap model's plan learn from, and the models trained on them."""
 
 import json
 import os
@@ -35,9 +35,9 @@ MODELS = (
     .outerjoin(policy_weights, and_(*(policy_weights.c[key] == policy_models.c[key] for key in ("namespace", "name"))))
     .where(policy_models.c.namespace == bindparam("namespace"))
 )
-"""A namespace's models. One whose name is its agent's is the plan for the cheap model. Any other is a job's head."""
+"""A namespace's models. A row named after its agent is a plan for the cheap model. Any other is a job's head."""
 
-_LONGEST_REQUEST, _SHORTEST_TEMPLATE, _AT_A_TIME = 4000, 30, 256
+_LONGEST_REQUEST, _SHORTEST_TEMPLATE, _EMBEDDING_BATCH = 4000, 30, 256
 
 
 class Example(NamedTuple):
@@ -49,19 +49,19 @@ class Example(NamedTuple):
     job: str
     request: str
     digest: str
-    """The same for copies of a request."""
+    """A hash of the request that ignores case and spacing, so that copies share it."""
     messages: int
-    """How many came before the request."""
+    """How many messages came before the request."""
     draw: float
     taken_by: str
     answer: str | None
-    """A `Decision` as JSON: the confirmed one, or else the one given. None if it can be in no closed set."""
+    """The confirmed `Decision`, or else the given one, as JSON. None if the answer cannot be in a closed set."""
     good: bool | None
     """None without a confirmed outcome."""
     fair: bool
-    """It would have gone to the model whatever it asked, so it is part of a fair sample of the traffic."""
+    """Whether the run went to the model whatever it asked, which makes it an unbiased sample of the traffic."""
     guess: str | None
-    """The answer that a trained decision would have given, if the run was a check of one."""
+    """The answer that the trained decision would have given, if the run was a spot check."""
     encoder: str | None
     vector: bytes | None
 
@@ -75,7 +75,7 @@ def copy_key(text: str) -> str:
 
 
 def draw_of(text: str, trace: Trace) -> float:
-    """A number from 0 to 1 that stands in for a random one, and is the same at each step and in each process."""
+    """A pseudo-random number from 0 to 1 for a request, which is the same at each step and in each process."""
     return int(digest(text, trace.subject, len(trace.history), trace.time.date())[:8], 16) / 16**8
 
 
@@ -90,7 +90,7 @@ def record(event: LogEvent, connection: Connection) -> None:
     if not trace or not episode or trace.gap or BY_SKILL in (trace.reply_by, *(call.agent for call in trace.calls)):
         return
     outcome = event.outcome if event.outcome and event.outcome.confirmed else None
-    learned = _learned(trace, episode, None if episode.excuses(outcome) else outcome) | {"studied": False}
+    learned = _outcome_columns(trace, episode, None if episode.excuses(outcome) else outcome) | {"studied": False}
     changed = update(policy_examples).filter_by(run_id=episode.run_id)
     if (event.kind == "outcome" or event.previous) and connection.execute(changed, learned).rowcount:
         return
@@ -102,31 +102,31 @@ def record(event: LogEvent, connection: Connection) -> None:
     connection.execute(insert(policy_examples), {**row, **learned, "messages": len(trace.history)})
 
 
-def _learned(trace: Trace, episode: Episode, outcome: Outcome | None) -> dict[str, Any]:
+def _outcome_columns(trace: Trace, episode: Episode, outcome: Outcome | None) -> dict[str, Any]:
     makers, cheap = {call.agent for call in trace.calls}, [call.cheap for call in trace.model_calls]
     taken_by = MAIN if not any(cheap) else CHEAP if all(cheap) else BOTH
     taken_by = DECISION if BY_POLICY in (trace.reply_by, *makers) else taken_by
     good = outcome and outcome.good
     if taken_by == DECISION and any(call.approved is False for call in trace.calls):
         good = False
-    # The request was not all that the answer depended on.
+    # An answer that depended on look-ups or files cannot be predicted from the request alone.
     aided = BY_READ_AHEAD in makers or episode.typing.inputs or episode.attachments or trace.files
     answer = None if aided or episode.status != "done" else decision_of(trace)
     if good is False:
-        answer = _confirmed(outcome.answer, trace) if outcome and outcome.answer and not aided else None
+        answer = _confirmed_answer(outcome.answer, trace) if outcome and outcome.answer and not aided else None
     usable = answer and REDACTED not in answer.text
     spent = {"tokens": episode.usage.tokens, "cost": episode.usage.cost_usd if episode.usage.calls else 0}
     return {"taken_by": taken_by, "good": good, "answer": json.dumps(answer) if usable else None, **spent}
 
 
-def _confirmed(text: str, trace: Trace) -> Decision:
+def _confirmed_answer(text: str, trace: Trace) -> Decision:
     answer = Decision.of_reply(text, trace.output_schema is not None)
     fits = not trace.calls and (trace.output_schema is None or answer.text.startswith("{"))
     return answer if fits else Decision(answer.text, DESCRIBED)
 
 
 class Template(NamedTuple):
-    """The opening and the ending that an app puts round every request. The encoder is given what lies between."""
+    """The fixed text that an app puts before and after every request. Only the text in between is embedded."""
 
     opening: str = ""
     ending: str = ""
@@ -146,7 +146,7 @@ class Template(NamedTuple):
 
 
 def _shared_start(texts: list[str]) -> str:
-    """The whole words that nine in ten of the texts start with, unless they are few."""
+    """The whole words that nine in ten of the texts start with. Empty if that is under 30 characters."""
     odd = len(texts) // 20
     shared = os.path.commonprefix(sorted(texts)[odd : len(texts) - odd])  # noqa: RUF071 - these are not paths
     shared = shared[: max(shared.rfind(" "), shared.rfind("\n")) + 1]
@@ -155,7 +155,7 @@ def _shared_start(texts: list[str]) -> str:
 
 @lru_cache(maxsize=16)
 def _weights(engine: Engine, namespace: str, name: str, weights_id: str | None, load: Callable[[bytes], Any]) -> Any:
-    """Weights never change under one id, so a process reads them once."""
+    """Load a model's weights. They never change under one id, so they are cached."""
     with engine.connect() as connection:
         query = select(policy_weights.c.weights).filter_by(namespace=namespace, name=name, id=weights_id)
         weights = connection.scalar(query)
@@ -174,7 +174,7 @@ class Examples:
         self.embedder = embedder
 
     def latest(self, most: int, *conditions: ColumnElement[bool]) -> list[Example]:
-        """Oldest first."""
+        """The latest examples that meet the conditions, oldest first."""
         return [Example(*row) for row in self.values(Example._fields, most, *conditions)]
 
     def values(self, names: Sequence[str], most: int, *conditions: ColumnElement[bool]) -> Sequence[Any]:
@@ -191,26 +191,26 @@ class Examples:
         return _weights(self.engine, self.namespace, name, weights_id, load)  # type: ignore[no-any-return]
 
     def take_new(self) -> Sequence[Any]:
-        """Those that were added or given an outcome since the last call."""
+        """The examples that were added or given an outcome since the last call."""
         statement = update(policy_examples).filter_by(namespace=self.namespace, studied=False).values(studied=True)
         with self.engine.begin() as connection:
             about = (column.job, column.agent, column.event, column.taken_by, column.good)
             return connection.execute(statement.returning(*about)).all()
 
     def change(self, rows: Sequence[dict[str, Any]]) -> None:
-        """Each row has a run's id as `run`, and the columns to set."""
+        """Update examples. Each row has the run's id under `run`, and the columns to set."""
         if rows:
             with self.engine.begin() as connection:
                 connection.execute(update(policy_examples).where(column.run_id == bindparam("run")), list(rows))
 
     def vectors(self, examples: Sequence[Example], template: Template) -> Vectors:
-        """Each is worked out once, and kept at half precision."""
+        """The requests' embeddings. Each is computed once, and stored at half precision."""
         encoder = digest(self.embedder.name, template)
         found = {one.run_id: one.vector for one in examples if one.vector and one.encoder == encoder}
         missing = sorted((one for one in examples if one.run_id not in found), key=lambda one: len(one.request))
-        if self._say and len(missing) > _AT_A_TIME:
-            self._say(f"The policy is reading {len(missing):,} requests. It does that once.")
-        for batch in (missing[start : start + _AT_A_TIME] for start in range(0, len(missing), _AT_A_TIME)):
+        if self._say and len(missing) > _EMBEDDING_BATCH:
+            self._say(f"Embedding {len(missing):,} requests for the policy. This is done only once.")
+        for batch in (missing[start : start + _EMBEDDING_BATCH] for start in range(0, len(missing), _EMBEDDING_BATCH)):
             vectors = self.embedder.embed([template.filling(one.request) for one in batch]).astype("<f2")
             found |= {one.run_id: vector.tobytes() for one, vector in zip(batch, vectors, strict=True)}
             self.change([{"run": one.run_id, "encoder": encoder, "vector": found[one.run_id]} for one in batch])
@@ -218,7 +218,7 @@ class Examples:
 
 
 class Model(Generic[S]):
-    """A stored model's `state`, to change and then save. It has a row from the time that it is first opened."""
+    """One stored model, whose `state` is changed and then saved. Opening it creates its row."""
 
     def __init__(self, examples: Examples, name: str, agent: str, kind: type[S]) -> None:
         self._engine, self._key = examples.engine, {"namespace": examples.namespace, "name": name}
@@ -231,7 +231,7 @@ class Model(Generic[S]):
         self._version = row.version if row else 0
 
     def save(self, weights: bytes | None = None) -> None:
-        """Nothing is saved if a run was forgotten meanwhile, since the weights might hold something of it."""
+        """Save the state and any new weights, unless a run was forgotten meanwhile: the weights might encode it."""
         mine = update(policy_models).filter_by(**self._key, version=self._version)
         with self._engine.begin() as connection:
             if connection.execute(mine.values(state=self.state.model_dump(mode="json"))).rowcount and weights:

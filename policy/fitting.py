@@ -19,8 +19,8 @@ ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 _ADAM: dict[str, Any] = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
 _IMPORTANCE = (0.5, 2.0)
 """Importance weights are clipped to this. Without the floor, an action that has fallen out of favour stays there."""
-_RESTRAINT = 0.002
-"""A pull back towards the start, so that no score grows too large to be unlearned."""
+_SCORE_PENALTY = 0.002
+"""An L2 penalty on the actions' scores, so that none grows too large to be unlearned."""
 
 
 def kernel_ridge(vectors: Vectors, labels: Sequence[int], classes: int, sharpness: float, penalty: float) -> Vectors:
@@ -36,7 +36,7 @@ def kernel_ridge(vectors: Vectors, labels: Sequence[int], classes: int, sharpnes
 
 
 def ridge(features: Vectors, targets: NDArray[np.bool_], penalty: float, folds: int) -> Vectors:
-    """Fit linear weights once for each fold, without it, and last on all examples. Example `n` is in `n % folds`."""
+    """Fit linear weights without each fold in turn, and last on all examples. Example `n` is in fold `n % folds`."""
     x, y = torch.tensor(features, dtype=torch.float32), torch.tensor(targets, dtype=torch.float32)
     parts = [(x[n::folds].T @ x[n::folds], x[n::folds].T @ y[n::folds]) for n in range(folds)]
     gram, moment = sum(part for part, _ in parts) + penalty * torch.eye(x.shape[1]), x.T @ y
@@ -72,16 +72,16 @@ def reinforce(
         hidden = functional.linear(hidden, *parameters[2:4]).relu()
         rows = torch.stack(parameters[4:])
         scores = functional.linear(hidden, rows[:, :-1], rows[:, -1])
-        surprise = functional.cross_entropy(scores + offset, torch.from_numpy(taken), reduction="none")
+        cross_entropy = functional.cross_entropy(scores + offset, torch.from_numpy(taken), reduction="none")
         if chosen_with is None:
-            loss = (advantage * surprise).sum()
+            loss = (advantage * cross_entropy).sum()
         else:
-            chance = surprise.detach().neg().exp()
+            chance = cross_entropy.detach().neg().exp()
             importance = (chance / torch.from_numpy(chosen_with).clamp(min=1e-9)).clamp(*_IMPORTANCE)
             # As in PPO, a poor action is not pushed down once it is unlikely: its logarithm has no floor.
             importance *= (advantage > 0) | (chance > 0.05)
-            restraint = _RESTRAINT * (scores.square() * offset.isfinite()).sum(dim=1)
-            loss = (importance * advantage * surprise + restraint).mean()
+            penalty = _SCORE_PENALTY * (scores.square() * offset.isfinite()).sum(dim=1)
+            loss = (importance * advantage * cross_entropy + penalty).mean()
         gradients = list(torch.autograd.grad(loss, parameters))
     means, squares, steps = ([torch.from_numpy(array) for array in arrays] for arrays in state)
     with torch.no_grad():

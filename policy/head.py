@@ -1,7 +1,8 @@
-"""The head that picks an answer from a request's vector, and the threshold that holds its error within a budget.
+"""The head, a classifier that picks an answer from a request's embedding, and the threshold that bounds its error.
 
-It is kernel ridge regression: each answer's score is a weighted sum of the request's similarities to the examples.
-It takes a request if the best score leads the next by the threshold, and the request is close to some example.
+The head is kernel ridge regression: each answer's score is a weighted sum of the request's similarities to the
+examples. It takes a request if the best score leads the next by the threshold, and the request is close to some
+example.
 """
 
 import json
@@ -19,27 +20,27 @@ from evomagentic.backends.embeddings import Vectors
 from evomagentic.policy.examples import Template
 
 _SHARPNESS, _SHARPEST, _PENALTY = 1.4, 50, 0.1
-_STRANGEST = 0.03
-"""This share of ordinary requests counts as unlike any example, which sets how close a request has to be."""
+_OUTLIER_SHARE = 0.03
+"""`Head.closest` is set so that this share of ordinary requests is declined as unlike any example."""
 _LEAST_TAKEN = 0.1
 _RISK = 0.05
 
 
 class Budget(BaseModel, frozen=True):
-    """What a head does at one `max_error`, on later runs that it was not trained on."""
+    """How a head performs at one `max_error`, measured on later runs that it was not trained on."""
 
     max_error: float
     threshold: float | None = None
-    """None if it is not certified."""
+    """The lead that an answer needs to be served. None if no threshold keeps the error within `max_error`."""
     taken: int = 0
     of: int = 0
     wrong: int = 0
     bound: float = 1
     """The 95% upper bound of the share of all requests that it answers wrongly."""
     possible: int = 0
-    """How many it would take if the evidence were so plentiful that the bound cost nothing."""
+    """How many runs it would take if only the observed error, and not its bound, had to be within `max_error`."""
     needs: int = 0
-    """How many more runs it takes, at the least, to certify it."""
+    """The fewest further runs with which the head could be certified."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Head:
         weights = kernel_ridge(vectors, labels, len(answers) + 1, sharpness, _PENALTY)
         return cls(answers, template, vectors, weights, sharpness)
 
-    def _scored(self, vectors: Vectors) -> tuple[list[str | None], Vectors, Vectors]:
+    def _scores(self, vectors: Vectors) -> tuple[list[str | None], Vectors, Vectors]:
         """For each request: the best answer, its lead, and the similarity of the nearest example."""
         similarity = vectors @ self.vectors.T
         scores = np.exp(self.sharpness * (similarity - 1)) @ self.weights
@@ -76,16 +77,16 @@ class Head:
 
     def decide(self, texts: Sequence[str], vectors: Vectors) -> tuple[list[str | None], Vectors]:
         """Each request's answer and its lead: 0 if the answer is outside the set, and -1 for an unfamiliar request."""
-        answers, leads, nearest = self._scored(vectors)
+        answers, leads, nearest = self._scores(vectors)
         usual = np.array([self.template.fits(text) and len(text) <= self.longest for text in texts])
         leads = np.where([answer is not None for answer in answers], leads, 0)
         return answers, np.where(usual & (nearest >= self.closest), leads, -1)
 
     def limited_to(self, texts: Sequence[str], vectors: Vectors, given: Sequence[str | None]) -> "Head":
-        """Learn what ordinary requests are like, from ones that it was not fitted to."""
-        answers, _, nearest = self._scored(vectors)
+        """Set the limits on a request's similarity and length, from held-out requests."""
+        answers, _, nearest = self._scores(vectors)
         right = [near for near, ours, theirs in zip(nearest, answers, given, strict=True) if ours and ours == theirs]
-        closest = float(np.quantile(right, _STRANGEST)) if right else 1
+        closest = float(np.quantile(right, _OUTLIER_SHARE)) if right else 1
         return replace(self, closest=closest, longest=2 * max(map(len, texts)))
 
     def saved(self) -> bytes:

@@ -1,7 +1,7 @@
-"""Tell which runs are the same job: those in which the model was told the same things before the request.
+"""Group runs into jobs. A job's runs had the same instructions, tools and earlier messages.
 
-What is learned of one job holds for no other, so a change to the instructions or the tools starts a new one. A
-prompt's date does not count as a change, and nor does a name or a number that has been seen to vary from run to run.
+What is learned in one job is served in no other, so a change to the instructions or the tools starts a new one. Today's
+date in a prompt is not a change, and nor is a name or a number that has been seen to vary from run to run.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from evomagentic.core.redaction import redact
 from evomagentic.core.trace import Trace
 
 _VARIES, _WITHIN_DAYS = 10, 3
-"""A value varies once it has been so many different things within so many days."""
+"""A slot in a prompt counts as varying once it has had this many different values within this many days."""
 _WORD = re.compile(r"[^\s,]+")
 _MARKS = re.compile(r"\0(?:[ ,]+\0)*")
 
@@ -30,12 +30,12 @@ def digest(*parts: Any) -> str:
 
 
 def agent_of(trace: Trace) -> str:
-    """Names an agent by its tools' names, whatever it is told."""
+    """An id for the agent, made from its tools' names. It stays the same when the instructions change."""
     return digest(sorted(tool.name for tool in trace.tools), trace.output_schema is not None)
 
 
 class Prompt:
-    """What the model is told, as a shape and the names and numbers that fill it."""
+    """What the model was told before a request, split into fixed text and slots that hold names and numbers."""
 
     def __init__(self, trace: Trace) -> None:
         text, self._values = _split("\n".join(trace.instructions), trace.time.date())
@@ -45,28 +45,34 @@ class Prompt:
         self._day, self._opens = trace.time.toordinal(), not trace.history
 
     def job(self, varying: Sequence[int]) -> str:
-        """Earlier messages are part of it. So fixed examples make one job, and a conversation's turns make none."""
+        """The job's name: a hash of the prompt without the `varying` slots, followed by those slots' indexes.
+
+        Earlier messages are hashed too. So fixed few-shot examples make one job, and a conversation's turns share none.
+        """
         fixed = [value for place, value in enumerate(self._values) if place not in varying]
         return ".".join([digest(self._shape, fixed, self._history), *map(str, varying)])
 
     def fits(self, job: str) -> bool:
-        """A job's name ends with the places that vary in it."""
+        """Whether this prompt belongs to a job."""
         return self.job([int(place) for place in job.split(".")[1:]]) == job
 
     def note(self, connection: Connection, namespace: str) -> str:
-        """Return the job. The values are recorded once for each conversation, at its first request."""
+        """Record the slots' values, if this is a conversation's first request, and return the prompt's job."""
         if not (self._values and self._opens):
             return self.job(())
         key = {"namespace": namespace, "shape": self._shape}
         before = connection.scalar(select(policy_prompts.c.seen).filter_by(**key)) or [{} for _ in self._values]
-        seen = [self._with(value, days) for value, days in zip(self._values, before, strict=True)]
+        seen = [self._updated_days(value, days) for value, days in zip(self._values, before, strict=True)]
         if seen != before:
             connection.execute(delete(policy_prompts).filter_by(**key))
             connection.execute(insert(policy_prompts).values(**key, seen=seen))
         return self.job([place for place, days in enumerate(seen) if days is None])
 
-    def _with(self, value: str, days: dict[str, int] | None) -> dict[str, int] | None:
-        """For one place, the day of each recent value, under a hash too short to tell a name. None if it varies."""
+    def _updated_days(self, value: str, days: dict[str, int] | None) -> dict[str, int] | None:
+        """Add a value to one slot's recent values, which map to the day last seen. None once the slot varies.
+
+        A value is stored as a hash too short to identify a name.
+        """
         if days is None:
             return None
         recent = {key: day for key, day in days.items() if abs(self._day - day) <= _WITHIN_DAYS}
@@ -76,7 +82,7 @@ class Prompt:
 
 @lru_cache(maxsize=32)
 def _split(instructions: str, today: date) -> tuple[str, tuple[str, ...]]:
-    """The text with a mark for each run of capitalised words, numbers and addresses; and what the marks stand for."""
+    """Replace each run of capitalised words, numbers and addresses with a slot. Return the text and the values."""
     text, words = redact(instructions).replace("\0", ""), []
 
     def marked(match: re.Match[str]) -> str:
@@ -92,6 +98,6 @@ def _split(instructions: str, today: date) -> tuple[str, tuple[str, ...]]:
 
 
 def _is_today(value: str, today: date) -> bool:
-    """Give or take a day, since the prompt may be in another time zone."""
+    """Whether a value holds today's date, give or take a day, since the prompt may use another time zone."""
     numbers = {int(number) for number in re.findall(r"\d{1,4}", value)}
     return any({(day := today + timedelta(days)).year, day.day} <= numbers for days in (-1, 0, 1))

@@ -1,4 +1,4 @@
-"""The learner that may give a step of the team's to another agent than the manager's pick."""
+"""The learner that may override the manager, and give a step to another agent."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +17,11 @@ from evomagentic.policy.observation import FOLLOW, Observation, mask_of
 from evomagentic.policy.reinforce import Reinforce
 from evomagentic.policy.training import PolicyTrainer
 
-_LEAST_FAVOUR = 0.5
+_LEAST_TRIAL_WEIGHT = 0.5
 
 
 def user_allows_trials(settings: Settings) -> bool:
-    """Whether the user asked for trials, which may give worse answers, by `explore` or by naming `policy` in `learn`.
+    """Whether the user allowed exploration, which may give worse answers, by setting `explore` or naming `policy`.
 
     `eval` and `evolve` set `explore` themselves, since nobody relies on their answers.
     """
@@ -31,9 +31,10 @@ def user_allows_trials(settings: Settings) -> bool:
 def weighed(
     rule: Rule, bandit: Bandit, prefer: Callable[[], Mapping[str, float]], budget: float
 ) -> tuple[str, Mapping[str, float]]:
-    """The action that is taken unless this is a trial, and each action's probability.
+    """Return the best action, and the probability of taking each action once exploration is included.
 
-    The network is asked only when there is something to choose. With no budget, the choice is greedy.
+    `prefer` asks the network, and is called only when there is something to choose. With a `budget` of 0, the choice is
+    greedy.
     """
     if len(bandit.arms) == 1:
         return bandit.default, {bandit.default: 1.0}
@@ -43,7 +44,7 @@ def weighed(
         return leader, preferences() if budget else {leader: 1.0}
     proven = [arm for arm in bandit.arms if bandit.beats(arm, bandit.default)]
     leader = max([bandit.default, *proven], key=preferences().__getitem__) if proven else bandit.default
-    return leader, bandit.odds(leader, budget, lambda arm: _LEAST_FAVOUR + preferences()[arm])
+    return leader, bandit.odds(leader, budget, lambda arm: _LEAST_TRIAL_WEIGHT + preferences()[arm])
 
 
 class Policy(Learner):
@@ -57,19 +58,19 @@ class Policy(Learner):
 
     def reroute(self, situation: Situation, proposal: Step) -> Step | None:
         if not situation.task_type:
-            return None  # The embedding model is not to be had, and that has been reported.
+            return None  # The embedding model is unavailable, which has already been reported.
         store, view, mask = situation.store, Observation.of(situation, proposal), mask_of(situation, proposal)
         context = proposal.agent + (", after a failure" if view.failures else "")
         earlier = Choices(store.connection, store.namespace).of_run(situation.run_id, POLICY)
-        # A run that is resumed has to go on as it began.
+        # A resumed run has to repeat the choice that it made before.
         action = next((c.arm for c in earlier if (c.turn, c.context) == (view.turns, context) and c.arm in mask), None)
-        action = action or self._decided(situation, proposal, view, mask, context, any(c.trial for c in earlier))
+        action = action or self._choose_action(situation, proposal, view, mask, context, any(c.trial for c in earlier))
         if action == FOLLOW:
             return None
         asked = {"proposal": proposal, "whole": proposal.instruction == WHOLE_TASK, "task": situation.task.text}
         return Step(agent=action, instruction=render("policy/prompts/instruction", agent=action, **asked))
 
-    def _decided(
+    def _choose_action(
         self, situation: Situation, proposal: Step, view: Observation, mask: Sequence[str], context: str, tried: bool
     ) -> str:
         store, rule = situation.store, self._settings.policy_rule
@@ -82,7 +83,7 @@ class Policy(Learner):
         def features() -> Vectors:
             return view.features(self._embedder)
 
-        # One trial a run, so that the outcome says something about it.
+        # A run explores at most one choice, so that its outcome can be credited to that choice.
         free = rule == "plain" or (evidence.may_try and not tried and situation.mode == "on")
         # A check catches a trial that goes wrong before the user gets its answer. The critic may not.
         allowed = bool(situation.task.check) or user_allows_trials(self._settings)
@@ -101,7 +102,9 @@ class Policy(Learner):
                 arm=action,
                 probability=odds[action],
                 trial=action != leader,
-                reason="The plain rule drew it." if rule == "plain" else reason,
+                reason="It was sampled from the network's probabilities (--policy-rule plain)."
+                if rule == "plain"
+                else reason,
             )
             known = features() if features.cache_info().currsize else None
             decisions = Decisions(store.connection, store.namespace, self._embedder)
@@ -111,9 +114,9 @@ class Policy(Learner):
     def _preferences(
         self, situation: Situation, features: Callable[[], Vectors], bandit: Bandit
     ) -> Mapping[str, float]:
-        """While the encoder loads or the network is in training, a run goes by the evidence alone.
+        """The network's preference for each action, or the bandit's while the encoder loads or the network trains.
 
-        A frozen run, or one under the plain rule, waits for both.
+        A frozen run, or one under the plain rule, waits for the network.
         """
         rule, namespace = self._settings.policy_rule, situation.store.namespace
         by_evidence = {arm: bandit.chance(arm, bandit.default) for arm in bandit.arms}
@@ -126,7 +129,7 @@ class Policy(Learner):
         if not wanted.updates:
             return Reinforce(len(seen), rule, self._settings.seed).preferences(seen, bandit.arms)
         try:
-            with self.training.as_it_is(namespace, wanted) as network:
+            with self.training.without_training(namespace, wanted) as network:
                 return network.preferences(seen, bandit.arms)
         except TimeoutError:
             return by_evidence

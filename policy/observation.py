@@ -1,4 +1,4 @@
-"""What the policy sees of a run, and what it may do about it."""
+"""The policy's view of a run, and the actions that it may take there."""
 
 import itertools
 import math
@@ -28,7 +28,7 @@ class Observation(BaseModel, frozen=True):
     results: str
     turns: int
     failures: int
-    """Turns in a row that failed or were rejected."""
+    """How many turns in a row have just failed or been rejected."""
 
     @classmethod
     def of(cls, situation: Situation, proposal: Step) -> "Observation":
@@ -46,13 +46,13 @@ class Observation(BaseModel, frozen=True):
         )
 
     def features(self, embedder: Embedder) -> Vectors:
-        """Three embeddings and two counters. One text at a time, so that the embedder's cache serves."""
+        """The network's input: three embeddings and two counters. Texts are embedded singly, to hit the cache."""
         parts = [embedder.embed([text])[0] for text in (self.goal, self.step, self.results)]
         return np.concatenate([*parts, [math.log1p(self.turns), math.log1p(self.failures)]], dtype=np.float32)
 
 
 def mask_of(situation: Situation, proposal: Step) -> list[str]:
-    """Work that may have side effects is not moved, and in a user's folder, reading never becomes editing."""
+    """The actions on offer. A step with side effects keeps its agent, and no writer gets a read in a user's folder."""
     if proposal.agent not in situation.harmless:
         return [FOLLOW]
     barred = {proposal.agent, *(turn.agent for turn in _failures(situation.turns))}
@@ -68,6 +68,6 @@ def _failed(turn: Turn) -> bool:
 
 
 def _failures(turns: Sequence[Turn]) -> list[Turn]:
-    """Those on the present step, which is all since the last work that stood."""
+    """The failed turns since the last successful work, newest first."""
     telling = (turn for turn in reversed(turns) if turn.plan >= 0 and (_failed(turn) or not turn.advice))
     return list(itertools.takewhile(_failed, telling))

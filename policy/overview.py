@@ -1,4 +1,4 @@
-"""A namespace's policy as the operator sees it."""
+"""What `policy show` and the forecast report about a namespace's policy, and `policy reset`."""
 
 import json
 import logging
@@ -39,13 +39,13 @@ from evomagentic.policy.trained_decisions import FEWEST_RUNS, FORECASTS, JobStat
 
 Say = Callable[[str], None] | None
 
-_MINILM = 384
+_MINILM_DIMENSIONS = 384
 
 
 class ActionOverview(BaseModel):
     proposed: str
     chosen: str
-    """The same agent, where the manager was followed."""
+    """Equal to `proposed` where the manager was followed."""
     decisions: int = 0
     trials: int = 0
     confirmed: int = 0
@@ -63,7 +63,7 @@ class TypeOverview(BaseModel):
 
 
 class Saving(BaseModel):
-    """Against the mean of the same agent's runs on the main model. None where that was not recorded."""
+    """What was saved, against the mean of the agent's runs on the main model. None where usage was not recorded."""
 
     requests: int = 0
     tokens: int | None = None
@@ -82,7 +82,7 @@ class DecisionOverview(BaseModel):
     """Why it serves nothing. Empty if it serves, or would with `max_error` set."""
     budgets: list[Budget]
     checks: int
-    """The model's runs that it would have taken, since it was last trained."""
+    """Spot checks since the last training: runs that the model answered, and that the head would have taken."""
     failed_checks: int
     served: Saving
 
@@ -116,7 +116,7 @@ class Overview(BaseModel):
 def overview(home: Home, policy: Policy, settings: Settings, say: Say = None) -> Overview:
     decided, cheap = _served(home, settings, say)
     with policy.training.network(settings.namespace, save=not settings.frozen) as network:
-        untrained = parameter_count(3 * _MINILM + COUNTERS, 1 + len(BUILT_IN_AGENTS))
+        untrained = parameter_count(3 * _MINILM_DIMENSIONS + COUNTERS, 1 + len(BUILT_IN_AGENTS))
         with home.engine.connect() as connection:
             types = _types(connection, settings.namespace, network.baselines if network else {})
         return Overview(
@@ -193,7 +193,7 @@ def _saving(examples: Examples, scope: ColumnElement[bool], taken_by: Sequence[s
 
 
 def _types(connection: Connection, namespace: str, baselines: dict[str, float]) -> list[TypeOverview]:
-    """The busiest first."""
+    """The routing figures of each task type, busiest first."""
     c, d, good = choices.c, decisions.c, rewards.c.good
     counts = (func.count(), func.count().filter(c.trial), func.count(good), func.count().filter(good))
     query = select(c.type, d.proposed, c.arm, *counts).where(c.namespace == namespace, c.bandit == POLICY)
@@ -225,7 +225,7 @@ def _types(connection: Connection, namespace: str, baselines: dict[str, float]) 
 
 
 def reset(home: Home, policy: Policy, namespace: str) -> int:
-    """Back to the main model, the manager's picks and `auto`'s start. Gives the number of updates that are lost."""
+    """Delete all that the policy and `auto` have learned in a namespace. Return the number of updates lost."""
     with (checkpoints := policy.training.checkpoints(namespace)).held():
         with home.engine.begin() as connection:
             updates = connection.scalar(delete(policies).filter_by(namespace=namespace).returning(policies.c.updates))

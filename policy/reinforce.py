@@ -23,10 +23,10 @@ REPLAYED = 300
 
 _HIDDEN = (640, 256)
 _LAYERS = [f"layer/{layer}/{part}" for layer in range(len(_HIDDEN)) for part in ("weight", "bias")]
-_LEAD = 2.5
-"""What following starts with over any other action: about 92 to 8."""
+_FOLLOW_BIAS = 2.5
+"""Added to the score of following the manager, so that it starts at about 92 to 8 over any other action."""
 _SMOOTHING = 0.1
-_OF_EACH_WAY, _OF_ANY_TYPE = 6, 12
+_REPLAYED_PER_ROUTING, _REPLAYED_OF_OTHER_TYPES = 6, 12
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Decision:
     mask: tuple[str, ...]
     action: str
     probability: float
-    """With which it was chosen at the time."""
+    """The probability that the action had when it was chosen."""
 
 
 @dataclass(frozen=True)
 class TrainingExample:
-    """A confirmed run."""
+    """A confirmed run's reward, and the decisions that were made in it."""
 
     type: str
     reward: float
@@ -53,7 +53,11 @@ def parameter_count(inputs: int, actions: int) -> int:
 
 
 class Reinforce:
-    """The `plain` rule has one baseline, raw inputs and no replay."""
+    """The network and its training state.
+
+    The `guarded` rule keeps a baseline for each task type, centres the inputs and replays earlier runs. The `plain`
+    rule is textbook REINFORCE, with none of these.
+    """
 
     def __init__(self, inputs: int, rule: Rule, seed: int) -> None:
         self.rule = rule
@@ -78,34 +82,34 @@ class Reinforce:
         hidden = self._inputs([features])[0]
         for weight, bias in zip(_LAYERS[::2], _LAYERS[1::2], strict=True):
             hidden = np.maximum(self.weights[weight] @ hidden + self.weights[bias], 0)
-        scores = np.stack([self._row(name) for name in mask]) @ np.append(hidden, 1) + _leads(mask)
+        scores = np.stack([self._row(name) for name in mask]) @ np.append(hidden, 1) + _biases(mask)
         odds = np.exp(scores - scores.max())
         return dict(zip(mask, (odds / odds.sum()).tolist(), strict=True))
 
-    def update(self, lesson: TrainingExample) -> None:
+    def update(self, example: TrainingExample) -> None:
         self.updates += 1
-        self.cost_weight = lesson.cost_weight
+        self.cost_weight = example.cost_weight
         if self.rule == "plain":
-            self._step([(decision, lesson.reward - self.baseline) for decision in lesson.decisions])
+            self._step([(decision, example.reward - self.baseline) for decision in example.decisions])
         else:
-            self._centre += (lesson.decisions[0].features - self._centre) / min(self.updates + 1, 100)
-            self.baselines.setdefault(lesson.type, lesson.reward)
-            lessons = [lesson, *self._replayed(lesson.type)]
-            self._step([(d, one.reward - self.baselines[one.type]) for one in lessons for d in one.decisions])
-            self.baselines[lesson.type] += _SMOOTHING * (lesson.reward - self.baselines[lesson.type])
-        self.baseline += _SMOOTHING * (lesson.reward - self.baseline)
-        self.history.append(lesson)
+            self._centre += (example.decisions[0].features - self._centre) / min(self.updates + 1, 100)
+            self.baselines.setdefault(example.type, example.reward)
+            examples = [example, *self._replayed(example.type)]
+            self._step([(d, one.reward - self.baselines[one.type]) for one in examples for d in one.decisions])
+            self.baselines[example.type] += _SMOOTHING * (example.reward - self.baselines[example.type])
+        self.baseline += _SMOOTHING * (example.reward - self.baseline)
+        self.history.append(example)
         recent = {one.type for one in self.history}
         self.baselines = {name: value for name, value in self.baselines.items() if name in recent}
 
     def _replayed(self, task_type: str) -> list[TrainingExample]:
-        """The type's latest runs of each way, so that a rare trial is heard, and a few of any type."""
+        """Earlier runs to train on: this type's latest for each routing, so rare ones count, and a few others."""
         seen, alike = Counter[frozenset[str]](), []
-        for lesson in (lesson for lesson in reversed(self.history) if lesson.type == task_type):
-            seen[way := frozenset(decision.action for decision in lesson.decisions)] += 1
-            alike += [lesson] if seen[way] <= _OF_EACH_WAY else []
-        others = [lesson for lesson in self.history if lesson.type != task_type]
-        return alike + Random(self.updates).sample(others, min(len(others), _OF_ANY_TYPE))
+        for example in (example for example in reversed(self.history) if example.type == task_type):
+            seen[routing := frozenset(decision.action for decision in example.decisions)] += 1
+            alike += [example] if seen[routing] <= _REPLAYED_PER_ROUTING else []
+        others = [example for example in self.history if example.type != task_type]
+        return alike + Random(self.updates).sample(others, min(len(others), _REPLAYED_OF_OTHER_TYPES))
 
     def _step(self, batch: Sequence[tuple[Decision, float]]) -> None:
         from evomagentic.policy import fitting
@@ -119,14 +123,14 @@ class Reinforce:
             [self.weights[name] for name in names],
             [[self._moment(kind, name) for name in names] for kind in fitting.ADAM_STATE],
             inputs=self._inputs([decision.features for decision in decisions]),
-            offsets=np.where(offered, _leads(actions), -np.inf).astype(np.float32),
+            offsets=np.where(offered, _biases(actions), -np.inf).astype(np.float32),
             taken=np.array([actions.index(decision.action) for decision in decisions]),
             advantages=np.array([advantage for _, advantage in batch], dtype=np.float32),
             chosen_with=None if self.rule == "plain" else np.array([d.probability for d in decisions], np.float32),
         )
 
     def _row(self, action: str) -> Vectors:
-        """A new action has a row of zeros, which has no opinion."""
+        """An action's output weights. A new action starts with zeros."""
         return self.weights.get(f"action/{action}", np.zeros(_HIDDEN[-1] + 1, dtype=np.float32))
 
     def _add(self, actions: Sequence[str]) -> None:
@@ -138,7 +142,7 @@ class Reinforce:
         return self._moments[key]
 
     def _inputs(self, features: Sequence[Vectors]) -> Vectors:
-        """Centred, since tasks have much in common, and scaled so that an embedding's numbers are about 1."""
+        """Centre the features, since tasks have much in common, and scale the embeddings' values to about 1."""
         batch = np.stack(features)
         if self.rule == "plain":
             return batch
@@ -147,7 +151,7 @@ class Reinforce:
         return batch
 
     def state(self) -> dict[str, Any]:
-        """Plain values and safetensors' bytes, so that nothing is pickled."""
+        """The state as plain values and safetensors bytes, so that nothing is pickled."""
         return {
             "weights": safetensors.numpy.save({"centre": self._centre, **self.weights}),
             "optimizer": safetensors.numpy.save(self._moments),
@@ -174,5 +178,5 @@ class Reinforce:
         return self
 
 
-def _leads(actions: Sequence[str]) -> list[float]:
-    return [_LEAD * (name == FOLLOW) for name in actions]
+def _biases(actions: Sequence[str]) -> list[float]:
+    return [_FOLLOW_BIAS * (name == FOLLOW) for name in actions]

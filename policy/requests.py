@@ -1,6 +1,6 @@
-"""The learner that gives each request to the cheapest that is good enough: a trained decision, or a cheap model.
+"""The learner that gives a request to a trained decision or to the cheap model, where that is good enough.
 
-It notes every run. Only with `max_error` does it take a request, load the encoder or train.
+It records every run. Only with `max_error` set does it take a request, load the encoder or train.
 """
 
 import json
@@ -46,7 +46,7 @@ _FOR_A_REQUEST = MODELS.add_columns(_WENT_BADLY.label("went_badly")).where(polic
 
 
 class RequestPolicy(Learner):
-    """With `waits`, a request waits for the embedding model to load. Otherwise it goes to the main model till then."""
+    """With `waits`, a request waits for the embedding model to load. Otherwise the main model takes it meanwhile."""
 
     name = "request_policy"
 
@@ -70,23 +70,23 @@ class RequestPolicy(Learner):
         jobs = [row for row in models if row.name != agent]
         prompt = Prompt(trace) if jobs and not (task.files or task.workspace) else None
         job = next((row for row in jobs if prompt and prompt.fits(row.name)), None)
-        obstacle = JobState.model_validate(job.state).obstacle(max_error) if job else self._unknown(jobs, trace)
+        obstacle = JobState.model_validate(job.state).obstacle(max_error) if job else self._why_no_job(jobs, trace)
         if task.files or task.workspace:
             obstacle = "No trained decision takes a request that comes with files."
         if job and not obstacle:  # Its errors use up the budget, so the cheap model gets none of this job.
-            return None if trace.calls or trace.model_calls else self._decided(situation, trace, text, job)
+            return None if trace.calls or trace.model_calls else self._trained_decision(situation, trace, text, job)
         if not self._settings.cheap_model:
             return Action(reason=obstacle)
-        return self._routed(situation, trace, text, next((row for row in models if row.name == agent), None))
+        return self._choose_model(situation, trace, text, next((row for row in models if row.name == agent), None))
 
-    def _unknown(self, jobs: Sequence[Row[Any]], trace: Trace) -> str:
+    def _why_no_job(self, jobs: Sequence[Row[Any]], trace: Trace) -> str:
         runs = 2 * fewest_trials(self._settings.max_error or 1)
         if not any(row.id for row in jobs):
             return f"A trained decision needs about {runs:,} runs whose answers come from a closed set."
         changed = "instructions, tools or earlier messages" if trace.history else "instructions or tools"
         return f"The {changed} are not those that a decision was certified under. That takes about {runs:,} runs."
 
-    def _decided(self, situation: Situation, trace: Trace, text: str, job: Row[Any]) -> Action:
+    def _trained_decision(self, situation: Situation, trace: Trace, text: str, job: Row[Any]) -> Action:
         state, examples = JobState.model_validate(job.state), self.examples(situation.store.namespace)
         budget, head = state.budget(self._settings.max_error), examples.weights(job.name, job.id, Head.loaded)
         if not budget or not head or state.encoder != self._embedder.name:
@@ -96,7 +96,7 @@ class RequestPolicy(Learner):
         if job.went_badly:
             return Action(reason="The same request has had a bad outcome before.")
         if draw_of(text, trace) < state.checked_share(budget):
-            failed = "A spot check failed, so the model takes every request until the decision is cleared."
+            failed = "A spot check failed, so the model takes every request until further checks pass."
             return Action(reason=failed if state.checking else "It is a spot check of the trained decision.")
         if (vector := self._vector(situation, head.template.filling(text))) is None:
             return Action(reason=_LOADING)
@@ -110,16 +110,16 @@ class RequestPolicy(Learner):
         reason = f"On {budget.of:,} later runs it took {budget.taken:,}, and differed from the agent in {budget.wrong}."
         return Action(calls=calls, reply=None if calls else decision.text, by="policy", source=DECISION, reason=reason)
 
-    def _routed(self, situation: Situation, trace: Trace, text: str, row: Row[Any] | None) -> Action | None:
+    def _choose_model(self, situation: Situation, trace: Trace, text: str, row: Row[Any] | None) -> Action | None:
         if not all(call.cheap for call in trace.model_calls):
             return None  # The main model keeps a request once it has taken a step of it.
         made = [(call.name, json.dumps(call.args, sort_keys=True, default=str)) for call in trace.calls]
         if trace.model_calls and any(call.status != "ok" for call in trace.calls):
-            return Action(reason="A call of the cheap model's failed, so the main one took over.")
+            return Action(reason="One of the cheap model's tool calls failed, so the main model took over.")
         if trace.model_calls and len(set(made)) < len(made):
-            return Action(reason="The cheap model repeated a call, so the main one took over.")
+            return Action(reason="The cheap model repeated a tool call, so the main model took over.")
         if trace.model_calls:
-            return Action(model="cheap", source=CHEAP, reason="The cheap model began the request, and goes on.")
+            return Action(model="cheap", source=CHEAP, reason="The cheap model began the request, so it continues.")
         state = CheapState.model_validate(row.state if row else {})
         if obstacle := state.obstacle():
             return Action(reason=obstacle)
@@ -130,7 +130,7 @@ class RequestPolicy(Learner):
         if (vector := self._vector(situation, plan.template.filling(text))) is None:
             return Action(reason=_LOADING)
         chance = plan.chance(text, vector, len(trace.history))
-        reason = f"The cheap model gets {chance:.0%} of requests like this one, drawn by lot."
+        reason = f"The cheap model gets {chance:.0%} of requests like this one, chosen at random."
         if 1 - draw_of(text, trace) <= chance:
             return Action(model="cheap", source=CHEAP, reason=reason)
         return Action(reason=reason)
@@ -155,7 +155,7 @@ class RequestPolicy(Learner):
         self.train(self.examples(store.namespace))
 
     def train(self, examples: Examples, also: Sequence[tuple[str, str]] = ()) -> None:
-        """Do what is due for the jobs that have new runs, and `also` for others, each given with its agent."""
+        """Do any training that is due for jobs with new runs, and for the (job, agent) pairs in `also`."""
         max_error, cheap = self._settings.max_error, self._settings.cheap_model
         with self._home.if_free(f"{self.name}/{examples.namespace}") as free:
             new = examples.take_new() if free else ()

@@ -1,7 +1,7 @@
-"""Train, certify and watch the head of one job whose answers come from a closed set.
+"""Train, certify and monitor the head of one job whose answers come from a closed set. Start with `study`.
 
-`study` does whatever is due. A head is trained on the earlier runs and certified on the later ones, and both are done
-again each time that the runs have grown by a quarter. While it serves, a share of requests still goes to the model.
+A head is trained on the earlier runs and certified on the later ones. Both are repeated whenever the runs have grown by
+a quarter. While a head serves, a share of requests still goes to the model, as spot checks.
 """
 
 import json
@@ -18,13 +18,13 @@ from evomagentic.policy.head import Budget, Head, certified, fewest_trials
 
 FORECASTS = (0.01, 0.02, 0.05)
 FEWEST_RUNS = 50
-"""A job with fewer is not looked at."""
+"""A job with fewer runs than this is not studied."""
 SPOT_CHECKS = 0.03
 
-_GATHERING = 0.3
-"""The share that is checked while a larger fair sample would let the head take many more requests."""
-_READ, _TRAINED_ON, _HELD_OUT, _MOST_ANSWERS = 15_000, 7500, 2500, 500
-_WATCHED, _ALARM = 1000, math.log(1000)
+_EARLY_SPOT_CHECKS = 0.3
+"""The share of spot checks while more of them would let the head be certified for many more requests."""
+_MOST_READ, _MOST_TRAINED_ON, _MOST_HELD_OUT, _MOST_ANSWERS = 15_000, 7500, 2500, 500
+_MOST_CHECKS, _ALARM = 1000, math.log(1000)
 _LABELLED = (column.taken_by == MAIN) | column.good.is_not(None)
 
 
@@ -32,22 +32,22 @@ class JobState(BaseModel):
     runs: int = 0
     """The distinct requests with a known answer, at the last training."""
     answers: int = 0
-    """The size of their closed set. 0 if they have none."""
+    """The size of the closed set of answers, or 0 if there is none."""
     encoder: str = ""
-    """That of its head. Empty if it has none."""
+    """The embedding model that the job's head was trained with. Empty if there is no head."""
     operator_only: bool = False
-    """All its runs were the operator's, so its answers may be private."""
+    """Whether all the runs were the operator's, in which case the answers may be private."""
     max_error: float | None = None
-    """The budget that it was last studied under."""
+    """The `max_error` of the last study."""
     budgets: list[Budget] = []
     trained_at: int = 0
     """The number of the last event that the training knew of."""
     due_in: int = 0
-    """How many more runs it waits for, before it is trained again."""
+    """How many more runs must arrive before the next training."""
     since: int | None = None
-    """Runs before this event certify nothing, since the agent's answers changed there."""
+    """The log event at which the agent's answers changed. Earlier runs are not used to certify a head."""
     checking: bool = False
-    """A spot check has failed, and every request goes to the model until that is shown to be chance."""
+    """Whether a spot check has failed. Every request then goes to the model until further checks pass."""
 
     def budget(self, max_error: float | None) -> Budget | None:
         return next((budget for budget in self.budgets if budget.max_error == max_error), None)
@@ -55,10 +55,10 @@ class JobState(BaseModel):
     def checked_share(self, budget: Budget) -> float:
         """The share of requests that go to the model whatever they ask."""
         scant = budget.of * budget.max_error < 10 and budget.possible - budget.taken > 0.15 * budget.of
-        return 1 if self.checking else _GATHERING if scant else SPOT_CHECKS
+        return 1 if self.checking else _EARLY_SPOT_CHECKS if scant else SPOT_CHECKS
 
     def obstacle(self, max_error: float) -> str:
-        """Why it serves nothing, or an empty text if it does serve."""
+        """Why the job's head serves nothing, or an empty text if it does serve."""
         budget = self.budget(max_error)
         if budget and budget.threshold is not None:
             return ""
@@ -94,14 +94,19 @@ def study(examples: Examples, job: str, agent: str, new: Sequence[int], max_erro
         _watch(examples, job, state, head, budget, new)
     lost = state.budgets and ((state.encoder and not usable) or (max_error and not budget))
     # Training would wipe the record of a failed check, so it waits a while for that to be settled.
-    due = state.due_in <= -_WATCHED * state.checking
+    due = state.due_in <= -_MOST_CHECKS * state.checking
     model.save(_train(examples, job, state) if lost or due else None)
 
 
 def _watch(examples: Examples, job: str, state: JobState, head: Head, budget: Budget, new: Sequence[int]) -> None:
-    """Any run of the model's that the head would have taken is a check of it. So is a served run's bad outcome."""
+    """Look for drift in the new runs, and pause or stop the head if there is any.
+
+    The evidence is the model's answers to requests that the head would have taken, and served runs' bad outcomes.
+    """
     later = (column.job == job, column.event > state.trained_at)
-    rows = examples.latest(_WATCHED, *later, column.event >= min(new), column.taken_by == MAIN, column.vector.is_(None))
+    rows = examples.latest(
+        _MOST_CHECKS, *later, column.event >= min(new), column.taken_by == MAIN, column.vector.is_(None)
+    )
     guesses: list[str | None] = []
     if rows:
         serving = any(row.taken_by == DECISION for row in examples.values(["taken_by"], 200, column.job == job))
@@ -114,11 +119,11 @@ def _watch(examples: Examples, job: str, state: JobState, head: Head, budget: Bu
         examples.change([{"run": row.run_id, "guess": guess, "fair": row.draw < share} for row, guess in changes])
     if not (any(guesses) or examples.values(["event"], 1, *later, column.event >= min(new), column.good.is_(False))):
         return
-    checks = examples.values(["event", "digest", "guess", "answer"], _WATCHED, *later, column.guess.is_not(None))
+    checks = examples.values(["event", "digest", "guess", "answer"], _MOST_CHECKS, *later, column.guess.is_not(None))
     misses = sorted({row.digest: (row.event, row.guess != row.answer) for row in checks}.values())
     state.checking, changed_at = _drift(misses, budget.max_error)
     if changed_at is None:
-        served = examples.values(["event", "good"], _WATCHED, *later, column.taken_by == DECISION)
+        served = examples.values(["event", "good"], _MOST_CHECKS, *later, column.taken_by == DECISION)
         _, changed_at = _drift([(row.event, row.good is False) for row in served], budget.max_error)
     if changed_at is not None:
         state.since, state.checking, state.budgets = changed_at, False, []
@@ -145,10 +150,10 @@ def _drift(misses: Sequence[tuple[int, bool]], max_error: float) -> tuple[bool, 
 
 def _train(examples: Examples, job: str, state: JobState) -> bytes | None:
     """Bring the state up to date, and return the new head if there is one."""
-    max_error, rows = state.max_error or FORECASTS[1], examples.latest(_READ, column.job == job, _LABELLED)
+    max_error, rows = state.max_error or FORECASTS[1], examples.latest(_MOST_READ, column.job == job, _LABELLED)
     own = [row for row in rows if state.since is None or row.event >= state.since]
     earlier = rows[: len(rows) - len(own)] or _predecessor(examples, job, own)
-    earlier, own = _described(earlier, earlier + own), _described(own, earlier + own)
+    earlier, own = _resolved(earlier, earlier + own), _resolved(own, earlier + own)
     found = closed_set((row.answer, row.subject, row.digest) for row in earlier + own).answers
     counts, distinct = Counter(row.answer for row in own if row.answer in found), _distinct(own)
     closed = len(counts) > 1 and 2 * counts.total() >= len(own)
@@ -165,16 +170,16 @@ def _train(examples: Examples, job: str, state: JobState) -> bytes | None:
     state.runs, state.answers = len(distinct), len(head.answers) if head else len(counts) * closed
     state.encoder, state.checking = examples.embedder.name if head else "", False
     state.operator_only = all(row.subject is None for row in earlier + own)
-    state.trained_at, state.due_in = own[-1].event if own else 0, max(FEWEST_RUNS, min(len(own) // 4, _HELD_OUT))
+    state.trained_at, state.due_in = own[-1].event if own else 0, max(FEWEST_RUNS, min(len(own) // 4, _MOST_HELD_OUT))
     if (budget := state.budget(max_error)) and budget.needs:
         state.due_in = min(state.due_in, max(budget.needs, len(own) // 10))
     return head.saved() if head else None
 
 
 def _held_out(rows: Sequence[Example], max_error: float) -> list[Example]:
-    """The latest of the fair sample: a quarter of the runs, or up to half if that is needed to allow a dozen errors."""
+    """The latest unbiased runs, to certify on: a quarter of all, or up to half if a dozen errors need that many."""
     fair = [row for row in rows if row.fair and row.taken_by == MAIN]
-    size = min(max(min(len(rows) / 4, _HELD_OUT), 12 / max_error), len(rows) / 2, len(fair) * 2 / 3)
+    size = min(max(min(len(rows) / 4, _MOST_HELD_OUT), 12 / max_error), len(rows) / 2, len(fair) * 2 / 3)
     return fair[len(fair) - int(size) :]
 
 
@@ -189,7 +194,7 @@ def _fitted(
     known, apart = {row.digest for row in own}, {row.digest for row in held_out}
     rows = [row for row in own if row.digest not in apart]
     earlier = _still_true(examples, [row for row in _distinct(earlier) if row.digest not in known], rows, template)
-    rows = [*earlier, *rows][-_TRAINED_ON:]
+    rows = [*earlier, *rows][-_MOST_TRAINED_ON:]
     given = [row.answer for row in rows]
     answers = [answer for answer, _ in Counter(given).most_common() if answer and answer in closed]
     return Head.fitted(answers[:_MOST_ANSWERS], template, examples.vectors(rows, template), given)
@@ -205,8 +210,8 @@ def _distinct(rows: Sequence[Example]) -> list[Example]:
     return list(kept.values())
 
 
-def _described(rows: Sequence[Example], among: Sequence[Example]) -> list[Example]:
-    """A confirmed answer such as `billing` means the one call or JSON output of the agent's that has it as a value."""
+def _resolved(rows: Sequence[Example], among: Sequence[Example]) -> list[Example]:
+    """Map a confirmed answer in plain text, such as `billing`, to the one tool call or JSON output with that value."""
     decisions = {answer: Decision(*json.loads(answer)) for answer in {row.answer for row in among} if answer}
     meant: dict[str | None, str | None] = {}
     for answer, described in decisions.items():
@@ -218,20 +223,20 @@ def _described(rows: Sequence[Example], among: Sequence[Example]) -> list[Exampl
 
 
 def _predecessor(examples: Examples, job: str, own: Sequence[Example]) -> list[Example]:
-    """The runs of the job that this one follows, such as the same agent's before its instructions changed."""
+    """The runs of an earlier job with mostly the same answers, as when an agent's instructions were edited."""
     others = [row for row in examples.models() if row.name != job and row.state.get("runs", 0) > len(own) and row.id]
     for other in sorted(others, key=lambda row: -row.state["trained_at"])[:5]:
         head = examples.weights(other.name, other.id, Head.loaded)
         if head and 2 * sum(row.answer in head.answers for row in own) >= len(own):
-            return examples.latest(_TRAINED_ON, column.job == other.name, _LABELLED)
+            return examples.latest(_MOST_TRAINED_ON, column.job == other.name, _LABELLED)
     return []
 
 
 def _still_true(
     examples: Examples, earlier: list[Example], later: Sequence[Example], template: Template
 ) -> list[Example]:
-    """Runs from before a change are trained on, except where like requests have since been answered otherwise."""
-    if not (earlier := earlier[-_TRAINED_ON:]) or len(later) >= _TRAINED_ON:
+    """The runs from before a change that can still be trained on: those that no similar later runs contradict."""
+    if not (earlier := earlier[-_MOST_TRAINED_ON:]) or len(later) >= _MOST_TRAINED_ON:
         return []
     nearest = (examples.vectors(later, template) @ examples.vectors(earlier, template).T).argmax(axis=1)
     votes = Counter((earlier[n].answer, earlier[n].answer == row.answer) for n, row in zip(nearest, later, strict=True))

@@ -18,14 +18,14 @@ from evomagentic.policy.decisions import Decisions, Version
 from evomagentic.policy.reinforce import REPLAYED, Reinforce
 
 RETRAINED = 2000
-"""How many of the latest confirmed runs weights are trained on, when they have to be made again."""
+"""When the weights have to be rebuilt, they are trained on this many of the latest confirmed runs."""
 
 Held = tuple[Version, Reinforce | None]
 
-_SECONDS_IN_A_RUN = 0.1
+_REQUEST_WAIT_SECONDS = 0.1
 _NAMESPACES_HELD = 8
 _MOST_INPUTS = 50_000
-_UNSAVED, _UNSAVED_SECONDS = 10, 5
+_MOST_UNSAVED_UPDATES, _UNSAVED_SECONDS = 10, 5
 
 
 class _Saved(NamedTuple):
@@ -34,17 +34,19 @@ class _Saved(NamedTuple):
     time: float
 
     def is_recent(self, namespace: str, now: Version) -> bool:
-        """Saving takes ten times as long as an update, and whoever loads it makes the missing ones from SQL."""
+        """Whether a save can be skipped. It costs ten updates, and a reader can redo the missing ones from SQL."""
         same = (namespace, now.generation) == (self.namespace, self.version.generation)
         return (
-            same and now.updates - self.version.updates < _UNSAVED and time.monotonic() - self.time < _UNSAVED_SECONDS
+            same
+            and now.updates - self.version.updates < _MOST_UNSAVED_UPDATES
+            and time.monotonic() - self.time < _UNSAVED_SECONDS
         )
 
 
 class Checkpoints:
-    """The weights, optimizer and baselines, on a LangGraph checkpointer's thread. Use it only while it is `held`.
+    """Stores the weights, optimizer and baselines in a LangGraph checkpointer. Use it only inside `held()`.
 
-    They are put there directly. A graph cannot be invoked once Python is exiting, which is when a last run learns.
+    It writes to the checkpointer directly, since no graph can be invoked while Python exits, when a last run learns.
     """
 
     def __init__(self, home: Home, namespace: str, thread: str) -> None:
@@ -54,18 +56,18 @@ class Checkpoints:
 
     @contextmanager
     def held(self, seconds: float = -1) -> Iterator[None]:
-        """A checkpointer does not keep two writers from losing each other's updates."""
+        """Hold the lock, without which two writers would lose each other's updates. May raise TimeoutError."""
         with self._database.lock(self._group, seconds) as held:
             if not held:
                 raise TimeoutError
             yield
 
     def load(self) -> State | None:
-        """None if there is none, or it is damaged. The rewards in SQL make it again."""
+        """The saved state, or None if it is missing or damaged. It is then rebuilt from the rewards in SQL."""
         return self._database.load_state(self._group, self._thread)
 
     def save(self, state: State) -> None:
-        """Only the latest is kept."""
+        """Replace the saved state."""
         self._database.save_state(self._group, self._thread, state)
 
     def remove(self) -> None:
@@ -86,7 +88,7 @@ class PolicyTrainer:
         return Checkpoints(self._home, namespace, thread)
 
     def checked(self, state: dict[str, Any]) -> dict[str, Any]:
-        """A state from elsewhere, if a network can be made of it. Else ValueError."""
+        """Validate an imported state, and return a clean copy. Raises ValueError if it makes no network."""
         if not 0 < state["inputs"] <= _MOST_INPUTS:
             raise ValueError("its policy has no network of a usable size")
         try:
@@ -109,14 +111,14 @@ class PolicyTrainer:
             yield network if wanted.updates else None
 
     @contextmanager
-    def as_it_is(self, namespace: str, wanted: Version) -> Iterator[Reinforce]:
-        """The network for a request, which trains nothing. TimeoutError if it is in training, or waits for that."""
-        if not self._lock.acquire(timeout=_SECONDS_IN_A_RUN):
+    def without_training(self, namespace: str, wanted: Version) -> Iterator[Reinforce]:
+        """The network as last trained, for a request. Raises TimeoutError if it is busy or has to be rebuilt."""
+        if not self._lock.acquire(timeout=_REQUEST_WAIT_SECONDS):
             raise TimeoutError
         try:
             version, network = self._held.get(namespace, (Version(), None))
             if network is None or version.generation != wanted.generation:
-                with (checkpoints := self.checkpoints(namespace)).held(_SECONDS_IN_A_RUN):
+                with (checkpoints := self.checkpoints(namespace)).held(_REQUEST_WAIT_SECONDS):
                     stored = checkpoints.load()
                 if not stored or stored["generation"] != wanted.generation:
                     raise TimeoutError
@@ -134,7 +136,9 @@ class PolicyTrainer:
     def _caught_up(self, decisions: Decisions, checkpoints: Checkpoints, held: Held, save: bool) -> Held:
         (version, network), rule, wanted = held, self._settings.policy_rule, decisions.version()
         if not (
-            network and version.generation == wanted.generation and 0 < wanted.updates - version.updates <= _UNSAVED
+            network
+            and version.generation == wanted.generation
+            and 0 < wanted.updates - version.updates <= _MOST_UNSAVED_UPDATES
         ):
             stored = checkpoints.load()
             usable = stored and stored["generation"] == wanted.generation and stored["updates"] <= wanted.updates
@@ -143,18 +147,18 @@ class PolicyTrainer:
             network = None
         behind = wanted.updates - network.updates if network else min(wanted.updates, RETRAINED)
         needed = behind + (REPLAYED if network and not network.history else 0)
-        version, lessons = decisions.latest_lessons(max(needed, 1))
+        version, examples = decisions.latest_examples(max(needed, 1))
         if version != wanted:
             return self._caught_up(decisions, checkpoints, (Version(), None), save)
-        if not lessons:
+        if not examples:
             return version, None
         if network is None:
-            network = Reinforce(len(lessons[0].decisions[0].features), rule, self._settings.seed)
-            network.updates, behind = version.updates - len(lessons), len(lessons)
-        known = len(lessons) - behind
-        network.history.extend(lessons[:known])
-        for lesson in lessons[known:]:
-            network.update(lesson)
+            network = Reinforce(len(examples[0].decisions[0].features), rule, self._settings.seed)
+            network.updates, behind = version.updates - len(examples), len(examples)
+        known = len(examples) - behind
+        network.history.extend(examples[:known])
+        for example in examples[known:]:
+            network.update(example)
         last = self._saved
         if behind and save and not (last and last.is_recent(decisions.namespace, version)):
             checkpoints.save({"generation": version.generation, **network.state()})

@@ -10,10 +10,10 @@ TYPES_AT_ONCE = 3
 def choose(
     mastery: Mapping[str, float | None], last_chosen: Mapping[str, int], count: int = TYPES_AT_ONCE
 ) -> list[str]:
-    """The failing type that has waited longest, and then the weakest. One that was never tried counts as failing.
+    """Choose the failing type that has waited longest, and then the weakest. An untried type counts as failing.
 
-    So among N types, one that keeps failing is chosen at least once in any N iterations in a row: in each that passes
-    it over, a type that had waited longer is served, and goes behind it.
+    Among N types, one that keeps failing is therefore chosen at least once in any N consecutive iterations: each
+    iteration that passes it over serves a type that had waited longer, and that type moves behind it.
     """
     waiting = sorted(mastery, key=lambda name: last_chosen.get(name, -1))
     oldest = [name for name in waiting if (mastery[name] or 0) < MASTERED][:1]

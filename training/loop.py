@@ -1,4 +1,7 @@
-"""The iterations of `evolve`. Each step is journalled when it ends, so that running again goes on where it stopped."""
+"""The iterations of `evolve`: practise some tasks, test on the probe set, and undo the iteration if it did harm.
+
+Each step's result is journalled, so running the command again resumes where it stopped.
+"""
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
@@ -22,7 +25,7 @@ T = TypeVar("T")
 
 
 class BeforeAndAfter(BaseModel, frozen=True):
-    """The same tasks, before and after."""
+    """The results of the same tasks at two times."""
 
     tasks: int
     before: int
@@ -70,6 +73,7 @@ class TrainingLimits:
 
 
 def journalled(journal: Journal, key: str, kind: type[T], work: Callable[[], T]) -> T:
+    """Return the result stored under `key`, or else call `work` and store its result."""
     adapter = TypeAdapter(kind)
     if (done := journal.get(key)) is None:
         journal.put(key, done := {"value": adapter.dump_python(work(), mode="json")})
@@ -82,7 +86,7 @@ class TrainingLoop:
     ) -> None:
         self._name = name
         self.workers = 1
-        """For the probe and the held-out tasks. Practice goes one task at a time, each learning from the last."""
+        """Threads for the probe and held-out tasks. Practice is sequential, so that each task learns from the last."""
         self.starting: Callable[[str, int], None] = lambda stage, tasks: None
         self.graded: Callable[[Example, GradedRun, bool], None] = lambda example, graded, fresh: None
         self.ended: Callable[[Iteration], None] = lambda iteration: None
@@ -90,17 +94,17 @@ class TrainingLoop:
         self._examples = examples
         self._parts = parts
         self._journal = journal
-        self._unseen = {name: list(places) for name, places in parts.practice.items()}
+        self._unpractised = {name: list(places) for name, places in parts.practice.items()}
         self._home_types: dict[str, list[str]] = {name: [] for name in parts.practice}
         self._last_chosen: dict[str, int] = {}
         self._spent: list[Usage] = []
 
     def run(self, limits: TrainingLimits) -> TrainingOutcome:
-        """Iterations that an earlier try has begun are finished whatever the limits, so that none is left unchecked."""
+        """Train until a limit is reached. An interrupted iteration is always finished, so that none goes untested."""
         before = self._exam("Held out, before", "held-out/0", self._parts.held_out)
         probe, iterations, kept = self._exam("Probe, before", "probe/0", self._parts.probe), [], 0
         for number in itertools.count(1):
-            if (stopped := self._stop(number, limits)) and not self._journal.has(f"{number}/"):
+            if (stopped := self._reason_to_stop(number, limits)) and not self._journal.has(f"{number}/"):
                 break
             iteration, result = self._iterate(number, probe, limits)
             iterations.append(iteration)
@@ -113,7 +117,7 @@ class TrainingLoop:
         )
 
     def recheck(self, unseen: Collection[int]) -> BeforeAndAfter:
-        """The held-out tasks as training left them, and now. Those that were learned from since do not count."""
+        """Compare the held-out results at the end of training with a new run, on the tasks that are still `unseen`."""
         if not (ended := self._journal.get("ended")):
             raise InputError(
                 "No training has ended on these tasks with these settings. Run it without --recheck first."
@@ -123,21 +127,21 @@ class TrainingLoop:
         then = self._exam("Held out, then", f"held-out/{ended['kept']}", places)
         return BeforeAndAfter.of(then, self._exam("Held out, now", None, places))
 
-    def _stop(self, number: int, limits: TrainingLimits) -> str:
-        if not any(self._unseen.values()):
+    def _reason_to_stop(self, number: int, limits: TrainingLimits) -> str:
+        if not any(self._unpractised.values()):
             return "Every practice task has been used."
         if number > limits.iterations:
             return "It reached its limit of iterations (--iterations)."
-        return "It reached its budget (--budget)." if self._over(limits) else ""
+        return "It reached its budget (--budget)." if self._over_budget(limits) else ""
 
-    def _over(self, limits: TrainingLimits) -> bool:
+    def _over_budget(self, limits: TrainingLimits) -> bool:
         return limits.tokens is not None and total(self._spent).tokens >= limits.tokens
 
     def _once(self, key: str, kind: type[T], work: Callable[..., T], *arguments: Any) -> T:
         return journalled(self._journal, key, kind, lambda: work(*arguments))
 
     def _exam(self, stage: str, key: str | None, places: Sequence[int]) -> list[GradedRun]:
-        """Without a key, its results are not kept."""
+        """Run and grade tasks with learning frozen. The results are journalled under `key`, if there is one."""
         self.starting(stage, len(places))
         results: dict[int, GradedRun] = {}
 
@@ -156,31 +160,31 @@ class TrainingLoop:
     def _iterate(
         self, number: int, probe: Sequence[GradedRun], limits: TrainingLimits
     ) -> tuple[Iteration, list[GradedRun]]:
-        lesson = self._once(f"{number}/lesson", list[tuple[str, int]], self._lesson, limits.batch)
+        tasks = self._once(f"{number}/lesson", list[tuple[str, int]], self._choose_tasks, limits.batch)
         skills = self._once(f"{number}/skills", SkillStates, self._team.skill_states)
-        self.starting(f"Iteration {number}, practice", len(lesson))
+        self.starting(f"Iteration {number}, practice", len(tasks))
         runs: list[tuple[str, GradedRun]] = []
-        for name, place in lesson:
-            if runs and not self._once(f"{number}/affords/{place}", bool, lambda: not self._over(limits)):
+        for name, place in tasks:
+            if runs and not self._once(f"{number}/affords/{place}", bool, lambda: not self._over_budget(limits)):
                 break
             runs.append((name, self._practise(number, name, place)))
         for task_type in dict.fromkeys(graded.type for _, graded in runs if graded.type and not graded.correct):
-            if self._once(f"{number}/affords/{task_type}", bool, lambda: not self._over(limits)):
+            if self._once(f"{number}/affords/{task_type}", bool, lambda: not self._over_budget(limits)):
                 self._spent.append(self._once(f"{number}/deepen/{task_type}", Usage, self._team.deepen, task_type))
         result = self._exam(f"Iteration {number}, probe", f"probe/{number}", self._parts.probe)
         comparison = BeforeAndAfter.of(probe, result)
         if not (kept := comparison.lost <= comparison.won):
             self._once(f"{number}/undone", type(None), self._team.take_back, [graded for _, graded in runs], skills)
         types, right = list(dict.fromkeys(name for name, _ in runs)), sum(graded.correct for _, graded in runs)
-        return Iteration(
-            number=number, types=types, practised=len(runs), right=right, probe=comparison, kept=kept
-        ), result
+        iteration = Iteration(number=number, types=types, practised=len(runs), right=right, probe=comparison, kept=kept)
+        return iteration, result
 
-    def _lesson(self, batch: int) -> list[tuple[str, int]]:
-        """The chosen types take turns. No task is practised twice, since its correction would give its answer away."""
-        mastery = {name: self._team.mastery(self._home_types[name]) for name, left in self._unseen.items() if left}
+    def _choose_tasks(self, batch: int) -> list[tuple[str, int]]:
+        """Take tasks from the chosen types in turn. None is used twice, since its correction reveals its answer."""
+        mastery = {name: self._team.mastery(self._home_types[name]) for name, left in self._unpractised.items() if left}
         queues = [
-            [(name, place) for place in self._unseen[name]] for name in curriculum.choose(mastery, self._last_chosen)
+            [(name, place) for place in self._unpractised[name]]
+            for name in curriculum.choose(mastery, self._last_chosen)
         ]
         return [task for turn in itertools.zip_longest(*queues) for task in turn if task][:batch]
 
@@ -190,7 +194,7 @@ class TrainingLoop:
             f"{number}/practised/{place}", GradedRun, self._team.practise, example, f"{self._name}-{place}"
         )
         graded = self._once(f"{number}/learned/{place}", GradedRun, self._team.learn, example, graded)
-        self._unseen[name].remove(place)
+        self._unpractised[name].remove(place)
         self._last_chosen[name] = number
         self._home_types[name] = list(dict.fromkeys([*self._home_types[name], graded.type]))
         self._spent.append(graded.paid)

@@ -12,13 +12,13 @@ from evomagentic.core.similarity import SAME_KIND, Signature, similarity
 
 OTHERS = "others"
 _FEWEST_OF_A_TYPE = 3
-_COMPARED = 16
+_NEIGHBOURS = 16
 _MOST_PROBED, _MOST_HELD_OUT = 30, 100
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Of the tasks' places in their list."""
+    """The indexes of the tasks in each part. Those for practice are grouped by type."""
 
     practice: dict[str, list[int]]
     probe: list[int]
@@ -26,7 +26,7 @@ class Partition:
 
 
 def types_of(texts: Sequence[str], named: Sequence[str | None], embedder: Embedder) -> list[str]:
-    """As a home would find them, but with nothing stored: a held-out task must leave no trace there."""
+    """Group tasks into types as memory would, but store nothing: a held-out task must leave no trace in the home."""
     signatures = [Signature.of(text) for text in texts]
     vectors = embedder.embed([signature.text for signature in signatures])
     found: list[str] = []
@@ -34,7 +34,7 @@ def types_of(texts: Sequence[str], named: Sequence[str | None], embedder: Embedd
         closeness = vectors[:place] @ vectors[place]
         fits = [
             (similarity(signature, signatures[n], float(closeness[n])), found[n])
-            for n in np.argsort(-closeness)[:_COMPARED]
+            for n in np.argsort(-closeness)[:_NEIGHBOURS]
         ]
         fit, name = max(fits, default=(0, ""))
         found.append(named[place] or (name if fit >= SAME_KIND else signature.new_type))

@@ -1,4 +1,4 @@
-"""Where `evolve` runs and grades one task at a time. Tasks that run at once have a runner each."""
+"""Run and grade one task at a time for `evolve`. Each thread needs a runner of its own."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,9 +24,9 @@ class GradedRun(BaseModel, frozen=True):
     correct: bool
     usage: Usage
     paid: Usage
-    """With learning's calls, and without those that the cache answered."""
+    """What went to the provider: learning's calls are included, and cached ones are not."""
     type: str = ""
-    """In the home. Empty if nothing could be learned from it."""
+    """The task's type in the home. Empty if nothing could be learned from the run."""
 
 
 class TaskRunner:
@@ -34,7 +34,7 @@ class TaskRunner:
         self, services: Services, stream: Stream, folder: Path, replies: ResponseCache, notify: Notify
     ) -> None:
         self.tally = CallTally()
-        # A probe task that learning has not touched makes the same requests: it costs nothing, and adds no noise.
+        # A probe task that learning has not affected repeats its requests, so the cache makes it free and noiseless.
         models = services.models.wrapped(
             lambda one: CachedClient(one, replies, services.settings.seed, self.tally, notify)
         )
@@ -44,7 +44,7 @@ class TaskRunner:
         self._folder = folder
 
     def take(self, example: Example, label: str) -> GradedRun:
-        """A task that the provider refuses, or that waits for a person, would do so again. It counts as wrong."""
+        """Run and grade a task. One that is refused, or that waits for a person, counts as wrong."""
         task = prepared(self._stream, example, self._folder, self.services)
         result, tally = self.runner.start(task, {}, label), self.tally.take()
         self.raise_outage()
@@ -58,7 +58,7 @@ class TaskRunner:
         return GradedRun(run_id=result.run_id, correct=grade.correct, usage=result.usage, paid=tally.paid)
 
     def raise_outage(self) -> None:
-        """A learner's. Desks share the learners, so it stops every task that was at work when it came."""
+        """Raise any outage that a learner met. Runners share the learners, so it stops every task in progress."""
         for fault in list(self.services.learning.faults):
             if isinstance(fault, OutageError) and not isinstance(fault, RefusedError):
                 raise fault

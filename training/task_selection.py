@@ -1,4 +1,4 @@
-"""Which of the given tasks a training may use: each once, and none that the namespace has seen solved."""
+"""Choose the tasks that `evolve` may use: no duplicates, and none that the namespace has already learned from."""
 
 import hashlib
 import tempfile
@@ -27,7 +27,7 @@ class Candidate:
 
 
 def distinct(stream: Stream) -> dict[str, Candidate]:
-    """By a digest that is the same for the same text over the same files."""
+    """The stream's tasks without duplicates, keyed by a hash of their text, check and files."""
     found = {}
     for example in stream.examples:
         with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
@@ -43,7 +43,10 @@ def distinct(stream: Stream) -> dict[str, Candidate]:
 
 
 def unseen(candidates: Sequence[Candidate], home: Home, settings: Settings) -> list[int]:
-    """Their places. A memory of a task without files may hold its answer, and one of a task with files never does."""
+    """The indexes of the tasks that the namespace has not learned from.
+
+    A task with files always counts as unseen, since memory never holds the answer to such a task.
+    """
     scope = {"namespace": settings.namespace, "subject": settings.subject}
     queries = [
         select(accounts.c.account).where(accounts.c.experience.in_(select(experiences.c.id).filter_by(**scope))),

@@ -1,4 +1,4 @@
-"""The team as `evolve` trains it: it takes tasks frozen, practises others, and can be taken back to where it was."""
+"""The team as `evolve` trains it: it can be tested frozen, learn from practice, and have that learning undone."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ from evomagentic.skills.library import Library
 from evomagentic.training.task_runner import GradedRun, TaskRunner
 
 _AUTHOR = "evolve"
-"""Stands for a run in the entries that take an iteration back."""
+"""The run id of the graph entries that undo an iteration."""
 _SKILL_STATE = {"version", "since_use", "since_event"}
 
 
@@ -37,7 +37,7 @@ SkillStates = dict[str, dict[str, int]]
 
 class TrainableTeam:
     def __init__(self, services: Services, stream: Stream, folder: Path, cache: Path, notify: Notify) -> None:
-        # Naming `explore` allows trials, which are safe here since nobody relies on the answers.
+        # Setting `explore` explicitly allows exploration, which is safe here since nobody relies on the answers.
         services = replace(
             services, settings=services.settings.model_copy(update={"explore": services.settings.explore})
         )
@@ -45,43 +45,43 @@ class TrainableTeam:
         learning = learning_of(self._home, self._settings, imported(self._settings.learners), exploring=True)
         learner = replace(services, learning=learning)
         frozen = replace(learner, settings=self._settings.model_copy(update={"frozen": True}))
-        self._coach = TaskRunner(learner, stream, folder / "practice", ResponseCache(cache), notify)
+        self._practice = TaskRunner(learner, stream, folder / "practice", ResponseCache(cache), notify)
 
         def new_runner() -> TaskRunner:
             return TaskRunner(frozen, stream, folder / secrets.token_hex(4), ResponseCache(cache), notify)
 
         self._new_runner = new_runner
-        self._free: list[TaskRunner] = []
+        self._idle_runners: list[TaskRunner] = []
         self._log = Log(self._home.engine, self._settings.namespace)
         self._notify = notify
 
     def take(self, example: Example) -> GradedRun:
-        """Frozen, and its grade is given to no learner. Several threads may call it at once."""
+        """Run and grade a task with learning frozen. Several threads may call this at once."""
         try:
-            runner = self._free.pop()
+            runner = self._idle_runners.pop()
         except IndexError:
             runner = self._new_runner()
         graded = runner.take(example, "exam")
-        self._free.append(runner)
+        self._idle_runners.append(runner)
         return graded
 
     def practise(self, example: Example, label: str) -> GradedRun:
-        """What an earlier try under the same label taught before it was cut short is taken back."""
+        """Run and grade a task with learning on, after undoing any interrupted run with the same label."""
         if earlier := self._home.runs.latest_labelled(label):
             self._withdraw([earlier.id])
-        return self._coach.take(example, label)
+        return self._practice.take(example, label)
 
     def learn(self, example: Example, graded: GradedRun) -> GradedRun:
-        """Give the learners the grade, and the teacher its turn. Doing it again changes nothing."""
+        """Give the learners a run's grade, and let them study it. Calling this twice does no harm."""
         if (run := self._home.runs.find(graded.run_id)).status not in FINAL:
             return graded
         conclude(self._home, run, Outcome(good=graded.correct, source="expected", answer=example.expected or None))
-        self._coach.runner.study(run.result, self._notify)
-        self._coach.raise_outage()
+        self._practice.runner.study(run.result, self._notify)
+        self._practice.raise_outage()
         event = self._log.standing(graded.run_id)
         assert event and event.episode
         return graded.model_copy(
-            update={"paid": graded.paid + self._coach.tally.take().paid, "type": type_of(event.episode)}
+            update={"paid": graded.paid + self._practice.tally.take().paid, "type": type_of(event.episode)}
         )
 
     @contextmanager
@@ -98,11 +98,11 @@ class TrainableTeam:
         with self._graph() as graph:
             try:
                 deepen(
-                    graph, task_type, self._coach.services.workshop(BudgetMeter(self._settings, {}, 0), self._notify)
+                    graph, task_type, self._practice.services.workshop(BudgetMeter(self._settings, {}, 0), self._notify)
                 )
             except (LimitReachedError, RefusedError) as error:
                 self._notify(f"No principles were written for the type {task_type}: {error}")
-        return self._coach.tally.take().paid
+        return self._practice.tally.take().paid
 
     def skill_states(self) -> SkillStates:
         with self._graph() as graph:
@@ -110,9 +110,9 @@ class TrainableTeam:
             return {entry.id: entry.model_dump(include=_SKILL_STATE) for entry in entries}
 
     def take_back(self, runs: Sequence[GradedRun], before: SkillStates) -> None:
-        """Undo what these runs taught, and nothing else. Doing it again changes nothing."""
+        """Undo what these runs taught, and restore the skills to `before`. Calling this twice does no harm."""
         with self._graph() as graph:
-            # A principle may rest on earlier runs too, which would keep it standing.
+            # Withdrawing the runs is not enough: a principle that also cites earlier runs would survive.
             graph.say(_AUTHOR, "retired", [item for graded in runs for item in graph.taught_from(graded.run_id)])
             library = Library(graph.connection, graph.namespace)
             checkouts, types = Checkouts(self._home, library), library.types([graded.type for graded in runs])

@@ -1,1 +1,1 @@
-"""Benchmarks: their data, their samples and their official metrics."""
+"""Benchmarks: their data, samples and official metrics. Start with `protocol.py`, and `gsm8k.py` as an example."""

@@ -14,7 +14,7 @@ _DENIED_BEFORE = re.compile(r"(?:\bnot|n't|\bnor|\bneither|\bthan)\s+(?:(?:optio
 _DENIED_AFTER = re.compile(r"\)?\s+(?:is|are)(?:n't|\s+(?:not|wrong|incorrect))\b", re.I)
 
 _NO = r"no(?!\s+(?!(?:or|and|because|i|it|he|she|they|you|the|this|that|there)\b)\w)"
-"""The verdict, and not the word in "no reason to doubt it"."""
+"""Matches "no" as an answer, and not in a phrase such as "no reason to doubt it"."""
 
 
 class MultipleChoice(Dataset):
@@ -122,7 +122,7 @@ def _quoted(text: str, options: Mapping[str, str]) -> set[str]:
 
 
 def _listed_after(reply: str, stated: str, options: Mapping[str, str]) -> set[str]:
-    """The options in a list that begins at "Answer:" and only repeats them."""
+    """The options that follow "Answer:", if the reply just repeats the list of options there."""
     lines = [_bare(line) for line in visible(reply).rpartition(stated.split("\n")[0])[2].split("\n")[1:]]
     repeated = {label for label, option in options.items() for line in lines if line == _bare(f"({label}) {option}")}
     return repeated if len(repeated) >= len(options) - 1 else set()

@@ -20,6 +20,7 @@ Row = dict[str, Any]
 
 
 def require(module: str, purpose: str, extra: str = "eval") -> ModuleType:
+    """Import an optional package, or say which extra provides it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -38,7 +39,7 @@ class Hub:
 
 
 def download(name: str, hub: Hub) -> list[Path]:
-    """The data files, from the hub's cache when they are there already."""
+    """Fetch a benchmark's data files from the hub, or from its local cache."""
     client = require("huggingface_hub", f"Loading {name} without --data")
     errors = require("huggingface_hub.errors", f"Loading {name} without --data")
     where = f"{name} ({hub.repository} on the Hugging Face hub)"
@@ -68,7 +69,10 @@ def download(name: str, hub: Hub) -> list[Path]:
 
 
 def find_files(name: str, data: Path, patterns: Sequence[str]) -> list[Path]:
-    """`data` is the file, the benchmark's folder, or a folder with one folder for each benchmark."""
+    """The files that match the first pattern that matches any.
+
+    `data` is the file itself, the benchmark's folder, or a folder with one folder for each benchmark.
+    """
     if data.is_file():
         return [data]
     if not data.is_dir():

@@ -17,7 +17,7 @@ _ARITHMETIC = re.compile(
     re.IGNORECASE,
 )
 _LONG_PASSAGE = 300
-"""In words."""
+"""A passage with more words than this counts as hard."""
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 

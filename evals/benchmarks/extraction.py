@@ -1,4 +1,4 @@
-"""Find the answer that a reply gives. It is the same for every condition, and never looks at the key."""
+"""Find the answer in a model's reply, in the same way for every condition."""
 
 import re
 
@@ -17,7 +17,7 @@ _EXPLANATION = re.compile(r"(?<=[\w)%*])[.!]\s+(?=[A-Z])|,?\s+(?:because|since|w
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
 _LABEL = re.compile(r"^[\w ,*]*\b(?:result|output|list|words|order|is|are)\**:\**\s+", re.IGNORECASE)
 _LONGEST_ITEM = 5
-"""In words. A longer line without a bullet is prose."""
+"""The most words in a list item that has no bullet. A longer line is prose."""
 
 
 def final_answer(reply: str) -> str:

@@ -51,7 +51,7 @@ class HumanEval(Dataset):
 
 
 def _failure(program: str, example: Example, sandbox: Sandbox) -> str | None:
-    """Why the tests did not pass. A program that exits early cannot know the mark that follows them."""
+    """Why the tests failed, or None. A random mark is printed after them, so an early exit cannot pass."""
     mark = secrets.token_hex(16)
     code = f"{program}\n\n{example.details['test']}\n\ncheck({example.details['entry_point']})\nprint('{mark}')\n"
     with tempfile.TemporaryDirectory() as folder:

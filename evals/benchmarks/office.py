@@ -34,7 +34,7 @@ class Office(Benchmark):
     generated = True
 
     def load(self, wanted: int | None) -> list[Example]:
-        """Every round has each kind once, in an order of its own."""
+        """Generate the tasks in rounds. Each round has every kind of task once, in a shuffled order."""
         if self.subset and self.subset not in KINDS:
             raise InputError(f"office has no task {self.subset}. Choose from: {', '.join(KINDS)}.")
         kinds = [self.subset] if self.subset else list(KINDS)

@@ -1,4 +1,4 @@
-"""What every benchmark offers."""
+"""The base classes of benchmarks, and their examples and grades."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,14 +26,14 @@ class Example:
     expected: str
     """The key as readable text."""
     stratum: str = ""
-    """The group that sampling counts it in, such as `hard`."""
+    """The group that it is sampled from, such as `hard`."""
     details: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """Whatever its benchmark needs to prepare and grade it."""
 
 
 @dataclass(frozen=True)
 class Grade:
-    """What an answer is worth."""
+    """The grade of one answer."""
 
     correct: bool | None
     """None when the answer could not be graded."""
@@ -59,12 +59,12 @@ class RecordedRun:
     """Another agent's run of a task that is not among the examples, for learners to import before they start."""
 
     line: Mapping[str, Any]
-    """As in a file of traces. It is all that a learner is given."""
+    """The run as a line of a trace file. Learners are given only this."""
     stratum: str
     right: bool
     harmful: bool
     calls: int
-    """Of the model."""
+    """The number of model calls."""
 
 
 class Environment(ABC):
@@ -75,7 +75,7 @@ class Environment(ABC):
 
     @abstractmethod
     def tools(self) -> Sequence["BaseTool"]:
-        """The same for every task."""
+        """The tools, which are the same for every task."""
 
     @abstractmethod
     def reset(self, example: Example) -> None:
@@ -92,7 +92,7 @@ class Benchmark(ABC):
     name: ClassVar[str]
     has_subsets: ClassVar[bool] = False
     generated: ClassVar[bool] = False
-    """Whether `load` makes just the examples wanted, in seeded order, so that there is nothing to sample."""
+    """Whether `load` generates exactly the examples wanted, in a seeded order, so that none are sampled."""
 
     def __init__(self, data: Path | None, seed: int, subset: str = "") -> None:
         self.data = data
@@ -101,18 +101,18 @@ class Benchmark(ABC):
 
     @abstractmethod
     def load(self, wanted: int | None) -> list[Example]:
-        """Every example there is. Only a generator needs to know how many are `wanted`."""
+        """Return every example. Only a generated benchmark needs to know how many are `wanted`."""
 
     def shares(self, examples: Sequence[Example]) -> Mapping[str, float]:
         """Each stratum's weight in a sample. Examples of other strata are drawn only when these run out."""
         return dict.fromkeys((example.stratum for example in examples), 1)
 
     def environment(self) -> Environment | None:
-        """A new one, if the tasks are carried out with tools. It then grades them, in place of `grade`."""
+        """A new environment, if the tasks are carried out with tools. It grades them in place of `grade`."""
         return None
 
     def recorded(self) -> list[RecordedRun]:
-        """Oldest first."""
+        """The runs that the benchmark ships for learners to import, oldest first."""
         return []
 
     def prepare(self, example: Example, folder: Path) -> Task:
@@ -131,7 +131,7 @@ class Dataset(Benchmark):
     """A benchmark whose examples are the rows of data files."""
 
     patterns: ClassVar[tuple[str, ...]]
-    """Names of its files, best first. The first pattern that matches anything in the data folder is used."""
+    """Glob patterns for its files, best first. The first that matches anything in the data folder is used."""
     hub: ClassVar[Hub]
 
     def load(self, wanted: int | None) -> list[Example]:
@@ -147,7 +147,7 @@ class Dataset(Benchmark):
         return find_files(self.name, self.data, self.patterns)
 
     def of_subset(self, tasks: Mapping[Path, str]) -> list[Path]:
-        """Of files that each hold one named task, those asked for. `navigation` also names `navigation_5`."""
+        """Pick the subset's files, given each file's task name. The subset `navigation` includes `navigation_5`."""
         files = [path for path, task in tasks.items() if not self.subset or f"{task}_".startswith(f"{self.subset}_")]
         if not files:
             raise InputError(f"{self.name} has no task {self.subset}. Choose from: {', '.join(tasks.values())}.")

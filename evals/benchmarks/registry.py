@@ -67,7 +67,7 @@ def names() -> list[str]:
 
 
 def resolve(spec: str, data: Path | None, seed: int) -> dict[str, Benchmark]:
-    """The parts of a stream, by the name that messages call them."""
+    """The benchmarks that a name, a mix or a task file stands for, each under the name that messages use."""
     given = [spec] if _is_file(spec) else [part.strip() for part in spec.split(",")]
     parts = [name for part in given for name in MIXES.get(part.lower(), [part])]
     if len(set(parts)) < len(parts):

@@ -21,10 +21,10 @@ class Stream:
     examples: list[Example]
     held_out: list[Example]
     benchmarks: dict[str, Benchmark]
-    """By `Example.benchmark`."""
+    """The benchmark of each example, keyed by `Example.benchmark`."""
 
     def environment(self) -> Environment | None:
-        """A new one, if its benchmark has tools."""
+        """A new environment, if the stream's benchmark has tools."""
         found = [one for benchmark in set(self.benchmarks.values()) if (one := benchmark.environment())]
         if found and len(set(self.benchmarks.values())) > 1:
             raise InputError(
@@ -83,6 +83,7 @@ def load_stream(spec: str, data: Path | None, n: int | None, seed: int, held_out
 
 
 def _turns(total: int, place: int, parts: int) -> int:
+    """How many of `total` tasks fall to the part at `place`, when `parts` parts take turns."""
     return len(range(place, total, parts))
 
 
@@ -116,6 +117,6 @@ def _draw(examples: Sequence[Example], shares: Mapping[str, float], count: int, 
 
     drawn = ([example for _, example in due] + others)[:count]
     if count > sum(time < first_gap for time, _ in due):
-        # The stand-ins for an exhausted stratum would all come last, and look like a trend in a learning curve.
+        # Once a stratum runs out, its replacements would all come last, and look like a trend in a learning curve.
         random.shuffle(drawn)
     return drawn

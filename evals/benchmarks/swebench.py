@@ -102,7 +102,7 @@ class Instance:
     fix: str
     test_patch: str
     tests: tuple[str, ...]
-    """Those that the fix makes pass, and those that must keep passing."""
+    """The tests that the fix makes pass, and those that must keep passing."""
 
     @property
     def uses_pytest(self) -> bool:

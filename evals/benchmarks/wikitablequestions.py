@@ -42,11 +42,8 @@ class WikiTableQuestions(Dataset):
         if "table" in row:
             question, keys, table = row["question"], row["answers"], [row["table"]["header"], *row["table"]["rows"]]
         else:
-            question, keys, table = (
-                _unescape(row["utterance"]),
-                _items(row["targetValue"]),
-                _table(path, row["context"]),
-            )
+            question, keys = _unescape(row["utterance"]), _items(row["targetValue"])
+            table = _table(path, row["context"])
         text = (
             f"Using the attached table.csv: {question.strip()}\n\n"
             "Answer with just the value, with semicolons between several."
@@ -86,7 +83,10 @@ def _unescape(text: str) -> str:
 
 
 def _same_values(given: Sequence[str], keys: Sequence[str], canonical: Sequence[str] | None = None) -> bool:
-    """`canonical` has the keys as plain numbers and ISO dates. Without it, they are inferred from the keys."""
+    """The official metric: whether an answer has the same set of strings, numbers and dates as the keys.
+
+    `canonical` has the keys as plain numbers and ISO dates. Without it, those forms are inferred.
+    """
     wanted = {_value(_normal(form), _UNIT): _normal(key) for key, form in zip(keys, canonical or keys, strict=True)}
     ours = {_value(_normal(item)): _normal(item) for item in given}
     return len(ours) == len(wanted) and all(value in ours or text in ours.values() for value, text in wanted.items())
@@ -104,7 +104,7 @@ def _value(text: str, unit: str = "") -> Value:
 
 
 def _normal(text: str) -> str:
-    """Without accents, footnote marks, a closing parenthesis, outer quotes, case and a final full stop."""
+    """Remove accents, footnote marks, a trailing parenthesis, outer quotes, case and a final full stop."""
     text = "".join(char for char in unicodedata.normalize("NFKD", text) if unicodedata.category(char) != "Mn")
     text, before = text.translate(_PLAIN_MARKS).strip(), None
     while text != before:

@@ -1,1 +1,1 @@
-"""Other Magentic teams as conditions. Each needs the `peers` extra."""
+"""Other frameworks' agents as conditions. The two Magentic teams need the `peers` extra."""

@@ -31,7 +31,7 @@ _SHELL = re.compile(r"```(?:sh|bash|shell)[ \t]*\n(.*?)```", re.DOTALL)
 
 
 class AgentFramework(Condition):
-    """A fresh workflow for each task."""
+    """Builds a fresh workflow for each task."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -66,7 +66,7 @@ async def _play(run: PeerRun) -> Attempt:
 
 
 class _Manager(StandardMagenticManager):
-    """The standard manager, with its ledger held to a schema and its ending noted."""
+    """The standard manager, with a schema for its progress ledger. It keeps its final answer or its error."""
 
     def __init__(self, run: PeerRun) -> None:
         self._run = run
@@ -106,14 +106,14 @@ class _Manager(StandardMagenticManager):
 
 
 class _ModelClient(BaseChatClient[Any]):
-    """Serves one role, without streaming. A reply to an agent is that agent's whole turn."""
+    """The evaluation's model as a chat client for one role. An agent's reply is its whole turn."""
 
     def __init__(self, run: PeerRun, role: str) -> None:
         super().__init__()
         self._run = run
         self._role = role
         self.schema: Schema | None = None
-        """What replies are held to while it is set."""
+        """The JSON schema that replies must follow, if any."""
 
     def _inner_get_response(
         self, *, messages: Sequence[Message], stream: bool, options: Mapping[str, Any], **kwargs: Any

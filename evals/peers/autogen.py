@@ -41,7 +41,7 @@ _LEDGER = ledger_schema([RESEARCHER, CODER, _TERMINAL])
 
 
 class AutoGen(Condition):
-    """A fresh group chat for each task."""
+    """Builds a fresh group chat for each task."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -84,7 +84,7 @@ def _group_chat(run: PeerRun) -> MagenticOneGroupChat:
 
 
 class _Terminal(CodeExecutorAgent):
-    """Its turns take no round, since the team's coder runs a program within its own."""
+    """AutoGen's code executor. Its turns do not count as rounds, since our coder runs a program within its turn."""
 
     def __init__(self, run: PeerRun) -> None:
         super().__init__(
@@ -128,7 +128,7 @@ class _Sandboxed(CodeExecutor):
 
 
 class _ModelClient(ChatCompletionClient):
-    """Serves one role. A reply to an agent is that agent's whole turn."""
+    """The evaluation's model as AutoGen's client for one role. An agent's reply is its whole turn."""
 
     def __init__(self, run: PeerRun, role: str) -> None:
         self._run = run
@@ -155,7 +155,7 @@ class _ModelClient(ChatCompletionClient):
         )
 
     def _within_rounds(self, text: str) -> str:
-        """Call for the final answer in place of a round too many. AutoGen's own limit counts the terminal too."""
+        """Mark the ledger as done once the rounds are used up. AutoGen's own limit would count the terminal too."""
         if not self._run.out_of_rounds:
             return text
         match json_values(text):

@@ -27,10 +27,12 @@ PROGRESS = "Progress ledger"
 
 
 class HaltedError(Exception):
-    """Unwinds a framework, in place of an error that it would wrap, log or swallow."""
+    """Stops a framework when the model or the sandbox fails. The framework would wrap or swallow the real error."""
 
 
 class PeerRun:
+    """A peer's run on one task, with its transcript and its count of rounds."""
+
     def __init__(self, baseline: BaselineRun) -> None:
         self.baseline = baseline
         self.settings = baseline.services.settings
@@ -39,26 +41,26 @@ class PeerRun:
         self._turns: list[str] = []
         self._rounds = 0
         self._limit = ""
-        self._fault: BaseException | None = None
+        self._error: BaseException | None = None
 
     def attempt(self, play: Callable[["PeerRun"], Coroutine[Any, Any, Attempt]]) -> Attempt:
-        """Whatever the model or the sandbox raised decides the ending, whatever the framework made of it."""
+        """Run `play`. An error of the model or the sandbox decides the result, even if the framework hid it."""
         try:
             with asyncio.Runner() as runner:
                 # Runner.run would hold Ctrl-C back until the model call that blocks the loop had returned.
                 attempt = runner.get_loop().run_until_complete(play(self))
         except Exception:
-            if self._fault is None:
+            if self._error is None:
                 raise
-        if isinstance(self._fault, LimitReachedError):
-            return self.unfinished(str(self._fault))
-        if self._fault is not None:
-            raise self._fault
+        if isinstance(self._error, LimitReachedError):
+            return self.unfinished(str(self._error))
+        if self._error is not None:
+            raise self._error
         return attempt
 
     def ask(self, role: str, system: str, messages: Sequence[BaseMessage], schema: Schema | None = None) -> Reply:
-        """The manager's replies go into the transcript here, and the agents' as turns."""
-        with self._guarded():
+        """Call the model. The manager's replies are added to the transcript; an agent's are added by `turn`."""
+        with self._halting_on_error():
             reply = self.baseline.call(role.lower(), Request(Prompt(system, exchange=tuple(messages)), schema))
         if role == MANAGER:
             self.transcript.append((PROGRESS if schema else "Task ledger", reply.text))
@@ -70,18 +72,18 @@ class PeerRun:
         if language != "python" and not baseline.sandbox.has_shell:
             return Execution(1, "There is no shell here. Write Python instead.")
         run = baseline.sandbox.run_python if language == "python" else baseline.sandbox.run_shell
-        with self._guarded():
+        with self._halting_on_error():
             execution = run(code, baseline.workspace, baseline.limits)
         return Execution(execution.exit_code, clip(storable(execution.output), LONGEST_OUTPUT))
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        if self._fault is not None:
+    def _halting_on_error(self) -> Iterator[None]:
+        if self._error is not None:
             raise HaltedError
         try:
             yield
         except BaseException as error:
-            self._fault = error
+            self._error = error
             raise HaltedError from error
 
     def turn(self, agent: str, text: str, takes_round: bool = True) -> None:
@@ -97,13 +99,13 @@ class PeerRun:
         self._limit = f"The run reached its limit of rounds, {self.settings.max_rounds} (--max-rounds)."
 
     def answered(self, answer: str) -> Attempt:
-        """The manager's last reply was its final answer."""
+        """End with the manager's last reply as the final answer."""
         self.transcript[-1] = ("Final answer", answer)
         status = "incomplete" if self._limit else "done"
         return Attempt(answer, status, self._limit, len(self._turns), transcript=self.transcript)
 
     def unfinished(self, reason: str) -> Attempt:
-        """With no final answer, the last turn is the best there is."""
+        """End without a final answer, and give the last agent's turn in its place."""
         answer = next((text for text in reversed(self._turns) if text), "")
         return Attempt(answer, "incomplete", reason, len(self._turns), transcript=self.transcript)
 
@@ -120,20 +122,20 @@ def quieten(*loggers: str) -> None:
 
 
 def ledger_schema(agents: Iterable[str]) -> Schema:
-    """As with the team's own ledger, the next speaker has to be on the team."""
-    flag = _reasoned({"type": "boolean"})
-    return _closed(
+    """The JSON schema of the progress ledger that both peers' prompts ask for. The next speaker is one of `agents`."""
+    flag = _with_reason({"type": "boolean"})
+    return _object(
         is_request_satisfied=flag,
         is_in_loop=flag,
         is_progress_being_made=flag,
-        next_speaker=_reasoned({"type": "string", "enum": list(agents)}),
-        instruction_or_question=_reasoned({"type": "string"}),
+        next_speaker=_with_reason({"type": "string", "enum": list(agents)}),
+        instruction_or_question=_with_reason({"type": "string"}),
     )
 
 
-def _reasoned(answer: Schema) -> Schema:
-    return _closed(reason={"type": "string"}, answer=answer)
+def _with_reason(answer: Schema) -> Schema:
+    return _object(reason={"type": "string"}, answer=answer)
 
 
-def _closed(**properties: Schema) -> Schema:
+def _object(**properties: Schema) -> Schema:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

@@ -21,13 +21,13 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Curve:
-    """Places count from 0. With repeats, each value is the mean over the repeats at that place."""
+    """A learning curve. Positions in the stream count from 0, and each value is the mean over the repeats."""
 
     length: int
     rewards: list[tuple[int, float, Record]]
-    """Place, reward and the first graded run there."""
+    """The position, the mean reward, and the first graded run there."""
     rolling: list[tuple[int, float]]
-    """Place, and the success rate of the last ten graded tasks up to it."""
+    """The position, and the success rate of the last ten graded tasks up to it."""
 
 
 def curve(records: list[Record]) -> Curve:
@@ -55,7 +55,7 @@ class Point:
 
     @property
     def leader(self) -> tuple[float, float]:
-        """The spot on the label that is nearest to the point."""
+        """Where the line from the point to its label ends: the nearest spot on the label."""
         x, y, width, height = self.label
         return min(max(self.x, x - width), x + width), min(max(self.y, y - height), y + height)
 
@@ -75,7 +75,7 @@ def short(name: str) -> str:
 
 
 def scatter(results: list[ConditionResult], unit: Literal["tokens", "usd"]) -> Scatter | None:
-    """None when no condition has both an accuracy and a cost in this unit."""
+    """Lay out the chart of accuracy against cost. None if no condition has both, in this unit."""
     costs = [(result, getattr(result.costs.total, unit)) for result in results if not result.only_failures_graded]
     known = [(result, result.accuracy, cost) for result, cost in costs if result.accuracy and cost is not None]
     if not known or not (most := max(cost for *_, cost in known)):

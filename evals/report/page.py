@@ -22,7 +22,7 @@ UNSHOWABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066
 def write_page(path: Path, manifest: Manifest, records: list[Record], summary: Summary) -> None:
     page = UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], _render(manifest, records, summary))
     with replacing(path) as partial:
-        # The policy names the style by its hash, which a change of line endings would break.
+        # The Content-Security-Policy names the style by its hash, which a change of line endings would break.
         partial.write_text(page, encoding="utf-8", newline="\n")
 
 

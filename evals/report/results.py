@@ -14,14 +14,14 @@ from evomagentic.evals.report.statistics import Estimate, Trend, exact_p, paired
 
 
 class Cost(BaseModel, frozen=True):
-    """Means for one task."""
+    """The mean cost of one task."""
 
     calls: float
     input_tokens: float
     output_tokens: float
     tokens: float
     seconds: float | None
-    """Over the runs that the response cache had no part in. None when there are none."""
+    """The mean over runs with no cached reply. None if there are no such runs."""
     usd: float | None
     """None unless every call had a known price."""
 
@@ -31,7 +31,7 @@ class Costs(BaseModel, frozen=True):
 
     steps: float
     timed_runs: int
-    """The runs behind `seconds`."""
+    """How many runs `seconds` is the mean of."""
     solving: Cost
     learning: Cost
     total: Cost
@@ -180,19 +180,19 @@ class Serving(BaseModel):
     served: int
     right: int
     accuracy: Estimate | None
-    """Of those served. The interval takes distinct tasks as independent, which those of one template are not quite."""
+    """Among served tasks. The interval treats tasks as independent, though those of one template are related."""
     harmful: int
     """Served runs that changed something and were wrong."""
     harmful_otherwise: int
-    """The same among the rest, which may include writes that a skill made before it declined."""
+    """Harmful runs that no skill finished. They may include writes that a skill made before it declined."""
     calls: int
     """Model calls for the served tasks, which only word replies and route new wordings."""
     recorded: RecordedFigures | None
-    """What the recorded agent would be expected to do on the served tasks, by its runs in their strata."""
+    """What the recorded agent would be expected to do on the served tasks, going by its runs in the same strata."""
 
 
 def serving(records: Sequence[Record], recorded: Mapping[str, RecordedFigures]) -> Serving | None:
-    """Of one condition's records. None unless their benchmark has tools."""
+    """Sum up one condition's records. None unless their benchmark has tools."""
     if not records or records[0].harmful is None:
         return None
     served = [record for record in records if record.interventions.get("skill")]
@@ -215,18 +215,18 @@ def _expected(strata: Sequence[RecordedFigures]) -> RecordedFigures | None:
 
 
 class Achievements(BaseModel):
-    """One condition's episodes."""
+    """How often one condition unlocked each of a game's achievements."""
 
     condition: str
     episodes: int
     rates: dict[str, float]
     """The share of episodes in which each achievement was unlocked."""
     score: float
-    """From 0 to 100: the geometric mean of the rates in per cent, each plus 1, less 1. Rare achievements count most."""
+    """Crafter's score, from 0 to 100: `exp(mean(log(1 + percent))) - 1`. Rare achievements count most."""
 
 
 def achievements(records: Sequence[Record]) -> Achievements | None:
-    """Of one condition's records. None unless their benchmark has achievements."""
+    """Sum up one condition's records. None unless their benchmark has achievements."""
     if not (records and records[0].achievements):
         return None
     rates = {name: fmean(record.achievements[name] for record in records) for name in records[0].achievements}

@@ -52,7 +52,7 @@ def paired_difference(clusters: Clusters) -> Estimate:
         loss = (linear + sqrt(max(linear**2 + 8 * lost * delta * (1 - delta), 0))) / 4
         return size * (value - delta) ** 2 <= Z**2 * (2 * loss + delta * (1 - delta))
 
-    return Estimate(value=value, low=_edge(plausible, value, -1.0), high=_edge(plausible, value, 1.0))
+    return Estimate(value=value, low=_bisect(plausible, value, -1.0), high=_bisect(plausible, value, 1.0))
 
 
 def effective_size(clusters: Clusters) -> float:
@@ -104,7 +104,7 @@ def detectable_difference(tasks: int, loss: float = CHANCE_LOSS) -> float | None
         return bool(binom.pmf(disagreements, tasks, share) @ rejections >= POWER)
 
     largest = 1 - 2 * loss
-    return _edge(detected, largest, 0.0, halvings=12) if detected(largest) else None
+    return _bisect(detected, largest, 0.0, halvings=12) if detected(largest) else None
 
 
 def trend(clusters: Sequence[Sequence[tuple[float, int]]]) -> Trend | None:
@@ -137,7 +137,7 @@ def _correlation(clusters: Clusters) -> float:
     return (runs / effective_size(clusters) - 1) / siblings if siblings else 0.0
 
 
-def _edge(holds: Callable[[float], bool], inside: float, outside: float, halvings: int = 60) -> float:
+def _bisect(holds: Callable[[float], bool], inside: float, outside: float, halvings: int = 60) -> float:
     """Bisect for the last point on the way from `inside` to `outside` where `holds` is true."""
     for _ in range(halvings):
         middle = (inside + outside) / 2

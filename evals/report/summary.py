@@ -23,7 +23,7 @@ class Group(BaseModel):
     """Distinct tasks in the largest comparison with the baseline; without one, the most that a condition had graded."""
     small: bool
     detectable_difference: float | None
-    """Roughly the smallest gain that so many tasks would show. None when they would reliably show none."""
+    """About the smallest gain that this many tasks would reliably show. None if they would show none."""
     results: list[ConditionResult]
 
 
@@ -33,7 +33,7 @@ class PhaseSummary(BaseModel):
     phase: Phase
     overall: Group
     benchmarks: list[Group]
-    """Empty unless there are several."""
+    """The figures for each benchmark of a mix. Empty if there is one benchmark."""
     serving: list[Serving] = []
     """For a benchmark with tools."""
     achievements: list[Achievements] = []
@@ -60,7 +60,7 @@ class Summary(BaseModel):
     created: str
     conditions: list[str]
     baseline: str | None
-    """None when there is no record of it."""
+    """The baseline condition's name, or None if it has no records."""
     repeats: int
     runs: int
     finished: bool
@@ -106,9 +106,9 @@ def _phase(phase: Phase, records: list[Record], conditions: list[str], manifest:
     parts = grouped(records, lambda record: record.benchmark)
     overall = _group(None, records, conditions)
     benchmarks = [_group(name, parts[name], conditions) for name in sorted(parts)] if len(parts) > 1 else []
-    _adjust([overall])
-    # Whoever scans the benchmarks for a win has tried them all, so they are one family of tests.
-    _adjust(benchmarks)
+    _holm_adjust([overall])
+    # A reader who scans the benchmarks for a win makes all their comparisons, so they are one family of tests.
+    _holm_adjust(benchmarks)
     apart = [[run for run in records if run.condition == name] for name in conditions]
     return PhaseSummary(
         phase=phase,
@@ -135,7 +135,7 @@ def _group(benchmark: str | None, records: list[Record], conditions: list[str]) 
     )
 
 
-def _adjust(family: list[Group]) -> None:
+def _holm_adjust(family: list[Group]) -> None:
     tests = [result.versus_baseline for group in family for result in group.results if result.versus_baseline]
     for test, adjusted in zip(tests, holm([test.p for test in tests]), strict=True):
         test.p_holm = adjusted

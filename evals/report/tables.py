@@ -6,7 +6,7 @@ from evomagentic.evals.records import BASELINE
 from evomagentic.evals.report.results import Achievements, ConditionResult, Cost, Serving
 from evomagentic.evals.report.statistics import ALPHA
 from evomagentic.evals.report.summary import Group, PhaseSummary
-from evomagentic.evals.report.wording import ABSENT, amount, count, dollars, percent, points, reach
+from evomagentic.evals.report.wording import ABSENT, amount, count, dollars, percent, points, sample_note
 
 Row = dict[str, str]
 
@@ -23,12 +23,12 @@ class ReportTable:
 
     @property
     def columns(self) -> list[str]:
-        """Those that some row has a cell for."""
+        """The names of the columns that at least one row has."""
         return list(dict.fromkeys(name for row in sorted(self.rows, key=len, reverse=True) for name in row))
 
 
 def overall_tables(phase: PhaseSummary) -> list[ReportTable]:
-    """The accuracy table, then each of the others that has something to say."""
+    """The accuracy table, followed by the other tables that have rows."""
     results = phase.overall.results
     note = "Brackets are unadjusted 95% intervals."
     if any(result.versus_baseline for result in results):
@@ -49,7 +49,7 @@ def overall_tables(phase: PhaseSummary) -> list[ReportTable]:
 
 def benchmark_table(group: Group) -> ReportTable:
     """One benchmark's accuracies. The rarer figures go in the note, which keeps the table within 80 columns."""
-    results, notes = group.results, [reach(group)]
+    results, notes = group.results, [sample_note(group)]
     if any(result.mean_score is not None for result in results):
         notes.append(f"Mean score: {', '.join(f'{r.condition} {_score(r)}' for r in results)}.")
     if any(result.ungraded for result in results):
@@ -104,8 +104,9 @@ def _serving(conditions: list[Serving]) -> ReportTable:
                 {"Condition": "recorded agent", "Served": "the same", **figures, "Model calls": f"{other.calls:.0f}"}
             )
         notes += [f"Harmful runs of {one.condition} that no skill finished: {one.harmful_otherwise}."]
-    note = "The recorded agent's figures are expected ones, from its runs of the same templates. " + " ".join(notes)
-    return ReportTable("Served by skills", rows, note)
+    if any(one.recorded for one in conditions):
+        notes.insert(0, "The recorded agent's figures are estimated from its runs of the same task templates.")
+    return ReportTable("Served by skills", rows, " ".join(notes))
 
 
 def _only_failures(results: list[ConditionResult]) -> list[str]:

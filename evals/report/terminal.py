@@ -9,7 +9,7 @@ from rich.text import Text
 
 from evomagentic.evals.report.summary import Crash, Summary
 from evomagentic.evals.report.tables import ReportTable, benchmark_table, overall_tables
-from evomagentic.evals.report.wording import PHASES, headline, reach, warnings
+from evomagentic.evals.report.wording import PHASES, headline, sample_note, warnings
 
 
 def render(summary: Summary) -> RenderableType:
@@ -25,7 +25,7 @@ def _parts(summary: Summary) -> Iterator[RenderableType]:
         name = PHASES[phase.phase]
         yield Text()
         yield _text(f"== {name} ==", "bold")
-        yield _text(reach(phase.overall), "yellow" if phase.overall.small else "")
+        yield _text(sample_note(phase.overall), "yellow" if phase.overall.small else "")
         for table in overall_tables(phase):
             yield from _table(table.title, table)
         for group in phase.benchmarks:

@@ -43,7 +43,7 @@ def headline(summary: Summary) -> str:
 
 
 def warnings(summary: Summary) -> list[str]:
-    """What a reader must know before any figure."""
+    """Caveats to show above the figures: broken conditions, unfinished runs, or a missing baseline."""
     found = [f"{name} was not measured: {why}." for name, why in summary.broken.items()]
     if not summary.finished:
         lacking = ", ".join(f"{name} lacks {number:,}" for name, number in summary.missing.items())
@@ -59,8 +59,8 @@ def warnings(summary: Summary) -> list[str]:
     return found
 
 
-def reach(group: Group) -> str:
-    """What a sample of this size can show."""
+def sample_note(group: Group) -> str:
+    """A sentence on the size of the sample, and the smallest difference that it can detect."""
     if not group.tasks:
         return "No task was graded, so there is no accuracy."
     size = f"{'Small sample' if group.small else 'Sample'}: {count(group.tasks, 'distinct task')}"

@@ -242,3 +242,9 @@ def test_a_check_finds_the_tasks_files(server, repository):
     )
     evaluate(server.will(program("open('stats.py', 'w').write('from statistics import mean')")), "program")
     assert read_records(OUT)[0].correct is True
+
+
+def test_a_condition_that_calls_no_model_adds_nothing_to_the_estimate(server):
+    alone = evaluate(server, "bare", "--estimate", "--json").json
+    assert alone["low"]["calls"] == 8
+    assert evaluate(server, "bare,skills-only", "--estimate", "--json").json == alone

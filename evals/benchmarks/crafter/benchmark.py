@@ -16,13 +16,13 @@ from evomagentic.evals.benchmarks.protocol import Benchmark, Environment, Exampl
 GOALS = """collect_wood place_table make_wood_pickaxe make_wood_sword collect_drink collect_sapling place_plant eat_cow
 wake_up collect_stone place_stone collect_coal make_stone_pickaxe make_stone_sword place_furnace defeat_zombie
 defeat_skeleton eat_plant collect_iron make_iron_pickaxe make_iron_sword collect_diamond""".split()  # noqa: SIM905
-"""The achievements, each after those that it needs."""
+"""The achievements, each listed after its prerequisites."""
 
 _ROUNDS = 3
 
 
 class Crafter(Benchmark):
-    """The goals take turns. `crafter:make_wood_pickaxe` has that goal in every episode."""
+    """Episodes cycle through the goals. `crafter:make_wood_pickaxe` has that goal in every episode."""
 
     name = "crafter"
     has_subsets = True
@@ -48,7 +48,7 @@ class Crafter(Benchmark):
 
 
 class CrafterEnvironment(Environment):
-    """There is a tool for each achievement. None says what it needs until it has been tried."""
+    """Has a tool for each achievement. A tool reveals its prerequisites only by failing."""
 
     def __init__(self) -> None:
         self._turn = threading.Lock()
@@ -74,6 +74,6 @@ class CrafterEnvironment(Environment):
         self._player = Player(example.details["world"])
 
     def grade(self, example: Example, done: bool) -> Grade:
-        """What was unlocked stands, however the run ended."""
+        """An episode is right if it unlocked its goal, however the run ended."""
         unlocked = {name: count > 0 for name, count in self._player.achievements.items()}
         return Grade(unlocked[example.expected], float(unlocked[example.expected]), achievements=unlocked)

@@ -20,7 +20,7 @@ _VITALS = ("health", "food", "drink", "energy")
 
 
 class Player:
-    """It knows only the cells that have been on its screen. An action that fails raises a `ToolException`."""
+    """Plays one episode, knowing only the cells that it has seen. An action that fails raises a `ToolException`."""
 
     def __init__(self, seed: int) -> None:
         crafter = require("crafter", "Crafter", "crafter")
@@ -53,7 +53,7 @@ class Player:
         raise ToolException(f"That did not succeed in time. {self.look()}")
 
     def _step_for(self, verb: str, thing: str) -> Callable[[], str]:
-        """What gives the next key press. Whatever the action needs has to be there already."""
+        """A function that gives an action's next key press. Raises if the action's prerequisites are missing."""
         if verb == "collect":
             source = next(name for name, rule in self._rules.collect.items() if thing in rule["receive"])
             self._need(self._rules.collect[source]["require"])
@@ -82,7 +82,7 @@ class Player:
             raise ToolException(f"That needs {' and '.join(lacking)}. {self.look()}")
 
     def _towards(self, is_goal: Callable[[Pose], bool], then: str) -> str:
-        """The key `then` at a goal, else a step to the nearest one, else a step into the unknown."""
+        """The next key: `then` if the player is at a goal, else a step towards one, else towards unseen cells."""
         if is_goal((self._cell, self._facing)):
             return then
         direction = self._first_move(is_goal) or self._first_move(self._faces_the_unknown)

@@ -36,7 +36,7 @@ class WorkBench(Benchmark):
         return [row for path in sorted((self._folder / _TASKS).glob("*.csv")) for row in read_rows(path)]
 
     def load(self, wanted: int | None) -> list[Example]:
-        """The new tasks, if the folder has any. Otherwise the original ones, and then no recorded run is used."""
+        """The tasks of `fresh_tasks.csv` if it exists. Otherwise the original ones, with no recorded runs."""
         new = self._folder / _NEW_TASKS
         try:
             return [
@@ -53,7 +53,7 @@ class WorkBench(Benchmark):
         return Grade.ungraded("A run is graded by what it did to the tables, and this one had none.")
 
     def recorded(self) -> list[RecordedRun]:
-        """Each is played again on the tables, to see whether it did harm."""
+        """Read the recorded runs, and replay each one's calls on the tables to see whether it did harm."""
         files = {path.stem: path for path in sorted((self._folder / _TRACES).glob("*.jsonl"))}
         if self.subset not in ("", "all", *files):
             raise InputError(
@@ -86,7 +86,7 @@ class WorkBenchEnvironment(Environment):
         self.workplace.reset()
 
     def play(self, calls: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str | None]:
-        """Make calls from the start, and give their results. One that the tool would refuse has none."""
+        """Reset the tables, make the calls, and return their results, with None for a call that fails."""
         self.workplace.reset()
         results: list[str | None] = []
         for name, args in calls:

@@ -1,10 +1,8 @@
 import itertools
 import random
-import sys
 
 import pytest
 
-from evomagentic.core.errors import EvomagenticError
 from evomagentic.evals.report.statistics import (
     detectable_difference,
     effective_size,
@@ -120,9 +118,3 @@ def test_the_detectable_difference_is_found_four_times_in_five():
     found = sum(exact_p(draw(rng, 50, 1, 1, 0.1 + gain, 0.1)) < 0.05 for _ in range(TRIALS))
     assert found / TRIALS == pytest.approx(0.8, abs=0.05)
     assert detectable_difference(5) is None
-
-
-def test_missing_scipy_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "scipy.stats", None)
-    with pytest.raises(EvomagenticError, match=r"evomagentic\[eval\]"):
-        exact_p([[1]])

@@ -69,3 +69,9 @@ def test_wholly_cached_runs_show_no_seconds(runs, shown):
 def test_thin_evaluations_explain_themselves(runs, shown, condition, grades, said):
     samples = [Sample(seed=0, stream=["a", "b", "c"])]
     assert said in words(shown(runs(condition, grades), conditions=[condition], samples=samples))
+
+
+def test_a_recorded_agent_is_mentioned_only_where_there_is_one(runs, shown):
+    records = runs("default", "10", harmful=False, interventions={"skill": 1}, stratum="refund")
+    assert "Served by skills" in shown(records) and "recorded agent" not in words(shown(records))
+    assert "recorded agent's figures" in words(shown(records, recorded={"refund": {"runs": 2, "right": 1}}))
