@@ -1,6 +1,6 @@
 """Skills: tested functions that handle a whole kind of request with no model. Start reading at `learner.py`.
 
-Every skill is a `skill.Skill` in the one `library`, in one of five states: draft, ready, serving, paused or retired.
+Every skill is a `skill.Skill`, kept by `storage`. `library` gives its state: draft, ready, serving, paused or retired.
 People decide on it through `review` and `approval`, and edit it as a folder through `checkouts` and `importing`. Only
 how a draft is made, and how its effects are compared with a run's, differ between the two kinds:
 

@@ -5,6 +5,7 @@ import keyword
 import re
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 
 from evomagentic.skills.skill import FILES, Arguments, Parameter
 from evomagentic.skills.wording import TOKEN
@@ -69,8 +70,7 @@ def _shared(a: list[str], b: list[str]) -> int:
 
 
 def _gaps(anchors: list[int], places: list[dict[int, int]]) -> list[Span]:
-    pairs = zip(anchors, anchors[1:], strict=False)  # noqa: RUF007
-    return [(left, right) for left, right in pairs if any(place[right] - place[left] > 1 for place in places)]
+    return [(left, right) for left, right in pairwise(anchors) if any(at[right] - at[left] > 1 for at in places)]
 
 
 def _joined(gaps: list[Span], words: list[str]) -> list[Span]:

@@ -108,4 +108,4 @@ def paused_by_rule(connection: Connection, namespace: str, subject: str | None =
     """
     library = Library(connection, namespace)
     entries = library.open_to(subject, CALLS_TOOLS) if subject else library.where(CALLS_TOOLS)
-    return [entry.skill.name for entry in entries if library.standing(entry).state == "serving"]
+    return [entry.skill.name for entry in entries if library.is_serving(entry)]

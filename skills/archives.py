@@ -35,20 +35,20 @@ def read_skills(path: Path) -> dict[str, dict[str, bytes]]:
     if path.is_dir() or path.name in EDITABLE:
         top = path if path.is_dir() else path.parent
         folders = [top] if (top / "SKILL.md").exists() else sorted(found.parent for found in top.rglob("SKILL.md"))
-        found = {str(top): _others(entry.name for entry in top.iterdir()) | read_folder(top) for top in folders}
+        found = {str(top): _other_names(entry.name for entry in top.iterdir()) | read_folder(top) for top in folders}
     else:
-        found = _unpacked(path)
+        found = _read_archive(path)
     if not found:
         raise InputError(f"{path} holds no skill: it has no SKILL.md.")
     return found
 
 
-def _others(names: Iterable[str]) -> dict[str, bytes]:
+def _other_names(names: Iterable[str]) -> dict[str, bytes]:
     """The names of what a skill's folder holds besides the skill and its record, so that the user can be told."""
     return {name: b"" for name in names if name not in (*EDITABLE, "stats.json", "experience.jsonl") and name[0] != "."}
 
 
-def _unpacked(path: Path) -> dict[str, dict[str, bytes]]:
+def _read_archive(path: Path) -> dict[str, dict[str, bytes]]:
     found: dict[str, dict[str, bytes]] = defaultdict(dict)
     room, names = _LARGEST, list[PurePosixPath]()
     try:
@@ -64,7 +64,7 @@ def _unpacked(path: Path) -> dict[str, dict[str, bytes]]:
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path} is not a readable zip or tar archive.") from error
     for top in (name.parent for name in names if name.name == "SKILL.md"):
-        found[f"{path}/{top}"] |= _others(name.relative_to(top).parts[0] for name in names if top in name.parents)
+        found[f"{path}/{top}"] |= _other_names(name.relative_to(top).parts[0] for name in names if top in name.parents)
     return {where: files for where, files in found.items() if "SKILL.md" in files}
 
 
@@ -85,7 +85,7 @@ def write_skills(skills: Mapping[str, Mapping[str, str]], target: Path) -> None:
     (target.parent if zipped else target).mkdir(parents=True, exist_ok=True)
     if not zipped:
         for name, files in skills.items():
-            drafted(target, files).rename(target / name)
+            staged_folder(target, files).rename(target / name)
         return
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     with zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED) as archive:
@@ -94,7 +94,7 @@ def write_skills(skills: Mapping[str, Mapping[str, str]], target: Path) -> None:
     draft.replace(target)
 
 
-def drafted(parent: Path, files: Mapping[str, str]) -> Path:
+def staged_folder(parent: Path, files: Mapping[str, str]) -> Path:
     """A hidden folder with these files, to be renamed into place."""
     folder = parent / f".{secrets.token_hex(8)}.tmp"
     folder.mkdir(parents=True)

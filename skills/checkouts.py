@@ -15,7 +15,7 @@ from sqlalchemy import select
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import runs, skill_uses
-from evomagentic.skills.archives import drafted, read_folder
+from evomagentic.skills.archives import read_folder, staged_folder
 from evomagentic.skills.folders import EDITABLE, as_json, digest_of, files_of, without_private_wordings
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 
@@ -28,8 +28,8 @@ class Checkouts:
         self._library = library
 
     def folder(self, entry: Entry) -> Path:
-        namespace = self._home.local / "skills" / _safe(entry.namespace)
-        return (namespace / f"@{_safe(entry.subject)}" if entry.subject else namespace) / entry.skill.name
+        namespace = self._home.local / "skills" / _folder_name(entry.namespace)
+        return (namespace / f"@{_folder_name(entry.subject)}" if entry.subject else namespace) / entry.skill.name
 
     def files(self, entry: Entry) -> dict[str, str]:
         return files_of(entry.skill, self._library.cases(entry), entry.version) | self._records(entry)
@@ -63,12 +63,12 @@ class Checkouts:
     def edit(self, entry: Entry) -> dict[str, bytes] | None:
         """The folder's files, if a person has changed them."""
         with suppress(FileNotFoundError):
-            if self._differing(entry) is None:
+            if self._edited_files(entry) is None:
                 return None
         with self._locked():  # Another thread or process may have been writing the folder just then.
-            return self._differing(self._library.get(entry.id) or entry)
+            return self._edited_files(self._library.get(entry.id) or entry)
 
-    def _differing(self, entry: Entry) -> dict[str, bytes] | None:
+    def _edited_files(self, entry: Entry) -> dict[str, bytes] | None:
         files = None if self._home.shared else read_folder(self.folder(entry))
         if not files or digest_of(files) == entry.checked_out:
             return None
@@ -95,7 +95,7 @@ class Checkouts:
             folder, files = self.folder(entry), self.files(entry)
             wanted = digest_of({name: text.encode() for name, text in files.items()})
             present = digest_of(read_folder(folder))
-            if folder.is_dir() and (present == wanted or (present != accepted and self._differing(entry))):
+            if folder.is_dir() and (present == wanted or (present != accepted and self._edited_files(entry))):
                 for name in files.keys() - set(EDITABLE):
                     (draft := folder / f".{name}.tmp").write_bytes(files[name].encode())
                     draft.replace(folder / name)
@@ -124,7 +124,7 @@ class Checkouts:
 
 
 def _swap(folder: Path, files: dict[str, str]) -> None:
-    draft, old = drafted(folder.parent, files), folder.with_name(f".{secrets.token_hex(8)}.tmp")
+    draft, old = staged_folder(folder.parent, files), folder.with_name(f".{secrets.token_hex(8)}.tmp")
     if folder.is_dir():
         shutil.copytree(
             folder, draft, symlinks=True, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*files, *EDITABLE)
@@ -134,10 +134,9 @@ def _swap(folder: Path, files: dict[str, str]) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def _safe(name: str) -> str:
+def _folder_name(name: str) -> str:
     """A namespace or a subject may be called anything, and file systems may not tell capitals apart."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
         return name
-    return f"{re.sub(r'[^a-z0-9]+', '-', name.lower())[:40]}.{hashlib.sha256(name.encode()).hexdigest()[:12]}".lstrip(
-        ".-"
-    )
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40]
+    return f"{readable}.{hashlib.sha256(name.encode()).hexdigest()[:12]}".lstrip(".-")

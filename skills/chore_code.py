@@ -14,8 +14,8 @@ from evomagentic.backends.files.tables import tables_in
 from evomagentic.core.templates import render
 from evomagentic.core.workspace import ROOT
 from evomagentic.skills.chore_values import MONTHS, RequestValue, folders_in
-from evomagentic.skills.inspection import TODAY, parameters_of, period_selected_by
-from evomagentic.skills.parameterize import Renamer, unwrapped
+from evomagentic.skills.inspection import NOT_PYTHON, TODAY, parameters_of, period_selected_by
+from evomagentic.skills.parameterize import Renamer, expression_of, without_main_guard
 from evomagentic.skills.skill import FILES, Case
 
 _WRITES = re.compile(
@@ -35,7 +35,7 @@ def programs_that_count(programs: Sequence[str], makes_files: bool) -> Iterator[
 
 def functions_from(program: str, case: Case, values: Sequence[RequestValue]) -> Iterator[str]:
     """Candidates for a skill's code: one that uses the table reader, and one that reads files as the program did."""
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+    with suppress(*NOT_PYTHON):
         # An agent that started from a skill's code has kept its `solve`, and only calls it.
         if (taken := parameters_of(program)) and set(taken) - {FILES, TODAY} == {value.name for value in values}:
             body = ast.parse(program).body
@@ -46,17 +46,10 @@ def functions_from(program: str, case: Case, values: Sequence[RequestValue]) -> 
 
 def _function(program: str, case: Case, values: Sequence[RequestValue], use_reader: bool) -> str:
     helpers = ast.parse(source := render("skills/chore_helpers.py")).body
-    taken = {
-        FILES,
-        TODAY,
-        "solve",
-        "lines",
-        *(value.name for value in values),
-        *(getattr(one, "name", "") for one in helpers),
-    }
+    taken = {FILES, TODAY, "solve", "lines", *(getattr(one, "name", "") for one in (*values, *helpers))}
     tree = _Paths().visit(Renamer(taken).visit(ast.parse(program)))
     tree = (today := _Today(case)).visit(_Reading(case, tree).visit(tree) if use_reader else tree)
-    body = unwrapped(_Printing().visit(_Values(case, values, tree).visit(_with_last_value_shown(tree))).body)
+    body = without_main_guard(_Printing().visit(_Values(case, values, tree).visit(_with_last_value_shown(tree))).body)
     imports = dict.fromkeys(ast.unparse(node) for node in body if isinstance(node, ast.Import | ast.ImportFrom))
     steps = [ast.unparse(ast.fix_missing_locations(n)) for n in body if not isinstance(n, ast.Import | ast.ImportFrom)]
     ending = 'return "\\n".join(lines)' + (' or "Done."' if case.made else "")
@@ -66,10 +59,6 @@ def _function(program: str, case: Case, values: Sequence[RequestValue], use_read
     solve = ast.unparse(function)
     used = [ast.get_source_segment(source, one) for one in helpers if f"{getattr(one, 'name', '')}(" in solve]
     return "\n\n\n".join(filter(None, ["\n".join(imports), *used, solve])) + "\n"
-
-
-def _expression(source: str) -> ast.expr:
-    return ast.parse(source, mode="eval").body
 
 
 def _with_last_value_shown(tree: ast.Module) -> ast.Module:
@@ -114,7 +103,7 @@ class _Today(ast.NodeTransformer):
 
     def _today(self, source: str) -> ast.expr:
         self.is_used = True
-        return _expression(source.format(TODAY))
+        return expression_of(source.format(TODAY))
 
 
 class _Printing(ast.NodeTransformer):
@@ -130,7 +119,7 @@ class _Printing(ast.NodeTransformer):
             text = parts if isinstance(call.args[0], ast.JoinedStr) else f"str({parts})"
         else:
             text = f"{options.get('sep', repr(' '))}.join(map(str, [{parts}]))"
-        return ast.Expr(_expression(f"lines.append({text})"))
+        return ast.Expr(expression_of(f"lines.append({text})"))
 
 
 class _Reading(ast.NodeTransformer):
@@ -174,7 +163,7 @@ class _Reading(ast.NodeTransformer):
             return node
         if function == "DictReader" and (path := self._opened_table(node.args[0])):
             as_text = "{key: '' if cell is None else str(cell) for key, cell in dict.items(row)}"
-            return _expression(f"[{as_text} for row in read_table({ast.unparse(path)})]")
+            return expression_of(f"[{as_text} for row in read_table({ast.unparse(path)})]")
         if function == "read_table" and not owner and getattr(node.args[0], "value", None) in self._made:
             node.func = ast.Name("rows_made", ast.Load())  # A follow-up has gone on from the last draft.
         if not self._is_table(node.args[0]):
@@ -182,7 +171,7 @@ class _Reading(ast.NodeTransformer):
         if function == "read_table" and not owner:
             node.args, node.keywords = node.args[:1], [one for one in node.keywords if one.arg != "sheet"]
         elif function in ("read_csv", "read_excel") and owner:
-            return _expression(_frame(owner, node))
+            return expression_of(_frame(owner, node))
         return node
 
 
@@ -233,13 +222,13 @@ class _Values(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if (found := period_selected_by(node)) and (source := self._periods.get((found[0], found[1].value))):  # type: ignore[arg-type]
-            node.comparators = [_expression(source)]
+            node.comparators = [expression_of(source)]
         return self.generic_visit(node)
 
     def visit_List(self, node: ast.List) -> ast.AST:
         """A list of all the attachments stands for however many there are."""
         names = {getattr(item, "value", None) for item in node.elts}
-        return _expression(f"list({FILES})") if len(names) > 2 and names == self._files else self.generic_visit(node)
+        return expression_of(f"list({FILES})") if len(names) > 2 and names == self._files else self.generic_visit(node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
         parts: list[ast.expr] = []
@@ -251,11 +240,11 @@ class _Values(ast.NodeTransformer):
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         if type(node.value) in (int, float) and node.value in self._numbers:
-            return _expression(self._numbers[node.value])  # type: ignore[index]
+            return expression_of(self._numbers[node.value])  # type: ignore[index]
         if not isinstance(node.value, str):
             return node
         if node.value in self._whole:
-            return _expression(self._whole[node.value])
+            return expression_of(self._whole[node.value])
         pieces = self._pieces(node.value)
         return node if all(isinstance(piece, ast.Constant) for piece in pieces) else ast.JoinedStr(pieces)
 
@@ -265,7 +254,7 @@ class _Values(ast.NodeTransformer):
             return [ast.Constant(text)] if text else []
         match, source = min(found, key=lambda pair: (pair[0].start(), -pair[0].end()))
         head = [ast.Constant(text[: match.end(1)])] if match.end(1) else []
-        return [*head, ast.FormattedValue(_expression(source), -1), *self._pieces(text[match.end() :])]
+        return [*head, ast.FormattedValue(expression_of(source), -1), *self._pieces(text[match.end() :])]
 
 
 def _alone(text: str) -> str:

@@ -81,12 +81,8 @@ class Profile(BaseModel, frozen=True):
         found = []
         for one in measures:
             seen = (*self.tested.get(one.key, ()), *self.accepted.get(one.key, ()))
-            if (
-                one.says
-                and seen
-                and one.value not in seen
-                and (before := _RULES[one.rule](one.value, seen)) is not None
-            ):
+            is_new = one.says and seen and one.value not in seen
+            if is_new and (before := _RULES[one.rule](one.value, seen)) is not None:
                 found.append(one.says + before)
         return list(dict.fromkeys(found))
 

@@ -47,7 +47,7 @@ def folders_in(case: Case) -> list[str]:
     return sorted({name.partition("/")[0] for name in case.files if "/" in name})
 
 
-def values_in(case: Case, program: str) -> list[RequestValue]:
+def request_values(case: Case, program: str) -> list[RequestValue]:
     """A word counts as a value only if the program has it too, and it is a cell of an attached table."""
     constants = {node.value for node in ast.walk(ast.parse(program)) if isinstance(node, ast.Constant)}
     found: list[RequestValue] = []

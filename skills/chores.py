@@ -9,9 +9,9 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Workshop
 from evomagentic.skills import wording
 from evomagentic.skills.chore_code import functions_from, programs_that_count
-from evomagentic.skills.chore_values import RequestValue, arguments_for, has_equal_numbers, values_in
+from evomagentic.skills.chore_values import RequestValue, arguments_for, has_equal_numbers, request_values
 from evomagentic.skills.examples import SolvedTask
-from evomagentic.skills.inspection import fault_in, pasted_result
+from evomagentic.skills.inspection import NOT_PYTHON, fault_in, pasted_result
 from evomagentic.skills.made_files import PICTURE
 from evomagentic.skills.running import failure, tested
 from evomagentic.skills.skill import Case
@@ -29,7 +29,7 @@ def draft_of(case: Case, programs: Sequence[str], workshop: Workshop) -> tuple[D
     faults = []
     for program in programs_that_count(programs, bool(case.made)):
         for values in _choices_of_values(case, program):
-            source = case.model_copy(update={"arguments": {one.name: one.value for one in values}})
+            source = case.with_arguments({one.name: one.value for one in values})
             if not (wordings := wording.wordings_of([source])):
                 continue
             template = one_line(wordings[0].template, 900)
@@ -47,8 +47,8 @@ def draft_of(case: Case, programs: Sequence[str], workshop: Workshop) -> tuple[D
 
 def _choices_of_values(case: Case, program: str) -> Iterator[list[RequestValue]]:
     try:
-        values = values_in(case, program)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        values = request_values(case, program)
+    except NOT_PYTHON:
         return
     yield values
     if (names := [one for one in values if one.kind in ("input", "output")]) != values:
@@ -69,9 +69,9 @@ class ChoreWriter:
 
     def __init__(self, examples: Sequence[SolvedTask], workshop: Workshop) -> None:
         self._workshop = workshop
-        turns = wording.QUALIFIERS.intersection(wording.gist(examples[0].case.task))
+        qualifiers = wording.QUALIFIERS.intersection(wording.gist(examples[0].case.task))
         # A condition may happen to change nothing in one week's data, so only requests with the same ones go together.
-        alike = [one for one in examples if wording.QUALIFIERS.intersection(wording.gist(one.case.task)) == turns]
+        alike = [one for one in examples if wording.QUALIFIERS.intersection(wording.gist(one.case.task)) == qualifiers]
         self._examples = list({one.case.outcome: one for one in reversed(alike)}.values())[::-1][:_MOST_TESTS]
         self.fault = ""
         """Why there was no draft, for the user."""
@@ -90,8 +90,7 @@ class ChoreWriter:
                 continue
             passed = []
             for other in (one for one in self._examples if one is not source):
-                update = {"arguments": arguments_for(values, other.case), "held_out": True}
-                case = self._watched(other).model_copy(update=update)
+                case = self._with_plots(other).with_arguments(arguments_for(values, other.case)).as_held_out()
                 if fault := failure(draft.skill.code, case, self._workshop):
                     self.fault = self.fault or f"one run's program does not give another's files: {fault}"
                 else:
@@ -99,7 +98,7 @@ class ChoreWriter:
             if len(passed) >= FEWEST - 1:
                 yield Draft(draft.skill, (*draft.cases, *passed))
 
-    def _watched(self, example: SolvedTask) -> Case:
+    def _with_plots(self, example: SolvedTask) -> Case:
         if any(one.digest and PICTURE in one.charts for one in example.case.made.values()):
             for program in programs_that_count(example.programs, makes_files=True):
                 for code in functions_from(program, example.case, []):

@@ -15,6 +15,7 @@ from evomagentic.core.episode import LogEvent
 from evomagentic.core.trace import BY_SKILL, Trace
 from evomagentic.skills.circumstances import prompts_of
 from evomagentic.skills.induction.runs import LONGEST_REQUEST, ToolRun, digest, is_learnable, run_of
+from evomagentic.skills.induction.sharing import MANY
 from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED, Trials
 from evomagentic.skills.wording import anchors
 
@@ -24,7 +25,7 @@ SAMPLE = 200
 NO_CALLS = ""
 """The family of a run that called none of the user's tools, or that cannot be replayed."""
 
-_SEARCHED, _MANY_USERS = 5000, 3
+_SEARCHED = 5000
 """A wording is looked for among the latest `_SEARCHED` runs."""
 _c = skill_evidence.c
 _INSERT = insert(skill_evidence)
@@ -68,9 +69,8 @@ class Evidence:
         writes = [call for call in trace.calls if not call.read_only]
         served = bool(episode.used.skill) and all(call.agent == BY_SKILL for call in writes)
         # What the agent left undone because something broke down says nothing of what is right.
-        broke_down = (
-            episode.status != "done" or episode.excuses(outcome) or bool(writes and writes[-1].status == "error")
-        )
+        write_failed = bool(writes and writes[-1].status == "error")
+        broke_down = episode.status != "done" or episode.excuses(outcome) or write_failed
         of_a_skill = any(call.agent == BY_SKILL and call.status != "error" for call in writes)
         old = self.connection.execute(_TAKE_OUT, {"run": trace.run_id, "space": self.namespace}).first()
         if broke_down and not (label or of_a_skill):
@@ -232,7 +232,7 @@ def _has_word(word: str) -> ColumnElement[bool]:
 def _are_enough(rows: Collection[Row[Any]]) -> bool:
     """Whether a skill could be learned from these runs alone, and they are not one or two customers'."""
     subjects = {row.subject for row in rows}
-    many = None in subjects or len(subjects) >= _MANY_USERS
+    many = None in subjects or len(subjects) >= MANY
     return many and (len(rows) >= MATCHES_NEEDED or sum(bool(row.good) for row in rows) >= CONFIRMED_NEEDED)
 
 

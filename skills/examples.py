@@ -1,7 +1,7 @@
 """Solved tasks that skills are made from and tested on, and the users' corrections that put them in doubt."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -56,7 +56,7 @@ class Examples:
 
     def apply(self, event: LogEvent) -> None:
         episode, outcome = event.episode, event.outcome
-        program = _program(episode, event.trace) if episode and event.trace else self._earlier_program(episode)
+        program = _last_program(episode, event.trace) if episode and event.trace else self._earlier_program(episode)
         for run_id in (*event.forgotten, *([episode.run_id] if episode else [])):
             self._connection.execute(delete(skill_examples).filter_by(run_id=run_id))
         if not (episode and outcome and episode.typing.id):
@@ -66,7 +66,7 @@ class Examples:
         refuted = episode.answer if vouched and outcome.confirmed and not outcome.good else None
         corrects = outcome.source == "feedback" and not outcome.good and bool(outcome.note or refuted)
         answer = outcome.answer or (episode.answer if outcome.good else "")
-        body = _body(episode, program, answer, outcome) if answer or refuted else {}
+        body = _answer_body(episode, program, answer, outcome) if answer or refuted else {}
         if event.trace and (outcome.good or refuted) and self._only_made_files(episode, event.trace):
             body = _chore_body(episode, event.trace, outcome)
             derive(self._connection, episode.run_id, program_id(episode.run_id))
@@ -74,14 +74,9 @@ class Examples:
         body |= {"routed": True} if body and is_routed(episode) else {}
         if body or corrects:
             hit = bool(episode.used.skill) and outcome.good
-            flags = {
-                "hit": hit,
-                "reviewed": hit and not body.get("routed"),
-                "corrects": corrects,
-                "restates": corrects and bool(outcome.note),
-            }
-            row = {"run_id": episode.run_id, "type": episode.typing.id, "event": event.number, "refuted": refuted}
-            self._connection.execute(insert(skill_examples).values(**self._scope, **row, **flags, body=body))
+            row = insert(skill_examples).values(**self._scope, run_id=episode.run_id, type=episode.typing.id, body=body)
+            row = row.values(event=event.number, hit=hit, reviewed=hit and not body.get("routed"), refuted=refuted)
+            self._connection.execute(row.values(corrects=corrects, restates=corrects and bool(outcome.note)))
 
     def _only_made_files(self, episode: Episode, trace: Trace) -> bool:
         """Whether a function could have done all that the run did, from its text and attachments alone."""
@@ -159,20 +154,18 @@ class Examples:
         made = made_by(self._home, row.run_id, body.get("made", ()))
         if made is None or any(map(holds_a_secret, files.values())):
             return None
+        today, programs = body.get("today", ""), tuple(body.get("programs", ()))
         try:
-            case = Case(
-                task=body["task"], files=files, answer=answer, made=made, today=body.get("today", ""), run_id=row.run_id
-            )
+            case = Case(task=body["task"], files=files, answer=answer, made=made, today=today, run_id=row.run_id)
         except ValueError:
             return None
-        about = (
-            body["confirmed"],
-            tuple(body["facts"]),
-            body["program"],
-            body["proven"],
-            tuple(body.get("programs", ())),
-        )
-        return SolvedTask(case, row.event, *about)
+        facts = tuple(body["facts"])
+        return SolvedTask(case, row.event, body["confirmed"], facts, body["program"], body["proven"], programs)
+
+
+def fact_ids(memories: Iterable[str]) -> tuple[str, ...]:
+    """The ids of the user's facts among the memories that a run was given."""
+    return tuple(sorted(filter(FACT_ID.fullmatch, memories)))
 
 
 def program_id(run_id: str) -> str:
@@ -219,40 +212,36 @@ def programs_of(episode: Episode, trace: Trace) -> list[str]:
     return [program.code for program in done if REDACTED not in program.code]
 
 
-def _chore_body(episode: Episode, trace: Trace, outcome: Outcome) -> dict[str, Any]:
-    if REDACTED in episode.task or (episode.used.skill and not outcome.confirmed):
-        return {}
-    return {
-        **episode.model_dump(include={"task", "folder", "attachments"}),
-        "answer": clip(episode.answer, _LONGEST_ANSWER) if outcome.good else "",
-        "confirmed": outcome.confirmed,
-        "facts": sorted(filter(FACT_ID.fullmatch, episode.used.memories)),
-        "program": "",
-        "proven": False,
-        "programs": programs_of(episode, trace),
-        "made": asked_for(trace),
-    }
-
-
-def _program(episode: Episode, trace: Trace) -> str:
-    """The last that ran well, in a turn that did."""
+def _last_program(episode: Episode, trace: Trace) -> str:
+    """The last program that ran without error in a successful turn. Empty if it held a secret."""
     turns = {turn.number for turn in episode.transcript.turns if turn.ok}
     programs = [program.code for program in trace.programs if program.ok and program.turn in turns]
     return programs[-1] if programs and REDACTED not in programs[-1] else ""
 
 
-def _body(episode: Episode, program: str, answer: str, outcome: Outcome) -> dict[str, Any]:
-    """Empty unless a function could have given the answer, and there is reason to believe the answer."""
-    good, confirmed = outcome.good, outcome.confirmed
-    # The critic's word counts only for what a program computed.
-    believed = confirmed or (good and program and not episode.used.skill)
+def _answer_body(episode: Episode, program: str, answer: str, outcome: Outcome) -> dict[str, Any]:
+    """The example of a run that gave an answer. Empty unless a function could have given it, and it is believed."""
+    # The critic's verdict counts only for an answer that a program computed.
+    believed = outcome.confirmed or (outcome.good and program and not episode.used.skill)
     if not (episode.standalone and believed and len(answer) <= _LONGEST_ANSWER) or REDACTED in episode.task + answer:
         return {}
+    return _body(episode, outcome, answer, program)
+
+
+def _chore_body(episode: Episode, trace: Trace, outcome: Outcome) -> dict[str, Any]:
+    """The example of a run that made files."""
+    if REDACTED in episode.task or (episode.used.skill and not outcome.confirmed):
+        return {}
+    answer = clip(episode.answer, _LONGEST_ANSWER) if outcome.good else ""
+    return _body(episode, outcome, answer) | {"programs": programs_of(episode, trace), "made": asked_for(trace)}
+
+
+def _body(episode: Episode, outcome: Outcome, answer: str, program: str = "") -> dict[str, Any]:
     return {
         **episode.model_dump(include={"task", "folder", "attachments"}),
         "answer": answer,
-        "confirmed": confirmed,
-        "facts": sorted(filter(FACT_ID.fullmatch, episode.used.memories)),
+        "confirmed": outcome.confirmed,
+        "facts": list(fact_ids(episode.used.memories)),
         "program": program,
-        "proven": good and bool(program),
+        "proven": outcome.good and bool(program),
     }

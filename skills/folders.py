@@ -123,12 +123,8 @@ def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         fault = faults_of(error) if isinstance(error, ValidationError) else one_line(str(error), 300)
         raise InputError(f"{name} in {where} cannot be used: {fault.rstrip('.')}.") from error
-    about: dict[str, Any] = {
-        "document": document,
-        "code": code,
-        "tags": manifest.tags,
-        "parameters": manifest.parameters,
-    }
+    about: dict[str, Any] = {"document": document, "code": code, "tags": manifest.tags}
+    about["parameters"] = manifest.parameters
     if manifest.tools:
         writers = sorted(tool for tool, writes in manifest.tools.items() if writes)
         family = ",".join(writers) or f"reads:{','.join(sorted(manifest.tools))}"

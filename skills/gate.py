@@ -6,6 +6,7 @@ A skill that calls the user's tools has recorded runs for its tests, which `repl
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Workshop
@@ -21,7 +22,7 @@ from evomagentic.skills.wording import DeclinedError
 
 PASS_MARK = 0.8
 
-_ADDED = ("excluding the last one", "but only the first half")
+_ADDED_CONDITIONS = ("excluding the last one", "but only the first half")
 _REVIEW = object_of(review=TEXT, score={"type": "number"})
 
 
@@ -67,9 +68,8 @@ def examine(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, worksho
     """The part of the gate that calls no model."""
     if fault := _fault_in_the_code(skill):
         raise RejectedError(f"its code is refused: {fault}")
-    if skill.tools or (
-        skill.templates and not cases
-    ):  # One that was exported without its data keeps its preconditions.
+    # A skill that was exported without its tests keeps the preconditions that it came with.
+    if skill.tools or (skill.templates and not cases):
         return skill
     cases = [_typed(skill, case) for case in cases]
     if not cases or len({bool(case.made) for case in cases}) > 1:
@@ -105,31 +105,30 @@ def _typed(skill: Skill, case: Case) -> Case:
     if case.arguments.keys() != {parameter.name for parameter in skill.parameters}:
         raise RejectedError(f'the test "{one_line(case.task, 60)}" does not have one argument for each parameter')
     try:
-        return case.model_copy(update={"arguments": {p.name: p.read(case.arguments[p.name]) for p in skill.parameters}})
+        return case.with_arguments({p.name: p.read(case.arguments[p.name]) for p in skill.parameters})
     except ValueError as error:
         raise RejectedError(f'in the test "{one_line(case.task, 60)}", {error}') from error
 
 
 def _faults(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> Iterator[str]:
+    fails = partial(failure, skill.code, workshop=workshop, profile=skill.preconditions.profile)
     for case in cases:
-        if fault := failure(skill.code, case, workshop, skill.preconditions.profile):
+        if fault := fails(case):
             yield f"it fails {'a test that its author was not shown' if case.held_out else 'a test'}: {fault}"
-    admitted = [case for case in cases if taken(skill, case)]
-    for case in admitted:
-        if (
-            (read := taken(skill, case))
-            and read.arguments != case.arguments
-            and failure(skill.code, read, workshop, skill.preconditions.profile)
-        ):
-            yield f'it reads the wrong arguments from the test "{one_line(case.task, 80)}"'
+    admitted = []
+    for case in cases:
+        if read := taken(skill, case):
+            admitted.append(case)
+            if read.arguments != case.arguments and fails(read):
+                yield f'it reads the wrong arguments from the test "{one_line(case.task, 80)}"'
     if not admitted:
         yield _why_no_test_is_taken(skill, cases[0])
-    for case in (case for case in evidence.inherited if case not in admitted):
-        if not answers(skill, case, workshop):
+    for case in evidence.inherited:
+        if case not in admitted and not answers(skill, case, workshop):
             yield f'it does not pass a test that the last version did: "{one_line(case.task, 80)}"'
     for kind, others in (("a verified answer", evidence.verified), ("a task of another type", evidence.foreign)):
         for case in filter(None, (taken(skill, case) for case in others)):
-            if fault := failure(skill.code, case, workshop, skill.preconditions.profile):
+            if fault := fails(case):
                 yield f"it gets {kind} wrong: {fault}"
     for case in filter(None, (taken(skill, case) for case in evidence.refuted)):
         if repeats(skill.code, case, workshop):
@@ -153,21 +152,21 @@ def _why_no_test_is_taken(skill: Skill, case: Case) -> str:
 def taken(skill: Skill, case: Case) -> Case | None:
     """The case with the arguments that the skill would read from it, if it would take it with no call."""
     try:
-        return case.model_copy(update={"arguments": admit(skill, case.task, case.files)})
+        return case.with_arguments(admit(skill, case.task, case.files))
     except DeclinedError:
         return None
 
 
 def answers(skill: Skill, case: Case, workshop: Workshop) -> bool:
-    return (bound := taken(skill, case)) is not None and not failure(
-        skill.code, bound, workshop, skill.preconditions.profile
-    )
+    """Whether the skill takes the case's task and gets it right."""
+    bound = taken(skill, case)
+    return bound is not None and not failure(skill.code, bound, workshop, skill.preconditions.profile)
 
 
 def _near_misses(case: Case) -> Iterator[Case]:
     """A condition added after each value and at the end."""
     spelt = [text for value in case.arguments.values() if (text := str(value)) in case.task]
     yield case.model_copy(update={"task": f"{case.task} and write it in upper case"})
-    for added in _ADDED:
+    for added in _ADDED_CONDITIONS:
         texts = [f"{case.task} {added}", *(case.task.replace(text, f"{text} {added}", 1) for text in spelt)]
         yield from (case.model_copy(update={"task": text}) for text in texts)

@@ -10,7 +10,7 @@ from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.examples import Examples
 from evomagentic.skills.folders import digest_of, files_of, read_skill
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine, gate
-from evomagentic.skills.library import CALLS_TOOLS, LEARNER, Entry, Library
+from evomagentic.skills.library import LEARNER, Entry, Library
 from evomagentic.skills.skill import Case, Skill
 
 _MOST_EXAMPLES = 20
@@ -72,12 +72,11 @@ class Importer:
         library, types = self._library, self._library.types(old.skill.types if old else ())
         verified = [e.case for e in self._examples.of(types, _MOST_EXAMPLES, hits=True) if e.confirmed]
         foreign = [example.case for example in self._examples.foreign(types, _MOST_EXAMPLES)]
-        rivals = [entry for entry in library.open_to(self._subject, ~CALLS_TOOLS) if entry.id != (old and old.id)]
         return GateEvidence(
             verified=[case for case in verified + foreign if case.task not in tested],
             refuted=[case for case in self._examples.refuted(types, _MOST_EXAMPLES) if case.task not in tested],
             inherited=[case for case in (library.cases(old) if old else []) if case.task not in tested],
-            rivals=[entry.skill for entry in rivals if library.standing(entry).state == "serving"],
+            rivals=library.rivals(self._subject, old),
         )
 
     def take_edit(self, entry: Entry) -> Entry:

@@ -15,11 +15,13 @@ MODULES = frozenset(
     operator os pandas pathlib pdfminer pdfplumber pptx pypdf pypdfium2 re reportlab scipy seaborn sqlite3 statistics
     string struct sympy textwrap typing unicodedata warnings xlsxwriter xml zipfile zoneinfo""".split()  # noqa: SIM905
 )
-_OF_OS = frozenset({"path", "listdir", "scandir", "walk", "sep", "makedirs", "mkdir"})
-_BUILTINS = frozenset(
+NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
+"""What `ast.parse` raises for a text that it cannot parse."""
+_SAFE_OS = frozenset({"path", "listdir", "scandir", "walk", "sep", "makedirs", "mkdir"})
+_BARRED = frozenset(
     {"eval", "exec", "compile", "__import__", "__builtins__", "globals", "getattr", "input", "breakpoint"}
 )
-_UNSTEADY = frozenset({"now", "today", "utcnow", "random"})
+_CLOCK_AND_CHANCE = frozenset({"now", "today", "utcnow", "random"})
 _OUTSIDE = frozenset({"home", "expanduser", "expandvars"})
 _ADDRESS = re.compile(r"(?:https?|ftp|s3|file)://\w|/\w+/|/(?:etc|home|root|proc|tmp|var)$|~/|\.\./|[A-Za-z]:\\\w")
 _DATE = re.compile(r"\b(?:\d{4}-[01]\d(?:-\d\d)?|\d\d?[./]\d\d?[./]\d{4})\b|\A-\d\d(?:-\d\d)?\Z")
@@ -33,14 +35,13 @@ def fault_in(skill: Skill) -> str | None:
         return f"it is over {_LONGEST:,} characters long"
     try:
         tree = ast.parse(skill.code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+    except NOT_PYTHON as error:
         return f"it is not Python: {error}"
     wanted = {parameter.name for parameter in skill.parameters}
     if (taken := parameters_of(skill.code)) is None or not wanted <= set(taken) <= {*wanted, FILES, TODAY}:
         return f"it has to define solve({', '.join(parameter.name for parameter in skill.parameters)})"
-    return next(
-        (f"line {getattr(node, 'lineno', 1)} {fault}" for node in ast.walk(tree) for fault in _faults(node)), None
-    )
+    faults = (f"line {getattr(node, 'lineno', 1)} {fault}" for node in ast.walk(tree) for fault in _faults(node))
+    return next(faults, None)
 
 
 @lru_cache(maxsize=256)
@@ -57,12 +58,12 @@ def _faults(node: ast.AST) -> Iterator[str]:
         case ast.ImportFrom(module=module, names=names):
             if (module or "").partition(".")[0] not in MODULES:
                 yield f"imports {module}"
-            yield from (f"uses os.{alias.name}" for alias in names if module == "os" and alias.name not in _OF_OS)
-        case ast.Name(id=name, ctx=ast.Load()) if name in _BUILTINS:
+            yield from (f"uses os.{alias.name}" for alias in names if module == "os" and alias.name not in _SAFE_OS)
+        case ast.Name(id=name, ctx=ast.Load()) if name in _BARRED:
             yield f"uses {name}"
-        case ast.Attribute(value=ast.Name(id="os"), attr=name) if name not in _OF_OS:
+        case ast.Attribute(value=ast.Name(id="os"), attr=name) if name not in _SAFE_OS:
             yield f"uses os.{name}"
-        case ast.Attribute(attr=name) if name in _UNSTEADY:
+        case ast.Attribute(attr=name) if name in _CLOCK_AND_CHANCE:
             yield f"uses {name}, so its answer would not follow from the task"
         case ast.Attribute(attr=name) if name in _OUTSIDE or (name.startswith("__") and name != "__init__"):
             yield f"uses {name}"

@@ -1,17 +1,17 @@
 """The skill library as a learner: it acts on requests that need the user's tools, answers others, and studies runs."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import Any
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool
 
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.clipping import clip
-from evomagentic.core.episode import FACT_ID
 from evomagentic.core.learner import Action, Advice, Answer, Situation, Store, Workshop
 from evomagentic.core.ledgers import SKILL_WRITER
 from evomagentic.core.programs import fenced
@@ -22,26 +22,24 @@ from evomagentic.core.words import word_overlap
 from evomagentic.skills import audit, routing, serving, wording
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chore_code import programs_that_count
-from evomagentic.skills.examples import ROUTED, Examples, program_id
+from evomagentic.skills.examples import ROUTED, Examples, fact_ids, program_id
 from evomagentic.skills.folders import digest_of, guidance_in
 from evomagentic.skills.importing import Importer
-from evomagentic.skills.lending import lendable
 from evomagentic.skills.librarian import Librarian
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.made_files import contents_of, in_words
-from evomagentic.skills.preconditions import admit, speaks_to
+from evomagentic.skills.preconditions import admit, check_inputs, speaks_to
 from evomagentic.skills.records import NOT_PICKED, SkillRecords
-from evomagentic.skills.retrieval import USABLE, Match, has_skills, matches
+from evomagentic.skills.retrieval import USABLE, Match, has_skills, lendable, matches
 from evomagentic.skills.running import call_of, perform, read_attachments
-from evomagentic.skills.skill import Arguments
+from evomagentic.skills.skill import Arguments, Skill
 from evomagentic.skills.teaching import Teacher
-from evomagentic.skills.tools import as_tool
 from evomagentic.skills.wording import DeclinedError
 
 _MOST_TRIED, _MOST_TOOLS = 3, 3
-_GUIDES, _HELPS = 0.4, 0.6
+_GUIDANCE_SIMILARITY, _TOOL_SIMILARITY = 0.4, 0.6
 """How close in meaning a skill has to be, to be shown as guidance and to be offered as a tool."""
-_MAY_MEAN, _MAY_MEAN_WITH_FILES, _SAME_REQUEST = 0.5, 0.3, 0.5
+_ROUTE_SIMILARITY, _ROUTE_SIMILARITY_WITH_FILES, _SAME_REQUEST = 0.5, 0.3, 0.5
 """Files that fit a skill are a sign in themselves, so the words may be further off."""
 _LONGEST_GUIDANCE = 12_000
 
@@ -65,10 +63,10 @@ class Skills(SkillRecords):
 
         return serving.act(self.tool_records.cache, library, situation, is_edited)
 
-    def _matches(self, situation: Situation, text: str) -> list[Match]:
-        return [match for match in self._found(situation, text) if match.standing.state == "serving"]
+    def _serving_matches(self, situation: Situation, text: str) -> list[Match]:
+        return [match for match in self._matches(situation, text) if match.standing.state == "serving"]
 
-    def _found(self, situation: Situation, text: str) -> list[Match]:
+    def _matches(self, situation: Situation, text: str) -> list[Match]:
         """Nothing automatic switches off a skill that a person wrote or pinned."""
         if not has_skills(situation.store):
             return []
@@ -78,13 +76,12 @@ class Skills(SkillRecords):
     def recall(self, situation: Situation) -> Sequence[Advice]:
         """A skill without code is guidance. One that is near but declines is a start for the skill writer."""
         text = situation.query or situation.task.text
-        found, advice = self._matches(situation, text), []
-        guides = [match for match in found if not match.entry.skill.code and match.closeness >= _GUIDES]
+        found, advice = self._serving_matches(situation, text), []
+        guides = [match for match in found if not match.entry.skill.code and match.closeness >= _GUIDANCE_SIMILARITY]
         if guides:
             entry = max(guides, key=lambda match: match.closeness).entry
-            said = render(
-                "skills/prompts/guidance", skill=entry.skill, text=clip(guidance_in(entry.skill), _LONGEST_GUIDANCE)
-            )
+            guidance = clip(guidance_in(entry.skill), _LONGEST_GUIDANCE)
+            said = render("skills/prompts/guidance", skill=entry.skill, text=guidance)
             roles = [None] if situation.query else situation.agents
             advice += [Advice(text=said, role=role, sources=(entry.id,)) for role in roles]
         if situation.query:
@@ -118,10 +115,10 @@ class Skills(SkillRecords):
             return None
         library = self.library(situation.store)
         if situation.files and situation.task_type and not situation.frozen and situation.mode != "off":
-            with self._reviewing(situation.store) as free:
+            with self._librarian_lock(situation.store) as free:
                 if free:
                     self._librarian(situation.store, situation.workshop).review_chore(situation.task_type)
-        found = self._found(situation, situation.task.text)
+        found = self._matches(situation, situation.task.text)
         usable = [match for match in found if match.entry.skill.code and match.score >= USABLE][:_MOST_TRIED]
         reasons: list[str] = []
         for entry in (match.entry for match in usable):
@@ -143,12 +140,12 @@ class Skills(SkillRecords):
     def _routed(self, found: Sequence[Match], library: Library, situation: Situation) -> Answer | None:
         """A model picks among the skills that are close to a request in a wording that none of them knows."""
         text, store = situation.task.text, situation.store
-        close = [m for m in found if m.entry.skill.code and m.standing.state == "serving"]
-        close = [m for m in close if m.closeness >= (_MAY_MEAN_WITH_FILES if situation.files else _MAY_MEAN)]
+        least = _ROUTE_SIMILARITY_WITH_FILES if situation.files else _ROUTE_SIMILARITY
+        close = [m for m in found if m.entry.skill.code and m.standing.state == "serving" and m.closeness >= least]
         if not close or any(speaks_to(match.entry.skill, text) for match in close):
             return None
         try:
-            files = _attachments(situation)
+            files = read_attachments(situation.files)
         except DeclinedError:
             return None
         entries = [
@@ -175,7 +172,7 @@ class Skills(SkillRecords):
                 raise DeclinedError(f"it is {standing.state}: {standing.reason}")
             if not _same_facts(entry, situation) and (skill.preconditions.makes or not entry.protected):
                 raise DeclinedError("it was not tested under what the user has told the team")
-            arguments = admit(skill, situation.task.text, _attachments(situation), workshop)
+            arguments = admit(skill, situation.task.text, read_attachments(situation.files), workshop)
         except DeclinedError as error:
             _note(library, entry, situation, "declined", str(error))
             reasons.append(f"The skill {skill.name} does not take this task, since {error}.")
@@ -191,7 +188,7 @@ class Skills(SkillRecords):
         lent: bool = False,
         routed: bool = False,
     ) -> Answer | None:
-        skill, text, files = entry.skill, situation.task.text, _attachments(situation)
+        skill, text, files = entry.skill, situation.task.text, read_attachments(situation.files)
         today = f"{situation.trace.time:%Y-%m-%d}" if situation.trace else ""
         answer, fault, made = perform(skill, arguments, files, situation.workshop, today)
         if answer is None:
@@ -208,9 +205,8 @@ class Skills(SkillRecords):
         work = [ROUTED, f"It is for: {skill.preconditions.wordings[0].template}"] if routed else []
         work.append(f"A tested function was called: {call_of(skill.code, arguments, files, today)}")
         work += [] if trusted else [in_words(name, contents_of(name, data)) for name, data in made.items()]
-        return Answer(
-            text=answer, work="\n".join([*work, "Output:"]), source=skill.name, trusted=trusted, files=dict(made)
-        )
+        work.append("Output:")
+        return Answer(text=answer, work="\n".join(work), source=skill.name, trusted=trusted, files=dict(made))
 
     def tools(self, situation: Situation) -> Sequence[BaseTool]:
         """One that has declined the whole task is offered only for a step of its kind, and one that failed is not."""
@@ -219,12 +215,12 @@ class Skills(SkillRecords):
         skills = {
             match.entry.skill.name: match.entry.skill
             for text, barred in ((situation.query, failed), (situation.task.text, tried))
-            for match in (self._matches(situation, text) if text else [])
-            if match.entry.skill.code and match.entry.id not in barred and match.closeness >= _HELPS
+            for match in (self._serving_matches(situation, text) if text else [])
+            if match.entry.skill.code and match.entry.id not in barred and match.closeness >= _TOOL_SIMILARITY
             if _same_facts(match.entry, situation) and not match.entry.skill.preconditions.makes
         }
-        files = partial(_attachments, situation)
-        return [as_tool(skill, files, situation.workshop) for skill in list(skills.values())[:_MOST_TOOLS]]
+        files = partial(read_attachments, situation.files)
+        return [_as_tool(skill, files, situation.workshop) for skill in list(skills.values())[:_MOST_TOOLS]]
 
     def study(self, store: Store, workshop: Workshop) -> None:
         """What needs no model comes first. Skills that call tools are learned from all subjects' runs at once."""
@@ -234,7 +230,7 @@ class Skills(SkillRecords):
             for entry in library.own(store.subject, ~CALLS_TOOLS):
                 Importer(self._home, library, store.subject, workshop).take_edit(entry)
             audit.audit(library, self._home, store, workshop)
-            with self._reviewing(store) as free:
+            with self._librarian_lock(store) as free:
                 if free:
                     self._librarian(store, workshop).review()
             if redrafter:
@@ -249,7 +245,7 @@ class Skills(SkillRecords):
         examples = Examples(store, self._home)
         return Librarian(store, self.library(store), examples, workshop, bool(self._settings.teacher))
 
-    def _reviewing(self, store: Store) -> AbstractContextManager[bool]:
+    def _librarian_lock(self, store: Store) -> AbstractContextManager[bool]:
         """Subjects share the locks, since each leaves a file."""
         return self._home.if_free(f"skills/review/{store.namespace}/{zlib.crc32(str(store.subject).encode()) % 16}")
 
@@ -267,15 +263,37 @@ def _why_it_may_decline(entry: Entry, situation: Situation) -> str:
         return str(wording.unfamiliar(text, skill.preconditions))
     try:
         if situation.standalone:
-            admit(skill, text, _attachments(situation))
+            admit(skill, text, read_attachments(situation.files))
     except DeclinedError as error:
         return str(error)
     return "it failed, or the user has said something that it does not take into account"
 
 
 def _same_facts(entry: Entry, situation: Situation) -> bool:
-    return sorted(filter(FACT_ID.fullmatch, situation.recalled)) == sorted(entry.skill.facts)
+    return fact_ids(situation.recalled) == tuple(sorted(entry.skill.facts))
 
 
-def _attachments(situation: Situation) -> dict[str, bytes]:
-    return read_attachments(situation.files)
+def _as_tool(skill: Skill, attachments: Callable[[], Mapping[str, bytes]], workshop: Workshop) -> BaseTool:
+    """The agent vouches for the wording. The values and the files are still held to the preconditions."""
+    known = skill.preconditions
+
+    def run(**given: Any) -> str:
+        try:
+            files = attachments() if any(known.profile.layouts) else {}
+            arguments = {parameter.name: parameter.read(given[parameter.name]) for parameter in skill.parameters}
+            check_inputs(skill, arguments, files)
+        except KeyError as error:
+            return f"Error: {error} is missing."
+        except (DeclinedError, ValueError) as error:
+            return f"The skill does not take this, since {error}. Work it out another way."
+        answer, fault, _ = perform(skill, arguments, files, workshop)
+        return answer or f"The skill failed: {fault}"
+
+    properties = {p.name: {"type": p.type, "description": p.description or f"The {p.name}."} for p in skill.parameters}
+    return StructuredTool(
+        name=f"skill_{skill.name.replace('-', '_')}"[:64],
+        description=skill.description,
+        args_schema={"type": "object", "properties": properties, "required": list(properties)},
+        func=run,
+        metadata={"read_only": True},
+    )

@@ -1,5 +1,6 @@
 """After a run, decide whether its type of task needs a new skill that computes its answer, or a new version of one."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -13,13 +14,13 @@ from evomagentic.skills.examples import Examples, SolvedTask
 from evomagentic.skills.gate import GateEvidence, RejectedError, answers, examine, gate, taken
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
 from evomagentic.skills.preconditions import fill, speaks_to
-from evomagentic.skills.running import failure
+from evomagentic.skills.running import failure, tested
 from evomagentic.skills.skill import Case, Skill
-from evomagentic.skills.uses import TRUSTED_AFTER, confirmations
-from evomagentic.skills.widening import lacks_only_wording, new_tests
+from evomagentic.skills.uses import TRUSTED_AFTER
 from evomagentic.skills.writer import HELD_OUT, Draft, Writer
 
 _MOST_TYPES, _MOST_EXAMPLES, _MOST_CASES = 5, 12, 40
+_MOST_WITNESSES = 5
 
 
 class Librarian:
@@ -40,7 +41,7 @@ class Librarian:
             # Marked first, so that work that a budget or a fault cuts short is not begun again after every run.
             self._examples.mark_reviewed(types, self._examples.last_event(types))
             self._library.connection.commit()
-            if self._take_wording(types) or self._review(name, types):
+            if self._learn_picked_wording(types) or self._review(name, types):
                 return
 
     def review_chore(self, name: str) -> None:
@@ -52,7 +53,7 @@ class Librarian:
             self._library.connection.commit()
             self._review(name, types)
 
-    def _take_wording(self, types: set[str]) -> bool:
+    def _learn_picked_wording(self, types: set[str]) -> bool:
         """A model took a request for the skill's, and the user confirmed the answer. Its code and standing stay."""
         library = self._library
         for case in (example.case for example in self._examples.picked(types, _MOST_TYPES)):
@@ -61,14 +62,13 @@ class Librarian:
             if not entry or entry.subject != self._subject or entry.pinned or speaks_to(entry.skill, case.task):
                 continue
             cases = library.cases(entry)
-            if len(cases) >= _MOST_CASES or library.standing(entry).state != "serving":
+            if len(cases) >= _MOST_CASES or not library.is_serving(entry):
                 continue
             if (picked := routing.pick([entry.skill], case.task, case.files, self._workshop)) is None:
                 continue
-            cases.append(case.model_copy(update={"arguments": picked[1], "held_out": True}))
-            earned = confirmations(library.uses.telling(entry.id, entry.since_use), entry.skill.head_start)
+            cases.append(case.with_arguments(picked[1]).as_held_out())
+            skill = entry.skill.model_copy(update={"head_start": library.confirmations(entry)})
             try:
-                skill = entry.skill.model_copy(update={"head_start": earned})
                 skill = examine(skill, cases, GateEvidence(), self._workshop)
             except RejectedError:
                 continue
@@ -84,13 +84,11 @@ class Librarian:
         examples = [example for example in examples if bool(example.case.made) == bool(examples[0].case.made)]
         # An answer that was given under other facts may not be right under these.
         examples = [example for example in examples if example.facts == examples[0].facts]
-        failures, tried_at = self._attempts.get(types)
-        if not examples or (failures and tried_at <= self._examples.count(types) < tried_at + 2**failures):
+        (failures, tried_at), count = self._attempts.get(types), self._examples.count(types)
+        if not examples or (failures and tried_at <= count < tried_at + 2**failures):
             return False
-        known, latest = (
-            [entry for entry in self._library.open_to(self._subject, ~CALLS_TOOLS) if entry.skill.code],
-            examples[0].case,
-        )
+        latest = examples[0].case
+        known = [entry for entry in self._library.open_to(self._subject, ~CALLS_TOOLS) if entry.skill.code]
         known = [entry for entry in known if bool(entry.skill.preconditions.makes) == bool(latest.made)]
         related = [entry for entry in known if types & set(entry.skill.types) or speaks_to(entry.skill, latest.task)]
         if any((entry.protected or entry.deprecated) and taken(entry.skill, latest) for entry in related):
@@ -107,25 +105,25 @@ class Librarian:
         writer = (
             ChoreWriter(examples, self._workshop)
             if latest.made
-            else Writer(examples, self._open(examples, known), self._workshop, self._has_teacher)
+            else Writer(examples, self._unanswered(examples, known), self._workshop, self._has_teacher)
         )
-        active = (entry for entry in related if self._library.standing(entry).state == "serving")
+        active = filter(self._library.is_serving, related)
         writing = writer.ready and not any(
-            lacks_only_wording(entry.skill, self._library.cases(entry), latest, self._workshop) for entry in active
+            _lacks_only_wording(entry.skill, self._library.cases(entry), latest, self._workshop) for entry in active
         )
         if not drafts and not writing:
             return False
-        self._note_attempt(name, types, failures + 1)
+        self._attempts.put(name, failures + 1, count, types)
         made = self._written(writer, name, types, examples[0].facts, known) if writing else ()
         if any(self._submit(draft, old, types, inherits) for draft, old, inherits in chain(drafts, made)):
-            self._note_attempt(name, types, 0)
+            self._attempts.put(name, 0, count, types)
             return True
         why = f", since {writer.fault}" if writer.fault else ""
         self._workshop.say(f'No skill could be written for "{one_line(latest.task, 60)}" yet{why}.')
         return False
 
-    def _open(self, examples: Sequence[SolvedTask], known: Sequence[Entry]) -> list[Case]:
-        active = [entry.skill for entry in known if self._library.standing(entry).state == "serving"]
+    def _unanswered(self, examples: Sequence[SolvedTask], known: Sequence[Entry]) -> list[Case]:
+        active = [entry.skill for entry in known if self._library.is_serving(entry)]
         latest, *earlier = (example.case for example in examples)
         return [latest, *(case for case in earlier if not any(taken(skill, case) for skill in active))]
 
@@ -134,14 +132,14 @@ class Librarian:
         since = self._examples.last_event(types, corrects=True)
         later = [case for e in examples if e.event >= since and e.confirmed and (case := taken(entry.skill, e.case))]
         if len(later) >= HELD_OUT and not any(failure(entry.skill.code, case, self._workshop) for case in later):
-            cases = [*self._library.cases(entry), *(case.model_copy(update={"held_out": True}) for case in later)]
+            cases = [*self._library.cases(entry), *(case.as_held_out() for case in later)]
             yield Draft(entry.skill.model_copy(update={"facts": examples[0].facts}), tuple(cases[-_MOST_CASES:]))
 
     def _widened(self, entry: Entry, examples: Sequence[SolvedTask]) -> Iterator[Draft]:
         cases = self._library.cases(entry)
         confirmed = [example.case for example in examples if example.confirmed]
         if examples[0].confirmed and len(cases) < _MOST_CASES:
-            added = new_tests(entry.skill, cases, confirmed, self._workshop)
+            added = _widening_tests(entry.skill, cases, confirmed, self._workshop)
             yield from [Draft(entry.skill, (*cases, *added))] if added else []
 
     def _written(
@@ -169,12 +167,10 @@ class Librarian:
         library, skill, cases = self._library, draft.skill, list(draft.cases)
         inherited = library.cases(old) if old and inherits else []
         if old:
-            skill = skill.model_copy(
-                update={"name": old.skill.name, "types": tuple(sorted({*old.skill.types, *skill.types}))}
-            )
+            both = tuple(sorted({*old.skill.types, *skill.types}))
+            skill = skill.model_copy(update={"name": old.skill.name, "types": both})
             cases += self._carried_over(skill, cases, inherited)
             skill = skill.model_copy(update={"preconditions": old.skill.preconditions})
-        others = [entry for entry in library.open_to(self._subject, ~CALLS_TOOLS) if entry.id != (old and old.id)]
         verified = self._examples.of(types, _MOST_EXAMPLES, hits=True)
         verified = [example for example in verified if bool(example.case.made) == bool(cases[0].made)]
         skill = skill.model_copy(update={"head_start": self._head_start(skill, cases, verified, old)})
@@ -184,7 +180,7 @@ class Librarian:
             refuted=self._examples.refuted(types, _MOST_CASES),
             foreign=[example.case for example in self._examples.foreign(types, _MOST_EXAMPLES)],
             inherited=inherited,
-            rivals=[entry.skill for entry in others if library.standing(entry).state == "serving"],
+            rivals=library.rivals(self._subject, old),
         )
         try:
             skill, review = gate(skill, cases, evidence, self._workshop)
@@ -193,17 +189,12 @@ class Librarian:
             return False
         if not self._examples.remain(cases) or (old and not library.is_unchanged(old)):
             return False  # A run was forgotten, or the skill was pinned or edited, in the meantime.
-        entry = (
-            library.refine(old.id, skill, cases, review, False)
-            if old
-            else library.add(self._subject, skill, cases, review, False)
-        )
+        if old:
+            version = library.refine(old.id, skill, cases, review, by_person=False).version
+            done = f"Refined the skill {skill.name}, to version {version}"
+        else:
+            done = f"Learned the skill {library.add(self._subject, skill, cases, review, by_person=False).skill.name}"
         library.connection.commit()
-        done = (
-            f"Refined the skill {skill.name}, to version {entry.version}"
-            if old
-            else f"Learned the skill {entry.skill.name}"
-        )
         self._workshop.say(f"{done}, with {len(cases)} tests.")
         return True
 
@@ -217,9 +208,7 @@ class Librarian:
         if not cases[0].made:
             return 0
         if old and old.skill.code == skill.code:
-            if self._library.standing(old).state != "serving":
-                return 0
-            return confirmations(self._library.uses.telling(old.id, old.since_use), old.skill.head_start)
+            return self._library.confirmations(old) if self._library.is_serving(old) else 0
         confirmed = {example.case.run_id for example in verified if example.confirmed}
         return min(sum(case.held_out and case.run_id in confirmed for case in cases), TRUSTED_AFTER)
 
@@ -234,12 +223,65 @@ class Librarian:
             if arguments is None:
                 arguments = fill(skill, case.task, self._workshop)
             if arguments is not None:
-                carried.append(case.model_copy(update={"arguments": arguments}))
+                carried.append(case.with_arguments(arguments))
         return carried
-
-    def _note_attempt(self, name: str, types: set[str], failures: int) -> None:
-        self._attempts.put(name, failures, self._examples.count(types), types)
 
 
 def _signature(skill: Skill) -> dict[str, str]:
     return {parameter.name: parameter.type for parameter in skill.parameters}
+
+
+def _widening_tests(skill: Skill, cases: Sequence[Case], confirmed: Sequence[Case], workshop: Workshop) -> list[Case]:
+    """Of the confirmed tasks, if the first is among them.
+
+    A condition may happen to change nothing in one task. So each word that is new to the skill has to be borne out by
+    a second task with another answer, and one that narrows or turns a question never is.
+    """
+    known_words = {word for case in cases for word in _words(case.task)}
+    pool = [case for case in confirmed if case.run_id not in {known.run_id for known in cases}]
+    pool = [case for case in pool if not _has_a_new_qualifier(case, known_words)]
+
+    def is_confirmed_twice(case: Case, others: Sequence[Case]) -> bool:
+        seen = {word for other in others if other.outcome != case.outcome for word in _words(other.task)}
+        return _new_words(skill, case, known_words) <= seen
+
+    if confirmed[0] not in pool or not is_confirmed_twice(confirmed[0], pool):
+        return []
+    new = _new_words(skill, confirmed[0], known_words)
+    witnesses = [case for case in pool if case is confirmed[0] or new & _words(case.task)][:_MOST_WITNESSES]
+    passing = [test for case in witnesses if (test := _as_passing_test(skill, case, workshop))]
+    return [case for case in passing if is_confirmed_twice(case, passing)]
+
+
+def _lacks_only_wording(skill: Skill, cases: Sequence[Case], case: Case, workshop: Workshop) -> bool:
+    """Whether more such tasks would widen the skill, so that a second one would be a duplicate."""
+    known_words = {word for known in cases for word in _words(known.task)}
+    return not _has_a_new_qualifier(case, known_words) and _as_passing_test(skill, case, workshop) is not None
+
+
+def _has_a_new_qualifier(case: Case, known_words: set[str]) -> bool:
+    return bool(wording.QUALIFIERS.intersection(_words(case.task)) - known_words)
+
+
+def _words(text: str) -> set[str]:
+    return set(wording.gist(text))
+
+
+def _new_words(skill: Skill, case: Case, known_words: set[str]) -> set[str]:
+    """Numbers, and names within a sentence, are taken for values."""
+    if wording.bound(case.task, skill.parameters, skill.preconditions) is not None:
+        return set()
+    return _words(re.sub(r"\S*\d\S*|(?<=[\w,] )[A-Z]\S*", " ", case.task)) - known_words
+
+
+def _as_passing_test(skill: Skill, case: Case, workshop: Workshop) -> Case | None:
+    """The case as a test, if the code gets it right, whatever the preconditions say."""
+    arguments = wording.bound(case.task, skill.parameters, skill.preconditions)
+    if arguments is None and (arguments := fill(skill, case.task, workshop)) is None:
+        return None
+    test = case.with_arguments(arguments).as_held_out()
+    if failure(skill.code, test, workshop):
+        return None
+    answer = tested(skill.code, test, workshop).answer or ""
+    # The new words may be about nothing but capitals.
+    return test if answer == case.answer or answer.lower() != case.answer.lower() else None

@@ -8,10 +8,13 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from typing import Any
 
 from evomagentic.core.templates import render
+from evomagentic.skills.inspection import NOT_PYTHON
 from evomagentic.skills.skill import FILES, Case, Value
 
+_IS_MAIN = "__name__ == '__main__'"
 _NEARLY = 0.7
 """A model that copies a long list into its program often drops an item."""
 
@@ -25,28 +28,26 @@ def lift(program: str, case: Case, others: Sequence[Case]) -> Iterator[str]:
         renamed = len(case.files) == 1 and any(other.files.keys() != case.files.keys() for other in others)
         lifter = _Lifter(case, next(iter(case.files)) if renamed else None)
         taken = {*case.arguments, FILES, "solve", "printed", "arithmetic"}
-        body = [lifter.visit(node) for node in unwrapped(Renamer(taken).visit(tree).body)]
+        body = [lifter.visit(node) for node in without_main_guard(Renamer(taken).visit(tree).body)]
         if case.arguments and not lifter.used and not case.files:
             return
         parameters = [*case.arguments, *([FILES] if FILES in lifter.used else [])]
         for ending in _endings(body, [case, *others]):
             yield _function(ending, parameters, "arithmetic" in lifter.used)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except NOT_PYTHON:
         return
 
 
-def _expression(source: str) -> ast.expr:
+def expression_of(source: str) -> ast.expr:
     return ast.parse(source, mode="eval").body
 
 
-def unwrapped(body: list[ast.stmt]) -> list[ast.stmt]:
+def without_main_guard(body: list[ast.stmt]) -> list[ast.stmt]:
     """With the statements under `if __name__ == "__main__"` in its place."""
-    main = "__name__ == '__main__'"
-    return [
-        s
-        for node in body
-        for s in (node.body if isinstance(node, ast.If) and ast.unparse(node.test) == main else [node])
-    ]
+    found = []
+    for node in body:
+        found += node.body if isinstance(node, ast.If) and ast.unparse(node.test) == _IS_MAIN else [node]
+    return found
 
 
 class Renamer(ast.NodeTransformer):
@@ -79,23 +80,23 @@ class _Lifter(ast.NodeTransformer):
         self._file = file
         self.used: set[str] = set()
 
-    def visit(self, node: ast.AST) -> ast.stmt:
+    def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Constant) and self._file and node.value == self._file not in self._arguments.values():
             self.used.add(FILES)
-            return _expression(f"{FILES}[0]")  # type: ignore[return-value]
+            return expression_of(f"{FILES}[0]")
         for name, value in self._arguments.items() if isinstance(node, ast.expr) else ():
             if source := _standing_for(node, name, value):
                 self.used |= {name, source.partition("(")[0]}
-                return _expression(source)  # type: ignore[return-value]
+                return expression_of(source)
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            return self._within(node.value) or node  # type: ignore[return-value]
+            return self._within(node.value) or node
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "eval":
             node.func, node.args, node.keywords = ast.Name("arithmetic", ast.Load()), node.args[:1], []
             self.used.add("arithmetic")
         if isinstance(node, ast.JoinedStr):
-            node.values = [self.visit(v) if isinstance(v, ast.FormattedValue) else v for v in node.values]  # type: ignore[misc]
-            return node  # type: ignore[return-value]
-        return self.generic_visit(node)  # type: ignore[return-value]
+            node.values = [self.visit(v) if isinstance(v, ast.FormattedValue) else v for v in node.values]
+            return node
+        return self.generic_visit(node)
 
     def _within(self, text: str) -> ast.expr | None:
         """A value that is part of a longer string, as a year is of a file's name."""
@@ -109,7 +110,7 @@ class _Lifter(ast.NodeTransformer):
             return None
         self.used |= {forms[piece].partition(".")[0] for piece in pieces[1::2]}
         parts = [
-            ast.FormattedValue(_expression(forms[p]), -1) if n % 2 else ast.Constant(p)
+            ast.FormattedValue(expression_of(forms[p]), -1) if n % 2 else ast.Constant(p)
             for n, p in enumerate(pieces)
             if p
         ]
@@ -143,7 +144,7 @@ def _standing_for(node: ast.AST, name: str, value: Value) -> str | None:
 
 def _formula(value: str) -> str | None:
     try:
-        return ast.dump(_expression(value))
+        return ast.dump(expression_of(value))
     except (SyntaxError, ValueError):
         return None
 
@@ -188,13 +189,13 @@ def _endings(body: list[ast.stmt], cases: Sequence[Case]) -> Iterator[list[ast.s
     if isinstance(last, ast.Expr) and (values := _shown(last)):
         quiet = [_Printing(False).visit(copy.deepcopy(node)) for node in body[:-1]]
         for value in reversed(values[-2:]):
-            yield from ([*quiet, ast.Return(_expression(form.format(ast.unparse(value))))] for form in forms)
+            yield from ([*quiet, ast.Return(expression_of(form.format(ast.unparse(value))))] for form in forms)
     collecting = [*ast.parse("printed = []").body, *(_Printing(True).visit(copy.deepcopy(node)) for node in body)]
     for result in (
         *(form.format("printed[-1]") for form in forms[:2]),
         *(form.format("printed") for form in forms[-2:]),
     ):
-        yield [*collecting, ast.Return(_expression(result))]
+        yield [*collecting, ast.Return(expression_of(result))]
 
 
 def _function(body: list[ast.stmt], parameters: list[str], computes: bool) -> str:

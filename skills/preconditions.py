@@ -1,9 +1,12 @@
 """Work out a skill's preconditions from its tests, and hold a task to them. Code decides; a model only finds values."""
 
+import ast
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from evomagentic.backends.files.tables import Table
 from evomagentic.core.clipping import one_line
@@ -12,11 +15,19 @@ from evomagentic.core.schemas import object_of
 from evomagentic.core.templates import render
 from evomagentic.skills import chore_measures, wording
 from evomagentic.skills.chore_profile import Layout, Measure, Profile, readings_of
+from evomagentic.skills.inspection import literals
 from evomagentic.skills.layouts import FileUse, Inputs, arranged, as_tested
 from evomagentic.skills.running import call, failure, has_same_result, in_its_encoding, laid_out, tested
-from evomagentic.skills.skill import Arguments, Case, Preconditions, Skill
-from evomagentic.skills.slots import check_value, slot_of
-from evomagentic.skills.wording import DeclinedError
+from evomagentic.skills.skill import Arguments, Case, Letters, Parameter, Preconditions, Skill, Slot
+from evomagentic.skills.wording import QUALIFIERS, TOKEN, DeclinedError
+
+_JOINING = frozenset(
+    """against and as at between by each for from if in into it of or other than the them then to using
+    with""".split()  # noqa: SIM905
+)
+"""An instruction that follows a list nearly always has one of these."""
+_PERIODS = ("date", "day", "week", "month", "quarter", "year")
+_FEW_WORDS, _FEWEST_PERIODS = 3, 3
 
 
 def with_preconditions(skill: Skill, cases: Sequence[Case], workshop: Workshop | None = None) -> Skill:
@@ -29,7 +40,7 @@ def with_preconditions(skill: Skill, cases: Sequence[Case], workshop: Workshop |
     known = Preconditions(
         wordings=wordings,
         neutral=wording.neutral_sentences(wordings),
-        slots={parameter.name: slot_of(parameter, cases, inputs, skill.code) for parameter in skill.parameters},
+        slots={parameter.name: _slot_of(parameter, cases, inputs, skill.code) for parameter in skill.parameters},
         file_names=tuple(sorted(name for name in always if name in skill.code)),
         makes=tuple(cases[0].made),
         usual=cases[0].arguments,
@@ -63,7 +74,7 @@ def _profile(skill: Skill, cases: Sequence[Case], workshop: Workshop | None) -> 
             key = tuple(sorted((file.layout for file in own.files), key=str))
             in_folder |= is_plain and any("/" in name for name in case.files)
             if (is_plain or not any(plain)) and key not in layouts:
-                layouts[key] = _proven(own, skill.code, case, workshop) if workshop and case.files else key
+                layouts[key] = _probed_layouts(own, skill.code, case, workshop) if workshop and case.files else key
         update = {"layouts": tuple(dict.fromkeys(layouts.values())), "in_folder": in_folder}
         profile = profile.model_copy(update=update | {"complete": workshop is not None})
         inputs = [arranged(case.files, use, profile) for case, use in zip(cases, uses, strict=True)]
@@ -75,7 +86,7 @@ def _profile(skill: Skill, cases: Sequence[Case], workshop: Workshop | None) -> 
     return profile.model_copy(update={"tested": readings_of(measures)}), inputs
 
 
-def _proven(inputs: Inputs, code: str, case: Case, workshop: Workshop) -> tuple[Layout, ...]:
+def _probed_layouts(inputs: Inputs, code: str, case: Case, workshop: Workshop) -> tuple[Layout, ...]:
     """The layouts of a test's files, after two experiments, since reading the code settles neither question.
 
     Is the result the same with the columns that the code does not name left empty? Does it change, with no error, when
@@ -139,8 +150,9 @@ def check_inputs(
 def check_values(skill: Skill, arguments: Arguments, inputs: Inputs, unstated: Collection[str] = ()) -> None:
     """Raises DeclinedError unless the values are like those that the skill was tested on, and the files have them."""
     for name, value in arguments.items():
-        if not (skill.preconditions.slots[name].in_names and name in unstated):
-            check_value(name, value, skill.preconditions.slots[name], inputs)
+        slot = skill.preconditions.slots[name]
+        if not (slot.in_names and name in unstated) and (fault := _value_fault(value, slot, inputs)):
+            raise DeclinedError(f'its {name}, "{one_line(str(value), 80)}", {fault}')
 
 
 def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) -> Inputs:
@@ -160,8 +172,111 @@ def fill(skill: Skill, text: str, workshop: Workshop) -> Arguments | None:
     properties = {parameter.name: {"type": parameter.type} for parameter in skill.parameters}
     reply = workshop.ask_for("coder", render("skills/prompts/fill", skill=skill, task=text), object_of(properties))
     try:
-        return (
-            {parameter.name: parameter.read(reply[parameter.name]) for parameter in skill.parameters} if reply else None
-        )
+        return {one.name: one.read(reply[one.name]) for one in skill.parameters} if reply else None
     except ValueError:
         return None
+
+
+def _slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Inputs], code: str) -> Slot:
+    values = [str(case.arguments[parameter.name]) for case in cases]
+    used = any(isinstance(node, ast.Name) and node.id == parameter.name for node in ast.walk(ast.parse(code)))
+    pairs = list(zip(values, cases, strict=True))
+    if all(value in case.made for value, case in pairs):
+        return Slot(suffix=PurePosixPath(values[0]).suffix)
+    stated = [(value, case) for value, case in pairs if value in case.task]
+    in_names = bool(stated) and all(_in_names(value, case.files) for value, case in stated)
+    if in_names and not used:
+        return Slot(in_names=True)
+    if in_names and parameter.name in _PERIODS and cases[0].made:
+        return Slot(period_in_names=True)
+    # Each week's file holds that week alone, so the code rightly does not look at which one the request names.
+    used |= parameter.name in _PERIODS and len({value for value, case in stated if case.made}) >= _FEWEST_PERIODS
+    if parameter.type != "string":
+        return Slot(most_words=2, only=None if used else tuple(sorted(set(values))))
+    lengths = [len(TOKEN.findall(value)) for value in values]
+    # What the code ignores, or tells apart by name, says nothing about a value that was not tested.
+    named = not used or any(value.casefold() in literals(code) for value in values)
+    holding = [
+        {c for c, cells in found.values.items() if value in cells} for value, found in zip(values, surveys, strict=True)
+    ]
+    orders = {_date_order(value) for value in values}
+    return Slot(
+        columns=tuple(sorted(set.intersection(*holding))),
+        any_cell=bool(cases[0].made),
+        separators="".join(mark for mark in ",;|" if all(mark in value for value in values)),
+        date_order=orders.pop() if len(orders) == 1 else "",
+        symbols="".join(sorted({symbol for value in values for symbol in _symbols(value)})),
+        letters=_letters(values),
+        digits=any(re.search(r"\d", value) for value in values),
+        most_words=max(lengths) if max(lengths) <= _FEW_WORDS else None,
+        qualifiers=tuple(sorted({word for value in values for word in _qualifiers(value)})),
+        only=tuple(sorted({value.casefold() for value in values})) if named else None,
+        in_files=all(_in_files(value, case.files) for value, case in zip(values, cases, strict=True)),
+    )
+
+
+def _value_fault(value: object, slot: Slot, found: Inputs) -> str | None:
+    """Say how a value is unlike the tested ones, such as a region with "excluding returns" after it."""
+    files = found.contents
+    if slot.in_names or slot.period_in_names:
+        return None if _in_names(str(value), files) else "is not in the name of an attached file"
+    if slot.suffix:
+        is_name = re.fullmatch(rf"\w[\w.-]*{re.escape(slot.suffix)}", str(value)) and value not in files
+        return None if is_name else f"is not a plain name for a new {slot.suffix} file"
+    if slot.only is not None and str(value).casefold() not in slot.only:
+        return "is not among the values that were tested"
+    if not isinstance(value, str):
+        return None
+    if slot.any_cell and any(value in found.values.get(column, ()) for column in slot.columns):
+        return None
+    if new := sorted(_qualifiers(value) - set(slot.qualifiers)):
+        return f'has "{new[0]}", which may change the question'
+    if new := sorted(_symbols(value) - set(slot.symbols)):
+        return f"has {new[0]!r}, which no tested value had"
+    if slot.most_words and len(TOKEN.findall(value)) > slot.most_words:
+        return "has more words than any tested value"
+    if slot.letters not in ("any", _letters([value])) or (re.search(r"\d", value) and not slot.digits):
+        return "is not written like the tested values"
+    if not set(slot.separators) <= set(value) or slot.date_order not in ("", _date_order(value)):
+        return "is not laid out like the tested values"
+    if slot.columns and not any(value in found.values.get(column, ()) for column in slot.columns):
+        return f"is not in the column {slot.columns[0]}"
+    # A value that is in its column need not be in the bytes, which may be a workbook's or in another encoding.
+    return "is not in the files" if slot.in_files and not slot.columns and not _in_files(value, files) else None
+
+
+def _date_order(text: str) -> str:
+    """Day and month cannot be told apart by one value, but the year can."""
+    if re.match(r"\d{4}([-/.])\d\d?\1\d", text):
+        return "year first"
+    return "year last" if re.match(r"\d\d?([-/.])\d\d?\1\d{4}", text) else ""
+
+
+def _symbols(value: str) -> set[str]:
+    """An apostrophe, hyphen or ampersand within a word is part of the word."""
+    return set(re.findall(r"[^\w ]", re.sub(r"(?<=[^\W\d])['&.-](?=[^\W\d])", "", value)))
+
+
+def _qualifiers(value: str) -> frozenset[str]:
+    return (QUALIFIERS | _JOINING).intersection(re.findall(r"\w+", value.casefold()))
+
+
+def _letters(values: Sequence[str]) -> Letters:
+    if not any(character.isalpha() for value in values for character in value):
+        return "none"
+    if all(value == value.lower() for value in values):
+        return "lower"
+    return "capital" if all(word[0].isupper() for value in values for word in value.split()) else "any"
+
+
+def _in_names(value: str, files: Mapping[str, bytes]) -> bool:
+    if value.isdecimal():
+        return any(digits.lstrip("0") == value.lstrip("0") for name in files for digits in re.findall(r"\d+", name))
+    pattern = rf"(?<![^\W\d_]){re.escape(value)}(?![^\W\d_])"
+    return any(re.search(pattern, name, re.IGNORECASE) for name in files)
+
+
+def _in_files(value: str, files: Mapping[str, bytes]) -> bool:
+    named = any(value.casefold() in name.casefold() for name in files)
+    pattern = re.compile(rb"(?<!\w)" + re.escape(value.encode()) + rb"(?!\w)")
+    return named or any(pattern.search(content) for content in files.values())

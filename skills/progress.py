@@ -13,11 +13,10 @@ from evomagentic.core.clipping import one_line
 from evomagentic.core.learner import Store
 from evomagentic.core.words import word_overlap
 from evomagentic.skills.examples import Examples, outside_help, programs_of
-from evomagentic.skills.library import Library
+from evomagentic.skills.library import Entry, Library, Standing
 from evomagentic.skills.records import NOT_PICKED
+from evomagentic.skills.trials import CONFIRMED_NEEDED as NEEDED
 
-NEEDED = 3
-"""Runs of one kind from which a skill is learned."""
 _ALIKE, _LATEST = 0.5, 50
 
 
@@ -33,33 +32,20 @@ def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str) 
     tried = [(use, entry) for use in uses if (entry := library.get(use.skill))]
     if run.result.used.skill:
         answered = next((entry for use, entry in tried if use.kind == "answered"), None)
-        if answered is None:
-            return ""
-        if (standing := library.standing(answered)).state != "serving":
-            return f"The skill {answered.skill.name} is {standing.state}: {standing.reason}."
-        if standing.trusted or answered.skill.tools:
-            return (
-                f"The skill {answered.skill.name} is trusted, and needs no model."
-                if verdict and standing.trusted
-                else ""
-            )
-        return (
-            f"The skill {answered.skill.name} {standing.reason.removeprefix('it ').replace(', with', ':')}.{to_confirm}"
-        )
+        return _of_the_skill(answered, library.standing(answered), verdict, to_confirm) if answered else ""
     if verdict is False:
         return ""
     if run.task.workspace or run.task.check:
         return "No skill comes from a run with a workspace or a check."
     if helper := outside_help(event.episode, trace):
-        calls_tools = any(not call.built_in for call in trace.calls)
-        said = f"A skill that calls your tools needs {NEEDED} confirmed runs of a request, and approval.{to_confirm}"
         for entry in filter(None, map(library.get, library.trials.skills_tried_on([run.id]))):
-            if (standing := library.standing(entry)).state in ("ready", "paused"):
-                name = entry.skill.name
-                return (
-                    f"The skill {name} is {standing.state}: {standing.reason}. See `evomagentic skills review {name}`."
-                )
-        return said if calls_tools else f"No skill comes from a run that used {helper}."
+            name, standing = entry.skill.name, library.standing(entry)
+            if standing.state in ("ready", "paused"):
+                review = f"See `evomagentic skills review {name}`."
+                return f"The skill {name} is {standing.state}: {standing.reason}. {review}"
+        if all(call.built_in for call in trace.calls):
+            return f"No skill comes from a run that used {helper}."
+        return f"A skill that calls your tools needs {NEEDED} confirmed runs of a request, and approval.{to_confirm}"
     has_program = bool(programs_of(event.episode, trace))
     if trace.files and not has_program:
         return f"No program wrote its files. To have the model write one and keep it: {save}"
@@ -76,6 +62,15 @@ def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str) 
         return f"{done} runs like this are confirmed, so a skill is tried when it next comes up.{now}"
     then = now.replace(" To", "; or, to", 1) if to_confirm else now
     return f"Towards a skill: {done} of {NEEDED} confirmed runs.{to_confirm}{then}"
+
+
+def _of_the_skill(entry: Entry, standing: Standing, verdict: bool | None, to_confirm: str) -> str:
+    """The line for a run that this skill answered."""
+    if standing.state != "serving":
+        return f"The skill {entry.skill.name} is {standing.state}: {standing.reason}."
+    if standing.trusted or entry.skill.tools:
+        return f"The skill {entry.skill.name} is trusted, and needs no model." if verdict and standing.trusted else ""
+    return f"The skill {entry.skill.name} {standing.reason.removeprefix('it ').replace(', with', ':')}.{to_confirm}"
 
 
 def why_no_skills(home: Home, store: Store) -> str:

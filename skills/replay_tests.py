@@ -48,10 +48,9 @@ def finding_of(skill: Skill, run: ToolRun, served: bool = False, doubtful: bool 
         return Finding(against="refused")
     if begun and not served and trial.played.writes:
         return Finding(against="differs" if trial.verdict == "different" else "cut short")
-    # An unlabelled run of an earlier version is not the agent's word, and nor is a run that was marked as wrong.
-    return Finding(
-        against="differs" if trial.verdict == "different" and (run.good or (run.good is None and not served)) else None
-    )
+    # To differ from a wrong run is no fault, and nor is it to differ from an unlabelled run of an earlier version.
+    is_believed = run.good or (run.good is None and not served)
+    return Finding(against="differs" if trial.verdict == "different" and is_believed else None)
 
 
 def same_steps(one: Skill, other: Skill) -> bool:
@@ -88,16 +87,10 @@ class ReplayTests:
                 change["against_approved"] = of_approved.against
             if not row.served and (row.run_id not in stored or stored[row.run_id].predicted):
                 change["predicted"] = "different" if finding.against else "same" if finding.supports else "declined"
-        # A request that it served, and that nobody objected to, leaves nothing to store.
-        idle = {row.run_id for row in due if row.served and row.run_id not in stored and not any(found[row.run_id])}
-        self._store(
-            entry,
-            {
-                run_id: change
-                for run_id, change in changes.items()
-                if run_id not in idle or change.get("against_approved")
-            },
-        )
+            # A request that the skill served, and that nobody objected to, leaves nothing to store.
+            if row.served and row.run_id not in stored and not any(finding) and not change.get("against_approved"):
+                del changes[row.run_id]
+        self._store(entry, changes)
         return found
 
     def _finding(self, entry: Entry, skill: Skill, version: int, row: Row[Any], run: ToolRun | None) -> Finding:
@@ -132,13 +125,10 @@ class ReplayTests:
 
     def tests(self, subject: str | None, skill: Skill, entry: Entry | None = None) -> list[Row[Any]]:
         """The latest runs in a skill's wordings. With `entry`, also those in its wordings and those against it."""
-        against = (
-            [one for approved in (False, True) for one in self.trials.against(entry.id, approved, SAMPLE)]
-            if entry
-            else []
-        )
-        templates = [*skill.templates, *(entry.skill.templates if entry else ())]
-        return self.evidence.of(subject).tests(templates, [one.run_id for one in against])
+        if entry is None:
+            return self.evidence.of(subject).tests(skill.templates)
+        against = [one.run_id for approved in (False, True) for one in self.trials.against(entry.id, approved, SAMPLE)]
+        return self.evidence.of(subject).tests([*skill.templates, *entry.skill.templates], against)
 
     def findings(self, skill: Skill, rows: Sequence[Row[Any]]) -> Findings:
         return {row.run_id: finding_of(skill, run, row.served, row.doubtful) for row, run in self.evidence.paired(rows)}
@@ -191,19 +181,16 @@ class ReplayTests:
         return library.get(entry.id) or entry
 
     def move_approval(self, entry: Entry) -> None:
-        self.trials.change(
-            entry.id, _t.against.is_not(None) | _t.against_approved.is_not(None), against_approved=_t.against
-        )
+        """Make the current version the approved one, with the runs against it."""
+        against_either = _t.against.is_not(None) | _t.against_approved.is_not(None)
+        self.trials.change(entry.id, against_either, against_approved=_t.against)
         self.library.set(entry.id, approved=entry.version)
 
     def retested(self, entry: Entry, rows: Sequence[Row[Any]], found: Findings) -> Entry:
         """Store the current version's findings. A contradiction that cannot be replayed any more goes on standing."""
         version, stored = _version_key(entry.skill), self.trials.rows(entry.id, list(found))
-        taken = [
-            row
-            for row in rows
-            if row.run_id in stored or (row.run_id in found and read(entry.skill, row.request) is not None)
-        ]
+        replayed = (row for row in rows if row.run_id in found)
+        taken = [row for row in replayed if row.run_id in stored or read(entry.skill, row.request) is not None]
         changes = {row.run_id: {**found[row.run_id]._asdict(), "tried": f"{version}/{row.good}"} for row in taken}
         # The writes of an outdated policy are no longer among the tests.
         against = self.evidence.named([one.run_id for one in self.trials.against(entry.id, limit=SAMPLE)])

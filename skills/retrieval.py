@@ -1,7 +1,8 @@
 """Score the skills that a task might use, out of 100."""
 
+import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
@@ -10,8 +11,11 @@ from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.tables import skills
 from evomagentic.core.learner import Situation, Store
 from evomagentic.core.redaction import redact
+from evomagentic.core.words import borrowed_words, stems
+from evomagentic.skills import wording
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library, Standing, shelves
 from evomagentic.skills.preconditions import speaks_to
+from evomagentic.skills.skill import Case, Skill
 
 USABLE = 60
 _TYPE, _MEANING, _TAGS, _CONTEXT = 45, 25, 15, 15
@@ -46,20 +50,49 @@ def matches(library: Library, index: Index, situation: Situation, text: str) -> 
             near = max(closeness.get(entry.id, 0), 0)
             # An imported skill has no type in this home, and its own wording is as good a sign.
             score = _TYPE * (typed or speaks_to(entry.skill, text)) + _MEANING * near
-            score += _TAGS * _tagged(entry, text) + _CONTEXT * _in_context(entry, situation.files)
+            score += _TAGS * _share_of_tags(entry, text) + _CONTEXT * _fit_of_files(entry, situation.files)
             found.append(Match(entry, standing, round(score), near))
     return sorted(found, key=lambda match: (-match.score, match.entry.skill.name))
 
 
-def _tagged(entry: Entry, text: str) -> float:
+def _share_of_tags(entry: Entry, text: str) -> float:
     words, tags = set(re.findall(r"\w+", text.casefold())), entry.skill.tags
     return sum(words.issuperset(tag.casefold().split()) for tag in tags) / len(tags) if tags else 1
 
 
-def _in_context(entry: Entry, files: Mapping[str, object]) -> float:
+def _fit_of_files(entry: Entry, files: Mapping[str, object]) -> float:
     """The context keys are the files that it always had, and whether it had any."""
     known = entry.skill.preconditions
-    keys = [name in files for name in known.file_names] + [
-        any(bool(group) == bool(files) for group in known.profile.layouts)
-    ]
+    keys = [name in files for name in known.file_names]
+    keys.append(any(bool(group) == bool(files) for group in known.profile.layouts))
     return sum(keys) / len(keys)
+
+
+def lendable(library: Library, situation: Situation) -> list[Entry]:
+    """The operator's learned skills that can take this request and show its subject nothing of their own tasks.
+
+    The request has to be in one of the skill's wordings, so that code reads its values and no model is shown the skill.
+    Whatever the skill's name, parameters and constants took from its tests has to be in the request as well.
+    """
+    if situation.store.subject is None:
+        return []
+    text, found = situation.task.text, []
+    known = stems(" ".join([text, *situation.inputs]))
+    for entry in library.own(None, ~CALLS_TOOLS):
+        skill = entry.skill
+        if entry.shared or not skill.code or wording.bound(text, skill.parameters, skill.preconditions) is None:
+            continue
+        if library.is_serving(entry) and _words_from_its_tests(skill, library.cases(entry)) <= known:
+            found.append(entry)
+    return found
+
+
+def _words_from_its_tests(skill: Skill, cases: Sequence[Case]) -> set[str]:
+    """The words of its tests that could come out in an answer or a run's record. Every program has a 0, 1 or 2."""
+    tree = ast.parse(skill.code)
+    docstrings = [node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)]
+    constants = [str(one.value) for one in ast.walk(tree) if isinstance(one, ast.Constant) and one not in docstrings]
+    visible = " ".join([skill.name, *(parameter.name for parameter in skill.parameters), *constants])
+    texts = (text for case in cases for text in (case.task, case.answer, *case.files, *case.made))
+    contents = (content.decode(errors="replace") for case in cases for content in case.files.values())
+    return {word for text in (*texts, *contents) for word in borrowed_words(visible, text)} - {"0", "1", "2"}

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 from sqlalchemy import Connection
@@ -155,10 +155,8 @@ def _circumstances(entry: Entry, traces: Sequence[Trace]) -> dict[str, list[str]
     changes = (Circumstances(prompts=(usual,)).change_in(own[-1]) for _, own in others)
     followed = (trace for trace in traces if not known.objection_to_history(trace))
     earlier = {outline(m.text): m.text for trace in followed for m in trace.history if m.role == "user"}.values()
-    also = [
-        *(f"Where {change}" for change in changes if change),
-        *(f'After "{one_line(text, 100)}"' for text in earlier),
-    ]
+    also = [f"Where {change}" for change in changes if change]
+    also += [f'After "{one_line(text, 100)}"' for text in earlier]
     return {"varying": usual.varying(own[-1]), "also_under": also[:_MOST_LISTED]}
 
 
@@ -175,13 +173,11 @@ def _what_changed(library: Library, entry: Entry) -> str:
     return _diff(before, after)
 
 
-def _described(trace: Trace, names: Sequence[str]) -> list[str]:
-    tools = (tool for tool in trace.tools if tool.name in names)
-    return [
-        line
-        for t in tools
-        for line in (f"Tool {t.name}: {t.description}", f"Tool {t.name} takes {json.dumps(t.parameters)}")
-    ]
+def _described(trace: Trace, names: Sequence[str]) -> Iterator[str]:
+    for tool in trace.tools:
+        if tool.name in names:
+            yield f"Tool {tool.name}: {tool.description}"
+            yield f"Tool {tool.name} takes {json.dumps(tool.parameters)}"
 
 
 def _as_lines(skill: Skill) -> list[str]:

@@ -36,15 +36,14 @@ _MEASURES = {
     "below": r"(?:less|fewer|lower|earlier) than|below|under|at most",
 }
 _SUM = re.compile(r"\b(?:totals?|sum|altogether|overall)\b", re.IGNORECASE)
-_TURNING = (wording.QUALIFIERS | {"median", "if", "half", "twice", "also", "first", "last", "second", "t", "%"}) - {
-    *_MEASURES
-}
+_OTHER_OPERATORS = {"median", "if", "half", "twice", "also", "first", "last", "second", "t", "%"}
+_CHANGING = (wording.QUALIFIERS | _OTHER_OPERATORS).difference(_MEASURES)
 
 
-def _logic(text: str) -> set[str]:
+def _operators(text: str) -> set[str]:
     """English words that change a question. They only spare a call: the critic judges what gets past them."""
     found = {name for name, pattern in _MEASURES.items() if re.search(rf"\b(?:{pattern})\b", text, re.IGNORECASE)}
-    return found | (_TURNING & set(re.findall(r"\w+|%", text.casefold())))
+    return found | (_CHANGING & set(re.findall(r"\w+|%", text.casefold())))
 
 
 def may_mean(skill: Skill, text: str, files: Mapping[str, bytes]) -> bool:
@@ -59,7 +58,7 @@ def may_mean(skill: Skill, text: str, files: Mapping[str, bytes]) -> bool:
 
 def _is_like(text: str, template: str) -> bool:
     """A request may say "most" in words that no list has. One that adds or drops a condition is another request."""
-    asked, known = _logic(text), _logic(re.sub(r"\{\w+\}", " ", template))
+    asked, known = _operators(text), _operators(re.sub(r"\{\w+\}", " ", template))
     if (_SUM.search(text) and known and not asked) or _sentences(text) > _sentences(template):
         return False
     return asked <= known and known - asked <= {"most", "least"}
@@ -74,9 +73,8 @@ def pick(
     skills: Sequence[Skill], text: str, files: Mapping[str, bytes], workshop: Workshop
 ) -> tuple[Skill, Arguments] | None:
     """The model's pick, if its values are the request's own words and leave no number or name unaccounted for."""
-    reply = (
-        workshop.ask_for(OUTRIGHT, render("skills/prompts/route", skills=skills, request=text), _schema(skills)) or {}
-    )
+    prompt = render("skills/prompts/route", skills=skills, request=text)
+    reply = workshop.ask_for(OUTRIGHT, prompt, _schema(skills)) or {}
     skill = next((one for one in skills if one.name == reply.get("function")), None)
     if skill is None or not isinstance(given := reply.get("values") or {}, dict):
         return None

@@ -13,7 +13,7 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.clipping import clip
-from evomagentic.core.episode import FACT_ID, Episode
+from evomagentic.core.episode import Episode
 from evomagentic.core.learner import TEACHER, Workshop
 from evomagentic.core.programs import fenced, program_in
 from evomagentic.core.redaction import REDACTED
@@ -23,7 +23,7 @@ from evomagentic.core.trace import Trace
 from evomagentic.skills.chore_profile import Profile
 from evomagentic.skills.chore_values import arguments_for
 from evomagentic.skills.chores import NotRepeatableError, draft_of
-from evomagentic.skills.examples import asked_for, holds_a_secret, made_by, outside_help, programs_of
+from evomagentic.skills.examples import asked_for, fact_ids, holds_a_secret, made_by, outside_help, programs_of
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine
 from evomagentic.skills.inspection import MODULES
 from evomagentic.skills.layouts import FileUse, MissingColumnsError, arranged
@@ -35,7 +35,7 @@ from evomagentic.skills.skill import Case, Contents, Skill, same_answer
 from evomagentic.skills.uses import TRUSTED_AFTER
 from evomagentic.skills.wording import DeclinedError
 
-LARGEST_FILES = 50_000_000
+_LARGEST_SAVED_FILES = 50_000_000
 _MOST_KEPT_TESTS, _REPAIRS, _MOST_SHOWN = 7, 2, 6
 _CORRECTION = re.compile(r"That was wrong: (.*?)\nPut it right\..*", re.DOTALL)
 """How the command words a correction for the model."""
@@ -75,18 +75,16 @@ def skill_from(home: Home, library: Library, run: StoredRun, name: str, old: Ent
     about = {
         "name": name,
         "types": (episode.typing.id or name,),
-        "facts": tuple(sorted(filter(FACT_ID.fullmatch, episode.used.memories))),
+        "facts": fact_ids(episode.used.memories),
         "head_start": TRUSTED_AFTER,
     }
     earlier = [one for one in (library.cases(old) if old else []) if one.run_id != run.id and not _is_wrong(home, one)]
     saved: list[Saved] = []
     for repairs in range(1 + _REPAIRS):
         try:
-            saved.append(_built(case, programs, about, profile, earlier[:_MOST_KEPT_TESTS], workshop))
+            saved.append(built := _built(case, programs, about, profile, earlier[:_MOST_KEPT_TESTS], workshop))
             # Another result for an earlier file may be just what the user wanted. An error is not.
-            crashed = (
-                (one, why) for one, why in saved[-1].lost if not tested(saved[-1].skill.code, one, workshop).answer
-            )
+            crashed = ((one, why) for one, why in built.lost if not tested(built.skill.code, one, workshop).answer)
             older, fault = next(crashed, (None, ""))
         except (NotRepeatableError, RejectedError) as error:
             older, fault = None, str(error)
@@ -101,9 +99,7 @@ def skill_from(home: Home, library: Library, run: StoredRun, name: str, old: Ent
 
 
 def _is_wrong(home: Home, case: Case) -> bool:
-    return (
-        bool(case.run_id and home.runs.has(case.run_id)) and home.runs.find(case.run_id or "").result.correct is False
-    )
+    return bool(case.run_id and home.runs.has(case.run_id) and home.runs.find(case.run_id).result.correct is False)
 
 
 def _built(
@@ -118,7 +114,7 @@ def _built(
     skill, cases, lost = with_profile(draft.skill.model_copy(update=about), profile), list(draft.cases), []
     profile = with_preconditions(skill, cases, workshop).preconditions.profile if earlier else profile
     for one in earlier:
-        test, renaming = one.model_copy(update={"arguments": arguments_for(values, one), "held_out": True}), profile
+        test, renaming = one.with_arguments(arguments_for(values, one)).as_held_out(), profile
         for _ in test.files:  # Each of its files may have had other names for the columns.
             with suppress(DeclinedError):
                 try:
@@ -167,9 +163,7 @@ def _steps(home: Home, library: Library, run: StoredRun) -> tuple[list[str], lis
     """The messages that came just before the last attachment and had none to work on, and the runs from there on."""
     thread = [one for one in home.runs.conversation(run) if one.status == "done"]
     start = max((number for number, one in enumerate(thread) if one.task.files), default=0)
-    worked = max(
-        (number + 1 for number, one in enumerate(thread[:start]) if one.task.files or one.result.files), default=0
-    )
+    worked = max((n + 1 for n, one in enumerate(thread[:start]) if one.task.files or one.result.files), default=0)
     steps = []
     for one in thread[start:]:
         event = Log(home.engine, run.namespace).standing(one.id)
@@ -183,12 +177,12 @@ def _steps(home: Home, library: Library, run: StoredRun) -> tuple[list[str], lis
 def _request(before: list[str], texts: list[str], work: str) -> str:
     """What the user asked for. A file that was forgotten comes with a message that says less about the work."""
 
-    def bearing(text: str) -> tuple[int, int]:
+    def relevance(text: str) -> tuple[int, int]:
         return sum(word[:5] in work for word in set(re.findall(r"\w{4,}", text.casefold()))), len(text)
 
     first, *later = texts
-    asked = [text for text in before if bearing(text) > bearing(first)][-1:]
-    asked += [first] if bearing(first)[0] or not asked else []
+    asked = [text for text in before if relevance(text) > relevance(first)][-1:]
+    asked += [first] if relevance(first)[0] or not asked else []
     return "\n".join([*asked, *(_CORRECTION.sub(r"\1", text) for text in later)])
 
 
@@ -197,10 +191,9 @@ def _case(home: Home, before: list[str], steps: Sequence[_Step], programs: Seque
     names = list(last.episode.attachments)
     if steps[0].trace.history:  # Some were attached for other things, earlier in the conversation.
         names = [name for name in names if any(name in code for code in programs)] or names
+    paths = dict(zip(names, home.attachments(last.episode.folder, names), strict=True))
     try:
-        files = read_attachments(
-            dict(zip(names, home.attachments(last.episode.folder, names), strict=True)), LARGEST_FILES
-        )
+        files = read_attachments(paths, _LARGEST_SAVED_FILES)
     except DeclinedError as error:
         raise NotRepeatableError(str(error)) from error
     made: dict[str, Contents] = {}
@@ -212,11 +205,10 @@ def _case(home: Home, before: list[str], steps: Sequence[_Step], programs: Seque
     task = _request(before, [step.episode.task for step in steps], work)
     if REDACTED in task or any(map(holds_a_secret, files.values())):
         raise NotRepeatableError("its request or its files hold a secret, which would be kept in the skill's test")
-    answer, today = last.episode.answer if made else _printed_answer(last), f"{last.trace.time:%Y-%m-%d}"
+    answer = last.episode.answer if made else _printed_answer(last)
+    run_id, today = last.episode.run_id, f"{last.trace.time:%Y-%m-%d}"
     try:
-        return Case(
-            task=task, files=files, answer=answer or "Done.", made=made, today=today, run_id=last.episode.run_id
-        )
+        return Case(task=task, files=files, answer=answer or "Done.", made=made, today=today, run_id=run_id)
     except ValueError as error:
         raise NotRepeatableError("one of its files has a name that a test cannot hold") from error
 

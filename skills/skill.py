@@ -106,6 +106,12 @@ class Case(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
         """The same for two tests that one hard-coded result would pass."""
         return str([one.digest or one.rows for one in self.made.values()]) if self.made else self.answer
 
+    def with_arguments(self, arguments: Arguments) -> "Case":
+        return self.model_copy(update={"arguments": arguments})
+
+    def as_held_out(self) -> "Case":
+        return self.model_copy(update={"held_out": True})
+
 
 class Slot(BaseModel, frozen=True):
     """What a parameter's values have been like. One that is unlike them may be a change to the question."""

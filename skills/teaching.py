@@ -1,6 +1,7 @@
 """The teacher's part in skills that call tools: functions that code could not work out, and checks for rules."""
 
 from collections import Counter
+from itertools import compress
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.learner import Workshop
@@ -73,12 +74,8 @@ class Teacher:
         changed = self._library.changed_run(entry, entry.circumstances(trust=not entry.approved))
         prompts = prompts_of([run.trace for run in runs])
         usual = Counter(map(id, prompts[-MATCHES_NEEDED:])).most_common(1)[0][0]
-        own = [
-            run
-            for run, one in zip(runs, prompts, strict=True)
-            if (one.covers(changed) if changed else id(one) == usual)
-        ]
-        if not own:
+        in_force = [one.covers(changed) if changed else id(one) == usual for one in prompts]
+        if not (own := list(compress(runs, in_force))):
             return entry
         skill, unchecked = with_rules(entry.skill, own, self._workshop)
         if entry.protected:  # Nothing rewrites a person's code, so its rules are only pointed out.

@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
@@ -32,16 +31,6 @@ class Use(BaseModel, frozen=True):
     audit: Literal["due", "agreed", "disagreed", "undecided"] | None
     time: float
 
-    @property
-    def setback(self) -> bool:
-        return self.good is False or (self.good is None and (self.rejected or self.audit == "disagreed"))
-
-
-def confirmations(uses: Sequence[Use], head_start: int) -> int:
-    """How many right answers count towards trust. `uses` are the latest first, and a setback starts it again."""
-    clean = list(itertools.takewhile(lambda use: not use.setback, uses))
-    return sum(bool(use.good) for use in clean) + (head_start if len(clean) == len(uses) else 0)
-
 
 class Uses:
     def __init__(self, connection: Connection) -> None:
@@ -51,10 +40,12 @@ class Uses:
         query = select(skill_uses).where(*conditions).order_by(_c.number.desc()).limit(limit)
         return [Use(**row) for row in self._connection.execute(query).mappings()]
 
-    def telling(self, skill: str, since: int) -> list[Use]:
-        """The latest that bear on trust."""
+    def confirmations(self, skill: str, since: int, head_start: int) -> int:
+        """Count the right answers since the last wrong or disputed one. If there was none, `head_start` counts too."""
         judged = _c.good.is_not(None) | _c.rejected | (_c.audit == "disagreed")
-        return self.where(_c.skill == skill, _c.number > since, judged, limit=_RECENT)
+        uses = self.where(_c.skill == skill, _c.number > since, judged, limit=_RECENT)
+        right = len(list(itertools.takewhile(lambda use: use.good, uses)))
+        return right + (head_start if right == len(uses) else 0)
 
     def marked_wrong(self, skill: str, since: int, limit: int) -> list[Use]:
         return self.where(_c.skill == skill, _c.good.is_(False), _c.number > since, limit=limit)
@@ -89,6 +80,5 @@ class Uses:
                 # The outcome is of the team's answer, but may show that the skill had it right all along.
                 right = outcome.answer or (episode.answer if outcome.good else None)
                 good = None if right is None else same_answer(use.text, right)
-            self._connection.execute(
-                update(skill_uses).filter_by(number=use.number).values(rejected=rejected, good=good)
-            )
+            row = update(skill_uses).filter_by(number=use.number)
+            self._connection.execute(row.values(rejected=rejected, good=good))

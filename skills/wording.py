@@ -32,7 +32,7 @@ _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。\uff01\uff1f])(?=.)|\n+")
 _HOLE = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 _FULL_STOPS = ".!。\uff01 \n"
 _MOST_TRIES, _LONGEST_TEXT = 20_000, 200
-_IDLE = frozenset("""a an are can could give is me please s tell the what would you . , ? ! : ; ' " `""".split())  # noqa: SIM905
+_FILLER = frozenset("""a an are can could give is me please s tell the what would you . , ? ! : ; ' " `""".split())  # noqa: SIM905
 """Words whose coming or going does not change what is asked."""
 
 
@@ -137,7 +137,7 @@ def match(template: str, parameters: Sequence[Parameter], text: str) -> Values |
 
 def read(skill: Skill, text: str) -> Values | None:
     """The values for a skill that calls tools, if the request is in one of its wordings and no two of them disagree."""
-    for said in dict.fromkeys([text, _trimmed(skill.preconditions.neutral, text)]):
+    for said in dict.fromkeys([text, _without_neutral_ends(skill.preconditions.neutral, text)]):
         found = [(t, values) for t in skill.templates if (values := match(t, skill.parameters, said)) is not None]
         quoted = [one.name for one in skill.parameters if one.kind == "quoted"]
         if found := [(t, values) for t, values in found if all(values[name] in delimited_in(text) for name in quoted)]:
@@ -148,7 +148,7 @@ def read(skill: Skill, text: str) -> Values | None:
     return None
 
 
-def _trimmed(neutral: Sequence[str], text: str) -> str:
+def _without_neutral_ends(neutral: Sequence[str], text: str) -> str:
     """Without the sentences at its two ends that were seen to make no difference."""
     for sentence in (*neutral, *neutral):
         text = re.sub(rf"\A{re.escape(sentence)}\s*|(?<=[^\w\s])\s*{re.escape(sentence)}\Z", "", text.strip())
@@ -194,7 +194,7 @@ def neutral_sentences(wordings: Sequence[Wording]) -> tuple[str, ...]:
     return tuple(sorted(neutral))
 
 
-def _without(neutral: Sequence[str], text: str) -> str:
+def _without_neutral(neutral: Sequence[str], text: str) -> str:
     for sentence in neutral:
         text = re.sub(rf"(?:\A|(?<=[.?!]\s)|(?<=\n))\s?{re.escape(sentence)}(?:\s|\Z)", "", text)
     return text.strip()
@@ -202,7 +202,7 @@ def _without(neutral: Sequence[str], text: str) -> str:
 
 def bound(text: str, parameters: Sequence[Parameter], known: Preconditions) -> Arguments | None:
     """The arguments, if the text has a known wording round them. Their values are not yet judged."""
-    by_name, text = {parameter.name: parameter for parameter in parameters}, _without(known.neutral, text)
+    by_name, text = {parameter.name: parameter for parameter in parameters}, _without_neutral(known.neutral, text)
 
     def accepts(name: str, value: str) -> bool:
         return by_name[name].type == "string" or bool(re.fullmatch(_NUMBER, value))
@@ -210,31 +210,27 @@ def bound(text: str, parameters: Sequence[Parameter], known: Preconditions) -> A
     # The most specific first: a slot of a shorter wording could swallow what a longer one spells out.
     for wording in sorted(known.wordings, key=lambda wording: -len(wording.template)):
         with suppress(StopIteration, ValueError):
-            values = next(_matches(_without(known.neutral, wording.template), text, accepts))
+            values = next(_matches(_without_neutral(known.neutral, wording.template), text, accepts))
             return wording.fixed | {name: by_name[name].read(value) for name, value in values.items()}
     return None
 
 
 def gist(text: str) -> list[str]:
-    return [word for word in TOKEN.findall(text.casefold()) if word not in _IDLE]
+    return [word for word in TOKEN.findall(text.casefold()) if word not in _FILLER]
 
 
-def _rest(wording: Wording, neutral: Sequence[str]) -> list[str]:
-    return gist(fixed_text(_without(neutral, wording.template)).replace("\0", " "))
-
-
-def fixed_words(wording: Wording) -> list[str]:
-    """The words of a wording that are not its values."""
-    return _rest(wording, ())
+def fixed_words(wording: Wording, neutral: Sequence[str] = ()) -> list[str]:
+    """The words of a wording, without its values, filler words and the `neutral` sentences."""
+    return gist(fixed_text(_without_neutral(neutral, wording.template)).replace("\0", " "))
 
 
 def may_fit(text: str, known: Preconditions) -> bool:
     """Whether a text could be a known wording with its values moved or its idle words changed. It costs no call."""
-    words = Counter(gist(_without(known.neutral, text)))
+    words = Counter(gist(_without_neutral(known.neutral, text)))
     room = sum(slot.most_words or len(words) for slot in known.slots.values())
     turning = QUALIFIERS.difference(*(slot.qualifiers for slot in known.slots.values()))
     for wording in known.wordings:
-        rest = Counter(_rest(wording, known.neutral))
+        rest = Counter(fixed_words(wording, known.neutral))
         more = words - rest
         if (rest - words).total() <= len(wording.fixed) and more.total() <= room and turning.isdisjoint(more):
             return True
@@ -247,9 +243,9 @@ def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
     An argument that is only implied, as a month's number is by its name, may change one word if it changes too.
     """
     given, _ = _wording(Case(task=text, arguments=arguments, answer="?"))
-    words = _rest(given, known.neutral)
+    words = fixed_words(given, known.neutral)
     for wording in known.wordings:
-        rest = _rest(wording, known.neutral)
+        rest = fixed_words(wording, known.neutral)
         if len(rest) == len(words) and holes_in(wording.template) == holes_in(given.template):
             changed = sum(wording.fixed[name] != value for name, value in given.fixed.items())
             if sum(a != b for a, b in zip(rest, words, strict=True)) == changed:
@@ -259,8 +255,8 @@ def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
 
 def unfamiliar(text: str, known: Preconditions) -> DeclinedError:
     """Name what the text adds to the nearest known wording, or lacks of it."""
-    words = gist(_without(known.neutral, text))
-    rests = (_rest(wording, known.neutral) for wording in known.wordings)
+    words = gist(_without_neutral(known.neutral, text))
+    rests = (fixed_words(wording, known.neutral) for wording in known.wordings)
     rest = min(rests, key=lambda rest: len(set(rest) ^ set(words)), default=[])
     if lacks := [word for word in rest if word not in words]:
         return DeclinedError(f'its wording lacks "{one_line(" ".join(lacks), 80)}"')

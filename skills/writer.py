@@ -19,7 +19,7 @@ from evomagentic.core.templates import render
 from evomagentic.core.text import text_of
 from evomagentic.skills.alignment import align
 from evomagentic.skills.examples import SolvedTask
-from evomagentic.skills.inspection import MODULES, fault_in
+from evomagentic.skills.inspection import NOT_PYTHON, fault_in
 from evomagentic.skills.parameterize import lift
 from evomagentic.skills.preconditions import fill
 from evomagentic.skills.running import call_of, failure
@@ -29,20 +29,13 @@ from evomagentic.skills.wording import wordings_of
 HELD_OUT = 2
 FEWEST = HELD_OUT + 1
 _MOST_SHOWN, _MOST_LIFTED, _PRACTICES, _REPAIRS = 3, 4, 2, 2
-_IDLE = frozenset(
+_FILLER = frozenset(
     """and answer are for from give how just please that the their them these this those was what which
     with""".split()  # noqa: SIM905
 )
 _PARAMETER = {"name": TEXT, "type": {"type": "string", "enum": ["string", "integer", "number"]}, "description": TEXT}
-
-
-_DECLARATION = object_of(
-    {
-        "name": TEXT,
-        "description": TEXT,
-        "parameters": {"type": "array", "items": object_of({**_PARAMETER}), "maxItems": 8},
-    }
-)
+_PARAMETERS = {"type": "array", "items": object_of(_PARAMETER), "maxItems": 8}
+_DECLARATION = object_of(name=TEXT, description=TEXT, parameters=_PARAMETERS)
 
 
 @dataclass(frozen=True)
@@ -90,7 +83,7 @@ class Writer:
         for code in lift(program, source, others):
             skill = outline.skill.model_copy(update={"code": code})
             if not fault_in(skill) and not any(failure(code, case, self._workshop) for case in [source, *others]):
-                yield Draft(skill, (source, *(case.model_copy(update={"held_out": True}) for case in others)))
+                yield Draft(skill, (source, *(case.as_held_out() for case in others)))
                 return
 
     def _practise(self, case: Case) -> str:
@@ -110,12 +103,11 @@ class Writer:
     def _declared(self) -> Draft | None:
         """Where the wordings differ, the writer names the parameters, and one call a task finds their values."""
         cases = self._open[: _MOST_SHOWN + HELD_OUT]
-        reply = self._workshop.ask_for(
-            TEACHER, render("skills/prompts/declare", cases=self._shown(cases)), _DECLARATION
-        )
+        prompt = render("skills/prompts/declare", cases=self._shown(cases))
+        if not (reply := self._workshop.ask_for(TEACHER, prompt, _DECLARATION)):
+            return None
         try:
-            parameters = TypeAdapter(tuple[Parameter, ...]).validate_python(reply and reply["parameters"])
-            assert reply is not None
+            parameters = TypeAdapter(tuple[Parameter, ...]).validate_python(reply["parameters"])
             skill = described(str(reply["name"]), one_line(str(reply["description"]), 1024), parameters)
         except ValueError:
             return None
@@ -123,43 +115,28 @@ class Writer:
         for case in cases:
             if (arguments := fill(skill, case.task, self._workshop)) is None:
                 return None
-            filled.append(case.model_copy(update={"arguments": arguments}))
+            filled.append(case.with_arguments(arguments))
         return Draft(skill, tuple(filled))
 
     def _written(self, outline: Draft) -> Iterator[Draft]:
         """The writer repairs it against the tests that it was shown, and never sees the others."""
         shown, previous, fault = self._shown(outline.cases), "", None
         files = "files" if any(case.files for case in outline.cases) else ""
-        signature = (
-            f"solve({', '.join([*(parameter.name for parameter in outline.skill.parameters), *[files] * bool(files)])})"
-        )
-        examples = [
-            (case, call_of(f"def {signature}: pass", case.arguments, case.files), _previews(case)) for case in shown
-        ]
+        names = [*(parameter.name for parameter in outline.skill.parameters), *[files] * bool(files)]
+        signature = f"solve({', '.join(names)})"
+        examples = [(one, call_of(f"def {signature}: pass", one.arguments, one.files), _previews(one)) for one in shown]
         program = next((fenced(self._proven[case.run_id]) for case in shown if case.run_id in self._proven), "")
-        values = {
-            "skill": outline.skill,
-            "signature": signature,
-            "examples": examples,
-            "program": program,
-            "files": files,
-        }
+        about = {"skill": outline.skill, "signature": signature, "examples": examples, "program": program}
         for _ in range(1 + _REPAIRS):
-            about = {
-                "previous": fenced(previous),
-                "fault": fault,
-                "sandbox": self._workshop.sandbox,
-                "modules": MODULES,
-            }
-            code = _definitions(
-                program_in(self._workshop.ask(TEACHER, render("skills/prompts/write", **values, **about)) or "")
-            )
+            last = {"previous": fenced(previous), "fault": fault}
+            prompt = render("skills/prompts/write", **about, **last, files=files, sandbox=self._workshop.sandbox)
+            code = _definitions(program_in(self._workshop.ask(TEACHER, prompt) or ""))
             if not code or code == previous:
                 return
             skill, previous = outline.skill.model_copy(update={"code": code}), code
             failures = (failure(code, case, self._workshop) for case in shown)
             if not (fault := fault_in(skill) or next(filter(None, failures), None)):
-                unseen = [case.model_copy(update={"held_out": True}) for case in outline.cases if case not in shown]
+                unseen = [case.as_held_out() for case in outline.cases if case not in shown]
                 yield Draft(skill, (*shown, *unseen))
                 return
 
@@ -173,7 +150,7 @@ def _lined_up(cases: Sequence[Case]) -> Draft | None:
             group.append(case)
     if len(group) < FEWEST or not (found := align([case.task for case in group])):
         return None
-    filled = tuple(case.model_copy(update={"arguments": a}) for case, a in zip(group, found[1], strict=True))
+    filled = tuple(case.with_arguments(a) for case, a in zip(group, found[1], strict=True))
     if not (wordings := wordings_of(filled)):
         return None
     template = one_line(wordings[0].template, 900)
@@ -183,13 +160,9 @@ def _lined_up(cases: Sequence[Case]) -> Draft | None:
 
 def described(words: str, description: str, parameters: tuple[Parameter, ...]) -> Skill:
     """A skill without code, named and tagged from these words."""
-    tags = tuple(dict.fromkeys(word for word in re.findall("[a-z]{3,15}", words.lower()) if word not in _IDLE))
-    return Skill(
-        name="-".join(tags[:4])[:56].strip("-") or "skill",
-        description=description,
-        tags=tags[:8],
-        parameters=parameters,
-    )
+    tags = tuple(dict.fromkeys(word for word in re.findall("[a-z]{3,15}", words.lower()) if word not in _FILLER))
+    name = "-".join(tags[:4])[:56].strip("-") or "skill"
+    return Skill(name=name, description=description, tags=tags[:8], parameters=parameters)
 
 
 def _previews(case: Case) -> dict[str, str]:
@@ -215,7 +188,7 @@ def _definitions(code: str | None) -> str:
     """Without the calls that models add to show it working."""
     try:
         body = ast.parse(code or "").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except NOT_PYTHON:
         return code or ""
     ends = [node.end_lineno for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     shows = [node.lineno for node in body if ends and node.lineno > (ends[-1] or 0) and "solve(" in ast.unparse(node)]

@@ -23,9 +23,10 @@ from evomagentic.skills.induction.replay import function_name, names_in, trials_
 from evomagentic.skills.induction.runs import Call, ToolRun, declared_arguments
 from evomagentic.skills.induction.sharing import Pseudonyms, tools_text
 from evomagentic.skills.skill import Name, Parameter, Skill
+from evomagentic.skills.trials import CONFIRMED_NEEDED
 from evomagentic.skills.wording import outline, read
 
-_TRIES, _KINDS_A_STUDY, _ALIKE, _CONFIRMED_NEEDED = 3, 3, 0.4, 3
+_TRIES, _KINDS_A_STUDY, _ALIKE = 3, 3, 0.4
 _MOST_SHOWN, _LONGEST_RESULT, _LONGEST_INSTRUCTIONS, _LONGEST_RULE = 8, 900, 12_000, 200
 _KINDS = ("text", "quoted", "code", "number", "date", "weekday", "time", "duration", "choice")
 
@@ -78,7 +79,7 @@ def _commonest_kind(runs: Sequence[ToolRun]) -> list[ToolRun]:
             kinds[scores.index(max(scores))][1].append(run)
         else:
             kinds.append((words, [run]))
-    enough = [kind for _, kind in kinds if len(kind) >= _CONFIRMED_NEEDED and sum(bool(run.writes) for run in kind) > 1]
+    enough = [kind for _, kind in kinds if len(kind) >= CONFIRMED_NEEDED and sum(bool(run.writes) for run in kind) > 1]
     return max(enough, key=len, default=[])
 
 
@@ -91,15 +92,14 @@ def _write(runs: Sequence[ToolRun], worded: Worded, workshop: Workshop) -> Draft
     tools = {call.tool: call.writes for run in runs for call in run.calls}
     about = _context(list(tools), shown, mask) | {"unseen": [mask(run.request.text) for run in hidden[:_MOST_SHOWN]]}
     for _ in range(_TRIES):
-        if not (
-            reply := workshop.ask(TEACHER, render("skills/induction/write", **about, previous=reply, fault=fault)) or ""
-        ):
+        prompt = render("skills/induction/write", **about, previous=reply, fault=fault)
+        if not (reply := workshop.ask(TEACHER, prompt) or ""):
             raise _NoReplyError
         if isinstance(skill := _skill_in(reply, tools, by_outcome[0].family, mask), str):
             fault = skill
             continue
         draft = drafted(skill, worded)
-        if draft and draft.merit >= (True, _CONFIRMED_NEEDED) and {run.id for run in hidden} & set(draft.runs):
+        if draft and draft.merit >= (True, CONFIRMED_NEEDED) and {run.id for run in hidden} & set(draft.runs):
             return draft
         fault = mask(_faults(skill, draft, shown))
     workshop.say(f"No function that the model wrote for {len(runs)} confirmed runs passed its tests.")
@@ -199,9 +199,8 @@ def with_rules(skill: Skill, runs: Sequence[ToolRun], workshop: Workshop) -> tup
         return skill, []
     mask, shown = Pseudonyms(tests), tests[-3:]
     variables = list(dict.fromkeys(name for place in places for name in place.variables))
-    prompt = render(
-        "skills/induction/rules", **_context(list(skill.tools), shown, mask), code=mask(skill.code), variables=variables
-    )
+    about = _context(list(skill.tools), shown, mask)
+    prompt = render("skills/induction/rules", **about, code=mask(skill.code), variables=variables)
     try:
         found = _Rules.model_validate_json(_json_in(workshop.ask(TEACHER, prompt) or "")).rules
     except ValidationError:

@@ -6,20 +6,21 @@ variables are noted before each write and each reply, and what always held there
 
 import ast
 import itertools
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from evomagentic.skills.induction import review
 from evomagentic.skills.induction.expressions import Scope, literal
 from evomagentic.skills.induction.function import REPLY, Function, Place, with_lines, without_generated_lines
-from evomagentic.skills.induction.invariants import Check, Invariants, contents_of, is_table
+from evomagentic.skills.induction.invariants import Check, Invariants, free_text_fields, is_identifier, is_table
 from evomagentic.skills.induction.mentions import mentions_in, minutes_of, number_of, time_of
 from evomagentic.skills.induction.replay import PROBE, Trial, names_in, trials_of
-from evomagentic.skills.induction.request_values import RequestValues
-from evomagentic.skills.induction.results import as_moment, leaves, rows_of
-from evomagentic.skills.induction.runs import ToolRun, digest
+from evomagentic.skills.induction.results import Path, as_moment, leaves, rows_of, same
+from evomagentic.skills.induction.runs import Call, ToolRun, declared_arguments, digest
 from evomagentic.skills.induction.sharing import always_found, is_public, tools_text
 from evomagentic.skills.skill import Skill
 
@@ -60,7 +61,7 @@ class _Checker:
         self.against = [one for one in trials if one.contradicts]
         self.tested = [one.run for one in self.tests]
         self.calls = [call for one in self.tests for call in one.played.calls]
-        self.values = RequestValues(skill, function, self.tests, runs)
+        self.values = _ParameterChecks(skill, function, self.tests, runs)
 
     def lines(self) -> list[tuple[Place, str]]:
         seen = {place: self._invariants(number) for number, place in enumerate(self.function.places)}
@@ -68,7 +69,7 @@ class _Checker:
         # Free text may be confirmed by a look-up further down, so it is judged last.
         confirmed = {name for one in seen.values() for name, is_confirmed in one.phrases.items() if is_confirmed}
         start = self.function.places[0]
-        closed = self.values.closed(seen[start], confirmed) if self.tests else ()
+        closed = self.values.of_free_text(seen[start], confirmed) if self.tests else ()
         opening = [*self._together(), *map(_line, (*closed, *found.pop(start)))]
         later = [(place, line) for place, checks in found.items() for line in dict.fromkeys(map(_line, checks))]
         return [(start, line) for line in opening] + [one for one in later if one[1] not in opening]
@@ -174,12 +175,11 @@ class _Checker:
     def _of_a_row(self, row: str, found: str, seen: Invariants) -> Iterator[Check]:
         tool, count = self.function.results[found], f"len(rows({found}))"
         offered = [one for call in self.calls if call.tool == tool for one in rows_of(call.result) or []]
-        yield from replace(seen, contents=contents_of(row, offered)).of(row, row)
+        yield from replace(seen, free_text=free_text_fields(row, offered)).of(row, row)
         yield from seen.confirms(row)
         if max(seen.values(count)) == 1:
-            yield from [Check(f"{count} == 1", "it has not been tested with several rows")] * (
-                row in self.function.loops
-            )
+            if row in self.function.loops:
+                yield Check(f"{count} == 1", "it has not been tested with several rows")
             return
         yield from _by_wording(f"{count} == 1", "with several rows", seen)
         first = "" if row in self.function.loops else f" or {row} == rows({found})[0]"
@@ -215,8 +215,108 @@ def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
     most = max(sizes, default=0)
     unconfirmed = sum(size == most and not good for size, good in pages.values())
     piled_up = unconfirmed >= 3 and unconfirmed > sizes[most - 1]
-    return (
-        most
-        if most > 2 and ((most % 5 == 0 and sizes[most] > 1) or piled_up or (most, False) in pages.values())
-        else most + 1
-    )
+    is_the_limit = (most % 5 == 0 and sizes[most] > 1) or piled_up or (most, False) in pages.values()
+    return most if most > 2 and is_the_limit else most + 1
+
+
+class _ParameterChecks:
+    def __init__(self, skill: Skill, function: Function, tests: Sequence[Trial], runs: Sequence[ToolRun]) -> None:
+        self.skill, self.function, self.tests, self.runs = skill, function, tests, runs
+        self.kinds = {parameter.name: parameter.kind for parameter in skill.parameters}
+        self.writes = any(skill.tools.values())
+
+    def of_parameter(self, name: str, seen: Invariants) -> Iterator[Check]:
+        """A value that only goes to look-ups needs no range, since what they find is checked."""
+        kind, reading, acts = self.kinds[name], self.function.reading(name), name in self.function.acted_on
+        if kind == "code" and not self._is_key(name):
+            yield from seen.of_text(name, name)
+        elif kind == "number" and not self._is_key(name):
+            names_a_thing = not self._is_amount(name) and is_identifier(seen.values(name), 4 if reading else 3)
+            yield from [seen.written_alike(name, name)] * names_a_thing
+            yield from seen.within(reading or seen.as_number(name) or "None", name, by_digits=names_a_thing)
+        elif kind == "date" and acts:
+            age = reading.replace("date_of", "age_of", 1) or f"age_of({name})"
+            yield from seen.within(age, f"the age of {name}", "days")
+        elif kind == "duration" and acts:
+            yield from seen.within(f"minutes_of({name})", name, "minutes")
+        elif kind == "weekday" and acts:
+            yield from seen.within(f"{reading or f'date_of({name})'}.weekday()", name, "weekdays")
+        elif kind == "time" and acts:
+            yield from seen.within(f"{reading or f'time_of({name})'}.hour", name, "hours")
+        earlier = [other for other in self.kinds if other < name and self.kinds[other] == kind]
+        yield from seen.differs(name, name, earlier if kind in ("code", "number") else ())
+
+    def of_instructions(self, seen: Invariants) -> Iterator[Check]:
+        """An amount that differs from prompt to prompt, such as each customer's own limit, is like any other."""
+        counts = set(seen.values("len(values_in(instructions()))"))
+        for place in range(counts.pop() if len(counts) == 1 and self.writes else 0):
+            values = seen.values(code := f"values_in(instructions())[{place}]")
+            if len(set(values)) > 1 and not is_identifier(values, 3) and (number := seen.as_number(code)):
+                yield from seen.within(number, "an amount in the instructions")
+
+    def of_free_text(self, seen: Invariants, confirmed: Collection[str]) -> Iterator[Check]:
+        """Free text may be new only if it is delimited or a look-up confirms it, and any value only if it is used."""
+        for name, kind in self.kinds.items():
+            if kind == "text":
+                is_open = name in confirmed or self._is_key(name) or not self.writes
+            elif kind == "quoted":
+                is_open = name in confirmed or not self._model_chose_an_argument()
+            else:
+                is_open = name in self.function.read or all(self._is_in_results(name))
+            if not is_open:
+                why = "is not in quotes or confirmed by a look-up"
+                why = "may bear on the other arguments" if kind == "quoted" else why
+                yield Check(seen.one_of(f"{name}.lower()", name).code, f"{name} is new, and {why}")
+
+    def _model_chose_an_argument(self) -> bool:
+        """Whether a write has an argument, given or left out, that the model may have chosen by reading the text."""
+        runs, given = [one.run for one in self.tests], defaultdict[tuple[str, Path], set[str]](set)
+        for run, call in ((one.run, call) for one in self.tests for call in one.played.writes):
+            for name, about in declared_arguments(run.tools.get(call.tool)).items():
+                if name not in call.args and (about.get("default") not in (None, "", []) or "enum" in str(about)):
+                    return True
+            for path, value in leaves(call.args, into_lists=True):
+                given[call.tool, path].add(str(value))
+        fixed = [(tool, values.pop()) for (tool, _), values in given.items() if len(values) == 1]
+        explained = {*always_found(runs), *self.tests[0].values.values(), *(str(run.request.subject) for run in runs)}
+        return any(
+            review.source_of(value, tool, self.skill.templates, runs) not in (review.WORDING, review.FIELD)
+            for tool, value in fixed
+            if value not in explained and "@" not in value and not as_moment(value)
+        )
+
+    def _is_in_results(self, name: str) -> Iterator[bool]:
+        """For each test, whether a look-up's result had this value of the request."""
+        for one in self.tests:
+            found = (leaf for call in one.played.calls if not call.writes for _, leaf in leaves(call.result, (), True))
+            yield any(same(leaf, one.values[name], any_case=True) for leaf in found)
+
+    def _given(self, one: Trial, name: str) -> Iterator[tuple[Call, str]]:
+        """The calls and arguments that were given this value of the request."""
+        given = ((call, key, value) for call in one.played.calls for key, value in call.args.items())
+        return ((call, key) for call, key, value in given if same(value, one.values[name], any_case=True))
+
+    def _is_key(self, name: str) -> bool:
+        """Whether a look-up took this value alone and found something before each write, so that it names a thing.
+
+        A search counts only once it has been seen to find nothing, and a record only if the records differed.
+        """
+        found, is_text = list[Call](), self.kinds[name] == "text"
+        for one in (one for one in self.tests if one.played.writes or not self.writes):
+            calls = [call for call, _ in self._given(one, name) if not call.writes and len(call.args) == 1]
+            if not (calls := [call for call in calls if call.result and not (is_text and rows_of(call.result) == [])]):
+                return False
+            found += calls
+        if self._is_amount(name) or not found:
+            return False
+        if any(isinstance(call.result, list) for call in found) or (is_text and rows_of(found[0].result)):
+            return any(not rows_of(c.result) for run in self.runs for c in run.calls if c.tool == found[0].tool)
+        is_id = is_identifier([one.values[name] for one in self.tests], 3)
+        return len({digest(call.result) for call in found}) > 1 or is_id or not self.writes
+
+    def _is_amount(self, name: str) -> bool:
+        """By a sign beside it, or by a schema that allows fractions."""
+        if any(re.search(rf"[$€£¥%] ?\{{{name}\}}|\{{{name}\}} ?[$€£¥%]", one) for one in self.skill.templates):
+            return True
+        given = ((one.run.tools.get(call.tool), key) for one in self.tests for call, key in self._given(one, name))
+        return any(declared_arguments(tool).get(key, {}).get("type") == "number" for tool, key in given)

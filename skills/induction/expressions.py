@@ -81,11 +81,8 @@ class Expression:
 
     def text(self, scope: Scope) -> str | None:
         value = scope.value(self.code)
-        return (
-            None
-            if value is None
-            else format(value, self.spec if hasattr(value, "strftime") or type(value) is float else "")
-        )
+        takes_a_spec = hasattr(value, "strftime") or type(value) is float
+        return None if value is None else format(value, self.spec if takes_a_spec else "")
 
     def gives(self, wanted: Any, scope: Scope) -> bool:
         return same(scope.value(self.code), wanted, any_case=self.origin is Origin.ANY_CASE)

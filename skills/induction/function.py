@@ -62,10 +62,8 @@ class Function:
             n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load) and n not in checked
         }
         own = {node.value for node in statements if isinstance(node, ast.Expr) or _target(node)}
-        calls = (
-            node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call) and called(node) in self._tools
-        )
-        self.hidden_call = len(list(calls)) > sum(called(node) in self._tools for node in own)
+        calls = [one for one in ast.walk(ast.parse(code)) if isinstance(one, ast.Call) and called(one) in self._tools]
+        self.hidden_call = len(calls) > sum(called(node) in self._tools for node in own)
         """A tool is called within an expression or another function, where its result cannot be checked."""
         body = self._node.body[bool(ast.get_docstring(self._node)) :] or self._node.body
         names = tuple(one.arg for one in self._node.args.args)
@@ -224,11 +222,8 @@ def _implies(new: ast.expr, old: ast.expr) -> bool:
     if called(new) == called(old) == "all":
         ours, theirs = (node.args[0] for node in (new, old))  # type: ignore[attr-defined]
         alike = isinstance(ours, ast.GeneratorExp) and isinstance(theirs, ast.GeneratorExp)
-        return (
-            alike
-            and list(map(ast.dump, ours.generators)) == list(map(ast.dump, theirs.generators))
-            and _implies(ours.elt, theirs.elt)
-        )
+        alike = alike and list(map(ast.dump, ours.generators)) == list(map(ast.dump, theirs.generators))
+        return alike and _implies(ours.elt, theirs.elt)
     try:
         (subject, how, allowed), (old_subject, old_how, wanted) = _allowed(new), _allowed(old)
         if old_how == "range":
@@ -250,11 +245,8 @@ def _allowed(node: ast.expr) -> tuple[str, str, Sequence[Any]]:
         return ast.dump(node.left), "fields", ast.literal_eval(last)
     if operators == [ast.LtE]:
         return ast.dump(node.left), "range", [float("-inf"), ast.literal_eval(last)]
-    return (
-        ast.dump(node.left),
-        "values",
-        list(ast.literal_eval(last)) if operators == [ast.In] else [ast.literal_eval(last)],
-    )
+    value = ast.literal_eval(last)
+    return ast.dump(node.left), "values", list(value) if operators == [ast.In] else [value]
 
 
 def fault_in(skill: Skill) -> str | None:
@@ -267,9 +259,8 @@ def fault_in(skill: Skill) -> str | None:
     taken = next(([one.arg for one in node.args.args] for node in functions if node.name == FUNCTION), None)
     if taken is None or sorted(taken) != sorted(names) or len(skill.code) > _LONGEST_CODE:
         return f"it has to define {FUNCTION}({', '.join(names)})"
-    if any(
-        isinstance(n, ast.Call) and called(n) in CHECKS and len(n.args) != 2 for n in ast.walk(ast.parse(skill.code))
-    ):
+    calls = (node for node in ast.walk(ast.parse(skill.code)) if isinstance(node, ast.Call))
+    if any(called(call) in CHECKS and len(call.args) != 2 for call in calls):
         return "require and rule each take a condition and a text"
     if stray := [template for template in skill.templates if set(holes_in(template)) != set(names)]:
         return f"the wording {stray[0]!r} has to have a hole for each parameter, and no other"

@@ -22,7 +22,7 @@ from evomagentic.skills.induction.plans import Plan, fit, settled
 from evomagentic.skills.induction.replay import Trial, trials_of, try_on
 from evomagentic.skills.induction.runs import ToolRun
 from evomagentic.skills.induction.sharing import MANY, are_many
-from evomagentic.skills.induction.source_code import Writer
+from evomagentic.skills.induction.source_code import FunctionWriter
 from evomagentic.skills.induction.spans import Lexicon
 from evomagentic.skills.skill import Parameter, Preconditions, Skill, Wording
 from evomagentic.skills.wording import Values, fixed_text, holes_in, match, renamed, wording_key
@@ -193,15 +193,13 @@ def _skill(group: RunGroup, templates: Sequence[str], evidence: Sequence[ToolRun
             others.append(case)
     writes = any(step.writes for step in plan.steps)
     if not writes and any(case.run.writes for case in others):
-        return (
-            None  # These are the runs in which the agent refused. The skill for the others may have a branch for them.
-        )
+        return None  # The agent refused in these runs. The skill for the others may get a branch for them.
     main = Branch(replace(plan, slots={slot: plan.slots[slot] for slot in slots}), tuple(cases))
     opening, branches = branches_of(main, others, lexicon) or (0, [main])
     branches = [_finished(branch, plan, templates) for branch in branches]
     if not writes and not branches[0].plan.reply:
         return None  # It would only make look-ups, as reading ahead does.
-    writer = Writer(branches, opening, slots)
+    writer = FunctionWriter(branches, opening, slots)
     skill = Skill(
         name=writer.name(),
         description=writer.description(),

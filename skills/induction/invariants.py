@@ -52,7 +52,7 @@ class Invariants:
     """Whether a text may be written into the code. Any other is compared by its fingerprint."""
     loose: bool = False
     """Only what shows success or failure is checked, as for a write's result: no ranges, and no free text."""
-    contents: Collection[str] = ()
+    free_text: Collection[str] = ()
     """The labels of fields that hold what a row is about, such as a title, and differ from row to row."""
     passed_on: Collection[str] = ()
     """The whole numbers that a later call was given."""
@@ -110,9 +110,8 @@ class Invariants:
             if all(self.values(test := f"has_words({code}, {phrase})")):
                 self.phrases[phrase] = True
                 yield Check(test, f"{label} does not have the request's {phrase} in it")
-        if min(len(str(value)) for value in values) > 2 and all(
-            self.values(test := f"has_words(instructions(), {code})")
-        ):
+        test = f"has_words(instructions(), {code})"
+        if min(len(str(value)) for value in values) > 2 and all(self.values(test)):
             yield Check(test, f"{label} is not in the instructions")
 
     def differs(self, code: str, label: str, others: Collection[str]) -> Iterator[Check]:
@@ -163,9 +162,8 @@ class Invariants:
             yield from self.within(number, label) if number else self.of_text(code, label)
         else:
             passed_on = all(type(value) is int and str(value) in self.passed_on for value in values)
-            yield from self.within(
-                code, label, by_digits=is_identifier(values, (1 if leading else 4) if passed_on else 6)
-            )
+            fewest_digits = (1 if leading else 4) if passed_on else 6
+            yield from self.within(code, label, by_digits=is_identifier(values, fewest_digits))
 
     def as_number(self, code: str) -> str | None:
         """The code that reads a text as a number, with whichever decimal mark fits all its values."""
@@ -189,7 +187,7 @@ class Invariants:
         if all(str(value).isdigit() or is_a("code", str(value)) for value in values):
             few = not varied and count <= _MOST_CODES and "@" not in values[0]
             yield from [self.one_of(code, label)] if few else [self.written_alike(code, label)] * (not self.loose)
-        elif label in self.contents or (self.loose and varied and len(set(self.values(f"outline({code})"))) > 2):
+        elif label in self.free_text or (self.loose and varied and len(set(self.values(f"outline({code})"))) > 2):
             return
         elif many and all(map(_is_name, values)):
             yield self.written_alike(code, label)
@@ -198,12 +196,9 @@ class Invariants:
             yield from self._short(code, label)  # A field of the things in a list, such as an order's products.
         else:
             forms = [code, f"outline({code})", nameless := f"outline({code}, True)"]
-            is_a_sentence = not self.is_optional and all(
-                len(text) > _LONGEST_NAME / 2 for text in self.values(nameless)
-            )
-            yield self.one_of(
-                form := min(forms[: 2 + is_a_sentence], key=lambda one: len(set(self.values(one)))), label
-            )
+            is_a_sentence = not self.is_optional and all(len(one) > _LONGEST_NAME / 2 for one in self.values(nameless))
+            form = min(forms[: 2 + is_a_sentence], key=lambda one: len(set(self.values(one))))
+            yield self.one_of(form, label)
             counts = set(self.values(f"len(values_in({code}))"))
             for place in range(min(*counts, _MOST_IN_A_TEXT) if form != code and len(counts) == 1 else 0):
                 yield from self.of(f"values_in({code})[{place}]", f"a value in {label}")
@@ -242,11 +237,8 @@ class Invariants:
             barred += [value for scope in self.against if isinstance(value := scope.value(code), int | float)]
             low, high = (_bound(values, side, barred, unit != "number", by_digits) for side in (-1, 1))
             yield Check(f"{low} <= {code} <= {high}", f"{label} is outside the tested range")
-        self.ranges.extend(
-            [_Range(code, label, unit, values, low, high)]
-            if unit and not (by_digits and code.startswith("number_of"))
-            else []
-        )
+        if unit and not (by_digits and code.startswith("number_of")):
+            self.ranges.append(_Range(code, label, unit, values, low, high))
 
     def orders(self) -> Iterator[Check]:
         """That one number or age was always below another, where their ranges do not already say so."""
@@ -278,7 +270,7 @@ def is_table(value: Any) -> bool:
     return isinstance(value, dict) and sum(bool(re.search(r"\d\d|@", key)) for key in value) * 2 > len(value)
 
 
-def contents_of(label: str, rows: Sequence[Any]) -> set[str]:
+def free_text_fields(label: str, rows: Sequence[Any]) -> set[str]:
     """The labels of the fields in which every row has a text, and few rows the same one."""
     found: dict[str, list[Any]] = defaultdict(list)
     distinct = {digest(row): row for row in rows if isinstance(row, dict)}.values()
@@ -307,12 +299,10 @@ def _bound(values: Sequence[float], side: int, barred: Sequence[float], counts: 
     gap = (max(values) - min(values)) / max(len(set(values)) - 1, 1)
     margin = gap if counts else min(gap, MARGIN * abs(edge))
     is_whole = all(type(value) is int for value in values)
-    step = max(
-        10 ** math.floor(math.log10(margin)) if margin and not counts else 0.01, is_whole or (counts and gap >= 1)
-    )
-    bound = (math.floor if is_whole and not counts and margin < 1 else math.ceil)(
-        round((edge + margin) / step, 6)
-    ) * step
+    step = 10 ** math.floor(math.log10(margin)) if margin and not counts else 0.01
+    step = max(step, is_whole or (counts and gap >= 1))
+    rounded = math.floor if is_whole and not counts and margin < 1 else math.ceil
+    bound = rounded(round((edge + margin) / step, 6)) * step
     if by_digits:
         bound = 10 ** len(str(edge)) - 1 if side > 0 else -(10 ** (len(str(-edge)) - 1))
     for limit in (side * number for number in (0, *barred) if edge <= side * number):

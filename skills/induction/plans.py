@@ -98,10 +98,10 @@ def fit(plan: Plan, run: ToolRun, values: Values) -> Plan | None:
         slot: tuple(test for test in tests if not test.variables <= inner.variables.keys() or inner.value(test.code))
         for slot, tests in plan.ties.items()
     }
+    if not all(ties.values()):
+        return None
     reply = plan.reply if run.served else tuple(one for one in plan.reply if one.gives(run.reply, scope))
-    return (
-        replace(plan, steps=tuple(steps), selections=selections, reply=reply, ties=ties) if all(ties.values()) else None
-    )
+    return replace(plan, steps=tuple(steps), selections=selections, reply=reply, ties=ties)
 
 
 def made_for(step: PlanStep, calls: Sequence[Call], scope: Scope) -> list[Call]:

@@ -108,9 +108,8 @@ def _prepared(code: str, writers: frozenset[str]) -> tuple[str, bool]:
             condition, *reason = map(ast.unparse, node.value.args)
             waits = "".join(f"{name} is None or " for name in sorted(results & names_in(node)))
             tried = f"try:\n _holds = {waits}({condition})\nexcept Exception:\n _holds = False\n"
-            return ast.parse(
-                f"{tried}if not _holds: {called(node)}(False, {', '.join(reason) or repr(condition)})"
-            ).body
+            failed = f"{called(node)}(False, {', '.join(reason) or repr(condition)})"
+            return ast.parse(f"{tried}if not _holds: {failed}").body
 
     return ast.unparse(Checks().visit(tree)), bool(read & results)
 
@@ -184,7 +183,7 @@ def next_step(
         if not reason and left is not None and needed > left:
             reason = f"it needs {needed} more {unit}, and the app's limit allows {left}"
     if reason:
-        return Action(reason=reason, state={"failed": True} if writes else {})
+        return Action(reason=reason)
     if messages:
         calls = tuple(PlannedCall(name=call.tool, args=call.args) for call in messages[0])
         return Action(calls=calls, together=len(calls) > 1)
@@ -221,11 +220,9 @@ class Trial:
     def key(self) -> str:
         """Copies of one request have the same. Requests with no values differ by who asked, or by what was found."""
         subject = self.run.request.subject
-        found = [
-            is_named(subject) and subject,
-            [[call.tool, call.args, str(call.result)] for call in self.played.calls],
-        ]
-        return digest({name: value.lower() for name, value in self.values.items()} or found)
+        calls = [[call.tool, call.args, str(call.result)] for call in self.played.calls]
+        values = {name: value.lower() for name, value in self.values.items()}
+        return digest(values or [is_named(subject) and subject, calls])
 
 
 class _Recording:
@@ -269,12 +266,9 @@ def try_on(skill: Skill, values: Values, run: ToolRun) -> Trial:
 def _always_writes(skill: Skill) -> bool:
     """Whether it has a write that is under no condition and in no loop."""
     functions = [node for node in ast.parse(skill.code).body if isinstance(node, ast.FunctionDef)]
-    plain = {called(node) for one in functions for node in itertools.takewhile(_is_no_choice, one.body)}
+    openings = (itertools.takewhile(lambda node: not isinstance(node, ast.If), one.body) for one in functions)
+    plain = {called(node) for opening in openings for node in opening}
     return any(function_name(tool) in plain for tool, writes in skill.tools.items() if writes)
-
-
-def _is_no_choice(node: ast.stmt) -> bool:
-    return not isinstance(node, ast.If)
 
 
 def trials_of(skill: Skill, runs: Sequence[ToolRun]) -> list[Trial]:

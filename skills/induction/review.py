@@ -26,8 +26,6 @@ class Constant(NamedTuple):
     value: Any
     source: str | None
     """Where it comes from, in words. None if nothing shows that it holds for anyone else."""
-    place: str = ""
-    """The tool that is given it, or `REPLY` or `CONDITION`."""
 
 
 class Rule(NamedTuple):
@@ -40,7 +38,7 @@ def constants(skill: Skill, runs: Sequence[ToolRun]) -> list[Constant]:
     """The values that are written into its steps and its reply. `runs` are those that it reproduces."""
     tools = {function_name(tool): tool for tool in skill.tools}
     found = dict.fromkeys(_written(ast.parse(skill.code), tools, CONDITION))
-    return [Constant(value, source_of(value, place, skill.templates, runs), place) for value, place in found]
+    return [Constant(value, source_of(value, place, skill.templates, runs)) for value, place in found]
 
 
 def _written(node: ast.AST, tools: dict[str, str], place: str) -> Iterator[tuple[Any, str]]:

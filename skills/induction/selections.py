@@ -15,7 +15,7 @@ _LONGEST_CATEGORY, _MOST_FILTERS, _MOST_TESTS = 30, 2, 24
 
 
 @dataclass(frozen=True)
-class Rule:
+class RowRule:
     filters: tuple[Expression, ...]
     """Tests of `row`."""
     how: str
@@ -36,23 +36,18 @@ class ChosenRows:
     """For each call, the rows that it may have been made for."""
     scope: Scope
 
-    def bears_out(self, test: Expression) -> bool:
+    def all_pass(self, test: Expression) -> bool:
         return all(any(self.scope.plus(row=row).value(test.code) for row in rows) for rows in self.chosen)
 
-    def taken(self, rule: Rule) -> list[Any] | None:
+    def taken(self, rule: RowRule) -> list[Any] | None:
         found = self.scope.plus(offered=self.rows).value(rule.code("offered"))
         return found if found is None or rule.how == "each" else [found]
 
-    def allows(self, rule: Rule) -> bool:
+    def allows(self, rule: RowRule) -> bool:
         if (taken := self.taken(rule)) is None or len(taken) != len(self.chosen):
             return False
         every_call = all(any(row in rows for row in taken) for rows in self.chosen)
         return every_call and all(any(row in rows for rows in self.chosen) for row in taken)
-
-    def puts_to_use(self, rule: Rule) -> set[str]:
-        """The parts of a rule that made a difference in this run."""
-        passing = len(self.taken(replace(rule, how="each")) or [])
-        return {part for part, used in (("filter", passing < len(self.rows)), ("choice", passing > 1)) if used}
 
 
 @dataclass(frozen=True)
@@ -63,18 +58,18 @@ class RowSelection:
     """All those that every chosen row has passed."""
     required: frozenset[str]
     """Values of the request that no argument uses. A filter has to."""
-    choices: tuple[Rule, ...]
+    choices: tuple[RowRule, ...]
     observations: tuple[ChosenRows, ...] = ()
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[RowRule, ...] = ()
 
     def narrowed(self, observation: ChosenRows) -> "RowSelection | None":
         """None if no rule fits this run too."""
-        tests = tuple(test for test in self.tests if observation.bears_out(test))
+        tests = tuple(test for test in self.tests if observation.all_pass(test))
         selection = replace(self, tests=tests, observations=(*self.observations, observation))
         rules = tuple(rule for rule in self.rules if observation.allows(rule)) or selection._simplest()
         return replace(selection, rules=rules) if rules else None
 
-    def _simplest(self) -> tuple[Rule, ...]:
+    def _simplest(self) -> tuple[RowRule, ...]:
         for size in range(_MOST_FILTERS + 1):
             rules = [
                 replace(choice, filters=filters)
@@ -87,7 +82,7 @@ class RowSelection:
         return ()
 
     @property
-    def written(self) -> tuple[Rule, ...]:
+    def written(self) -> tuple[RowRule, ...]:
         """While every run has had one row to choose from, the evidence says nothing about several."""
         return tuple(rule for rule in self.rules if rule.how == "only") or self.rules
 
@@ -96,13 +91,13 @@ def first_selection(observation: ChosenRows, slots: Slots, unused: frozenset[str
     """From one run. `unused` are the slots that no argument uses."""
     row = observation.chosen[0][0]
     candidates = [*mentioning("row", row, slots), *_tests_of(row, observation)]
-    tests = tuple(test for test in dict.fromkeys(candidates) if observation.bears_out(test))
+    tests = tuple(test for test in dict.fromkeys(candidates) if observation.all_pass(test))
     required = unused & frozenset().union(*(test.variables for test in tests))
     fields = row.items() if isinstance(row, dict) else ()
     ordered = [name for name, value in fields if as_moment(value) or as_number(value) is not None]
-    choices = [Rule((), how) for how in ("only", "first", "last")]
-    choices += [Rule((), how, name) for how in ("least", "greatest") for name in ordered]
-    return RowSelection(tests, required, (Rule((), "each"),) if each else tuple(choices)).narrowed(observation)
+    choices = [RowRule((), how) for how in ("only", "first", "last")]
+    choices += [RowRule((), how, name) for how in ("least", "greatest") for name in ordered]
+    return RowSelection(tests, required, (RowRule((), "each"),) if each else tuple(choices)).narrowed(observation)
 
 
 def mentioning(variable: str, record: Any, slots: Slots) -> Iterator[Expression]:

@@ -19,7 +19,7 @@ _TAKEN = {*NAMES, *GLOBALS, *vars(builtins), FUNCTION, "row", "item", "page", "d
 _BY_KIND = {"date": "day", "weekday": "weekday", "time": "time", "duration": "length"}
 
 
-class Writer:
+class FunctionWriter:
     """Writes one function. `opening` look-ups come before the choice between branches, if there are several."""
 
     def __init__(self, branches: Sequence[Branch], opening: int, slots: Sequence[str]) -> None:
@@ -157,11 +157,7 @@ class Writer:
     def _fresh(self, name: str, otherwise: str = "") -> str:
         name = re.sub(r"^(?![a-z])", "the_", "_".join(_words(name))[:30] or "value")
         name = f"the_{name}" if name in _TAKEN or re.match(r"(slot|result|row|item)_?\d", name) else name
-        options = [
-            name,
-            otherwise or f"other_{name}",
-            *(f"{name}_{number}" for number in range(2, len(self.taken) + 3)),
-        ]
+        options = [name, otherwise or f"other_{name}", *(f"{name}_{n}" for n in range(2, len(self.taken) + 3))]
         self.taken.add(fresh := next(one for one in options if one not in self.taken and not keyword.iskeyword(one)))
         return fresh
 

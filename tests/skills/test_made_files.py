@@ -9,7 +9,7 @@ from openpyxl.chart import BarChart, LineChart, Reference
 
 from evomagentic import Settings
 from evomagentic.skills.chore_code import functions_from
-from evomagentic.skills.chore_values import arguments_for, values_in
+from evomagentic.skills.chore_values import arguments_for, request_values
 from evomagentic.skills.made_files import contents_of, difference
 from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.running import call, failure
@@ -78,7 +78,7 @@ def test_any_one_changed_figure_is_found_among_shuffled_rows(seed):
 
 def lifted(task, program, files):
     case = Case(task=task, files=files, answer="-", made={"o.txt": Contents()})
-    values = values_in(case, program)
+    values = request_values(case, program)
     return next(functions_from(program, case, values)), values
 
 
