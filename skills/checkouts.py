@@ -124,11 +124,14 @@ class Checkouts:
 
 
 def _swap(folder: Path, files: dict[str, str]) -> None:
+    """Replace the skill's own files in a folder all at once, and keep whatever else is in it."""
     draft, old = staged_folder(folder.parent, files), folder.with_name(f".{secrets.token_hex(8)}.tmp")
+
+    def replaced(directory: str, names: list[str]) -> list[str]:
+        return [*files, *EDITABLE] if Path(directory) == folder else []
+
     if folder.is_dir():
-        shutil.copytree(
-            folder, draft, symlinks=True, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*files, *EDITABLE)
-        )
+        shutil.copytree(folder, draft, symlinks=True, dirs_exist_ok=True, ignore=replaced)
         folder.rename(old)
     draft.rename(folder)
     shutil.rmtree(old, ignore_errors=True)

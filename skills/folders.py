@@ -82,8 +82,9 @@ def _worded_as(skill: Skill, templates: Iterable[str]) -> Skill:
     return worded_as(skill, templates)
 
 
-def guidance_in(skill: Skill) -> str:
-    match = _FRONT_MATTER.fullmatch(skill.document)
+def manual_of(skill: Skill) -> str:
+    """The text of its SKILL.md below the front matter."""
+    match = _FRONT_MATTER.fullmatch(skill.document or _document(skill, []))
     return match[2].strip() if match else ""
 
 
@@ -128,5 +129,5 @@ def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case
     if manifest.tools:
         writers = sorted(tool for tool, writes in manifest.tools.items() if writes)
         family = ",".join(writers) or f"reads:{','.join(sorted(manifest.tools))}"
-        about |= {"document": "", "tools": manifest.tools, "family": family, "author": "person"}
+        about |= {"tools": manifest.tools, "family": family, "author": "person"}
     return skill.model_copy(update=about), cases

@@ -8,7 +8,7 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Workshop
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.examples import Examples
-from evomagentic.skills.folders import digest_of, files_of, read_skill
+from evomagentic.skills.folders import digest_of, files_of, manual_of, read_skill
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine, gate
 from evomagentic.skills.library import LEARNER, Entry, Library
 from evomagentic.skills.skill import Case, Skill
@@ -32,7 +32,8 @@ class Importer:
         skill, cases = read_skill(files, where)
         old = next((entry for entry in library.own(self._subject) if entry.skill.name == skill.name), None)
         if old and bool(old.skill.tools) != bool(skill.tools):
-            raise InputError(f"{skill.name} is the name of a skill that calls {'' if old.skill.tools else 'no '}tools.")
+            calls = "calls tools" if old.skill.tools else "calls no tools"
+            raise InputError(f"{skill.name} is the name of a skill that {calls}. Give this one another in SKILL.md.")
         if old and (edit := self._checkouts.edit(old)) and digest_of(edit) != digest_of(files):
             raise InputError(f"{self._checkouts.folder(old)} has edits that this would replace. Import or remove them.")
         entry = self._with_tools(skill, old) if skill.tools else self._computing(skill, cases, old)
@@ -43,6 +44,9 @@ class Importer:
     def _with_tools(self, skill: Skill, old: Entry | None) -> Entry:
         from evomagentic.skills.replay_tests import ReplayTests
 
+        # A manual is generated afresh for each version, until a person edits the one in this home.
+        if not old or (not old.skill.document and manual_of(skill) == manual_of(old.skill)):
+            skill = skill.model_copy(update={"document": ""})
         return ReplayTests(self._library).take(self._subject, examine(skill, [], GateEvidence(), self._workshop), old)
 
     def _computing(self, skill: Skill, cases: list[Case], old: Entry | None) -> Entry:

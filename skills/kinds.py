@@ -72,5 +72,5 @@ def _without_a_skill(family: str, rows: Sequence[Row[Any]]) -> Kind:
         kind.reason = f"only {len(usable)} distinct requests did not fail"
         kind.unlock = f"{CONFIRMED_NEEDED} confirmed runs, or {MATCHES_NEEDED} that agree"
     else:
-        kind.reason = "no wording recurs in which the request and the look-ups explain every argument"
+        kind.reason = "no wording recurs in which every tool argument comes from the request or from a look-up"
     return kind

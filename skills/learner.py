@@ -23,7 +23,7 @@ from evomagentic.skills import audit, routing, serving, wording
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chore_code import programs_that_count
 from evomagentic.skills.examples import ROUTED, Examples, fact_ids, program_id
-from evomagentic.skills.folders import digest_of, guidance_in
+from evomagentic.skills.folders import digest_of, manual_of
 from evomagentic.skills.importing import Importer
 from evomagentic.skills.librarian import Librarian
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library
@@ -80,7 +80,7 @@ class Skills(SkillRecords):
         guides = [match for match in found if not match.entry.skill.code and match.closeness >= _GUIDANCE_SIMILARITY]
         if guides:
             entry = max(guides, key=lambda match: match.closeness).entry
-            guidance = clip(guidance_in(entry.skill), _LONGEST_GUIDANCE)
+            guidance = clip(manual_of(entry.skill), _LONGEST_GUIDANCE)
             said = render("skills/prompts/guidance", skill=entry.skill, text=guidance)
             roles = [None] if situation.query else situation.agents
             advice += [Advice(text=said, role=role, sources=(entry.id,)) for role in roles]
@@ -171,7 +171,7 @@ class Skills(SkillRecords):
             if (standing := library.standing(entry)).state != "serving":
                 raise DeclinedError(f"it is {standing.state}: {standing.reason}")
             if not _same_facts(entry, situation) and (skill.preconditions.makes or not entry.protected):
-                raise DeclinedError("it was not tested under what the user has told the team")
+                raise DeclinedError("it was tested under other notes than apply now (see `evomagentic memory list`)")
             arguments = admit(skill, situation.task.text, read_attachments(situation.files), workshop)
         except DeclinedError as error:
             _note(library, entry, situation, "declined", str(error))

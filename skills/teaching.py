@@ -61,7 +61,8 @@ class Teacher:
             with redrafting_lock(self._home, self._library, seconds=-1):
                 redrafter.settle(family, None if draft.shareable else subjects.pop(), [draft], evidence)
         else:
-            self._workshop.say(f"The function {draft.skill.name} is not kept, since it holds one subject's value.")
+            why = "it is for several subjects, and has a value in it that belongs to only one of them"
+            self._workshop.say(f"The function {draft.skill.name} is not kept, since {why}.")
 
     def add_rules(self, entry: Entry) -> Entry:
         """Have the teacher write the rules in the prompt and the tools' descriptions into the code, as checks."""

@@ -116,6 +116,19 @@ def test_an_edit_that_only_declines_more_keeps_the_approval_and_another_needs_it
     assert desk.refund(1012).reply == "Good news: we refunded order 1012."
 
 
+def test_what_a_person_writes_in_its_manual_is_kept_through_later_edits():
+    desk = approved()
+    manual, code = desk.folder / "SKILL.md", desk.folder / "skill.py"
+    manual.write_text(manual.read_text() + "\nFinance has to hear of any change.\n")
+    (first,) = command("skills", "list", "--json").json
+    assert "Finance has to hear" in manual.read_text()
+
+    code.write_text(code.read_text() + "# Checked by finance.\n")
+    (second,) = command("skills", "list", "--json").json
+    assert (second["version"], second["approved"]) == (first["version"] + 1,) * 2
+    assert "Finance has to hear" in manual.read_text()
+
+
 @pytest.mark.parametrize(
     "change",
     [('amount=order["total"]', 'amount=order["total"] / 2'), ("    order =", "    open('made', 'w')\n    order =")],

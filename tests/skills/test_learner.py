@@ -185,7 +185,7 @@ def test_a_fact_that_the_skill_was_not_tested_under_sends_the_task_to_the_team()
     model = learned_sorting(trusted=True)
     command("memory", "add", "When you sort words alphabetically, short words come first.")
     assert sort(model, LISTS[3], settings={"learn": "all"}).used.skill is None
-    assert "what the user has told the team" in NOTICES[0]
+    assert "tested under other notes" in NOTICES[0]
 
 
 @pytest.mark.slow

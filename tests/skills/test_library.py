@@ -86,6 +86,21 @@ def test_an_edit_passes_the_gate_before_it_runs_and_a_bad_one_is_kept_but_not_us
     assert (code.parent / "notes.txt").read_text() == "mine"
 
 
+def test_a_new_version_keeps_the_backups_that_a_person_put_in_the_folder(server):
+    imported(server, written("double", DOUBLE, TESTS))
+    folder = Path(skills()[0]["folder"])
+    (folder / "backup").mkdir()
+    for name in ("skill.py", "tests.json"):
+        shutil.copy(folder / name, folder / "backup")
+
+    (folder / "skill.py").write_text(DOUBLE.replace("2 * n", "n + n"))
+    imported(server, folder)
+
+    assert skills()[0]["version"] == 2
+    assert {path.name for path in (folder / "backup").iterdir()} == {"skill.py", "tests.json"}
+    assert (folder / "backup/skill.py").read_text() == DOUBLE
+
+
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
