@@ -1,4 +1,4 @@
-"""Line up several tasks' texts, to find the slots in which they differ."""
+"""Compare the texts of several tasks, and make a parameter of each part in which they differ."""
 
 import builtins
 import keyword
@@ -22,7 +22,7 @@ def align(texts: Sequence[str]) -> Aligned | None:
     """The parameters, and each text's arguments. None unless the texts are one wording with different values."""
     if any(len(text) > _LONGEST for text in texts):
         return None
-    # Lists share some of their items by chance, and those are then taken for wording.
+    # Two lists may share items by chance, which would pass for wording. Then only the texts' ends are compared.
     return _aligned(texts, _places) or _aligned(texts, _ends)
 
 
@@ -59,7 +59,7 @@ def _places(first: list[str], other: list[str]) -> dict[int, int]:
 
 
 def _ends(first: list[str], other: list[str]) -> dict[int, int]:
-    """Only what the two open and close with."""
+    """Match up only the words that the two texts start and end with."""
     head = _shared(first, other)
     tail = _shared(first[head:][::-1], other[head:][::-1])
     return {n: n for n in range(head)} | {len(first) - n: len(other) - n for n in range(1, tail + 1)}
@@ -74,7 +74,7 @@ def _gaps(anchors: list[int], places: list[dict[int, int]]) -> list[Span]:
 
 
 def _joined(gaps: list[Span], words: list[str]) -> list[Span]:
-    """Two gaps with no word between them are one slot: formulas share brackets and digits by chance."""
+    """Join gaps that have no word between them, since two formulas share brackets and digits by chance."""
     slots: list[Span] = []
     for left, right in gaps:
         if slots and not any(re.search(r"[^\W\d]|[.?!:=]$", word) for word in words[slots[-1][1] : left + 1]):
@@ -84,7 +84,7 @@ def _joined(gaps: list[Span], words: list[str]) -> list[Span]:
 
 
 def _widened(slots: list[Span], anchors: list[int], places: list[dict[int, int]], words: list[list[str]]) -> list[Span]:
-    """A formula takes in the brackets and numbers at its ends, which all of the texts happened to share."""
+    """Extend a formula's gap over the brackets and numbers next to it that all the texts happened to share."""
     widened = []
     for left, right in slots:
         inside = [text[place[left] + 1 : place[right]] for text, place in zip(words, places, strict=True)]

@@ -68,14 +68,14 @@ def approve(library: Library, entry: Entry, version: int | None = None, overrule
 
 
 def contradictions(library: Library, entry: Entry, limit: int = 1000) -> list[Contradiction]:
-    """The runs against the current version."""
+    """The runs that contradict the skill's current version."""
     if entry.skill.tools:
         return library.trials.against(entry.id, limit=limit)
     return [Contradiction(use.run_id, "wrong") for use in library.uses.marked_wrong(entry.id, entry.since_use, limit)]
 
 
 def _to_approve(library: Library, entry: Entry) -> Circumstances:
-    """All that it was tested or approved under, and what the latest run was told if that has changed."""
+    """What an approval covers: the prompts already tested or approved, and the latest run's if it is new."""
     known = entry.circumstances(trust=True)
     if not (latest := library.latest_runs(entry)):
         return known if known.prompts else Circumstances(prompts=(Prompt(complete=False, any_instructions=True),))

@@ -1,6 +1,6 @@
 """Read skills from a folder or an archive, and write them to one.
 
-An archive is never unpacked: only the files that a skill has are read, into memory, so no name in it is ever a path.
+An archive is never unpacked. A skill's own files are read into memory, so no name in the archive is used as a path.
 """
 
 import secrets
@@ -23,13 +23,13 @@ Member = tuple[str, Callable[[], IO[bytes] | None]]
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:
-    """A link is not followed, since it could name any file of the user's."""
+    """Read a skill's files. Symbolic links are skipped, since one could point at any file of the user's."""
     paths = (folder / name for name in EDITABLE)
     return {path.name: path.read_bytes() for path in paths if path.is_file() and not path.is_symlink()}
 
 
 def read_skills(path: Path) -> dict[str, dict[str, bytes]]:
-    """Each skill's files, by where it was found."""
+    """Read every skill in a folder or an archive. Return the files of each, by its location."""
     if not path.exists():
         raise InputError(f"There is no {path} to import.")
     if path.is_dir() or path.name in EDITABLE:
@@ -44,7 +44,7 @@ def read_skills(path: Path) -> dict[str, dict[str, bytes]]:
 
 
 def _other_names(names: Iterable[str]) -> dict[str, bytes]:
-    """The names of what a skill's folder holds besides the skill and its record, so that the user can be told."""
+    """Empty entries for the other files in a skill's folder, so that the user can be told they are left out."""
     return {name: b"" for name in names if name not in (*EDITABLE, "stats.json", "experience.jsonl") and name[0] != "."}
 
 
@@ -78,7 +78,7 @@ def _members(path: Path) -> Iterator[Member]:
 
 
 def write_skills(skills: Mapping[str, Mapping[str, str]], target: Path) -> None:
-    """To a zip file, or as folders within a folder. Nothing that is there is replaced."""
+    """Write skills to a zip file, or as folders under `target`. Raises InputError rather than overwrite."""
     zipped = target.suffix.lower() == ".zip"
     if taken := [path for path in ([target] if zipped else [target / name for name in skills]) if path.exists()]:
         raise InputError(f"{taken[0]} exists already. Remove it, or name another --out.")
@@ -95,7 +95,7 @@ def write_skills(skills: Mapping[str, Mapping[str, str]], target: Path) -> None:
 
 
 def staged_folder(parent: Path, files: Mapping[str, str]) -> Path:
-    """A hidden folder with these files, to be renamed into place."""
+    """Write the files to a new hidden folder, which the caller renames into place."""
     folder = parent / f".{secrets.token_hex(8)}.tmp"
     folder.mkdir(parents=True)
     for name, text in files.items():

@@ -1,4 +1,4 @@
-"""Have the team solve a few of a trusted skill's tasks again, since nothing else looks at its answers."""
+"""Spot-check trusted skills by having the team solve one task in 20 again, since no critic reviews their answers."""
 
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
@@ -11,12 +11,12 @@ ONE_IN = 20
 
 
 def is_due(library: Library, entry: Entry) -> bool:
-    """Whether the skill's next answer gets a second opinion. Files are the user's to look at, and get none."""
+    """Whether the skill's next answer is to be checked. A skill that makes files is not: the user looks at those."""
     return not entry.skill.preconditions.makes and library.uses.counts(entry.id)["answered"] % ONE_IN == ONE_IN - 1
 
 
 def audit(library: Library, home: Home, store: Store, workshop: Workshop) -> None:
-    """One task at most. An answer that was confirmed in the meantime needs no second opinion."""
+    """Check at most one answer that is due. One that a user has labelled in the meantime is skipped."""
     for use in library.uses.where(skill_uses.c.audit == "due"):
         event, entry = Log(home.engine, store.namespace).standing(use.run_id), library.get(use.skill)
         if not (entry and event and event.episode) or event.subject != store.subject:

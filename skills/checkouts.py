@@ -1,6 +1,6 @@
-"""The library's folders in the home. SQL is the truth, and an edit to a folder comes back through the gate.
+"""Keep an editable folder in the home for each skill. The database is the truth, and an edit has to pass the gate.
 
-A home that machines share has none, since one machine's old folder could not be told from an edit.
+A home that several machines share has no folders, since one machine's outdated copy would look like an edit.
 """
 
 import hashlib
@@ -35,7 +35,7 @@ class Checkouts:
         return files_of(entry.skill, self._library.cases(entry), entry.version) | self._records(entry)
 
     def export(self, entry: Entry, with_data: bool = False) -> dict[str, str]:
-        """The files to give to others. Only `with_data` do they hold its tests, uses and private wordings."""
+        """The files to give to others. They hold the tests, uses and private wordings only if `with_data` is set."""
         if with_data:
             return self.files(entry)
         skill = entry.skill if entry.subject else without_private_wordings(entry.skill)
@@ -76,16 +76,16 @@ class Checkouts:
         return None if digest_of(files) == digest_of(current) else files
 
     def stale(self, subject: str | None) -> list[Entry]:
-        """The skills whose folders may be behind: those last tried, and those that are new or have changed."""
+        """The skills whose folders may be out of date: the last ones tried, and any that are new or changed."""
         uses = self._library.uses
         lately = {use.skill for use in uses.where(limit=_LATELY)}
         found = self._library.tried_by(subject, ~CALLS_TOOLS)
         return [e for e in found if e.id in lately or not e.checked_out or e.since_use >= uses.last_number()]
 
     def write(self, skill_id: str, accepted: str = "") -> None:
-        """Bring a folder up to date. It is swapped whole, and keeps any other files that a person put in it.
+        """Bring a skill's folder up to date, keeping any other files that a person put in it.
 
-        Edits are left alone, but for the one with the digest `accepted`.
+        A folder with a person's edit is not overwritten, unless that edit has the digest `accepted`.
         """
         if self._home.shared:
             return
@@ -117,7 +117,7 @@ class Checkouts:
                 if path.exists():
                     shutil.rmtree(path)
             with suppress(OSError):
-                folder.parent.rmdir()  # It may be named for a subject.
+                folder.parent.rmdir()  # If it is empty, since its name may be a subject's.
 
     def _locked(self) -> AbstractContextManager[bool]:
         return self._home.database.lock("skills", -1)
@@ -138,7 +138,7 @@ def _swap(folder: Path, files: dict[str, str]) -> None:
 
 
 def _folder_name(name: str) -> str:
-    """A namespace or a subject may be called anything, and file systems may not tell capitals apart."""
+    """A safe folder name for a namespace or a subject, distinct even where the file system ignores case."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
         return name
     readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40]

@@ -1,7 +1,7 @@
 """Turn the programs of one run into a function for next week's files, with no model call.
 
 The attachments' names, the request's values and today's date become parameters. Tables are read with `read_table`, so
-that it does not matter how they are saved, and what was printed is returned. This proposes; tests decide.
+their file format does not matter, and what was printed is returned. The tests choose among the candidates.
 """
 
 import ast
@@ -27,7 +27,7 @@ _MOST_JOINED = 4
 
 
 def programs_that_count(programs: Sequence[str], makes_files: bool) -> Iterator[str]:
-    """The last program alone, and then with more of those before it. Those that only looked at things are left out."""
+    """Yield the last program, and then that joined to earlier ones. Those that wrote no file are skipped."""
     wanted = [program for program in programs if not makes_files or _WRITES.search(program)] or programs[-1:]
     for count in range(1, min(len(wanted), _MOST_JOINED if makes_files else 1) + 1):
         yield "\n".join(wanted[-count:])
@@ -62,7 +62,7 @@ def _function(program: str, case: Case, values: Sequence[RequestValue], use_read
 
 
 def _with_last_value_shown(tree: ast.Module) -> ast.Module:
-    """The sandbox prints a program's last bare value."""
+    """Print a program's final bare expression, as the sandbox does."""
     last = tree.body[-1] if tree.body else None
     if isinstance(last, ast.Expr) and not isinstance(last.value, ast.Call):
         last.value = ast.Call(ast.Name("print", ast.Load()), [last.value], [])
@@ -165,7 +165,7 @@ class _Reading(ast.NodeTransformer):
             as_text = "{key: '' if cell is None else str(cell) for key, cell in dict.items(row)}"
             return expression_of(f"[{as_text} for row in read_table({ast.unparse(path)})]")
         if function == "read_table" and not owner and getattr(node.args[0], "value", None) in self._made:
-            node.func = ast.Name("rows_made", ast.Load())  # A follow-up has gone on from the last draft.
+            node.func = ast.Name("rows_made", ast.Load())  # A follow-up reads the file that an earlier run made.
         if not self._is_table(node.args[0]):
             return node
         if function == "read_table" and not owner:
@@ -176,7 +176,7 @@ class _Reading(ast.NodeTransformer):
 
 
 def _frame(pandas: str, call: ast.Call) -> str:
-    """Of the call's options, those that say how the file is spelt are the reader's business."""
+    """The source of a DataFrame from `read_table`, in place of a pandas call. Options for the format are dropped."""
     frame = f"{pandas}.DataFrame(read_table({ast.unparse(call.args[0])}))"
     options = {one.arg: ast.unparse(one.value) for one in call.keywords}
     if dates := options.get("parse_dates"):
@@ -226,7 +226,7 @@ class _Values(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_List(self, node: ast.List) -> ast.AST:
-        """A list of all the attachments stands for however many there are."""
+        """Replace a list of all the attachments by `files`, so that their number may change."""
         names = {getattr(item, "value", None) for item in node.elts}
         return expression_of(f"list({FILES})") if len(names) > 2 and names == self._files else self.generic_visit(node)
 
@@ -262,7 +262,7 @@ def _alone(text: str) -> str:
 
 
 def _inputs(case: Case) -> dict[str, str]:
-    """For each attachment, the source that finds next week's: by its columns, or failing that by its name."""
+    """For each attachment, an expression that finds its counterpart in a later task: by columns, or else by name."""
     if len(case.files) == 1 and not folders_in(case):
         return dict.fromkeys(case.files, f"{FILES}[0]")
     tables = {name: tables_in(name, content) for name, content in case.files.items()}
@@ -285,7 +285,7 @@ def _inputs(case: Case) -> dict[str, str]:
 
 
 def _is_clear(number: object, tree: ast.Module) -> bool:
-    """Whether the program's literals of this number are all the request's, as the 2 of `round(x, 2)` is not."""
+    """Whether every literal of this number in the program is the request's. The 2 of `round(x, 2)` is not."""
     places = [
         (parent, child)
         for parent in ast.walk(tree)

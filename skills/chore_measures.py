@@ -1,4 +1,4 @@
-"""Measures what a run of a skill read and made, for its profile: types, blanks, sizes and shares of rows."""
+"""Measure what a run of a skill read and made, for its profile: types, blanks, sizes and shares of rows."""
 
 import ast
 import hashlib
@@ -30,7 +30,7 @@ _MOST_CATEGORIES, _FEW, _MOST_SEARCHED = 12, 5, 20_000
 
 
 def of_inputs(inputs: Inputs, use: FileUse, today: str = "", tested: bool = False) -> Iterator[Measure]:
-    """The measures of a run's files. A `tested` run also vouches for what is easier than its own files."""
+    """Measure a run's files. For a `tested` run, harmless variants of its files are recorded as seen too."""
     files, patterns = inputs.files, sorted(text for text in use.strings if _PATTERN.search(text))
     texts = documents.texts_of({file.name: file.content for file in files if not file.tables})
     searched = {*patterns, *map(re.escape, _looked_for(use))}
@@ -50,7 +50,7 @@ def of_inputs(inputs: Inputs, use: FileUse, today: str = "", tested: bool = Fals
         )
         traits = {"the same content as another file": first_names.setdefault(file.content, file.name) != file.name}
         traits |= {note.topic: note.doubt for table in file.tables for note in table.notes}
-        # The code takes the number that it finds, whatever its currency and its decimal mark.
+        # The code would misread an amount in another currency, or with another decimal mark, and not notice.
         amounts = "\n".join(passages.values())
         traits |= {
             f"amounts in {unit}": True for unit in re.findall(rf"(?<![A-Za-z])(?:{CURRENCY})(?![A-Za-z])", amounts)
@@ -83,7 +83,7 @@ def of_inputs(inputs: Inputs, use: FileUse, today: str = "", tested: bool = Fals
 
 
 def of_results(answer: str, made: Mapping[str, bytes], inputs: Inputs, use: FileUse) -> Iterator[Measure]:
-    """The measures of what a run made. Files and sheets count by their places, since their names may hold a date."""
+    """Measure what a run made. Files and sheets are identified by position, since their names may hold a date."""
     lengths = [(table.length, file.layout.many) for file in inputs.files for table in file.tables]
     total = max([sum(rows for rows, many in lengths if many), *(rows for rows, _ in lengths)])
     read, source = total or len(inputs.files), "rows" if total else "files"
@@ -114,7 +114,7 @@ def of_results(answer: str, made: Mapping[str, bytes], inputs: Inputs, use: File
 
 
 def _traits(subject: str, traits: list[str], says: str) -> Iterator[Measure]:
-    """The empty trait records that the subject was looked at, so that a first trait counts as new."""
+    """One measure for each trait, and an empty one, without which a subject's first trait would not count as new."""
     yield Measure("trait", subject, "")
     yield from (Measure("trait", subject, trait, says.replace("{}", trait)) for trait in traits)
 
@@ -172,7 +172,7 @@ def _of_a_column_read(
 
 
 def _of_dates(column: Column, subject: str, file: str, today: str) -> Iterator[Measure]:
-    """Code that counts back from today finds only part of its days in an old export, or in one that starts late."""
+    """Measure how old a column's dates are. Code that counts back from today misses days in an old or short export."""
     if column.kind.startswith("date") and (days := sorted({str(value)[:10] for value in column.values if value})):
         oldest, newest = ((date.fromisoformat(today) - date.fromisoformat(day)).days for day in (days[0], days[-1]))
         slack, about = max(3, 3 * (oldest - newest) // len(days)), f"today is {today} and the {column.name} in {file}"
@@ -182,7 +182,7 @@ def _of_dates(column: Column, subject: str, file: str, today: str) -> Iterator[M
 
 
 def _role(file: Input, use: FileUse) -> str:
-    """Tells a file from the others of its run, by the columns that the code names."""
+    """A label that tells a file from the others of its run: the columns of it that the code names."""
     return f" ({', '.join(sorted(use.named(name for table in file.layout.tables for name in table.columns)))})"
 
 
@@ -214,7 +214,7 @@ def _matches(pattern: str, texts: list[str]) -> int:
 
 
 def _form(file: Input) -> Iterator[str]:
-    """All that code which opens a file may trip over, apart from its cells."""
+    """Describe a file's format, encoding and layout, which matter to code that opens the file itself."""
     encoding = f" in {found.name}".replace("-sig", " with a byte order mark") if (found := detect(file.content)) else ""
     yield f"is a {PurePosixPath(file.name).suffix.lower()} file{encoding}"
     for table in file.tables:
@@ -227,7 +227,7 @@ def _form(file: Input) -> Iterator[str]:
 
 
 def _spellings(column: Column, content: bytes) -> list[str]:
-    """How a column's cells are written, which only code that opens the file sees."""
+    """Describe how a column's cells are written, which matters only to code that opens the file itself."""
     cells = {cleaned(cell) for cell in column.spellings} - {""}
     quoted = {cell.decode(errors="replace") for cell in re.findall(rb'"((?:[^"]|"")*+)"', content)}
     found = ["stray spaces"] * any(cell != cleaned(cell) for cell in column.spellings)

@@ -17,7 +17,7 @@ Readings = dict[str, tuple[Reading, ...]]
 """The values that each measure has had, by its key."""
 
 _SIZE_FACTOR, _LARGEST_FACTOR, _FEWEST_FACTOR = 15, 40, 10
-"""Amounts in cents are 100 times as large, and a week's typical amount seldom moves by 5."""
+"""By what factor a figure may differ. Cents in place of dollars make 100, and one week to the next seldom 5."""
 _SHARE_EFFECT, _STANDARD_ERRORS = 0.4, 3
 
 
@@ -28,9 +28,9 @@ class Measure(NamedTuple):
     subject: str
     value: Reading
     says: str = ""
-    """It as a clause for the user, such as "week3.csv has empty cells in the column amount"."""
+    """The observation in words, such as "week3.csv has empty cells in the column amount"."""
     steady: bool = True
-    """Whether a test with this value is a reason to hold later runs to the measure."""
+    """Whether later runs are checked on this measure, if a test has this value."""
 
     @property
     def key(self) -> str:
@@ -51,7 +51,7 @@ class Layout(BaseModel, frozen=True):
 
     tables: tuple[TableLayout, ...] = ()
     many: bool = False
-    """The code takes any number of such files."""
+    """Whether the code takes any number of such files."""
 
 
 class Profile(BaseModel, frozen=True):
@@ -62,13 +62,13 @@ class Profile(BaseModel, frozen=True):
     in_folder: bool = False
     tested: Readings = {}
     accepted: Readings = {}
-    """From runs that a person passed with `--accept`."""
+    """The readings of runs that a person passed with `--accept`."""
     column_names: dict[str, tuple[str, ...]] = {}
     """Other names of the columns that the code reads, from `--column`."""
     encoding: str | None = None
     """The `--encoding` that it was saved with."""
     complete: bool = False
-    """Whether the tests were run for it. If not, it knows only their files."""
+    """Whether the tests were run to make the profile. If not, it covers their files and not their results."""
 
     @property
     def columns(self) -> list[str]:
@@ -99,18 +99,18 @@ class Profile(BaseModel, frozen=True):
 
 
 def readings_of(measures: Sequence[Measure], start: Readings | None = None, all_of_them: bool = False) -> Readings:
-    """The values of the measures that were steady in at least one run, added to those at the start."""
+    """Add the measures' values to those in `start`. A measure is left out unless it was steady in some run."""
     found, kept = dict(start or {}), {one.key for one in measures if one.steady or all_of_them}
     for one in (one for one in measures if one.key in kept and one.value not in found.get(one.key, ())):
         found[one.key] = (*found.get(one.key, ()), one.value)
     return found
 
 
-# Each rule gives None for a value that is like those seen, and otherwise the end of a sentence about those.
+# Each rule returns None if a value is like the tested ones, and otherwise the end of a sentence for the user.
 
 
 def _texts(found: Sequence[str], seen: Sequence[Sequence[str]]) -> str | None:
-    """A file may lack a text that the code looks for, if it has another that the code knows and no test had."""
+    """Report texts that the code looks for and a file lacks, unless the file has as many others that it looks for."""
     others = set(found).difference(*seen)
     lacking = min((sorted(set(texts) - set(found)) for texts in seen if len(texts) > 1), key=len, default=[])
     return None if len(lacking) <= len(others) else ": " + ", ".join(lacking[:4])
@@ -125,7 +125,7 @@ def _within(low: float, high: float) -> Callable[[float, Sequence[float]], str |
 
 
 def _share(now: tuple[float, float], seen: Sequence[tuple[float, float]]) -> str | None:
-    """The change has to be large (by Cohen's h), and more than chance gives in that many rows."""
+    """Report a share of rows that has changed by a large effect (Cohen's h), and by more than chance would give."""
     for count, total in seen:
         angles = [2 * math.asin(math.sqrt(min(part / max(whole, 1), 1))) for part, whole in (now, (count, total))]
         effect = abs(angles[0] - angles[1])
@@ -141,7 +141,10 @@ def _all_or_share(now: tuple[float, float], seen: Sequence[tuple[float, float]])
 
 
 def _rows(now: tuple[float, float], seen: Sequence[tuple[float, float]]) -> str | None:
-    """A summary keeps its number of rows and a selection keeps its share, so both have to have moved the same way."""
+    """Report a number of rows that has doubled or halved, both in itself and as a share of the rows read.
+
+    A summary keeps its number of rows, and a selection keeps its share, so either alone is no sign of a fault.
+    """
     for count, total in seen:
         grew = now[0] > 2 * count and now[0] * total > count * now[1]
         shrank = 2 * now[0] < count and now[0] * total < count * now[1]
@@ -151,7 +154,7 @@ def _rows(now: tuple[float, float], seen: Sequence[tuple[float, float]]) -> str 
 
 
 def _age(now: tuple[float, float], seen: Sequence[tuple[float, float]]) -> str | None:
-    """Each is a number of days, and by how many more it may be exceeded."""
+    """Report an export that is older than the tested ones. A reading is an age in days, and the slack allowed."""
     return None if any(now[0] <= days + slack for days, slack in seen) else ", which may leave out days that it needs"
 
 

@@ -1,4 +1,4 @@
-"""Find, from one run alone, the values in its request that may differ next time, and find them in other requests."""
+"""Find the values in one run's request that may differ next time, and find their counterparts in other requests."""
 
 import ast
 import keyword
@@ -29,9 +29,9 @@ class RequestValue:
     kind: Literal["input", "output", "cell", "date", "month", "number"]
     value: Value
     after: str = ""
-    """The word before it."""
+    """The word that comes before the value in the request."""
     column: str = ""
-    """Of a `cell`, the column that holds it."""
+    """For a `cell`, the column that holds it."""
 
     @property
     def parameter(self) -> Parameter:
@@ -48,7 +48,7 @@ def folders_in(case: Case) -> list[str]:
 
 
 def request_values(case: Case, program: str) -> list[RequestValue]:
-    """A word counts as a value only if the program has it too, and it is a cell of an attached table."""
+    """The file names, dates and numbers in a request, and the words that are both table cells and in the program."""
     constants = {node.value for node in ast.walk(ast.parse(program)) if isinstance(node, ast.Constant)}
     found: list[RequestValue] = []
     for one in _candidates(case):
@@ -66,7 +66,7 @@ def has_equal_numbers(text: str) -> bool:
 
 
 def arguments_for(values: list[RequestValue], case: Case) -> Arguments:
-    """What stands for each value in another request. One that it does not state stays, and the test decides."""
+    """Find each value's counterpart in another request. A value that it does not state keeps its old one."""
     left, arguments = list(_candidates(case)), Arguments()
     for wanted in values:
         alike = [one for one in left if (one.kind, one.column) == (wanted.kind, wanted.column)]
@@ -84,7 +84,7 @@ def _is_usable(value: Value, wanted: RequestValue) -> bool:
 
 
 def _candidates(case: Case) -> Iterator[RequestValue]:
-    """Each part of the text counts once, so that the 7 of week7.csv or of a date is no number of its own."""
+    """Yield the possible values. No part of the text counts twice, so the 7 of week7.csv is not also a number."""
     text = case.task
 
     def claimed(pattern: str | re.Pattern[str]) -> Iterator[tuple[str, str]]:
@@ -114,7 +114,7 @@ def _whole(text: str) -> str:
 
 
 def _cells_named(text: str, files: Mapping[str, bytes]) -> list[tuple[str, str]]:
-    """The longest first, so that North East is not taken for North."""
+    """The cells that a text names, with their columns. The longest come first, so North East precedes North."""
     tables = (table for name, content in files.items() for table in tables_in(name, content))
     columns = (column for table in tables for column in table.columns if column.kind == "text")
     cells = {

@@ -25,7 +25,7 @@ class NotRepeatableError(Exception):
 
 
 def draft_of(case: Case, programs: Sequence[str], workshop: Workshop) -> tuple[Draft, list[RequestValue]]:
-    """A skill that passes one test, the run itself, and the values that are its parameters."""
+    """Draft a skill whose one test is the run itself. Also returns the request's values that became parameters."""
     faults = []
     for program in programs_that_count(programs, bool(case.made)):
         for values in _choices_of_values(case, program):
@@ -58,7 +58,7 @@ def _choices_of_values(case: Case, program: str) -> Iterator[list[RequestValue]]
 
 
 def _with_plotted_values(case: Case, code: str, workshop: Workshop) -> Case:
-    """A picture does not say what it plots, but the program that drew it does."""
+    """Add to a test the values that its pictures plot, which only running the program reveals."""
     again = tested(code, case, workshop).made
     made = {name: again.get(name, one) if one.digest else one for name, one in case.made.items()}
     return case.model_copy(update={"made": made})
@@ -99,6 +99,7 @@ class ChoreWriter:
                 yield Draft(draft.skill, (*draft.cases, *passed))
 
     def _with_plots(self, example: SolvedTask) -> Case:
+        """An example's test, with the values that its own program plotted."""
         if any(one.digest and PICTURE in one.charts for one in example.case.made.values()):
             for program in programs_that_count(example.programs, makes_files=True):
                 for code in functions_from(program, example.case, []):

@@ -24,7 +24,7 @@ from evomagentic.skills.wording import outline
 FIRST_TURN = ""
 _MOST_PROMPTS, _MOST_EARLIER, _SEVERAL = 20, 200, 3
 Pattern = tuple[str | int, ...]
-"""A sentence that varies: the digest of each fixed word, and for each gap the most words that it may have."""
+"""A sentence with gaps: the digest of each fixed word, and for each gap the most words that may fill it."""
 
 _MOST_FORMS, _LONGEST_GAP = 3, 6
 _FEW, _MANY, _MOSTLY = 3, 10, 0.8
@@ -33,7 +33,7 @@ _NOW = "\N{CLOCK FACE ONE OCLOCK}"
 
 
 class Form(NamedTuple):
-    """A stored sentence: its digests with and without the clock, or else its pattern."""
+    """A stored sentence: either its digests with and without the date and time, or a pattern with gaps."""
 
     keys: tuple[str, ...] = ()
     pattern: Pattern = ()
@@ -48,14 +48,14 @@ class Sentence(NamedTuple):
     key: str
     """The digest of its text."""
     timeless: str
-    """Its text with one mark in place of the present date and time."""
+    """The text with a placeholder for the current date and time."""
 
     def form(self, patterns: Sequence[Pattern]) -> Form:
         varying = (Form(pattern=pattern) for pattern in patterns)
         return next(filter(self.fits, varying), Form(keys=tuple(sorted({self.key, _key(self.timeless)}))))
 
     def masked(self, form: Form) -> str:
-        """Its text with `{...}` for each part that the form lets differ."""
+        """The sentence with `{...}` for each part that the form lets differ."""
         words = (word if _key(word) in form.pattern else _NOW for word in _words(self.timeless))
         return re.sub(f"{_NOW}(?: {_NOW})*", "{...}", " ".join(words) if form.pattern else self.timeless)
 
@@ -97,7 +97,7 @@ def _words(sentence: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=8192)
 def _clock_mentions(sentence: str) -> list[Mention]:
-    """Its dates with digits, its weekdays and its times of day, the last first."""
+    """A sentence's dates, weekdays and times of day, the last first."""
     signs = {"date": r"\d", "weekday": "", "time": ":"}
     found = [one for one in mentions_in(sentence) if one.kind in signs]
     found = [one for one in found if re.search(signs[one.kind], sentence[one.start : one.end])]
@@ -105,7 +105,7 @@ def _clock_mentions(sentence: str) -> list[Mention]:
 
 
 def _timeless(sentence: str, now: datetime) -> str:
-    """Mask a date of the present with the weekday and the time beside it, or else today's weekday or this minute."""
+    """Mask the current date, weekday and time in a sentence. Next to the current date, any time is masked."""
     mentions = _clock_mentions(sentence)
     present = [one for one in mentions if _is_now(one.kind, sentence[one.start : one.end], now)]
     is_dated = any(one.kind == "date" for one in present)
@@ -115,7 +115,7 @@ def _timeless(sentence: str, now: datetime) -> str:
 
 
 def _is_now(kind: str, text: str, now: datetime) -> bool:
-    """The user's time zone may be up to a day from the server's, in steps of half an hour."""
+    """Whether a date, weekday or time is the present in some time zone. Zones differ in steps of half an hour."""
     if kind == "time":
         return (now.minute - int(text.split(":")[1][:2])) % 30 <= 1
     for reading in ("next week",) if kind == "weekday" else (*NUMERIC_DATE_READINGS, "this year"):
@@ -143,7 +143,7 @@ def _patterns_in(traces: Sequence[Trace]) -> list[Pattern]:
 
 
 def _forms(sentences: Sequence[str]) -> list[tuple[tuple[str, ...], list[str]]]:
-    """Group sentences that share a good part of their words, and give those words. Free text has no such groups."""
+    """Group sentences that share a third of their words, each group with those words. Free text gives no groups."""
     forms: list[tuple[tuple[str, ...], list[str]]] = []
     for sentence in sentences:
         words = _words(sentence)
@@ -161,7 +161,10 @@ def _forms(sentences: Sequence[str]) -> list[tuple[tuple[str, ...], list[str]]]:
 
 
 def _with_gaps(common: Sequence[str], members: Sequence[str], users: int) -> list[Pattern]:
-    """Leave a gap where nearly every user had a short value of their own. A role or a plan repeats, and stays."""
+    """Make patterns with a gap where nearly every user had a short value of their own, such as a name.
+
+    A value that repeats among users, such as a role or a plan, stays fixed.
+    """
     fillings = [_fillings(common, _words(sentence)) for sentence in members]
     gaps = {}
     for place, values in enumerate(map(set, zip(*fillings, strict=True))):
@@ -198,11 +201,11 @@ class Prompt(BaseModel, frozen=True):
     sentences: tuple[Form, ...] = ()
     tools: dict[str, str] = {}
     complete: bool = True
-    """False if it is from recorded traces, which may not show all the tools. The first live run fills them in."""
+    """False if it comes from imported traces, which may not list every tool. The first live run adds them."""
     any_instructions: bool = False
-    """A skill was approved before any run was recorded. The first live run fills in its instructions too."""
+    """The skill was approved before any run was recorded, so the first live run supplies the instructions."""
     run_id: str = ""
-    """A run that had it, from which a review reads the text."""
+    """A run that had this prompt, from which a review reads the text."""
 
     @classmethod
     def of(cls, trace: Trace, patterns: Sequence[Pattern] = ()) -> "Prompt":
@@ -210,7 +213,7 @@ class Prompt(BaseModel, frozen=True):
         return cls(sentences=sentences, tools=_tools_of(trace), complete=_shows_all_tools(trace), run_id=trace.run_id)
 
     def covers(self, trace: Trace) -> bool:
-        # A host that gives no instructions at all has not changed those of another app's traces.
+        # Imported traces may have instructions that a live host does not pass on. That is no change.
         unchanged = self.has_the_instructions_of(trace) or not (trace.instructions or self.complete)
         return unchanged and not self.changed_tools(trace)
 
@@ -229,12 +232,12 @@ class Prompt(BaseModel, frozen=True):
         return [one.text for one in _sentences_of(trace) if not any(map(one.fits, self.sentences))]
 
     def unmasked(self, trace: Trace) -> list[str]:
-        """A run's sentences, without those that may differ: the ones about the user or the clock."""
+        """A run's sentences, except those in which the user's name or the clock may differ."""
         varying = [form for form in self.sentences if form.varies]
         return [one.text for one in _sentences_of(trace) if not any(map(one.fits, varying))]
 
     def varying(self, trace: Trace) -> list[str]:
-        """The sentences of a run that it covers in which something may differ, with `{...}` for each such part."""
+        """A run's sentences in which something may differ, with `{...}` for each such part."""
         pairs = zip(_sentences_of(trace), self.sentences, strict=False)
         return [one.masked(form) for one, form in pairs if form.varies]
 
@@ -255,13 +258,13 @@ class Circumstances(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, prompts: Iterable[Prompt], traces: Sequence[Trace]) -> "Circumstances":
-        """An earlier message counts once it has come before several of the runs, as a greeting does."""
+        """Combine prompts with the earlier messages, such as a greeting, that came before three or more runs."""
         counts = Counter(key for trace in traces for key in set(_earlier(trace)))
         earlier = (key for key, count in counts.most_common(_MOST_EARLIER) if count >= _SEVERAL or key == FIRST_TURN)
         return cls(prompts=tuple(prompts)[:_MOST_PROMPTS], earlier=tuple(sorted(earlier)))
 
     def __or__(self, other: "Circumstances") -> "Circumstances":
-        """Both together. Where they have the same instructions, the one that knows all the tools is kept."""
+        """The union. Of two prompts with the same instructions, the one that lists all the tools is kept."""
         both = sorted([*self.prompts, *other.prompts], key=lambda prompt: not prompt.complete)
         kept: list[Prompt] = []
         for prompt in both:
@@ -278,7 +281,7 @@ class Circumstances(BaseModel, frozen=True):
         return any(prompt.covers(trace) for prompt in self.prompts)
 
     def completed_by(self, trace: Trace) -> "Circumstances":
-        """With the instructions and tools of a live run, in place of what recorded traces showed of them."""
+        """Replace each incomplete prompt that matches a live run by that run's instructions and tools."""
 
         def is_completed(prompt: Prompt) -> bool:
             is_partial = not prompt.complete and _shows_all_tools(trace)
@@ -308,6 +311,7 @@ class Circumstances(BaseModel, frozen=True):
         return f"the tool {names[0]} is gone" if removed else f"the description or schema of {names[0]} has changed"
 
     def objection_to_history(self, trace: Trace) -> str | None:
+        """Say why the conversation's earlier turns rule the skill out, or return None."""
         said = [message.text.strip() for message in trace.history if message.role == "user"]
         if trace.request.strip() in said:
             return "the same request was made earlier in the conversation"
@@ -335,7 +339,7 @@ def _tools_of(trace: Trace) -> dict[str, str]:
 
 
 def _shows_all_tools(trace: Trace) -> bool:
-    """Whether it shows every tool that the model was offered, which an imported or a format 5 trace may not."""
+    """Whether a trace lists every tool that the model was offered. An imported or a format 5 one may not."""
     return bool(trace.tools) and not any(call.agent == "imported" or call.step is None for call in trace.calls)
 
 

@@ -20,13 +20,13 @@ from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED, Trials
 from evomagentic.skills.wording import anchors
 
 SAMPLE = 200
-"""A skill is drafted from, and retested on, only so many of the latest runs of each sort, so the cost stays flat."""
+"""The most labelled runs, and the most unlabelled ones, that one query returns. It keeps the cost flat."""
 
 NO_CALLS = ""
 """The family of a run that called none of the user's tools, or that cannot be replayed."""
 
 _SEARCHED = 5000
-"""A wording is looked for among the latest `_SEARCHED` runs."""
+"""How many of the latest runs are searched for a wording."""
 _c = skill_evidence.c
 _INSERT = insert(skill_evidence)
 _ONE = _c.run_id == bindparam("run"), _c.namespace == bindparam("space")
@@ -34,7 +34,7 @@ _TAKE_OUT = delete(skill_evidence).where(*_ONE).returning(_c.event, _c.blamed_by
 
 
 class Evidence:
-    """One namespace's runs, or with `only` one subject's. It keeps the runs that it has read.
+    """One namespace's runs, or with `only` one subject's. Runs are cached once they have been read.
 
     A row's `good` is the run's own label, or False if `blamed_by` names a later turn that was marked as wrong. A
     `doubtful` run was rated as bad or did not finish: it can count against a skill, but never for one. A `kept` run has
@@ -54,13 +54,13 @@ class Evidence:
         return (_c.namespace == self.namespace) & subject & (true() if self._up_to is None else _c.event <= self._up_to)
 
     def of(self, subject: str | None, up_to: int | None = None) -> "Evidence":
-        """The runs that bear on a skill of this subject: all of them for a shared skill. `up_to` is a last event."""
+        """A view of one subject's runs, or with None of everyone's. `up_to` leaves out runs after that event."""
         narrower = Evidence(self.connection, self.namespace, subject, self._up_to if up_to is None else up_to)
         narrower._runs = self._runs
         return narrower
 
     def note(self, event: LogEvent) -> list[str]:
-        """Index a run as it now stands. Return its id, and those of the earlier turns that its label bears on."""
+        """Index a run with its latest label. Return its id, and those of earlier turns whose label has changed."""
         episode, outcome = event.episode, event.outcome
         if episode is None or event.trace is None or episode.attachments:
             return []
@@ -95,10 +95,13 @@ class Evidence:
         return [trace.run_id, *(self._blame(trace, label is False, event.number) if may_blame else ())]
 
     def _blame(self, trace: Trace, wrong: bool, event: int) -> list[str]:
-        """A conversation's label lands on its last turn, and may be about any. A turn's own label outranks it."""
+        """Apply or withdraw a bad label for a conversation's earlier turns, since it may be about any of them.
+
+        A turn that has its own label keeps it. Returns the ids of the runs that changed.
+        """
         freed = [row.run_id for row in self.rows(_c.blamed_by == trace.run_id)]
         self.mark(freed, good=None, blamed_by=None, waiting=event)
-        # A caller who gives no subject has another at each turn.
+        # Without a named subject, each turn gets a new anonymous one, so all subjects are searched.
         whose = [[_c.subject == trace.subject], *([] if is_named(trace.subject) else [[]])]
         found = (
             [row for same in whose for row in self.rows(_c.turn == turn, *same, limit=1)] for turn in _turns(trace)[:-1]
@@ -120,7 +123,7 @@ class Evidence:
         return self.connection.execute(query.order_by(_c.waiting).limit(limit)).all()
 
     def halfway(self, least: int) -> dict[str, int]:
-        """For each family with at least so many runs waiting, the event of the middle one."""
+        """For each family with at least `least` runs waiting, the event number of the middle one."""
         waiting = self._scope, _c.waiting.is_not(None), _c.family != NO_CALLS, ~_c.served
         sizes = select(_c.family, func.count()).where(*waiting).group_by(_c.family).having(func.count() >= least)
         events = select(_c.event).where(*waiting).order_by(_c.event).limit(1)
@@ -134,11 +137,12 @@ class Evidence:
             self.connection.execute(update(skill_evidence).where(_c.run_id.in_(batch)).values(values))
 
     def mark_seen(self, rows: Sequence[Row[Any]]) -> None:
-        """A row that has changed since it was read goes on waiting."""
+        """Clear `waiting` in these rows, except any that has changed since it was read."""
         unchanged = update(skill_evidence).where(_c.run_id == bindparam("run"), _c.waiting == bindparam("since"))
         self.connection.execute(unchanged.values(waiting=None), [{"run": r.run_id, "since": r.waiting} for r in rows])
 
     def keep(self, run_ids: Sequence[str]) -> None:
+        """Make the runs permanent tests."""
         self.mark(run_ids, kept=True)
         self.spare(run_ids)
 
@@ -151,17 +155,17 @@ class Evidence:
             self.connection.execute(delete(skill_evidence).where(_c.namespace == self.namespace, _c.run_id.in_(batch)))
 
     def overrule(self, run_id: str) -> None:
-        """A person has said that a run shows nothing. It counts again only if it is given a new label."""
+        """Drop a run that a person has overruled. It counts again only if it is given a new label."""
         self.forget([run_id])
         Trials(self.connection).remove([run_id])
 
     def size_of(self, family: str) -> int:
-        """Counted up to `SAMPLE`."""
+        """Count the agent's own runs of a family, up to `SAMPLE`."""
         some = select(_c.run_id).where(self._scope, _c.family == family, ~_c.served).limit(SAMPLE)
         return self.connection.scalar(select(func.count()).select_from(some.subquery())) or 0
 
     def family(self, name: str) -> list[ToolRun]:
-        """The runs to draft from."""
+        """The latest runs of a family that a skill may be drafted from."""
         rows = [row for row in self._sample(_c.family == name) if not row.doubtful]
         return self.runs(self.current(rows))
 
@@ -170,7 +174,7 @@ class Evidence:
         return self.runs(self.tests(templates))
 
     def tests(self, templates: Sequence[str], also: Sequence[str] = ()) -> list[Row[Any]]:
-        """The rows of the runs that may be in these wordings, and of those named."""
+        """The rows of the runs that may be in these wordings, and of the runs in `also`."""
         rows = self.named(also)
         for words in {tuple(sorted(anchors(one), key=lambda word: (len(word), word))[-6:]) for one in templates}:
             holds = and_(true(), *map(_has_word, words))
@@ -183,14 +187,14 @@ class Evidence:
         return self.connection.scalar(query) or -(2**31)
 
     def _sample(self, which: ColumnElement[bool], *recent: ColumnElement[bool]) -> list[Row[Any]]:
-        """Labelled runs are not crowded out by the rest. A skill's own run shows nothing until it is labelled."""
+        """The latest labelled rows, and apart from them the latest unlabelled ones that no skill served."""
         labelled = self.rows(which, _c.good.is_not(None), limit=SAMPLE)
         return [*labelled, *self.rows(which, *recent, _c.good.is_(None), ~_c.served, limit=SAMPLE)]
 
     def current(self, rows: Iterable[Row[Any]]) -> list[Row[Any]]:
-        """Leave out the writes that were made under instructions which have since been replaced.
+        """Leave out the runs that wrote under instructions which have since been replaced.
 
-        Those that are left out followed another policy. Refusals, failures and kept runs count for ever.
+        Those runs followed another policy. Refusals, failures and kept runs are never left out.
         """
         pairs = self.paired(rows)
         prompts = list(map(id, prompts_of([run.trace for _, run in pairs])))
@@ -218,13 +222,13 @@ class Evidence:
 
 
 def _run_of(trace: Trace, good: bool | None, served: bool) -> ToolRun | None:
-    """The log knows that a skill served a run even where its trace does not show it."""
+    """Read a trace as a run. `served` comes from the log, since a trace does not always show that a skill acted."""
     run = run_of(trace, good) if is_learnable(trace) else None
     return replace(run, served=True) if run and served else run
 
 
 def _has_word(word: str) -> ColumnElement[bool]:
-    """SQLite knows the case of ASCII letters only."""
+    """The SQL condition that a request has a word. SQLite's `lower` changes only ASCII letters."""
     spellings = {word} if word[0].isascii() else {word, word.capitalize()}
     return or_(*(func.lower(_c.request).contains(one, autoescape=True) for one in sorted(spellings)))
 

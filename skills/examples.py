@@ -25,7 +25,7 @@ from evomagentic.skills.skill import LARGEST_FILES, Case, Contents
 from evomagentic.skills.wording import DeclinedError
 
 ROUTED = "A model picked this function for the request's new wording."
-"""How the work of such a turn begins."""
+"""The first line of a turn's `work` if a model picked the skill."""
 
 _LONGEST_ANSWER = 4000
 _LOCAL_TOOLS = re.compile(r"\w+_files?|run_python|run_shell|view_image|hand_over")
@@ -41,13 +41,17 @@ class SolvedTask:
     facts: tuple[str, ...]
     program: str
     proven: bool
-    """The program gave the verified answer. One that did not may still have had the right method."""
+    """Whether `program` gave the verified answer. One that did not may still have had the right method."""
     programs: tuple[str, ...] = ()
-    """Of a run that made files: all that ran well."""
+    """For a run that made files: all of its programs that ran without error."""
 
 
 class Examples:
-    """Those of one namespace and subject. Their files stay in their runs' folders until a skill needs them."""
+    """One subject's solved tasks. Their files stay in the runs' folders until a skill needs them.
+
+    A row is a `hit` if a skill answered it well, and `reviewed` once the librarian has seen it. It `corrects` if a user
+    marked the answer as wrong, and `restates` if they also added a note. `refuted` is a skill's answer that was wrong.
+    """
 
     def __init__(self, store: Store, home: Home) -> None:
         self._connection = store.connection
@@ -55,13 +59,14 @@ class Examples:
         self._scope = {"namespace": store.namespace, "subject": store.subject}
 
     def apply(self, event: LogEvent) -> None:
+        """Store, replace or delete a run's example, according to its latest outcome."""
         episode, outcome = event.episode, event.outcome
         program = _last_program(episode, event.trace) if episode and event.trace else self._earlier_program(episode)
         for run_id in (*event.forgotten, *([episode.run_id] if episode else [])):
             self._connection.execute(delete(skill_examples).filter_by(run_id=run_id))
         if not (episode and outcome and episode.typing.id):
             return
-        # The answer was a skill's, or has become one's test.
+        # A wrong answer is kept only if a skill gave it, or has this run as a test.
         vouched = episode.used.skill or any(map(SKILL_ID.fullmatch, derived(self._connection, [episode.run_id])))
         refuted = episode.answer if vouched and outcome.confirmed and not outcome.good else None
         corrects = outcome.source == "feedback" and not outcome.good and bool(outcome.note or refuted)
@@ -86,7 +91,7 @@ class Examples:
         return bool(task and not task.get("workspace") and not task.get("check"))
 
     def _earlier_program(self, episode: Episode | None) -> str:
-        """A run from before format 5 has no trace."""
+        """The program in a run's existing row. Runs from before format 5 have no trace to read it from."""
         body = self._connection.scalar(select(_c.body).filter_by(run_id=episode.run_id)) if episode else None
         return str((body or {}).get("program", ""))
 
@@ -112,7 +117,7 @@ class Examples:
         return self._connection.scalar(query.where(_c.type.in_(types))) or 0
 
     def of(self, types: Collection[str], limit: int, hits: bool = False) -> list[SolvedTask]:
-        """The latest first. Answers from before a user's last note on the type may no longer be right."""
+        """The examples of these types, the latest first, except any that a user's later note may have made wrong."""
         since = _c.event >= self.last_event(types, restates=True)
         return self._read(limit, _c.type.in_(types), since, *([] if hits else [~_c.hit]))
 
@@ -122,12 +127,12 @@ class Examples:
         return [example for example in found if example.confirmed]
 
     def remain(self, cases: Collection[Case]) -> bool:
-        """Whether none of their runs has been forgotten."""
+        """Whether all of the cases' runs still exist. A user may have had one forgotten during drafting."""
         wanted = {case.run_id for case in cases if case.run_id}
         return set(self._connection.scalars(select(runs.c.id).where(runs.c.id.in_(wanted)))) == wanted
 
     def foreign(self, types: Collection[str], limit: int) -> list[SolvedTask]:
-        """With a confirmed answer."""
+        """Examples of other types that have a confirmed answer."""
         return [example for example in self._read(limit, _c.type.not_in(types)) if example.confirmed]
 
     def refuted(self, types: Collection[str], limit: int) -> list[Case]:
@@ -143,7 +148,7 @@ class Examples:
         return [found for row in self._rows(limit, *conditions) if (found := self._loaded(row, row.body.get("answer")))]
 
     def _loaded(self, row: Row[Any], answer: str | None) -> SolvedTask | None:
-        """None if its files are gone, are too large for a test, or hold a secret."""
+        """Read a row's example with its files. None if they are gone, are too large for a test, or hold a secret."""
         if not (body := row.body) or not answer:
             return None
         paths = self._home.attachments(body["folder"], body["attachments"])
@@ -169,7 +174,7 @@ def fact_ids(memories: Iterable[str]) -> tuple[str, ...]:
 
 
 def program_id(run_id: str) -> str:
-    """Under which a run's program is shown to later runs, so that forgetting the run reaches them."""
+    """The id under which a run's program is shown to later runs, so that forgetting the run reaches them too."""
     return f"p{run_id[1:12]}"
 
 
@@ -183,20 +188,20 @@ def is_routed(episode: Episode) -> bool:
 
 
 def outside_help(episode: Episode, trace: Trace) -> str | None:
-    """The first tool or agent that gave the run something which its programs could not get again."""
+    """Name the first tool or agent that gave the run something a skill could not get, such as a web search."""
     calls = (call.name for call in trace.calls if not (call.built_in and _LOCAL_TOOLS.fullmatch(call.name)))
     agents = (turn.agent for turn in episode.transcript.turns if turn.agent not in _OWN_AGENTS)
     return next(calls, None) or next(agents, None)
 
 
 def asked_for(trace: Trace) -> list[str]:
-    """The made files that the request or the reply names, or else all. The others were steps on the way."""
+    """The made files that the request or the reply names, or all if they name none. The rest are intermediate."""
     named = [name for name in trace.files if PurePosixPath(name).name in f"{trace.request}\n{trace.reply}"]
     return named or list(trace.files)
 
 
 def made_by(home: Home, run_id: str, names: Sequence[str]) -> dict[str, Contents] | None:
-    """What these files held when the run ended. None if no copy of them is kept."""
+    """The contents of files that a run made, as they were when it ended. None if any copy is missing."""
     if not names:
         return {}
     home.folders.fetch(run_id)
@@ -206,7 +211,7 @@ def made_by(home: Home, run_id: str, names: Sequence[str]) -> dict[str, Contents
 
 
 def programs_of(episode: Episode, trace: Trace) -> list[str]:
-    """Those that did the work and ran well. The tester's ran on a copy."""
+    """A run's programs that ran without error, except the tester's, which only worked on a copy."""
     turns = {turn.number for turn in episode.transcript.turns if turn.ok}
     done = (one for one in trace.programs if one.ok and one.turn in turns and one.agent != "tester")
     return [program.code for program in done if REDACTED not in program.code]

@@ -25,7 +25,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)(.*)", re.DO
 
 
 class _Manifest(BaseModel):
-    """What is read of it. Where there are tests, the preconditions are worked out again from them."""
+    """The fields of manifest.json that are read. A skill with tests gets its preconditions from those instead."""
 
     format: int = FORMAT
     tags: tuple[str, ...] = ()
@@ -40,7 +40,10 @@ def as_json(value: Any) -> str:
 
 
 def files_of(skill: Skill, cases: Sequence[Case], version: int) -> dict[str, str]:
-    """A tool skill's wordings are customers' words, so they are kept out of SKILL.md, which agents read."""
+    """The text of each file in a skill's folder, by name.
+
+    The wordings of a skill that calls tools are customers' words, so they stay out of SKILL.md, which agents read.
+    """
     if skill.tools:
         about = skill.model_dump(mode="json", include={"parameters", "tools"}, exclude_defaults=True)
         about["wordings"] = skill.templates
@@ -70,13 +73,13 @@ def _document(skill: Skill, cases: Sequence[Case]) -> str:
 
 
 def without_private_wordings(skill: Skill) -> Skill:
-    """A shared skill as it leaves the home: without the wordings that only one or two subjects have used."""
+    """The skill without the wordings that only one or two subjects have used, for an export."""
     private = skill.private_templates
     return _worded_as(skill, (one for one in skill.templates if one not in private)) if private else skill
 
 
 def _worded_as(skill: Skill, templates: Iterable[str]) -> Skill:
-    """The code for tool skills is imported only where there is one, to keep a chore's command quick."""
+    """`worded_as`, imported on first use so that `skills run` starts quickly."""
     from evomagentic.skills.induction.inducing import worded_as
 
     return worded_as(skill, templates)
@@ -89,13 +92,13 @@ def manual_of(skill: Skill) -> str:
 
 
 def digest_of(files: Mapping[str, bytes]) -> str:
-    """Of what a person can change. An editor's own line endings and byte order mark are no change."""
+    """A hash of the files that a person may edit. Line endings and a byte order mark make no difference."""
     texts = [files.get(name, b"").removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") for name in EDITABLE]
     return hashlib.sha256(b"\0".join(texts)).hexdigest()
 
 
 def read_skill(files: Mapping[str, bytes], where: str) -> tuple[Skill, list[Case]]:
-    """The name and the description are those of SKILL.md."""
+    """Parse a folder's files into a skill and its tests, or raise InputError. `where` names the folder in errors."""
     name = "SKILL.md"
     try:
         document = decode(files[name])

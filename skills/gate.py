@@ -1,6 +1,6 @@
-"""What a skill has to pass before it may run. The checks that cost nothing come first, and the critic last.
+"""The checks that a skill has to pass before it may run. The free ones come first, and the critic last.
 
-A skill that calls the user's tools has recorded runs for its tests, which `replay_tests.py` replays.
+Of a skill that calls the user's tools, only the code is checked here. `replay_tests.py` replays its recorded runs.
 """
 
 import re
@@ -35,20 +35,20 @@ class GateEvidence:
     """What the home knows that the skill's author did not."""
 
     held_out: int = 0
-    """How many of its tests have to be ones that the author was not shown."""
+    """How many of the skill's tests have to be hidden from its author."""
     verified: Sequence[Case] = ()
-    """It may decline these, but must not get one wrong."""
+    """Tasks with a confirmed answer. The skill may decline them, but must not get one wrong."""
     refuted: Sequence[Case] = ()
-    """Tasks with an answer that was confirmed as wrong, and that it must not give again."""
+    """Tasks with an answer that was marked as wrong. The skill must not give that answer again."""
     foreign: Sequence[Case] = ()
-    """Tasks of other types. It has to decline them, unless it gets them right."""
+    """Tasks of other types. The skill has to decline them, unless it gets them right."""
     inherited: Sequence[Case] = ()
-    """The tests of the version that it replaces."""
+    """The tests of the version that the skill replaces."""
     rivals: Sequence[Skill] = ()
 
 
 def gate(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> tuple[Skill, str]:
-    """The skill with its preconditions, and the critic's review. Or RejectedError."""
+    """Run every check. Return the skill with its preconditions, and the critic's review. Raises RejectedError."""
     skill, unseen = examine(skill, cases, evidence, workshop), sum(case.held_out for case in cases)
     if not cases:
         return skill, "its code was inspected, and it came without tests"
@@ -65,7 +65,7 @@ def gate(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: 
 
 
 def examine(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> Skill:
-    """The part of the gate that calls no model."""
+    """Run the checks that call no model, and return the skill with its preconditions. Raises RejectedError."""
     if fault := _fault_in_the_code(skill):
         raise RejectedError(f"its code is refused: {fault}")
     # A skill that was exported without its tests keeps the preconditions that it came with.
@@ -150,7 +150,7 @@ def _why_no_test_is_taken(skill: Skill, case: Case) -> str:
 
 
 def taken(skill: Skill, case: Case) -> Case | None:
-    """The case with the arguments that the skill would read from it, if it would take it with no call."""
+    """The case with the arguments that the skill reads from its task without a model. None if it declines."""
     try:
         return case.with_arguments(admit(skill, case.task, case.files))
     except DeclinedError:
@@ -164,7 +164,7 @@ def answers(skill: Skill, case: Case, workshop: Workshop) -> bool:
 
 
 def _near_misses(case: Case) -> Iterator[Case]:
-    """A condition added after each value and at the end."""
+    """Variants of a test that the skill has to decline: a condition is added after each value, or at the end."""
     spelt = [text for value in case.arguments.values() if (text := str(value)) in case.task]
     yield case.model_copy(update={"task": f"{case.task} and write it in upper case"})
     for added in _ADDED_CONDITIONS:

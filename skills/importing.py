@@ -17,7 +17,7 @@ _MOST_EXAMPLES = 20
 
 
 class Importer:
-    """For the skills of one subject, or with None for the operator's and the shared ones."""
+    """Imports skills for one subject, or with None for the operator."""
 
     def __init__(self, home: Home, library: Library, subject: str | None, workshop: Workshop) -> None:
         self._subject = subject
@@ -27,7 +27,7 @@ class Importer:
         self._workshop = workshop
 
     def take(self, files: Mapping[str, bytes], where: str) -> Entry:
-        """One of a name that is taken is that skill's next version. Raises InputError or RejectedError."""
+        """Test and store a skill, as the next version if its name is taken. Raises InputError or RejectedError."""
         library = self._library
         skill, cases = read_skill(files, where)
         old = next((entry for entry in library.own(self._subject) if entry.skill.name == skill.name), None)
@@ -52,7 +52,7 @@ class Importer:
     def _computing(self, skill: Skill, cases: list[Case], old: Entry | None) -> Entry:
         library = self._library
         old_cases = library.cases(old) if old else []
-        # What a file says of its tests' origin counts only where this home knows it too.
+        # A run id in tests.json is not trusted. It is taken from the same test of the old version.
         origins = {(case.task, case.answer): case.run_id for case in old_cases}
         cases = [
             case.model_copy(update={"run_id": origins.get((case.task, case.answer)), "held_out": False})
@@ -72,7 +72,7 @@ class Importer:
         return library.add(self._subject, skill, cases, review, True)
 
     def _evidence(self, old: Entry | None, tested: set[str]) -> GateEvidence:
-        """A person's own test of a task overrules what the home had verified for it."""
+        """What the gate holds the skill to. A person's own test overrules the home's answer to the same task."""
         library, types = self._library, self._library.types(old.skill.types if old else ())
         verified = [e.case for e in self._examples.of(types, _MOST_EXAMPLES, hits=True) if e.confirmed]
         foreign = [example.case for example in self._examples.foreign(types, _MOST_EXAMPLES)]
@@ -84,7 +84,7 @@ class Importer:
         )
 
     def take_edit(self, entry: Entry) -> Entry:
-        """The skill as it stands after its folder's edits, if there are any and they pass. Each edit is judged once."""
+        """Import any edit in the skill's folder, and return the skill as it then is. An edit is tested only once."""
         if entry.upgraded:
             self._library.amend(entry, entry.skill)
             self._library.connection.commit()

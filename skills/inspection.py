@@ -1,4 +1,4 @@
-"""Read a skill's code without running it. This refuses what no skill needs; the sandbox is what confines it."""
+"""Static checks of a skill's code. They refuse what no skill needs, but it is the sandbox that confines the code."""
 
 import ast
 import re
@@ -25,12 +25,13 @@ _CLOCK_AND_CHANCE = frozenset({"now", "today", "utcnow", "random"})
 _OUTSIDE = frozenset({"home", "expanduser", "expandvars"})
 _ADDRESS = re.compile(r"(?:https?|ftp|s3|file)://\w|/\w+/|/(?:etc|home|root|proc|tmp|var)$|~/|\.\./|[A-Za-z]:\\\w")
 _DATE = re.compile(r"\b(?:\d{4}-[01]\d(?:-\d\d)?|\d\d?[./]\d\d?[./]\d{4})\b|\A-\d\d(?:-\d\d)?\Z")
-"""Or the rest of one, whose start has become a parameter."""
+"""A date, or the end of one whose year has become a parameter."""
 _PERIOD = re.compile(r"(?<![a-z])(week|month|quarter|year)(?![a-z])")
 _LONGEST = 20_000
 
 
 def fault_in(skill: Skill) -> str | None:
+    """Say why the code of a skill that computes answers is refused, or return None."""
     if len(skill.code) > _LONGEST:
         return f"it is over {_LONGEST:,} characters long"
     try:
@@ -80,7 +81,10 @@ def literals(code: str) -> frozenset[str]:
 
 
 def has_its_answers(skill: Skill, cases: Sequence[Case]) -> bool:
-    """Whether it is a table of its tests. A skill that chooses among a few words has those in it, and no numbers."""
+    """Whether the code is only a look-up table of its tests' answers.
+
+    Code that chooses among a few words has those in it too, so words count only if the arguments are there as well.
+    """
     found = literals(skill.code)
     if not all(case.answer.casefold().removeprefix("-") in found for case in cases):
         return False
@@ -89,7 +93,7 @@ def has_its_answers(skill: Skill, cases: Sequence[Case]) -> bool:
 
 
 def pasted_result(code: str, case: Case) -> str | None:
-    """What is written into the code that it should work out. One test cannot show that by failing."""
+    """Say what the code has hard-coded that it should compute, or return None. A single test would not show it."""
     nodes = list(ast.walk(ast.parse(code)))
     texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
     takes_files = any(isinstance(node, ast.Name) and node.id == FILES for node in nodes)
@@ -118,7 +122,7 @@ def pasted_result(code: str, case: Case) -> str | None:
 
 
 def period_selected_by(node: ast.AST) -> tuple[str, ast.Constant] | None:
-    """The "month" and the 3 of `frame.date.dt.month == 3`."""
+    """For a comparison such as `frame.date.dt.month == 3`, return "month" and the constant 3."""
     match node:
         case ast.Compare(left=left, ops=[ast.Eq()], comparators=[ast.Constant(value=int()) as number]):
             period = _PERIOD.search(ast.unparse(left).lower())
@@ -127,7 +131,7 @@ def period_selected_by(node: ast.AST) -> tuple[str, ast.Constant] | None:
 
 
 def _figures(texts: Iterable[str]) -> set[float]:
-    """Numbers with three or more digits that count. Smaller ones are in every program, as are years."""
+    """The numbers with three or more significant digits, except years. Shorter ones occur in any program."""
     found = (number for text in texts for number in re.findall(r"(?<![\w.])\d[\d,]*(?:\.\d+)?(?!\w)", text))
     plain = (number.replace(",", "") for number in found if not re.fullmatch(r"20\d\d", number))
     return {float(number) for number in plain if len(number.replace(".", "").strip("0")) >= 3}

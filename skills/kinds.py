@@ -22,7 +22,7 @@ class Kind:
     """The skill's name, or else the tools that the runs used. It holds nobody's words."""
     runs: list[str]
     skill: str | None = None
-    """Its id."""
+    """The id of the skill for these runs."""
     standing: State | None = None
     reason: str = ""
     """Why no skill serves these runs."""

@@ -1,4 +1,4 @@
-"""Lays a task's files out as the skill's tested files were, so that the code sees what it was written for.
+"""Rearrange a task's files to match the skill's tested ones, so that the code sees what it was written for.
 
 Each file is matched to a tested one by its columns. The code then gets the tested sheet and the tested columns, in
 their order and under their names. So an added column or sheet, or another order, changes nothing.
@@ -25,7 +25,7 @@ from evomagentic.skills.wording import DeclinedError
 _OPENING = re.compile(r"open|load\w*|read_(?!table$|text$)\w+|\.read_\w+|\.(open|load\w*|genfromtxt|ExcelFile|connect)")
 _WRITING = re.compile(r"\.(?:save|savefig|to_csv|to_excel|ExcelWriter)\(|\Aopen\([^()]*, (?:mode=)?'[wax]b?'")
 _HELPERS = ("file_with", "file_named", "folder_of", "stem_of", "number_in", "table_of", "month_number", "rows_made")
-"""Those of `chore_helpers.py.jinja`, which read no cell of an attachment."""
+"""The functions of `chore_helpers.py.jinja`. They read no cell of an attachment."""
 _UNREAD_SHEET = Table((Column("unread", "text", (), ()),), notes=(), header_row=0)
 
 
@@ -56,10 +56,10 @@ class FileUse:
         reading = (call.func for call in calls if not (call.args and ast.unparse(call.args[0]) in written))
         opens = any(_OPENING.fullmatch(getattr(f, "id", "") or f".{getattr(f, 'attr', '')}") for f in reading)
         self.opens_files = opens or self.names.isdisjoint(("read_table", "sql"))
-        """It reads a table by other means than `read_table` and `sql`, so that it sees how the file is spelt."""
+        """Whether the code reads a table without `read_table` or `sql`, and so depends on the file's format."""
 
     def named(self, names: Iterable[str]) -> list[str]:
-        """Those of these columns or sheets that the code mentions."""
+        """Filter names of columns or sheets to those that the code mentions."""
         return [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self._said, re.IGNORECASE)]
 
 
@@ -85,7 +85,7 @@ class Inputs:
         return {file.name: file.content for file in self.files}
 
     def tables(self, with_added: bool = False) -> dict[str, tuple[Table, ...]]:
-        """By their files' names."""
+        """The tables by file name. `with_added` includes the columns that the tested files lacked."""
         if not with_added:
             return {file.name: file.tables for file in self.files}
         pairs = {file.name: zip(file.tables, file.added, strict=False) for file in self.files}
@@ -102,7 +102,7 @@ class Inputs:
 
 
 def as_tested(files: Mapping[str, bytes], use: FileUse) -> Inputs:
-    """A test's files, each with a layout of its own. A column counts as unread if the code names only others."""
+    """Describe the layout of each of a test's files. A column counts as unread if the code names only others."""
     found = []
     for name, content in files.items():
         tables, layouts = _tables(name, content, use), []
@@ -144,7 +144,7 @@ def _matched(
     use: FileUse,
     profile: Profile,
 ) -> list[Input]:
-    """Each file with a layout, the closest pairs first. Every layout needs a file."""
+    """Assign each file to a tested layout, the closest pairs first. Raises DeclinedError if one is left over."""
     if len(files) < len(layouts) or (len(files) > len(layouts) and not any(layout.many for layout in layouts)):
         wanted = f"{'at least ' * any(layout.many for layout in layouts)}{len(layouts)}"
         raise DeclinedError(f"it has {len(files)} {'file' if len(files) == 1 else 'files'}, not {wanted}")
@@ -170,7 +170,7 @@ def _matched(
 
 
 def _fitted(file: Input, use: FileUse, profile: Profile) -> Input:
-    """The file with each tested table found among its own."""
+    """Find each of a layout's tables in a file, and return the file with them. Raises DeclinedError otherwise."""
     if bool(file.tables) != bool(file.layout.tables):
         raise DeclinedError(f"{file.name} is {'' if file.tables else 'not '}a table, unlike the tested file")
     found = []
@@ -236,7 +236,7 @@ def _as_layout(
 
 
 def _tables(name: str, content: bytes, use: FileUse) -> tuple[Table, ...]:
-    """A JSON file's lists of objects count as tables, and a text file counts as one only for `read_table`."""
+    """Read a file's tables. Lists of objects in JSON count, and a .txt file does if the code uses `read_table`."""
     suffix = f".{name.lower().rpartition('.')[2]}"
     try:
         if suffix in SUFFIXES and not (suffix == ".txt" and (use.opens_files or "read_text" in use.names)):

@@ -1,4 +1,4 @@
-"""The skill library as a learner: it acts on requests that need the user's tools, answers others, and studies runs."""
+"""The learner for skills: it handles a request with a skill where one fits, and drafts new skills after runs."""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -38,9 +38,9 @@ from evomagentic.skills.wording import DeclinedError
 
 _MOST_TRIED, _MOST_TOOLS = 3, 3
 _GUIDANCE_SIMILARITY, _TOOL_SIMILARITY = 0.4, 0.6
-"""How close in meaning a skill has to be, to be shown as guidance and to be offered as a tool."""
+"""The least similarity to a task at which a skill is shown as guidance, and offered as a tool."""
 _ROUTE_SIMILARITY, _ROUTE_SIMILARITY_WITH_FILES, _SAME_REQUEST = 0.5, 0.3, 0.5
-"""Files that fit a skill are a sign in themselves, so the words may be further off."""
+"""The least similarity at which a model is asked to pick a skill. Files that fit lower it, being evidence too."""
 _LONGEST_GUIDANCE = 12_000
 
 
@@ -67,14 +67,14 @@ class Skills(SkillRecords):
         return [match for match in self._matches(situation, text) if match.standing.state == "serving"]
 
     def _matches(self, situation: Situation, text: str) -> list[Match]:
-        """Nothing automatic switches off a skill that a person wrote or pinned."""
+        """The skills that may fit a text. In the mode `off`, only those that a person wrote or pinned."""
         if not has_skills(situation.store):
             return []
         found = matches(self.library(situation.store), self._index, situation, text)
         return [match for match in found if situation.mode != "off" or match.entry.protected]
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
-        """A skill without code is guidance. One that is near but declines is a start for the skill writer."""
+        """Give the nearest skill without code as guidance, and a similar skill's code for the agents to adapt."""
         text = situation.query or situation.task.text
         found, advice = self._serving_matches(situation, text), []
         guides = [match for match in found if not match.entry.skill.code and match.closeness >= _GUIDANCE_SIMILARITY]
@@ -95,7 +95,7 @@ class Skills(SkillRecords):
         return advice if near else [*advice, *self._last_program(situation)]
 
     def _last_program(self, situation: Situation) -> list[Advice]:
-        """Until a chore has a skill, the agent starts from what was last confirmed, which keeps its files alike."""
+        """Until a chore has a skill, show the agent the last confirmed program, so that the files stay alike."""
         if not (situation.files and situation.standalone and situation.task_type) or situation.mode == "off":
             return []
         examples, text = Examples(situation.store, self._home), situation.task.text
@@ -128,7 +128,7 @@ class Skills(SkillRecords):
                 return answer
         if situation.mode != "off" and has_skills(situation.store):
             for entry in lendable(library, situation)[:_MOST_TRIED]:
-                # Why a lent skill gave no answer may quote its tests, so that is not said.
+                # A lent skill's reason for declining may quote the operator's tests, so it is not shown.
                 if answer := self._tried(entry, library, situation, [], lent=True):
                     return answer
             if answer := self._routed(found, library, situation):
@@ -138,7 +138,7 @@ class Skills(SkillRecords):
         return None
 
     def _routed(self, found: Sequence[Match], library: Library, situation: Situation) -> Answer | None:
-        """A model picks among the skills that are close to a request in a wording that none of them knows."""
+        """Have a model pick among similar skills, for a request in a wording that none of them knows."""
         text, store = situation.task.text, situation.store
         least = _ROUTE_SIMILARITY_WITH_FILES if situation.files else _ROUTE_SIMILARITY
         close = [m for m in found if m.entry.skill.code and m.standing.state == "serving" and m.closeness >= least]
@@ -165,7 +165,7 @@ class Skills(SkillRecords):
     def _tried(
         self, entry: Entry, library: Library, situation: Situation, reasons: list[str], lent: bool = False
     ) -> Answer | None:
-        """If it declines, why is added to `reasons`."""
+        """Answer with the skill if it takes the task. If it declines, the reason is appended to `reasons`."""
         skill, workshop = entry.skill, situation.workshop
         try:
             if (standing := library.standing(entry)).state != "serving":
@@ -209,7 +209,10 @@ class Skills(SkillRecords):
         return Answer(text=answer, work="\n".join(work), source=skill.name, trusted=trusted, files=dict(made))
 
     def tools(self, situation: Situation) -> Sequence[BaseTool]:
-        """One that has declined the whole task is offered only for a step of its kind, and one that failed is not."""
+        """Offer similar skills as tools, except one that failed in this run.
+
+        A skill that declined the whole task is still offered for a single step that it matches.
+        """
         uses = self.library(situation.store).uses.where(skill_uses.c.run_id == situation.run_id)
         tried, failed = {use.skill for use in uses}, {use.skill for use in uses if use.kind != "declined"}
         skills = {
@@ -223,7 +226,7 @@ class Skills(SkillRecords):
         return [_as_tool(skill, files, situation.workshop) for skill in list(skills.values())[:_MOST_TOOLS]]
 
     def study(self, store: Store, workshop: Workshop) -> None:
-        """What needs no model comes first. Skills that call tools are learned from all subjects' runs at once."""
+        """After a run: test edits, check one trusted answer, and draft skills. What needs no model comes first."""
         library, checkouts = self.library(store), self.checkouts(store)
         try:
             redrafter = self.tool_records.redraft(library, workshop, seconds=0)
@@ -234,7 +237,7 @@ class Skills(SkillRecords):
                 if free:
                     self._librarian(store, workshop).review()
             if redrafter:
-                # Unasked, only a teacher that was named reads the rules. `skills review` can use any model.
+                # Rules are checked automatically only if `teacher` is set. `skills review` can use any model.
                 Teacher(self._home, library, workshop).follow(redrafter, for_rules=bool(self._settings.teacher))
         finally:
             store.connection.rollback()
@@ -246,7 +249,7 @@ class Skills(SkillRecords):
         return Librarian(store, self.library(store), examples, workshop, bool(self._settings.teacher))
 
     def _librarian_lock(self, store: Store) -> AbstractContextManager[bool]:
-        """Subjects share the locks, since each leaves a file."""
+        """Take one of 16 locks if it is free. Subjects share them, because each lock leaves a file behind."""
         return self._home.if_free(f"skills/review/{store.namespace}/{zlib.crc32(str(store.subject).encode()) % 16}")
 
 
@@ -257,7 +260,7 @@ def _note(library: Library, entry: Entry, situation: Situation, kind: str, text:
 
 
 def _why_it_may_decline(entry: Entry, situation: Situation) -> str:
-    """Advice is given before any skill is tried, and is read only if none has answered."""
+    """Predict why a skill will decline. Advice is made before skills are tried, and read only if none answers."""
     skill, text = entry.skill, situation.task.text
     if not speaks_to(skill, text):
         return str(wording.unfamiliar(text, skill.preconditions))
@@ -274,7 +277,7 @@ def _same_facts(entry: Entry, situation: Situation) -> bool:
 
 
 def _as_tool(skill: Skill, attachments: Callable[[], Mapping[str, bytes]], workshop: Workshop) -> BaseTool:
-    """The agent vouches for the wording. The values and the files are still held to the preconditions."""
+    """Wrap a skill as a tool. There is no wording to check, but the values and files still have to be familiar."""
     known = skill.preconditions
 
     def run(**given: Any) -> str:

@@ -1,4 +1,7 @@
-"""After a run, decide whether its type of task needs a new skill that computes its answer, or a new version of one."""
+"""After a run, decide whether its type of task needs a new skill that computes its answer, or a new version of one.
+
+The cheapest remedy is tried first: the same code with more tests, and only then new code from `writer` or `chores`.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -45,7 +48,7 @@ class Librarian:
                 return
 
     def review_chore(self, name: str) -> None:
-        """Feedback comes between runs. If it completes a chore's examples, the very next run is spared the agent."""
+        """Draft a skill before a run, if feedback since the last one has confirmed enough runs that made files."""
         types = self._library.types([name])
         latest = self._examples.bodies(types, _MOST_EXAMPLES)
         if any(row.body.get("made") and row.body["confirmed"] and not (row.reviewed or row.hit) for row in latest[:1]):
@@ -54,7 +57,7 @@ class Librarian:
             self._review(name, types)
 
     def _learn_picked_wording(self, types: set[str]) -> bool:
-        """A model took a request for the skill's, and the user confirmed the answer. Its code and standing stay."""
+        """Add a test in a new wording, if a model picked the skill for it and the user confirmed the answer."""
         library = self._library
         for case in (example.case for example in self._examples.picked(types, _MOST_TYPES)):
             uses = library.uses.where(skill_uses.c.run_id == case.run_id, skill_uses.c.kind == "answered")
@@ -80,6 +83,7 @@ class Librarian:
         return False
 
     def _review(self, name: str, types: set[str]) -> bool:
+        """Try to make or improve a skill for the latest example of these types. Say whether one was stored."""
         examples = self._examples.of(types, _MOST_EXAMPLES)
         examples = [example for example in examples if bool(example.case.made) == bool(examples[0].case.made)]
         # An answer that was given under other facts may not be right under these.
@@ -92,7 +96,7 @@ class Librarian:
         known = [entry for entry in known if bool(entry.skill.preconditions.makes) == bool(latest.made)]
         related = [entry for entry in known if types & set(entry.skill.types) or speaks_to(entry.skill, latest.task)]
         if any((entry.protected or entry.deprecated) and taken(entry.skill, latest) for entry in related):
-            return False  # A person has said how this kind of task is to be done, or that it is not.
+            return False  # A person has edited, pinned or retired the skill for this task.
         drafts: list[tuple[Draft, Entry, bool]] = []
         for entry in (entry for entry in related if not entry.protected):
             state = self._library.standing(entry).state
@@ -123,12 +127,13 @@ class Librarian:
         return False
 
     def _unanswered(self, examples: Sequence[SolvedTask], known: Sequence[Entry]) -> list[Case]:
+        """The latest example, and the earlier ones that no serving skill takes."""
         active = [entry.skill for entry in known if self._library.is_serving(entry)]
         latest, *earlier = (example.case for example in examples)
         return [latest, *(case for case in earlier if not any(taken(skill, case) for skill in active))]
 
     def _reinstated(self, entry: Entry, examples: Sequence[SolvedTask], types: set[str]) -> Iterator[Draft]:
-        """A paused skill may pass again, with the answers that were confirmed since the correction as tests."""
+        """Propose a paused skill's code again, if it passes the examples that were confirmed after the correction."""
         since = self._examples.last_event(types, corrects=True)
         later = [case for e in examples if e.event >= since and e.confirmed and (case := taken(entry.skill, e.case))]
         if len(later) >= HELD_OUT and not any(failure(entry.skill.code, case, self._workshop) for case in later):
@@ -136,6 +141,7 @@ class Librarian:
             yield Draft(entry.skill.model_copy(update={"facts": examples[0].facts}), tuple(cases[-_MOST_CASES:]))
 
     def _widened(self, entry: Entry, examples: Sequence[SolvedTask]) -> Iterator[Draft]:
+        """Propose a serving skill's code with more tests, if it is right for a task that it declined."""
         cases = self._library.cases(entry)
         confirmed = [example.case for example in examples if example.confirmed]
         if examples[0].confirmed and len(cases) < _MOST_CASES:
@@ -163,7 +169,7 @@ class Librarian:
         return not any(failure(skill.code, case, self._workshop) for case in self._library.cases(entry))
 
     def _submit(self, draft: Draft, old: Entry | None, types: set[str], inherits: bool) -> bool:
-        """The same skill under a new name is a new version of the old one."""
+        """Put a draft through the gate, and store it: as the next version of `old`, or as a new skill."""
         library, skill, cases = self._library, draft.skill, list(draft.cases)
         inherited = library.cases(old) if old and inherits else []
         if old:
@@ -201,9 +207,10 @@ class Librarian:
     def _head_start(
         self, skill: Skill, cases: Sequence[Case], verified: Sequence[SolvedTask], old: Entry | None
     ) -> int:
-        """A chore comes once a week and a whole file is hard to get right by luck, so its confirmed tests count.
+        """How many confirmed answers a new version is credited with on probation.
 
-        Code that has earned trust keeps it when it only gains a test.
+        Only a skill that makes files gets any: a chore may come only once a week, and a whole file is seldom right by
+        luck. Code that only gains a test keeps the confirmations that it had.
         """
         if not cases[0].made:
             return 0
@@ -232,10 +239,10 @@ def _signature(skill: Skill) -> dict[str, str]:
 
 
 def _widening_tests(skill: Skill, cases: Sequence[Case], confirmed: Sequence[Case], workshop: Workshop) -> list[Case]:
-    """Of the confirmed tasks, if the first is among them.
+    """Return new tests that make the skill take the first of the confirmed tasks, or none if that is not safe.
 
-    A condition may happen to change nothing in one task. So each word that is new to the skill has to be borne out by
-    a second task with another answer, and one that narrows or turns a question never is.
+    An added condition may happen to change nothing in one task. So each word that is new to the skill has to occur in a
+    second task with another answer, and a qualifier such as "excluding" is never learned this way.
     """
     known_words = {word for case in cases for word in _words(case.task)}
     pool = [case for case in confirmed if case.run_id not in {known.run_id for known in cases}]
@@ -254,7 +261,7 @@ def _widening_tests(skill: Skill, cases: Sequence[Case], confirmed: Sequence[Cas
 
 
 def _lacks_only_wording(skill: Skill, cases: Sequence[Case], case: Case, workshop: Workshop) -> bool:
-    """Whether more such tasks would widen the skill, so that a second one would be a duplicate."""
+    """Whether the skill's code gets the task right, so that a new skill for it would be a duplicate."""
     known_words = {word for known in cases for word in _words(known.task)}
     return not _has_a_new_qualifier(case, known_words) and _as_passing_test(skill, case, workshop) is not None
 
@@ -268,14 +275,14 @@ def _words(text: str) -> set[str]:
 
 
 def _new_words(skill: Skill, case: Case, known_words: set[str]) -> set[str]:
-    """Numbers, and names within a sentence, are taken for values."""
+    """The task's words that no test has. Numbers and capitalised names are taken for values, and left out."""
     if wording.bound(case.task, skill.parameters, skill.preconditions) is not None:
         return set()
     return _words(re.sub(r"\S*\d\S*|(?<=[\w,] )[A-Z]\S*", " ", case.task)) - known_words
 
 
 def _as_passing_test(skill: Skill, case: Case, workshop: Workshop) -> Case | None:
-    """The case as a test, if the code gets it right, whatever the preconditions say."""
+    """The case as a held-out test, if the code gets it right when the preconditions are ignored."""
     arguments = wording.bound(case.task, skill.parameters, skill.preconditions)
     if arguments is None and (arguments := fill(skill, case.task, workshop)) is None:
         return None
@@ -283,5 +290,5 @@ def _as_passing_test(skill: Skill, case: Case, workshop: Workshop) -> Case | Non
     if failure(skill.code, test, workshop):
         return None
     answer = tested(skill.code, test, workshop).answer or ""
-    # The new words may be about nothing but capitals.
+    # Answers are compared in any case, but the new words may ask for capitals.
     return test if answer == case.answer or answer.lower() != case.answer.lower() else None

@@ -39,10 +39,12 @@ _LATEST_RUNS = 30
 
 
 class Standing(BaseModel, frozen=True):
+    """A skill's state, and the reason for it in words."""
+
     state: State
     reason: str
     trusted: bool = False
-    """The answers of a skill that computes them skip the critic."""
+    """Whether a skill that computes answers is past probation, so that no critic reviews them."""
     version: int | None = None
     """The version that serves."""
     against: Contradiction | None = None
@@ -76,7 +78,7 @@ class Library(SkillStorage):
         return standing
 
     def standing_by_its_runs(self, entry: Entry) -> Standing:
-        """As `standing`, but blind to a changed prompt, which serving checks for each request by itself."""
+        """The skill's state, ignoring changes to the prompt. Serving checks those itself for each request."""
         if entry.deprecated:
             return Standing(state="retired", reason="a person has retired it")
         return self._of_a_tool_skill(entry) if entry.skill.tools else self._of_a_computing_skill(entry)
@@ -121,9 +123,9 @@ class Library(SkillStorage):
         return Standing(state="serving", reason=reason, trusted=trusted, version=entry.version)
 
     def changed_run(self, entry: Entry, known: Circumstances) -> Trace | None:
-        """The latest run with the skill's tools, if the model was told something new in it.
+        """Return the latest run with the skill's tools, if its prompt or tools are not among the `known` ones.
 
-        Passed over is a difference that concerns one user, such as their role, or only requests of another kind.
+        A difference is ignored if it concerns only one user, such as their role, or only requests of another kind.
         """
         for trace in self.latest_runs(entry) if known.prompts else ():
             if known.covers(trace):
@@ -170,6 +172,7 @@ class Library(SkillStorage):
         return bool(answered or set(tested.values()) & set(corrected.values()))
 
     def _layouts(self, run_ids: Collection[str]) -> dict[str, str]:
+        """The layout of each run's attachments, by run id."""
         query = select(events.c.about, events.c.body["episode"]["typing"]).where(events.c.about.in_(run_ids))
         rows = self.connection.execute(query.where(events.c.kind == "episode"))
         return {run_id: TaskTypeMatch(**typing).layout for run_id, typing in rows}

@@ -1,4 +1,4 @@
-"""What a made file holds, apart from how it is saved and styled, so that a test can compare two of them.
+"""Extract the data from a file that a skill made, ignoring its styling, so that a test can compare two such files.
 
 Two programs for one chore seldom agree on sheet names, headings, colours or a row of totals. They have to agree on the
 rows of data and on the kinds of charts.
@@ -34,7 +34,7 @@ _MOST_SEARCHED, _LARGEST_PART = 2000, 200_000_000
 
 
 def contents_of(name: str, data: bytes, plotted: Sequence[float] = ()) -> Contents:
-    """`plotted` are the values in a picture's bars, lines and wedges, if the program was watched while it drew."""
+    """Parse a file. `plotted` are the values in a picture's bars, lines and wedges, if they were recorded."""
     suffix = PurePosixPath(name).suffix.lower()
     digest = hashlib.sha256(_STAMPS.sub(b"", data)).hexdigest()
     if suffix in _PICTURES or (suffix == ".svg" and b"matplotlib" in data):
@@ -81,7 +81,7 @@ def _lines(text: str) -> tuple[Row, ...]:
 
 
 def _tables(sheets: Iterable[Iterable[Sequence[object]]], charts: tuple[str, ...]) -> Contents:
-    """A sheet's headings are its titles and its header: the rows without numbers, down to the first of two cells."""
+    """Split sheets into data and headings. The headings are any titles, and the header if it has no numbers."""
     headings, data = list[str](), list[Row]()
     for sheet in sheets:
         rows = [row for cells in sheet if (row := tuple(_cell(cell) for cell in cells if cell not in (None, "")))]
@@ -103,7 +103,7 @@ def _cell(value: object) -> Value:
 
 
 def difference(task: str, made: Mapping[str, Contents], verified: Mapping[str, Contents]) -> str | None:
-    """How the files that a skill made fall short of those that were confirmed, if they do."""
+    """Say how the files that a skill made differ from the confirmed ones, or return None."""
     for name, wanted in verified.items():
         alike = [other for other in made if PurePosixPath(other).suffix == PurePosixPath(name).suffix]
         # A file that the task does not name may be called anything.
@@ -118,7 +118,7 @@ def _difference(made: Contents, verified: Contents, in_order: bool) -> str | Non
     if missing := Counter(verified.charts) - Counter(made.charts):
         return f"lacks {next(iter(missing))}"
     if verified.digest and not (made.rows and verified.rows):
-        unwatched = bool(made.rows)  # Nothing says what the confirmed picture shows.
+        unwatched = bool(made.rows)  # The confirmed picture's values are unknown, so any plot passes.
         return None if unwatched or made.digest == verified.digest else "holds something else"
     if made.rows == verified.rows:
         return None
@@ -148,20 +148,20 @@ def _lacking(rows: list[Row], wanted: list[Row], in_order: bool) -> Iterator[Row
 
 
 def _holds(row: Row, wanted: Row) -> bool:
-    """A row may have more columns than the confirmed one."""
+    """Whether a row has the wanted cells in order. It may have other cells too."""
     cells = iter(row)
     return all(any(_same(cell, other) for cell in cells) for other in wanted)
 
 
 def _same(a: Value, b: Value) -> bool:
-    """One program rounds to cents, and another leaves that to the cell's format."""
+    """Whether two cells are equal. One program may round to cents, where another leaves that to the cell's format."""
     if isinstance(a, str) or isinstance(b, str):
         return a == b
     return any(math.isclose(x, y, rel_tol=1e-9) for x, y in ((a, b), (round(a, 2), b), (a, round(b, 2))))
 
 
 def in_words(name: str, contents: Contents, most_rows: int = 12) -> str:
-    """For the critic, and for `skills show`."""
+    """Describe a file's contents in a few lines, for the critic and for `skills show`."""
     lines = [*contents.headings[:4], *(" | ".join(map(str, row)) for row in contents.rows[:most_rows])]
     more = [f"and {len(contents.rows) - most_rows:,} more rows"] if len(contents.rows) > most_rows else []
     charts = f", with {' and '.join(contents.charts)}" if contents.charts else ""

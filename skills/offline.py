@@ -1,4 +1,4 @@
-"""A workshop with a sandbox, for what a person asks of a skill by its name."""
+"""A workshop for commands that run, save or import a skill without the graph."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -13,7 +13,7 @@ from evomagentic.core.trace import Trace, TracedMessage
 
 
 class OfflineWorkshop:
-    """It has a model only if it is given `ask`. In its gate, the person at the terminal stands in for the critic."""
+    """A sandbox, and a model only if `ask` is given. In the gate, the person at the terminal replaces the critic."""
 
     def __init__(
         self, settings: Settings, say: Callable[[str], None], ask: Callable[[str, str], str | None] | None = None

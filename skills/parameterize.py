@@ -1,6 +1,7 @@
-"""Turn a program for one task into a function for its whole kind, with no model call.
+"""Turn a program for one task into a function for all tasks of its kind, with no model call.
 
-The literals that came from the task become parameters, and what it printed is returned. This proposes; tests decide.
+Literals that came from the task become parameters, and what the program printed is returned. Several candidates are
+generated, and the tests choose among them.
 """
 
 import ast
@@ -16,11 +17,11 @@ from evomagentic.skills.skill import FILES, Case, Value
 
 _IS_MAIN = "__name__ == '__main__'"
 _NEARLY = 0.7
-"""A model that copies a long list into its program often drops an item."""
+"""How alike a list in the program and one in the task have to be. A model that copies one often drops an item."""
 
 
 def lift(program: str, case: Case, others: Sequence[Case]) -> Iterator[str]:
-    """Candidates for a skill's code, the likeliest first."""
+    """Yield candidates for a skill's code, the likeliest first."""
     if len(set(map(str, case.arguments.values()))) < len(case.arguments):
         return  # There is no telling which of two equal values a literal stands for.
     try:
@@ -43,7 +44,7 @@ def expression_of(source: str) -> ast.expr:
 
 
 def without_main_guard(body: list[ast.stmt]) -> list[ast.stmt]:
-    """With the statements under `if __name__ == "__main__"` in its place."""
+    """The statements, with the body of `if __name__ == "__main__"` moved to the top level."""
     found = []
     for node in body:
         found += node.body if isinstance(node, ast.If) and ast.unparse(node.test) == _IS_MAIN else [node]
@@ -51,7 +52,7 @@ def without_main_guard(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 class Renamer(ast.NodeTransformer):
-    """The program's own variables make way for the parameters."""
+    """Appends an underscore to each of a program's names that is `taken`, such as by a parameter."""
 
     def __init__(self, taken: set[str]) -> None:
         self._taken = taken
@@ -99,7 +100,7 @@ class _Lifter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def _within(self, text: str) -> ast.expr | None:
-        """A value that is part of a longer string, as a year is of a file's name."""
+        """Make an f-string of a string that contains an argument, as a file's name may contain a year."""
         forms = {
             str(value).lower(): f"{name}.lower()" for name, value in self._arguments.items() if isinstance(value, str)
         }
@@ -158,7 +159,7 @@ def _is_print(node: ast.AST) -> bool:
 
 
 def _shown(node: ast.Expr) -> list[ast.expr]:
-    """The values that a statement shows, without the words round them."""
+    """The expressions that a statement prints, without the constant text around them."""
     given = node.value.args if _is_print(node) and isinstance(node.value, ast.Call) else [node.value]
     parts = [part for value in given for part in (value.values if isinstance(value, ast.JoinedStr) else [value])]
     values = [part.value if isinstance(part, ast.FormattedValue | ast.Starred) else part for part in parts]
@@ -177,7 +178,7 @@ class _Printing(ast.NodeTransformer):
 
 
 def _endings(body: list[ast.stmt], cases: Sequence[Case]) -> Iterator[list[ast.stmt]]:
-    """The body, returning its result in each form that the verified answers might have."""
+    """Yield the body with a `return` for each form that the verified answers might have."""
     decimals = {len(match[1]) if (match := re.fullmatch(r"-?\d+\.(\d+)", case.answer)) else 0 for case in cases}
     forms = ["{}", "' '.join(map(str, {}))", "', '.join(map(str, {}))"]
     if places := max(decimals):
@@ -199,7 +200,7 @@ def _endings(body: list[ast.stmt], cases: Sequence[Case]) -> Iterator[list[ast.s
 
 
 def _function(body: list[ast.stmt], parameters: list[str], computes: bool) -> str:
-    """Imports go on top, but for those that are not used."""
+    """The source of `solve` with this body, and above it the imports that it uses."""
     used = {node.id for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name)}
     imports = [copy.deepcopy(node) for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
     for node in imports:

@@ -1,4 +1,7 @@
-"""Work out a skill's preconditions from its tests, and hold a task to them. Code decides; a model only finds values."""
+"""Derive the preconditions of a skill that computes answers from its tests, and check a task against them.
+
+They cover the wording, each value and the files. A model may be asked to find the values, but never to decide.
+"""
 
 import ast
 import re
@@ -25,15 +28,15 @@ _JOINING = frozenset(
     """against and as at between by each for from if in into it of or other than the them then to using
     with""".split()  # noqa: SIM905
 )
-"""An instruction that follows a list nearly always has one of these."""
+"""Words that show that an instruction follows a list, as in "cat dog ant from z to a"."""
 _PERIODS = ("date", "day", "week", "month", "quarter", "year")
 _FEW_WORDS, _FEWEST_PERIODS = 3, 3
 
 
 def with_preconditions(skill: Skill, cases: Sequence[Case], workshop: Workshop | None = None) -> Skill:
-    """The skill, with all that its tests show it to be right for. What a person added to its profile stays.
+    """Return the skill with preconditions derived from its tests. What a person added to its profile is kept.
 
-    With a workshop the tests are run, so that the profile covers what they make too.
+    With a workshop the tests are run, so that the profile covers their results too.
     """
     wordings, (profile, inputs) = wording.wordings_of(cases), _profile(skill, cases, workshop)
     always = set.intersection(*(set(case.files) for case in cases))
@@ -54,7 +57,7 @@ def with_profile(skill: Skill, profile: Profile) -> Skill:
 
 
 def up_to_date(skill: Skill, cases: Callable[[], Sequence[Case]]) -> Skill:
-    """A stored skill, with a profile of its tests' files if it has none. If they are unreadable, it takes no file."""
+    """Add a profile to a skill that was stored without one. If its tests' files are unreadable, it takes no file."""
     if skill.code and not skill.tools and not skill.preconditions.profile.layouts and (tests := cases()):
         with suppress(DeclinedError):
             return with_profile(skill, _profile(skill, tests, None)[0])
@@ -87,10 +90,10 @@ def _profile(skill: Skill, cases: Sequence[Case], workshop: Workshop | None) -> 
 
 
 def _probed_layouts(inputs: Inputs, code: str, case: Case, workshop: Workshop) -> tuple[Layout, ...]:
-    """The layouts of a test's files, after two experiments, since reading the code settles neither question.
+    """The layouts of a test's files, refined by two experiments that settle what reading the code cannot.
 
-    Is the result the same with the columns that the code does not name left empty? Does it change, with no error, when
-    one of several like files is left out?
+    Is the result the same if the columns that the code does not name are emptied? Does it change, with no error, if one
+    of several like files is left out?
     """
     usual, layouts = tested(code, case, workshop), [file.layout for file in inputs.files]
     emptied: dict[str, tuple[Table, ...]] = {}
@@ -123,7 +126,7 @@ def speaks_to(skill: Skill, text: str) -> bool:
 
 
 def admit(skill: Skill, text: str, files: Mapping[str, bytes], workshop: Workshop | None = None) -> Arguments:
-    """The arguments for a task, or DeclinedError. With a workshop, one call may find them in a rearranged wording."""
+    """Return a task's arguments, or raise DeclinedError. With a workshop, a model may read a rearranged wording."""
     known = skill.preconditions
     arguments = wording.bound(text, skill.parameters, known)
     if arguments is None and not wording.may_fit(text, known):
@@ -166,7 +169,7 @@ def check_files(skill: Skill, arguments: Arguments, files: Mapping[str, bytes]) 
 
 
 def fill(skill: Skill, text: str, workshop: Workshop) -> Arguments | None:
-    """One constrained call for the arguments."""
+    """Ask a model for a task's arguments, in one call. None if its reply is not usable."""
     if not skill.parameters:
         return {}
     properties = {parameter.name: {"type": parameter.type} for parameter in skill.parameters}
@@ -178,6 +181,7 @@ def fill(skill: Skill, text: str, workshop: Workshop) -> Arguments | None:
 
 
 def _slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Inputs], code: str) -> Slot:
+    """Describe what a parameter's tested values have in common."""
     values = [str(case.arguments[parameter.name]) for case in cases]
     used = any(isinstance(node, ast.Name) and node.id == parameter.name for node in ast.walk(ast.parse(code)))
     pairs = list(zip(values, cases, strict=True))
@@ -194,7 +198,7 @@ def _slot_of(parameter: Parameter, cases: Sequence[Case], surveys: Sequence[Inpu
     if parameter.type != "string":
         return Slot(most_words=2, only=None if used else tuple(sorted(set(values))))
     lengths = [len(TOKEN.findall(value)) for value in values]
-    # What the code ignores, or tells apart by name, says nothing about a value that was not tested.
+    # If the code ignores the parameter, or has its values written in, only the tested values are safe.
     named = not used or any(value.casefold() in literals(code) for value in values)
     holding = [
         {c for c, cells in found.values.items() if value in cells} for value, found in zip(values, surveys, strict=True)
@@ -246,14 +250,14 @@ def _value_fault(value: object, slot: Slot, found: Inputs) -> str | None:
 
 
 def _date_order(text: str) -> str:
-    """Day and month cannot be told apart by one value, but the year can."""
+    """Whether a date has its year first or last. One value cannot show the order of day and month."""
     if re.match(r"\d{4}([-/.])\d\d?\1\d", text):
         return "year first"
     return "year last" if re.match(r"\d\d?([-/.])\d\d?\1\d{4}", text) else ""
 
 
 def _symbols(value: str) -> set[str]:
-    """An apostrophe, hyphen or ampersand within a word is part of the word."""
+    """The punctuation in a value, except an apostrophe, hyphen, dot or ampersand within a word."""
     return set(re.findall(r"[^\w ]", re.sub(r"(?<=[^\W\d])['&.-](?=[^\W\d])", "", value)))
 
 

@@ -21,7 +21,7 @@ _ALIKE, _LATEST = 0.5, 50
 
 
 def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str) -> str:
-    """Nothing if there is nothing to wait for. `confirm` and `save` are what the user types to do those things."""
+    """The line to print after a run, or "". `confirm` and `save` are the commands to suggest."""
     library, event = Library(store.connection, store.namespace), Log(home.engine, store.namespace).standing(run.id)
     trace = Traces(store.connection, store.namespace).get(run.id)
     if not (event and event.episode and trace) or run.status != "done":
@@ -74,7 +74,7 @@ def _of_the_skill(entry: Entry, standing: Standing, verdict: bool | None, to_con
 
 
 def why_no_skills(home: Home, store: Store) -> str:
-    """The request that is nearest to becoming one."""
+    """Say which request is nearest to becoming a skill, for a home that has none."""
     bodies = [row.body for row in Examples(store, home).bodies(None, _LATEST) if row.body.get("confirmed")]
     nearest = max(((_confirmed(bodies, body["task"]), body["task"]) for body in bodies), default=(0, ""))
     if not nearest[0]:
@@ -86,7 +86,7 @@ def why_no_skills(home: Home, store: Store) -> str:
 
 
 def _confirmed(bodies: Sequence[dict[str, Any]], text: str) -> int:
-    """A type of task is wider than one request, so only those in much the same words count."""
+    """Count the confirmed examples that are worded much like the text. A type of task would be too broad."""
     words = re.sub(r"\d+", "", text)
     right = (body for body in bodies if body.get("confirmed") and body.get("answer"))
     return sum(word_overlap(words, re.sub(r"\d+", "", body["task"])) >= _ALIKE for body in right)

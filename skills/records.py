@@ -1,4 +1,4 @@
-"""The part of the skill library that follows the log. It needs no index and no model, so commands use it directly."""
+"""Update the skills' records from the log. This needs no search index and no model, so commands use it directly."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from evomagentic.skills.tool_records import ToolRecords
 
 NOT_PICKED = "a model found that it asks for something else"
+"""The reason stored when a model was offered a skill for a new wording, and did not pick it."""
 MISROUTED = "a model picked it for this request, and the critic rejected the answer"
 
 
@@ -30,7 +31,7 @@ class SkillRecords(Learner):
 
     @cached_property
     def tool_records(self) -> "ToolRecords":
-        """Imported on first use, since a chore's command would spend a tenth of its time on it."""
+        """Imported on first use, since the import would add a tenth to the time that `skills run` takes."""
         from evomagentic.skills.tool_records import ToolRecords
 
         return ToolRecords(self._home)
@@ -45,7 +46,7 @@ class SkillRecords(Learner):
         library, episode = self.library(store), event.episode
         Examples(store, self._home).apply(event)
         if episode and is_routed(episode) and not episode.used.skill:
-            # The fault is the route's, and the skill keeps its standing for the wordings that it knows.
+            # The model picked the wrong skill, so the rejection does not count against the skill.
             picked = update(skill_uses).filter_by(run_id=episode.run_id, kind="answered")
             store.connection.execute(picked.values(kind="declined", text=MISROUTED))
         if event.forgotten:

@@ -23,19 +23,19 @@ from evomagentic.skills.trials import MATCHES_NEEDED, Contradiction, Finding, Su
 from evomagentic.skills.wording import read
 
 Findings = dict[str, Finding]
-"""By run, oldest first."""
+"""What each run shows about a skill, by run id and oldest first."""
 
 _KEPT_VERSIONS = 10
 _t = skill_trials.c
 
 
 def trial_of(skill: Skill, run: ToolRun) -> Trial | None:
-    """None if the request is in none of the skill's wordings."""
+    """Replay a run against a skill. None if the request is in none of the skill's wordings."""
     return None if (values := read(skill, run.request.text)) is None else try_on(skill, values, run)
 
 
 def finding_of(skill: Skill, run: ToolRun, served: bool = False, doubtful: bool = False) -> Finding:
-    """Combine what the skill would do with what is known of the run. `served` says that a skill finished it."""
+    """Decide whether a run supports a skill, contradicts it, or neither. `served` says that a skill finished it."""
     if (trial := trial_of(skill, run)) is None:
         return Finding()
     begun = any(call.agent == BY_SKILL and call.status == "ok" and not call.read_only for call in run.trace.calls)
@@ -59,16 +59,16 @@ def same_steps(one: Skill, other: Skill) -> bool:
 
 
 class ReplayTests:
-    """Writes belong to the connection's transaction."""
+    """Tests skills that call tools, and stores their versions and results. The caller commits."""
 
     def __init__(self, library: Library, evidence: Evidence | None = None) -> None:
         self.library, self.trials = library, library.trials
         self.evidence = evidence or Evidence(library.connection, library.namespace)
 
     def try_new(self, entry: Entry, rows: Sequence[Row[Any]]) -> Findings:
-        """Try a skill on the runs that it has not met as they now stand. Return what all the runs show.
+        """Replay the runs that are new or relabelled, and store the results. Return the findings of all the rows.
 
-        A run that comes after the skill was made is a test that it could not have been fitted to.
+        A run that comes after the skill was made counts as a prediction, since the skill could not be fitted to it.
         """
         stored = self.trials.rows(entry.id, [row.run_id for row in rows])
         found = {r.run_id: Finding(r.supports, r.confirmed, r.against) for r in stored.values()}
@@ -94,7 +94,7 @@ class ReplayTests:
         return found
 
     def _finding(self, entry: Entry, skill: Skill, version: int, row: Row[Any], run: ToolRun | None) -> Finding:
-        """A label on a version's own run counts against it even if the run cannot be replayed."""
+        """Judge one run. A bad label on a run that this version served counts even if it cannot be replayed."""
         c = skill_uses.c
         own = c.run_id == row.run_id, c.skill == entry.id, c.version == version, c.kind == "answered"
         if row.good is False and self.library.uses.where(*own):
@@ -120,11 +120,12 @@ class ReplayTests:
                 self.evidence.spare(self.trials.supporting(entry.id, MATCHES_NEEDED))
 
     def _record(self, entry: Entry) -> tuple[object, ...]:
+        """All that the skill's state depends on, for noticing a change."""
         support, trials = self.trials.support(entry.id), self.trials
         return support.is_enough or support, trials.against(entry.id), trials.against(entry.id, approved=True)
 
     def tests(self, subject: str | None, skill: Skill, entry: Entry | None = None) -> list[Row[Any]]:
-        """The latest runs in a skill's wordings. With `entry`, also those in its wordings and those against it."""
+        """The latest runs in a skill's wordings. With `entry`, also those in that version's wordings or against it."""
         if entry is None:
             return self.evidence.of(subject).tests(skill.templates)
         against = [one.run_id for approved in (False, True) for one in self.trials.against(entry.id, approved, SAMPLE)]
@@ -171,7 +172,7 @@ class ReplayTests:
         return self.replace(old, skill, rows, found, review) if old else self.add(subject, skill, rows, found, review)
 
     def changed(self, old: Entry, rows: Sequence[Row[Any]], found: Findings) -> Entry:
-        """Bring the record and the approval up to date, now that another version than `old`'s is the current one."""
+        """Update the stored results and the approval after the current version has changed from that of `old`."""
         library, entry = self.library, self.library.get(old.id) or old
         if not same_steps(entry.skill, old.skill):
             self.trials.change(entry.id, supports=None, predicted=None)
@@ -187,7 +188,7 @@ class ReplayTests:
         self.library.set(entry.id, approved=entry.version)
 
     def retested(self, entry: Entry, rows: Sequence[Row[Any]], found: Findings) -> Entry:
-        """Store the current version's findings. A contradiction that cannot be replayed any more goes on standing."""
+        """Store the current version's findings. A contradiction stays even if its run cannot be replayed any more."""
         version, stored = _version_key(entry.skill), self.trials.rows(entry.id, list(found))
         replayed = (row for row in rows if row.run_id in found)
         taken = [row for row in replayed if row.run_id in stored or read(entry.skill, row.request) is not None]
@@ -200,7 +201,7 @@ class ReplayTests:
         return self.library.get(entry.id) or entry
 
     def tested_under(self, entry: Entry, rows: Sequence[Row[Any]], found: Findings) -> Circumstances:
-        """Where the runs that it reproduces had several prompts, each needs enough runs of its own."""
+        """The prompts under which the skill counts as tested. Each needs enough reproduced runs of its own."""
         known = entry.tested_under or Circumstances()
         traces = [run.trace for row, run in self.evidence.paired(rows) if found.get(row.run_id, Finding()).supports]
         prompts = prompts_of(traces)

@@ -1,4 +1,4 @@
-"""Score the skills that a task might use, out of 100."""
+"""Find the skills that may compute a task's answer: the subject's own and the shared ones, then the operator's."""
 
 import ast
 import re
@@ -18,6 +18,7 @@ from evomagentic.skills.preconditions import speaks_to
 from evomagentic.skills.skill import Case, Skill
 
 USABLE = 60
+"""The least score, out of 100, at which a skill is tried."""
 _TYPE, _MEANING, _TAGS, _CONTEXT = 45, 25, 15, 15
 _CANDIDATES = 16
 _ANY = select(skills.c.id).where(skills.c.namespace == bindparam("namespace"), ~CALLS_TOOLS).limit(1)
@@ -32,12 +33,12 @@ class Match:
 
 
 def has_skills(store: Store) -> bool:
-    """Whether the namespace has any that call no tools, which is much cheaper to ask than which of them match."""
+    """Whether the namespace has any skill that calls no tools. This is much cheaper than `matches`."""
     return store.connection.scalar(_ANY, {"namespace": store.namespace}) is not None
 
 
 def matches(library: Library, index: Index, situation: Situation, text: str) -> list[Match]:
-    """The best first. Retired skills are left out."""
+    """Score skills by type of task, similarity, tags and files. Return the best first, without retired ones."""
     subject = situation.store.subject
     closeness: dict[str, float] = {}
     for shelf in shelves(library.namespace, subject):
@@ -61,7 +62,7 @@ def _share_of_tags(entry: Entry, text: str) -> float:
 
 
 def _fit_of_files(entry: Entry, files: Mapping[str, object]) -> float:
-    """The context keys are the files that it always had, and whether it had any."""
+    """The share of the skill's expectations that the attachments meet: fixed names, and whether there are any."""
     known = entry.skill.preconditions
     keys = [name in files for name in known.file_names]
     keys.append(any(bool(group) == bool(files) for group in known.profile.layouts))
@@ -69,10 +70,11 @@ def _fit_of_files(entry: Entry, files: Mapping[str, object]) -> float:
 
 
 def lendable(library: Library, situation: Situation) -> list[Entry]:
-    """The operator's learned skills that can take this request and show its subject nothing of their own tasks.
+    """The operator's learned skills, such as those from `evolve`, that may answer this subject's request.
 
-    The request has to be in one of the skill's wordings, so that code reads its values and no model is shown the skill.
-    Whatever the skill's name, parameters and constants took from its tests has to be in the request as well.
+    Nothing of the operator's tasks may reach the subject. So the request has to be in a known wording, which keeps the
+    skill from any model. And each word that the skill's name, parameters and constants took from its tests has to be in
+    the request too.
     """
     if situation.store.subject is None:
         return []
@@ -88,7 +90,7 @@ def lendable(library: Library, situation: Situation) -> list[Entry]:
 
 
 def _words_from_its_tests(skill: Skill, cases: Sequence[Case]) -> set[str]:
-    """The words of its tests that could come out in an answer or a run's record. Every program has a 0, 1 or 2."""
+    """The words of a skill's tests that could appear in an answer or a run's record, other than 0, 1 and 2."""
     tree = ast.parse(skill.code)
     docstrings = [node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)]
     constants = [str(one.value) for one in ast.walk(tree) if isinstance(one, ast.Constant) and one not in docstrings]

@@ -35,7 +35,7 @@ class SkillSummary(BaseModel, frozen=True, use_attribute_docstrings=True):
     matched: int
     """Distinct requests on which it did what the agent did, among runs that it was not made from."""
     differed: int
-    """Such runs that contradicted it."""
+    """Runs that it was not made from, and that contradicted it."""
 
 
 class Objection(BaseModel, frozen=True):
@@ -45,22 +45,22 @@ class Objection(BaseModel, frozen=True):
 
 
 class SkillReview(SkillSummary, frozen=True, use_attribute_docstrings=True):
-    """Of a skill's current version."""
+    """What `skills review` shows of a skill's current version."""
 
     description: str
     code: str
     wordings: list[str]
     approved: int | None
     changes: str = ""
-    """A diff from the approved version, if that is another."""
+    """A diff from the approved version, if that is not the current one."""
     error_bound: float | None = None
     """With 95% confidence, it differs from the agent on at most this share of the requests that it takes."""
     requests: int = 0
-    """The latest recorded requests in its wordings."""
+    """How many of the latest recorded requests are in its wordings."""
     reproduced: int = 0
-    """Those of them that it would have handled as they were handled."""
+    """How many of those requests it would have handled as the agent did."""
     would_save: Usage = Usage()
-    """What the model spent on those, less the replies that it would still have worded."""
+    """What the model spent on the reproduced requests, less the replies that it would still have written."""
     constants: dict[str, str | None] = {}
     """Each fixed value that it uses, and where that comes from, if that is known."""
     unread_fields: list[str] = []

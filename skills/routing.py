@@ -1,8 +1,8 @@
-"""Take a request in a new wording to a skill that computes its answer, with one small model call.
+"""Route a request in a new wording to a skill that computes its answer, with one small model call.
 
-Code first rules out what it can, and afterwards holds the pick to the request's own words and the skill's
-preconditions. The critic judges the answer until enough picks have been confirmed. A confirmed pick becomes a test of
-the skill, so that its wording needs no call again.
+Code rules out what it can before the call. After it, code checks that the values are in the request and meet the
+skill's preconditions. The critic reviews the answer until enough picks have been confirmed. A confirmed pick becomes a
+test of the skill, so its wording needs no call again.
 """
 
 import re
@@ -24,7 +24,7 @@ from evomagentic.skills.skill import Arguments, Skill
 from evomagentic.skills.wording import DeclinedError
 
 TRUSTED_AFTER, TRUSTED_AFTER_A_MISS = 10, 30
-"""Confirmed picks, of distinct requests."""
+"""How many confirmed picks of distinct requests end the critic's reviews: at first, and after a wrong pick."""
 
 _LONGEST_REQUEST, _LATEST = 1000, 200
 _MEASURES = {
@@ -41,13 +41,13 @@ _CHANGING = (wording.QUALIFIERS | _OTHER_OPERATORS).difference(_MEASURES)
 
 
 def _operators(text: str) -> set[str]:
-    """English words that change a question. They only spare a call: the critic judges what gets past them."""
+    """The English words in a text that change a question, such as "average". They only decide whether to ask."""
     found = {name for name, pattern in _MEASURES.items() if re.search(rf"\b(?:{pattern})\b", text, re.IGNORECASE)}
     return found | (_CHANGING & set(re.findall(r"\w+|%", text.casefold())))
 
 
 def may_mean(skill: Skill, text: str, files: Mapping[str, bytes]) -> bool:
-    """Whether the request is worth a call: its files fit, and no word of it asks for what no wording does."""
+    """Whether a skill is worth offering to the model: the files fit, and the request adds no condition."""
     if len(text) > _LONGEST_REQUEST or not any(_is_like(text, one.template) for one in skill.preconditions.wordings):
         return False
     with suppress(DeclinedError):
@@ -57,7 +57,7 @@ def may_mean(skill: Skill, text: str, files: Mapping[str, bytes]) -> bool:
 
 
 def _is_like(text: str, template: str) -> bool:
-    """A request may say "most" in words that no list has. One that adds or drops a condition is another request."""
+    """Whether a request has the same operators as a wording. "Most" and "least" may be said in unlisted words."""
     asked, known = _operators(text), _operators(re.sub(r"\{\w+\}", " ", template))
     if (_SUM.search(text) and known and not asked) or _sentences(text) > _sentences(template):
         return False
@@ -65,14 +65,17 @@ def _is_like(text: str, template: str) -> bool:
 
 
 def _sentences(text: str) -> int:
-    """A greeting or a thank-you of a word or two does not count."""
+    """Count the sentences of three or more words, which leaves out greetings and thanks."""
     return sum(len(sentence.split()) > 2 for sentence in re.split(r"[.?!]\s+", text))
 
 
 def pick(
     skills: Sequence[Skill], text: str, files: Mapping[str, bytes], workshop: Workshop
 ) -> tuple[Skill, Arguments] | None:
-    """The model's pick, if its values are the request's own words and leave no number or name unaccounted for."""
+    """Ask the model for a skill and its arguments.
+
+    The pick is dropped unless each value is quoted from the request, and the request has no other number or cell value.
+    """
     prompt = render("skills/prompts/route", skills=skills, request=text)
     reply = workshop.ask_for(OUTRIGHT, prompt, _schema(skills)) or {}
     skill = next((one for one in skills if one.name == reply.get("function")), None)
@@ -104,14 +107,14 @@ def _schema(skills: Sequence[Skill]) -> dict[str, Any]:
 
 
 def _as_said(given: object, text: str) -> str:
-    """The value in the request's own spelling, or nothing."""
+    """The value as the request spells it. Empty if the request does not contain it."""
     value = str(given).strip() if isinstance(given, str | int | float) else ""
     found = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text, re.IGNORECASE) if value else None
     return found[0] if found else ""
 
 
 def was_ruled_out(store: Store, entry: Entry, text: str) -> bool:
-    """Whether this very request has already been found to ask for something else, which is not paid for twice."""
+    """Whether a model has already turned the skill down for this exact request, so that it is not asked twice."""
     c = skill_uses.c
     query = select(runs.c.task).join(skill_uses, c.run_id == runs.c.id)
     query = query.where(c.skill == entry.id, c.text.in_((NOT_PICKED, MISROUTED))).order_by(c.number.desc())

@@ -1,4 +1,4 @@
-"""Call a skill in the sandbox, and hold what it gives to a test."""
+"""Run a skill that computes answers in the sandbox, for a user or against a test."""
 
 import ast
 import hashlib
@@ -31,7 +31,7 @@ _TEST_SECONDS, _FILE_TEST_SECONDS = 15, 60
 _LARGEST_FILES = 100_000_000
 _DRAWS = re.compile(r"\bsavefig\(")
 _NO_DATA = re.compile(r"(?i)(^|/)(\.|~\$|(thumbs\.db|desktop\.ini)$)")
-"""What editors and file managers leave in a folder."""
+"""The names of files that editors and file managers leave in a folder."""
 
 Tables = Mapping[str, tuple[Table, ...]]
 
@@ -50,11 +50,11 @@ class Tested(NamedTuple):
 
 
 _tested: "WeakKeyDictionary[Workshop, dict[str, Tested]]" = WeakKeyDictionary()
-"""The writer, the gate and the librarian each try the same code on the same tests, and each try starts a sandbox."""
+"""A cache of test results. The writer, gate and librarian run the same tests, and each run starts a sandbox."""
 
 
 def read_attachments(paths: Mapping[str, Path], largest: int = _LARGEST_FILES) -> dict[str, bytes]:
-    """The files by their names, and those in a folder by their paths. Raises DeclinedError for any other thing."""
+    """Read attached files and folders, by relative path. Raises DeclinedError for a link, or if they are too large."""
     files: dict[str, Path] = {}
     for name, path in paths.items():
         if path.is_dir() and not path.is_symlink():
@@ -70,7 +70,7 @@ def read_attachments(paths: Mapping[str, Path], largest: int = _LARGEST_FILES) -
 
 
 def call_of(code: str, arguments: Arguments, files: Mapping[str, bytes], today: str = "") -> str:
-    """The values go in as literals, so none of them can become code."""
+    """The source of the call of `solve`. Values are written as literals, so none of them can become code."""
     extras = {FILES: sorted(files), TODAY: today or f"{datetime.now().astimezone():%Y-%m-%d}"}
     taken = {name: value for name, value in extras.items() if name in (parameters_of(code) or ())}
     given = {**arguments, **{name: value for name, value in taken.items() if name not in arguments}}
@@ -127,7 +127,7 @@ def laid_out(skill: Skill, use: FileUse, files: Mapping[str, bytes]) -> Inputs:
 def measured(
     skill: Skill, arguments: Arguments, inputs: Inputs, workshop: Workshop, today: str = ""
 ) -> tuple[SkillResult, list[Measure]]:
-    """Call a skill, and measure what it read and made. Only one that was tested on making files delivers any."""
+    """Run a skill, and measure what it read and made. Files are returned only if its tests made files too."""
     use, files = FileUse(skill.code, arguments.values()), inputs.contents
     measures = list(chore_measures.of_inputs(inputs, use, today or f"{datetime.now().astimezone():%Y-%m-%d}"))
     called = call(skill.code, arguments, files, workshop, today, inputs.tables())
@@ -161,7 +161,7 @@ def _numbers(called: SkillResult, skill: Skill) -> object:
 def perform(
     skill: Skill, arguments: Arguments, files: Mapping[str, bytes], workshop: Workshop, today: str = ""
 ) -> SkillResult:
-    """Call a skill for a user. A run that falls outside the skill's profile gives no answer, and says why."""
+    """Run a skill for a user. If the run falls outside the skill's profile, the result has only the reason."""
     with in_its_encoding(profile := skill.preconditions.profile):
         try:
             inputs = laid_out(skill, FileUse(skill.code, arguments.values()), files)
@@ -191,7 +191,7 @@ def tested(code: str, case: Case, workshop: Workshop, profile: Profile | None = 
 
 
 def _tested_on(code: str, case: Case, files: Mapping[str, bytes], tables: Tables | None, workshop: Workshop) -> Tested:
-    """A skill may not use the clock or chance, so a workshop runs each test once."""
+    """Run a test, once for each workshop. Caching is safe because a skill may not use the clock or chance."""
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     columns = tables and [[column.name for column in table.columns] for found in tables.values() for table in found]
     called = call_of(code, case.arguments, files, case.today)
@@ -207,7 +207,7 @@ def _tested_on(code: str, case: Case, files: Mapping[str, bytes], tables: Tables
 
 
 def _fault(found: Tested, case: Case) -> str:
-    """A test with files to make is judged by those, and not by the words of its answer."""
+    """Say how a result differs from a test's. If the test has files to make, only those are compared."""
     if found.answer is None:
         return found.fault
     if case.made:
@@ -223,7 +223,10 @@ def failure(code: str, case: Case, workshop: Workshop, profile: Profile | None =
 
 
 def repeats(code: str, case: Case, workshop: Workshop) -> bool:
-    """Whether it gives what was marked as wrong. Wrong files may have been wrong in only an order or a heading."""
+    """Whether the code gives a result that was marked as wrong.
+
+    Files have to be identical, since the fault may have been only in their order or a heading.
+    """
     if not case.made:
         return not failure(code, case, workshop)
     made = tested(code, case, workshop).made

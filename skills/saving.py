@@ -1,4 +1,4 @@
-"""Make a skill of one run, because a person asks for it. A model is asked only if its program needs repair."""
+"""Make a skill from one run, for `skills save`. A model is asked only if the run's program needs repair."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ from evomagentic.skills.wording import DeclinedError
 _LARGEST_SAVED_FILES = 50_000_000
 _MOST_KEPT_TESTS, _REPAIRS, _MOST_SHOWN = 7, 2, 6
 _CORRECTION = re.compile(r"That was wrong: (.*?)\nPut it right\..*", re.DOTALL)
-"""How the command words a correction for the model."""
+"""Matches the message in which the command passes a user's correction to the model."""
 
 
 class Saved(NamedTuple):
@@ -57,9 +57,9 @@ class _Step(NamedTuple):
 
 
 def skill_from(home: Home, library: Library, run: StoredRun, name: str, old: Entry | None, workshop: Workshop) -> Saved:
-    """A trusted skill that does the run again, and as much as it can of what `old` did.
+    """Make a trusted skill that repeats a run, and passes as many of the tests of `old` as it can.
 
-    A follow-up counts together with what led to it. Raises NotRepeatableError with the reason.
+    A follow-up is saved together with the runs that led to it. Raises NotRepeatableError with the reason.
     """
     if run.task.workspace or run.task.check:
         raise NotRepeatableError("it worked in a workspace or with a check, and a skill has only its attachments")
@@ -132,7 +132,7 @@ def _built(
 def _repaired(
     case: Case, programs: Sequence[str], fault: str, older: tuple[Case, Skill] | None, workshop: Workshop
 ) -> str | None:
-    """The model's new program, if there is a model. `older` is a test that it fails, and the skill that passed it."""
+    """Ask the model for a better program. `older` is an earlier test that fails, and the skill that passed it."""
     prompt = render(
         "skills/chore_repair",
         case=case,
@@ -149,7 +149,7 @@ def _repaired(
 
 
 def _shown(case: Case) -> Iterator[str]:
-    """The first files, each as a program gets it."""
+    """Previews of a test's first files, as a program reads them."""
     for name in list(case.files)[:_MOST_SHOWN]:
         for table in (tables := tables_in(name, case.files[name])):
             yield "\n".join([*describe(table, name, len(tables) > 1), *(clip(str(row), 300) for row in table.rows[:3])])
@@ -160,7 +160,7 @@ def _shown(case: Case) -> Iterator[str]:
 
 
 def _steps(home: Home, library: Library, run: StoredRun) -> tuple[list[str], list[_Step]]:
-    """The messages that came just before the last attachment and had none to work on, and the runs from there on."""
+    """Split a conversation at its last attachment: the messages just before it, and the runs from there on."""
     thread = [one for one in home.runs.conversation(run) if one.status == "done"]
     start = max((number for number, one in enumerate(thread) if one.task.files), default=0)
     worked = max((n + 1 for n, one in enumerate(thread[:start]) if one.task.files or one.result.files), default=0)
@@ -175,7 +175,11 @@ def _steps(home: Home, library: Library, run: StoredRun) -> tuple[list[str], lis
 
 
 def _request(before: list[str], texts: list[str], work: str) -> str:
-    """What the user asked for. A file that was forgotten comes with a message that says less about the work."""
+    """Join a conversation's messages into one request.
+
+    A user who forgot the attachment sends it with a message such as "Here it is". Then the earlier message, which has
+    more words in common with the program, is the request.
+    """
 
     def relevance(text: str) -> tuple[int, int]:
         return sum(word[:5] in work for word in set(re.findall(r"\w{4,}", text.casefold()))), len(text)
@@ -189,7 +193,7 @@ def _request(before: list[str], texts: list[str], work: str) -> str:
 def _case(home: Home, before: list[str], steps: Sequence[_Step], programs: Sequence[str]) -> Case:
     last = steps[-1]
     names = list(last.episode.attachments)
-    if steps[0].trace.history:  # Some were attached for other things, earlier in the conversation.
+    if steps[0].trace.history:  # Files from earlier in the conversation may have been for other tasks.
         names = [name for name in names if any(name in code for code in programs)] or names
     paths = dict(zip(names, home.attachments(last.episode.folder, names), strict=True))
     try:
@@ -214,7 +218,7 @@ def _case(home: Home, before: list[str], steps: Sequence[_Step], programs: Seque
 
 
 def _printed_answer(step: _Step) -> str:
-    """What its last program printed, if that is where the answer came from."""
+    """The output of the run's last program. Raises NotRepeatableError if the answer did not come from there."""
     outputs = [one.output.strip() for one in step.trace.programs if one.ok and one.agent != "tester"]
     stated = step.episode.answer.strip().rpartition("\n")[2].strip("*. ")
     if outputs and (same_answer(outputs[-1], step.episode.answer) or stated in outputs[-1]):

@@ -11,9 +11,9 @@ from evomagentic.core.grading import matches
 from evomagentic.skills.chore_profile import Profile
 
 FILES = "files"
-"""A parameter of this name gets the attachments' names, sorted. It is not declared."""
+"""A parameter of this name gets the attachments' names, sorted. The manifest does not list it."""
 LARGEST_FILES = 5_000_000
-"""Of one test, in bytes."""
+"""The most bytes of attachments that one test may have."""
 
 Value = str | int | float
 Arguments = dict[str, Value]
@@ -63,7 +63,7 @@ class Parameter(BaseModel, frozen=True, extra="forbid"):
     """The phrases that a value of the kind `choice` may be, in lower case."""
 
     def read(self, value: object) -> Value:
-        """Raises ValueError if it is not of this type."""
+        """Convert a value to the parameter's type, or raise ValueError."""
         if self.type == "string":
             return str(value)
         text = str(value).replace(",", "").replace("\N{MINUS SIGN}", "-")
@@ -73,14 +73,14 @@ class Parameter(BaseModel, frozen=True, extra="forbid"):
 
 
 class Contents(BaseModel, frozen=True, extra="forbid"):
-    """What a made file holds."""
+    """The data in a file that a skill made, without its styling."""
 
     headings: tuple[str, ...] = ()
     rows: tuple[tuple[Value, ...], ...] = ()
     """A table's filled cells, the words and numbers of a text's lines, or the values that a picture plots."""
     charts: tuple[str, ...] = ()
     digest: str = ""
-    """Of a picture, or of a file that cannot be read."""
+    """A hash of the bytes, for a picture or a file that cannot be parsed."""
 
     def is_identical(self, other: "Contents") -> bool:
         return self.digest == other.digest if self.digest else self == other
@@ -94,16 +94,16 @@ class Case(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     files: dict[Annotated[str, AfterValidator(_file_name)], Content] = {}
     answer: str = Field(min_length=1)
     made: dict[str, Contents] = {}
-    """The files that it has to make. With any, the words of the answer do not count."""
+    """The files that the skill has to make. If there are any, the answer's text is not compared."""
     today: str = ""
     """The date of its run, as YYYY-MM-DD, for a function that takes `today`."""
     run_id: str | None = None
     held_out: bool = False
-    """The skill's author was not shown it."""
+    """Whether the test was hidden from the skill's author."""
 
     @property
     def outcome(self) -> str:
-        """The same for two tests that one hard-coded result would pass."""
+        """The expected result as text, for telling whether two tests expect the same."""
         return str([one.digest or one.rows for one in self.made.values()]) if self.made else self.answer
 
     def with_arguments(self, arguments: Arguments) -> "Case":
@@ -114,7 +114,11 @@ class Case(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
 
 
 class Slot(BaseModel, frozen=True):
-    """What a parameter's values have been like. One that is unlike them may be a change to the question."""
+    """What a parameter's tested values had in common.
+
+    A wording's hole matches any text, so "North excluding returns" would pass for a region. A value that is unlike the
+    tested ones is therefore declined.
+    """
 
     symbols: str = ""
     letters: Letters = "any"
@@ -124,43 +128,43 @@ class Slot(BaseModel, frozen=True):
     only: tuple[str, ...] | None = None
     in_files: bool = False
     columns: tuple[str, ...] = ()
-    """Those in which every tested value was a whole cell."""
+    """The columns in which every tested value was a whole cell."""
     separators: str = ""
-    """Those that every tested list had."""
+    """The separators, such as a comma, that every tested value had."""
     date_order: str = ""
     in_names: bool = False
-    """It only says which attachment is meant, as the 7 of "week 7" does with week7.csv."""
+    """The value only says which attachment is meant, as the 7 of "week 7" does with week7.csv."""
     period_in_names: bool = False
-    """It picks a week or a month that the attachment's name gives too, so the two have to agree."""
+    """The value is a week or a month that the attachment's name gives too, so the two have to agree."""
     any_cell: bool = False
-    """Any cell of its `columns` will do, however it is written."""
+    """Any cell of `columns` is accepted, however it is written."""
     suffix: str = ""
-    """It names a file to make, with this ending."""
+    """If the value names a file to make: that file's extension."""
 
 
 class Wording(BaseModel, frozen=True):
     template: str
-    """The task with `{name}` for each argument that it spells out."""
+    """The request's text, with `{name}` for each argument that it states."""
     fixed: Arguments = {}
-    """The arguments that it implies without spelling them out."""
+    """The arguments that the wording implies without stating them."""
     private: bool = False
     """Only one or two subjects have used it, so an export of a shared skill leaves it out."""
 
 
 class Preconditions(BaseModel, frozen=True):
-    """Worked out from a skill's tests, so it runs only on what is like something that it was seen to get right."""
+    """The requests and files that a skill takes. They are derived from its tests, and it declines all others."""
 
     wordings: tuple[Wording, ...] = ()
     neutral: tuple[str, ...] = ()
-    """Sentences that were seen to make no difference."""
+    """Sentences, such as a greeting, that made no difference in the tests and are ignored in a request."""
     slots: dict[str, Slot] = {}
     file_names: tuple[str, ...] = ()
     makes: tuple[str, ...] = ()
-    """The files that its first test made. A skill with none gives only its answer."""
+    """The names of the files that the first test made. Empty for a skill that only gives an answer."""
     usual: Arguments = {}
-    """The arguments of that test, which stand in for any that a person leaves out."""
+    """The first test's arguments, which are the defaults for any that a person leaves out."""
     profile: Profile = Profile()
-    """What its files and results have been like."""
+    """What the tested files and results were like."""
 
 
 class Skill(BaseModel, frozen=True):
@@ -172,22 +176,22 @@ class Skill(BaseModel, frozen=True):
     types: tuple[str, ...] = ()
     parameters: tuple[Parameter, ...] = ()
     code: str = ""
-    """Defines `solve`. Without it, the skill is guidance for the agents."""
+    """Python source that defines `solve`. A skill without code is guidance for the agents."""
     document: str = ""
-    """The SKILL.md that a person wrote. A learned skill's is made from the rest."""
+    """The SKILL.md that a person wrote. If it is empty, one is generated."""
     facts: tuple[str, ...] = ()
-    """The ids of the users' facts that its tests' answers were given under."""
+    """The ids of the user's facts that applied when its tests were answered."""
     preconditions: Preconditions = Preconditions()
     head_start: int = 0
-    """How many confirmed answers it is credited with on probation, until its first setback."""
+    """Confirmed answers that count towards ending its probation, until one answer is wrong or disputed."""
     tools: dict[str, bool] = {}
     """The user's tools that it calls, and whether each one writes. Empty for a skill that computes its result."""
     family: str = ""
-    """For a skill that calls tools: the family of the runs that it is learned from."""
+    """For a skill that calls tools: the `ToolRun.family` of the runs that it is learned from."""
     author: Literal["code", "model", "person"] = "code"
     """For a skill that calls tools: whether it was induced from runs, written by the teacher, or edited."""
     unchecked_rules: tuple[str, ...] | None = None
-    """Rules that bear on it, which the teacher could not write as checks. None until the teacher has been asked."""
+    """The prompt's rules that the teacher could not write as checks. None until the teacher has been asked."""
 
     @property
     def private_templates(self) -> set[str]:
@@ -205,7 +209,7 @@ class Skill(BaseModel, frozen=True):
 
 
 def same_answer(given: str, verified: str) -> bool:
-    """A verified answer may be a sentence round the one number that a function gives."""
+    """Compare a skill's answer with a verified one, which may be a sentence around the same number."""
     return matches(given, verified) or (
         bool(re.fullmatch(r"-?[\d.]+", given) and len(re.findall(r"\d[\d,.]*", verified)) == 1)
         and matches(verified, given)

@@ -28,10 +28,12 @@ from evomagentic.skills.trials import Trials
 from evomagentic.skills.uses import Uses
 
 CALLS_TOOLS = skills.c.calls_tools
-"""A condition for `Library.where`."""
+"""A condition for `SkillStorage.where`."""
 
 
 class Entry(BaseModel, frozen=True):
+    """A stored skill at its current version, with what people have decided about it."""
+
     id: str
     namespace: str
     subject: str | None
@@ -43,40 +45,41 @@ class Entry(BaseModel, frozen=True):
     deprecated: bool
     """A person has retired it."""
     since_use: int
-    """Only later uses count towards its standing."""
+    """The number of the last use before this version. Only later uses count for or against it."""
     since_event: int
-    """The log's last event when it passed the gate. A later correction puts it in doubt."""
+    """The log's last event when this version passed the gate. Only later corrections can pause it."""
     checked_out: str
     """The digest of its folder as it was last written."""
     refused: str
-    """The digest of an edit that the gate rejected, which is not tried again."""
+    """The digest of an edit that the gate rejected, so that the edit is not tested again."""
     approved: int | None = None
     """The version that a person has approved. A skill that calls none of the user's tools needs no approval."""
     tested_under: Circumstances | None = None
     """What the model was told in the runs that it reproduces. None until a skill from format 5 has been retested."""
     approved_under: Circumstances | None = None
     revision: int = 0
-    """It changes whenever the skill or its state does, which tells other processes to read it again."""
+    """A random number that changes with the skill or its state, so that other processes read it again."""
     upgraded: bool = False
-    """Its preconditions were stored by an earlier release, and have just been worked out again."""
+    """Whether `skill` has a profile of its files that the stored version, from an earlier release, lacks."""
 
     @property
     def protected(self) -> bool:
+        """Whether a person wrote or pinned it, so that nothing automatic may rewrite it."""
         return self.by_person or self.pinned
 
     @property
     def shared(self) -> bool:
-        """Whether it serves all subjects. A learned skill that holds its tests, and so their text, does not."""
+        """Whether it serves all subjects. A learned skill that computes answers does not: its tests are private."""
         return self.subject is None and (bool(self.skill.tools) or (self.by_person and not self.skill.types))
 
     def circumstances(self, trust: bool) -> Circumstances:
-        """Those under which it may serve. `trust` is the setting `trust_skills`."""
+        """The prompts and earlier turns under which it may serve. `trust` is the setting `trust_skills`."""
         approved = self.approved_under or Circumstances()
         return approved | self.tested_under if trust and self.tested_under else approved
 
 
 def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
-    """A subject's own, and the namespace's."""
+    """The names of the search index's shelves for a subject's own skills, and for the shared ones."""
     return shelf_of("skills", namespace, subject), shelf_of("shared skills", namespace)
 
 
@@ -113,6 +116,7 @@ class SkillStorage:
         return next(iter(self.where(skills.c.id == skill_id)), None)
 
     def types(self, names: Collection[str]) -> set[str]:
+        """The ids of these types of task, and of the types that were merged with them."""
         return {alias for name in names for alias in aliases(self.connection, self.namespace, name)}
 
     def cases(self, entry: Entry) -> list[Case]:
@@ -131,7 +135,7 @@ class SkillStorage:
         return Skill.model_validate(self.connection.scalar(query))
 
     def add(self, subject: str | None, skill: Skill, cases: Sequence[Case], review: str, by_person: bool) -> Entry:
-        """A name that is taken gets the first parameter's name or a number added."""
+        """Store a new skill. If its name is taken, the first parameter's name or a number is appended."""
         rivals = (skills.c.subject == subject) | (skills.c.subject.is_(None) & CALLS_TOOLS & (not by_person))
         taken = set(self.connection.scalars(select(skills.c.name).filter_by(namespace=self.namespace).where(rivals)))
         by = [f"{skill.name}-by-{one.name.replace('_', '-')}" for one in skill.parameters[:1] if skill.tools]
@@ -178,13 +182,13 @@ class SkillStorage:
         return now is not None and now.model_dump(include=decided) == entry.model_dump(include=decided)
 
     def amend(self, entry: Entry, skill: Skill, version: int | None = None) -> None:
-        """Rewrite a version in place, by default the current one. Its state and its record stay."""
+        """Rewrite a version in place, by default the current one, without changing the skill's state or record."""
         statement = update(skill_versions).filter_by(skill=entry.id, version=version or entry.version)
         self.connection.execute(statement.values(body=skill.model_dump(mode="json")))
         self.set(entry.id)
 
     def drop_versions(self, entry: Entry, keep: int) -> None:
-        """Delete all but the latest `keep`, the one in use, the approved one and those that a person wrote."""
+        """Delete old versions, except the latest `keep`, the current and approved ones, and a person's own."""
         v = skill_versions.c
         old = v.version <= max(row["version"] for row in self.versions(entry)) - keep
         unused = v.version.not_in([entry.version, entry.approved or 0])
@@ -196,7 +200,7 @@ class SkillStorage:
         self.connection.execute(update(skills).filter_by(id=skill_id).values(**plain, revision=secrets.randbits(30)))
 
     def forget(self, ids: Collection[str]) -> None:
-        """Delete skills by their ids, and those that hold one of these runs as a test."""
+        """Delete the skills with these ids, and any skill that has a run with one of these ids as a test."""
         for entry in self.where(skills.c.id.in_([*derived(self.connection, ids), *filter(SKILL_ID.fullmatch, ids)])):
             for shelf in shelves(self.namespace, entry.subject):
                 unshelve(self.connection, shelf, entry.id)

@@ -1,4 +1,4 @@
-"""The teacher's part in skills that call tools: functions that code could not work out, and checks for rules."""
+"""Ask the teacher model for what code cannot derive: functions that call tools, and checks for a prompt's rules."""
 
 from collections import Counter
 from itertools import compress
@@ -19,13 +19,13 @@ from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED
 
 
 class Teacher:
-    """Other work on the library goes on while a model is asked."""
+    """Asks the teacher about one namespace's skills. The redrafting lock is not held during a model call."""
 
     def __init__(self, home: Home, library: Library, workshop: Workshop) -> None:
         self._home, self._library, self._workshop = home, library, workshop
 
     def follow(self, redrafter: Redrafter, for_rules: bool) -> None:
-        """Take up what drafting has left: confirmed runs with no skill, and `for_rules` the skills now ready."""
+        """Ask for functions for confirmed runs that no skill reproduces, and with `for_rules` for rule checks."""
         if not (redrafter.confirmed or for_rules):
             return
         with self._home.if_free(f"skills/teacher/{self._library.namespace}") as free:
@@ -37,7 +37,7 @@ class Teacher:
                     self.add_rules(entry)
 
     def _write(self, redrafter: Redrafter, family: str, new: int) -> None:
-        """After each failure it waits for twice as many confirmed runs. Having no model at hand is no failure."""
+        """Ask for a family's functions. Each failure doubles the confirmed runs needed, unless no model answered."""
         library, counter = self._library, f"teacher/{family}"
         attempts = Attempts(library.connection, library.namespace, None)
         failures, count = attempts.get([counter])
@@ -55,7 +55,7 @@ class Teacher:
         return None
 
     def _keep(self, redrafter: Redrafter, family: str, draft: Draft, evidence: Evidence) -> None:
-        """For all subjects if it holds nobody's values, or for the one subject whose runs it is from."""
+        """Store a draft: for everyone if it holds no private value, or else for the one subject that it came from."""
         subjects = {row.subject for row in evidence.named(draft.runs)}
         if draft.shareable or (len(subjects) == 1 and None not in subjects):
             with redrafting_lock(self._home, self._library, seconds=-1):

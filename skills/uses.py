@@ -23,11 +23,11 @@ class Use(BaseModel, frozen=True):
     run_id: str
     kind: Literal["answered", "declined", "failed"]
     text: str
-    """Its answer, or why it gave none."""
+    """The skill's answer, or why it gave none."""
     rejected: bool
-    """The critic sent the task on to the team."""
+    """The critic rejected the answer, and the task went to the team."""
     good: bool | None
-    """None unless it was confirmed."""
+    """Whether the answer was right. None until someone confirms either."""
     audit: Literal["due", "agreed", "disagreed", "undecided"] | None
     time: float
 
@@ -60,7 +60,7 @@ class Uses:
         return dict(zip(tests, self._connection.execute(query).one(), strict=True))
 
     def note(self, skill: str, version: int, run_id: str, kind: str, text: str, audit: bool = False) -> None:
-        """A run that is resumed notes it once."""
+        """Record a use. It replaces any earlier one of the skill in that run, so a resumed run counts once."""
         self._connection.execute(delete(skill_uses).filter_by(run_id=run_id, skill=skill))
         row = {"skill": skill, "version": version, "run_id": run_id, "kind": kind, "text": text, "rejected": False}
         self._connection.execute(insert(skill_uses).values(**row, audit="due" if audit else None, time=time.time()))
@@ -69,6 +69,7 @@ class Uses:
         self._connection.execute(update(skill_uses).filter_by(number=use.number).values(audit=finding))
 
     def apply(self, event: LogEvent) -> None:
+        """Update the uses of a run from its outcome, and delete those of forgotten runs."""
         for run_id in event.forgotten:
             self._connection.execute(delete(skill_uses).filter_by(run_id=run_id))
         if (episode := event.episode) is None:

@@ -25,7 +25,7 @@ QUALIFIERS = frozenset(
     including instead least less minus most neither never no nor not omit omitting only reverse reversed skip skipping
     unique unless until versus without""".split()  # noqa: SIM905
 )
-"""Words that narrow or turn a question."""
+"""Words that narrow or reverse a question."""
 
 _NUMBER = r"[-\u2212]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?"
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。\uff01\uff1f])(?=.)|\n+")
@@ -33,7 +33,7 @@ _HOLE = re.compile(r"\{\{|\}\}|\{(\w+)\}")
 _FULL_STOPS = ".!。\uff01 \n"
 _MOST_TRIES, _LONGEST_TEXT = 20_000, 200
 _FILLER = frozenset("""a an are can could give is me please s tell the what would you . , ? ! : ; ' " `""".split())  # noqa: SIM905
-"""Words whose coming or going does not change what is asked."""
+"""Words that can be added or dropped without changing what is asked."""
 
 
 class DeclinedError(Exception):
@@ -67,13 +67,13 @@ def renamed(template: str, names: Mapping[str, str]) -> str:
 
 
 def wording_key(template: str) -> str:
-    """The same for two wordings that differ only in case, spacing, a final full stop or the names of their holes."""
+    """A key that two wordings share if they differ only in case, spacing, a final full stop or parameter names."""
     return " ".join(fixed_text(template).lower().split()).rstrip(_FULL_STOPS)
 
 
 @lru_cache(maxsize=8192)
 def anchors(template: str) -> frozenset[str]:
-    """Pieces of text, in lower case, that any request in this wording has. They find candidates quickly."""
+    """The words, in lower case, that every request in this wording has. They are a quick filter before matching."""
     return frozenset(re.findall(r"\w+", fixed_text(template).lower()))
 
 
@@ -92,7 +92,7 @@ def _literals(template: str) -> list[re.Pattern[str]]:
 
 
 def _matches(template: str, text: str, accepts: Callable[[str, str], bool]) -> Iterator[Values]:
-    """Each way in which the text fills the template with values that are accepted, shorter first values first."""
+    """Yield each way to match the text to the template with values that `accepts` allows, shorter values first."""
     literals, names, tries = _literals(template), holes_in(template), itertools.count()
 
     def fill(number: int, start: int, values: Values) -> Iterator[Values]:
@@ -114,7 +114,7 @@ def _matches(template: str, text: str, accepts: Callable[[str, str], bool]) -> I
 
 
 def match(template: str, parameters: Sequence[Parameter], text: str) -> Values | None:
-    """The values, if the text is in this wording and there is just one way to find them in it."""
+    """The values, if the text is in this wording and can be matched to it in only one way."""
     lowered, by_name = text.lower(), {parameter.name: parameter for parameter in parameters}
     if not all(word in lowered for word in anchors(template)) or not by_name.keys() >= set(holes_in(template)):
         return None
@@ -149,14 +149,18 @@ def read(skill: Skill, text: str) -> Values | None:
 
 
 def _without_neutral_ends(neutral: Sequence[str], text: str) -> str:
-    """Without the sentences at its two ends that were seen to make no difference."""
+    """The text without any neutral sentences at its start and end."""
     for sentence in (*neutral, *neutral):
         text = re.sub(rf"\A{re.escape(sentence)}\s*|(?<=[^\w\s])\s*{re.escape(sentence)}\Z", "", text.strip())
     return text
 
 
 def wordings_of(cases: Sequence[Case]) -> tuple[Wording, ...]:
-    """Where a value stands twice in a task, one may be a coincidence. That counts only if other values repeat it."""
+    """Make a wording from each test.
+
+    If a value occurs twice in a task, one occurrence may be a coincidence. Such a wording is kept only if a test with
+    other values has it too.
+    """
     found = [(_wording(case), case) for case in cases]
     values = Counter(template for template, _ in {(w.template, str(case.arguments)) for (w, _), case in found})
     kept = [wording for (wording, plain), _ in found if plain or values[wording.template] > 1]
@@ -182,7 +186,7 @@ def _places(text: str, value: Value) -> list[tuple[int, int]]:
 
 
 def neutral_sentences(wordings: Sequence[Wording]) -> tuple[str, ...]:
-    """Those without a slot that one wording has and another lacks, where the two are otherwise the same."""
+    """The sentences without parameters that one wording has and another lacks, where the two are otherwise equal."""
     neutral: set[str] = set()
     for first, second in itertools.combinations(wordings, 2):
         if first.fixed != second.fixed:
@@ -201,7 +205,7 @@ def _without_neutral(neutral: Sequence[str], text: str) -> str:
 
 
 def bound(text: str, parameters: Sequence[Parameter], known: Preconditions) -> Arguments | None:
-    """The arguments, if the text has a known wording round them. Their values are not yet judged."""
+    """The arguments for a skill that computes an answer, if the text is in a known wording. They are not checked."""
     by_name, text = {parameter.name: parameter for parameter in parameters}, _without_neutral(known.neutral, text)
 
     def accepts(name: str, value: str) -> bool:
@@ -216,6 +220,7 @@ def bound(text: str, parameters: Sequence[Parameter], known: Preconditions) -> A
 
 
 def gist(text: str) -> list[str]:
+    """The words of a text in lower case, without filler words."""
     return [word for word in TOKEN.findall(text.casefold()) if word not in _FILLER]
 
 
@@ -225,7 +230,7 @@ def fixed_words(wording: Wording, neutral: Sequence[str] = ()) -> list[str]:
 
 
 def may_fit(text: str, known: Preconditions) -> bool:
-    """Whether a text could be a known wording with its values moved or its idle words changed. It costs no call."""
+    """Whether a text could be a known wording with its values moved or its filler words changed."""
     words = Counter(gist(_without_neutral(known.neutral, text)))
     room = sum(slot.most_words or len(words) for slot in known.slots.values())
     turning = QUALIFIERS.difference(*(slot.qualifiers for slot in known.slots.values()))
@@ -238,9 +243,9 @@ def may_fit(text: str, known: Preconditions) -> bool:
 
 
 def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
-    """Whether all that a text says beside these arguments is a known wording's, with words and slots in order.
+    """Whether a text, apart from these arguments, has a known wording's words and parameters in the same order.
 
-    An argument that is only implied, as a month's number is by its name, may change one word if it changes too.
+    An implied argument, such as the number of a month that the text names, may change one word if it changes too.
     """
     given, _ = _wording(Case(task=text, arguments=arguments, answer="?"))
     words = fixed_words(given, known.neutral)
@@ -254,7 +259,7 @@ def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
 
 
 def unfamiliar(text: str, known: Preconditions) -> DeclinedError:
-    """Name what the text adds to the nearest known wording, or lacks of it."""
+    """An error that names the words which the text adds to the nearest known wording, or lacks."""
     words = gist(_without_neutral(known.neutral, text))
     rests = (fixed_words(wording, known.neutral) for wording in known.wordings)
     rest = min(rests, key=lambda rest: len(set(rest) ^ set(words)), default=[])

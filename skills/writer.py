@@ -1,4 +1,4 @@
-"""Write a skill from solved tasks: by lifting a program where that will do, and with a model where it will not."""
+"""Draft a skill that computes answers: by parameterising a program that solved one task, or else by asking a model."""
 
 import ast
 import re
@@ -45,9 +45,10 @@ class Draft:
 
 
 class Writer:
-    """`examples` are the latest first, and the skill is for the kind of the first.
+    """Drafts a skill for tasks like the first of `examples`, which are the latest first.
 
-    `open_cases` are those that no skill answers yet. The others count only if they line up with the first.
+    It uses the examples in the first one's wording if there are enough, and otherwise `open_cases`, which no skill
+    takes.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class Writer:
 
     @property
     def ready(self) -> bool:
-        """Whether there is enough to try with. Unless tasks line up, only a program that worked shows code will do."""
+        """Whether to try: there are enough examples, and they share a wording or have a program or a teacher."""
         cases = self._lined_up.cases if self._lined_up else self._open
         promising = self._lined_up or self._has_teacher or any(case.run_id in self._proven for case in cases)
         return bool(promising) and len(cases) >= FEWEST and len({case.answer for case in cases}) > 1
@@ -87,7 +88,7 @@ class Writer:
                 return
 
     def _practise(self, case: Case) -> str:
-        """A program for one task, which even a small model can write. It is not told the answer."""
+        """Ask for a program for one task, which even a small model can write. The model is not told the answer."""
         prompt = render("skills/prompts/practise", case=case, files=_previews(case), sandbox=self._workshop.sandbox)
         program = program_in(self._workshop.ask(TEACHER, prompt) or "") or ""
         ok, output = self._workshop.run_python(program, case.files) if program else (False, "")
@@ -96,12 +97,12 @@ class Writer:
         return program
 
     def _shown(self, cases: Sequence[Case]) -> list[Case]:
-        """Those with a program that worked come first."""
+        """The cases that the model may see, those with a proven program first. At least two are held out."""
         ordered = sorted(cases, key=lambda case: case.run_id not in self._proven)
         return ordered[: min(_MOST_SHOWN, len(cases) - HELD_OUT)]
 
     def _declared(self) -> Draft | None:
-        """Where the wordings differ, the writer names the parameters, and one call a task finds their values."""
+        """For tasks in different wordings: ask the model for the parameters, and then for each task's arguments."""
         cases = self._open[: _MOST_SHOWN + HELD_OUT]
         prompt = render("skills/prompts/declare", cases=self._shown(cases))
         if not (reply := self._workshop.ask_for(TEACHER, prompt, _DECLARATION)):
@@ -119,7 +120,7 @@ class Writer:
         return Draft(skill, tuple(filled))
 
     def _written(self, outline: Draft) -> Iterator[Draft]:
-        """The writer repairs it against the tests that it was shown, and never sees the others."""
+        """Ask the model for the function, and for repairs if it fails the tests that the model was shown."""
         shown, previous, fault = self._shown(outline.cases), "", None
         files = "files" if any(case.files for case in outline.cases) else ""
         names = [*(parameter.name for parameter in outline.skill.parameters), *[files] * bool(files)]
@@ -185,7 +186,7 @@ def _table_preview(name: str, table: Table, tables: Sequence[Table]) -> list[str
 
 
 def _definitions(code: str | None) -> str:
-    """Without the calls that models add to show it working."""
+    """The code without the example calls of `solve` that models append."""
     try:
         body = ast.parse(code or "").body
     except NOT_PYTHON:

@@ -52,7 +52,7 @@ class _NoReplyError(Exception):
 
 
 def written(runs: Sequence[ToolRun], worded: Worded, workshop: Workshop) -> list[Draft] | None:
-    """Functions for the commonest kinds of request among confirmed runs. None if no model answered."""
+    """Ask for functions for the commonest kinds of request among confirmed runs. None if no model answered."""
     drafts: list[Draft] = []
     left = list({run.request.text: run for run in runs}.values())
     for _ in range(_KINDS_A_STUDY):
@@ -84,7 +84,7 @@ def _commonest_kind(runs: Sequence[ToolRun]) -> list[ToolRun]:
 
 
 def _write(runs: Sequence[ToolRun], worded: Worded, workshop: Workshop) -> Draft | None:
-    """A third of the runs are kept from the model, and the function has to reproduce one of them."""
+    """Ask for one function, with repairs. A third of the runs are hidden, and it has to reproduce one of those."""
     by_outcome = sorted(runs, key=lambda run: (not run.writes, run.family if run.writes else ""))
     hidden = by_outcome[1::3]
     shown = _varied([run for run in by_outcome if run not in hidden])
@@ -107,7 +107,7 @@ def _write(runs: Sequence[ToolRun], worded: Worded, workshop: Workshop) -> Draft
 
 
 def _varied(runs: Sequence[ToolRun]) -> list[ToolRun]:
-    """Each outcome is shown before any is shown twice."""
+    """The runs to show the model, with one of each family before a second of any."""
     by_family: dict[str, list[ToolRun]] = defaultdict(list)
     for run in runs:
         by_family[run.family].append(run)
@@ -146,7 +146,7 @@ def _json_in(reply: str) -> str:
 
 
 def _skill_in(reply: str, tools: dict[str, bool], family: str, mask: Pseudonyms) -> Skill | str:
-    """The skill, or what is wrong with the reply."""
+    """Parse the model's reply. Returns the skill, or a text that says what is wrong."""
     if "```json" not in reply or not (code := program_in(reply)):
         return "the reply needs a ```json block and a ```python block"
     try:
@@ -220,7 +220,10 @@ def with_rules(skill: Skill, runs: Sequence[ToolRun], workshop: Workshop) -> tup
 
 
 def _with_rule(skill: Skill, condition: str, text: str) -> Skill | None:
-    """The check goes first at each write or reply that is the first to have its variables, so a decline quotes it."""
+    """Insert a `rule` line wherever its variables are first known. None if the condition is not usable.
+
+    It goes before the `require` lines there, so that a declined request quotes the rule.
+    """
     try:
         tree = ast.parse(condition.strip(), mode="eval")
     except (SyntaxError, ValueError):

@@ -12,13 +12,13 @@ from evomagentic.skills.induction.runs import UserRequest, dates_told, digest
 from evomagentic.skills.wording import outline
 
 NO_VALUE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-"""What code raises on data that it does not apply to."""
+"""The errors that an expression raises on data that it does not apply to."""
 
 _NEXT_WORD = re.compile(r"\s*['\"(]?([^\s'\"(),;。\uff0c\uff09]*\w)")
 
 
 class NotCoveredError(ValueError):
-    """The tests do not cover this request. The message says why, and holds nothing of anyone else's."""
+    """The skill's tests do not cover this request. The message says why, and quotes no other subject's data."""
 
 
 def has_words(value: object, phrase: object) -> bool:
@@ -32,7 +32,7 @@ def type_of(value: object) -> str:
 
 
 class Builtins:
-    """Bound to one request. The docstrings are shown to a model that writes a skill, and in its SKILL.md."""
+    """The functions, bound to one request. Their docstrings go into prompts and into each skill's SKILL.md."""
 
     def __init__(self, request: UserRequest, values: Mapping[str, str]) -> None:
         self._request, self._values = request, values
@@ -202,7 +202,7 @@ def _without(values: Iterable[str], text: str) -> str:
 
 
 def _without_names(words: re.Match[str]) -> str:
-    """A name is two or three capitalised words."""
+    """Replace each name, meaning two or three capitalised words in a row, by `#`."""
     marked = "".join(("A" if word.istitle() else "a") for word in words[0].split())
     kept = words[0].split()
     for name in reversed(list(re.finditer(r"(?<!A)A{2,3}(?!A)", marked))):
@@ -215,7 +215,7 @@ GLOBALS = ("now", "today", "subject")
 
 
 def manual() -> str:
-    """One line for each function."""
+    """Describe each built-in function in one line, for prompts and SKILL.md."""
     lines = []
     for name in NAMES:
         function = getattr(Builtins, name)

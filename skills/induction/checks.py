@@ -1,7 +1,7 @@
 """Write a skill's preconditions into its code, as `require` lines that a person can read and edit.
 
-It works on any function whose tool calls are statements of their own. The function is replayed on its tests, its
-variables are noted before each write and each reply, and what always held there becomes a line at that place.
+This works on any function whose tool calls are statements of their own. The function is replayed on its tests, its
+variables are recorded before each write and each reply, and what always held there becomes a line at that place.
 """
 
 import ast
@@ -29,7 +29,7 @@ _LIMITS: dict[str, Callable[[str, str], dict[str, float]]] = {
     "duration": lambda text, _: {"minutes": (minutes := minutes_of(text, roughly=True)), "days": minutes / 1440},
     "time": lambda text, _: {"hours": time_of(text, "24-hour").hour},
 }
-"""What each kind of mention may be a limit on, by unit."""
+"""For each kind of mention in a prompt: the limits that it may set, by unit."""
 
 
 def with_checks(skill: Skill, runs: Sequence[ToolRun]) -> Skill:
@@ -101,13 +101,13 @@ class _Checker:
             for (kind, start, end), mark in itertools.product(mentions_in(text), ".,"):
                 with suppress(KeyError, ValueError):
                     found.update(_LIMITS[kind](text[start:end], mark).items())
-        # A limit in dollars may be met in cents, and one in days by a plain number.
+        # A limit in dollars may apply to a field in cents, and one in days to a plain number.
         cents = {("number", round(limit * 100)) for unit, limit in found if unit == "number"}
         weekend = {("weekdays", 5)}
         return found | cents | weekend | {("number", limit) for unit, limit in found if unit == "days"}
 
     def _at(self, place: Place, seen: Invariants) -> Iterator[Check]:
-        """Every variable is looked at, since a new one may be tied to it, but only the new ones' checks are given."""
+        """Yield the checks for one place. Only new variables get any, but they may be compared with older ones."""
         if not seen.scopes:
             yield from [Check("False", "no tested run came this far")] * bool(place.before)
             return
@@ -155,12 +155,12 @@ class _Checker:
                 yield Check(f"not rows({name})", f"{tool} found rows, which the agent reads and this skill does not")
 
     def _has_a_row_variable(self, name: str) -> bool:
-        """Whether the rows that it uses are checked one by one. Otherwise all of them have to be."""
+        """Whether a variable holds a row of this result, so that only the rows in use need checks."""
         probes = (variables for one in self.tests for _, variables in one.played.probes)
         return any(value in (rows_of(known.get(name)) or ()) for known in probes for value in known.values())
 
     def _of_rows_chosen(self, name: str, place: Place, seen: Invariants) -> Iterator[Check]:
-        """For a variable that holds one row of a look-up, or some of its rows."""
+        """Yield the checks for a variable that holds one row of a look-up, or some of its rows."""
         values = seen.values(name)
         for found in (one for one in place.variables if one in self.function.results):
             pairs = list(zip(values, (rows_of(one) or [] for one in seen.values(found)), strict=True))
@@ -187,7 +187,7 @@ class _Checker:
             yield Check(code, f"{found} may be only the first page")
 
     def _together(self) -> Iterator[str]:
-        """Calls that the agent mostly sent in one message."""
+        """Yield a `together` line for each pair of tools whose calls the agent mostly sent in one message."""
         votes: dict[tuple[str, ...], int] = defaultdict(int)
         for a, b in (pair for one in self.tests for pair in itertools.pairwise(one.played.calls)):
             if a.writes == b.writes and a.step is not None and b.step is not None:
@@ -196,7 +196,10 @@ class _Checker:
 
 
 def _by_wording(plain: str, what: str, seen: Invariants) -> Iterator[Check]:
-    """Only its own runs show whether a wording asks for the first row, the last one or all of them."""
+    """Allow a harder case, such as several rows, only in wordings that were tested with it.
+
+    Nothing else shows whether a wording asks for the first row, the last one or all of them.
+    """
     wordings = seen.values("wording()")
     shown = sorted({one for one, is_plain in zip(wordings, seen.values(plain), strict=True) if not is_plain})
     if 0 < len(shown) < len(set(wordings)):
@@ -204,9 +207,10 @@ def _by_wording(plain: str, what: str, seen: Invariants) -> Iterator[Check]:
 
 
 def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
-    """One more than the most rows that a tool ever gave, or that many if it looks like the tool's limit.
+    """The number of rows at which a tool's result may be cut off.
 
-    It does if it is round and was met twice, if unconfirmed runs often met it, or if a wrong run did.
+    That is the most rows seen, if it looks like the tool's limit: it is round and occurred twice, unconfirmed runs
+    often had it, or a wrong run did. Otherwise it is one more.
     """
     pages = {
         digest(c.args): (len(rows_of(c.result) or []), run.good) for run in runs for c in run.calls if c.tool == tool
@@ -220,13 +224,15 @@ def _full_page(tool: str, runs: Sequence[ToolRun]) -> int:
 
 
 class _ParameterChecks:
+    """The checks on the values that a skill takes from the request, by their kind."""
+
     def __init__(self, skill: Skill, function: Function, tests: Sequence[Trial], runs: Sequence[ToolRun]) -> None:
         self.skill, self.function, self.tests, self.runs = skill, function, tests, runs
         self.kinds = {parameter.name: parameter.kind for parameter in skill.parameters}
         self.writes = any(skill.tools.values())
 
     def of_parameter(self, name: str, seen: Invariants) -> Iterator[Check]:
-        """A value that only goes to look-ups needs no range, since what they find is checked."""
+        """Yield a parameter's checks. One that only goes to look-ups needs no range, as their results are checked."""
         kind, reading, acts = self.kinds[name], self.function.reading(name), name in self.function.acted_on
         if kind == "code" and not self._is_key(name):
             yield from seen.of_text(name, name)
@@ -247,7 +253,7 @@ class _ParameterChecks:
         yield from seen.differs(name, name, earlier if kind in ("code", "number") else ())
 
     def of_instructions(self, seen: Invariants) -> Iterator[Check]:
-        """An amount that differs from prompt to prompt, such as each customer's own limit, is like any other."""
+        """Check the range of an amount that differs from prompt to prompt, such as each customer's own limit."""
         counts = set(seen.values("len(values_in(instructions()))"))
         for place in range(counts.pop() if len(counts) == 1 and self.writes else 0):
             values = seen.values(code := f"values_in(instructions())[{place}]")
@@ -255,7 +261,7 @@ class _ParameterChecks:
                 yield from seen.within(number, "an amount in the instructions")
 
     def of_free_text(self, seen: Invariants, confirmed: Collection[str]) -> Iterator[Check]:
-        """Free text may be new only if it is delimited or a look-up confirms it, and any value only if it is used."""
+        """Allow only tested values for a parameter that the code ignores, or that is unquoted and unconfirmed text."""
         for name, kind in self.kinds.items():
             if kind == "text":
                 is_open = name in confirmed or self._is_key(name) or not self.writes
@@ -297,7 +303,7 @@ class _ParameterChecks:
         return ((call, key) for call, key, value in given if same(value, one.values[name], any_case=True))
 
     def _is_key(self, name: str) -> bool:
-        """Whether a look-up took this value alone and found something before each write, so that it names a thing.
+        """Whether a value identifies a thing: before each write, a look-up took it alone and found something.
 
         A search counts only once it has been seen to find nothing, and a record only if the records differed.
         """
@@ -315,7 +321,7 @@ class _ParameterChecks:
         return len({digest(call.result) for call in found}) > 1 or is_id or not self.writes
 
     def _is_amount(self, name: str) -> bool:
-        """By a sign beside it, or by a schema that allows fractions."""
+        """Whether a number is an amount: a currency or percent sign is next to it, or a schema allows fractions."""
         if any(re.search(rf"[$€£¥%] ?\{{{name}\}}|\{{{name}\}} ?[$€£¥%]", one) for one in self.skill.templates):
             return True
         given = ((one.run.tools.get(call.tool), key) for one in self.tests for call, key in self._given(one, name))

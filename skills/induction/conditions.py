@@ -1,6 +1,6 @@
-"""Find the tests that tell apart runs which were asked alike and rightly did different things, or nothing.
+"""Find the conditions that tell apart runs which had the same wording and rightly did different things, or nothing.
 
-A case that gets no branch here is not lost: it is outside the checks of the others, so the skill declines it.
+A case that gets no branch here falls outside the checks of the other branches, so the skill declines it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,10 +26,10 @@ class MatchedRun(NamedTuple):
 @dataclass(frozen=True)
 class Branch:
     plan: Plan
-    """Its steps begin with the opening look-ups. A branch that does nothing has only those."""
+    """The steps, starting with the look-ups that all branches share. A branch that does nothing has only those."""
     cases: tuple[MatchedRun, ...]
     tests: tuple[Expression, ...] = ()
-    """What sets it apart from the other branches."""
+    """The conditions that tell this branch from the others."""
 
 
 def branches_of(main: Branch, others: Sequence[MatchedRun], lexicon: Lexicon) -> tuple[int, list[Branch]] | None:
@@ -85,7 +85,7 @@ def _separating(own: list[Scope], other: list[Scope], start: Plan) -> Expression
         record = f"only(rows({name}))" if isinstance(own[0].variables[name], list) else name
         found += [check.code for check in seen.of(record, name)]
     found += [check.code for check in seen.orders()]
-    # Chance puts a few numbers on one side of a few others more easily than it gives them another status.
+    # A few numbers are easily separated by chance, so a range needs more runs than a status does.
     enough = min(len(own), len(other)) >= _ENOUGH_FOR_A_RANGE
     tests += [test for test in found if " <" not in test] + [test for test in found if enough]
     for test in tests:

@@ -28,14 +28,14 @@ _LONGEST_REPLY = 600
 
 @dataclass(frozen=True)
 class Approach:
-    """Where one run can be read in two ways, which of them to take."""
+    """Choices between interpretations that a single run leaves open."""
 
     loops: bool = False
-    """A single write is one of "each"."""
+    """Treat a single write for a row as a loop over the matching rows."""
     keeps_unused: Literal["all", "last", "none"] = "all"
     """Which to keep of the look-ups that no argument uses. They may have been checks, or false starts."""
     prefers_constants: bool = False
-    """A word that also stands in a row is a constant."""
+    """Treat a word as a constant even if a row of a result has it too."""
 
 
 class Explainer:
@@ -47,7 +47,7 @@ class Explainer:
         self.tables: dict[str, dict[str, Any]] = {}
 
     def plan(self) -> Plan | None:
-        """None if no rule picks the rows that the run acted on."""
+        """Make the run's plan. None if no rule picks the rows that the run acted on."""
         steps: list[PlanStep] = []
         observations: dict[str, ChosenRows] = {}
         calls = list(useful_calls(self.run))
@@ -76,7 +76,7 @@ class Explainer:
         return replace(plan, ties=ties, compared=frozenset(ties) - plan.variables)
 
     def _ties(self, plan: Plan, scope: Scope) -> dict[str, Options]:
-        """Where the records that it looked up and used hold the request's values."""
+        """For each value of the request, tests that the looked-up records contain it, as they did in this run."""
         tests: list[Expression] = []
         for name in [*plan.selections, *(f"result_{step.number}" for step in plan.steps if not step.writes)]:
             record = scope.variables.get(name)
@@ -89,9 +89,9 @@ class Explainer:
         return {slot: found for slot, found in ties.items() if found}
 
     def _loop(self, step: PlanStep, calls: Sequence[Call]) -> tuple[PlanStep, list[Call]] | None:
-        """The step as one that is repeated for rows, with the calls that this explains."""
+        """Turn a step into a loop over rows, and return it with the calls that it covers. None if it is no loop."""
         rows = [name for name in step.variables if name.startswith("row") and name not in self.scope.variables]
-        # The latest look-up is the likeliest to have found the rows, and an earlier one what they all have in common.
+        # The look-up with the most rows is the likeliest to be the one that the loop goes over.
         sizes = {row: len(rows_of(self.scope.variables[row.replace("row", "result")]) or ()) for row in rows}
         first = next(iter(step.arguments.values()), ())
         for row in sorted(rows, key=lambda row: (-sizes[row], all(row not in one.variables for one in first), row)):
@@ -116,7 +116,7 @@ class Explainer:
         return found if from_a_row else [*found, *sources.as_constant(value, self.scope)]
 
     def _moved(self, value: str) -> list[Expression]:
-        """A row may not have been chosen yet, so each is tried."""
+        """Explain a date as a looked-up one moved by a duration. Every row is tried, as none may be chosen yet."""
         rows = [{row: one} for row, offered in self._rows_on_offer() for one in offered]
         scopes = [self.scope.plus(**row) for row in [{}, *rows]] if "duration" in self.slots.values() else []
         return next(filter(None, (sources.from_moved_moments(value, self.slots, scope) for scope in scopes)), [])
@@ -134,7 +134,7 @@ class Explainer:
             yield row, [self.scope.variables[row]] if row in self.scope.variables else rows_of(result) or []
 
     def _looked_up(self, value: Any) -> list[Expression]:
-        """From a record, or else from the rows of one look-up: that whose row is chosen, or that with the fewest."""
+        """Explain a value as a field of a record, or else of a row. Shorter lists of rows are tried first."""
         found = [one for one in sources.from_surroundings(value, self.scope) if one.variables or not as_moment(value)]
         if found or (self.approach.prefers_constants and not values_in(str(value))):
             return found
@@ -146,7 +146,7 @@ class Explainer:
         return []
 
     def _without_unused(self, steps: list[PlanStep]) -> list[PlanStep]:
-        """An unused look-up stays only if it, or one of its tool, came before a write."""
+        """Drop the look-ups that no argument uses, except those that may have been checks before a write."""
         kept: list[PlanStep] = []
         looked_up = {step.tool for step in itertools.takewhile(lambda step: not step.writes, steps)}
         for step in reversed(steps):
@@ -166,7 +166,7 @@ def reply_options(run: ToolRun, slots: dict[str, str], scope: Scope) -> Options:
 
 
 def useful_calls(run: ToolRun) -> Iterator[Call]:
-    """Without look-ups that were made twice."""
+    """The run's calls, without repeats of a look-up."""
     for number, call in enumerate(run.steps):
         if call.writes or all((earlier.tool, earlier.args) != (call.tool, call.args) for earlier in run.steps[:number]):
             yield call

@@ -22,11 +22,11 @@ VARIABLE = re.compile(r'"(?:\\.|[^"\\])*"|\b((?:slot|result|row)_\d+)\b')
 """`slot_N` is a value of the request, `result_N` is a call's result, and `row_N` is a row chosen from it."""
 
 _PYTHON = {one.__name__: one for one in (all, format, len, list, round, set, str, datetime, timedelta, __import__)}
-"""What expressions use of Python. Formatting a date imports `time`."""
+"""The Python built-ins that expressions may use. `__import__` is there because formatting a date imports `time`."""
 
 
 class Origin(IntEnum):
-    """Where a value came from. Of the expressions that fit every run, those of the first origin are written."""
+    """Where a value came from. If several expressions fit every run, those with the lowest origin are preferred."""
 
     REQUEST = 0
     SPELLING = 1
@@ -54,7 +54,7 @@ class Scope:
         return {name: value for name, value in self.variables.items() if name.startswith(prefix)}
 
     def value(self, code: str) -> Any:
-        """None if the code has no value here."""
+        """Evaluate an expression. None if it raises an error, as for a missing field."""
         try:
             return eval(_compiled(code), {"__builtins__": self.builtins, **self.variables})
         except (NameError, *NO_VALUE):
@@ -71,7 +71,7 @@ class Expression:
     code: str
     origin: Origin = Origin.REQUEST
     parts: tuple["str | Expression", ...] = ()
-    """Of a text that is put together from others."""
+    """The literal texts and expressions that it joins, if it is a concatenation."""
     spec: str = ""
     """How it is formatted within a text."""
 
@@ -88,7 +88,7 @@ class Expression:
         return same(scope.value(self.code), wanted, any_case=self.origin is Origin.ANY_CASE)
 
     def within(self, code: str, origin: Origin | None = None) -> "Expression":
-        """A function of this expression, which takes the place of `{}` in `code`."""
+        """Wrap this expression in `code`, where it replaces `{}`."""
         return Expression(code.replace("{}", self.code), self.origin if origin is None else origin)
 
 

@@ -34,11 +34,11 @@ class Place:
     before: str = ""
     """The tool of the write that follows, or `REPLY`."""
     is_branch: bool = False
-    """It is the first within an `if` or a loop, so that only some runs reach it."""
+    """Whether this is the first place within an `if` or a loop, which only some runs reach."""
 
 
 class Function:
-    """What the source of `solve` shows. It has to be valid Python."""
+    """A static analysis of `solve`: its variables, its tool calls and the places for checks. The code has to parse."""
 
     def __init__(self, code: str, tools: Mapping[str, bool]) -> None:
         self._node, self._tools = _solve(ast.parse(code)), {function_name(tool): tool for tool in tools}
@@ -64,13 +64,13 @@ class Function:
         own = {node.value for node in statements if isinstance(node, ast.Expr) or _target(node)}
         calls = [one for one in ast.walk(ast.parse(code)) if isinstance(one, ast.Call) and called(one) in self._tools]
         self.hidden_call = len(calls) > sum(called(node) in self._tools for node in own)
-        """A tool is called within an expression or another function, where its result cannot be checked."""
+        """Whether a tool is called within an expression or a helper function, where its result cannot be checked."""
         body = self._node.body[bool(ast.get_docstring(self._node)) :] or self._node.body
         names = tuple(one.arg for one in self._node.args.args)
         # Each branch of an `if` has its own tested values, so there the parameters are checked again.
         done = set() if any(isinstance(node, ast.If) for node in nodes) else set(names)
         self.places = [Place(body[0].lineno - 1, body[0].col_offset, names, frozenset(names))]
-        """The first is the function's start."""
+        """Where checks may stand. The first is the function's start."""
         self.places += self._places(body, list(names), done, wrote=False, inner=False)
         self.acted_on = self._acted_on(nodes, assigned)
         """The variables that reach a write or a condition other than through a look-up."""
@@ -90,7 +90,7 @@ class Function:
     def _places(
         self, body: list[ast.stmt], known: list[str], done: set[str], wrote: bool, inner: bool
     ) -> Iterator[Place]:
-        """`known` are the variables so far, and `done` those that have been checked on the way here."""
+        """Yield a block's places. `known` are the variables so far, and `done` those already checked on the way."""
         known, done = list(known), set(done)
 
         def place(line: int, before: str, variables: Iterable[str]) -> Place:
@@ -145,7 +145,10 @@ def with_lines(code: str, added: Sequence[tuple[Place, str]]) -> str:
 
 
 def without_generated_lines(code: str, tools: Mapping[str, bool]) -> str:
-    """Also gives each statement a line of its own and each tool's result a name, so that checks can be put between."""
+    """Remove the `require` and `together` lines, and prepare the code for new ones.
+
+    Each statement gets a line of its own, and each tool's result a variable.
+    """
     statements = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.stmt)]
     if any(code.split("\n")[node.lineno - 1].encode()[: node.col_offset].strip(b" ") for node in statements):
         code = ast.unparse(ast.parse(code))
@@ -164,12 +167,12 @@ def without_generated_lines(code: str, tools: Mapping[str, bool]) -> str:
 
 
 def without_checks(code: str) -> str:
-    """The same for two functions that take the same steps, whatever they check and however they are laid out."""
+    """The code's steps in a normal form, without checks, comments or unused names, for comparing two versions."""
     return _steps_and_checks(code)[0]
 
 
 def _steps_and_checks(code: str) -> tuple[str, list[tuple[int, ast.expr]]]:
-    """Each check comes with the number of statements before it."""
+    """Split code into its steps in a normal form, and its checks, each with the number of statements before it."""
     tree, counter = ast.parse(code), itertools.count()
     checks: list[tuple[int, ast.expr]] = []
     read = names_in(ast.Module([node for node in tree.body if not isinstance(node, ast.FunctionDef)], []))
@@ -192,7 +195,7 @@ def _steps_and_checks(code: str) -> tuple[str, list[tuple[int, ast.expr]]]:
 
 
 def only_looks(node: ast.AST) -> bool:
-    """Whether a check can change nothing: it calls only the built-in functions, and alters no list or record."""
+    """Whether a check has no side effects: it calls only built-in functions, and alters no list or record."""
     parts = list(ast.walk(node))
     if any(isinstance(one, ast.NamedExpr | ast.Lambda) or getattr(one, "attr", "") in _CHANGING for one in parts):
         return False
@@ -213,7 +216,7 @@ def only_declines_more(new: Skill, old: Skill) -> bool:
 
 
 def _implies(new: ast.expr, old: ast.expr) -> bool:
-    """For the conditions that `invariants` writes: a narrower range, or fewer values."""
+    """Whether one condition implies another. Only a narrower range or fewer values are recognised."""
     if ast.dump(new) == ast.dump(old) or ast.unparse(new) == "False":
         return True
     if isinstance(old, ast.BoolOp) and isinstance(old.op, ast.Or):
@@ -250,7 +253,7 @@ def _allowed(node: ast.expr) -> tuple[str, str, Sequence[Any]]:
 
 
 def fault_in(skill: Skill) -> str | None:
-    """What keeps a function that a model or a person wrote from being tested at all."""
+    """Say why a function that a model or a person wrote cannot be tested at all, or return None."""
     try:
         functions = [node for node in ast.parse(skill.code[:_LONGEST_CODE]).body if isinstance(node, ast.FunctionDef)]
     except (SyntaxError, ValueError, RecursionError) as error:

@@ -15,9 +15,9 @@ from evomagentic.skills.induction.spans import Lexicon, TextSpan, find_spans, wi
 from evomagentic.skills.wording import template_of
 
 _SEEDS = 4
-"""Runs that are tried as a group's first. The one whose plan fits most runs wins."""
+"""How many runs are tried as the first of a group. The one whose plan fits most runs wins."""
 _MOST_EFFORT = 600_000
-"""For all the plans that are made from one set of runs, each counted by the characters of its run's results."""
+"""A budget for all the plans of one call of `group_runs`. Each costs the length of its run's results."""
 _PER_WORDING, _OTHER_WORDINGS, _TRIES_PER_WORDING, _ASSIGNMENTS, _FRUITLESS_ROUNDS = 24, 40, 4, 200, 10
 
 
@@ -25,14 +25,14 @@ _PER_WORDING, _OTHER_WORDINGS, _TRIES_PER_WORDING, _ASSIGNMENTS, _FRUITLESS_ROUN
 class Member:
     run: ToolRun
     spans: dict[str, TextSpan]
-    """By slot."""
+    """The part of the request that fills each slot."""
 
     @property
     def values(self) -> dict[str, str]:
         return {slot: span.text for slot, span in self.spans.items()}
 
     def template(self, slots: frozenset[str]) -> str | None:
-        """Its wording with holes for these slots. None if it lacks one, or if two overlap."""
+        """The request's wording with holes for these slots. None if it lacks one, or if two overlap."""
         if not slots <= self.spans.keys():
             return None
         spans = [self.spans[slot] for slot in slots]
@@ -49,7 +49,7 @@ class RunGroup:
 
 
 def group_runs(runs: Sequence[ToolRun]) -> tuple[list[RunGroup], Lexicon]:
-    """Of runs of one family, oldest first."""
+    """Group runs of one family, given oldest first. Also returns the phrases that stand for arguments."""
     spans, lexicon = find_spans(runs)
     wordings: dict[str, list[ToolRun]] = defaultdict(list)
     for run in runs:
@@ -114,7 +114,7 @@ class _Grouper:
         return Explainer(member.run, kinds, member.values, self.lexicon, approach).plan()
 
     def _slots_used(self, run: ToolRun, approach: Approach) -> Member | None:
-        """Of spans that overlap, as "30 minutes" and "30" do, the longest that is used."""
+        """The run with the spans that its plan uses. Of overlapping ones, such as "30 minutes" and "30", the longer."""
         everything = Member(run, {f"slot_{number}": span for number, span in enumerate(self.spans[run])})
         if (plan := self._plan(everything, approach)) is None:
             return None
@@ -138,7 +138,10 @@ class _Grouper:
         return group
 
     def _with(self, group: RunGroup, run: ToolRun) -> RunGroup | None:
-        """Tries each way to give the run's spans to the plan's slots. One that may be a constant can go without."""
+        """Add a run to a group, if some assignment of its spans to the slots fits the plan.
+
+        A slot whose argument may be a constant can stay unassigned.
+        """
         plan = group.plan
         if not {step.tool for step in plan.steps} <= {call.tool for call in run.calls}:
             return None
@@ -163,7 +166,7 @@ class _Grouper:
 
 
 def _approaches(run: ToolRun) -> Iterator[Approach]:
-    """Only those that could make a difference to this run."""
+    """The ways to interpret a run, leaving out those that would make no difference to it."""
     reads = [call for call in run.steps if not call.writes]
     has_rows = any(rows_of(call.result) for call in reads)
     for loops in (False, True) if has_rows else (False,):
@@ -181,7 +184,7 @@ def _dispensable(plan: Plan, slot: str) -> bool:
 
 
 def _merit(group: RunGroup) -> tuple[bool, bool, int, bool]:
-    """A plan that leaves out a look-up which most of its runs made may have left out a check."""
+    """Rank a group. A plan that omits a look-up which most of its runs made ranks lower: that may have been a check."""
     planned = Counter(step.tool for step in group.plan.steps)
     made = (Counter(call.tool for call in useful_calls(one.run) if not call.writes) for one in group.members)
     complete = sum(not calls <= planned for calls in made) * 2 <= len(group.members)

@@ -1,7 +1,7 @@
 """Draft skills from one family of runs, with no model.
 
 The runs that one plan explains become a function, `checks` adds its preconditions, and each wording goes to the draft
-that has most for it. A bounded number of runs is used at every stage, so the cost does not grow with the history.
+with the most support. Every stage uses a bounded number of runs, so the cost does not grow with the history.
 """
 
 import itertools
@@ -39,7 +39,7 @@ class Draft:
     runs: tuple[str, ...]
     """The ids of the runs that it reproduces."""
     shareable: bool
-    """Nothing in it is particular to one person."""
+    """Whether all subjects may use it, since nothing in it belongs to one person."""
     merit: tuple[bool, int, int] = (True, 0, 0)
     """Whether no run contradicts it, and how many distinct requests it reproduces: confirmed ones, and in all."""
 
@@ -69,6 +69,7 @@ def induce(runs: Sequence[ToolRun], worded: Worded) -> list[Draft]:
 
 
 def worded_as(skill: Skill, templates: Iterable[str], private: Iterable[str] = ()) -> Skill:
+    """The skill with these wordings in place of its own. Those in `private` are marked as such."""
     distinct, hidden = {wording_key(template): template for template in templates}.values(), set(private)
     wordings = tuple(Wording(template=one, private=one in hidden) for one in distinct)[:_MOST_WORDINGS]
     known = Preconditions(wordings=wordings, neutral=wording.neutral_sentences(wordings))
@@ -76,7 +77,7 @@ def worded_as(skill: Skill, templates: Iterable[str], private: Iterable[str] = (
 
 
 def drafted(skill: Skill, worded: Worded) -> Draft | None:
-    """A function with its checks, and with only the wordings that runs bear out. None if too little is left."""
+    """Add checks to a function, and drop the wordings that no runs support. None unless it reproduces two requests."""
     if not skill.templates:
         return None
     runs = worded(skill.templates)
@@ -93,7 +94,7 @@ def drafted(skill: Skill, worded: Worded) -> Draft | None:
     subjects, constants = {run.request.subject for run in tested}, review.constants(skill, tested)
     if any(one.source in (None, review.COMMON) and _came_up_earlier(one.value, tested) for one in constants):
         return None
-    # With no labels, one customer alone cannot teach what the others get.
+    # One customer's unlabelled runs must not decide what other customers get.
     shareable = (confirmed > 1 or None in subjects or len(subjects) >= MANY) and all(one.source for one in constants)
     merit = not any(one.contradicts for one in trials), confirmed, _distinct(tests)
     draft = Draft(worded_as(skill, skill.templates, private), tuple(run.id for run in tested), shareable, merit)
@@ -101,7 +102,7 @@ def drafted(skill: Skill, worded: Worded) -> Draft | None:
 
 
 def _came_up_earlier(value: object, runs: Sequence[ToolRun]) -> bool:
-    """Whether each run had a value in its earlier turns, so that another conversation may have another."""
+    """Whether every run had the value in an earlier turn. Then it is no constant: another conversation may differ."""
     said = ([(one.text, [(call.args, call.result) for call in one.calls]) for one in run.trace.history] for run in runs)
     return all(has_words(earlier, value) for earlier in said)
 
@@ -111,9 +112,10 @@ def _distinct(trials: Iterable[Trial]) -> int:
 
 
 def _is_proven(trials: Sequence[Trial]) -> bool:
-    """A wording with little for it and something against it has been filed under the wrong skill.
+    """Whether a wording's trials show that it belongs to the skill.
 
-    So has one in which the agent always used a look-up that the skill does not, since that may decide the matter.
+    That takes two distinct requests, or one confirmed request and no contradiction. It does not belong if the agent
+    always made a look-up that the skill omits, since that look-up may decide the matter.
     """
     support = [one for one in trials if one.supports]
     skipped = [{call.tool for call in one.run.calls} - {call.tool for call in one.played.calls} for one in support]
@@ -125,9 +127,9 @@ def _is_proven(trials: Sequence[Trial]) -> bool:
 
 
 def refreshed(skill: Skill, runs: Sequence[ToolRun]) -> Skill:
-    """A skill of format 5, with checks, and with its wordings as the requests really had them.
+    """Upgrade a skill of format 5: add checks, and restore its wordings as the requests had them.
 
-    That format kept a wording without its opening and closing courtesies, and had one kind for all texts.
+    That format stored a wording without its opening and closing courtesies, and had one kind for all texts.
     """
     found: list[tuple[str, str, Values]] = []
     for run, old in itertools.product(runs, skill.templates):
@@ -148,7 +150,7 @@ def refreshed(skill: Skill, runs: Sequence[ToolRun]) -> Skill:
 
 
 def _with_wordings(groups: Sequence[RunGroup]) -> Iterator[tuple[RunGroup, list[str]]]:
-    """Groups that share a wording did the same job in two ways, so each may take the other's wordings."""
+    """Yield each group with its wordings. Groups that share one did the same job, so they pool them all."""
     own = [_templates(group) for group in groups]
     users: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for number, template in ((number, template) for number, found in enumerate(own) for template in found):
@@ -212,7 +214,7 @@ def _skill(group: RunGroup, templates: Sequence[str], evidence: Sequence[ToolRun
 
 
 def _finished(branch: Branch, main: Plan, templates: Sequence[str]) -> Branch:
-    """A reply becomes a template only if several requests had it, and all that it states has a source."""
+    """Settle a branch's plan. Its reply is kept only if three requests had it, and each value in it has a source."""
     plan = settled(replace(branch.plan, slots=main.slots, compared=main.compared))
     runs = [case.run for case in branch.cases if not case.run.served]
     parts = [

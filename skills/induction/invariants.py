@@ -19,7 +19,7 @@ from evomagentic.skills.induction.runs import digest
 from evomagentic.skills.induction.selections import LONGEST_FIELD
 
 MARGIN = 0.05
-"""A range reaches past its last value by the average gap between the tested ones: for an amount, this share at most."""
+"""A range extends past the tested values by their average gap. For an amount, by this share at most."""
 
 _MOST_VALUES, _MOST_CODES, _MOST_COMPARED, _MOST_IN_A_TEXT, _MOST_ITEMS, _DEEPEST = 30, 12, 12, 10, 400, 4
 _LONGEST_LITERAL, _LONGEST_NAME = 60, 40
@@ -45,21 +45,21 @@ class Invariants:
 
     scopes: Sequence[Scope]
     against: Sequence[Scope] = ()
-    """Those of runs that it must not repeat. No margin reaches one of their values."""
+    """The variables in runs that the skill must not repeat. No range is extended to one of their values."""
     stated: Collection[tuple[str, float]] = ()
-    """The numbers in what the model is told, by unit. Any may be a limit, so no margin reaches one."""
+    """The numbers in the prompt and the tools' descriptions, by unit. No range is extended to one of them."""
     is_public: Callable[[str], bool] = lambda text: True
     """Whether a text may be written into the code. Any other is compared by its fingerprint."""
     loose: bool = False
-    """Only what shows success or failure is checked, as for a write's result: no ranges, and no free text."""
+    """Check only what shows success or failure, as for a write's result: no ranges, and no free text."""
     free_text: Collection[str] = ()
-    """The labels of fields that hold what a row is about, such as a title, and differ from row to row."""
+    """The labels of fields that differ in every row, such as a title, and so are not checked."""
     passed_on: Collection[str] = ()
-    """The whole numbers that a later call was given."""
+    """The values that were passed to a call. A whole number among them is more likely to be an id."""
     asked: dict[str, str] = field(default_factory=dict)
     """The labels of the subject and the request's values, by their code."""
     is_optional: bool = False
-    """The value was sometimes empty, as a remark is, so it is no name or title."""
+    """Whether the value was sometimes empty, like a remark. Then it is not taken for a name or a title."""
     depth: int = 0
     known: dict[str, str] = field(default_factory=dict)
     """The label of each value met so far that a later one may equal, by its code."""
@@ -71,7 +71,7 @@ class Invariants:
         return [scope.value(code) for scope in self.scopes]
 
     def of(self, code: str, label: str, leading: bool = False) -> Iterator[Check]:
-        """The checks for any value. A `leading` one is the first of several fields, where an id stands."""
+        """Yield the checks for a value of any type. A `leading` value is a record's first field, and likely an id."""
         values = self.values(code)
         types = sorted(set(map(type_of, values)))
         if types == ["record"]:
@@ -97,7 +97,7 @@ class Invariants:
         return replace(self, scopes=scopes, depth=self.depth + 1, known=dict(self.known), ranges=[])
 
     def _ties(self, code: str, label: str, values: Sequence[Any]) -> Iterator[Check]:
-        """That it equals an earlier value, has a text of the request in it, or stands in the instructions."""
+        """Check that a value equals an earlier one, contains a text of the request, or is in the instructions."""
         if len(set(map(str, values))) < 2:
             return
         for other, name in self.known.items():
@@ -115,7 +115,7 @@ class Invariants:
             yield Check(test, f"{label} is not in the instructions")
 
     def differs(self, code: str, label: str, others: Collection[str]) -> Iterator[Check]:
-        """That it was never another value which is written alike, as nobody approves their own expense."""
+        """Check that a value differs from similar ones that it never equalled, such as an approver and the claimant."""
         for other in others:
             alike = set(self.values(f"shape({code})")) == set(self.values(f"shape({other})"))
             if alike and len(set(self.values(other))) > 1 and not any(self.values(f"same({code}, {other})")):
@@ -134,7 +134,7 @@ class Invariants:
             yield from self.of(item, f"{label}.{key}", leading=key == keys[0] != keys[-1])
 
     def of_list(self, code: str, label: str) -> Iterator[Check]:
-        """Its length, and what held for all its items."""
+        """Check a list's length, and what held for all of its items."""
         yield from self.within(f"len({code})", f"the length of {label}", unit="")
         for other, name in self.asked.items() if any(self.values(code)) and not self.loose else ():
             found = set(self.values(test := f"has_words({code}, {other})")) if len(set(self.values(other))) > 1 else ()
@@ -171,7 +171,7 @@ class Invariants:
         return next((reading for reading in readings if None not in self.values(reading)), None)
 
     def _age(self, code: str, values: Sequence[Any]) -> str | None:
-        """The code for its age in days, if it is a date, or a Unix time in seconds or milliseconds."""
+        """The expression for a value's age in days, if it is a date, or a Unix time in seconds or milliseconds."""
         stamps = all(type(v) in (int, float) and (1.4e9 < v < 2.2e9 or 1.4e12 < v < 2.2e12) for v in values)
         dates = all(
             isinstance(v, str) and (as_moment(v) or (is_a("date", v) and re.search(r"\d{4}", v))) for v in values
@@ -180,7 +180,7 @@ class Invariants:
         return next((age for age in ages if None not in self.values(age)), None)
 
     def of_text(self, code: str, label: str) -> Iterator[Check]:
-        """A code or a name is held to how it is written. Any other text has to be one that was seen."""
+        """Check a text. A code or a name has to be written like those tested, and any other has to be one of them."""
         values = self.values(code)
         count, varied = len(set(values)), len(set(values)) * 2 > len(values)
         many = not self.is_optional and (count > _MOST_VALUES or (varied and count >= (3 if " " in values[0] else 6)))
@@ -222,7 +222,10 @@ class Invariants:
         return Check(f"{code} in {literal(tuple(seen))}", f"{label} is none that was tested")
 
     def within(self, code: str, label: str, unit: str = "number", by_digits: bool = False) -> Iterator[Check]:
-        """A range. Only numbers of one `unit` are compared with each other. `by_digits` is for an identifier."""
+        """Check a number's range. With `by_digits`, as for an id, any number with as many digits passes.
+
+        `orders` later compares the numbers that have the same `unit`.
+        """
         values = self.values(code)
         if self.loose and (len(set(values)) > 1 or unit == "days"):
             return
@@ -241,7 +244,7 @@ class Invariants:
             self.ranges.append(_Range(code, label, unit, values, low, high))
 
     def orders(self) -> Iterator[Check]:
-        """That one number or age was always below another, where their ranges do not already say so."""
+        """Check that one number is below another, if it always was and their ranges do not already ensure it."""
         for a, b in itertools.permutations(self.ranges[:_MOST_COMPARED], 2):
             pairs = list(zip(a.values, b.values, strict=True))
             if a.unit == b.unit and a.high >= b.low and a.values != b.values and all(x <= y for x, y in pairs):
@@ -249,7 +252,7 @@ class Invariants:
                 yield Check(f"{a.code} {operator} {b.code}", f"{a.label} is not below {b.label}")
 
     def confirms(self, row: str) -> Iterator[Check]:
-        """A text that no one field always had may still have been somewhere in the row."""
+        """Check that a row has a text of the request in some field, if it always did but not always in the same one."""
         for phrase in (phrase for phrase, confirmed in self.phrases.items() if not confirmed):
             texts = [[text for _, text in leaves(one, (), True) if not _is_an_id(text)] for one in self.values(row)]
             if len(set(found := self.values(phrase))) > 1 and all(map(has_words, texts, found)):
@@ -258,7 +261,7 @@ class Invariants:
 
 
 def is_identifier(values: Sequence[Any], fewest_digits: int) -> bool:
-    """Whole numbers of one length that seldom repeat and are not round name things, so their size means nothing."""
+    """Whether values look like ids: whole numbers of about one length that seldom repeat and are not all round."""
     texts = set(map(str, values))
     if not all(text.isdigit() and len(text) >= fewest_digits for text in texts) or len(set(map(len, texts))) > 2:
         return False
@@ -266,7 +269,7 @@ def is_identifier(values: Sequence[Any], fewest_digits: int) -> bool:
 
 
 def is_table(value: Any) -> bool:
-    """Whether it is a record whose keys are data, such as days."""
+    """Whether a value is a record whose keys are data, such as days."""
     return isinstance(value, dict) and sum(bool(re.search(r"\d\d|@", key)) for key in value) * 2 > len(value)
 
 
@@ -283,7 +286,7 @@ def free_text_fields(label: str, rows: Sequence[Any]) -> set[str]:
 
 
 def _is_an_id(value: Any) -> bool:
-    """An id may be made up from whatever was searched for, so it confirms no text. An address does."""
+    """Whether a value is a code but no email address. A code may be made from a search, and so confirms nothing."""
     return is_a("code", str(value)) and "@" not in str(value)
 
 

@@ -24,7 +24,7 @@ TIME_READINGS = ("working hours", "24-hour", "evening")
 
 _LANGUAGES = 24
 _MINUTES = {"minute": 1, "hour": 60, "day": 1440, "week": 10_080, "second": 0, "month": -43_200, "year": -525_600}
-"""A negative length is only roughly so."""
+"""The minutes in each unit. A negative number marks a unit whose length is only approximate."""
 _TOKEN = rf"{LETTER}+(?:[-.@_+]{LETTER}+)*|\S"
 _DIGITS = r"\d{1,30}(?:[.,]\d{1,10}){0,6}"
 _MARKS = ('""', "''", "``", "\u201c\u201d", "\u2018\u2019", "\u201e\u201c", "\u201a\u2018", "«»", "»«", "「」", "『』")
@@ -32,7 +32,7 @@ _QUOTED = rf"(?s)(?<!{LETTER})(?:{'|'.join('(.{1,1000}?)'.join(pair) for pair in
 _AFTER_A_COLON = r"(?:: +|\uff1a *)(?=(\S(?:(?![.!?] |[。\uff01\uff1f].).)*)\Z)"
 
 _compiled = cache(re.compile)
-"""Patterns with `LETTER` in them are slow to compile, so that waits for their first use."""
+"""`re.compile` with a cache. Patterns with `LETTER` are slow to compile, so that waits for their first use."""
 
 
 class Mention(NamedTuple):
@@ -43,7 +43,7 @@ class Mention(NamedTuple):
 
 @cache
 def _calendar() -> dict[str, dict[str, int]]:
-    """What each name stands for. A name that two languages use differently is left out."""
+    """The number that each month, weekday, unit and count word stands for, except where two languages disagree."""
     from dateparser.data.languages_info import language_order
     from dateutil.parser import parserinfo
 
@@ -83,7 +83,7 @@ def _names(table: str) -> str:
 
 @cache
 def _patterns() -> dict[str, re.Pattern[str]]:
-    """For lower-case text. Where two overlap, the earlier kind is the one meant."""
+    """A pattern for each kind of mention, for lower-case text. Where two overlap, the earlier kind wins."""
     month, day, year = _names("month"), r"\d\d?(?:\.|[a-z]{2})?", r"(?:\.?,? (?:[a-z]{2} )?(?:19|20)\d\d)?"
     patterns = {
         "date": rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?(?:t[\d:.]+(?:z|[-+][\d:]+)?)?|\d\d?[-/.]\d\d?[-/.]\d{{4}}"
@@ -100,7 +100,7 @@ def _patterns() -> dict[str, re.Pattern[str]]:
 
 
 def _lowered(text: str) -> str:
-    """With every character in its place."""
+    """The text in lower case, with the same length, so that positions still apply."""
     return text.replace("İ", "i").lower()
 
 
@@ -121,7 +121,7 @@ def places_of(phrase: str, text: str) -> list[tuple[int, int]]:
 
 
 def masked(text: str, places: Iterable[tuple[int, int]]) -> str:
-    """The text with `#` at each (start, end). They may not overlap."""
+    """The text with `#` in place of each (start, end). The ranges must not overlap."""
     for start, end in sorted(places, reverse=True):
         text = f"{text[:start]}#{text[end:]}"
     return text
@@ -134,7 +134,7 @@ def is_a(kind: str, text: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def mentions_in(text: str) -> tuple[Mention, ...]:
-    """They may overlap: "4 days" is a length of time, and its "4" is a number. Nothing within a date counts."""
+    """Find all mentions, which may overlap: "4 days" is a duration, and "4" a number. Parts of dates do not count."""
     found: list[Mention] = []
     in_dates: set[int] = set()
     lowered = _lowered(text)
@@ -158,13 +158,13 @@ def values_in(text: str) -> list[Mention]:
 
 
 def delimited_in(text: str) -> set[str]:
-    """The texts whose limits the writer has marked: each quotation, and one sentence after a colon at the very end."""
+    """The parts of a text that its writer marked off: each quotation, and a last sentence that follows a colon."""
     quoted = {text[one.start : one.end] for one in mentions_in(text) if one.kind == "quoted"}
     return quoted | {tail for tail in _compiled(_AFTER_A_COLON).findall(text) if not _compiled(_QUOTED).match(tail)}
 
 
 def number_of(text: object, decimal_mark: str = "") -> int | float:
-    """ "1.200" is 1200 in German and 1.2 in English, so it is read only if `decimal_mark` says which."""
+    """Parse a number. "1.200" is 1200 in German and 1.2 in English, so it needs a `decimal_mark`."""
     if isinstance(text, int | float) and not isinstance(text, bool):
         return text
     written = str(text).strip().lstrip("$€£¥")
@@ -183,7 +183,7 @@ def number_of(text: object, decimal_mark: str = "") -> int | float:
 
 @lru_cache(maxsize=1024)
 def minutes_of(text: str, roughly: bool = False) -> int | float:
-    """Months and years count only `roughly`."""
+    """Parse a duration such as "2 weeks" into minutes. Months and years are accepted only with `roughly`."""
     found = re.fullmatch(rf"({_DIGITS}|.+?(?=[ -]))[ -]?个?(.+)", _lowered(text))
     unit = _calendar()["unit"].get(found[2], 0) if found else 0
     if not found or (unit <= 0 and not roughly):

@@ -1,6 +1,6 @@
-"""A plan: the calls of one run with every explanation of each argument. Each further run strikes some out.
+"""A plan is the calls of one run, with every possible source of each argument. Each further run rules some out.
 
-All the explanations come from the first run, so every other run is a test of a prediction made without it.
+All the candidates come from the first run, so every other run tests a prediction that was made without it.
 """
 
 from collections.abc import Sequence
@@ -15,18 +15,18 @@ from evomagentic.skills.induction.selections import ChosenRows, RowSelection
 from evomagentic.skills.wording import Values
 
 Options = tuple[Expression, ...]
-"""The explanations of one value that are still standing."""
+"""The candidate expressions for one value that no run has ruled out."""
 
 
 @dataclass(frozen=True)
 class PlanStep:
     number: int
-    """Its result is `result_N`, and a row chosen from that is `row_N`."""
+    """The step's result is the variable `result_N`, and a row chosen from that is `row_N`."""
     tool: str
     writes: bool
     arguments: dict[Path, Options]
     each: str | None = None
-    """The `row_N` that it is repeated for."""
+    """If the step is a loop: the `row_N` that it goes over."""
     paging: Paging | None = None
 
     @cached_property
@@ -40,7 +40,7 @@ class Plan:
     """The kind of each of the request's values."""
     steps: tuple[PlanStep, ...]
     selections: dict[str, RowSelection] = field(default_factory=dict)
-    """By `row_N`."""
+    """How each `row_N` is chosen."""
     reply: Options = ()
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each slot that is a choice, what its phrases stand for."""
@@ -51,7 +51,7 @@ class Plan:
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        """Those that its calls depend on."""
+        """The variables that the plan's calls depend on."""
         filters = [test for found in self.selections.values() for rule in found.written for test in rule.filters]
         used = [step.variables for step in self.steps] + [test.variables for test in filters]
         return self.compared.union(*used, map(result_of, self.selections))
@@ -66,7 +66,7 @@ def arguments_of(call: Call) -> dict[Path, Any]:
 
 
 def with_first_rows(scope: Scope, observations: dict[str, ChosenRows]) -> Scope:
-    """A loop's variable stands for the first row that it was run for."""
+    """The scope with each row variable set to the first row that was chosen for it."""
     return scope.plus(**{row: seen.chosen[0][0] for row, seen in observations.items() if seen.chosen})
 
 
@@ -105,7 +105,7 @@ def fit(plan: Plan, run: ToolRun, values: Values) -> Plan | None:
 
 
 def made_for(step: PlanStep, calls: Sequence[Call], scope: Scope) -> list[Call]:
-    """The calls that a repeated step explains. Others of its tool may be for the rows of another look-up."""
+    """The calls that a loop explains. Other calls of its tool may be for the rows of another look-up."""
     return [call for call in calls if call.tool == step.tool and fit_step(step, [call], scope.plus())]
 
 
@@ -157,10 +157,10 @@ def _explains(row: str, arguments: dict[Path, Options], given: dict[Path, Any], 
 
 
 def settled(plan: Plan) -> Plan:
-    """With only the explanations to be written down.
+    """Choose, among the remaining candidates, those to write into the code.
 
-    A word that never varied is a constant, unless it stood in quotes. A value that was always found in a result or in
-    the instructions is taken from there, since as a constant it might be one person's.
+    A word that never varied is a constant, unless it was in quotes. A value that was always in a result or in the
+    instructions is read from there, since as a constant it might be one person's.
     """
 
     def best(options: Options) -> Options:

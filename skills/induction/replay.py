@@ -1,7 +1,7 @@
 """Run a skill's function in the sandbox, giving it tool results from a record. No tool is ever called here.
 
-Serving and testing both work so. To serve, the function starts from the top with the results so far, and the first call
-that has no result is the next step. To test, the results are those of a finished run.
+To serve, the function starts from the top with the results so far, and the first call that has no result is the next
+step. To test, it is given the results of a finished run.
 """
 
 import ast
@@ -32,17 +32,17 @@ NOT_MADE = object()
 """The result of a call that has not been made. The function is given None for it, so that it can show what follows."""
 
 Recording = Callable[[Call], Call | None]
-"""Gives a call back with its result. None if there is none."""
+"""Looks up a call's recorded result. Returns the call with that result, or None."""
 
 
 @dataclass
 class Replay:
     calls: list[Call] = field(default_factory=list)
-    """Those that the function made or wants to make, in order."""
+    """The calls that the function made or wants to make, in order."""
     declined: str | None = None
     reply: str | None = None
     stopped: bool = False
-    """It needs a result that it does not have, so what it would do next is not known."""
+    """Whether it stopped for a result that it does not have, so that its later steps are unknown."""
     together: list[Collection[str]] = field(default_factory=list)
     probes: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
     """The variables at each place where `checks` asked for them."""
@@ -80,7 +80,7 @@ def function_name(tool: str) -> str:
 
 
 def called(node: ast.AST) -> str:
-    """The name of the function that a call, or a statement which is one call, calls. Otherwise nothing."""
+    """The name of the function that a node calls, if the node is a call or a statement of one call. Otherwise ""."""
     node = node.value if isinstance(node, ast.Expr | ast.Assign) else node
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
 
@@ -91,9 +91,9 @@ def names_in(node: ast.AST) -> set[str]:
 
 @lru_cache(maxsize=512)
 def _prepared(code: str, writers: frozenset[str]) -> tuple[str, bool]:
-    """The code as it is run, and whether more than its checks and its reply read what a write gave.
+    """Rewrite the code for running. Also says whether any step, besides checks and the reply, reads a write's result.
 
-    A check whose condition raises an error has failed, and one on a write's result waits until the write is made.
+    A check whose condition raises an error fails, and a check of a write's result is skipped until the write is made.
     """
     tree = ast.parse(code)
     assigned = [node for node in ast.walk(tree) if isinstance(node, ast.Assign) and called(node) in writers]
@@ -115,7 +115,7 @@ def _prepared(code: str, writers: frozenset[str]) -> tuple[str, bool]:
 
 
 def replay(skill: Skill, request: UserRequest, values: Values, recording: Recording) -> Replay:
-    """The function runs on past a write that has not been made, so that a later doubt stops it before that write."""
+    """Run the function. It goes on past a write that is not made yet, so a later check can still prevent the write."""
     played, tools, known = Replay(), skill.tools, Builtins(request, values).namespace()
 
     def call(tool: str, /, **args: Any) -> Any:
@@ -142,7 +142,7 @@ def replay(skill: Skill, request: UserRequest, values: Values, recording: Record
     except (_NoResultError, CodeError, SyntaxError, *NO_VALUE) as error:
         played.declined = None if played.pending else f"its code failed: {one_line(str(error), 200)}"
         played.stopped = bool(played.pending) and reads_writes
-    # What it made of a result that it does not have means nothing.
+    # A decline or an error means nothing if the function was given None in place of a result.
     if any(not one.writes or reads_writes for one in played.pending):
         played.declined, played.stopped = None, True
     return played
@@ -153,8 +153,8 @@ def next_step(
 ) -> Action:
     """The skill's next calls for a live request, its reply, or why it declines.
 
-    `finished` says that all calls are made and the model has to word the reply. `state["failed"]` says that it stopped
-    after a write. `steps_left` and `calls_left` are what the app's limits allow.
+    `finished` says that all calls are made and the model has to word the reply. `steps_left` and `calls_left` are what
+    the app's limits allow.
     """
     specs, made = {tool.name: tool for tool in trace.tools}, list(trace.calls)
     writes = [one for one in made if call_of(one, specs.get(one.name)).writes]
@@ -162,7 +162,7 @@ def next_step(
         return Action(reason="the model has already made a write for this request")
 
     def recorded(wanted: Call) -> Call | None:
-        """A look-up counts only if it was made since the last write that the function has reached."""
+        """Find a call in the trace. A look-up counts only if it came after the last write that was reached."""
         args = given_arguments(wanted.args, specs.get(wanted.tool))
         for place, traced in enumerate(made):
             if traced.name == wanted.tool and same(given_arguments(traced.args, specs.get(traced.name)), args):
@@ -200,10 +200,10 @@ class Trial:
     values: Values
     played: Replay
     verdict: Literal["same", "different", "declined", "unknown"]
-    """Of its effects and the run's. It is unknown if the function wanted a look-up that the run did not make."""
+    """How the function's effects compare with the run's. Unknown if it wanted a look-up that the run did not make."""
     why: str = ""
     exact: bool = True
-    """Every look-up was one that the run made. Otherwise the run's call of the same tool stood in for it."""
+    """Whether the run made every look-up with the same arguments. If not, its call of the same tool stood in."""
 
     @property
     def supports(self) -> bool:
@@ -211,14 +211,14 @@ class Trial:
 
     @property
     def contradicts(self) -> bool:
-        """It differs from a run that was right, or repeats one that was wrong."""
+        """Whether the function differs from a run that was right, or repeats one that was wrong."""
         if self.run.good is False:
             return self.verdict == "same" and self.exact
         return self.verdict == "different" and (self.run.teaches or bool(self.run.refused))
 
     @property
     def key(self) -> str:
-        """Copies of one request have the same. Requests with no values differ by who asked, or by what was found."""
+        """A key that copies of one request share. Requests without values differ by who asked, or what was found."""
         subject = self.run.request.subject
         calls = [[call.tool, call.args, str(call.result)] for call in self.played.calls]
         values = {name: value.lower() for name, value in self.values.items()}
@@ -241,7 +241,7 @@ class _Recording:
         if found is None and not wanted.writes and unused:
             found, self.exact = unused[-1], False
         if found is None and any(same(call.args, args, any_case=True) for call in unused):
-            self.exact = False  # The agent's capitals vary, so this run is neither for it nor against it.
+            self.exact = False  # The write differs only in case, which counts neither for the skill nor against.
         self.left = [call for call in self.left if call is not found]
         return found and replace(wanted, result=found.result, step=found.step)
 
@@ -264,7 +264,7 @@ def try_on(skill: Skill, values: Values, run: ToolRun) -> Trial:
 
 
 def _always_writes(skill: Skill) -> bool:
-    """Whether it has a write that is under no condition and in no loop."""
+    """Whether the code has a write that is under no condition and in no loop."""
     functions = [node for node in ast.parse(skill.code).body if isinstance(node, ast.FunctionDef)]
     openings = (itertools.takewhile(lambda node: not isinstance(node, ast.If), one.body) for one in functions)
     plain = {called(node) for opening in openings for node in opening}
@@ -272,7 +272,7 @@ def _always_writes(skill: Skill) -> bool:
 
 
 def trials_of(skill: Skill, runs: Sequence[ToolRun]) -> list[Trial]:
-    """On the latest runs in its wordings, oldest first. One that a skill served counts only if it was judged."""
+    """Replay the latest runs in the skill's wordings, oldest first. A run that a skill served needs a label."""
     asked = [(run, values) for run in runs if (values := read(skill, run.request.text)) is not None]
     judged = [one for one in asked if one[0].good is not None or one[0].refused][-_MOST_TRIALS:]
     others = [one for one in asked if one[0].good is None and one[0].teaches][-_MOST_TRIALS:]

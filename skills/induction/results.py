@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 Path = tuple[str | int, ...]
-"""The keys and positions that lead to a value within nested data. A plain value's own path is empty."""
+"""The keys and positions that lead to a value within nested data. Empty for the data itself."""
 
 _LONGEST_LITERAL = 200_000
 _PAIR = re.compile(r"([^\W\d][\w ]{0,30}?) ?(?:=|: |\uff1a) ?(.*)")
@@ -55,7 +55,7 @@ def name_of(path: Path) -> str:
 
 
 def as_number(value: Any) -> float | None:
-    """A number, or a text such as "44.50" or "$7". One with leading zeros is no number."""
+    """Read a number, or a text such as "44.50" or "$7". None for anything else, including "007"."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float(value) if abs(value) < 1e300 else None
     if isinstance(value, str) and re.fullmatch(r"[$€£¥]?-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]+)?", value):
@@ -64,7 +64,7 @@ def as_number(value: Any) -> float | None:
 
 
 def as_moment(value: Any) -> datetime | None:
-    """An ISO date or time. One with a zone keeps it."""
+    """Parse an ISO date or time, keeping any time zone. None for anything else."""
     if not isinstance(value, str) or not re.match(r"\d{4}-\d\d-\d\d", value):
         return None
     try:

@@ -25,24 +25,24 @@ _NOT_A_VALUE = re.compile(r"[\W_]*(?:T?\d\d?(?::\d\d)+|T|:00)?Z?[\W_]*")
 class Constant(NamedTuple):
     value: Any
     source: str | None
-    """Where it comes from, in words. None if nothing shows that it holds for anyone else."""
+    """Where the value comes from, in words. None if nothing shows that it holds for other people."""
 
 
 class Rule(NamedTuple):
     text: str
     fired: bool
-    """It has been seen to decline a request."""
+    """Whether the rule has declined a recorded request."""
 
 
 def constants(skill: Skill, runs: Sequence[ToolRun]) -> list[Constant]:
-    """The values that are written into its steps and its reply. `runs` are those that it reproduces."""
+    """The fixed values in a skill's steps and reply, with their sources. `runs` are those that it reproduces."""
     tools = {function_name(tool): tool for tool in skill.tools}
     found = dict.fromkeys(_written(ast.parse(skill.code), tools, CONDITION))
     return [Constant(value, source_of(value, place, skill.templates, runs)) for value, place in found]
 
 
 def _written(node: ast.AST, tools: dict[str, str], place: str) -> Iterator[tuple[Any, str]]:
-    """Leaves out keys, formats, readings, the checks, and a value that has to agree with the clock."""
+    """Yield each constant with its place, except keys, formats, those in checks and any that must match the clock."""
     name, inner = called(node) if isinstance(node, ast.Call) else "", list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Constant) and node.value is not None and not _NOT_A_VALUE.fullmatch(str(node.value)):
         yield node.value.strip() if isinstance(node.value, str) else node.value, place
@@ -82,7 +82,7 @@ def _undated(run: ToolRun) -> str:
 
 
 def _source_of_a_reply(text: str, templates: Sequence[str], runs: Sequence[ToolRun]) -> str | None:
-    """Its plain words need none. A day or a number in it may have been worked out, and a name may be one person's."""
+    """The source of a reply's fixed text. None if it has a date, a number or a name that nothing accounts for."""
     asked = " ".join(map(fixed_text, templates))
     told = " ".join([asked, tools_text(runs), *always_found(runs), *map(_undated, runs[-1:])])
     for kind, start, end in mentions_in(text):
@@ -95,7 +95,7 @@ def _source_of_a_reply(text: str, templates: Sequence[str], runs: Sequence[ToolR
 
 
 def unread_fields(skill: Skill, runs: Sequence[ToolRun]) -> list[str]:
-    """As `tool.field`: the fields of its look-ups' results that neither a step nor a check of their value reads."""
+    """The fields of the look-ups' results that no step or check reads, each as `tool.field`."""
     read = set()
     for node in ast.walk(ast.parse(skill.code)):
         arguments = node.args if isinstance(node, ast.Call) else [node.slice] if isinstance(node, ast.Subscript) else []
@@ -108,7 +108,7 @@ def unread_fields(skill: Skill, runs: Sequence[ToolRun]) -> list[str]:
 
 
 def rules(skill: Skill, runs: Sequence[ToolRun]) -> list[Rule]:
-    """The rules that its `rule` lines stand for, and whether each has declined any of the runs."""
+    """The rules in a skill's `rule` lines, and whether each has declined any of the runs."""
     calls = [node for node in ast.walk(ast.parse(skill.code)) if isinstance(node, ast.Call) and called(node) == "rule"]
     texts = [str(last.value) for call in calls if isinstance(last := call.args[-1], ast.Constant)]
     reasons = [trial.why for trial in (trials_of(skill, runs) if texts else ()) if trial.verdict == "declined"]

@@ -22,7 +22,7 @@ class Paging(NamedTuple):
 
     argument: str
     cursor: str = ""
-    """The result's field that holds the next value. Without one, the argument counts up from `second` by `step`."""
+    """The result's field that holds the next page's cursor. If none, the argument goes up from `second` by `step`."""
     second: int = 0
     step: int = 0
     page_size: int = 0
@@ -35,7 +35,7 @@ class Call:
     result: Any = None
     writes: bool = False
     step: int | None = None
-    """Calls with one number were sent together."""
+    """Calls with the same step were sent in one message."""
     paging: Paging | None = None
     """Set if this stands for several calls, whose rows are joined in `result`."""
 
@@ -46,7 +46,7 @@ class UserRequest:
 
     text: str
     now: datetime
-    """By the prompt, if that gives the user's own date. Otherwise by the server."""
+    """The date and time in the prompt, if it gives the user's own. Otherwise the server's."""
     subject: str | None = None
     instructions: tuple[str, ...] = ()
 
@@ -83,14 +83,14 @@ class ToolRun:
     trace: Trace
     request: UserRequest
     calls: tuple[Call, ...]
-    """Without those that raised an error, which changed nothing."""
+    """The calls that succeeded. One that raised an error changed nothing, and is left out."""
     refused: tuple[Call, ...] = ()
     """The writes that a person did not allow."""
     reply: str = ""
     good: bool | None = None
-    """None unless it was confirmed either way."""
+    """The run's confirmed label, or None."""
     served: bool = False
-    """A skill made its writes or, if it has none, its reply."""
+    """Whether a skill made the run's writes or, if there were none, its reply."""
     tools: dict[str, ToolSpec] = field(default_factory=dict)
 
     @cached_property
@@ -105,7 +105,7 @@ class ToolRun:
 
     @property
     def teaches(self) -> bool:
-        """Whether it shows what is right: it is confirmed, or the agent made it and nobody objected."""
+        """Whether the run is an example to follow: it is confirmed, or the agent made it and nobody objected."""
         return bool(self.good) or (self.good is None and not self.served and not self.refused)
 
     @cached_property
@@ -122,20 +122,20 @@ class ToolRun:
 
     @cached_property
     def all_text(self) -> str:
-        """In lower case, for telling whose words are whose."""
+        """All of the run's text in lower case, for finding out which subjects have used a word."""
         calls = [[call.args, call.result] for call in self.calls]
         return json.dumps([self.request.text, self.request.instructions, calls, self.reply], ensure_ascii=False).lower()
 
     @cached_property
     def family(self) -> str:
-        """What it did, in outline: the tools that it wrote with, or else those that it read with."""
+        """A key for runs that did the same kind of work: the tools that wrote, or else those that read."""
         if self.writes:
             return ",".join(sorted({call.tool for call in self.writes}))
         return "reads:" + ",".join(sorted({call.tool for call in self.calls}))
 
 
 def run_of(trace: Trace, good: bool | None = None) -> ToolRun:
-    """With no verdict given, a person's approval of every write confirms the run."""
+    """Read a trace as a run. If it has no label and a person approved each write, it counts as confirmed."""
     tools = {tool.name: tool for tool in trace.tools}
     made = [(traced, call_of(traced, tools.get(traced.name))) for traced in trace.calls]
     refused = [call for traced, call in made if traced.status == "refused" or traced.approved is False]
@@ -162,7 +162,7 @@ def is_learnable(trace: Trace) -> bool:
 
 
 def call_of(traced: TracedCall, tool: ToolSpec | None) -> Call:
-    """A call writes unless its tool is declared read-only."""
+    """Parse a traced call. It counts as a write unless its tool is declared read-only."""
     reads = traced.read_only or bool(tool and tool.read_only)
     return Call(traced.name, given_arguments(traced.args, tool), parse_result(traced.result), not reads, traced.step)
 
@@ -173,7 +173,7 @@ def declared_arguments(tool: ToolSpec | None) -> dict[str, dict[str, Any]]:
 
 
 def given_arguments(args: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
-    """Without those that only repeat a default."""
+    """A call's arguments, without those that are None or equal their default."""
     defaults = {name: about.get("default") for name, about in declared_arguments(tool).items()}
     return {name: value for name, value in args.items() if value is not None and value != defaults.get(name)}
 
@@ -183,7 +183,7 @@ def digest(value: Any) -> str:
 
 
 def _paging(previous: Call, call: Call) -> Paging | None:
-    """A look-up that is made again with one argument changed, to a value from its result or to the next number."""
+    """Detect a call for the next page: the same look-up with one argument set to a cursor or to the next number."""
     changed = [name for name in {*previous.args, *call.args} if previous.args.get(name) != call.args.get(name)]
     if call.writes or call.tool != previous.tool or len(changed) != 1 or not (rows := rows_of(previous.result)):
         return None

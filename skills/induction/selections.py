@@ -17,7 +17,7 @@ _LONGEST_CATEGORY, _MOST_FILTERS, _MOST_TESTS = 30, 2, 24
 @dataclass(frozen=True)
 class RowRule:
     filters: tuple[Expression, ...]
-    """Tests of `row`."""
+    """Conditions on the variable `row`."""
     how: str
     """How rows are taken from those that pass: `each`, `only`, `first`, `last`, `least` or `greatest`."""
     field: str = ""
@@ -31,6 +31,8 @@ class RowRule:
 
 @dataclass(frozen=True)
 class ChosenRows:
+    """One run's evidence: the rows that a look-up gave, and those that the run acted on."""
+
     rows: list[Any]
     chosen: Sequence[Sequence[Any]]
     """For each call, the rows that it may have been made for."""
@@ -55,15 +57,15 @@ class RowSelection:
     """The simplest rules that fit every run so far."""
 
     tests: tuple[Expression, ...]
-    """All those that every chosen row has passed."""
+    """The candidate filters that every chosen row has passed."""
     required: frozenset[str]
-    """Values of the request that no argument uses. A filter has to."""
+    """The request's values that no argument uses. A filter has to use each of them."""
     choices: tuple[RowRule, ...]
     observations: tuple[ChosenRows, ...] = ()
     rules: tuple[RowRule, ...] = ()
 
     def narrowed(self, observation: ChosenRows) -> "RowSelection | None":
-        """None if no rule fits this run too."""
+        """Keep the rules that fit one more run too. None if there are none."""
         tests = tuple(test for test in self.tests if observation.all_pass(test))
         selection = replace(self, tests=tests, observations=(*self.observations, observation))
         rules = tuple(rule for rule in self.rules if observation.allows(rule)) or selection._simplest()
@@ -83,12 +85,12 @@ class RowSelection:
 
     @property
     def written(self) -> tuple[RowRule, ...]:
-        """While every run has had one row to choose from, the evidence says nothing about several."""
+        """The rules to put in the code. If every run had one row to choose from, only the rule that requires that."""
         return tuple(rule for rule in self.rules if rule.how == "only") or self.rules
 
 
 def first_selection(observation: ChosenRows, slots: Slots, unused: frozenset[str], each: bool) -> RowSelection | None:
-    """From one run. `unused` are the slots that no argument uses."""
+    """Propose rules from one run. `unused` are the slots that no argument uses."""
     row = observation.chosen[0][0]
     candidates = [*mentioning("row", row, slots), *_tests_of(row, observation)]
     tests = tuple(test for test in dict.fromkeys(candidates) if observation.all_pass(test))
@@ -108,7 +110,7 @@ def mentioning(variable: str, record: Any, slots: Slots) -> Iterator[Expression]
 
 
 def _tests_of(chosen: Any, observation: ChosenRows) -> Iterator[Expression]:
-    """That a date is past or to come, that a category is the chosen row's, or that it is not a left-out row's."""
+    """Candidate filters: a date is past or to come, a category is the chosen row's, or is not a skipped row's."""
     for path, value in leaves(chosen):
         if as_moment(value):
             yield from (field_of("row", path).within(code) for code in ("is_past({})", "not is_past({})"))

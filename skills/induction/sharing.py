@@ -12,13 +12,17 @@ from evomagentic.skills.induction.results import leaves
 from evomagentic.skills.induction.runs import ToolRun
 
 MANY = 3
-"""What so many people have in common is nobody's own."""
+"""A value that this many people have in common is not private to any of them."""
 
 _WORD = re.compile(r"\d{4}-\d\d-\d\d|\\[nt]|[^\W\d_]+|(?<![\d.])\d{4,}")
 
 
 def are_many(subjects: Collection[str | None]) -> bool:
-    """A run with no subject is the operator's, whose words are for everyone. Three threads may be one person's."""
+    """Whether the subjects are enough people to make a value common.
+
+    A run with no subject is the operator's, whose words are for everyone. Threads do not count: they may be one
+    person's.
+    """
     people = {subject for subject in subjects if is_named(subject) or str(subject).startswith("user_id=")}
     return None in subjects or len(people) >= MANY
 
@@ -60,7 +64,7 @@ def is_public(text: str, runs: Sequence[ToolRun]) -> bool:
 
 
 class Pseudonyms:
-    """Where the runs are several subjects', each word or long number that few of them had is replaced.
+    """Replaces each word or long number that only one or two of several subjects have in their runs.
 
     So no prompt holds two customers' own words, and the model cannot copy any into a skill.
     """
@@ -83,7 +87,7 @@ class Pseudonyms:
         return _WORD.sub(lambda found: self._names.get(found[0].lower(), found[0]), text)
 
     def restored(self, wording: str) -> str:
-        """A wording is only matched by code, so it may have the real words."""
+        """Put the real words back into a wording. That is safe, since only code ever reads a wording."""
         words = {name: word for word, name in self._names.items()}
         return re.sub(r"word\d+", lambda found: words.get(found[0], found[0]), wording)
 

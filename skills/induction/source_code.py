@@ -34,7 +34,7 @@ class FunctionWriter:
         """The variable that holds each expression which has been worked out."""
 
     def name(self) -> str:
-        """After its first write. Where no tool is declared read-only, the first calls are likely to be look-ups."""
+        """Name the skill after its first write. If no tool is declared read-only, after its last call."""
         is_declared = any(tool.read_only for tool in self.branches[0].cases[0].run.tools.values())
         step = next((step for step in self.main.steps if step.writes and is_declared), self.main.steps[-1])
         words = [*_words(step.tool), self._how(self.main, step), "if-needed" * (len(self.branches) > 1)]
@@ -107,7 +107,7 @@ class FunctionWriter:
         return f"agree(\n{inner}{_INDENT * self.depth})" if options[1:] else options[0]
 
     def _value(self, name: str, options: Options, each: str | None = None) -> str:
-        """A text's parts are agreed on one by one, and worked out before the call."""
+        """The source of one argument. Where several candidates remain, the code declines unless they agree."""
         shapes = {tuple(p if isinstance(p, str) else (p.spec,) for p in one.parts) for one in options}
         if len(shapes) > 1:
             return _agreed([self._value(name, (one,), each) for one in options])
@@ -120,7 +120,7 @@ class FunctionWriter:
                 pieces.append(literal(first)[1:-1].replace("{", "{{").replace("}", "}}"))
                 continue
             code = _agreed([self._code(part.code) for part in parts if isinstance(part, Expression)])
-            if re.search(r"['\\{]", code) and each in first.variables:  # It cannot stand within an f-string.
+            if re.search(r"['\\{]", code) and each in first.variables:  # Such code is not valid in an f-string.
                 return _agreed([self._code(one.code) for one in options])
             if each not in first.variables and not re.fullmatch(r'\w+(\["\w+"\])*(\.\w+\(\))?', code):
                 code = self._assign(f"{name}_time" if "%H" in first.spec else name, code)
@@ -162,7 +162,7 @@ class FunctionWriter:
         return fresh
 
     def _slot_name(self, slot: str) -> str:
-        """That of an argument that it fills, or of the field that it is compared with."""
+        """Name a parameter after an argument that it fills, or after the field that it is compared with."""
         if (kind := self.main.slots[slot]) in _BY_KIND and list(self.main.slots.values()).count(kind) == 1:
             return _BY_KIND[kind]
         steps = [step for branch in self.branches for step in branch.plan.steps]
@@ -178,18 +178,18 @@ class FunctionWriter:
         return next((str(node.value) for node in nodes if isinstance(node, ast.Constant)), "text")
 
     def _how(self, plan: Plan, step: PlanStep) -> str:
-        """Which of the rows a step is for, in a word."""
+        """One word for the rows that a step acts on, such as "each" or "least". Empty for the only row."""
         rules = [plan.selections[row].written[-1] for row in sorted(step.variables & plan.selections.keys())]
         return "each" if step.each else next((rule.how for rule in rules if rule.how != "only"), "")
 
 
 def _words(name: str) -> list[str]:
-    """Of a tool's or a field's name."""
+    """Split the name of a tool or a field into lower-case words."""
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
 
 
 def _agreed(codes: Sequence[str]) -> str:
-    """Readings of one date or time go into one call."""
+    """The source that requires several expressions to agree. Readings of one date or time share one call."""
     codes = list(dict.fromkeys(codes))
     calls = [re.fullmatch(r'((?:date|time)_of\(\w+), ("[^"]+")\)', code) for code in codes]
     if len(codes) > 1 and all(calls) and len({call[1] for call in calls if call}) == 1:

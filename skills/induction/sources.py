@@ -32,14 +32,14 @@ _MONTH_STARTS = (
 
 
 def from_request(wanted: Any, slots: Slots, scope: Scope, any_case: bool) -> list[Expression]:
-    """The functions of the request's values and of the clock that give the argument."""
+    """The expressions over the request's values and the clock that give the wanted value."""
     readings = (one for name, kind in slots.items() for one in _readings(Expression(name), kind, any_case))
     may_be_a_date = isinstance(wanted, str) and wanted[:1].isdigit()
     return giving(wanted, scope, readings) + (_from_dates(wanted, slots, scope) if may_be_a_date else [])
 
 
 def from_surroundings(wanted: Any, scope: Scope) -> list[Expression]:
-    """The subject, a value in the instructions, or a part of an earlier result that is not a list."""
+    """The expressions that take the wanted value from the subject, the instructions or a field of a result."""
     text = "\n".join(scope.request.instructions)
     before = (_LABEL.search(text[max(start - 60, 0) : start]) for start, _ in mentions.places_of(str(wanted), text)[:4])
     labels = [f"instructed({literal(label[1])})" for label in before if label and len(str(wanted)) > 1]
@@ -50,19 +50,19 @@ def from_surroundings(wanted: Any, scope: Scope) -> list[Expression]:
 
 
 def from_moved_moments(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
-    """A date or a time in a result or in a chosen row, moved by a length of time in the request."""
+    """The expressions that give the wanted date or time by moving one in a result by a duration in the request."""
     moments = [one for one in (*_of_results(scope), *_of_rows(scope)) if as_moment(scope.value(one.code))]
     lengths = [f"{sign}minutes_of({name})" for name, kind in slots.items() if kind == "duration" for sign in ("", "-")]
     return giving(wanted, scope, (Expression(f"moved({one.code}, {by})") for one in moments for by in lengths))
 
 
 def as_constant(wanted: Any, scope: Scope) -> list[Expression]:
-    """A value that never varied may still have come from the clock, as this month's number does."""
+    """The value as a literal, and any reading of the clock that gives it too, such as this month's number."""
     return giving(wanted, scope, (Expression(code, Origin.CONSTANT) for code in (literal(wanted), *_OF_THE_CLOCK)))
 
 
 def from_pieces(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
-    """A text with known values in it, such as "Refunded $20.00 for order 7"."""
+    """The ways to compose a text from known values, as in "Refunded $20.00 for order 7"."""
     sources = [one for name, kind in slots.items() for one in _readings(Expression(name), kind, any_case=False)]
     sources += [Expression(name) for name, kind in slots.items() if kind not in ("text", "quoted", "code", "number")]
     sources += [*_days_asked(slots), *_of_results(scope), *_of_rows(scope), Expression("today", Origin.SURROUNDINGS)]
@@ -86,7 +86,7 @@ def from_pieces(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
 
 
 def giving(wanted: Any, scope: Scope, expressions: Iterable[Expression]) -> list[Expression]:
-    """Those that give the value: as text if the tool was given text, and as a number if it was given a number."""
+    """The expressions that give the wanted value, each converted to its type: text or number."""
     found = []
     for one in (one for one in expressions if one.gives(wanted, scope)):
         is_text = isinstance(scope.value(one.code), str)
@@ -97,12 +97,12 @@ def giving(wanted: Any, scope: Scope, expressions: Iterable[Expression]) -> list
 
 
 def _plainest(sources: list[Expression]) -> list[Expression]:
-    """A value that the request has just so is taken from there, though a result may repeat it."""
+    """Prefer a value taken unchanged from the request to the same value in a result."""
     return [source for source in sources if re.fullmatch(r"slot_\d+", source.code) and not source.spec] or sources
 
 
 def _readings(value: Expression, kind: str, any_case: bool) -> Iterator[Expression]:
-    """What the user has put in quotes is only ever used exactly as it is given."""
+    """The ways to convert a value of the request to an argument. Quoted text is only ever used exactly as given."""
     if kind in ("text", "code", "number", "quoted"):
         yield value
         yield from [Expression(value.code, Origin.ANY_CASE)] * (any_case and kind != "number")
@@ -119,7 +119,7 @@ def _readings(value: Expression, kind: str, any_case: bool) -> Iterator[Expressi
 
 
 def _of_results(scope: Scope) -> Iterator[Expression]:
-    """Each field, and each value within a short text."""
+    """An expression for each field of the results so far, and for each number or code within a short text."""
     for name, result in scope.named("result").items():
         for path, value in leaves(result):
             yield (field := field_of(name, path))
@@ -135,7 +135,7 @@ def _of_rows(scope: Scope) -> Iterator[Expression]:
 
 
 def _from_dates(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
-    """A date, a time of day, or both. The clock is tried only for a part that the request does not give."""
+    """The expressions that give a date, a time or both. The clock is tried only for a part that the request lacks."""
 
     def written(text: str, expressions: Iterable[Expression]) -> list[Expression]:
         return [one for one in expressions if one.text(scope) == text]
@@ -167,7 +167,7 @@ def _days_asked(slots: Slots) -> Iterator[Expression]:
 
 
 def _days_by_clock(wanted: str, scope: Scope) -> list[Expression]:
-    """Any day but today may also be a fixed one, or count from the week or the month, until other days' runs tell."""
+    """The ways to get a date without the request: as a constant, or counted from today, the week or the month."""
     if not as_moment(wanted):
         return []
     if wanted == str(scope.value("today")):

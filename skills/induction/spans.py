@@ -30,7 +30,7 @@ class TextSpan:
     places: tuple[tuple[int, int], ...]
 
     def outside(self, others: Sequence["TextSpan"]) -> tuple[tuple[int, int], ...]:
-        """Its places, but for those within a longer span."""
+        """The places of this span that no longer span overlaps."""
         taken = [place for other in others if len(other.text) > len(self.text) for place in other.places]
         return tuple((start, end) for start, end in self.places if not any(a < end and start < b for a, b in taken))
 
@@ -60,7 +60,7 @@ def find_spans(runs: Sequence[ToolRun]) -> tuple[dict[ToolRun, list[TextSpan]], 
 
 
 def _table(seen: dict[str, list[tuple[ToolRun, Any]]]) -> dict[str, Any]:
-    """A phrase must always have meant the same, and one of them must have been seen in two requests."""
+    """Map phrases to their values. Empty unless each always had one value, and some phrase was in two requests."""
     meanings = {phrase: {value for _, value in uses} for phrase, uses in seen.items()}
     repeated = any(len({run.request.text for run, _ in uses}) > 1 for uses in seen.values())
     if not repeated or len(seen) > _MOST_CHOICES or any(len(values) > 1 for values in meanings.values()):
@@ -69,7 +69,10 @@ def _table(seen: dict[str, list[tuple[ToolRun, Any]]]) -> dict[str, Any]:
 
 
 def _own_spans(run: ToolRun, usual: set[str]) -> list[TextSpan]:
-    """An argument whose outline is `usual`, such as "Receipt for order #", is put together and not copied."""
+    """The spans that one run shows: its mentions, and the texts that its arguments took from the request.
+
+    An argument with a `usual` outline, such as "Receipt for order #", is composed by the agent and not copied.
+    """
     text = run.request.text
     places: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
     for kind, start, end in mentions_in(text):
@@ -94,7 +97,7 @@ def _own_spans(run: ToolRun, usual: set[str]) -> list[TextSpan]:
 
 
 def _spans(kind: str, value: str, text: str) -> list[TextSpan]:
-    """A part of a token, such as the name in an address, is none."""
+    """The span of a value in a text, if it occurs as whole tokens. The name in an email address does not."""
     found = places_of(value, text)
     starts, ends = zip(*tokens(text), strict=True) if found else ((), ())
     found = [(start, end) for start, end in found if start in starts and end in ends]
@@ -116,7 +119,7 @@ def _arguments(run: ToolRun) -> Iterator[tuple[Argument, Any]]:
 
 
 def _unexplained(run: ToolRun, spans: Sequence[TextSpan], looked_up: set[str]) -> dict[Argument, Any]:
-    """The arguments that were given one value, which is neither in the request nor in a result."""
+    """The arguments that had a single value in the run, and one that is in neither the request nor a result."""
     known = {span.text.lower() for span in spans} | looked_up
     values: dict[Argument, set[Any]] = defaultdict(set)
     for argument, value in _arguments(run):
@@ -158,5 +161,5 @@ def _masked_tokens(text: str, spans: Sequence[TextSpan]) -> list[tuple[str, int,
 
 
 def without_spans(run: ToolRun, spans: Sequence[TextSpan]) -> str:
-    """The same for requests that are worded alike."""
+    """The request with `#` for each span, which is the same for requests in one wording."""
     return " ".join(token for token, _, _ in _masked_tokens(run.request.text, spans))
