@@ -60,7 +60,7 @@ def test_a_write_with_a_new_kind_of_result_is_a_failure_and_ends_the_skill(usual
 
     assert bench.ask("Stop order 9002").writes == [("hold", 9002), ("notify", 9002)]
     assert bench.ask("Stop order 9001").writes == [("hold", 9001)]
-    assert bench.last.reason.startswith("hold's result")
+    assert bench.last.reason.endswith("is not as in every tested run")
 
 
 def test_a_writes_result_may_vary_in_its_ids_amounts_and_times():
