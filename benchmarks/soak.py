@@ -1,8 +1,9 @@
 """Requests to four gunicorn workers while their database fails: `python benchmarks/soak.py sqlite|postgres [REQUESTS]`.
 
-The model is the tests' scripted support desk, and answers at once. Each fault lasts for a tenth of the requests.
-SQLite's disk is filled by limiting the size of the workers' files, and PostgreSQL's by a trigger that raises its error
-for that. It needs Linux. "Waited" is the time in which a request's thread neither ran nor queued for a core.
+The model is the tests' scripted support desk, and answers at once. Requests arrive at `RATE` a second, which two cores
+keep up with. Each fault lasts for a tenth of them. SQLite's disk is filled by limiting the size of the workers' files,
+and PostgreSQL's by a trigger that raises its error for that. It needs Linux. "Waited" is the time in which a request's
+thread neither ran nor queued for a core. A worker's first request also waits for its sandbox to start.
 """
 
 import os
@@ -30,7 +31,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.engines import Postgres, eventually
 from support.workers import SETTINGS, WebServer, has_right_writes, teach
 
-WORKERS = 4
+WORKERS, RATE = 4, 10
 Fault = Callable[[], AbstractContextManager[None]]
 _NO_ROOM = """
 CREATE OR REPLACE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
@@ -109,6 +110,12 @@ def postgres_faults(database: Postgres) -> dict[str, Fault]:
     return {"locked": locked, "disk full": filled, "frozen": frozen, "killed, then restarted": killed}
 
 
+def paced(orders: range) -> Iterator[int]:
+    for order in orders:
+        yield order
+        time.sleep(1 / RATE)
+
+
 def soak(server: WebServer, faults: dict[str, Fault], requests: int) -> bool:
     phases = [one for fault in faults.items() for one in (("well", nullcontext), fault)]
     phases += [("well", nullcontext)] * (10 - len(phases))
@@ -117,7 +124,8 @@ def soak(server: WebServer, faults: dict[str, Fault], requests: int) -> bool:
     with ThreadPoolExecutor(WORKERS) as pool:
         for name, fault in phases:
             with fault():
-                given = list(pool.map(server.ask, range(1000 + len(answers), 1000 + len(answers) + requests // 10)))
+                orders = range(1000 + len(answers), 1000 + len(answers) + requests // 10)
+                given = list(pool.map(server.ask, paced(orders)))
             seconds, waited = [answer["seconds"] for answer in given], max(answer["waited"] for answer in given)
             times = f"{1000 * statistics.median(seconds):10.0f}{1000 * max(seconds):9.0f}{1000 * waited:12.0f}"
             print(f"{name:32}{len(given):9}{sum(bool(answer['skill']) for answer in given):9}{times}", flush=True)
@@ -134,6 +142,9 @@ def soak(server: WebServer, faults: dict[str, Fault], requests: int) -> bool:
     }
     print(f"Of {len(answers):,} requests, {time.monotonic() - started:.0f} s after the last:")
     print("\n".join(f"  {number} {what}" for what, number in counts.items()))
+    for answer in (answer for answer in answers if answer["waited"] > 0.2):
+        number = [one["order"] for one in answers if one["worker"] == answer["worker"]].index(answer["order"]) + 1
+        print(f"    {1000 * answer['waited']:.0f} ms, as its worker's request {number}")
     for run_id in wanted[:: requests // 10]:
         feedback(run_id, good=True)
     return not any(counts.values())

@@ -50,7 +50,7 @@ from evomagentic.learning.service import LearningRequest
 from evomagentic.learning.steps import Limits, Steps
 from evomagentic.skills.read_ahead.replay import replay
 
-MOST_WAIT = 0.15
+MOST_WAIT = 0.1
 """Seconds that one request waits for storage, over all its steps."""
 
 _MOST_KEPT, _MOST_MODELS = 4096, 16

@@ -18,7 +18,8 @@ from sqlalchemy import BindParameter, Connection, String, Table, bindparam, cast
 from evomagentic.backends.storage.database import batches
 from evomagentic.backends.storage.tables import large_results, trace_parts, traces
 from evomagentic.core.redaction import redacted
-from evomagentic.core.trace import Trace, TracedCall
+from evomagentic.core.tool_spec import ToolSpec
+from evomagentic.core.trace import Trace, TracedCall, TracedMessage
 
 LARGE = 8000
 """Characters. A longer result is read only by whoever needs it, and is pruned."""
@@ -28,7 +29,9 @@ _REFERENCE = re.compile(r"[0-9a-f]{64}")
 
 Body = dict[str, Any]
 _FIELDS: dict[str, TypeAdapter[Any]] = {
-    name: TypeAdapter(Trace.model_fields[name].annotation) for name in ("instructions", "tools", "history")
+    "instructions": TypeAdapter(tuple[str, ...]),
+    "tools": TypeAdapter(tuple[ToolSpec, ...]),
+    "history": TypeAdapter(tuple[TracedMessage, ...]),
 }
 
 _WANTED: BindParameter[Any] = bindparam("wanted", expanding=True)

@@ -27,7 +27,7 @@ RULE = "Refunds over $10 need a manager's approval."
 
 @pytest.fixture(autouse=True)
 def impatient(defaults, monkeypatch):
-    monkeypatch.setattr("evomagentic.learning.host.MOST_WAIT", 0.15)
+    monkeypatch.setattr("evomagentic.learning.host.MOST_WAIT", 0.1)
 
 
 @contextmanager
