@@ -90,7 +90,7 @@ def say_progress(cli: Invocation, run: StoredRun, in_chat: bool = False, run_nam
     confirm = "type good" if in_chat else cli.suggest(f"feedback {run_name} --good")
     save = "/save NAME" if in_chat else cli.suggest(f"skills save {run_name} NAME")
     with skill_store(cli, run.namespace, run.subject) as store:
-        if line := progress(cli.home, store, run, confirm, save):
+        if line := progress(cli.home, store, run, confirm, save, cli.settings.trust_skills):
             note(line, "dim")
 
 

@@ -37,6 +37,9 @@ MODELS = (
 )
 """A namespace's models. A row named after its agent is a plan for the cheap model. Any other is a job's head."""
 
+_INSERT = insert(policy_examples)
+_UPDATE = update(policy_examples).where(column.run_id == bindparam("run"))
+_DELETE = delete(policy_examples).where(column.run_id == bindparam("run"))
 _LONGEST_REQUEST, _SHORTEST_TEMPLATE, _EMBEDDING_BATCH = 4000, 30, 256
 
 
@@ -91,15 +94,15 @@ def record(event: LogEvent, connection: Connection) -> None:
         return
     outcome = event.outcome if event.outcome and event.outcome.confirmed else None
     learned = _outcome_columns(trace, episode, None if episode.excuses(outcome) else outcome) | {"studied": False}
-    changed = update(policy_examples).filter_by(run_id=episode.run_id)
-    if (event.kind == "outcome" or event.previous) and connection.execute(changed, learned).rowcount:
+    run = {"run": episode.run_id}
+    if (event.kind == "outcome" or event.previous) and connection.execute(_UPDATE, learned | run).rowcount:
         return
     row: dict[str, Any] = {"run_id": episode.run_id, "event": event.number}
     row |= {"namespace": event.namespace, "subject": event.subject}
     row |= {"agent": agent_of(trace), "job": Prompt(trace).note(connection, event.namespace), "fair": True}
     row |= {"request": (text := text_of(trace)), "digest": copy_key(text), "draw": draw_of(text, trace)}
-    connection.execute(delete(policy_examples).filter_by(run_id=episode.run_id))
-    connection.execute(insert(policy_examples), {**row, **learned, "messages": len(trace.history)})
+    connection.execute(_DELETE, run)
+    connection.execute(_INSERT, {**row, **learned, "messages": len(trace.history)})
 
 
 def _outcome_columns(trace: Trace, episode: Episode, outcome: Outcome | None) -> dict[str, Any]:
@@ -201,7 +204,7 @@ class Examples:
         """Update examples. Each row has the run's id under `run`, and the columns to set."""
         if rows:
             with self.engine.begin() as connection:
-                connection.execute(update(policy_examples).where(column.run_id == bindparam("run")), list(rows))
+                connection.execute(_UPDATE, list(rows))
 
     def vectors(self, examples: Sequence[Example], template: Template) -> Vectors:
         """The requests' embeddings. Each is computed once, and stored at half precision."""

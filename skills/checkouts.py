@@ -106,6 +106,13 @@ class Checkouts:
             self._library.set(skill_id, checked_out=wanted, refused="")
             self._library.connection.commit()
 
+    def rewrite(self, entry: Entry) -> None:
+        """Replace the skill's own files in a folder that has no edit. Unlike `write`, this does not commit."""
+        with self._locked():
+            if (folder := self.folder(entry)).is_dir():
+                _swap(folder, files := self.files(entry))
+                self._library.set(entry.id, checked_out=digest_of({name: one.encode() for name, one in files.items()}))
+
     def rewrite_manifest(self, entry: Entry) -> None:
         """Bring the wordings in a folder up to date, and leave an edit to its code to be tested as usual."""
         (self.folder(entry) / "manifest.json").write_bytes(self.files(entry)["manifest.json"].encode())

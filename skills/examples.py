@@ -61,10 +61,12 @@ class Examples:
     def apply(self, event: LogEvent) -> None:
         """Store, replace or delete a run's example, according to its latest outcome."""
         episode, outcome = event.episode, event.outcome
+        if episode and not episode.typing.id:  # Only the graph's own runs have a type, and become examples.
+            return
         program = _last_program(episode, event.trace) if episode and event.trace else self._earlier_program(episode)
         for run_id in (*event.forgotten, *([episode.run_id] if episode else [])):
             self._connection.execute(delete(skill_examples).filter_by(run_id=run_id))
-        if not (episode and outcome and episode.typing.id):
+        if not (episode and outcome):
             return
         # A wrong answer is kept only if a skill gave it, or has this run as a test.
         vouched = episode.used.skill or any(map(SKILL_ID.fullmatch, derived(self._connection, [episode.run_id])))

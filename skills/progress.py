@@ -20,9 +20,10 @@ from evomagentic.skills.trials import CONFIRMED_NEEDED as NEEDED
 _ALIKE, _LATEST = 0.5, 50
 
 
-def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str) -> str:
+def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str, trust: bool) -> str:
     """The line to print after a run, or "". `confirm` and `save` are the commands to suggest."""
-    library, event = Library(store.connection, store.namespace), Log(home.engine, store.namespace).standing(run.id)
+    library = Library(store.connection, store.namespace, trust)
+    event = Log(home.engine, store.namespace).standing(run.id)
     trace = Traces(store.connection, store.namespace).get(run.id)
     if not (event and event.episode and trace) or run.status != "done":
         return ""

@@ -66,7 +66,10 @@ class Parameter(BaseModel, frozen=True, extra="forbid"):
         """Convert a value to the parameter's type, or raise ValueError."""
         if self.type == "string":
             return str(value)
-        text = str(value).replace(",", "").replace("\N{MINUS SIGN}", "-")
+        text = str(value).replace("\N{MINUS SIGN}", "-")
+        if "," in text and not re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?", text):
+            raise ValueError(f"{self.name} has a comma that does not separate thousands. Write decimals with a point")
+        text = text.replace(",", "")
         if not re.fullmatch(r"[-+]?\d{1,300}(\.0*)?" if self.type == "integer" else r"[-+]?\d{1,300}(\.\d+)?", text):
             raise ValueError(f"{self.name} is not {'a whole' if self.type == 'integer' else 'a'} number")
         return int(text.partition(".")[0]) if self.type == "integer" else float(text)

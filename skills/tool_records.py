@@ -110,10 +110,7 @@ def _forget(tests: ReplayTests, checkouts: Checkouts, run_ids: Sequence[str]) ->
                 library.set(entry.id, approved=None)
         unused = skill_versions.c.version.not_in([entry.version, entry.approved or 0])
         library.connection.execute(delete(skill_versions).filter_by(skill=entry.id).where(unused))
-        if edited:
-            checkouts.rewrite_manifest(library.get(entry.id) or entry)
-        else:
-            checkouts.remove(entry)
+        (checkouts.rewrite_manifest if edited else checkouts.rewrite)(library.get(entry.id) or entry)
 
 
 def _without_traces(skill: Skill, entry: Entry, evidence: Evidence, rows: Sequence[Row[Any]]) -> Skill:

@@ -5,7 +5,7 @@ import time
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.core.episode import LogEvent
@@ -14,6 +14,7 @@ from evomagentic.skills.skill import same_answer
 TRUSTED_AFTER = 3
 _RECENT = 50
 _c = skill_uses.c
+_ANSWERS = select(skill_uses).where(_c.run_id == bindparam("run"), _c.kind == "answered")
 
 
 class Use(BaseModel, frozen=True):
@@ -75,7 +76,7 @@ class Uses:
         if (episode := event.episode) is None:
             return
         outcome = event.outcome if event.outcome and event.outcome.confirmed else None
-        for use in self.where(_c.run_id == episode.run_id, _c.kind == "answered"):
+        for use in self._connection.execute(_ANSWERS, {"run": episode.run_id}).all():
             rejected, good = not episode.used.skill, outcome and outcome.good
             if rejected and outcome:
                 # The outcome is of the team's answer, but may show that the skill had it right all along.
