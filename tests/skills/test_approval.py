@@ -272,3 +272,16 @@ def test_forgetting_a_customer_takes_their_wording_and_leaves_the_approval_and_a
     assert not [path for path in desk.settings.home.rglob("*") if path.is_file() and b"zqgout" in path.read_bytes()]
     assert (desk.skill.state, desk.refund(1003).skill_wrote) == ("serving", True)
     assert "my safeguard" in code.read_text()
+
+
+def test_forgetting_a_customer_keeps_a_persons_own_files_in_the_skills_folder():
+    desk = Desk()
+    desk.teach()
+    for number in range(1100, 1103):
+        desk.ask(f"My zqgout is bad so refund order {number}.", "ann", good=True)
+    (notes := desk.folder / "notes.txt").write_text("Checked against the returns policy.")
+
+    assert command("memory", "forget", "--subject", "ann").code == 0
+
+    assert notes.read_text() == "Checked against the returns policy."
+    assert not [path for path in desk.folder.rglob("*") if path.is_file() and b"zqgout" in path.read_bytes()]

@@ -11,6 +11,7 @@ import pytest
 from skills_ref import validate
 
 from evomagentic.skills import running
+from evomagentic.skills.skill import Parameter
 from support.command import command, needs_bubblewrap
 from support.scripted import script, solved
 from support.skill_tasks import (
@@ -210,3 +211,11 @@ def test_a_slip_in_a_command_is_named(server):
     assert "has no version 3" in command("skills", "pin", "double", "--version", 3).err
     assert "return 2 * n" in command("skills", "show", "double").out
     assert "probation" in command("skills", "list").out
+
+
+def test_a_comma_in_a_number_only_separates_thousands():
+    amount = Parameter(name="amount", type="number")
+    assert [amount.read(text) for text in ("1,234.50", "-12,345,678", "1,00,000")] == [1234.5, -12345678, 100000]
+    for text in ("4,50", "1.234,50", "0,125"):
+        with pytest.raises(ValueError, match="comma"):
+            amount.read(text)
