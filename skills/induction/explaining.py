@@ -82,8 +82,8 @@ class Explainer:
             record = scope.variables.get(name)
             tests += mentioning(name, record, {slot: kind for slot, kind in self.slots.items() if kind != "code"})
             for (path, value), slot in itertools.product(leaves(record), self.slots.keys() - plan.variables):
-                may_match = not values_in(name_of(path)) and self.slots[slot] in ("code", "number")
-                if may_match and same(value, scope.variables[slot], any_case=True):
+                matches = self.slots[slot] in ("code", "number") and same(value, scope.variables[slot], any_case=True)
+                if matches and not values_in(name_of(path)):
                     tests.append(field_of(name, path).within(f"same({{}}, {slot})"))
         ties = {slot: tuple(t for t in tests if slot in t.variables and scope.value(t.code)) for slot in self.slots}
         return {slot: found for slot, found in ties.items() if found}

@@ -2,13 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from typing import Any
 
 from evomagentic.skills.induction import mentions
 from evomagentic.skills.induction.expressions import Expression, Origin, Scope, field_of, formatted, joined, literal
-from evomagentic.skills.induction.results import as_moment, as_number, leaves
+from evomagentic.skills.induction.results import as_moment, as_number, leaves, same
 
 Slots = Mapping[str, str]
 """The kind of each of the request's values, by `slot_N`."""
@@ -29,6 +29,9 @@ _MONTH_STARTS = (
     "(today.replace(day=1) - timedelta(days=1)).replace(day=1)",
     "(today.replace(day=1) + timedelta(days=31)).replace(day=1)",
 )
+_MOST_CACHED = 256
+_parts: dict[tuple[str, int], tuple[Any, list[tuple[Expression, Any]]]] = {}
+"""By a result's name and id: the result itself, which keeps that id its own, and its parts with their values."""
 
 
 def from_request(wanted: Any, slots: Slots, scope: Scope, any_case: bool) -> list[Expression]:
@@ -46,12 +49,12 @@ def from_surroundings(wanted: Any, scope: Scope) -> list[Expression]:
     values = [text[one.start : one.end] for one in mentions.values_in(text)]
     labels += [f"values_in(instructions())[{place}]" for place, value in enumerate(values) if value == wanted][:1]
     told = [Expression(code, Origin.SURROUNDINGS) for code in ("subject", *labels)]
-    return giving(wanted, scope, [*_of_results(scope), *told])
+    return giving(wanted, scope, [*_of_results(scope, lambda value: same(value, wanted)), *told])
 
 
 def from_moved_moments(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
     """The expressions that give the wanted date or time by moving one in a result by a duration in the request."""
-    moments = [one for one in (*_of_results(scope), *_of_rows(scope)) if as_moment(scope.value(one.code))]
+    moments = [one for one in (*_of_results(scope, as_moment), *_of_rows(scope)) if as_moment(scope.value(one.code))]
     lengths = [f"{sign}minutes_of({name})" for name, kind in slots.items() if kind == "duration" for sign in ("", "-")]
     return giving(wanted, scope, (Expression(f"moved({one.code}, {by})") for one in moments for by in lengths))
 
@@ -65,7 +68,8 @@ def from_pieces(wanted: str, slots: Slots, scope: Scope) -> list[Expression]:
     """The ways to compose a text from known values, as in "Refunded $20.00 for order 7"."""
     sources = [one for name, kind in slots.items() for one in _readings(Expression(name), kind, any_case=False)]
     sources += [Expression(name) for name, kind in slots.items() if kind not in ("text", "quoted", "code", "number")]
-    sources += [*_days_asked(slots), *_of_results(scope), *_of_rows(scope), Expression("today", Origin.SURROUNDINGS)]
+    looked_up = _of_results(scope, lambda value: type(value) is float or str(value) in wanted)
+    sources += [*_days_asked(slots), *looked_up, *_of_rows(scope), Expression("today", Origin.SURROUNDINGS)]
     amounts = [one for one in sources if type(scope.value(one.code)) is float]
     sources += [formatted(one, spec) for one in amounts for spec in (".2f", ",.2f")]
     sources += [one.within('format({}, ".2f").replace(".", ",")') for one in amounts]
@@ -118,16 +122,25 @@ def _readings(value: Expression, kind: str, any_case: bool) -> Iterator[Expressi
         yield value.within("days_of({})")
 
 
-def _of_results(scope: Scope) -> Iterator[Expression]:
-    """An expression for each field of the results so far, and for each number or code within a short text."""
+def _of_results(scope: Scope, fits: Callable[[Any], object]) -> Iterator[Expression]:
+    """The parts of the results so far whose values fit. Every plan asks again, so each result's parts are cached."""
     for name, result in scope.named("result").items():
-        for path, value in leaves(result):
-            yield (field := field_of(name, path))
-            is_text = isinstance(value, str) and len(value) < _LONGEST_TEXT and as_number(value) is None
-            found = mentions.values_in(value)[:_MOST_IN_A_TEXT] if is_text and not as_moment(value) else []
-            for place, one in enumerate(found if found and found[0][1:] != (0, len(value)) else ()):
-                yield (part := field.within(f"values_in({{}})[{place}]"))
-                yield from [part.within("number_of({})")] * ("," in value[one.start : one.end])
+        if (known := _parts.get(key := (name, id(result)))) is None:
+            if len(_parts) >= _MOST_CACHED:
+                _parts.clear()
+            known = _parts[key] = result, [(one, scope.value(one.code)) for one in _parts_of(name, result)]
+        yield from (one for one, value in known[1] if fits(value))
+
+
+def _parts_of(name: str, result: Any) -> Iterator[Expression]:
+    """Each field of a result, and each value within a short text."""
+    for path, value in leaves(result):
+        yield (field := field_of(name, path))
+        is_text = isinstance(value, str) and len(value) < _LONGEST_TEXT and as_number(value) is None
+        found = mentions.values_in(value)[:_MOST_IN_A_TEXT] if is_text and not as_moment(value) else []
+        for place, one in enumerate(found if found and found[0][1:] != (0, len(value)) else ()):
+            yield (part := field.within(f"values_in({{}})[{place}]"))
+            yield from [part.within("number_of({})")] * ("," in value[one.start : one.end])
 
 
 def _of_rows(scope: Scope) -> Iterator[Expression]:

@@ -147,8 +147,8 @@ def _varying_phrases(spans: dict[ToolRun, list[TextSpan]]) -> Iterator[list[tupl
                 frame = " ".join(words[:first]), " ".join(words[last + 1 :])
                 frames[frame].append((run, run.request.text[masked[first][1] : masked[last][2]]))
     for (before, after), variants in frames.items():
-        ends = [[phrase[slice(*tokens(phrase)[end])].lower() for _, phrase in variants[:20]] for end in (0, -1)]
-        if (before or after) and len(variants) > 1 and all(len(set(words)) > 1 for words in ends):
+        ends = ({phrase[slice(*tokens(phrase)[end])].lower() for _, phrase in variants[:20]} for end in (0, -1))
+        if (before or after) and len(variants) > 1 and all(len(words) > 1 for words in ends):
             yield variants
 
 
