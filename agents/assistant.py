@@ -1,6 +1,7 @@
 """The assistant: one agent with the conversation and every tool. It takes a task before the manager and the team do."""
 
 import json
+import re
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from evomagentic.core.learner import Advice
 from evomagentic.core.ledgers import ASSISTANT, SKILL_WRITER
 from evomagentic.core.trace import ModelCall
 from evomagentic.core.usage import Usage
+from evomagentic.core.words import words
 from evomagentic.learning.advice import advice_of_runs, advised, is_on_answers, runs_in, stated
 from evomagentic.learning.messages import OURS
 from evomagentic.learning.steps import CHEAP
@@ -85,11 +87,20 @@ def _comes_afterwards(run: Run, advice: Advice) -> bool:
 
 
 async def _restated(loop: ToolLoop, reply: str, form: str) -> Report:
-    """Ask for the reply again in the wanted form. The first reply becomes the working, or stands if that fails."""
+    """Ask for the reply again in the wanted form. The first reply becomes the working.
+
+    The first reply stands if the second has any word or number that it lacks, as when an example has been copied.
+    """
     loop.tell(form)
-    if (message := await loop.ask()) is None or message.tool_calls:
+    message = await loop.ask()
+    if message is None or message.tool_calls or not _words_of(message.text) <= _words_of(reply):
         return Report(reply, loop.work)
     return Report(message.text, f"{loop.work}\n{reply}".strip())
+
+
+def _words_of(text: str) -> set[str]:
+    """With 84,000 as 84000, and 88.0 as 88."""
+    return set(words(re.sub(r"(?<=\d),(?=\d{3})|\.0+\b", "", text)))
 
 
 async def _next_message(run: Run, loop: ToolLoop, steps: LearnerSteps, offered: Collection[str]) -> AIMessage | None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Row, select
+from sqlalchemy import ColumnElement, Row, select
 
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.tables import confirmed_runs
@@ -60,8 +60,10 @@ class Answers:
         runs = ConfirmedRuns(store.connection, store.namespace)
         if votes := self.votes(runs, request, store.subject, size):
             text, source = say("neighbours", answers=votes), NEIGHBOURS
+        elif corrected := _correction(runs, request, store.subject):
+            text, source = say("corrected", answer=corrected), NEIGHBOURS
         else:
-            text, source = self._own(runs, request, store.subject), FORMS
+            text, source = self._form(runs, request, store.subject), FORMS
         return [Advice(text=text, sources=(source,))] if text and budget.fits(text) else []
 
     def prepare(self, runs: ConfirmedRuns, size: int) -> None:
@@ -116,23 +118,31 @@ class Answers:
         chance = sum(count**2 for count in Counter(answers).values()) / len(answers) ** 2
         return bool(agreed >= max(0.5, chance + 3 * math.sqrt(chance * (1 - chance) / len(checked))))
 
-    def _own(self, runs: ConfirmedRuns, request: str, subject: str | None) -> str:
-        """The correction of this very request, or else examples, where like requests have gone wrong in their form.
+    def _form(self, runs: ConfirmedRuns, request: str, subject: str | None) -> str:
+        """Show the subject's own confirmed answers, if like requests have gone wrong in their form.
 
         A model that is shown bare answers stops working problems out. So runs in which its working was accepted count
         against showing them.
         """
-        own = (_c.subject == subject, _c.form.is_not(None), confirmed.not_its_key(request))
-        query = select(_c.good, _c.answer).where(_c.digest == confirmed.digest_of(request), *own)
-        same = runs.connection.execute(query.where(_c.namespace + "" == runs.namespace).order_by(_c.event)).all()
-        if any(not row.good for row in same):
-            return say("forms", corrected=same[-1].answer)
+        own = _own(request, subject)
         telling = _alike(runs.latest(_OWN_COMPARED, *own, _c.form != 0), request)
         if sum(row.form for row in telling) < 1:
             return ""
         examples = {row.answer: row for row in reversed(_alike(runs.latest(_OWN_COMPARED, *own), request) or telling)}
         shown = sorted(examples.values(), key=lambda row: -_likeness(row, request))[: self._examples]
-        return say("forms", corrected=None, examples=[row.answer for row in shown])
+        return say("forms", examples=[row.answer for row in shown])
+
+
+def _own(request: str, subject: str | None) -> tuple[ColumnElement[bool], ...]:
+    """The conditions for a confirmed answer that a subject may be shown with this request."""
+    return _c.subject == subject, _c.form.is_not(None), confirmed.not_its_key(request)
+
+
+def _correction(runs: ConfirmedRuns, request: str, subject: str | None) -> str | None:
+    """The latest confirmed answer to this very request, if the subject has had a wrong one."""
+    query = select(_c.good, _c.answer).where(_c.digest == confirmed.digest_of(request), *_own(request, subject))
+    same = runs.connection.execute(query.where(_c.namespace + "" == runs.namespace).order_by(_c.event)).all()
+    return str(same[-1].answer) if any(not row.good for row in same) else None
 
 
 def _alike(rows: Sequence[Row[Any]], request: str) -> list[Row[Any]]:

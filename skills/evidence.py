@@ -26,7 +26,9 @@ NO_CALLS = ""
 """The family of a run that called none of the user's tools, or that cannot be replayed."""
 
 _SEARCHED = 5000
-"""How many of the latest runs are searched for a wording."""
+"""How many of the latest runs, and of the latest labelled ones, are searched for a wording."""
+_EVER = -(2**31)
+"""An event before all others. Runs that came with an export have negative ones."""
 _c = skill_evidence.c
 _INSERT = insert(skill_evidence)
 _ONE = _c.run_id == bindparam("run"), _c.namespace == bindparam("space")
@@ -178,18 +180,19 @@ class Evidence:
         rows = self.named(also)
         for words in {tuple(sorted(anchors(one), key=lambda word: (len(word), word))[-6:]) for one in templates}:
             holds = and_(true(), *map(_has_word, words))
-            rows += [*self._sample(holds, _c.event >= self._oldest_searched), *self.rows(holds, _c.kept, limit=SAMPLE)]
+            rows += [*self._sample(holds, *self._oldest_searched), *self.rows(holds, _c.kept, limit=SAMPLE)]
         return self.current(rows)
 
     @cached_property
-    def _oldest_searched(self) -> int:
+    def _oldest_searched(self) -> list[int]:
+        """The events at which the search for a wording stops: for labelled runs, and for the rest."""
         query = select(_c.event).where(self._scope).order_by(_c.event.desc()).offset(_SEARCHED).limit(1)
-        return self.connection.scalar(query) or -(2**31)
+        return [self.connection.scalar(one) or _EVER for one in (query.where(_c.good.is_not(None)), query)]
 
-    def _sample(self, which: ColumnElement[bool], *recent: ColumnElement[bool]) -> list[Row[Any]]:
+    def _sample(self, which: ColumnElement[bool], labelled_since: int = _EVER, since: int = _EVER) -> list[Row[Any]]:
         """The latest labelled rows, and apart from them the latest unlabelled ones that no skill served."""
-        labelled = self.rows(which, _c.good.is_not(None), limit=SAMPLE)
-        return [*labelled, *self.rows(which, *recent, _c.good.is_(None), ~_c.served, limit=SAMPLE)]
+        labelled = self.rows(which, _c.event >= labelled_since, _c.good.is_not(None), limit=SAMPLE)
+        return [*labelled, *self.rows(which, _c.event >= since, _c.good.is_(None), ~_c.served, limit=SAMPLE)]
 
     def current(self, rows: Iterable[Row[Any]]) -> list[Row[Any]]:
         """Leave out the runs that wrote under instructions which have since been replaced.

@@ -105,12 +105,15 @@ def test_an_answer_that_was_wrong_in_its_form_shows_its_own_subject_the_form(hos
     assert "confirmed as right is: 7" in ask(BRIDGE, "ann", host)[1]
 
 
-@pytest.mark.parametrize(("second", "answer"), [("Bergen", "Bergen"), ("", "Bergen lost it, by one goal to four.")])
+LOST = "Bergen lost it, by one goal to four."
+
+
+@pytest.mark.parametrize(("second", "answer"), [("Bergen", "Bergen"), ("", LOST), ("7", LOST)])
 def test_a_local_model_first_replies_in_its_own_way_and_is_then_asked_for_the_form(server, second, answer):
     feedback(
         ask(BRIDGE, "ann", "graph", "The bridge took 7 years to build, from start to finish.")[0], False, answer="7"
     )
-    server.will("Bergen lost it, by one goal to four.", second, second)
+    server.will(LOST, second, second)
     graph = build_graph(settings=Settings(learn="auto", team="auto", **server.settings("ollama")))
     assert graph.invoke({"messages": [("user", MATCH)]}, context={"subject": "ann"})["result"].answer == answer
     first, then = (request["messages"] for request in server.requests[:2])
