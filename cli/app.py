@@ -92,8 +92,8 @@ _COMMANDS = {
     },
     "groups.traces": {
         "traces import": "Learn from recorded traces, and forecast what that would save. No trace is added twice.",
-        "stats": "Show what requests cost, what learning saved, and what more it could save.",
     },
+    "stats": {"stats": "Show what requests cost, what learning saved, and what more it could save."},
 }
 """For each module, the commands that it defines with `@command`, and their help."""
 

@@ -1,12 +1,15 @@
 """`stats`, in the terminal, as JSON and as a page."""
 
 from datetime import date, timedelta
-from pathlib import Path
+from typing import Annotated
 
-from evomagentic.cli.options import Flags, settings_from
+from typer import Option
+
+from evomagentic.cli.groups.traces import Examples, Html, progress_shown
+from evomagentic.cli.invocation import Invocation, command
+from evomagentic.cli.options import STORE
 from evomagentic.cli.pages import Page, Section
 from evomagentic.cli.terminal import count, note, write_json
-from evomagentic.cli.traces import progress_shown
 from evomagentic.learning.savings import Cost, added, dollars
 from evomagentic.learning.stats import KindTotals, Stats, Totals, stats_of
 
@@ -19,20 +22,25 @@ _ESTIMATES = (
 )
 
 
-def show_stats(flags: Flags, days: int | None, html: Path | None, examples: bool) -> int:
-    settings = settings_from(flags)
+@command("stats", "prices", *STORE)
+def show_stats(
+    cli: Invocation,
+    days: Annotated[int | None, Option(min=1, max=36500, metavar="N", help="Only the last N days.")] = None,
+    html: Html = None,
+    examples: Examples = False,
+) -> None:
+    settings = cli.settings
     today = settings.now.date() if settings.now else date.today()
     with progress_shown() as progress:
         stats = stats_of(settings, today - timedelta(days=days - 1) if days else None, progress)
     if html:
         _page(stats).write(html, examples)
-    if settings.json_output:
-        write_json(stats.model_dump(mode="json"))
+    if cli.json:
+        write_json(stats)
     elif not stats.kinds:
         note(f"There are no runs in the namespace {settings.namespace}" + (f" since {stats.since}." if days else "."))
     elif not html:
         _page(stats).print()
-    return 0
 
 
 def _page(stats: Stats) -> Page:
@@ -76,7 +84,9 @@ def _headlines(stats: Stats) -> list[str]:
         )
     if stats.rules_waiting:
         lines.append(f"{count(stats.rules_waiting, 'proposed rule')} to look at: evomagentic memory review")
-    return [*lines, *([f"{count(imported, 'imported trace')} are not counted as requests."] if imported else [])]
+    if imported:
+        lines.append(f"{count(imported, 'imported trace')} {'is' if imported == 1 else 'are'} not counted as requests.")
+    return lines
 
 
 def _sections(stats: Stats) -> list[Section]:

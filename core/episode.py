@@ -19,7 +19,7 @@ FACT_ID, EXPERIENCE_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}
 NEIGHBOURS, FORMS = "similar answers", "answer forms"
 """Among a run's memories, if it was told how similar requests were answered, or shown the form of confirmed answers."""
 
-_STANDING: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
+_RANK: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
 _DATA = ("", ".json", ".jsonl", ".ndjson", ".xml", ".parquet", ".db", ".sqlite", ".zip")
 
@@ -42,7 +42,7 @@ class Outcome(BaseModel, frozen=True):
         """What stands after this, or None if the earlier one outranks it. A repeated verdict keeps its note."""
         if earlier is None:
             return self
-        if _STANDING[self.source] < _STANDING[earlier.source]:
+        if _RANK[self.source] < _RANK[earlier.source]:
             return None
         if self.good != earlier.good or self.confirmed != earlier.confirmed:
             return self

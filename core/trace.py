@@ -105,3 +105,8 @@ class Trace(BaseModel, frozen=True):
     """What the model saw or did that the trace cannot show, such as a picture. No learner acts on such a request."""
     reasons: dict[str, str] = {}
     """Why each learner did or did not take a step, by its name. `runs why` shows them."""
+
+    @property
+    def reply_step(self) -> int:
+        """The number of the message that follows the last tool calls."""
+        return max((call.step or 0 for call in self.calls), default=-1) + 1

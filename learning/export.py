@@ -20,12 +20,12 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.learner import Workshop
 from evomagentic.core.settings import Settings
 from evomagentic.core.trace import Trace
-from evomagentic.learning.anonymizing import anonymized
 from evomagentic.learning.learners import catch_up, policy_of
 from evomagentic.memory import confirmed, experiences, facts, task_types
 from evomagentic.memory.knowledge.items import Node
 from evomagentic.skills import library
 from evomagentic.skills.circumstances import Circumstances
+from evomagentic.skills.folders import without_private_wordings
 from evomagentic.skills.gate import GateEvidence, RejectedError, examine
 from evomagentic.skills.skill import Case, Skill
 
@@ -76,7 +76,7 @@ def export_namespace(settings: Settings, path: Path, all_subjects: bool = False)
         rows = learned_rows.read_rows(connection, namespace)
         shelves = {shelf: name for name, shelf in _shelves(namespace, rows).items()}
         rows["passages"] = learned_rows.read_passages(connection, shelves)
-    rows = rows if all_subjects else anonymized(rows)
+    rows = rows if all_subjects else _anonymized(rows)
     updates = sum(row["updates"] for row in rows["policies"])
     counts = {name: len(rows[name]) for name in ("experiences", "facts", "skills", "graph_nodes")}
     manifest = ExportManifest(
@@ -95,6 +95,21 @@ def export_namespace(settings: Settings, path: Path, all_subjects: bool = False)
             for name in _TENSORS:
                 archive.writestr(f"{name}.safetensors", policy[name])
     return manifest
+
+
+def _anonymized(rows: Rows) -> Rows:
+    """Drop every row that has a subject, with the rows that depend on it. The operator's own text and files stay."""
+    kept = {name: [row for row in table if not row.get("subject")] for name, table in rows.items()}
+    # The operator's skills answer callers too, and the record of a use holds the answer.
+    kept["skill_uses"] = [row | {"text": ""} for row in rows["skill_uses"]]
+    kept["skill_versions"] = [
+        row | {"body": without_private_wordings(Skill(**row["body"])).model_dump(mode="json")}
+        for row in rows["skill_versions"]
+    ]
+    searchable = {row["id"] for name in ("experiences", "facts", "skills") for row in kept[name]}
+    searchable |= {row["run_id"] for table in kept.values() for row in table if "run_id" in row and "subject" in row}
+    kept["passages"] = [row for row in rows["passages"] if row["key"] in searchable]
+    return learned_rows.without_orphans(kept)
 
 
 def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> ExportManifest:
@@ -161,11 +176,10 @@ def _check(rows: Rows, workshop: Workshop) -> None:
     for row in rows["skill_versions"]:
         skill, cases = Skill(**row["body"]), [Case(**case) for case in row["cases"]]
         try:
-            row["body"] = (examine(skill, cases, GateEvidence(), workshop) if skill.code else skill).model_dump(
-                mode="json"
-            )
+            tested = examine(skill, cases, GateEvidence(), workshop) if skill.code else skill
         except RejectedError as error:
             raise InputError(f"the gate rejects its skill {skill.name}, since {error}") from error
+        row["body"] = tested.model_dump(mode="json")
 
 
 def _write(connection: Connection, namespace: str, rows: Rows) -> None:

@@ -21,6 +21,7 @@ from evomagentic.core.errors import EvomagenticError
 from evomagentic.core.learner import Advice, Learner, Situation
 from evomagentic.core.templates import render
 from evomagentic.memory.facts import KnownFact
+from evomagentic.memory.rules import in_force
 
 FIRST_WAIT = 5
 """Seconds for which the database is waited, once, if neither the process nor the home knows the rules."""
@@ -31,7 +32,7 @@ _VERSION = select(func.count(), func.coalesce(func.sum(facts.c.event), 0)).where
 _JSON = TypeAdapter(list[KnownFact])
 
 
-class _Known(NamedTuple):
+class _CachedRules(NamedTuple):
     version: tuple[int, ...]
     """A rule is never edited, so their number and the sum of their events change whenever they do."""
     by_subject: dict[str | None, list[KnownFact]]
@@ -46,7 +47,7 @@ class StandingRules(Learner):
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._known: dict[str, _Known] = {}
+        self._cached: dict[str, _CachedRules] = {}
         self._tried: set[str] = set()
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
@@ -54,14 +55,12 @@ class StandingRules(Learner):
             return []  # Whoever is searching has them already.
         by_subject, subject = self._latest(situation.store.namespace).by_subject, situation.store.subject
         own = [rule for key in {None, subject} for rule in by_subject.get(key, ())]
-        own.sort(key=lambda rule: -rule.event)
-        # Whatever replaces a rule is a rule, so these are all that can hide one another.
-        if not (rules := [rule for rule in reversed(own) if not rule.expired and not rule.successor(own)]):
+        if not (rules := in_force(sorted(own, key=lambda rule: -rule.event))):
             return []
         text = render("memory/prompts/rules", rules=rules)
         return [Advice(text=text, sources=tuple(rule.id for rule in rules), standing=True)]
 
-    def _latest(self, namespace: str) -> _Known:
+    def _latest(self, namespace: str) -> _CachedRules:
         is_first = namespace not in self._tried and not self._file(namespace).exists() and Patience.current()
         try:
             with Patience(FIRST_WAIT) if is_first else nullcontext():
@@ -75,9 +74,9 @@ class StandingRules(Learner):
             self._tried.add(namespace)
 
     @repeatable
-    def refreshed(self, namespace: str) -> _Known:
+    def refreshed(self, namespace: str) -> _CachedRules:
         """Read the rules if they have changed, and save them. Whatever changes them calls this too."""
-        known, given = self._known.get(namespace), {"namespace": namespace}
+        known, given = self._cached.get(namespace), {"namespace": namespace}
         with self._home.engine.connect() as connection:
             version = tuple(map(int, connection.execute(_VERSION, given).one()))
             if known and known.version == version and known.saved is not None:
@@ -88,16 +87,16 @@ class StandingRules(Learner):
             if not path.exists() or path.read_bytes() != content:
                 write_whole(path, content)
             saved = path.stat().st_mtime_ns
-        self._known[namespace] = _known(rules, saved)
-        return self._known[namespace]
+        self._cached[namespace] = _grouped(rules, saved)
+        return self._cached[namespace]
 
-    def _last_known(self, namespace: str) -> _Known | None:
+    def _last_known(self, namespace: str) -> _CachedRules | None:
         """Another process may have saved newer ones than this one has read."""
-        known, path = self._known.get(namespace), self._file(namespace)
+        known, path = self._cached.get(namespace), self._file(namespace)
         with suppress(OSError, ValueError):
             saved = path.stat().st_mtime_ns
             if known is None or known.saved not in (None, saved):
-                known = self._known[namespace] = _known(_JSON.validate_json(path.read_bytes()), saved)
+                known = self._cached[namespace] = _grouped(_JSON.validate_json(path.read_bytes()), saved)
         return known
 
     def _file(self, namespace: str) -> Path:
@@ -105,8 +104,8 @@ class StandingRules(Learner):
         return self._home.path / "rules" / f"{hashlib.sha256(place.encode()).hexdigest()[:24]}.json"
 
 
-def _known(rules: Sequence[KnownFact], saved: int | None) -> _Known:
+def _grouped(rules: Sequence[KnownFact], saved: int | None) -> _CachedRules:
     by_subject: dict[str | None, list[KnownFact]] = {}
     for rule in rules:
         by_subject.setdefault(rule.subject, []).append(rule)
-    return _Known((len(rules), sum(rule.event for rule in rules)), by_subject, saved)
+    return _CachedRules((len(rules), sum(rule.event for rule in rules)), by_subject, saved)

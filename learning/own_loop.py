@@ -15,7 +15,8 @@ from evomagentic.core.learner import Learner
 from evomagentic.core.settings import Settings
 from evomagentic.core.trace import ModelCall, Trace
 from evomagentic.learning.conversation import trace_of
-from evomagentic.learning.host import Host, HostedRequest, Progress
+from evomagentic.learning.host import Host, RequestProgress
+from evomagentic.learning.hosted_request import HostedRequest
 from evomagentic.learning.steps import Limits, Steps, message_of
 
 
@@ -113,7 +114,7 @@ class Learning:
                 steps.model_calls = list(calls[:-1])
                 if request.next_step(trace.model_copy(update={"reply": ""}), Limits()).reply != trace.reply:
                     request.progress.steps = steps = Steps()
-            asked = [call for call in calls if not (steps.reply_by and call.step == _last_step(trace))]
+            asked = [call for call in calls if not (steps.reply_by and call.step == trace.reply_step)]
             steps.model_calls = [_priced(call, request.settings.prices) for call in asked]
             request.record(request.finished(trace))
         return trace.run_id
@@ -135,7 +136,7 @@ class Learning:
         place = self._host.scratch(digest([settings.subject, [m.text for m in trace.history], trace.request]))
         if place.progress is None or not (trace.calls or trace.model_calls or ends):
             owner = settings.model_copy(update={"subject": subject_of(settings, context, {})})
-            place.progress = Progress.opened(owner)
+            place.progress = RequestProgress.opened(owner)
         request, place.progress = HostedRequest(self._host, place.progress), None if ends else place.progress
         return request, trace.model_copy(update=request.progress.model_dump(include={"run_id", "time", "subject"}))
 
@@ -145,10 +146,6 @@ def _priced(call: ModelCall, prices: Prices) -> ModelCall:
     tokens = {**usage.model_dump(), "input_token_details": {"cache_read": usage.cached_tokens}}
     dollars = cost(None, call.model, tokens, prices) if usage.tokens else None
     return call.model_copy(update={"usage": usage.model_copy(update={"cost_usd": dollars})})
-
-
-def _last_step(trace: Trace) -> int:
-    return max((call.step or 0 for call in trace.calls), default=-1) + 1
 
 
 def _form_of(messages: Sequence[Any], tools: Sequence[Any]) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -10,7 +9,6 @@ from sqlalchemy import Connection, Row
 
 from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.pool import ModelPool
-from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import confirmed_runs, facts, proposal_sources, proposals
 from evomagentic.backends.storage.traces import Traces
@@ -18,9 +16,9 @@ from evomagentic.core.errors import InputError
 from evomagentic.core.learner import TEACHER
 from evomagentic.core.settings import Settings
 from evomagentic.core.words import words
-from evomagentic.learning.hosted_runs import workshop_of
 from evomagentic.learning.learners import catch_up
 from evomagentic.learning.remembering import remember
+from evomagentic.learning.workshop import workshop_of
 from evomagentic.memory.confirmed import ConfirmedRuns
 from evomagentic.memory.facts import Facts, KnownFact
 from evomagentic.memory.proposals import Proposal, Proposals, new_id, same_but_for_numbers, says_the_same
@@ -99,8 +97,7 @@ def review_rules(
     home, namespace, main = Home.of(settings), settings.namespace, model or settings.teacher
     catch_up(home, settings, namespace)
     models = ModelPool(main, {TEACHER: settings.teacher or main}, settings) if main and not settings.frozen else None
-    sandbox = partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
-    workshop = workshop_of(sandbox, models, BudgetMeter(settings, {}, 0), say)
+    workshop = workshop_of(BudgetMeter(settings, {}, 0), models, say)
     with home.engine.connect() as connection:
         with home.if_free(lock_of(namespace)) as free:
             if free:

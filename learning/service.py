@@ -9,12 +9,10 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evomagentic.backends.models.caller import BudgetMeter
-from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log
@@ -27,7 +25,7 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.core.trace import Trace
 from evomagentic.learning.steps import ALL, Limits
-from evomagentic.learning.workshop import SandboxWorkshop, rationed
+from evomagentic.learning.workshop import is_built_in, rationed, workshop_of
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -41,14 +39,6 @@ _STUDY_LOCKS = 16
 """Subjects share them, since each lock leaves a file and there may be as many subjects as runs."""
 
 _log = logging.getLogger("evomagentic")
-
-
-class TaskClassifier(Protocol):
-    def __call__(self, store: Store, text: str, typing: TaskTypeMatch) -> TaskTypeMatch: ...
-
-
-class LearnerSelector(Protocol):
-    def __call__(self, store: Store, settings: Settings, run_id: str, text: str, task_type: str) -> Selection: ...
 
 
 @dataclass(frozen=True)
@@ -83,13 +73,8 @@ class LearningRequest:
             settings=settings.model_copy(update={"subject": trace.subject}),
             standalone=not (trace.history or trace.instructions or trace.gap),
             trace=lambda: trace,
-            **{"workshop": lambda name: _without_a_model(settings), **more},
+            **{"workshop": lambda name: workshop_of(BudgetMeter(settings, {}, 0)), **more},
         )
-
-
-def _without_a_model(settings: Settings) -> Workshop:
-    sandbox = partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
-    return SandboxWorkshop(sandbox, BudgetMeter(settings, {}, 0), _log.info)
 
 
 @dataclass(frozen=True)
@@ -99,8 +84,10 @@ class LearningService:
     home: Home
     learners: Sequence[Learner] = ()
     """In the order in which they are taught and asked."""
-    classifier: TaskClassifier | None = None
-    selector: LearnerSelector | None = None
+    classifier: Callable[[Store, str, TaskTypeMatch], TaskTypeMatch] | None = None
+    """Finds a request's task type: `TaskTypes.find`."""
+    selector: Callable[[Store, Settings, str, str, str], Selection] | None = None
+    """Chooses the learners for a request: `policy.auto.select`."""
     faults: deque[Exception] = field(default_factory=lambda: deque(maxlen=10))
     """The latest, for an evaluation, which must not measure a broken learner unawares."""
 
@@ -183,7 +170,7 @@ class LearningService:
     def _actions(self, request: LearningRequest, trace: Trace, previous: Action | None) -> Iterator[Action]:
         def ask(learner: Learner, situation: Situation) -> Action | None:
             own = previous if previous and previous.learner == learner.name else None
-            if not (own or _is_built_in(learner)) and (trace.calls or trace.model_calls):
+            if not (own or is_built_in(learner)) and (trace.calls or trace.model_calls):
                 return None
             if (given := learner.act(replace(situation, action=own))) is None:
                 return None
@@ -233,7 +220,7 @@ class LearningService:
             names = [learner.name for learner in learners if learner.name not in current]
             if quickly and names and log.has_backlog(names, _QUICK_EVENTS):
                 return
-            built_in = [one for one in learners if _is_built_in(one)]
+            built_in = [one for one in learners if is_built_in(one)]
             if behind := [one for one in built_in if one.name not in current]:
                 try:
                     log.teach(*behind, batch=_QUICK_EVENTS)
@@ -330,10 +317,6 @@ class LearningService:
     def _store(self, learner: str, settings: Settings) -> AbstractContextManager[Store]:
         scope = learner, settings.namespace, settings.subject
         return closing(LearnerStore(lambda: self.home.engine.connect(), *scope, commits=True))
-
-
-def _is_built_in(learner: Learner) -> bool:
-    return type(learner).__module__.startswith("evomagentic.")
 
 
 def _cause(error: Exception) -> str:

@@ -57,13 +57,20 @@ class Steps(BaseModel):
         self.reasons |= {
             name: why for name, why in action.reasons.items() if name in active or name not in self.reasons
         }
+        if action.calls and action.learner == BY_READ_AHEAD:
+            self.reasons.pop(BY_READ_AHEAD, None)  # `added_to` names all its calls, and not just this step's.
         self.previous = action.model_copy(update={"reasons": {}}) if is_taken else None
         self.reply_by = action.by if action.reply is not None else ""
         if action.finished or self.reply_by == BY_SKILL:
             self.skill = action.source
 
     def added_to(self, trace: Trace) -> Trace:
-        known = {"reasons": self.reasons, "reply_by": self.reply_by, "model_calls": tuple(self.model_calls)}
+        """Copy the reasons and model calls into a trace. Read-ahead's reason starts with the look-ups that it made."""
+        reasons = self.reasons
+        if read := dict.fromkeys(call.name for call in trace.calls if call.agent == BY_READ_AHEAD):
+            then = f". After that, {reasons[BY_READ_AHEAD]}" if BY_READ_AHEAD in reasons else ""
+            reasons = reasons | {BY_READ_AHEAD: f"it called {', '.join(read)} before the model asked{then}"}
+        known = {"reasons": reasons, "reply_by": self.reply_by, "model_calls": tuple(self.model_calls)}
         return trace.model_copy(update=known)
 
     def used(self, trace: Trace, used: Used) -> Used:

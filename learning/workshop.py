@@ -1,6 +1,7 @@
 """The `Workshop` that learners use: a sandbox, and with it the host's models and its work on a task."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -11,7 +12,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCa
 from sqlalchemy import select
 
 from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
+from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.prompt import Part, Prompt, Request
+from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Limits, Sandbox
 from evomagentic.backends.sandbox.scratch import run_in_scratch
 from evomagentic.backends.storage.home import Home
@@ -30,10 +33,15 @@ from evomagentic.memory.rule_teacher import conversation
 LEARNING_SHARE = 0.25
 """Of the runs' tokens, the most that learning's own model calls use by default."""
 
+_log = logging.getLogger("evomagentic")
 _RUNS_COUNTED = 1000
-_A_REPLY, _AN_UNCOUNTED_CALL, _BYTES_A_TOKEN = 300, 1000, 3.5
-_CALLS_A_JOB = 2
+_REPLY_TOKENS, _TOKENS_PER_UNCOUNTED_CALL, _BYTES_PER_TOKEN = 300, 1000, 3.5
+_CALLS_PER_JOB = 2
 """A job is finished once it has begun, so its first call waits until there are tokens for so many like it."""
+
+
+def is_built_in(learner: Learner) -> bool:
+    return type(learner).__module__.startswith("evomagentic.")
 
 
 @contextmanager
@@ -42,8 +50,11 @@ def rationed(learner: Learner, workshop: Workshop, home: Home, settings: Setting
 
     There is no limit if the user has named a teacher, has chosen the learners with `learn`, or wrote this one.
     """
-    built_in = type(learner).__module__.startswith("evomagentic.")
-    if settings.learn != "auto" or settings.teacher or not (built_in and isinstance(workshop, ModelWorkshop)):
+    if (
+        settings.learn != "auto"
+        or settings.teacher
+        or not (is_built_in(learner) and isinstance(workshop, ModelWorkshop))
+    ):
         yield
         return
     workshop.allowance, workshop.begun = cache(partial(_allowance, home, settings.namespace)), False
@@ -63,7 +74,7 @@ def _allowance(home: Home, namespace: str) -> float:
 
 
 def _tokens(usage: Usage) -> int:
-    return usage.tokens or usage.calls * _AN_UNCOUNTED_CALL
+    return usage.tokens or usage.calls * _TOKENS_PER_UNCOUNTED_CALL
 
 
 class SandboxWorkshop:
@@ -133,10 +144,10 @@ class ModelWorkshop(SandboxWorkshop):
         self.begun = False
 
     def can_ask(self) -> bool:
-        return self.allowance is None or self.allowance() - _tokens(self._meter.spent) > _CALLS_A_JOB * _A_REPLY
+        return self.allowance is None or self.allowance() - _tokens(self._meter.spent) > _CALLS_PER_JOB * _REPLY_TOKENS
 
-    def _afford(self, text: str, calls: int) -> None:
-        needed = calls * (len(text.encode(errors="replace")) / _BYTES_A_TOKEN + _A_REPLY)
+    def _check_allowance(self, text: str, calls: int) -> None:
+        needed = calls * (len(text.encode(errors="replace")) / _BYTES_PER_TOKEN + _REPLY_TOKENS)
         if calls and self.allowance and self.allowance() - _tokens(self._meter.spent) < needed:
             raise PostponedError("Learning has used its share of the tokens, and goes on after later runs.")
         self.begun = True
@@ -145,7 +156,7 @@ class ModelWorkshop(SandboxWorkshop):
         tools = tuple(tool.model_dump(include={"name", "description", "parameters"}) for tool in trace.tools)
         shape = f"Reply in JSON of this schema: {json.dumps(trace.output_schema)}" if trace.output_schema else ""
         prompt = Prompt("\n\n".join(filter(None, [*trace.instructions, shape])), exchange=tuple(_messages(trace)))
-        self._afford(f"{prompt.system}{tools}{[message.content for message in prompt.exchange]}", 1)
+        self._check_allowance(f"{prompt.system}{tools}{[message.content for message in prompt.exchange]}", 1)
         try:
             reply = run_blocking(self._caller.ask(ASSISTANT, Request(prompt, tools=tools, free_text=True)))
         except RefusedError:
@@ -156,7 +167,7 @@ class ModelWorkshop(SandboxWorkshop):
         return TracedMessage(role="assistant", text=reply.text, calls=tuple(calls))
 
     def ask(self, role: str, text: str) -> str | None:
-        self._afford(text, 0 if self.begun else _CALLS_A_JOB)
+        self._check_allowance(text, 0 if self.begun else _CALLS_PER_JOB)
         reply = run_blocking(self._caller.ask(role, Request(Prompt(parts=(Part(text),)))))
         return reply.text if reply else None
 
@@ -166,7 +177,7 @@ class ModelWorkshop(SandboxWorkshop):
                 raise ValueError(f"{missing[0]} is missing")
             return dict(value)
 
-        self._afford(text, 0 if self.begun else _CALLS_A_JOB)
+        self._check_allowance(text, 0 if self.begun else _CALLS_PER_JOB)
         return run_blocking(self._caller.ask_for(role, Prompt(parts=(Part(text),)), schema, read))
 
     def is_local(self, role: str) -> bool:
@@ -174,13 +185,25 @@ class ModelWorkshop(SandboxWorkshop):
 
     def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
         self._meter.check()
-        self._afford(text, 0 if self.begun else _CALLS_A_JOB)
+        self._check_allowance(text, 0 if self.begun else _CALLS_PER_JOB)
         result = self._solve(self._meter.settings, Task(text=text, files=tuple(files)))
         for role, usage in result.usage_by_role.items():
             self._meter.add(role, usage)
         if result.status == "failed":
             raise OutageError(result.reason)
         return result.answer if result.status == "done" else None
+
+
+def workshop_of(
+    meter: BudgetMeter, models: ModelPool | None = None, say: Callable[[str], None] = _log.info
+) -> Workshop:
+    """Make a workshop outside the graph, with the sandbox in the meter's settings. With no team, it solves no task."""
+    sandbox = partial(choose_sandbox, meter.settings.sandbox, meter.settings.sandbox_image)
+    if models is None:
+        return SandboxWorkshop(sandbox, meter, say)
+    unsolved = Result(run_id="", status="incomplete", answer="", reason="There is no team.")
+    caller = ModelCaller(models, meter, None, "study", lambda kind, role, text: None)
+    return ModelWorkshop(sandbox, meter, say, caller, lambda settings, task: unsolved)
 
 
 def _messages(trace: Trace) -> Iterator[BaseMessage]:

@@ -58,7 +58,9 @@ def on_experiences(
     tallies = {name: tally for name, tally in record.agents.items() if name in agents}
     text = say("plan", lines=[summary(experience) for experience in top], tallies=tallies)
     sources = tuple(experience.id for experience in top)
-    advice = [Advice(text=text, role="manager", agent=_choice(tallies, agents) if alone else None, sources=sources)]
+    advice = [
+        Advice(text=text, role="manager", agent=_likeliest_agent(tallies, agents) if alone else None, sources=sources)
+    ]
     for agent in agents:
         example = next((e for e in top if e.account.author == agent and method(e)), None)
         pitfalls = [pitfall for e in top for pitfall in e.account.pitfalls if pitfall.agent == agent]
@@ -89,16 +91,16 @@ def method(experience: Experience) -> str:
     return fenced(account.program) if account.program else account.reasoning
 
 
-def _choice(tallies: dict[str, Counter[tuple[bool, bool]]], agents: Collection[str]) -> str | None:
+def _likeliest_agent(tallies: dict[str, Counter[tuple[bool, bool]]], agents: Collection[str]) -> str | None:
     """The agent most likely to be right. One that is untried stands at evens, so it is tried when the others fail."""
 
-    def promise(name: str) -> tuple[float, float]:
+    def chance(name: str) -> tuple[float, float]:
         tally = tallies.get(name, Counter())
         weight = min(_UNCONFIRMED, 0.5 / max(tally[True, False] + tally[False, False], 1))
         right, wrong = (tally[good, True] + weight * tally[good, False] for good in (True, False))
         return (right + 1) / (right + wrong + 2), right
 
-    return max((name for name in agents if name in tallies or name in _GENERALISTS), key=promise, default=None)
+    return max((name for name in agents if name in tallies or name in _GENERALISTS), key=chance, default=None)
 
 
 def say(template: str, **values: object) -> str:

@@ -16,7 +16,7 @@ from evomagentic.memory.advice import described
 from evomagentic.memory.experiences import Experience, Experiences, TypeRecord
 from evomagentic.memory.facts import Facts, KnownFact
 from evomagentic.memory.knowledge.items import WRITTEN, Node
-from evomagentic.memory.knowledge.snapshot import stories, text_of
+from evomagentic.memory.knowledge.snapshot import histories, text_of
 from evomagentic.memory.knowledge.store import nodes
 from evomagentic.memory.learner import Memory
 from evomagentic.memory.recall import Query, Recall
@@ -100,9 +100,9 @@ class Catalogue:
 
     def _lesson(self, node: Node) -> MemoryEntry:
         store = self._store
-        story = stories(store.connection, [node.id])[node.id]
+        history = histories(store.connection, [node.id])[node.id]
         return MemoryEntry(
-            **story.model_dump(include={"status", "runs", "helped", "hurt"}),
+            **history.model_dump(include={"status", "runs", "helped", "hurt"}),
             id=node.id,
             kind="lesson",
             text=text_of(node),

@@ -60,7 +60,7 @@ class EpisodeSummary(BaseModel, frozen=True):
         return self.model_copy(update={"steps": (), "program": "", "reasoning": "", "pitfalls": ()})
 
 
-def sound_turns(episode: Episode) -> list[Turn]:
+def _useful_turns(episode: Episode) -> list[Turn]:
     """The turns whose work led to the answer: those of the last plan that neither failed nor were rejected."""
     turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
     last = turns[-1:]
@@ -72,7 +72,7 @@ def summarize(episode: Episode, trace: Trace | None, outcome: Outcome | None) ->
     turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
     if outcome is None or not turns or episode.used.skill or episode.excuses(outcome):
         return None
-    calls, sound = trace.calls if trace else (), sound_turns(episode)
+    calls, sound = trace.calls if trace else (), _useful_turns(episode)
     stood = {turn.number for turn in sound}
     programs = [program for program in (trace.programs if trace else ()) if program.ok and program.turn in stood]
     if outcome.good and not sound:
@@ -136,7 +136,7 @@ def gives_away(text: str, answer: str | None, task: str) -> bool:
     return any(pattern.search(text) and not pattern.search(task) for pattern in patterns)
 
 
-def without_results(text: str, episode: Episode) -> str:
+def _without_results(text: str, episode: Episode) -> str:
     """One line, without the answer or any number that the task did not give."""
     if (answer := episode.answer.strip()) and answer not in episode.task:
         text = re.sub(rf"(?a)(?<!\w){re.escape(answer)}(?!\w)", "…", text)
@@ -145,7 +145,7 @@ def without_results(text: str, episode: Episode) -> str:
 
 
 def _step(turn: Turn, episode: Episode) -> Step:
-    return Step(agent=turn.agent, instruction=without_results(turn.instruction, episode) or WHOLE_TASK)
+    return Step(agent=turn.agent, instruction=_without_results(turn.instruction, episode) or WHOLE_TASK)
 
 
 def _pitfall(turn: Turn, episode: Episode) -> Pitfall | None:
@@ -160,7 +160,7 @@ def _pitfall(turn: Turn, episode: Episode) -> Pitfall | None:
     lines = [line for line in text.splitlines() if line.strip()]
     if source != "the critic":
         lines = [line for line in lines if re.search(r"\w(Error|Exception)\b", line)][-1:] or lines[-1:]
-    return Pitfall(agent=turn.agent, source=source, text=without_results(" ".join(lines), episode)) if lines else None
+    return Pitfall(agent=turn.agent, source=source, text=_without_results(" ".join(lines), episode)) if lines else None
 
 
 def shape(program: str) -> str:

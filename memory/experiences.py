@@ -19,7 +19,7 @@ from evomagentic.memory.episode_summary import EpisodeSummary, shape
 
 _NEAR_DUPLICATE = 0.8
 _MOST_COMPARED = 50
-_HURTS = 5
+_FEWEST_FAILURES = 5
 
 
 class Experience(BaseModel, frozen=True):
@@ -52,7 +52,7 @@ class TypeRecord:
 
 def does_harm(helped: int, hurt: int, right: int, wrong: int) -> bool:
     """Whether runs keep failing after a memory, and more often than its type's others. A hard type is not its fault."""
-    if hurt < _HURTS or helped >= hurt:
+    if hurt < _FEWEST_FAILURES or helped >= hurt:
         return False
     others = right + wrong - helped - hurt
     return others <= 0 or helped / (helped + hurt) < (right - helped) / others
@@ -121,7 +121,7 @@ class Experiences:
     def put(self, account: EpisodeSummary, task_type: str, event: LogEvent) -> None:
         """Add a run's account, or replace the one that it had."""
         earlier = self.of_run(account.run_id)
-        if earlier and _way(earlier.account) == _way(account):
+        if earlier and _outcome_columns(earlier.account) == _outcome_columns(account):
             return self.revise(account)
         self.remove(account.run_id)
         name = self._duplicate(account, task_type, event.subject) or self._create(account, task_type, event)
@@ -156,7 +156,7 @@ class Experiences:
 
     def _duplicate(self, account: EpisodeSummary, task_type: str, subject: str | None) -> str | None:
         query = select(experiences.c.id, experiences.c.account).where(*self._of_type(subject, task_type))
-        query = query.filter_by(**_way(account)).order_by(experiences.c.runs.desc()).limit(_MOST_COMPARED)
+        query = query.filter_by(**_outcome_columns(account)).order_by(experiences.c.runs.desc()).limit(_MOST_COMPARED)
         for name, stored in self._connection.execute(query).all():
             other = EpisodeSummary(**stored)
             same_program = account.program and other.program and shape(account.program) == shape(other.program)
@@ -169,7 +169,7 @@ class Experiences:
         name = f"e{hashlib.sha256(f'{account.run_id}/{event.number}'.encode()).hexdigest()[:11]}"
         scope = {"id": name, "namespace": self._namespace, "subject": event.subject, "type": task_type}
         counts = {"runs": 0, "confirmed": 0, "helped": 0, "hurt": 0, "time": event.time}
-        self._connection.execute(insert(experiences).values(**scope, **counts, **_way(account), account={}))
+        self._connection.execute(insert(experiences).values(**scope, **counts, **_outcome_columns(account), account={}))
         return name
 
     def _refresh(self, name: str) -> None:
@@ -190,7 +190,7 @@ class Experiences:
         return None
 
 
-def _way(account: EpisodeSummary) -> dict[str, Any]:
+def _outcome_columns(account: EpisodeSummary) -> dict[str, Any]:
     return {"good": account.good, "worked": " ".join(account.worked), "failed": " ".join(account.failed)}
 
 

@@ -154,8 +154,8 @@ class RuleTeacher:
 
     def _tools_at_fault(self, proposal: Proposal) -> set[str]:
         """The tools that were called at the steps that the teacher named. An empty name stands for a reply."""
-        traces = {place: trace for run_id, place in proposal.steps.items() if (trace := self._trace(run_id))}
-        steps = [message for place, trace in traces.items() for message in conversation(trace)[place : place + 1]]
+        traces = [(place, trace) for run_id, place in proposal.steps.items() if (trace := self._trace(run_id))]
+        steps = [message for place, trace in traces for message in conversation(trace)[place : place + 1]]
         return {name for message in steps for name in [call.name for call in message.calls] or [""]}
 
     def _changes(self, proposal: Proposal, trace: Trace, place: int, failed: bool) -> bool | None:

@@ -1,12 +1,13 @@
 """Standing rules: what the operator said always applies. They need no search, so no embedding model either."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import Connection, bindparam, select
 
 from evomagentic.backends.storage.tables import confirmed_runs, facts
 from evomagentic.memory.facts import KnownFact
 
 _c = facts.c
-# Whatever replaces a rule is a rule, so these are all that can hide one another.
 _RULES = (
     select(facts)
     .where(_c.namespace == bindparam("namespace"), _c.always)
@@ -18,7 +19,12 @@ _RULES = (
 def standing_rules(connection: Connection, namespace: str, subject: str | None) -> list[KnownFact]:
     """The rules in force for a subject's runs, the earliest first."""
     rows = connection.execute(_RULES, {"namespace": namespace, "subject": subject}).mappings()
-    rules = [KnownFact(**row) for row in rows]
+    return in_force([KnownFact(**row) for row in rows])
+
+
+def in_force(rules: Sequence[KnownFact]) -> list[KnownFact]:
+    """Drop the expired and replaced rules from a list that is newest first, and return the rest oldest first."""
+    # Only a rule can replace a rule, so no other facts need to be looked at.
     return [rule for rule in reversed(rules) if not rule.expired and not rule.successor(rules)]
 
 

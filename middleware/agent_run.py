@@ -27,7 +27,8 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.trace import BY_SKILL, Trace
 from evomagentic.learning.advice import APPENDED_START
 from evomagentic.learning.conversation import trace_of
-from evomagentic.learning.host import Host, HostedRequest, Progress
+from evomagentic.learning.host import Host, RequestProgress
+from evomagentic.learning.hosted_request import HostedRequest
 from evomagentic.learning.messages import Message, ToolCall, from_langchain, plain
 from evomagentic.middleware.approvals import checkpointer_of, decisions_on
 from evomagentic.middleware.surroundings import RESULT, ResultChannel, Surroundings
@@ -45,7 +46,7 @@ class LearningState(AgentState[Any]):
     """No checkpoint has it, so it is missing from a run that has been resumed."""
 
 
-class AgentProgress(Progress):
+class AgentProgress(RequestProgress):
     request_id: str | None
     """Of the user's message."""
     messages: int = 0
@@ -80,18 +81,18 @@ class AgentRun(HostedRequest):
 
     def _opened(self, request: BaseMessage | None) -> AgentProgress:
         settings, request_id, run_id = self._owner(), _id_of(request) if request else None, None
-        if checkpointer_of(self._config) and request_id:
-            # If a crash loses the first checkpoints, the resumed run finds its journal under the same id.
-            thread = str(self._config["configurable"].get("thread_id"))
-            same = digest([settings.namespace, thread, request_id, len(self._messages)])[:12]
-            scratch = self.host.scratch((settings.namespace, settings.subject, same))
-            scratch.advice = scratch.earlier = scratch.view = scratch.shown = None
-            with self.host.guard("find the run", scratch.patience):
-                run_id = same if (stored := self._stored(same)) is None or stored.status == RUNNING else None
-            progress: AgentProgress = AgentProgress.opened(settings, run_id, request_id=request_id)
-            self.host.scratch((settings.namespace, settings.subject, progress.run_id)).patience = scratch.patience
-            return progress
-        return AgentProgress.opened(settings, request_id=request_id)  # type: ignore[no-any-return]
+        if not (checkpointer_of(self._config) and request_id):
+            return AgentProgress.opened(settings, request_id=request_id)
+        # If a crash loses the first checkpoints, the resumed run finds its journal under the same id.
+        thread = str(self._config["configurable"].get("thread_id"))
+        same = digest([settings.namespace, thread, request_id, len(self._messages)])[:12]
+        scratch = self.host.scratch((settings.namespace, settings.subject, same))
+        scratch.advice = scratch.earlier = scratch.view = scratch.shown = None
+        with self.host.guard("find the run", scratch.patience):
+            run_id = same if (stored := self._stored(same)) is None or stored.status == RUNNING else None
+        progress = AgentProgress.opened(settings, run_id, request_id=request_id)
+        self.host.scratch((settings.namespace, settings.subject, progress.run_id)).patience = scratch.patience
+        return progress
 
     def _owner(self) -> Settings:
         """Of the context only `namespace`, `subject` and `user_id` are read. The rest is the app's own."""

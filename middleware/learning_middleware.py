@@ -84,7 +84,7 @@ class LearningMiddleware(AgentMiddleware[LearningState, Any, Any]):
             raise
         except Exception as error:  # noqa: BLE001 - the main model takes over, and `runs why` shows the error
             tried = error
-        return step.ended(tried if step.stands(tried) else handler(step.request))
+        return step.ended(tried if step.is_usable(tried) else handler(step.request))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -100,8 +100,8 @@ class LearningMiddleware(AgentMiddleware[LearningState, Any, Any]):
             raise
         except Exception as error:  # noqa: BLE001 - as above
             tried = error
-        stands = await asyncio.to_thread(step.stands, tried)
-        return await asyncio.to_thread(step.ended, tried if stands else await handler(step.request))
+        is_usable = await asyncio.to_thread(step.is_usable, tried)
+        return await asyncio.to_thread(step.ended, tried if is_usable else await handler(step.request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]) -> ToolResult:
         if not maker_of(request.tool_call["id"]):

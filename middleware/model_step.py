@@ -40,20 +40,20 @@ class ModelStep:
         self._advised = Advised("", list(request.messages), "")
         self._schemas: list[Any] = []
         self._is_decided = self._is_cheap = False
-        self._learners: AIMessage | None = None
+        self._learners_message: AIMessage | None = None
         with host.guard("take the request"):
             run = AgentRun(host, request.state, request.runtime)
             run.scratch.model = request.model
             self._schemas = _schemas_of(request.response_format)
             run.progress.output_tools = [spec.name for spec in self._schemas]
             self._advised, self._run = self._advice(run), run
-            self.request = self._for(request.model, self._advised.messages)
+            self.request = self._request_for(request.model, self._advised.messages)
         self._started = time.monotonic()
 
     def _advice(self, run: AgentRun) -> Advised:
         given, scratch, run_id = self._given, run.scratch, run.progress.run_id
         if scratch.advice is None:
-            self._look(run, _whole(given), given.tools)
+            self._update_view(run, _all_messages(given), given.tools)
         advice = scratch.advice if scratch.advice is not None else run.recall(run.trace())
         if scratch.earlier is None:
             earlier = set() if self._host.shadow else runs_in(given.messages) - {run_id}
@@ -62,16 +62,16 @@ class ModelStep:
         unmarked = "unknown" if self._host.has_advised else ""
         return advised(given.messages, run_id, {**scratch.earlier, run_id: advice}, unmarked)
 
-    def _for(self, model: BaseChatModel, messages: Sequence[BaseMessage]) -> ModelRequest[Any]:
+    def _request_for(self, model: BaseChatModel, messages: Sequence[BaseMessage]) -> ModelRequest[Any]:
         """The main model gets the cheap one's messages as text and calls alone, which any provider takes."""
         sent: Any = [
-            AIMessage(m.text, tool_calls=m.tool_calls, id=m.id) if _is_cheaps(m) and not self._is_cheap else m  # type: ignore[attr-defined]
+            AIMessage(m.text, tool_calls=m.tool_calls, id=m.id) if _is_from_cheap_model(m) and not self._is_cheap else m  # type: ignore[attr-defined]
             for m in messages
         ]
         proxy, system = cast(BaseChatModel, ModelProxy(model, self._intercept)), self._given.system_message
-        return self._given.override(model=proxy, messages=sent, system_message=self._opened(system))
+        return self._given.override(model=proxy, messages=sent, system_message=self._with_rules(system))
 
-    def _opened(self, system: SystemMessage | None) -> SystemMessage | None:
+    def _with_rules(self, system: SystemMessage | None) -> SystemMessage | None:
         if not (opening := self._advised.opening) or (system and opening in system.text):
             return system
         return cast(SystemMessage, with_text(system, f"\n\n{opening}")) if system else SystemMessage(opening)
@@ -81,19 +81,19 @@ class ModelStep:
         run, action = self._run, None
         assert run is not None
         with run.guard("take a step"):
-            if not isinstance(messages, list) or not self._look(run, messages, tools):
+            if not isinstance(messages, list) or not self._update_view(run, messages, tools):
                 return messages
             if not self._is_decided:
                 self._is_decided, action = True, self._decided(run, messages, tools, options)
             # Middleware that comes later may have written the system prompt anew.
             system = messages[0] if isinstance(messages[0], SystemMessage) else None
-            messages = [*filter(None, [self._opened(system)]), *messages[bool(system) :]]
+            messages = [*filter(None, [self._with_rules(system)]), *messages[bool(system) :]]
         if action and action.model == "cheap" and self._may_ask_cheap(run):
             raise AskCheapModel
         self._started = time.monotonic()
-        return self._learners or messages
+        return self._learners_message or messages
 
-    def _look(self, run: AgentRun, messages: list[Any], tools: Sequence[Any]) -> bool:
+    def _update_view(self, run: AgentRun, messages: list[Any], tools: Sequence[Any]) -> bool:
         """Note what the model is shown, less the advice. False if these messages do not have the request."""
         if not all(hasattr(m, "response_metadata") for m in messages) or (place := run.place_in(messages)) is None:
             return False
@@ -112,7 +112,9 @@ class ModelStep:
             around.steps_left,
             around.calls_left,
             lambda: no_calls or refusal(self._given.model, messages, options),
-            self._misfit if choice in (None, "auto", "none") or self._schemas else lambda _: "a tool has to be called",
+            self._schema_objection
+            if choice in (None, "auto", "none") or self._schemas
+            else lambda _: "a tool has to be called",
         )
         action = run.next_step(run.trace(), limits)
         if not action.declined:
@@ -124,10 +126,10 @@ class ModelStep:
                 message = message.model_copy(update={"content": "", "tool_calls": calls})
             if action.calls and action.by != BY_READ_AHEAD:
                 run.open_record()
-            self._learners = message
+            self._learners_message = message
         return action
 
-    def _misfit(self, reply: str) -> str | None:
+    def _schema_objection(self, reply: str) -> str | None:
         """Why a reply cannot be the agent's structured response, if it has one."""
         if len(self._schemas) > 1:
             return "the model has to choose between several output schemas"
@@ -143,7 +145,9 @@ class ModelStep:
         main, steps, messages = self._given.model, run.progress.steps, self._given.messages
         if self._host.cheap is None:
             return False
-        mains = [message for message in messages if isinstance(message, AIMessage) and not _is_cheaps(message)]
+        mains = [
+            message for message in messages if isinstance(message, AIMessage) and not _is_from_cheap_model(message)
+        ]
         if getattr(main, "use_previous_response_id", False) or any(map(has_reasoning, mains)):
             objection: str | None = "the conversation holds reasoning that only the main model can read"
         else:
@@ -157,9 +161,9 @@ class ModelStep:
         """The app's `model_settings` are meant for its main model, and another provider may refuse them."""
         assert self._host.cheap is not None
         self._is_cheap = True
-        return self._for(self._host.cheap.chat, self._advised.messages).override(model_settings={})
+        return self._request_for(self._host.cheap.chat, self._advised.messages).override(model_settings={})
 
-    def stands(self, outcome: ModelResponse[Any] | Exception) -> bool:
+    def is_usable(self, outcome: ModelResponse[Any] | Exception) -> bool:
         """Whether the cheap model's try can be used. If not, the main model is asked in its place."""
         assert self._run is not None and self._host.cheap is not None
         message = None if isinstance(outcome, Exception) else _message_in(outcome)
@@ -206,7 +210,7 @@ class ModelStep:
             if not (message.id or "").startswith(OURS):
                 steps.model_calls.append(self._model_call(message))
                 steps.previous, steps.reply_by = steps.previous if self._is_cheap else None, ""
-            if not self._is_decided and self._look(run, _whole(given), given.tools):
+            if not self._is_decided and self._update_view(run, _all_messages(given), given.tools):
                 _warn_of_order()
             marks = {RUN_ID: run.progress.run_id, GIVEN: self._advised.digest, CHEAP: self._is_cheap}
             message.response_metadata = {**message.response_metadata, **{k: v for k, v in marks.items() if v}}
@@ -214,7 +218,7 @@ class ModelStep:
         return response
 
 
-def _whole(request: ModelRequest[Any]) -> list[BaseMessage]:
+def _all_messages(request: ModelRequest[Any]) -> list[BaseMessage]:
     return [*filter(None, [request.system_message]), *request.messages]
 
 
@@ -222,7 +226,7 @@ def _message_in(response: ModelResponse[Any]) -> AIMessage:
     return next(message for message in response.result if isinstance(message, AIMessage))
 
 
-def _is_cheaps(message: BaseMessage) -> bool:
+def _is_from_cheap_model(message: BaseMessage) -> bool:
     return CHEAP in message.response_metadata
 
 

@@ -63,8 +63,8 @@ class Span(Exchange):
 
     def read_agent(self, given: Any, returned: Any) -> None:
         """The outermost span has a graph's state, or else the text that a traced function took and gave."""
-        self.inputs = _said("user", given, ("input", "question", "query"))
-        self.outputs = _said("assistant", returned, ("output", "answer"))
+        self.inputs = _agent_messages("user", given, ("input", "question", "query"))
+        self.outputs = _agent_messages("assistant", returned, ("output", "answer"))
 
 
 def moment(given: Any) -> datetime:
@@ -75,7 +75,7 @@ def moment(given: Any) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def _said(role: str, values: Any, usual: tuple[str, ...]) -> list[Message]:
+def _agent_messages(role: str, values: Any, usual: tuple[str, ...]) -> list[Message]:
     values = values if isinstance(values, Mapping) else {usual[0]: values}
     if found := messages_in(values, ("messages", "input", "output")):
         return found
@@ -144,10 +144,10 @@ def conversation_of(spans: Sequence[Span], labels: Labels) -> Conversation | Non
         span.check_chain()
         span.inputs = [message for message in span.inputs if message.text or message.calls or message.role == "tool"]
     is_one_call = len(models) == 1 and not tools and not agents and bool(request_of(models[0].inputs))
-    messages = models[0].messages if is_one_call else _whole(agents, models, tools)
+    messages = models[0].messages if is_one_call else _complete_messages(agents, models, tools)
     failed = {span.call.id for span in tools if span.call and span.error}
     messages = [message._replace(status="error") if message.call_id in failed else message for message in messages]
-    main, used = _main(models, request_of(messages)), _add_usage(messages, models)
+    main, used = _main_call(models, request_of(messages)), _add_usage(messages, models)
     owner = {name: value for span in reversed(spans) for name, value in span.owner.items()}
     feedback = {name: score for span in reversed(own) if span.kind != "tool" for name, score in span.feedback.items()}
     return Conversation(
@@ -162,11 +162,11 @@ def conversation_of(spans: Sequence[Span], labels: Labels) -> Conversation | Non
     )
 
 
-def _whole(agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
+def _complete_messages(agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
     agent = agents[0] if agents else None
     is_state = bool(agent and request_of(agent.outputs))
     told = list(agent.outputs if is_state else agent.messages) if agent else []
-    main = _main(models, request_of(told))
+    main = _main_call(models, request_of(told))
     if not main and not request_of(told):
         raise ValueError("its messages were not recorded. Turn on the capture of message content in the app")
     if not (models or tools or is_state or _names(told)):
@@ -182,12 +182,12 @@ def _whole(agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]
     for messages in filter(request_of, ways):
         # A graph's state may end in a result that is returned directly.
         ends = (is_state and messages is told) or (messages[-1].role == "assistant" and not messages[-1].calls)
-        if not (fault := _lack(messages, agents, models, tools) or ("" if ends else "its reply is missing")):
+        if not (fault := _what_is_missing(messages, agents, models, tools) or ("" if ends else "its reply is missing")):
             return [*(one for one in system if one not in messages), *messages]
     raise ValueError(fault)
 
 
-def _main(models: Sequence[Span], request: str) -> Span | None:
+def _main_call(models: Sequence[Span], request: str) -> Span | None:
     """The agent's own fullest model call. Others may be a guard's or a summary's."""
 
     def fullness(span: Span) -> tuple[bool, int, int]:
@@ -237,7 +237,9 @@ def _result(call: ToolCall, span: Span) -> list[Message]:
     return [one._replace(call_id=call.id, status="error" if span.error else one.status) for one in results]
 
 
-def _lack(messages: Sequence[Message], agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]) -> str:
+def _what_is_missing(
+    messages: Sequence[Message], agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]
+) -> str:
     """What the spans record and these messages do not show."""
     spans, has = [*agents, *models], _names(messages)
     if gap := next((one.gap for span in spans for one in span.outputs if one.gap and one not in messages), ""):

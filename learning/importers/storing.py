@@ -1,24 +1,22 @@
 """Put recorded turns into a home as runs, and let its learners learn from them."""
 
-import logging
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.pool import ModelPool
-from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.storage.log import Log
 from evomagentic.core.episode import Outcome
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
-from evomagentic.learning.hosted_runs import HOST, IMPORT, workshop_of
+from evomagentic.learning.hosted_runs import HOST, IMPORT
 from evomagentic.learning.importers.conversations import Recorded
 from evomagentic.learning.importers.sources import Progress
 from evomagentic.learning.recording import HostedRun
 from evomagentic.learning.service import LearningService
+from evomagentic.learning.workshop import workshop_of
 
 LABEL = "label"
 """The key in a run's options of the outcome that it was imported with."""
@@ -39,14 +37,13 @@ def learn_from(
     for start, end in pairwise([0, *range(1, len(recorded), _AT_A_TIME), len(recorded)]):
         with learning.home.engine.begin() as connection:
             for one in recorded[start:end]:
-                HostedRun(one.trace, _result(one), options_of(one.outcome), one.outcome, learners).store(
-                    connection, log
-                )
+                run = HostedRun(one.trace, _result(one), options_of(one.outcome), one.outcome, learners)
+                run.store(connection, log)
         learning.catch_up(settings.namespace, None)
         progress("Storing", end, len(recorded))
     progress("Learning", 0, None)
-    meter, sandbox = BudgetMeter(settings, {}, 0), partial(choose_sandbox, settings.sandbox, settings.sandbox_image)
-    learning.study(settings, workshop_of(sandbox, models, meter, logging.getLogger("evomagentic").info), None)
+    meter = BudgetMeter(settings, {}, 0)
+    learning.study(settings, workshop_of(meter, models), None)
     return meter.spent
 
 

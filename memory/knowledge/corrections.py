@@ -21,8 +21,8 @@ from evomagentic.core.redaction import redact
 from evomagentic.core.schemas import FLAG, TEXT, object_of
 from evomagentic.core.words import borrowed_words
 from evomagentic.memory.episode_summary import LONGEST_TASK, gives_away, reusable
+from evomagentic.memory.knowledge.items import prompt
 from evomagentic.memory.knowledge.store import KnowledgeGraph, entries, nodes, standing
-from evomagentic.memory.knowledge.wording import say
 from evomagentic.memory.task_types import type_of
 
 Form = Literal["program", "reasoning"]
@@ -74,10 +74,8 @@ class Corrector:
             failure = failure_of(graph, run_id) if self._due(task_type) else None
             if not (failure and (failure.outcome.answer or failure.outcome.note) and self._forms(failure)):
                 continue
-            if (
-                sum(node.facts == sorted(failure.facts) for node in graph.of_type("correction", task_type))
-                < MOST_OF_A_TYPE
-            ):
+            known = [node for node in graph.of_type("correction", task_type) if node.facts == sorted(failure.facts)]
+            if len(known) < MOST_OF_A_TYPE:
                 return self._attempt(failure, type_node)
         return None
 
@@ -109,9 +107,9 @@ class Corrector:
         types = [node.id for node in graph.of_type("type", task_type)]
         if self._patient and len(graph.latest(types, "good", "bad", "seen", limit=2)) < 2:
             return False
-        story = [says for _, says in graph.latest(types, "bad", "taught", "dropped", limit=200)]
-        story = list(itertools.takewhile(lambda says: says != "taught", story))
-        return "dropped" not in story or story.index("dropped") >= 2 ** (story.count("dropped") - 1)
+        history = [says for _, says in graph.latest(types, "bad", "taught", "dropped", limit=200)]
+        history = list(itertools.takewhile(lambda says: says != "taught", history))
+        return "dropped" not in history or history.index("dropped") >= 2 ** (history.count("dropped") - 1)
 
     def _forms(self, failure: Failure) -> list[Form]:
         """Reasoning holds its results, which stay true only if the text is the whole task."""
@@ -163,7 +161,7 @@ class Corrector:
     def _worked(self, failure: Failure, form: Form) -> str:
         episode, workshop = failure.episode, self._workshop
         files = self._files(episode) or {}
-        asked = say("correct", failure=failure, form=form, files=_openings(files), sandbox=workshop.sandbox)
+        asked = prompt("correct", failure=failure, form=form, files=_openings(files), sandbox=workshop.sandbox)
         reply = redact(workshop.ask(TEACHER, asked) or "").strip()
         if form == "reasoning":
             lines = [line for line in reply.splitlines() if line.strip()]
@@ -185,13 +183,13 @@ class Corrector:
             return matches(ending, right) or (prose and _ends_with(result, right))
         if not result or matches(result, failure.episode.answer):
             return False
-        asked = say("follows_note", failure=failure, worked=clip(worked, 4000))
+        asked = prompt("follows_note", failure=failure, worked=clip(worked, 4000))
         verdict = self._workshop.ask_for("critic", asked, object_of(review=TEXT, passed=FLAG))
         return bool(verdict and verdict["passed"] is True)
 
     def _strategy(self, failure: Failure, worked: str) -> str:
         reply = self._workshop.ask_for(
-            TEACHER, say("strategy", failure=failure, worked=worked), object_of(strategy=TEXT)
+            TEACHER, prompt("strategy", failure=failure, worked=worked), object_of(strategy=TEXT)
         )
         text = one_line(redact(str(reply["strategy"])), _LONGEST_STRATEGY) if reply else ""
         return "" if gives_away(text, failure.outcome.answer, failure.episode.task) else text

@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from evomagentic.core.clipping import quoted
+from evomagentic.core.templates import render
+
 Kind = Literal[
     "type", "capability", "skill", "trace", "correction", "strategy", "principle", "tool", "site", "file", "columns"
 ]
@@ -56,9 +59,11 @@ class Node(BaseModel, frozen=True):
 def mastery(outcomes: Sequence[bool]) -> float | None:
     """The share of confirmed runs that were right, the later counting more. It falls as fast as it rises."""
     weights = [_FADING**age for age in reversed(range(len(outcomes)))]
-    # One imagined run at evens, so that a single success is not mastery.
-    return (
-        (sum(w for w, good in zip(weights, outcomes, strict=True) if good) + 0.5) / (sum(weights) + 1)
-        if weights
-        else None
-    )
+    right = sum(weight for weight, good in zip(weights, outcomes, strict=True) if good)
+    # A prior of one run at 50%, so that a single success is not mastery.
+    return (right + 0.5) / (sum(weights) + 1) if weights else None
+
+
+def prompt(template: str, /, **values: object) -> str:
+    """Render one of the graph's prompts. They use `quoted` to show whatever a model wrote as a quotation."""
+    return render(f"memory/knowledge/prompts/{template}", quoted=quoted, **values)

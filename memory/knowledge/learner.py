@@ -7,7 +7,7 @@ from evomagentic.core.episode import LogEvent
 from evomagentic.core.learner import Advice, Learner, Situation, Store, Workshop
 from evomagentic.core.settings import Settings
 from evomagentic.memory.advice import TokenBudget
-from evomagentic.memory.knowledge.bandits import SEARCHES, Bandits
+from evomagentic.memory.knowledge.bandits import SEARCHES, choose_search
 from evomagentic.memory.knowledge.corrections import Corrector
 from evomagentic.memory.knowledge.lessons import Lessons, on_environment
 from evomagentic.memory.knowledge.recording import link_skills, record
@@ -22,7 +22,7 @@ class KnowledgeLearner(Learner):
 
     def __init__(self, home: Home, memory: Memory, settings: Settings, ways: Sequence[str], exploring: bool) -> None:
         """`ways` are those of searching that it may choose from."""
-        self.bandits = Bandits(settings.explore if exploring else 0, settings.seed)
+        self._explore = settings.explore if exploring else 0
         self._home = home
         self._memory = memory
         self._settings = settings
@@ -44,7 +44,7 @@ class KnowledgeLearner(Learner):
         met = on_environment(graph, situation, budget) if pays else []
         if not (lessons or ranked or met):
             return []
-        kinds = SEARCHES[self.bandits.search(situation, self._ways)]
+        kinds = SEARCHES[choose_search(situation, self._ways, self._explore, self._settings.seed)]
         ranked = ranked if "memory" in kinds else []
         # A correction's author is suggested until the team has had a success of its own.
         suggest = not any(experience.account.good and experience.confirmed for experience in ranked)

@@ -9,9 +9,8 @@ from evomagentic.core.similarity import Signature, wording
 from evomagentic.core.words import stems
 from evomagentic.memory.advice import TokenBudget
 from evomagentic.memory.knowledge import environment
-from evomagentic.memory.knowledge.items import Node
+from evomagentic.memory.knowledge.items import Node, prompt
 from evomagentic.memory.knowledge.store import KnowledgeGraph
-from evomagentic.memory.knowledge.wording import say
 
 _OF_A_CAPABILITY, _MOST_PRINCIPLES = 3, 6
 _RUN_PROGRAMS = ("coder", SKILL_WRITER)
@@ -29,7 +28,7 @@ class Lessons:
         """`hold` says whether users' facts still stand."""
         task, task_type = Signature.of(situation.task.text), situation.task_type
 
-        def promise(node: Node) -> tuple[int, float]:
+        def rank(node: Node) -> tuple[int, float]:
             """One that was written under more of what users have said comes first."""
             helped, hurt = graph.count([node.id], "helped"), graph.count([node.id], "hurt")
             alike = wording(task, Signature.of(node.body["task"]))
@@ -44,7 +43,7 @@ class Lessons:
             for capability in sorted(level, key=lambda node: graph.mastery([node]) or 0):
                 found = graph.sources([capability], "principle_of")
                 principles += [node for node in found if hold(node.facts)][:_OF_A_CAPABILITY]
-        return cls(sorted(corrections, key=promise, reverse=True), strategies[:1] + principles[:_MOST_PRINCIPLES])
+        return cls(sorted(corrections, key=rank, reverse=True), strategies[:1] + principles[:_MOST_PRINCIPLES])
 
     def with_the_operators(self, operators: "Lessons", situation: Situation) -> "Lessons":
         """Add those of the operator's rules, as from `evolve`, that would show this subject no word of another's task.
@@ -71,7 +70,7 @@ class Lessons:
         author = first and {"program": "coder", "reasoning": "researcher"}[first.body["form"]]
         advice = []
         if rules or first:
-            text = say("plan", rules=rules, author=author if author in situation.agents else None)
+            text = prompt("plan", rules=rules, author=author if author in situation.agents else None)
             sources = tuple(node.id for node in [*rules, *filter(None, [first])])
             advice.append(Advice(text=text, role="manager", agent=author if suggest else None, sources=sources))
             advice.append(Advice(text=text, role="replan", sources=sources))
@@ -82,7 +81,7 @@ class Lessons:
 
 
 def _advice(role: str | None, rules: Sequence[Node], corrections: Sequence[Node]) -> Advice:
-    text = say("agent", rules=rules, corrections=corrections, role=role)
+    text = prompt("agent", rules=rules, corrections=corrections, role=role)
     return Advice(text=text, role=role, sources=tuple(node.id for node in [*rules, *corrections]))
 
 
@@ -95,7 +94,7 @@ def on_environment(graph: KnowledgeGraph, situation: Situation, budget: TokenBud
     changes = environment.changes(graph, types, situation.inputs)
     if not (met := [*sites, *(change.earlier for change in changes)]):
         return []
-    text = say("environment", sites=sites, changes=changes)
+    text = prompt("environment", sites=sites, changes=changes)
     roles = [None] if situation.query is not None else situation.agents
     sources = tuple(node.id for node in met)
     return [Advice(text=text, role=role, sources=sources) for role in roles] if budget.fits(text) else []

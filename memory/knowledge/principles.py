@@ -11,9 +11,8 @@ from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.words import borrowed_words, stems
 from evomagentic.memory.episode_summary import gives_away
 from evomagentic.memory.knowledge.corrections import Failure, failure_of
-from evomagentic.memory.knowledge.items import MASTERED, Node
+from evomagentic.memory.knowledge.items import MASTERED, Node, prompt
 from evomagentic.memory.knowledge.store import KnowledgeGraph, nodes
-from evomagentic.memory.knowledge.wording import say
 
 _FAILURES_SHOWN, _FEWEST_FAILURES = 4, 2
 _MOST_AT_ONCE, _MOST_PREREQUISITES, _NAMES_SHOWN = 3, 6, 30
@@ -49,7 +48,7 @@ class _Teacher:
         self._runs = [failure.episode.run_id for failure in failures]
 
     def _ask(self, template: str, schema: dict[str, Any], **values: object) -> list[Any]:
-        asked = say(template, failures=self._failures, clip=clip, **values)
+        asked = prompt(template, failures=self._failures, clip=clip, **values)
         given = (self._workshop.ask_for(TEACHER, asked, schema) or {}).get(schema["required"][0])
         still = all(failure_of(self._graph, run_id) for run_id in self._runs)
         return given[:_MOST_AT_ONCE] if isinstance(given, list) and still else []
@@ -67,7 +66,7 @@ class _Teacher:
             part = part if isinstance(part, dict) else {}
             name = " ".join(re.findall(r"[^\W\d_]+", redact(str(part.get("name", ""))).casefold())[:6])[:80]
             taken = next((node for node in named if node.text == name), None)
-            if not name or taken in related or not (taken or self._sound(str(part.get("principle", "")))):
+            if not name or taken in related or not (taken or self._usable(str(part.get("principle", "")))):
                 continue
             capability = taken.id if taken else graph.node("capability", text=name)
             link = graph.edge(capability, "prerequisite_of", whole.id)
@@ -79,14 +78,14 @@ class _Teacher:
                 self._add(str(part["principle"]), capability)
             self._workshop.say(f"The type {self._type} needs: {name}.")
 
-    def _sound(self, text: str) -> str:
+    def _usable(self, text: str) -> str:
         """Empty if it is too slight to be a rule, or has an answer in it."""
         text = one_line(redact(text), _LONGEST)
         stale = any(gives_away(text, failure.outcome.answer, failure.episode.task) for failure in self._failures)
         return "" if stale or len(text) < _SHORTEST else text
 
     def _add(self, text: str, capability: str) -> None:
-        if text := self._sound(text):
+        if text := self._usable(text):
             under = sorted({name for failure in self._failures for name in failure.facts})
             borrowed = sorted({word for failure in self._failures for word in failure.words_in(text)})
             # The teacher of a split reads earlier principles, and may repeat what they took from other tasks.

@@ -87,10 +87,10 @@ def quoting(graph: KnowledgeGraph, run_ids: Sequence[str], memory_ids: Sequence[
     said = [name for run_id in run_ids for name in graph.said_by(run_id, *SUPPORT)]
     met = select(nodes.id).where(nodes.kind.in_(["columns", "site"]))
     found = [name for name in set(said) if graph.connection.scalar(met.filter_by(id=name))]
-    return found + _under(graph, memory_ids)
+    return found + _lessons_shown(graph, memory_ids)
 
 
-def _under(graph: KnowledgeGraph, ids: Sequence[str]) -> list[str]:
+def _lessons_shown(graph: KnowledgeGraph, ids: Sequence[str]) -> list[str]:
     """The lessons, of any subject, whose teacher was shown one of these facts."""
     lessons = select(nodes.id).filter_by(namespace=graph.namespace)
     queries = (lessons.where(cast(nodes.body, String).contains(f'"{fact}"')) for fact in filter(FACT_ID.fullmatch, ids))
@@ -100,4 +100,4 @@ def _under(graph: KnowledgeGraph, ids: Sequence[str]) -> list[str]:
 def _forget(graph: KnowledgeGraph, ids: Sequence[str]) -> None:
     """A lesson goes with any run that it was made from, and with any fact that its teacher was shown."""
     going = [*ids, *derived(graph.connection, ids)]
-    erase(graph.connection, ids, [*filter(GRAPH_ID.fullmatch, going), *_under(graph, going)])
+    erase(graph.connection, ids, [*filter(GRAPH_ID.fullmatch, going), *_lessons_shown(graph, going)])

@@ -73,7 +73,7 @@ class Snapshot(BaseModel):
     edges: list[ShownEdge]
 
 
-def stories(connection: Connection, ids: Sequence[str]) -> dict[str, RunHistory]:
+def histories(connection: Connection, ids: Sequence[str]) -> dict[str, RunHistory]:
     told: dict[str, list[Row[Any]]] = defaultdict(list)
     for start in range(0, len(ids), _AT_A_TIME):
         query = select(graph_entries, standing().label("standing")).where(entries.item.in_(ids[start:][:_AT_A_TIME]))
@@ -95,7 +95,7 @@ def snapshot(connection: Connection, namespace: str, subject: str | None) -> Sna
     links = (
         connection.execute(select(graph_edges).where(edges.source.in_(select(nodes.id).where(*scope)))).mappings().all()
     )
-    told = stories(connection, [*(node.id for node in found), *(link["id"] for link in links)])
+    told = histories(connection, [*(node.id for node in found), *(link["id"] for link in links)])
     kept = Experiences(connection, namespace).where(*([experiences.c.subject == subject] if subject else []))
     traces = {experience.id: described(experience) for experience in kept}
     examples = {(experience.subject or "", experience.type): experience.account.task for experience in kept}

@@ -107,6 +107,19 @@ def test_a_rule_that_is_too_broad_is_shown_to_change_good_runs():
     assert set(proposal.changes) == {runs[1], runs[2]}
 
 
+@pytest.mark.parametrize("openings", [("", "It is a gift card. "), ("It is a gift card. ", "")])
+def test_every_failure_counts_in_choosing_where_good_runs_are_replayed(openings):
+    """One failure's third message is a refund, and the other's is a reply. So a good run is replayed at its reply."""
+    desk = Desk(drafted(steps=[3, 3]))
+    runs = [desk.ask(1)[0], desk.ask(6, opening=openings[0])[0], desk.ask(12, opening=openings[1])[0]]
+    for run_id, note in zip(runs, ("", NOTE, NOTE), strict=True):
+        feedback(run_id, not note, note=note, settings=desk.settings)
+    desk.review()
+    replays = [sent for sent in desk.model.requests if sent[0].type == "system" and RULE in sent[0].text]
+    (of_the_good_run,) = [sent for sent in replays if "order 1." in sent[1].text]
+    assert [message.type for message in of_the_good_run] == ["system", "human", "ai", "tool", "ai", "tool"]
+
+
 def test_a_rule_that_the_model_ignores_fixes_nothing():
     desk = Desk(drafted("Be careful."))
     desk.label(1, 6)

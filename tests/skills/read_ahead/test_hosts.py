@@ -145,6 +145,13 @@ def test_a_read_that_keeps_failing_is_left_to_the_agent_until_that_has_used_it(m
     assert loop(visit(105, kind="room")) == ["free_rooms"]
 
 
+def test_the_reason_of_a_run_names_the_look_ups_that_were_made_ahead():
+    loop = Loop(frozen(taught()))
+
+    assert loop(visit(101, kind="room")) == ["free_rooms"]
+    assert loop.reasons[0].startswith("it called free_rooms before the model asked. After that, no look-up is likely")
+
+
 def test_a_large_result_is_no_failure(monkeypatch):
     loop = Loop(taught())
     monkeypatch.setattr(Visit, "result", lambda self, tool, args: json.dumps({**args, "rooms": list(range(3000))}))
