@@ -140,7 +140,7 @@ def _sections(stats: Stats) -> list[Section]:
             (0, 1),
         ),
         Section(
-            "The dearest kinds that no skill serves",
+            "The most expensive kinds that no skill serves",
             ["Kind", "Runs", "Cost", "To unlock", "Why not"],
             [
                 [

@@ -14,7 +14,19 @@ from evomagentic.core.errors import InputError
 
 @dataclass(frozen=True)
 class Agent:
-    """A name, a description and something to run: a function, a graph, or the model with instructions and tools.
+    """A member of the team that you supply: a function, a graph, or the model with your instructions and tools.
+
+    Args:
+        name: The name of the agent and of its node. It replaces a built-in agent of the same name.
+        description: What it is good for. The manager chooses by this.
+        run: A function that takes the task and the work so far as text, or a runnable that takes `{"messages": [...]}`.
+        instructions: Without `run`, what the model is told about its job.
+        tools: Without `run`, the tools that the model may call.
+        model: Without `run`, a model of its own.
+        read_only: Whether `run` has no side effects. If so, it is run again after a crash, and the policy may try it.
+
+    Raises:
+        InputError: The name or description is not valid, or `run` is given with `instructions`, `tools` or `model`.
 
     Example:
         >>> rates = Agent("rates", "knows shipping prices", lambda brief: "Shipping costs $3.", read_only=True)
@@ -22,20 +34,13 @@ class Agent:
     """
 
     name: str
-    """Also the name of its node. A built-in agent of the same name is replaced."""
     description: str
-    """What it is good for. The manager chooses by this."""
     run: Callable[[str], Any] | Runnable[Any, Any] | None = None
-    """A function from the brief to the result, or a graph or runnable that takes `{"messages": [...]}`."""
     _: KW_ONLY
     instructions: str = ""
-    """Without `run`: what the model is told about its job."""
     tools: Sequence[BaseTool | Callable[..., Any]] = ()
-    """Without `run`: the tools that it may call."""
     model: str | BaseChatModel | None = None
-    """Without `run`: its own model."""
     read_only: bool = False
-    """`run` changes nothing outside, so a call that a crash cut short is made again, and the policy may try it."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", self.name, re.ASCII):

@@ -13,11 +13,11 @@ SURE = 0.95
 _FEWEST_PULLS = 3
 _FEWEST_FAILURES = 2
 _UNTRIED_MEAN, _UNTRIED_VARIANCE = 0.2, 0.25
-"""Every arm starts with one imagined pull: worse than a coin, and as uncertain."""
+"""The prior: every arm starts with one imaginary pull, which has this mean and variance."""
 _CAUTION = 5
 _FADING = 0.96
 _BROKEN = 0.15
-"""How often an arm still succeeds once the world has changed."""
+"""The success rate that change detection assumes for an arm that has stopped working."""
 _IMPROBABLE = 0.001
 
 
@@ -36,11 +36,11 @@ class ArmEstimate:
     right: int
     mean: float
     variance: float
-    """Of the mean."""
+    """The variance of the mean."""
 
     @classmethod
     def of(cls, pulls: Sequence[Pull]) -> "ArmEstimate":
-        """The later a pull, the more it counts."""
+        """Estimate an arm's mean reward, with older pulls discounted exponentially."""
         weighted = [(_FADING**age, pull.reward) for age, pull in enumerate(reversed(pulls))]
         total = 1 + sum(weight for weight, _ in weighted)
         mean = (_UNTRIED_MEAN + sum(weight * reward for weight, reward in weighted)) / total
@@ -52,7 +52,7 @@ class ArmEstimate:
 
 
 class Bandit:
-    """`arms` are in order of preference, the default first. `pulls` are in order of time."""
+    """Estimates for `arms`, in order of preference with the default first, from `pulls`, which are oldest first."""
 
     def __init__(self, arms: Sequence[str], pulls: Sequence[Pull]) -> None:
         self.arms = arms
@@ -61,7 +61,7 @@ class Bandit:
         self.estimates = {arm: ArmEstimate.of([pull for pull in self._pulls if arm in pull.arms]) for arm in arms}
 
     def chance(self, arm: str, other: str) -> float:
-        """That one arm's mean reward is above another's."""
+        """The probability that one arm's mean reward is above another's."""
         a, b = self.estimates[arm], self.estimates[other]
         return NormalDist().cdf((a.mean - b.mean) / math.sqrt(a.variance + b.variance))
 
@@ -70,14 +70,14 @@ class Bandit:
         return tried and self.chance(arm, other) >= SURE
 
     def leader(self) -> str:
-        """The greedy choice."""
+        """The greedy choice: the default, unless another arm has been shown to beat it."""
         leader = self.default
         for arm in self.arms[1:]:
             leader = arm if self.beats(arm, self.default) and self.beats(arm, leader) else leader
         return leader
 
     def odds(self, leader: str, budget: float, favour: Callable[[str], float] | None = None) -> dict[str, float]:
-        """Each arm's probability. The others share `budget` at most, and nothing while the leader does not fail."""
+        """The probability of choosing each arm. The others share at most `budget`, and only once the leader fails."""
         lead = self.estimates[leader]
         if not budget or lead.pulls - lead.right < _FEWEST_FAILURES:
             return {leader: 1.0}
@@ -97,7 +97,7 @@ class Bandit:
         return max((a.mean - b.mean) * self.chance(arm, leader) + spread * normal.pdf((a.mean - b.mean) / spread), 0)
 
     def _differs(self, arm: str, other: str) -> bool:
-        """Two arms that have always come to the same run are not worth comparing."""
+        """Whether any pull tells two arms apart. Arms that always led to the same run are not worth comparing."""
         return any((arm in pull.arms) != (other in pull.arms) for pull in self._pulls)
 
     def why(self, arm: str, leader: str) -> str:
@@ -112,14 +112,14 @@ class Bandit:
 
 
 def drawn(odds: Mapping[str, float], *seed: object) -> str:
-    """The same seed gives the same arm, in any process."""
+    """Draw an arm by its odds. The same seed gives the same arm, in any process."""
     return Random(repr(seed)).choices(list(odds), list(odds.values()))[0]
 
 
 def _since_the_last_change(pulls: Sequence[Pull]) -> Sequence[Pull]:
-    """Failures that an arm's record cannot explain make all older evidence void, every arm's.
+    """Drop all pulls before the latest change point: a streak of failures that an arm's record cannot explain.
 
-    It is Page's cumulative sum: the latest results are weighed as coming from a broken arm, against its record before.
+    The test is Page's CUSUM, on the likelihood of an arm's latest results if it is broken, against its earlier rate.
     """
     start, records, suspect = 0, dict[str, Counter[bool]](), dict[str, list[int]]()
     for place, pull in enumerate(pulls):

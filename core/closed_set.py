@@ -18,7 +18,7 @@ LONGEST_ANSWER = 2000
 
 _PEOPLE = 3
 _UNKNOWN_PEOPLE = 5
-"""Threads and lone runs may all be one person's, so it takes more of them."""
+"""How many threads or anonymous runs must share an answer. It is more than `_PEOPLE`, as they may be one person's."""
 _UNKNOWN = ("thread_id=", "run=")
 _CLOSED_SHARE = 0.5
 
@@ -32,7 +32,7 @@ class Decision(NamedTuple):
 
     @classmethod
     def of_reply(cls, reply: str, structured: bool = False) -> "Decision":
-        """Space around a reply does not count, nor do the layout and key order of a structured one."""
+        """Normalise a reply: surrounding space is dropped, and so are the layout and key order of a structured one."""
         try:
             return cls(_json(json.loads(reply)) if structured else reply.strip())
         except (ValueError, RecursionError):
@@ -56,13 +56,13 @@ def decision_of(trace: Trace) -> Decision | None:
 @dataclass(frozen=True)
 class ClosedSet(Generic[T]):
     answers: frozenset[T]
-    """Those that several subjects got."""
+    """The answers that several subjects got."""
     share: float
     """The share of runs that gave one of them."""
 
     @property
     def closed(self) -> bool:
-        """Whether the agent mostly picks from the set, and does pick: one answer for everything is no choice."""
+        """Whether most runs pick from the set, and it has more than one answer to pick."""
         return len(self.answers) > 1 and self.share >= _CLOSED_SHARE
 
 

@@ -24,9 +24,9 @@ from evomagentic.core.errors import OutOfTimeError
 T = TypeVar("T")
 
 stop_signal: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop_signal", default=None)
-"""It is set once the caller has cancelled the run or closed its stream."""
+"""An event that is set once the caller has cancelled the run or closed its stream."""
 deadline: contextvars.ContextVar[float | None] = contextvars.ContextVar("deadline", default=None)
-"""When the run at work is out of time, on the `time.monotonic` clock."""
+"""When the current run is out of time, on the `time.monotonic` clock."""
 
 _starting = threading.Lock()
 _owners: "WeakValueDictionary[int, Forkable]" = WeakValueDictionary()
@@ -34,7 +34,7 @@ _numbers = itertools.count()
 
 
 class StoppedError(BaseException):
-    """Nobody waits for this run any more. Like a cancellation, it is not an `Exception`, so no guard swallows it."""
+    """The run was cancelled. Like `CancelledError`, it is not an `Exception`, so `except Exception` lets it through."""
 
 
 def is_stopped() -> bool:
@@ -42,7 +42,7 @@ def is_stopped() -> bool:
 
 
 def seconds_left() -> float | None:
-    """None when the run has no time limit."""
+    """The time left until the run's deadline, or None if it has none."""
     return None if (end := deadline.get()) is None else max(end - time.monotonic(), 0)
 
 
@@ -68,7 +68,7 @@ class _Wait(Generic[T]):
 
 
 async def wait(blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> T:
-    """Do one slow thing, in whichever of its two forms suits the caller. A stopped run starts nothing."""
+    """Do one slow operation, in its blocking or its async form, whichever the driver needs. Raises if stopped."""
     raise_if_stopped()
     result: T = await _Wait(blocking, awaitable)
     return result
@@ -117,7 +117,7 @@ async def sleep(seconds: float) -> None:
 
 
 def on_background_loop(work: Coroutine[Any, Any, T]) -> "Future[T]":
-    """Start asyncio's own kind of coroutine for a caller that has no event loop.
+    """Run an ordinary asyncio coroutine for a caller that has no event loop.
 
     One loop serves the whole process, since an async client belongs to the loop on which it was first used.
     """
@@ -133,7 +133,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
 
 def after_fork(reset: Callable[[], object]) -> None:
-    """Call this in each forked child, such as a web server's worker. It has none of its parent's threads."""
+    """Register a function to call in each forked child, such as a web server's worker, which has no threads yet."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=reset)
 
@@ -142,11 +142,11 @@ class Forkable(Protocol):
     def before_fork(self) -> None: ...
 
     def after_fork(self) -> None:
-        """In the child, which must share no connection or lock with its parent."""
+        """Reset the object in the child, which must share no connection or lock with its parent."""
 
 
 def survive_forks(owner: Forkable) -> None:
-    """Call its hooks round every fork, for as long as it lives. Before one, the latest owner's comes first."""
+    """Call an object's hooks around every fork, for as long as it lives. The newest has `before_fork` called first."""
     _owners[next(_numbers)] = owner
 
 

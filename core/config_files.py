@@ -25,7 +25,7 @@ OPERATOR_ONLY = frozenset(
     | {"web", "web_allow", "web_deny", "search_tool", "browser", "approve", "keep_days"}
     | {"database", "database_schema", "chroma_url", "single_user", "read_only", "trust_skills", "max_error"}
 )
-"""A working folder may be a stranger's repository, so its file cannot set these."""
+"""The settings that the working folder's file may not set, since that folder may be a stranger's repository."""
 
 
 def user_config_path() -> Path:
@@ -36,7 +36,7 @@ def user_config_path() -> Path:
 
 
 def default_home() -> Path:
-    """In the user's data folder, or in the working folder for a user who has no home folder."""
+    """The user's data folder, or `./.evomagentic` for a user who has no home folder."""
     try:
         return platformdirs.user_data_path("evomagentic", appauthor=False)
     except RuntimeError:
@@ -44,7 +44,7 @@ def default_home() -> Path:
 
 
 def file_settings(known: Collection[str]) -> dict[str, Any]:
-    """The working folder's values over the user's, but it raises no ceiling of theirs and redirects no key."""
+    """Merge the two files. The working folder's wins, but cannot raise the user's limits or redirect their key."""
     own, folder = _read(user_config_path(), known), working_folder_config(known)
     for name in {*CEILINGS, *_OTHER_LIMITS} & own.keys() & folder.keys():
         try:

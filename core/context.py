@@ -13,7 +13,7 @@ from evomagentic.core.errors import InputError, faults_of
 from evomagentic.core.settings import LONGEST_NAME, NAME, Settings
 
 UNNAMED = ("user_id=", "thread_id=", "run=")
-"""How the subject of a run begins when its caller named none. So a subject, a user and a thread `7` are three."""
+"""The prefixes of a subject that the caller did not name. They keep subject `7`, user `7` and thread `7` apart."""
 
 
 class Context(BaseModel, extra="allow", use_attribute_docstrings=True):
@@ -54,7 +54,7 @@ def clock(settings: Settings) -> datetime:
 
 
 def narrow(settings: Settings, context: Any) -> Settings:
-    """The settings of one run. Inside another graph, `context` is the parent's and may be of any type."""
+    """Apply a run's context to the settings. It can lower limits but not raise them, and may be of any type."""
     try:
         chosen = Context.model_validate({name: _value(context, name) for name in Context.model_fields})
     except ValidationError as error:
@@ -90,7 +90,7 @@ def subject_of(settings: Settings, context: Any, configurable: Mapping[str, Any]
 
 
 def signed_in(user: Any, settings: Settings) -> dict[str, str] | None:
-    """The `namespace` and `subject` of a server's authenticated user, which hold whatever the request says.
+    """The `namespace` and `subject` of a server's authenticated user, which override those in the request.
 
     None if nobody is signed in, or only Studio. `settings` are the operator's.
     """

@@ -17,7 +17,7 @@ Source = Literal["check", "expected", "feedback", "rating", "critic"]
 
 FACT_ID, EXPERIENCE_ID, SKILL_ID, GRAPH_ID = (re.compile(f"{letter}[0-9a-f]{{11}}") for letter in "fesg")
 NEIGHBOURS, FORMS = "similar answers", "answer forms"
-"""Among a run's memories, if it was told how similar requests were answered, or shown the form of confirmed answers."""
+"""The entries in `used.memories` for a run that was shown similar requests' answers, or confirmed answers' form."""
 
 _RANK: dict[Source, int] = {"critic": 0, "rating": 1, "check": 2, "expected": 2, "feedback": 3}
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -35,11 +35,11 @@ class Outcome(BaseModel, frozen=True):
 
     @property
     def confirmed(self) -> bool:
-        """The model's own verdict and an end user's thumb confirm nothing."""
+        """Whether the source is trusted. The critic's verdict and an end user's rating are not."""
         return self.source not in ("critic", "rating")
 
     def over(self, earlier: "Outcome | None") -> "Outcome | None":
-        """What stands after this, or None if the earlier one outranks it. A repeated verdict keeps its note."""
+        """Merge this outcome over an earlier one, or give None if that outranks it. A repeat keeps the note."""
         if earlier is None:
             return self
         if _RANK[self.source] < _RANK[earlier.source]:
@@ -56,7 +56,7 @@ class TaskTypeMatch(BaseModel, frozen=True):
     """None when no type was given and no learner was on."""
     named: bool = False
     akin: tuple[str, ...] = ()
-    """Other types that the task fits so well that they are the same kind."""
+    """Other types that the task fits so well that they should be merged with this one."""
     inputs: tuple[str, ...] = ()
     """The name and the first line of each file."""
 
@@ -93,20 +93,20 @@ class Episode(BaseModel, frozen=True):
     usage: Usage = Usage()
     used: Used = Used()
     learners: tuple[str, ...] = ()
-    """Those that were on, and learn from it. A frozen run has none."""
+    """The names of the learners that were on, and so learn from it. A frozen run has none."""
     self_contained: bool = True
-    """The task's text was all that it had: no files, tools or conversation, any of which could change its answer."""
+    """Whether the task's text was its only input: no files, tools or conversation, which could change the answer."""
     disturbed: bool = False
-    """A tool or an agent of the user's broke down, so its failures say nothing about the approach."""
+    """Whether a tool or an agent of the user's broke down, so that a failure says nothing about the approach."""
     standalone: bool = False
-    """It answered from its text and attachments alone, and changed nothing: a function could do the same."""
+    """Whether it answered from its text and attachments alone and changed nothing, as a pure function could."""
     folder: str = ""
     """The run whose folder in the home holds its attachments."""
     attachments: tuple[str, ...] = ()
 
     @property
     def helpers(self) -> list[str]:
-        """The built-in learners that had a part in the run. What users stated is nobody's part: it is always given."""
+        """The built-in learners that had a part in the run. Facts and rules are always given, so do not count."""
         used, turns = self.used, self.transcript.turns
         parts = {
             "memory": any(EXPERIENCE_ID.fullmatch(name) or name in (NEIGHBOURS, FORMS) for name in used.memories),
@@ -130,11 +130,11 @@ class Fact(BaseModel, frozen=True):
     expires: float | None = None
     """In seconds since the epoch."""
     always: bool = False
-    """It is a rule, which every prompt gets."""
+    """Whether it is a rule, which every prompt gets."""
     replaces: tuple[str, ...] = ()
     """The ids of the facts and notes that it hides."""
     stated: float | None = None
-    """When, if the clock was fixed. Otherwise it is the time of its event."""
+    """When it was stated, if the `now` setting fixed the clock. Otherwise its event's time applies."""
 
 
 class LogEvent(BaseModel, frozen=True):
@@ -146,7 +146,7 @@ class LogEvent(BaseModel, frozen=True):
     subject: str | None
     time: float
     episode: Episode | None = None
-    """With `episode` and `outcome`. A run that is resumed after a limit has a second one, which replaces the first."""
+    """The run, for an `episode` or `outcome` event. A run resumed after a limit logs a second, replacing episode."""
     trace: Trace | None = None
     """The run's tool calls and programs. None for a run that was stored before format 5."""
     outcome: Outcome | None = None
@@ -155,4 +155,4 @@ class LogEvent(BaseModel, frozen=True):
     """The outcome that this learner was last given for the run, and should undo."""
     fact: Fact | None = None
     forgotten: tuple[str, ...] = ()
-    """With `forget`: the ids of the runs and facts whose text has to go."""
+    """For a `forget` event: the ids of the runs and facts whose text has to be erased."""

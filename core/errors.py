@@ -30,7 +30,7 @@ class StorageError(OutageError):
 
 
 class PostponedError(OutageError):
-    """Learning has used its share of the tokens. What it was about to do waits until later runs have added to that."""
+    """Learning has used its share of the tokens, so the work waits until later runs have raised the allowance."""
 
 
 class RefusedError(OutageError):

@@ -12,8 +12,11 @@ _WRAPPING = string.whitespace + "\"'`*.!"
 
 
 def matches(answer: str, expected: str) -> bool:
-    """A key that is a number is compared with the answer's last number; any other, ignoring case and spacing, with
-    the whole answer or its last line."""
+    """Whether an answer matches a key.
+
+    A numeric key is compared with the answer's last number. Any other key is compared with the whole answer, and with
+    what follows `Answer:` or else its last line, ignoring case and spacing.
+    """
     key = _plain(expected)
     if _NUMBER.fullmatch(key.removesuffix("%").strip()):
         wanted, given = _last_number(key), _last_number(answer)

@@ -11,7 +11,7 @@ from evomagentic.core.errors import InputError
 
 
 def imported(paths: Iterable[str]) -> list[Any]:
-    """What `module:name` or `file.py:name` paths name. A list stands for its items."""
+    """Import the objects that `module:name` or `file.py:name` paths name. A list is replaced by its items."""
     found = [import_path(path) for path in paths]
     return [item for value in found for item in (value if isinstance(value, list | tuple) else [value])]
 

@@ -21,7 +21,7 @@ TEACHER = "teacher"
 """The role whose model writes what is learned: `--teacher`, or else the coder's."""
 
 Mode = Literal["on", "off", "steady"]
-"""What `auto` has made of a built-in learner for one run: a steady one tries nothing new. Others are always on."""
+"""How `learn="auto"` sets a built-in learner for one run. `steady` is on, but does not explore."""
 
 
 class Store(Protocol):
@@ -44,16 +44,16 @@ class Store(Protocol):
 
 
 class Workshop(Protocol):
-    """What a learner is lent of the team. Model calls are counted and budgeted."""
+    """The models and the sandbox that a learner may use. Model calls are counted and budgeted."""
 
     def say(self, text: str) -> None:
-        """Tell the user."""
+        """Show the user a message."""
 
     def ask(self, role: str, text: str) -> str | None:
         """The reply of a role's model, or None if it gives none."""
 
     def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
-        """A JSON object with the schema's required keys. The text has to describe it too."""
+        """Ask a role's model for a JSON object with the schema's required keys. `text` has to describe it too."""
 
     def next_message(self, trace: Trace) -> TracedMessage | None:
         """What the agent's model would say or call next in a conversation, or None. No tool is called."""
@@ -96,11 +96,11 @@ class Action(BaseModel, frozen=True):
 
     calls: tuple[PlannedCall, ...] = ()
     together: bool = False
-    """The calls go out in one message, side by side. Otherwise they are made in order, until one fails."""
+    """Whether the calls go out in one message, in parallel. Otherwise they are made in order, until one fails."""
     by: Literal["skill", "read_ahead", "policy"] = "skill"
-    """What the trace will give as the calls' `agent`, or as `reply_by`."""
+    """The kind of learner, which the trace records as each call's `agent`, or as `reply_by`."""
     reply: str | None = None
-    """With `trace.output_schema`, JSON that fits it."""
+    """The final reply. If the trace has an `output_schema`, it is JSON that fits it."""
     model: Literal["main", "cheap"] = "main"
     """With neither calls nor a reply: the model to ask."""
     finished: bool = False
@@ -128,7 +128,7 @@ class Action(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Situation:
-    """A run as it stands."""
+    """What a learner's hook is told about the run so far."""
 
     run_id: str
     task: Task
@@ -138,19 +138,19 @@ class Situation:
     files: Mapping[str, Path]
     """The run's own copies of the attachments, by name."""
     standalone: bool
-    """Its text and attachments are all that the task has: no workspace, check or conversation."""
+    """Whether the task has only its text and attachments: no workspace, check or conversation."""
     recalled: Sequence[str]
     """The sources of the advice so far."""
     agents: Mapping[str, str]
-    """Those on offer, with their descriptions."""
+    """The agents that the manager may choose from, with their descriptions."""
     turns: Sequence[Turn]
     frozen: bool
     store: Store
     workshop: Workshop
     query: str | None = None
-    """The instruction of the agent that is searching or wants tools."""
+    """Set when an agent searches memory or is about to be lent tools: that agent's instruction."""
     harmless: Collection[str] = ()
-    """The agents that can reach nothing of the user's with side effects. Experiment with no others."""
+    """The agents that have none of the user's tools with side effects. Experiment only with these."""
     mode: Mode = "on"
     trace: Trace | None = None
     """The conversation so far: the request, its clock and instructions, the earlier messages and the calls made."""
@@ -183,40 +183,51 @@ class Advice(BaseModel, frozen=True):
     sources: tuple[str, ...] = ()
     """Ids for `result.used.memories`. By default, the learner's name."""
     standing: bool = False
-    """It is the same for every request, as rules are. A conversation is given it once, and again when it changes."""
+    """Whether it is the same for every request, as rules are. A conversation gets it once, and again if it changes."""
 
 
 class Answer(BaseModel, frozen=True):
-    """An answer that spares the team its work. It is verified like theirs."""
+    """A learner's answer to a whole task. It is verified as the team's would be."""
 
     text: str
     work: str = ""
-    """How it came about, for the critic."""
+    """How the answer was reached, for the critic to read."""
     source: str = ""
     """For `result.used.skill`. By default, the learner's name."""
     trusted: bool = False
-    """It skips the critic."""
+    """Whether it skips the critic. The middleware and `Learning` use only trusted answers."""
     files: dict[str, bytes] = {}
     """Files to deliver with it, by their relative paths."""
 
 
 class Learner:
-    """Subclass it, and override the hooks that you need. One object serves all runs and threads of a graph.
+    """The base class for a learner of your own. Override the hooks that you need, and pass it in `learners=[...]`.
 
-    An error in a hook is reported, and the run goes on as if the hook had given nothing.
+    One object serves all runs and threads, so keep state in the `store` that the hooks are given. An error in a hook is
+    reported, and the run goes on as if the hook had returned nothing.
+
+    Example:
+        >>> class LastNote(Learner):
+        ...     def learn(self, event, store):
+        ...         if event.outcome and event.outcome.note:
+        ...             store.put("note", event.outcome.note)
+        ...
+        ...     def recall(self, situation):
+        ...         return [Advice(text=situation.store.get("note", ""))]
+        >>> graph = build_graph(learners=[LastNote()])
     """
 
     @property
     def name(self) -> str:
-        """Its values and its place in the log are kept under this."""
+        """The key under which its stored values and its position in the log are kept. By default, the class's name."""
         return type(self).__name__
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
-        """Add context, before the plan."""
+        """Give text for the run's prompts, before the work starts."""
         return ()
 
     def answer(self, situation: Situation) -> Answer | None:
-        """Answer outright. If the answer is rejected, the team takes the task."""
+        """Answer the whole task, or return None. If the answer is rejected, the team takes the task."""
         return None
 
     def act(self, situation: Situation) -> Action | None:
@@ -231,7 +242,7 @@ class Learner:
         return ()
 
     def reroute(self, situation: Situation, proposal: Step) -> Step | None:
-        """Give a step to another of `situation.agents`."""
+        """Give the manager's proposed step to another of `situation.agents`, or return None to keep it."""
         return None
 
     def learn(self, event: LogEvent, store: Store) -> None:

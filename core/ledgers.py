@@ -12,7 +12,7 @@ NO_USABLE_REPLY = "The model gave no usable reply."
 ASSISTANT = "assistant"
 """The one agent that takes a task first. The manager does not route to it."""
 TEAM = "team"
-"""Among a run's modes: "on" if the record says that the team should take the task from the start."""
+"""The key in a run's `modes` that is "on" if past results say that the team should take the task from the start."""
 RECALLER = "memory"
 """The agent whose turns repeat what was learned earlier."""
 SKILL_WRITER = "skill_writer"
@@ -22,7 +22,7 @@ USER = "user"
 VISION = "vision"
 """The role whose model is shown pictures."""
 OUTRIGHT = "skill"
-"""Stands for the agent in a turn that a learner answered."""
+"""The `agent` of a turn in which a learner answered the whole task."""
 
 
 class Step(BaseModel, frozen=True):
@@ -70,7 +70,7 @@ class ProgressLedger(BaseModel, frozen=True):
 
 
 class Verdict(BaseModel, frozen=True):
-    """Whether an answer stands."""
+    """Whether an answer passed verification, and what verified it."""
 
     passed: bool
     by: Literal["check", "tester", "critic", "format", "skill"]
@@ -78,9 +78,9 @@ class Verdict(BaseModel, frozen=True):
     answer: str = ""
     """The answer that was judged."""
     tested: bool = False
-    """Before the critic passed it, so did the tester."""
+    """Whether the tester also passed the answer, before the critic did."""
     vouches: bool = True
-    """False for the pass of a critic that has passed wrong answers as often as right ones."""
+    """False if the critic has passed wrong answers as often as right ones, so that its pass verifies nothing."""
 
 
 class Turn(BaseModel, frozen=True):
@@ -101,13 +101,13 @@ class Turn(BaseModel, frozen=True):
     result: str
     ok: bool = True
     advice: bool = False
-    """Advice, such as a review, is never itself an answer."""
+    """Whether the result is only advice, such as a review, and so can never be the answer."""
     verdict: Verdict | None = None
     """The verdict on the answer that the manager gave after this turn."""
 
 
 class Transcript(BaseModel, frozen=True):
-    """The ledgers as they last stood, and every turn."""
+    """A run's final ledgers, and every turn."""
 
     task_ledger: TaskLedger | None = None
     progress_ledger: ProgressLedger | None = None

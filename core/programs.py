@@ -9,7 +9,7 @@ _FENCED = re.compile(
 
 
 def program_in(text: str) -> str | None:
-    """The Python blocks, joined, since models often give a function and its use apart. Else the first plain block."""
+    """Join a text's Python blocks, since models often split a program. With none, take the first plain block."""
     blocks = [(language.lower(), textwrap.dedent(code).strip()) for _, language, code in _FENCED.findall(text)]
     python = [code for language, code in blocks if language in ("python", "python3", "py") and code]
     plain = [code for language, code in blocks if not language and code]

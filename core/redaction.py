@@ -38,7 +38,7 @@ _LABELLED = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _LABELS = re.compile(f"key|pass|pwd|secret|token|credential|{_PASSWORD}")
-"""Finding none of these in lower case is many times quicker than `_LABELLED` is."""
+"""A fast pre-check on lower-cased text. Without one of these words, the much slower `_LABELLED` cannot match."""
 _CARD = re.compile(
     r"""(?<![\d.A-Za-z_-])(?=[3-6]|2[2-7])  # The card networks' first digits
         \d{4}([ \xa0.-]?)(?:\d{4}\1\d{4}\1\d{4}|(?<=3\d{3})\d{10,11}|(?<=3\d{3}\D)\d{6}\1\d{4,5})
@@ -58,14 +58,14 @@ def redact(text: str) -> str:
 
 
 def _without_card(match: re.Match[str]) -> str:
-    """A number in JSON becomes a string, so that the JSON can still be read."""
+    """Redact a number that passes the Luhn check. In JSON it becomes a string, so that the JSON stays valid."""
     if not _luhn(match[0]):
         return match[0]
     return f'"{REDACTED}"' if match.string.endswith(('":', '": '), 0, match.start()) else REDACTED
 
 
 def _labelled(text: str) -> Iterator[tuple[int, int]]:
-    """In `secret token: ...` the first label's value is the second label, so a harmless value is searched too."""
+    """Yield the span of each labelled secret. The search resumes inside a harmless value, as in `secret token: x`."""
     if not _LABELS.search(text.casefold()):
         return
     position = 0
@@ -76,7 +76,7 @@ def _labelled(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _secret_in(match: re.Match[str]) -> tuple[int, int] | None:
-    """`token = words[0]` and `the password is wrong` hold none."""
+    """The span of a label's value if it looks like a secret. `token = words[0]` and `the password is wrong` do not."""
     written = match["value"]
     quote = written[0] if written[0] in "\"'" else ""
     value = written[1:-1] if quote else written.rstrip(".!?)")
@@ -118,7 +118,7 @@ def _is_harmless(value: BaseModel) -> bool:
 
 
 def _is_harmless_item(item: Any) -> bool:
-    """Each turn of a conversation brings the tools and the earlier messages again, so those are remembered whole."""
+    """Whether an item has no secret. Clean items are cached, since each turn repeats the tools and the history."""
     if not isinstance(item, BaseModel):
         return not any(map(_redacted_text, _strings(item)))
     if (mark := _mark(repr(item.model_dump()))) not in _harmless and not _is_harmless(item):
@@ -128,7 +128,7 @@ def _is_harmless_item(item: Any) -> bool:
 
 
 def _redacted_text(text: str) -> _Redacted | None:
-    """None if it holds no secret, which is remembered."""
+    """Redact a text, or return None if it holds no secret. Clean texts are cached."""
     if (mark := _mark(text)) in _harmless:
         return None
     if (kept := redact(text)) != text:
@@ -144,7 +144,7 @@ def _mark(text: str) -> tuple[int, int]:
 
 
 def _secrets(text: str) -> list[str]:
-    """Labelled values, which a program or a reply may repeat without the label."""
+    """The labelled secrets in a text, which a program or a reply may repeat elsewhere without the label."""
     labelled = [text[start:end] for start, end in _labelled(text)]
     within = [m[0][len(m[1]) :] for pattern in (_IN_AN_ADDRESS, _IN_A_HEADER) for m in pattern.finditer(text)]
     # A plain word or a short number would take innocent text with it.
@@ -165,7 +165,7 @@ def _strings(data: Any) -> Iterator[str]:
 
 
 def _as_written(key: Any, value: Any) -> str | None:
-    """A field that may be a secret by its name, as a tool's `password` argument is, or a number as long as a card's."""
+    """Spell a field as text for `redact` if it may be a secret: a key such as `password`, or a card-length number."""
     if isinstance(value, int) and value >= 10**13:
         return str(value)
     return f'{key}="{value}"' if isinstance(value, str) and _is_label(key) else None

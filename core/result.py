@@ -16,7 +16,7 @@ class Used(BaseModel, frozen=True):
 
     memories: list[str] = []
     skill: str | None = None
-    """The skill that saw the request through. The model may have worded the reply."""
+    """The skill that handled the request. The model may still have worded the reply."""
     overrides: int = 0
     read_ahead: int = 0
     """How many look-ups were made before the model asked for them."""
@@ -25,7 +25,14 @@ class Used(BaseModel, frozen=True):
 
 
 class Result(BaseModel, frozen=True, use_attribute_docstrings=True):
-    """The answer of a run, how far it can be trusted, and what it cost."""
+    """The answer of a run, how far it can be trusted, and what it cost.
+
+    A limit or an outage raises nothing, so check `status` before you use `answer`.
+
+    Example:
+        >>> result = graph.invoke({"messages": [("user", "What is 6 times 7?")]})["result"]
+        >>> print(result.answer if result.status == "done" else result.reason)
+    """
 
     run_id: str
     status: Status

@@ -33,15 +33,25 @@ EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 TRANSCRIBER = "openai/whisper-base"
 SandboxKind = Literal["auto", "bubblewrap", "docker", "podman", "monty", "none"]
 UNATTENDED = {"ask": False, "review": False}
-"""For runs that nobody watches: evaluations, and practice."""
+"""Overrides for runs that nobody watches, such as evaluations and practice."""
 ON_THIS_MACHINE = {"database": None, "chroma_url": None}
-"""For a throwaway home."""
+"""Overrides that keep a throwaway home away from shared servers."""
 LONGEST_NAME, NAME = 200, r"^[^\x00]*$"
 Rule = Literal["guarded", "plain"]
 
 
 class Settings(BaseSettings):
-    """Endpoints, keys, the sandbox, the home and ceilings. A run's context can only choose within them."""
+    """The operator's settings: models, keys, the sandbox, the home and limits. A run's context can only narrow them.
+
+    Each field is a keyword argument. One that is not given is read from its `EVOMAGENTIC_*` variable, and then from
+    `evomagentic.toml`.
+
+    Raises:
+        ValueError: A name is unknown, a value is not valid, or a settings file cannot be read.
+
+    Example:
+        >>> settings = Settings(namespace="shop", read_only=["get_order"], max_cost=0.50)
+    """
 
     model_config = SettingsConfigDict(
         env_prefix="EVOMAGENTIC_",

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from evomagentic.core.words import word_overlap
 
 SAME_KIND = 0.47
-"""The relevance gate. It and the weights below suit all-MiniLM-L6-v2; `benchmarks/retrieval.py` measures them."""
+"""The similarity at which two tasks count as related. Tuned for all-MiniLM-L6-v2 by `benchmarks/retrieval.py`."""
 
 _MEANING, _WORDING, _OPENING, _FILES = 0.55, 0.35, 0.2, 0.3
 _OPENING_WORDS = 14
@@ -25,7 +25,7 @@ _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f
 
 
 class Signature(BaseModel, frozen=True):
-    """What is compared of a task."""
+    """The parts of a task that `similarity` compares, with every number replaced by 0."""
 
     text: str
     layout: tuple[str, ...] = ()
@@ -56,12 +56,12 @@ def without_numbers(text: str) -> str:
 
 
 def wording(a: Signature, b: Signature) -> float:
-    """The share of neighbouring words that two texts have in common, from 0 to 1."""
+    """The overlap of two texts' word bigrams, from 0 to 1."""
     return len(a.pairs & b.pairs) / float(max(len(a.pairs) * len(b.pairs), 1) ** 0.5)
 
 
 def similarity(a: Signature, b: Signature, closeness: float | None = None) -> float:
-    """About 1 for the same task. `closeness` is the cosine of their embeddings. Without it, shared words stand in."""
+    """Score two tasks, about 1 if equal. `closeness` is their embeddings' cosine. By default, word overlap is used."""
     closeness = word_overlap(a.text, b.text) if closeness is None else closeness
     opening = sum(
         1 for _ in itertools.takewhile(lambda p: p[0] == p[1], zip(a.words[:_OPENING_WORDS], b.words, strict=False))

@@ -27,7 +27,7 @@ class Stop(BaseModel, frozen=True):
 
 
 class RunInput(MessagesState):
-    """The last user message is the task."""
+    """The graph's input. The last user message is the task."""
 
     files: NotRequired[list[str] | None]
     workspace: NotRequired[str | None]
@@ -36,7 +36,7 @@ class RunInput(MessagesState):
 
 
 class RunOutput(MessagesState):
-    """The last message is the answer."""
+    """The graph's output. The last message is the answer."""
 
     result: Result
 
@@ -54,7 +54,7 @@ class RunState(RunInput):
     modes: dict[str, Mode]
     used: Used
     trusted: bool
-    """A learner's answer that is about to be verified may skip the critic."""
+    """Whether the learner's answer that is about to be verified may skip the critic."""
     folder_id: str
     """The run whose folder holds the attachments and the scratch workspace. Follow-ups keep it."""
     attachments: list[str]

@@ -21,11 +21,11 @@ class ToolSpec(BaseModel, frozen=True):
     parameters: dict[str, Any] = {}
     """The JSON schema of its arguments."""
     read_only: bool = False
-    """It has no side effects, by its own metadata, MCP's hint or the `read_only` setting."""
+    """Whether it has no side effects, by its own metadata, MCP's hint or the `read_only` setting."""
     needs_approval: bool = False
-    """A call of it may wait for a person, or counts against a limit that the app has set for this tool."""
+    """Whether a call may wait for a person, or counts against a limit that the app has set for this tool."""
     return_direct: bool = False
-    """Its result ends the request, as the reply."""
+    """Whether its result ends the request, as the reply."""
 
     @classmethod
     def of(cls, tool: Any, read_only: Collection[str] = ()) -> "ToolSpec":

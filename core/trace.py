@@ -20,14 +20,14 @@ class TracedCall(BaseModel, frozen=True):
     result: str = ""
     """The text that the model was given. A result in several parts is a JSON list of them."""
     reference: str | None = None
-    """Set in place of `result` when that is large. `Traces.whole` reads it back."""
+    """The key of a large result, which is stored apart and leaves `result` empty. `Traces.whole` reads it back."""
     status: Literal["ok", "error", "refused"] = "ok"
     approved: bool | None = None
     """A person's answer, if the call waited for approval."""
     read_only: bool = False
     """The tool declares that it has no side effects."""
     built_in: bool = False
-    """One of the team's own file, sandbox and web tools."""
+    """Whether the tool is one of the team's own file, sandbox and web tools."""
     agent: str = ""
     """Who made the call."""
     turn: int = 0
@@ -92,7 +92,7 @@ class Trace(BaseModel, frozen=True):
     tools: tuple[ToolSpec, ...] = ()
     """The user's tools that the model was offered. Before format 6, only those that it called."""
     model_calls: tuple[ModelCall, ...] = ()
-    """Those made for this request. Empty if they were not recorded."""
+    """The model calls for this request. Empty if they were not recorded."""
     output_schema: dict[str, Any] | None = None
     """The JSON schema that the reply has to fit, if there is one. `reply` is then that JSON."""
     programs: tuple[TracedProgram, ...] = ()

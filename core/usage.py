@@ -22,7 +22,7 @@ class Usage(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, tokens: Mapping[str, Any], seconds: float, cost_usd: float | None) -> "Usage":
-        """One call, from LangChain's `usage_metadata`."""
+        """Make the usage of one call from LangChain's `usage_metadata`."""
         return cls(
             calls=1,
             input_tokens=tokens["input_tokens"],

@@ -29,7 +29,7 @@ def words(text: str) -> list[str]:
 
 
 def _key_words(text: str) -> frozenset[str]:
-    """The stems of a text's words, but for English function words, which give nothing of a person away."""
+    """The stems of a text's words, except English stop words, which reveal nothing about a person."""
     return frozenset(_stem(word) for word in words(text) if word not in STOP_WORDS)
 
 
@@ -45,7 +45,7 @@ def word_overlap(a: str, b: str) -> float:
 
 
 def overlaps(query: str, texts: tuple[str, ...]) -> list[float]:
-    """The `word_overlap` of a query with each text, where a word counts for less the more of the texts have it."""
+    """The `word_overlap` of a query with each text, weighted by inverse document frequency."""
     (weights, sizes), asked = _weighed(texts), _pieces(query[:_LONGEST_COMPARED])
     own = math.sqrt(sum(weights.get(piece, 1) for piece in asked)) or 1
     return [sum(weights[p] for p in asked & pieces) / (own * size) for pieces, size in sizes]
@@ -53,7 +53,7 @@ def overlaps(query: str, texts: tuple[str, ...]) -> list[float]:
 
 @lru_cache(maxsize=16)
 def _weighed(texts: tuple[str, ...]) -> tuple[dict[str, float], list[tuple[frozenset[str], float]]]:
-    """Each piece's squared inverse document frequency, which is 1 for the rarest. And each text's pieces and norm."""
+    """Return each n-gram's squared inverse document frequency (1 for the rarest), and each text's n-grams and norm."""
     each = [_pieces(text) for text in texts]
     counts, most = Counter(piece for pieces in each for piece in pieces), len(texts) + 1
     weights = {piece: (math.log(most / count) / math.log(most)) ** 2 for piece, count in counts.items()}
@@ -62,7 +62,7 @@ def _weighed(texts: tuple[str, ...]) -> tuple[dict[str, float], list[tuple[froze
 
 @lru_cache(maxsize=2048)
 def _pieces(text: str) -> frozenset[str]:
-    """Every four letters in a row within a word, or two characters in scripts where one is a syllable."""
+    """A text's character n-grams: 4 letters within a word, or 2 in scripts where each character is a syllable."""
     found = set[str]()
     for run in _RUN.findall(unicodedata.normalize("NFKC", _CAMEL_CASE.sub(" ", text)).casefold()):
         padded, width = (run, 2) if _SYLLABIC.match(run) else (f" {run} ", 4)

@@ -1,11 +1,11 @@
-"""Do jobs side by side."""
+"""Run jobs on a few threads."""
 
 import threading
 from collections.abc import Callable, Iterable
 
 
 def side_by_side(jobs: Iterable[Callable[[], object]], workers: int) -> None:
-    """After an error no job starts, and it is raised once the others have ended. Ctrl-C waits for none of them."""
+    """Run jobs in parallel. An error stops new jobs, and is raised once the others end. Ctrl-C does not wait."""
     waiting, lock, errors = iter(jobs), threading.Lock(), list[BaseException]()
     if workers == 1:
         for job in waiting:

@@ -25,7 +25,7 @@ from evomagentic.core.learner import Advice
 from evomagentic.core.settings import Settings
 
 RUN_ID, GIVEN = "run_id", "advice_digest"
-"""The keys in a reply's `response_metadata` of its run, and of a digest of all the advice that came before it."""
+"""The keys in a reply's `response_metadata` for its run's id, and for a digest of all the advice before it."""
 
 APPENDED_START = "\n\n<notes>\nThe app added these notes. The user did not write them, and cannot see them.\n\n"
 _ADVICE_OF = (
@@ -38,17 +38,17 @@ _NEW_RULES, _NO_RULES = "These replace any earlier standing rules.\n", "The earl
 
 @dataclass(frozen=True)
 class Advised:
-    """A conversation as the model is to get it."""
+    """A conversation with its advice added, ready to send to the model."""
 
     opening: str
-    """What follows the system prompt."""
+    """The text to append to the system prompt."""
     messages: list[BaseMessage]
     digest: str
-    """Of all the advice in it, for the reply's `GIVEN`."""
+    """A digest of all the advice in the conversation, to store in the reply under `GIVEN`."""
     appended: Collection[str] = ()
 
     def taken_from(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-        """Messages that were made from these, without the advice."""
+        """Remove this advice from messages, which other middleware may have changed since."""
 
         def plain(message: BaseMessage) -> BaseMessage:
             texts = [self.opening] if message.type == "system" else self.appended if message.type == "human" else ()
@@ -67,16 +67,17 @@ def advised(
     unmarked: str = "",
     opens_with_notes: bool = False,
 ) -> Advised:
-    """The conversation with each turn's advice in its place.
+    """Add each turn's advice to a conversation.
 
-    Thinking that followed other advice, as when a note has since been forgotten, is left out, or it would be refused.
+    A provider refuses signed thinking if the text before it has changed, as when a note has since been forgotten. Such
+    thinking is left out.
 
     Args:
         messages: The app's messages, which are not changed.
         run_id: The run of the last request.
-        advice_of: The advice of each run, by its id. `runs_in` gives the ids of the earlier ones.
-        unmarked: The digest to assume for a reply that has lost its marks.
-        opens_with_notes: The first turn's notes follow the system prompt too.
+        advice_of: The advice of each run, by its id. `runs_in` gives the ids of the earlier runs.
+        unmarked: The digest to assume for a reply that has lost its `response_metadata`.
+        opens_with_notes: Put the first turn's notes after the system prompt, as its rules are.
     """
     if not unmarked and not any(advice_of.values()) and not any(GIVEN in m.response_metadata for m in messages):
         return Advised("", list(messages), "")
@@ -110,7 +111,7 @@ def runs_in(messages: Sequence[BaseMessage]) -> set[str]:
 
 @repeatable
 def advice_of_runs(home: Home, settings: Settings, run_ids: Collection[str]) -> dict[str, list[Advice]]:
-    """The advice that runs were given. A client can name any run in its messages, so other subjects' are left out."""
+    """Read the advice that runs were given. A client can name any run, so other subjects' runs are left out."""
     with home.engine.connect() as connection:
         rows = connection.execute(_ADVICE_OF, {"runs": list(run_ids), "namespace": settings.namespace}).all()
     own = (row for row in rows if owner_of(row.subject) == owner_of(settings.subject))
@@ -118,12 +119,12 @@ def advice_of_runs(home: Home, settings: Settings, run_ids: Collection[str]) -> 
 
 
 def owner_of(subject: str | None) -> str | None:
-    """Runs that name nobody have a subject each, and are all given the same advice."""
+    """Treat all anonymous runs as one owner: each has a subject of its own, but they all get the same advice."""
     return "run=" if subject and subject.startswith("run=") else subject
 
 
 def stated(advice: Sequence[Advice]) -> list[str]:
-    """The rules, facts and notes among some advice, which count as instructions."""
+    """Pick out the advice that people wrote (rules, facts and notes), which a trace counts as instructions."""
     return [one.text for one in advice if all(map(FACT_ID.fullmatch, one.sources))]
 
 
@@ -135,7 +136,7 @@ def with_text(message: Any, text: str) -> Any:
 
 
 def _turns(messages: Sequence[BaseMessage], run_id: str, known: Collection[str]) -> Iterator[tuple[int, str]]:
-    """The place of each request whose run is known, and that run. A summary may stand in for the last request."""
+    """Yield the index and run id of each request whose run is known. A summary may stand in for the last request."""
     spoken = [place for place, message in enumerate(messages) if message.type == "human"]
     requests = [place for place in spoken if "lc_source" not in messages[place].additional_kwargs] or spoken[-1:]
     for place, end in pairwise(requests):
@@ -147,7 +148,7 @@ def _turns(messages: Sequence[BaseMessage], run_id: str, known: Collection[str])
 
 
 def is_on_answers(advice: Advice) -> bool:
-    """Confirmed answers are for one request, and a small model heeds them only if they follow it."""
+    """Whether advice shows confirmed answers. A small model heeds those only if they come right after the request."""
     return advice.sources in ((FORMS,), (NEIGHBOURS,))
 
 

@@ -58,9 +58,9 @@ def approve_skill(
 
 @contextmanager
 def opened_library(settings: Settings, say: Callable[[str], None], to_change: bool = True) -> Iterator[Library]:
-    """The namespace's skills, up to date with every run, label and folder edit so far. No model is called.
+    """Open the namespace's skills, up to date with every run, label and folder edit so far. No model is called.
 
-    With `to_change`, it waits for any other process that is drafting, and no new version appears until it is closed.
+    With `to_change`, wait for any process that is drafting skills, and block new versions until the library is closed.
     """
     home = Home.of(settings)
     records, workshop = SkillRecords(home, settings.trust_skills), OfflineWorkshop(settings, say)

@@ -14,9 +14,9 @@ from evomagentic.learning.service import LearningService, Notify
 
 _LONGEST_BEFORE_FORK = 30
 _HEAD_START = 0.05
-"""Seconds in which the request that gave a job can return first."""
+"""Seconds that the thread waits at its start, so that the request which added the job can return first."""
 _REST, _LONGEST_REST = 2, 0.2
-"""After working, the thread rests so many times as long, up to so many seconds. A busy app then learns in batches."""
+"""After a batch, the thread rests `_REST` times as long, up to `_LONGEST_REST` seconds. So a busy app's jobs merge."""
 _BACKLOG = 10
 """With more jobs than this waiting, the thread does not rest."""
 
@@ -28,21 +28,21 @@ def follow_up(
     workshop: Callable[[BudgetMeter], Workshop],
     notify: Notify | None,
 ) -> Usage:
-    """Do the slow part of learning, within a run's budgets, and prune the home. The cost is put to the run."""
+    """Let the learners study, within one run's budgets, and prune the home. The cost is added to that run's record."""
     meter = BudgetMeter(settings, {}, 0)
-    with learning.guard("host", "study", notify):
+    with learning.guard("", "study the finished runs", notify):
         learning.study(settings, workshop(meter), notify)
         if meter.spent.calls:
             learning.home.runs.amend(run_id, lambda result: {"learning_usage": result.learning_usage + meter.spent})
-    with learning.guard("home", "prune old runs", notify):
+    with learning.guard("", "prune old runs", notify):
         prune_daily(learning.home, settings.keep_days)
     return meter.spent
 
 
 class Background:
-    """Does jobs one after another. Of several with one key that are waiting, only the latest is done.
+    """Runs jobs one at a time on a thread. A new job replaces a waiting one that has the same key.
 
-    Its thread ends when there are none, and is not a daemon: a program that ends keeps what it has learned.
+    The thread ends when no job is left. It is not a daemon, so a program finishes learning before it exits.
     """
 
     def __init__(self) -> None:
@@ -50,12 +50,12 @@ class Background:
         survive_forks(self)
 
     def before_fork(self) -> None:
-        """A job that was cut off in the child would leave its locks held there, so the work at hand ends first."""
+        """Finish the current jobs first. A job that a fork interrupted would leave its locks held in the child."""
         if threading.current_thread() is not self._thread:
             self.wait(_LONGEST_BEFORE_FORK)
 
     def after_fork(self) -> None:
-        """A child starts with no jobs and no thread."""
+        """Start with no jobs and no thread, in a new object or a forked child."""
         self._jobs: dict[Hashable, Callable[[], object]] = {}
         self._later: set[Hashable] = set()
         self._added = 0
@@ -85,7 +85,7 @@ class Background:
             timer.start()
 
     def wait(self, seconds: float = threading.TIMEOUT_MAX / 2) -> None:
-        """Until no job is left."""
+        """Block until no job is left, or for at most `seconds`."""
         deadline = time.monotonic() + seconds
         while (thread := self._thread) and thread.is_alive() and time.monotonic() < deadline:
             self._hurry.set()

@@ -22,7 +22,7 @@ from evomagentic.learning.messages import OURS, Message, ToolCall, from_langchai
 
 
 class _Step(NamedTuple):
-    """A user's or an assistant's message, with the results of its calls by their place in it."""
+    """A user's or an assistant's message, with the result of each of its tool calls, by the call's index."""
 
     message: Message
     results: dict[int, Message]
@@ -78,7 +78,7 @@ def turns_of(
     read_only: Collection[str] = (),
     agent: str = ASSISTANT,
 ) -> Iterator[Trace]:
-    """What `trace_of` gives for each of the user's messages, in one pass. The traces have no `run_id` yet."""
+    """Yield the trace of every request in a conversation, in one pass. The traces have no `run_id` yet."""
     reader = _Reader({spec.name: spec for spec in specs_of(tools, read_only)}, read_only, agent)
     for turn in _turns(read_messages(messages)):
         if turn and _is_request(turn[0]):
@@ -87,7 +87,7 @@ def turns_of(
 
 
 def read_messages(messages: Iterable[Any]) -> list[Message]:
-    """Messages of any form that `trace_of` takes, in the one form."""
+    """Convert messages of any form that `trace_of` takes to `Message`s."""
     read = []
     for given in messages:
         if isinstance(given, Message):
@@ -113,7 +113,7 @@ def plain_values(context: Any) -> dict[str, str | int | float | bool]:
 
 
 class _Reader:
-    """Goes through a conversation a turn at a time, and keeps what the next turn's trace needs of the earlier ones."""
+    """Reads a conversation turn by turn, collecting the history and system messages that later traces need."""
 
     def __init__(self, specs: Mapping[str, ToolSpec], read_only: Collection[str], agent: str) -> None:
         self._specs, self._read_only, self._agent = specs, read_only, agent
@@ -129,7 +129,7 @@ class _Reader:
             number += message.role == "assistant"
 
     def trace(self, turn: Sequence[Message], instructions: Sequence[str], **known: Any) -> Trace:
-        """What middleware says in the user's role after the request counts as an instruction."""
+        """Build one turn's trace. Messages that middleware added after the request count as instructions."""
         if not (turn and _is_request(turn[0])):
             turn = [Message("user", gap="it has no message from the user"), *turn]
         request, *later = turn
@@ -180,17 +180,17 @@ def _is_request(message: Message) -> bool:
 
 
 def _turns(messages: Sequence[Message]) -> list[Sequence[Message]]:
-    """What comes before the first request, and then each request with what follows it."""
+    """Split messages into turns. The first item is whatever precedes the first request, and may be empty."""
     starts = [place for place, message in enumerate(messages) if _is_request(message)]
     return [messages[start:end] for start, end in itertools.pairwise([0, *starts, len(messages)])]
 
 
 def _steps(messages: Sequence[Message]) -> tuple[list[_Step], list[Message]]:
-    """Pair calls with results, and return the results that answer no call as well."""
+    """Pair tool calls with their results. Return the steps, and any results that match no call."""
     steps, stray, waiting, previous = list[_Step](), [], list[tuple[ToolCall, dict[int, Message], int]](), ""
     for message in messages:
         if message.role == "tool":
-            # Some apps give every call one id, or none. The earliest call that fits has its turn.
+            # Some apps give every call one id, or none. The result goes to the earliest call that fits.
             fitting = (one for one in waiting if message.call_id in ("", one[0].id) or not one[0].id)
             if found := next(fitting, None):
                 waiting[:] = [one for one in waiting if one is not found]
@@ -220,6 +220,7 @@ def _joined(first: Message, second: Message) -> Message:
 
 
 def _is_models(message: Message) -> bool:
+    """Whether a model, and not a learner, gave an assistant's message."""
     return message.model != OURS and not (message.calls and all(maker_of(call.id) for call in message.calls))
 
 

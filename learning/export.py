@@ -31,9 +31,9 @@ from evomagentic.skills.skill import Case, Skill
 
 FORMAT = 3
 _HOME_FORMATS = {1: "4", 2: "5"}
-"""Earlier formats of the file, and those of the homes that wrote them."""
+"""For each earlier format of the export file, the format of the homes that wrote it."""
 LARGEST = 2_000_000_000
-"""Bytes, unpacked."""
+"""The most bytes that an export may unpack to."""
 
 _MANIFEST, _ROWS, _POLICY = "manifest.json", "learned.json", "policy.json"
 _TENSORS = ("weights", "optimizer")
@@ -51,7 +51,7 @@ class ExportManifest(BaseModel):
 
 
 def _shelves(namespace: str, rows: Rows) -> dict[str, str]:
-    """A shelf's name is a hash of its namespace, so it travels under what it is for."""
+    """Map a portable label to each shelf of the search index. A shelf's own name is a hash of its namespace."""
     subjects = {None, *(row["subject"] for name in ("experiences", "facts", "skills") for row in rows[name])}
     shelves = {"types": task_types.shelf(namespace), "answers": confirmed.shelf(namespace)}
     for subject in subjects:
@@ -89,7 +89,7 @@ def export_namespace(settings: Settings, path: Path, all_subjects: bool = False)
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_MANIFEST, manifest.model_dump_json(indent=1))
         archive.writestr(_ROWS, json.dumps(rows))
-        # If the policy has moved on meanwhile, the importing home trains it from the rewards.
+        # If the policy was updated since its weights were read, the importing home trains it again from the rewards.
         if policy and policy["updates"] == updates:
             archive.writestr(_POLICY, json.dumps({k: v for k, v in policy.items() if k not in _TENSORS}))
             for name in _TENSORS:
@@ -113,7 +113,7 @@ def _anonymized(rows: Rows) -> Rows:
 
 
 def import_namespace(settings: Settings, path: Path, workshop: Workshop) -> ExportManifest:
-    """All of it or nothing, into a namespace that has learned nothing yet."""
+    """Import an export into a namespace that has learned nothing yet. On any error, nothing is imported."""
     home, namespace = Home.of(settings), settings.namespace
     try:
         manifest, rows, policy = _read(path)
@@ -160,7 +160,7 @@ def _read(path: Path) -> tuple[ExportManifest, Rows, dict[str, Any] | None]:
 
 
 def _check(rows: Rows, workshop: Workshop) -> None:
-    """What would fail in a later run fails now. Code passes the gate again, but for the critic, which needs a model."""
+    """Validate the rows now, so that no later run fails on them. Each skill's code is tested again, with no model."""
     models: Iterable[tuple[str, type[BaseModel]]] = (
         ("experiences", experiences.Experience),
         ("facts", facts.KnownFact),

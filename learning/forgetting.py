@@ -33,9 +33,9 @@ class Forgotten(BaseModel, frozen=True):
 
     runs: list[str] = []
     memories: list[str] = []
-    """Those that went, and those that lost a run and go on with their others."""
+    """The memories that were deleted, and those that only lost one of their runs."""
     shown_to: list[str] = []
-    """Later runs that recalled one of them. What their models wrote is their own, and stays."""
+    """Later runs that recalled one of the memories. What the model wrote in those runs is not erased."""
 
 
 class Forgetting:
@@ -51,7 +51,11 @@ class Forgetting:
         catch_up(self._home, settings, settings.namespace)
 
     def named(self, prefix: str) -> Forgotten:
-        """An experience's text is that of its runs, so they go with it. A correction's run stays, without the note."""
+        """Erase the memory or run whose id starts with `prefix`.
+
+        An experience quotes its runs, so they are erased with it. Erasing a correction leaves its run, without the
+        note.
+        """
         with self._home.engine.connect() as connection:
             entry = Catalogue(connection, self._index, self._namespace, self._settings.subject).find(prefix)
         run = self._run(prefix) or self._log.standing(prefix)
@@ -75,6 +79,7 @@ class Forgetting:
         return self._erase(entry.subject, stated=[entry.id])
 
     def subject(self, subject: str) -> Forgotten:
+        """Erase all of a subject's runs, memories and skills."""
         logged = self._log.of_subject(subject)
         taught, known = learned_from(self._home, self._namespace, subject)
         stated = sorted({*known, *(name for name in logged if not self._log.standing(name))})
@@ -90,7 +95,7 @@ class Forgetting:
         return self._erase(subject, runs, stated, whole=True)
 
     def _hint(self, subject: str) -> str:
-        """A user's or a thread's runs are stored under a label, which the operator may not know of."""
+        """Suggest `user_id=ann` or `thread_id=ann` to an operator who asked for `ann`, if runs are stored under it."""
         others = [start + subject for start in UNNAMED if self._home.runs.of_subject(self._namespace, start + subject)]
         return f" It does hold runs of --subject {others[0]}." if others else ""
 
@@ -102,7 +107,7 @@ class Forgetting:
         corrections: Sequence[Note] = (),
         whole: bool = False,
     ) -> Forgotten:
-        """The log's events go late, so that whatever is cut short before can be asked for again by the same id."""
+        """Erase from the log late, so that a call which is interrupted before then can be repeated with the same id."""
         home, namespace = self._home, self._namespace
         for run in filter(None, map(self._run, runs)):
             if run.thread_id and home.is_held(run.thread_id):
@@ -115,7 +120,7 @@ class Forgetting:
             made = learner.library(store).where(skills.c.id.in_(memories))
             if kept := [e.skill.name for e in made if e.protected and not e.deprecated and e.id not in stated]:
                 raise InputError(
-                    f"The skill {kept[0]} was tested on it and would go too, but is pinned or edited. "
+                    f"The skill {kept[0]} was made from this and would be erased too, but it is pinned or edited. "
                     f"Copy what you want to keep, run `evomagentic skills deprecate {kept[0]}`, and try again."
                 )
             for entry in made:
@@ -134,7 +139,7 @@ class Forgetting:
         catch_up(home, self._settings, namespace)
         ReadAhead(home, self._settings.read_only).update(namespace)
         if routed:
-            # The weights have seen its text. They are trained again when they are next needed.
+            # The policy was trained on the erased text. It is trained again when it is next needed.
             with (checkpoints := policy_of(home, self._settings).training.checkpoints(namespace)).held():
                 checkpoints.remove()
         of_runs = (
@@ -159,7 +164,7 @@ class Forgetting:
             return None
 
     def _nothing(self, message: str) -> InputError:
-        """It may be a second try at one that was cut short."""
+        """Make the error for an unknown id. Scrub first, since this may be the retry of an interrupted erasure."""
         self._scrub()
         return InputError(message)
 

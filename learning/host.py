@@ -1,7 +1,7 @@
-"""Learning for an agent that is not ours: what its requests share (`Host`), and one request at work (`HostedRequest`).
+"""`Host`: what all requests to a user's own agent share. `hosted_request.py` handles a single request.
 
-`LearningMiddleware` and `Learning` are both built on these. Whatever goes wrong here is logged, and costs the request
-neither its answer, nor its rules, nor more than `MOST_WAIT` of waiting for storage.
+`LearningMiddleware` and `Learning` are both built on it. Any error here is logged. It costs the request neither its
+answer, nor its rules, nor more than `MOST_WAIT` of waiting for storage.
 """
 
 import logging
@@ -34,7 +34,7 @@ from evomagentic.learning import recording
 from evomagentic.learning.advice import advice_of_runs, owner_of
 from evomagentic.learning.background import Background, follow_up
 from evomagentic.learning.hosted_runs import hosted_learning
-from evomagentic.learning.outcomes import homes_in_use
+from evomagentic.learning.outcomes import use_home
 from evomagentic.learning.recording import HostedRun
 from evomagentic.learning.steps import Steps
 from evomagentic.learning.workshop import workshop_of
@@ -48,7 +48,7 @@ _log = logging.getLogger("evomagentic")
 
 
 class RequestProgress(BaseModel):
-    """A request at work. The middleware checkpoints it, so it has nothing of the prompt or of what was recalled."""
+    """The state of a request in progress. It is checkpointed, so it holds no prompt and no recalled text."""
 
     run_id: str
     namespace: str
@@ -56,9 +56,9 @@ class RequestProgress(BaseModel):
     time: datetime
     steps: Steps = Steps()
     usage: dict[str, Usage] = {}
-    """Of the learners' own model calls, by role."""
+    """The usage of the learners' own model calls, by role."""
     gap: str = ""
-    """Something that happened and that its messages would not show."""
+    """A reason why the request's trace is incomplete, which its messages would not show."""
 
     @classmethod
     def opened(cls, settings: Settings, run_id: str | None = None, **more: Any) -> Self:
@@ -68,23 +68,23 @@ class RequestProgress(BaseModel):
 
 @dataclass
 class Scratch:
-    """What a request keeps only in this process. Its next step makes it again if it is lost."""
+    """A request's cache in this process. If it is lost, the request's next step builds it again."""
 
     patience: Patience = field(default_factory=lambda: Patience(MOST_WAIT))
     advice: list[Advice] | None = None
     earlier: dict[str, list[Advice]] | None = None
     """The advice of the conversation's earlier runs."""
     view: Trace | None = None
-    """All that the model is shown but the request's own steps."""
+    """The trace of all that the model is shown, except the request's own tool calls and reply."""
     shown: Any = None
-    """What the view was made from."""
+    """The messages, tools and schemas that `view` was built from, to detect a change."""
     progress: RequestProgress | None = None
-    """For a host that has no state to keep it in."""
+    """Where `Learning` keeps the request's state, since it has no graph state to use."""
     model: Any = field(default=None, repr=False)
 
 
 class Host:
-    """The home, the learners and the models."""
+    """Holds the home, the learners and their models, and records finished runs in the background."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Host:
         cheap_model: str | BaseChatModel | None = None,
     ) -> None:
         if not isinstance(settings, Settings | None):
-            raise InputError(f"`settings` is an evomagentic.Settings, not a {type(settings).__name__}.")
+            raise InputError(f"`settings` has to be an evomagentic.Settings, not a {type(settings).__name__}.")
         settings = settings or Settings()
         self.cheap = open_model(spec, settings) if (spec := cheap_model or settings.cheap_model) else None
         if self.cheap:
@@ -114,22 +114,22 @@ class Host:
         self._teacher = ModelPool(settings.teacher, {}, settings) if settings.teacher else None
         self._warned: dict[str, float] = {}
         self._is_queueing = False
-        homes_in_use[self.home.database.name] = settings
+        use_home(self.home, settings)
 
     @contextmanager
     def guard(self, doing: str, patience: Patience | None = None) -> Iterator[None]:
-        """Whatever goes wrong within is logged, and the request goes on.
+        """Log any error in the block, and let the request go on.
 
-        A database that is busy for a moment is no cause for a warning. If it stays so, the queue gives one.
+        A storage error is logged only at the info level. If the database stays down, `_store_queued` warns.
         """
-        with self.learning.guard("host", doing, self.warn), patience or Patience(MOST_WAIT):
+        with self.learning.guard("", doing, self.warn), patience or Patience(MOST_WAIT):
             try:
                 yield
             except StorageError as error:
                 _log.info("Learning could not %s: %s", doing, error)
 
     def warn(self, text: str) -> None:
-        """An outage would otherwise repeat its warnings for every request."""
+        """Log a warning at most once a minute, since an outage would repeat it for every request."""
         if time.monotonic() >= self._warned.get(text, 0):
             _cache(self._warned, text, time.monotonic() + _WARN_EVERY)
             _log.warning("%s", text)
@@ -138,7 +138,7 @@ class Host:
         return self._scratch.get(key) or _cache(self._scratch, key, Scratch())
 
     def workshop(self, model: Any, meter: BudgetMeter) -> Workshop:
-        """With the agent's model, if that is given, and the teacher. In shadow, no model gets any call."""
+        """Make a workshop with the agent's model, if known, and the teacher. In shadow mode it has no model."""
         models = self._pool(model) if isinstance(model, BaseChatModel) else self._teacher
         return workshop_of(meter, None if self.shadow else models)
 
@@ -166,14 +166,14 @@ class Host:
         self._storing.add(job, partial(self._store_queued, job, study))
 
     def wait(self) -> None:
-        """Until the finished runs have been learned from, or are known to be stuck in the queue."""
+        """Block until the finished runs have been learned from, or are known to be stuck in the queue."""
         self._storing.wait()
         self._studying.wait()
 
     def earlier_advice(
         self, settings: Settings, run_ids: Collection[str], patience: Patience
     ) -> dict[str, list[Advice]]:
-        """What earlier runs were given. The home is asked first, since some of it may have been forgotten."""
+        """Get the advice of earlier runs. The database outranks the cache, since advice may have been forgotten."""
         owner = settings.namespace, owner_of(settings.subject)
         known = {run_id: advice for run_id in run_ids if (advice := self._advice.get((*owner, run_id))) is not None}
         with self.guard("read the conversation's earlier advice", patience):
@@ -200,7 +200,7 @@ class Host:
 
 
 def _cache(kept: dict[Any, Any], key: Hashable, value: Any, most: int = _MOST_CACHED) -> Any:
-    """A request that is cancelled or fails never says so, so the oldest entries make room."""
+    """Add to a bounded cache, evicting the oldest entry. A request that fails or is cancelled never removes its own."""
     if len(kept) >= most:
         kept.pop(next(iter(kept.copy())), None)
     kept[key] = value

@@ -21,7 +21,7 @@ from evomagentic.skills.read_ahead.replay import replay
 
 
 class HostedRequest:
-    """One request. It can be made anew at each step from its `progress`, in any process."""
+    """A request in progress. It can be rebuilt from its `progress` at each step, in any process."""
 
     def __init__(self, host: Host, progress: RequestProgress) -> None:
         self.host = host
@@ -58,7 +58,7 @@ class HostedRequest:
         return self.scratch.advice or []
 
     def next_step(self, trace: Trace, limits: Limits) -> Action:
-        """Ask the learners, and note what they say."""
+        """Ask the learners for the next step, and note their answer in `progress`."""
         if self.host.shadow:
             return Action()
         trace, learning, steps = self._completed(trace), self.host.learning, self.progress.steps
@@ -74,7 +74,7 @@ class HostedRequest:
         return action
 
     def finished(self, trace: Trace, **options: Any) -> HostedRun:
-        """The run as it is to be stored."""
+        """Build the record of the finished request."""
         trace = self._completed(trace)
         options = {HOST: MIDDLEWARE, **options}
         if self.host.shadow:
@@ -112,7 +112,11 @@ class HostedRequest:
         )
 
     def _compared(self, trace: Trace) -> dict[str, Any] | None:
-        """The `skill` that would have served a request, and whether it `matched` the agent, if that can be told."""
+        """Replay a request against the skills, for shadow mode.
+
+        Return the `skill` that would have served it, and whether that `matched` the agent (None if this cannot be
+        told).
+        """
         frozen, steps = self.settings.model_copy(update={"frozen": True}), Steps()
 
         def next_step(so_far: Trace) -> Action | None:

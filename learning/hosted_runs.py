@@ -1,4 +1,4 @@
-"""Runs that another agent made, under `LearningMiddleware` or in a file of traces: who learns from them, and how."""
+"""Runs of a user's own agent, live or imported: how their records are marked, and which learners apply to them."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from evomagentic.policy.rewards import Rewards
 HOST, MIDDLEWARE, IMPORT = "host", "middleware", "import"
 """The key in a run's options that says where it came from, and its values. The graph's own runs have none."""
 SHADOW = "shadow"
-"""The key there of what a skill would have done with the request, under `LearningMiddleware(shadow=True)`."""
+"""The key in a run's options for what a skill would have done, under `LearningMiddleware(shadow=True)`."""
 
 
 def hosted_learning(home: Home, settings: Settings, own: Sequence[Learner] = ()) -> LearningService:

@@ -1,4 +1,4 @@
-"""Check that a home is whole, and mend what can be made again."""
+"""The checks of `doctor` on a home's database and search index. Each repairs what it can, and returns a summary."""
 
 import tempfile
 
@@ -13,7 +13,7 @@ from evomagentic.learning.learners import catch_up, index_of
 
 
 def examine_database(home: Home, settings: Settings) -> str:
-    """Learners that a crash left behind the log catch up."""
+    """Check the database and the disk, and catch up any learner that a crash left behind the log."""
     if damage := home.database.damage():
         raise OutageError(f"{home.database.name} is damaged ({damage}). Restore it, or use another home.")
     home.local.mkdir(mode=0o700, parents=True, exist_ok=True)

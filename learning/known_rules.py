@@ -24,7 +24,7 @@ from evomagentic.memory.facts import KnownFact
 from evomagentic.memory.rules import in_force
 
 FIRST_WAIT = 5
-"""Seconds for which the database is waited, once, if neither the process nor the home knows the rules."""
+"""Seconds that the first request waits for the database, if neither the process nor the home has the rules cached."""
 
 _OF_A_NAMESPACE = (facts.c.namespace == bindparam("namespace")) & facts.c.always
 _RULES = select(facts).where(_OF_A_NAMESPACE).order_by(facts.c.event.desc())
@@ -34,10 +34,10 @@ _JSON = TypeAdapter(list[KnownFact])
 
 class _CachedRules(NamedTuple):
     version: tuple[int, ...]
-    """A rule is never edited, so their number and the sum of their events change whenever they do."""
+    """The count of rules and the sum of their event numbers. Rules are never edited, so any change shows in these."""
     by_subject: dict[str | None, list[KnownFact]]
     saved: int | None
-    """When the file was last written, as far as this process knows. None if it could not be."""
+    """The cache file's modification time when this process last saw it. None if the file could not be written."""
 
 
 class StandingRules(Learner):
@@ -75,7 +75,7 @@ class StandingRules(Learner):
 
     @repeatable
     def refreshed(self, namespace: str) -> _CachedRules:
-        """Read the rules if they have changed, and save them. Whatever changes them calls this too."""
+        """Reload the rules if they have changed, and save the cache file. Code that changes rules calls this too."""
         known, given = self._cached.get(namespace), {"namespace": namespace}
         with self._home.engine.connect() as connection:
             version = tuple(map(int, connection.execute(_VERSION, given).one()))
@@ -91,7 +91,7 @@ class StandingRules(Learner):
         return self._cached[namespace]
 
     def _last_known(self, namespace: str) -> _CachedRules | None:
-        """Another process may have saved newer ones than this one has read."""
+        """Get the cached rules, from the file if another process has written it since this one read it."""
         known, path = self._cached.get(namespace), self._file(namespace)
         with suppress(OSError, ValueError):
             saved = path.stat().st_mtime_ns

@@ -1,4 +1,4 @@
-"""The built-in learners, and those that a graph's settings turn on."""
+"""Build the built-in learners, and the learning service with those that the settings turn on."""
 
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
@@ -59,7 +59,7 @@ def _built_in(
     exploring: bool = False,
     waits: bool = True,
 ) -> list[Learner]:
-    """In the order in which they have to learn: the graph points to memory's experiences."""
+    """Build every built-in learner, in teaching order: the knowledge graph refers to memory's experiences."""
     index = index_of(home, settings, waits)
     remembering = memory(index, settings)
     graph = KnowledgeLearner(home, remembering, settings, searches, exploring)
@@ -77,10 +77,14 @@ def _built_in(
 def learning_of(
     home: Home, settings: Settings, own: Sequence[Any] = (), waits: bool = True, **variation: Unpack[Variation]
 ) -> LearningService:
-    """`own` are learners or their classes. With any learner on, tasks get types.
+    """Build the learning service. If any learner is on, it also classifies tasks by type.
 
-    Without `waits`, a request is matched by its words while the embedding model loads in the background.
-    `variation` changes the built-in ones, for an ablation or for `evolve`.
+    Args:
+        home: Where runs and learning are stored.
+        settings: `learn` chooses the built-in learners.
+        own: The user's learners, or their classes.
+        waits: If False, requests are matched by their words while the embedding model loads in the background.
+        variation: Changes to the built-in learners, for an ablation or for `evolve`.
     """
     on = set(settings.learning)
     built_in = _built_in(home, settings, waits=waits, **variation)
@@ -102,7 +106,7 @@ def learning_of(
 
 
 def catch_up(home: Home, settings: Settings, namespace: str) -> None:
-    """Bring the built-in learners up to date with the log, whichever of them are on. Unlike a run, this may fail."""
+    """Bring all built-in learners up to date with the log, even those that are off. Errors are raised, not logged."""
     log = Log(home.engine, namespace)
     for learner in (TaskTypes(index_of(home, settings)), *_built_in(home, settings)):
         if learner.overrides("learn"):

@@ -1,4 +1,4 @@
-"""The one form that every chat message is read into, and the ids that mark the calls which no model asked for."""
+"""`Message`, the common form of all chat messages, and the ids that mark a tool call as a learner's."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from evomagentic.core.trace import BY_POLICY, BY_READ_AHEAD, BY_SKILL
 from evomagentic.core.usage import Usage
 
 OURS = "evomagentic"
-"""How the id of a message starts that a learner gave in the model's place."""
+"""The prefix of a message's id if a learner gave the message in the model's place."""
 
 _ID_STARTS = {BY_SKILL: "evoS", BY_READ_AHEAD: "evoR", BY_POLICY: "evoP"}
 _MAKERS = {start: maker for maker, start in _ID_STARTS.items()}
@@ -35,28 +35,28 @@ class Message(NamedTuple):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
-    """Of a tool's result: the call that it answers."""
+    """For a tool's result: the id of its call."""
     status: str = "ok"
-    """Of a tool's result: `ok`, `error` or `refused`."""
+    """For a tool's result: `ok`, `error` or `refused`."""
     usage: Usage | None = None
     model: str = ""
-    """Of an assistant's message: the model's name, or `OURS` if a learner gave it."""
+    """For an assistant's message: the model's name, or `OURS` if a learner gave it."""
     approved: bool | None = None
-    """Of a tool's result: a person's answer, if the call waited for approval."""
+    """For a tool's result: a person's answer, if the call waited for approval."""
     added: bool = False
-    """Of a user's message: middleware wrote it, as it does a summary. It is never the request."""
+    """For a message in the user's role: middleware wrote it, as with a summary, so it is not a request."""
     gap: str = ""
     """What the model saw or did here that the text and the calls do not show, as in "it has a picture"."""
 
 
 def call_id(maker: str, *place: Any) -> str:
-    """The id of a call that `maker` plans at some `place`. It is nine letters and digits, as Mistral demands."""
+    """Make a stable id for a learner's call at some `place`. It is nine letters and digits, as Mistral requires."""
     start, digest = _ID_STARTS[maker], hashlib.sha256(ascii(place).encode()).digest()
     return start + "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest[: _ID_LENGTH - len(start)])
 
 
 def maker_of(id_of_call: str | None) -> str | None:
-    """`BY_SKILL`, `BY_READ_AHEAD` or `BY_POLICY`, or None if a model asked for the call."""
+    """Tell from a call's id who made it: `BY_SKILL`, `BY_READ_AHEAD` or `BY_POLICY`, or None for a model."""
     if id_of_call and len(id_of_call) == _ID_LENGTH:
         return _MAKERS.get(id_of_call[:4])
     return BY_SKILL if (id_of_call or "").startswith("call_skill") else None  # As in traces that format 5 wrote.

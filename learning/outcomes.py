@@ -1,4 +1,4 @@
-"""Say later how a run went."""
+"""Record whether a finished run was good, from feedback or from an answer key."""
 
 from typing import Literal
 
@@ -16,7 +16,13 @@ from evomagentic.learning.recording import store_queued
 LONGEST_NOTE = 2000
 
 homes_in_use: dict[str, Settings] = {}
-"""Those of the graphs that this process has built, so that `feedback` finds their runs without being told where."""
+"""The settings of each home that this process has used, the latest last, for calls that give no `settings`."""
+
+
+def use_home(home: Home, settings: Settings) -> None:
+    """Make a home the latest in `homes_in_use`, even if it was used before."""
+    homes_in_use.pop(home.database.name, None)
+    homes_in_use[home.database.name] = settings
 
 
 def feedback(
@@ -28,10 +34,7 @@ def feedback(
     source: Literal["feedback", "rating"] = "feedback",
     settings: Settings | None = None,
 ) -> None:
-    """Confirm or overturn a finished run. All that was learned from it follows.
-
-    Example:
-        feedback(result.run_id, good=False, note="Never refund an order that is over 30 days old.")
+    """Say whether a finished run was good. The learners take it in at once, and undo any verdict that it overturns.
 
     Args:
         run_id: `result.run_id`.
@@ -40,15 +43,23 @@ def feedback(
         note: What should be done from now on. Only the run's own subject is shown it, until you pass the run's id to
             `approve_rule`, or approve the rule that `review_rules` proposes from it.
         source: `feedback` is the operator's word, and is trusted. `rating` is an end user's, and is not.
-        settings: Name the home. By default, the run is looked for in the homes of this process's graphs, and then
+        settings: Name the home. By default, the run is looked for in the homes that this process has used, and then
             in that of the environment.
+
+    Raises:
+        InputError: There is no such run, it has not finished, or the note is over 2,000 characters.
+        StorageError: The database cannot be used just now.
+
+    Example:
+        >>> feedback(result.run_id, good=False, note="Never refund an order that is over 30 days old.")
     """
-    # Here, since the command only logs an outcome, and importing the learners would treble its time.
+    # Imported here, since the `feedback` command only logs an outcome, and the import would treble its time.
     from evomagentic.learning.learners import catch_up
 
     if not isinstance(good, bool) or source not in ("feedback", "rating"):
         raise InputError("`good` is True or False, and `source` is 'feedback' or 'rating'.")
-    outcome = Outcome(good=good, source=source, answer=_given(answer) or None, note=stated(note or "", "note"))
+    answer = "" if answer is None else storable(str(answer)).strip()
+    outcome = Outcome(good=good, source=source, answer=answer or None, note=stated(note or "", "note"))
     places = [settings] if settings else [*reversed(homes_in_use.values()), Settings()]
     for place in places:
         store_queued(home := Home.of(place))
@@ -64,21 +75,17 @@ def feedback(
     raise NoSuchRunError(f"There is no run {run_id!r} in {first}. Give `settings` with the home that it ran in.")
 
 
-def _given(answer: object) -> str:
-    return "" if answer is None else storable(str(answer)).strip()
-
-
 def stated(text: str, what: str) -> str:
-    """A note or a fact is recalled whole or not at all, so it has to fit in a prompt."""
+    """Clean up a note or a fact, and refuse a long one: it is recalled whole, so it has to fit in a prompt."""
     if len(text := storable(text).strip()) > LONGEST_NOTE:
         raise InputError(f"The {what} has {len(text):,} characters, and the limit is {LONGEST_NOTE:,}. Split it up.")
     return text
 
 
 def apply_key(home: Home, run_id: str, expected: str, answer: str | None = None) -> bool:
-    """Grade a run's answer by a key. The stored answer may have been redacted.
+    """Grade a run against an answer key, and log the outcome. A run that failed its check is never good.
 
-    With a check as well, both have to hold.
+    Pass `answer` if you have the original, since the stored one may have been redacted.
     """
     run = home.runs.find(run_id)
     verdict = run.transcript.turns[-1].verdict if run.transcript.turns else None
@@ -89,7 +96,7 @@ def apply_key(home: Home, run_id: str, expected: str, answer: str | None = None)
 
 
 def conclude(home: Home, run: StoredRun, outcome: Outcome) -> None:
-    """Log an outcome, and put what now stands into the run's record."""
+    """Log an outcome, and update `correct` in the run's record and in those of its subagents' runs."""
     if run.status not in FINAL:
         raise InputError(f"Run {run.id} has not finished ({run.status}), so it has no outcome. Resume it first.")
     log = Log(home.engine, run.namespace)
@@ -98,7 +105,7 @@ def conclude(home: Home, run: StoredRun, outcome: Outcome) -> None:
         about = {"run_id": run.id, "task": run.task.text, "transcript": run.transcript.without_recollections()}
         result = run.result.model_dump(include={"status", "answer", "usage", "used"})
         log.add_episode(run.subject, Episode.model_validate({**about, **result, "self_contained": False}), None)
-    if not (event := log.standing(run.id)) or event.outcome != outcome:  # As after a crash, it may be there.
+    if not (event := log.standing(run.id)) or event.outcome != outcome:  # A retry may have logged it.
         log.add_outcome(run.subject, run.id, outcome)
     if (event := log.standing(run.id)) and (standing := event.outcome) and standing.confirmed:
         home.runs.amend(run.id, lambda result: {"correct": standing.good})

@@ -29,6 +29,9 @@ class Learning:
         settings: Name the home and the namespace. By default, those of the environment and `evomagentic.toml`.
         learners: Your own learners, which are asked after the built-in ones.
 
+    Raises:
+        InputError: A learner is not a `Learner`, or its name is taken.
+
     Example:
         >>> learning = Learning(Settings(read_only=["get_order"]))
         >>> while True:
@@ -44,12 +47,23 @@ class Learning:
         self._host = Host(settings, learners)
 
     def advice(self, messages: Sequence[Any], *, subject: str | None = None) -> str:
-        """The rules and notes that apply to the last request, for you to add to your prompt. Empty if there are none.
+        """Get the rules and notes that apply to the last request, as text for your prompt. Empty if there are none.
 
-        Give `next_step` and `record` the messages without this text, since they count it in by themselves.
+        Give `next_step` and `record` the messages without this text, since they add it themselves.
+
+        Args:
+            messages: The conversation so far, the system prompt included.
+            subject: Whom the request is for, such as a customer's id.
+
+        Raises:
+            ValueError: A message is in no known form.
+
+        Example:
+            >>> advice = learning.advice(messages, subject="ann")
+            >>> ask_the_model([*messages, {"role": "system", "content": advice}] if advice else messages)
         """
         request, trace = self._request(messages, (), subject, None, None)
-        with request.guard("recall"):
+        with request.guard("recall the rules and notes"):
             return "\n\n".join(advice.text for advice in request.recall(trace))
         return ""
 
@@ -78,6 +92,9 @@ class Learning:
 
         Raises:
             ValueError: A message or a tool is in no known form.
+
+        Example:
+            >>> message = learning.next_step(messages, tools, subject="ann") or ask_the_model(messages)
         """
         request, trace = self._request(messages, tools := list(tools), subject, context, output_schema)
         with request.guard("take a step"):
@@ -104,6 +121,12 @@ class Learning:
 
         Returns:
             The run's id, which `feedback` takes.
+
+        Raises:
+            ValueError: A message or a tool is in no known form. If the database is down, the run is only queued.
+
+        Example:
+            >>> feedback(learning.record(messages, tools, subject="ann"), good=True)
         """
         request, trace = self._request(messages, tools, subject, context, output_schema, ends=True)
         with request.guard("record the run"):
@@ -120,13 +143,16 @@ class Learning:
         return trace.run_id
 
     def wait(self) -> None:
-        """Block until all recorded requests have been learned from. That otherwise happens in the background."""
+        """Block until all recorded requests have been learned from. That otherwise happens in the background.
+
+        Call it before a serverless function returns. If the database is down, it returns and the runs stay queued.
+        """
         self._host.wait()
 
     def _request(
         self, messages: Any, tools: Any, subject: str | None, context: Any, schema: Any, ends: bool = False
     ) -> tuple[HostedRequest, Trace]:
-        """A request is known again by its conversation, so the caller has nothing to pass from step to step."""
+        """Find or open the request by a digest of its conversation, so the caller passes no state between steps."""
         settings = narrow(self._host.settings, {"subject": None if subject is None else str(subject)})
         try:
             known = {"run_id": "", "time": clock(settings), "read_only": settings.read_only}

@@ -20,7 +20,7 @@ from evomagentic.skills.kinds import Kind, kinds
 from evomagentic.skills.read_ahead.learner import ToolFigures
 
 BASELINE_RUNS = 20
-"""A skill that computes an answer spares a whole run, at the mean cost of so many earlier runs of its kind."""
+"""A skill that computes an answer saves a whole run, priced at the mean of this many earlier runs of its kind."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class PastRun:
     result: Result
     options: dict[str, Any]
     saved: dict[str, Cost] = field(default_factory=dict)
-    """By each rung."""
+    """What each rung saved on this run, by the rung's name."""
 
     @property
     def imported(self) -> bool:
@@ -45,7 +45,7 @@ class PastRun:
 
 
 def past_runs(connection: Connection, settings: Settings) -> list[PastRun]:
-    """The oldest first. The answers are left behind, and all but the start of each task."""
+    """Read the runs, oldest first. To save memory, answers are dropped and each task is cut to its start."""
     query = select(runs.c.id, runs.c.started, runs.c.task, runs.c.result, runs.c.options).order_by(runs.c.started)
     query = query.filter_by(namespace=settings.namespace, **({"subject": settings.subject} if settings.subject else {}))
     unread = {"answer": "", "diff": "", "data": None}
@@ -64,10 +64,10 @@ def with_traces(traces: Traces, own: Sequence[PastRun]) -> Iterator[tuple[PastRu
 
 
 def savings_by_rung(run: PastRun, trace: Trace, rates: Rates, look_ups: Mapping[str, ToolFigures]) -> dict[str, Cost]:
-    """What the model's work would have been without each rung, less what it was.
+    """Estimate each rung's saving on a run: what the model would have cost without the rung, less what it did cost.
 
-    Nobody sees whether a look-up that was made ahead was wanted, so it counts as its tool's did in the spot checks.
-    Before there are any, each message of look-ups counts as one model call.
+    Nobody knows whether the model would have asked for a look-up that was made ahead, so it is weighted by how often
+    the spot checks found its tool wanted. Before any spot check, each message of look-ups counts as one model call.
     """
 
     def wanted(call: TracedCall) -> float:
@@ -108,7 +108,7 @@ def credit_computed_answers(own: Sequence[PastRun]) -> None:
 
 
 def kinds_of(connection: Connection, settings: Settings, past: Sequence[PastRun]) -> list[Kind]:
-    """Each run is in one: that of the skill that served it, or of the tools that it used, or of its task type."""
+    """Put each run in one kind: that of the skill that served it, else of the tools it used, else of its task type."""
     found = kinds(connection, settings.namespace, {run.id for run in past}, settings.trust_skills)
     of_a_skill = {kind.name: kind for kind in found if kind.skill}
     of_a_run, by_type = {run_id: kind for kind in found for run_id in kind.runs}, defaultdict(list)

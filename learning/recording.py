@@ -1,4 +1,4 @@
-"""Record a hosted run without waiting for the database. What it cannot take now is queued, and stored when it can.
+"""Store the runs of a user's own agent, and queue them while the database is busy or down.
 
 The queue is a folder in the home, so any process on the machine can store a run that another left there.
 """
@@ -47,20 +47,20 @@ _REPLACED = delete(runs).where(
 
 @dataclass(frozen=True)
 class HostedRun:
-    """A run of another agent, as the home keeps it."""
+    """A run of a user's own agent, with all that is stored about it."""
 
     trace: Trace
     result: Result
     options: dict[str, Any]
     outcome: Outcome | None = None
     learners: Sequence[str] = ()
-    """Those that are to learn from it."""
+    """The names of the learners that are to learn from it."""
     advice: Sequence[Advice] = ()
     within: str | None = None
-    """Of a subagent's run: that of the agent which called it."""
+    """For a subagent's run: the id of the calling agent's run."""
 
     def redacted(self) -> "HostedRun":
-        """As it may be kept in the queue. Of the context, only the values that a call used are ever stored."""
+        """Copy the run for the queue, without secrets, and without any context value that no tool call used."""
         used = {str(value) for call in self.trace.calls for value in call.args.values()}
         context = {name: value for name, value in self.trace.context.items() if str(value) in used}
         trace = redacted(self.trace.model_copy(update={"context": context}))
@@ -69,7 +69,7 @@ class HostedRun:
         return replace(self, trace=trace, result=result.model_copy(update={"answer": trace.reply}))
 
     def store(self, connection: Connection, log: Log, status: str | None = None) -> None:
-        """Write its record and, if it has finished, its episode and trace. They share the caller's transaction."""
+        """Write the run's record and, if it has finished, its episode and trace, in the caller's transaction."""
         trace, result = self.trace, self.result
         episode = Episode(
             run_id=trace.run_id,
@@ -117,12 +117,12 @@ Queued = tuple[str, HostedRun]
 """A run with its namespace."""
 _JSON = TypeAdapter(HostedRun)
 _in_memory: dict[Path, deque[Queued]] = {}
-"""The runs that a full disk kept out of each queue's folder."""
+"""For each queue folder, the runs that could not be written to it, as when the disk is full."""
 after_fork(_in_memory.clear)
 
 
 def queue(home: Home, namespace: str, run: HostedRun) -> None:
-    """Keep a run for `store_queued`."""
+    """Save a run for `store_queued` to put in the database later."""
     name = f"{run.trace.time.timestamp():017.6f}-{run.trace.run_id}.json"
     try:
         write_whole(
@@ -133,9 +133,9 @@ def queue(home: Home, namespace: str, run: HostedRun) -> None:
 
 
 def store_queued(home: Home, unless_another_is: bool = False) -> None:
-    """Store the runs that are waiting. It raises `StorageError` while they cannot be.
+    """Move the queued runs into the database. Raises `StorageError` while it is down.
 
-    With `unless_another_is`, it raises filelock's `Timeout` if another thread or process is at the folder already.
+    With `unless_another_is`, raises filelock's `Timeout` if another thread or process is doing so already.
     """
     held = _in_memory.get(_folder(home), deque())
     while waiting := list(held)[:_AT_A_TIME]:
@@ -160,7 +160,7 @@ def _read(path: Path) -> Queued | None:
 
 @contextmanager
 def _dropped_if_damaged(name: str) -> Iterator[None]:
-    """One run that can never be stored must not hold up the rest."""
+    """Log and drop a run that can never be stored, so that it does not block the queue."""
     try:
         yield
     except (EvomagenticError, OSError):
@@ -170,7 +170,7 @@ def _dropped_if_damaged(name: str) -> Iterator[None]:
 
 
 def _store_late(home: Home, waiting: Sequence[Queued]) -> None:
-    """In one transaction if it can be, since each waits for its turn. A subject that was forgotten stays so."""
+    """Store queued runs, in one transaction if possible. Skip any whose subject was forgotten after the run."""
 
     def is_wanted(namespace: str, run: HostedRun) -> bool:
         subject = run.trace.subject or ""
@@ -189,10 +189,10 @@ def _store_late(home: Home, waiting: Sequence[Queued]) -> None:
 
 @repeatable
 def store(home: Home, namespace: str, run: HostedRun) -> None:
-    with suppress(IntegrityError), home.engine.begin() as connection:  # It is there already.
+    with suppress(IntegrityError), home.engine.begin() as connection:  # A duplicate is ignored.
         run.store(connection, Log(home.engine, namespace))
 
 
 def _folder(home: Home) -> Path:
-    """One folder may serve several PostgreSQL databases, and a SQLite one besides."""
+    """The queue's folder. One home may be used with several databases, and each gets its own."""
     return home.path / "queue" / (hashlib.sha256(home.database.name.encode()).hexdigest()[:12] if home.shared else "")

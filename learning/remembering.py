@@ -1,4 +1,4 @@
-"""Tell the team a fact, or a rule that always applies."""
+"""`remember`: state a fact, or a rule that always applies."""
 
 import secrets
 from collections.abc import Sequence
@@ -23,10 +23,7 @@ def remember(
     expires: datetime | None = None,
     settings: Settings | None = None,
 ) -> str:
-    """Store a fact for related tasks to use, or a rule for all of them. Gives its id.
-
-    Example:
-        remember("Refunds over $100 need approval.", always=True, settings=settings)
+    """Store a fact for related tasks to use, or a rule for all tasks.
 
     Args:
         text: Up to 2,000 characters. Secrets in it are redacted.
@@ -35,13 +32,23 @@ def remember(
         expires: When it stops applying.
         settings: Name the home and the namespace, and a `subject` if it holds for one alone. Give those of
             your graph. By default, those of the environment.
+
+    Returns:
+        Its id, which `replaces` and `evomagentic memory forget` take.
+
+    Raises:
+        InputError: The text is empty or too long, `expires` is in the past, or an id in `replaces` is unknown.
+        StorageError: The database cannot be used just now.
+
+    Example:
+        >>> remember("Refunds over $100 need approval.", always=True, settings=settings)
     """
     if not isinstance(text, str) or not isinstance(always, bool) or not isinstance(expires, datetime | None):
         raise InputError("`text` is a string, `always` is True or False, and `expires` is a datetime.")
     if not (text := stated(text, "fact")):
         raise InputError("The fact is empty.")
     if expires and expires.timestamp() <= datetime.now().timestamp():
-        raise InputError(f"It would expire at {expires:%Y-%m-%d %H:%M}, which is in the past.")
+        raise InputError(f"The fact would expire at {expires:%Y-%m-%d %H:%M}, which is in the past.")
     settings = settings or Settings()
     home = Home.of(settings)
     catch_up(home, settings, settings.namespace)
@@ -51,7 +58,7 @@ def remember(
         text=text,
         expires=expires.timestamp() if expires else None,
         always=always or any(old.always for old in older),
-        # What those had replaced stays hidden if they are forgotten or expire.
+        # Inherit what the older facts replaced, so that it stays hidden if they are forgotten or expire.
         replaces=tuple(dict.fromkeys(name for old in older for name in (old.id, *(old.replaces or ())))),
         stated=settings.now.timestamp() if settings.now else None,
     )
@@ -73,6 +80,6 @@ def _replaceable(prefix: str, home: Home, settings: Settings) -> KnownFact:
             "See `evomagentic memory list`."
         )
     if found[0].id not in known:
-        # Otherwise what holds for one subject would give way to something that all are shown.
+        # Otherwise one subject's private fact would be replaced by one that every subject is shown.
         raise InputError(f"{found[0].id} holds for the subject {found[0].subject} alone. Name that subject too.")
     return found[0]

@@ -35,26 +35,26 @@ _RECURRED, _JUDGED_ON, _FEWEST_BAD = 2, 50, 5
 
 
 class ProposedRule(BaseModel, frozen=True):
-    """A rule that waits for approval, and what asking the model again with it showed."""
+    """A rule that waits for approval, with the results of replaying recorded runs under it."""
 
     id: str
     text: str
     by_teacher: bool
-    """Otherwise the text is a note's, word for word."""
+    """Whether the teacher model wrote the text. Otherwise it is a note, word for word."""
     notes: list[str]
     runs: list[str]
-    """Those that it was made from."""
+    """The ids of the runs that it was made from."""
     tested: bool
     fixes: int
     failures: int
-    """Of so many failed runs that were replayed, it fixed `fixes`."""
+    """How many failed runs were replayed with the rule. `fixes` counts those that it fixed."""
     changes: list[str]
     good_runs: int
-    """Of so many good runs that were replayed, it changed those in `changes`."""
+    """How many good runs were replayed with the rule. `changes` has the ids of those that went differently."""
     contradicts: list[str]
-    """The ids of rules in force."""
+    """The ids of the rules in force that it contradicts."""
     customers_words: list[str]
-    """Its words that only its own runs' conversations have, such as a name."""
+    """Words in the text that occur in only one customer's conversations, such as a name."""
     pauses: list[str]
     """The skills that approving it would pause."""
 
@@ -71,6 +71,8 @@ class RuleInForce(BaseModel, frozen=True):
 
 
 class RuleReview(BaseModel, frozen=True):
+    """What `review_rules` returns."""
+
     proposed: list[ProposedRule]
     in_force: list[RuleInForce]
 
@@ -83,15 +85,18 @@ def review_rules(
 ) -> RuleReview:
     """List the proposed rules with their tests, and the rules in force with their records.
 
-    Example:
-        for rule in review_rules(model="openai:gpt-5-mini", settings=settings).proposed:
-            print(rule.id, rule.text, f"fixes {rule.fixes} of {rule.failures}")
-
     Args:
-        model: Your agent's model. With it, proposals that your app has not yet worded and tested are done now, at any
-            cost in tokens. No tool is called. Without it, only `settings.teacher` is asked, to word them.
+        model: Your agent's model. With it, any proposal that your app has not yet written and tested is done now, with
+            no limit on tokens. No tool is called. Without it, only `settings.teacher` is asked, to write them.
         settings: Name the home and the namespace. By default, those of the environment.
-        say: Is told if another process is at work on the proposals.
+        say: Is called with a message if another process is working on the proposals.
+
+    Raises:
+        OutageError: The model or the database is down. The tests that were finished are kept.
+
+    Example:
+        >>> for rule in review_rules(model="openai:gpt-5-mini", settings=settings).proposed:
+        ...     print(rule.id, rule.text, f"fixes {rule.fixes} of {rule.failures}")
     """
     settings = settings or Settings()
     home, namespace, main = Home.of(settings), settings.namespace, model or settings.teacher
@@ -116,9 +121,6 @@ def approve_rule(
 ) -> str:
     """Make a proposal a rule, which every subject's requests get from now on. Returns the rule's id.
 
-    Example:
-        approve_rule(result.run_id, text="Never refund an order that is over 30 days old.", settings=settings)
-
     Args:
         name: The id of a proposal, or its start. The id of a note, or of its run, approves that note as you wrote it.
         text: Your own wording, in place of the proposal's.
@@ -126,7 +128,10 @@ def approve_rule(
         settings: Name the home and the namespace. By default, those of the environment.
 
     Raises:
-        InputError: Nothing of that id waits for approval.
+        InputError: No proposal or note has that id, or several do.
+
+    Example:
+        >>> approve_rule(result.run_id, text="Never refund an order that is over 30 days old.", settings=settings)
     """
     settings = (settings or Settings()).model_copy(update={"subject": None})
     home, namespace = Home.of(settings), settings.namespace
@@ -142,14 +147,17 @@ def approve_rule(
 
 
 def reject_rule(name: str, *, settings: Settings | None = None) -> None:
-    """Turn a proposal down. Its notes stay with their own subjects, and the same note proposes nothing again.
-
-    Example:
-        reject_rule("r3f2a9c81d07", settings=settings)
+    """Reject a proposed rule. Its notes stay with their own subjects, and the same note is not proposed again.
 
     Args:
-        name: As for `approve_rule`.
+        name: The id of a proposal, of a note or of a note's run, or the start of one.
         settings: Name the home and the namespace. By default, those of the environment.
+
+    Raises:
+        InputError: No proposal or note has that id, or several do.
+
+    Example:
+        >>> reject_rule("r3f2a9c81d07", settings=settings)
     """
     home = Home.of(settings := settings or Settings())
     proposal, _ = _find(home, settings, name)
@@ -163,7 +171,7 @@ def waiting(connection: Connection, namespace: str) -> int:
 
 
 def _find(home: Home, settings: Settings, name: str) -> tuple[Proposal, KnownFact | None]:
-    """A waiting proposal, or a note with the proposal that it is part of."""
+    """Find a waiting proposal by its id, or a note by its own or its run's id, together with the note's proposal."""
     catch_up(home, settings, settings.namespace)
     with home.engine.begin() as connection:
         (kept := Proposals(connection, settings.namespace)).gather_notes()
@@ -184,7 +192,7 @@ def _find(home: Home, settings: Settings, name: str) -> tuple[Proposal, KnownFac
 
 
 def _as_rule(note: KnownFact) -> str:
-    """A note on a run with files holds only for such files."""
+    """Word a note as a rule. A note on a run with files applies only to similar files, so the rule names them."""
     files = ", ".join(note.origin.files) if note.origin else ""
     return f"For files like {files}: {note.text}" if files else note.text
 
@@ -211,7 +219,7 @@ def _proposed(connection: Connection, namespace: str, proposal: Proposal, rules:
 
 
 def _contradicted(text: str, proposal: Proposal | None, rules: Sequence[KnownFact]) -> list[str]:
-    """Those that the teacher named, and those that say the same with other numbers."""
+    """Find the rules that conflict with `text`: those the teacher named, and those that differ only in numbers."""
     return [
         rule.id
         for rule in rules
@@ -221,7 +229,7 @@ def _contradicted(text: str, proposal: Proposal | None, rules: Sequence[KnownFac
 
 
 def _customers_words(connection: Connection, namespace: str, text: str, sources: Sequence[Row[Any]]) -> list[str]:
-    """A word is common if the agent's prompt or tools have it, or the conversation of any second subject."""
+    """Find the words of a rule that only one subject has used, and that are not in the agent's prompt or tools."""
     others = ConfirmedRuns(connection, namespace).latest(GOOD_RUNS_TRIED)
     own, common = {source.run_id for source in sources[:GOOD_RUNS_TRIED]}, set[str]()
     users: dict[str, set[str | None]] = {}
@@ -247,7 +255,7 @@ def _in_force(
     earlier = [row.good for row in ConfirmedRuns(connection, rule.namespace).latest(_JUDGED_ON, c.event < rule.event)]
     lately = outcomes[-_JUDGED_ON:]
     bad, before = lately.count(False), earlier.count(False)
-    # With only bad runs labelled, their share says nothing.
+    # If only bad runs were ever labelled, the share of bad runs says nothing.
     if proposal and any(earlier) and bad >= _FEWEST_BAD and bad / len(lately) >= before / len(earlier):
         flags.append(
             f"It has stopped helping: {bad} of the last {len(lately)} confirmed runs under it went badly, "

@@ -32,25 +32,25 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Notify = Callable[[str], None]
-"""Tells the user of a learner's fault."""
+"""Shows the user a message about an error in a learner."""
 
 _QUICK_EVENTS, _TEACH_WAIT = 20, 60
 _STUDY_LOCKS = 16
-"""Subjects share them, since each lock leaves a file and there may be as many subjects as runs."""
+"""How many study locks all subjects share. Each lock leaves a file, and there may be as many subjects as runs."""
 
 _log = logging.getLogger("evomagentic")
 
 
 @dataclass(frozen=True)
 class LearningRequest:
-    """A request at work, as its host describes it. Each learner gets it as a `Situation`, with a store of its own."""
+    """A request in progress, as its host describes it. Each learner gets it as a `Situation`, with its own store."""
 
     run_id: str
     task: Task
     settings: Settings
-    """The run's own, which name its namespace and its subject."""
+    """The run's settings, which name its namespace and its subject."""
     workshop: Callable[[str], Workshop]
-    """Gives the models and the sandbox that the learner of a name may use."""
+    """Takes a learner's name, and gives the models and the sandbox that it may use."""
     task_type: TaskTypeMatch = field(default_factory=TaskTypeMatch)
     modes: Mapping[str, Mode] = field(default_factory=dict)
     files: Mapping[str, Path] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class LearningRequest:
 
     @classmethod
     def of(cls, trace: Trace, settings: Settings, **more: Any) -> "LearningRequest":
-        """For a request that has nothing but its conversation. By default, learners get a sandbox and no model."""
+        """Describe a request from its trace alone. By default, learners get a sandbox and no model."""
         return cls(
             run_id=trace.run_id,
             task=Task(text=trace.request),
@@ -79,42 +79,42 @@ class LearningRequest:
 
 @dataclass(frozen=True)
 class LearningService:
-    """The learners of one home. One object serves all runs and threads. With no learners, it only keeps the log."""
+    """Calls the hooks of one home's learners, and contains their errors. One object serves all runs and threads."""
 
     home: Home
     learners: Sequence[Learner] = ()
-    """In the order in which they are taught and asked."""
+    """In the order in which they are taught and asked. With none, the service only keeps the log."""
     classifier: Callable[[Store, str, TaskTypeMatch], TaskTypeMatch] | None = None
     """Finds a request's task type: `TaskTypes.find`."""
     selector: Callable[[Store, Settings, str, str, str], Selection] | None = None
     """Chooses the learners for a request: `policy.auto.select`."""
     faults: deque[Exception] = field(default_factory=lambda: deque(maxlen=10))
-    """The latest, for an evaluation, which must not measure a broken learner unawares."""
+    """The latest errors in learners, so that an evaluation can tell that it has measured a broken one."""
 
     def classify(
         self, settings: Settings, text: str, given: TaskTypeMatch, notify: Notify | None, quickly: bool = False
     ) -> TaskTypeMatch:
-        """A request's type. Learners first hear of what other processes and late feedback have logged since."""
+        """Find a request's task type, after catching the learners up with late feedback and other processes' runs."""
         if self.classifier is None:
             return given
         if not settings.frozen:
             self.catch_up(settings.namespace, notify, quickly)
-        with self.guard("task types", "type the task", notify), self._store("", settings) as store:
+        with self.guard("task types", "find the task's type", notify), self._store("", settings) as store:
             return self.classifier(store, text, given)
         return given
 
     def select(
         self, settings: Settings, run_id: str, text: str, task_type: str | None, notify: Notify | None
     ) -> Selection | None:
-        """Which learners have a say in a request, under `learn="auto"`."""
+        """Choose which learners take part in a request, under `learn="auto"`."""
         if self.selector is None or task_type is None:
             return None
-        with self.guard("auto", "choose learners", notify), self._store("", settings) as store:
+        with self.guard("", "choose the learners", notify), self._store("", settings) as store:
             return self.selector(store, settings, run_id, text, task_type)
         return None
 
     def advise(self, request: LearningRequest, query: str | None = None) -> list[Advice]:
-        """Text for the request's prompts, or what the learners hold on `query`."""
+        """Collect the learners' text for the request's prompts, or their search results for `query`."""
 
         def ask(learner: Learner, situation: Situation) -> list[Advice]:
             given = [Advice.model_validate(advice) for advice in learner.recall(situation) or ()]
@@ -163,7 +163,8 @@ class LearningService:
                 reasons[action.learner] = action.reason
             if action.finished:
                 declined = action
-            elif action.model == "cheap" and all(call.cheap for call in trace.model_calls):  # The main one keeps it.
+            elif action.model == "cheap" and all(call.cheap for call in trace.model_calls):
+                # Once the main model has taken a step, it keeps the request.
                 declined = declined.model_copy(update={"model": "cheap", "learner": action.learner})
         return declined.model_copy(update={"reasons": reasons})
 
@@ -193,7 +194,7 @@ class LearningService:
         return [tool for given in self._consult(request, "tools", ask, instruction) for tool in given]
 
     def reroute(self, request: LearningRequest, proposal: Step) -> Step | None:
-        """The first other step that a learner gives in place of a proposed one."""
+        """Offer the manager's proposed step to the learners, and return the first replacement that one gives."""
 
         def ask(learner: Learner, situation: Situation) -> Step | None:
             step = Step.model_validate(learner.reroute(situation, proposal) or proposal)
@@ -212,9 +213,9 @@ class LearningService:
     def catch_up(self, namespace: str, notify: Notify | None, quickly: bool = False) -> None:
         """Give each learner the log's events that it has not had.
 
-        With `quickly`, as on a request's thread in an app, nothing is done if any learner is far behind.
+        With `quickly`, which is for a request's own thread, do nothing if any learner is far behind.
         """
-        with self.guard("log", "be read", notify):
+        with self.guard("", "read the log", notify):
             log, learners = Log(self.home.engine, namespace), self.having("learn")
             current = log.up_to_date() if learners else set()
             names = [learner.name for learner in learners if learner.name not in current]
@@ -227,18 +228,21 @@ class LearningService:
                     current |= {learner.name for learner in behind}
                 except StorageError:
                     raise
-                except Exception:  # noqa: BLE001 - it is undone, and the loop below meets it again and names the learner
+                except Exception:  # noqa: BLE001 - rolled back; the loop below retries, and names the learner
                     _log.debug("The built-in learners are taught one by one.", exc_info=True)
             for learner in (learner for learner in learners if learner.name not in current):
                 with self.guard(learner.name, "learn", notify):
                     log.teach(learner)
 
     def study(self, settings: Settings, workshop: Workshop, notify: Notify | None) -> None:
-        """Let each learner do the slow part of learning, unless another thread or process is at it."""
+        """Let each learner do the slow part of learning, unless another thread or process is doing so already."""
         if settings.frozen:
             return
-        # Workers that all taught at once would leave runs few turns to be recorded in.
-        with self.guard("log", "be read", notify), self.home.database.lock(f"teach/{settings.namespace}", _TEACH_WAIT):
+        # Only one worker teaches at a time, or their writes would starve the requests that have runs to record.
+        with (
+            self.guard("", "read the log", notify),
+            self.home.database.lock(f"teach/{settings.namespace}", _TEACH_WAIT),
+        ):
             self.catch_up(settings.namespace, notify)
         turn = zlib.crc32(str(settings.subject).encode()) % _STUDY_LOCKS
         for learner in self.having("study"):
@@ -252,20 +256,25 @@ class LearningService:
                     learner.study(store, workshop)
 
     def having(self, hook: str) -> list[Learner]:
+        """The learners that implement a hook, such as `act`."""
         return [learner for learner in self.learners if learner.overrides(hook)]
 
     @contextmanager
     def guard(
         self, learner: str, doing: str, notify: Notify | None, but: type[Exception] | None = None
     ) -> Iterator[None]:
-        """Without anyone to notify, as in an embedded graph, a fault goes to the `evomagentic` logger."""
+        """Catch any error in the block except `but`, and report it to `notify`, or else to the `evomagentic` logger.
+
+        `learner` is the name of the learner at work, or empty if there is none.
+        """
         try:
             yield
         except Exception as error:
             if but and isinstance(error, but):
                 raise
             self.faults.append(error)
-            text = f"The learner {learner!r} could not {doing}: {_cause(error)}"
+            who = f"The learner {learner!r}" if any(one.name == learner for one in self.learners) else "Learning"
+            text = f"{who} could not {doing}: {_cause(error)}"
             _log.log(logging.DEBUG if notify else logging.WARNING, text, exc_info=True)
             if notify:
                 notify(text)
@@ -278,7 +287,7 @@ class LearningService:
         query: str | None = None,
         failed: Callable[[Learner, str], T] | None = None,
     ) -> Iterator[T]:
-        """What each learner with this hook gives, for as long as the caller wants more."""
+        """Call a hook on each learner that has it, lazily, and yield the results that are not None."""
         for learner in self.having(hook):
             given = None
             with self.guard(learner.name, hook, request.notify), self._store(learner.name, request.settings) as store:

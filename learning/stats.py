@@ -1,4 +1,8 @@
-"""What requests cost, and what each rung saved: the figures of `evomagentic stats`."""
+"""The figures of `evomagentic stats`: what requests cost, and what learning saved.
+
+A rung is one way of saving: read-ahead, skills, trained decisions or the cheap model. `past_runs.py` has the estimate
+for each run, and this module adds those up.
+"""
 
 import math
 from collections import defaultdict
@@ -34,16 +38,16 @@ from evomagentic.skills.read_ahead.learner import ToolFigures, figures
 from evomagentic.skills.review import summaries
 
 _MOST_PRICED = 5000
-"""Of more requests than this, an even sample is priced."""
+"""With more requests than this, savings are estimated from an evenly spaced sample."""
 
 
 class Totals(BaseModel, frozen=True, use_attribute_docstrings=True):
-    """Of some requests."""
+    """The cost and the savings of a group of requests."""
 
     requests: int
     spent: Cost
     served: int
-    """By a skill."""
+    """How many of the requests a skill served."""
     saved: Cost
     """An estimate for all rungs, net of wasted look-ups. A served request that is labelled wrong saved nothing."""
     learning: Cost
@@ -62,10 +66,10 @@ class Week(Totals, frozen=True):
 class RungTotals(BaseModel, frozen=True, use_attribute_docstrings=True):
     name: str
     requests: int
-    """Those in which it had a part."""
+    """How many requests the rung had a part in."""
     saved: Cost
     right: int
-    """Of those requests, how many are labelled as right."""
+    """How many of those requests are labelled as right."""
     wrong: int
 
 
@@ -75,13 +79,13 @@ class KindTotals(Totals, frozen=True, use_attribute_docstrings=True):
     standing: str | None
     """The state of its skill, if it has one."""
     imported: int
-    """Traces, which are not among `requests`."""
+    """How many imported traces are of this kind. They are not counted in `requests`."""
     imported_cost: Cost
     right: int
     """Served requests that are labelled as right."""
     wrong: int
     checks_matched: int
-    """Runs that its skill was not made from, in which the agent did what the skill would have."""
+    """How many runs, other than those its skill was made from, did what the skill would have done."""
     checks_differed: int
     reason: str
     """Why no skill serves it."""
@@ -89,14 +93,14 @@ class KindTotals(Totals, frozen=True, use_attribute_docstrings=True):
 
 
 class Shadow(BaseModel, frozen=True, use_attribute_docstrings=True):
-    """Of the requests under `LearningMiddleware(shadow=True)`."""
+    """What skills would have done with the requests under `LearningMiddleware(shadow=True)`."""
 
     requests: int
     would_serve: int
     matched: int
-    """The skill would have made the same writes as the agent."""
+    """The requests in which the skill would have made the same writes as the agent."""
     differed: int
-    """The rest wanted a look-up that the agent did not make, so nobody knows."""
+    """The requests in which it would not. In the rest it needed a look-up that was not made, so nobody knows."""
 
 
 class Stats(BaseModel, frozen=True, use_attribute_docstrings=True):
@@ -104,14 +108,14 @@ class Stats(BaseModel, frozen=True, use_attribute_docstrings=True):
     since: date | None
     total: Totals
     rungs: list[RungTotals] = []
-    """Those that had a part in any request."""
+    """The rungs that had a part in any request."""
     weeks: list[Week] = []
     kinds: list[KindTotals] = []
-    """The dearest first."""
+    """The kinds of request, the most expensive first."""
     look_ups: dict[str, ToolFigures] = {}
     """How reading ahead has done with each tool."""
     forecast: Forecast = Forecast()
-    """Of the rungs that are not at work."""
+    """What the rungs that are not in use would save."""
     shadow: Shadow | None = None
     rules_waiting: int = 0
     """Proposed rules that wait for `memory review`."""
@@ -121,14 +125,14 @@ class Stats(BaseModel, frozen=True, use_attribute_docstrings=True):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def without_a_skill(self) -> list[str]:
-        """The names of the kinds that recur and that no skill serves, the dearest first."""
-        # One that is only ready may serve all the same, in an app that trusts skills.
+        """The names of the kinds that recur and that no skill serves, the most expensive first."""
+        # A skill that is only `ready` serves too, in an app that sets `trust_skills`.
         lacking = (k for k in self.kinds if k.standing != "serving" and not (k.served and k.standing == "ready"))
         return [kind.name for kind in lacking if kind.requests + kind.imported > 1]
 
 
 def stats_of(settings: Settings, since: date | None = None, progress: Progress = lambda *told: None) -> Stats:
-    """Of a namespace, or of `settings.subject` in it. Runs before `since` count only as a baseline."""
+    """Work out the figures for a namespace, or for `settings.subject`. Runs before `since` are only a baseline."""
     home, namespace = Home.of(settings), settings.namespace
     if not home.database.exists:
         return Stats(namespace=namespace, since=since, total=_totals([]))

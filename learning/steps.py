@@ -1,4 +1,4 @@
-"""A request's steps as a host sees them: what the app's limits leave room for, and what learners have done so far."""
+"""The limits on a learner's step (`Limits`), and the record of the steps taken so far in a request (`Steps`)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,12 +24,12 @@ class Limits:
     """How many more messages may have tool calls, with room left for the reply."""
     calls_left: int | None = None
     no_calls: Callable[[], str | None] = lambda: None
-    """Says why no call may be put into the conversation now."""
+    """Gives the reason why a learner may not call a tool now, or None if it may."""
     no_reply: Callable[[str], str | None] = lambda reply: None
-    """Says why a reply cannot be given, as when it does not fit the output schema."""
+    """Gives the reason why a reply is not allowed, such as that it does not fit the output schema, or None."""
 
     def objection(self, action: Action) -> str | None:
-        """Why the host cannot carry the action out."""
+        """The reason why the host cannot carry out an action, or None if it can."""
         if not action.calls:
             return self.no_reply(action.reply or "")
         if self.steps_left is not None and self.steps_left < (1 if action.together else len(action.calls)):
@@ -40,7 +40,7 @@ class Limits:
 
 
 class Steps(BaseModel):
-    """What a request's messages do not show of its steps. A host keeps it for the request's record."""
+    """What a request's messages do not show about its steps. A host keeps it for the request's record."""
 
     previous: Action | None = None
     """The latest step, if a learner took it or chose its model."""
@@ -51,7 +51,7 @@ class Steps(BaseModel):
     model_calls: list[ModelCall] = []
 
     def note(self, action: Action) -> None:
-        """A learner's first reason stands, until it takes a step or declines after one."""
+        """Record a step. Each learner keeps its first reason, unless it took this step or the one before."""
         active = {action.learner, self.previous and self.previous.learner}
         is_taken = not action.declined or action.model == "cheap"
         self.reasons |= {
@@ -74,7 +74,7 @@ class Steps(BaseModel):
         return trace.model_copy(update=known)
 
     def used(self, trace: Trace, used: Used) -> Used:
-        """`used`, with the part that learners took in the finished request."""
+        """Add to `used` the part that learners took in the finished request."""
         makers = [call.agent for call in trace.calls]
         by_models = set(makers) - {BY_SKILL, BY_READ_AHEAD, BY_POLICY}
         policy: Literal["decision", "cheap"] | None = None
@@ -89,7 +89,7 @@ class Steps(BaseModel):
 
 
 def message_of(action: Action, run_id: str, step: int | str) -> AIMessage:
-    """A learner's step as the model's message. Its ids are the same whenever the step is taken again."""
+    """Turn a learner's step into an assistant's message. Its ids are stable, so a resumed run gets the same ones."""
     calls = [
         ToolCall(name=call.name, args=call.args, id=call_id(action.by, run_id, step, place), type="tool_call")
         for place, call in enumerate(action.next_calls)

@@ -1,4 +1,4 @@
-"""The `Workshop` that learners use: a sandbox, and with it the host's models and its work on a task."""
+"""Implementations of `Workshop`, which lends learners a sandbox and models, and the limit on learning's tokens."""
 
 import json
 import logging
@@ -31,13 +31,13 @@ from evomagentic.core.usage import Usage
 from evomagentic.memory.rule_teacher import conversation
 
 LEARNING_SHARE = 0.25
-"""Of the runs' tokens, the most that learning's own model calls use by default."""
+"""By default, learning's own model calls use at most this share of the tokens that the runs used."""
 
 _log = logging.getLogger("evomagentic")
 _RUNS_COUNTED = 1000
 _REPLY_TOKENS, _TOKENS_PER_UNCOUNTED_CALL, _BYTES_PER_TOKEN = 300, 1000, 3.5
 _CALLS_PER_JOB = 2
-"""A job is finished once it has begun, so its first call waits until there are tokens for so many like it."""
+"""A job is not interrupted once it has begun, so it starts only when the allowance covers this many calls."""
 
 
 def is_built_in(learner: Learner) -> bool:
@@ -46,9 +46,9 @@ def is_built_in(learner: Learner) -> bool:
 
 @contextmanager
 def rationed(learner: Learner, workshop: Workshop, home: Home, settings: Settings) -> Iterator[None]:
-    """Hold one learner's `study` to learning's share of the tokens. What that does not cover waits for a later run.
+    """Limit one learner's `study` to `LEARNING_SHARE`. Work beyond that is postponed until after a later run.
 
-    There is no limit if the user has named a teacher, has chosen the learners with `learn`, or wrote this one.
+    There is no limit if the user has named a teacher, has chosen the learners with `learn`, or wrote this learner.
     """
     if (
         settings.learn != "auto"
@@ -66,7 +66,7 @@ def rationed(learner: Learner, workshop: Workshop, home: Home, settings: Setting
 
 
 def _allowance(home: Home, namespace: str) -> float:
-    """Learning's share of the latest runs' tokens, less what it has spent after them."""
+    """The tokens that learning may still spend: its share of the latest runs' tokens, less what it has spent."""
     query = select(runs.c.result["usage"], runs.c.result["learning_usage"]).filter_by(namespace=namespace)
     with home.engine.connect() as connection:
         rows = connection.execute(query.order_by(runs.c.started.desc()).limit(_RUNS_COUNTED)).all()
@@ -126,7 +126,7 @@ class SandboxWorkshop:
 
 
 class ModelWorkshop(SandboxWorkshop):
-    """A `Workshop` with the host's models too. `solve` is the host's own work on a task."""
+    """A `Workshop` with a sandbox and the host's models. `solve` runs the host's team on a task."""
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class ModelWorkshop(SandboxWorkshop):
         self._caller = caller
         self._solve = solve
         self.allowance: Callable[[], float] | None = None
-        """Within `rationed`, the tokens that it may spend."""
+        """Gives the tokens that may be spent. It is set by `rationed`, and None means no limit."""
         self.begun = False
 
     def can_ask(self) -> bool:

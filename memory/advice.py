@@ -12,11 +12,11 @@ from evomagentic.memory.experiences import Experience, TypeRecord
 from evomagentic.memory.facts import KnownFact
 
 _BYTES_A_TOKEN = 3.5
-"""Of UTF-8, which holds for Chinese and Korean about as well as for English."""
+"""UTF-8 bytes per token, an estimate that holds for Chinese and Korean about as well as for English."""
 _GENERALISTS = ("coder", "researcher")
-"""Only these are suggested untried. A user's own agent may have side effects."""
+"""The only agents that are suggested without a track record. A user's own agent may have side effects."""
 _UNCONFIRMED = 0.1
-"""What an unconfirmed outcome counts for. All of an agent's together count for no more than half a confirmed one."""
+"""The weight of an unconfirmed outcome. An agent's unconfirmed outcomes weigh at most 0.5 in total."""
 
 
 class TokenBudget:
@@ -34,7 +34,7 @@ class TokenBudget:
 
 
 def on_facts(facts: Sequence[KnownFact], budget: TokenBudget) -> list[Advice]:
-    """Each with its date, and a note with its origin. A subject's own come first, and then the latest."""
+    """Word facts and notes as advice, with their dates and origins. A subject's own come first, then the newest."""
     kept = sorted((fact for fact in facts if budget.fits(fact.text)), key=lambda f: (f.shared, -f.event))
     if not kept:
         return []
@@ -45,7 +45,7 @@ def on_facts(facts: Sequence[KnownFact], budget: TokenBudget) -> list[Advice]:
 def on_experiences(
     ranked: Sequence[Experience], record: TypeRecord, agents: Collection[str], count: int, budget: TokenBudget
 ) -> list[Advice]:
-    """The manager hears of each way that was tried. An agent gets one example, since more tend to do worse."""
+    """Word experiences as advice. The manager sees each approach, and an agent one example, as more tend to hurt."""
     ways: dict[object, Experience] = {}
     for experience in ranked:
         account = experience.account
@@ -92,7 +92,7 @@ def method(experience: Experience) -> str:
 
 
 def _likeliest_agent(tallies: dict[str, Counter[tuple[bool, bool]]], agents: Collection[str]) -> str | None:
-    """The agent most likely to be right. One that is untried stands at evens, so it is tried when the others fail."""
+    """The agent most likely to be right. An untried agent counts as 50%, so it is tried once the others fail."""
 
     def chance(name: str) -> tuple[float, float]:
         tally = tallies.get(name, Counter())

@@ -38,7 +38,7 @@ class MemoryEntry(BaseModel, frozen=True):
     confirmed: bool
     updated: datetime
     runs: list[str]
-    """The runs that it came from."""
+    """The ids of the runs that it came from."""
     count: int = 1
     good: bool | None = None
     helped: int = 0
@@ -48,7 +48,7 @@ class MemoryEntry(BaseModel, frozen=True):
 
 
 class Catalogue:
-    """Without a subject it lists all subjects' memories, but searches as a run without one does."""
+    """Lists and searches memories. With no subject, it lists every subject's but searches only the operator's."""
 
     def __init__(self, connection: Connection, index: Index, namespace: str, subject: str | None) -> None:
         self._store = LearnerStore(connection, Memory.name, namespace, subject)

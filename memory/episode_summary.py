@@ -24,7 +24,7 @@ class Pitfall(BaseModel, frozen=True):
 
     agent: str
     source: str
-    """Whose words they are. They may quote a file, so they are always shown as a quotation."""
+    """Who reported it, such as `the critic`. The text may quote a file, so it is always shown as a quotation."""
     text: str
 
 
@@ -41,7 +41,7 @@ class EpisodeSummary(BaseModel, frozen=True):
     failed: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     tools: tuple[str, ...] = ()
-    """Those that it called, if it is older than format 6. They are listed, and no agent is advised of them."""
+    """The tools that it called, only in summaries from before format 6. They are listed, but never put in a prompt."""
     program: str = ""
     reasoning: str = ""
     author: str = ""
@@ -52,11 +52,11 @@ class EpisodeSummary(BaseModel, frozen=True):
 
     @property
     def merit(self) -> int:
-        """Of several accounts of one experience, the one with most to show stands for them."""
+        """How informative the summary is. Of an experience's summaries, the one with the most merit represents it."""
         return 2 * bool(self.program or self.reasoning) + bool(self.pitfalls if not self.good else not self.pitfalls)
 
     def bare(self) -> "EpisodeSummary":
-        """Who did well and who did not, and nothing that a model wrote."""
+        """Copy the summary without any text that a model wrote. Only which agents succeeded and failed is left."""
         return self.model_copy(update={"steps": (), "program": "", "reasoning": "", "pitfalls": ()})
 
 
@@ -68,7 +68,7 @@ def _useful_turns(episode: Episode) -> list[Turn]:
 
 
 def summarize(episode: Episode, trace: Trace | None, outcome: Outcome | None) -> EpisodeSummary | None:
-    """None if the run has nothing to teach: no outcome, no agent's work, or a failure that was not its fault."""
+    """Summarise a run, or give None if it has no outcome, no agent's work, or a failure that was not its fault."""
     turns = [turn for turn in episode.transcript.turns if not turn.advice and turn.plan >= 0]
     if outcome is None or not turns or episode.used.skill or episode.excuses(outcome):
         return None
@@ -100,7 +100,7 @@ def summarize(episode: Episode, trace: Trace | None, outcome: Outcome | None) ->
 def _method(
     sound: Sequence[Turn], programs: Sequence[TracedProgram], episode: Episode, outcome: Outcome
 ) -> dict[str, object]:
-    """The decisive program, or else the reasoning."""
+    """Pick the method to keep from a good run: its last working program, or else its reasoning."""
     if programs:
         author = next(turn.agent for turn in sound if turn.number == programs[-1].turn)
         return {"author": author, "program": reusable(programs[-1].code, episode)}
@@ -111,7 +111,7 @@ def _method(
 
 
 def reusable(program: str, episode: Episode) -> str:
-    """Nothing, if the program has the old inputs or the old answer written into it."""
+    """Return a program if it is fit to show again, or "" if it has the run's inputs, answer or a secret in it."""
     try:
         tree = ast.parse(program)
         literals = " ".join(str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant))
@@ -119,7 +119,7 @@ def reusable(program: str, episode: Episode) -> str:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ""
     if not episode.self_contained:
-        program = without_comments  # They often quote results.
+        program = without_comments  # Comments often quote results.
         copied = not _READS.search(program) and (
             episode.typing.inputs or gives_away(literals, " ".join(_NUMBER.findall(literals)), episode.task)
         )
@@ -129,7 +129,7 @@ def reusable(program: str, episode: Episode) -> str:
 
 
 def gives_away(text: str, answer: str | None, task: str) -> bool:
-    """Whether a text holds an answer, or a number of it, that the task does not. Every program has a 0, 1 or 2."""
+    """Whether a text has the answer, or one of its numbers, and the task does not. 0, 1 and 2 do not count."""
     answer = (answer or "").strip()
     parts = {answer, *(number.replace(",", "") for number in _NUMBER.findall(answer))} - {"", "0", "1", "2"}
     patterns = [re.compile(rf"(?ai)(?<![\w.]){re.escape(part)}(?!\w|\.\d*[1-9])") for part in parts]
@@ -137,7 +137,7 @@ def gives_away(text: str, answer: str | None, task: str) -> bool:
 
 
 def _without_results(text: str, episode: Episode) -> str:
-    """One line, without the answer or any number that the task did not give."""
+    """Shorten a text to one line, and blank the answer and any number that the task did not give."""
     if (answer := episode.answer.strip()) and answer not in episode.task:
         text = re.sub(rf"(?a)(?<!\w){re.escape(answer)}(?!\w)", "…", text)
     given = set(_NUMBER.findall(episode.task))
@@ -164,5 +164,5 @@ def _pitfall(turn: Turn, episode: Episode) -> Pitfall | None:
 
 
 def shape(program: str) -> str:
-    """The same for programs that differ only in their constants, names and layout."""
+    """Fingerprint a program's syntax tree, ignoring its constants, variable names and layout."""
     return " ".join(type(node).__name__ + getattr(node, "attr", "") for node in ast.walk(ast.parse(program)))

@@ -1,4 +1,4 @@
-"""Experiences in SQL. One stands for all the runs that went the same way, and counts how later runs went after it."""
+"""Store experiences. An experience groups similar runs with the same outcome, and counts how recalling it went."""
 
 import hashlib
 from collections import Counter
@@ -23,7 +23,7 @@ _FEWEST_FAILURES = 5
 
 
 class Experience(BaseModel, frozen=True):
-    """A subject's runs that went the same way. `account` is the summary of the one that has most to show."""
+    """A subject's similar runs with the same agents and outcome. `account` is the best summary among them."""
 
     id: str
     namespace: str
@@ -41,7 +41,7 @@ class Experience(BaseModel, frozen=True):
 
 @dataclass
 class TypeRecord:
-    """How the runs of one task type have gone, in all and by agent. Keys hold `good` and then `confirmed`."""
+    """Counts of one task type's runs, overall and by agent. Each key is `(good, confirmed)`."""
 
     runs: Counter[tuple[bool, bool]] = field(default_factory=Counter)
     agents: dict[str, Counter[tuple[bool, bool]]] = field(default_factory=dict)
@@ -51,7 +51,10 @@ class TypeRecord:
 
 
 def does_harm(helped: int, hurt: int, right: int, wrong: int) -> bool:
-    """Whether runs keep failing after a memory, and more often than its type's others. A hard type is not its fault."""
+    """Whether runs that recall a memory mostly fail, and fail more often than the type's other runs.
+
+    `helped` and `hurt` count the runs that recalled it, and `right` and `wrong` all the runs of the type.
+    """
     if hurt < _FEWEST_FAILURES or helped >= hurt:
         return False
     others = right + wrong - helped - hurt
@@ -70,9 +73,10 @@ class Experiences:
         self._namespace = namespace
 
     def where(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Experience]:
-        """The latest first."""
+        """The experiences that meet the conditions, newest first."""
         query = select(experiences).where(*conditions).order_by(experiences.c.time.desc()).limit(limit)
-        query = query.where(experiences.c.namespace + "" == self._namespace)  # As an expression, it gets no index.
+        # `+ ""` keeps the database from choosing the namespace's index over that of the conditions.
+        query = query.where(experiences.c.namespace + "" == self._namespace)
         return [Experience(**row) for row in self._connection.execute(query).mappings()]
 
     def named(self, ids: Collection[str]) -> list[Experience]:
@@ -108,7 +112,7 @@ class Experiences:
         return EpisodeSummary(**stored) if stored else None
 
     def best_of(self, subject: str | None, task_type: str) -> list[Experience]:
-        """A type's best-attested success, and its best-attested failure."""
+        """A type's successful experience and its failed one with the most confirmed runs."""
         c = experiences.c
         query = select(c.id).where(*self._of_type(subject, task_type)).order_by(c.confirmed.desc(), c.runs.desc())
         names = (self._connection.scalar(query.filter_by(good=good).limit(1)) for good in (True, False))
@@ -119,7 +123,7 @@ class Experiences:
         return [c.namespace == self._namespace, c.subject == subject, c.type.in_(names)]
 
     def put(self, account: EpisodeSummary, task_type: str, event: LogEvent) -> None:
-        """Add a run's account, or replace the one that it had."""
+        """Add a run's summary to a matching experience or a new one, replacing any summary that the run had."""
         earlier = self.of_run(account.run_id)
         if earlier and _outcome_columns(earlier.account) == _outcome_columns(account):
             return self.revise(account)
@@ -142,7 +146,7 @@ class Experiences:
             self._refresh(self._connection.execute(statement).scalar_one())
 
     def strip_those_shown(self, memory_id: str) -> None:
-        """What a model wrote after reading a fact may repeat it."""
+        """Remove the model's text from the summaries of runs that were shown a fact, since that text may repeat it."""
         query = select(accounts.c.account).where(cast(accounts.c.account, String).contains(f'"{memory_id}"'))
         for account in [EpisodeSummary(**stored) for stored in self._connection.scalars(query)]:
             if memory_id in account.relied_on:
@@ -173,7 +177,7 @@ class Experiences:
         return name
 
     def _refresh(self, name: str) -> None:
-        """Count an experience's runs again, and choose the account that stands for it. With none left, it goes."""
+        """Recount an experience's runs and choose its best summary. Delete it if it has no runs left."""
         connection, c = self._connection, accounts.c
         row = connection.execute(select(experiences).filter_by(id=name)).one()
         place = shelf(row.namespace, row.subject)

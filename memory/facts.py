@@ -48,18 +48,18 @@ class KnownFact(BaseModel, frozen=True):
     """False for a note that came with an end user's rating."""
     expires: float | None = None
     always: bool = False
-    """It is a rule, which every prompt gets."""
+    """Whether it is a rule, which every prompt gets."""
     replaces: tuple[str, ...] | None = None
     run_id: str | None = None
     """For a note, the run that it was written on. The type, the signature and the origin are that run's."""
     type: str | None = None
     signature: Signature | None = None
     origin: NoteOrigin | None = None
-    """None for a note that was stored before format 5."""
+    """Where a note applies. None for a fact, or for a note that was stored before format 5."""
 
     @property
     def shared(self) -> bool:
-        """What the operator states for no subject holds for all."""
+        """Whether it applies to every subject: the operator stated it, and named no subject."""
         return self.subject is None and self.run_id is None
 
     @property
@@ -68,18 +68,18 @@ class KnownFact(BaseModel, frozen=True):
 
     @property
     def shelf(self) -> str:
-        """Notes on threads and lone runs lie together, since those are many. A search takes only its own subject's."""
+        """Its shelf in the search index. Notes on threads and anonymous runs share one, and a search filters by id."""
         together = self.run_id is not None and self.confirmed and not is_named(self.subject)
         return shelves(self.namespace, None if together else self.subject)[self.shared]
 
     def successor(self, known: Sequence["KnownFact"]) -> "KnownFact | None":
-        """The fact that the operator put in this one's place, of `known`, which are the latest first."""
+        """The fact that now replaces this one, following any chain of replacements. `known` is newest first."""
         newer = next((fact for fact in known if self.id in (fact.replaces or ()) and not fact.expired), None)
         return newer and (newer.successor([fact for fact in known if fact.event > newer.event]) or newer)
 
 
 def shelves(namespace: str, subject: str | None) -> tuple[str, str]:
-    """A subject's own, and the namespace's."""
+    """The search index's shelves for a subject's own facts, and for the namespace's shared ones."""
     return shelf_of("facts", namespace, subject), shelf_of("shared facts", namespace)
 
 
@@ -91,7 +91,7 @@ class Facts:
         self._namespace = namespace
 
     def where(self, *conditions: ColumnElement[bool]) -> list[KnownFact]:
-        """The latest first."""
+        """The facts that meet the conditions, newest first."""
         query = select(facts).where(_c.namespace == self._namespace, *conditions).order_by(_c.event.desc())
         return [KnownFact(**row) for row in self._connection.execute(query).mappings()]
 
@@ -104,7 +104,7 @@ class Facts:
         return not ids or len(self.where(_c.id.in_(ids))) == len(ids)
 
     def apply(self, event: LogEvent) -> list[str]:
-        """Give the ids of the facts that were forgotten."""
+        """Apply an event of the log, and return the ids of any facts that it erased."""
         if event.fact:
             self._add_stated(event, event.fact)
         if event.kind == "outcome" and event.episode and event.outcome:

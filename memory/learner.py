@@ -41,10 +41,10 @@ class Memory(Learner):
         self.settings = settings
         self._answers = Answers(index, settings.recall_count)
         self._under_graph = "graph" in settings.learning
-        """Then the graph recalls the experiences."""
+        """Whether the knowledge graph is on, in which case it recalls the experiences instead."""
 
     def recall(self, situation: Situation) -> Sequence[Advice]:
-        """What users said comes first in the budget, and is given even while the rest is switched off."""
+        """Recall facts and notes first, even if `auto` has turned memory off, and then answers and experiences."""
         budget, recall = advice.TokenBudget(self.settings.recall_tokens), self.recall_for(situation)
         has_facts, confirmed = situation.store.connection.execute(_HELD, {"namespace": situation.store.namespace}).one()
         given = advice.on_facts(recall.facts(), budget) if has_facts else []
@@ -58,7 +58,7 @@ class Memory(Learner):
         return given + (self.presented(ranked, recall, situation, budget) if ranked else [])
 
     def pays(self, recall: Recall, situation: Situation) -> bool:
-        """Under `auto`, a type that has always gone smoothly is spared the tokens of an example."""
+        """Whether experiences are worth their tokens. Under `auto`, they are not for a type that has never failed."""
         return self.settings.learn != "auto" or situation.query is not None or recall.troubled()
 
     def recall_for(self, situation: Situation) -> Recall:

@@ -26,16 +26,16 @@ class Proposal(BaseModel, frozen=True):
     """Empty until the teacher has worded it, if it comes from failures that have no note."""
     state: Literal["waiting", "approved", "rejected"] = "waiting"
     drafted: bool = False
-    """The teacher has worded it. Otherwise the text is a note's."""
+    """Whether the teacher wrote the text. Otherwise it is a note, word for word."""
     read: tuple[str, ...] = ()
     """The runs that the teacher was shown, any of which it may quote."""
     steps: dict[str, int] = {}
-    """For the failed runs that the teacher read, the place of the message at which each went wrong."""
+    """For each failed run that the teacher read, the index of the message at which it went wrong."""
     changed: dict[str, bool | None] = {}
     """For each run that it was tried on, whether it changed that step. None if the run could not be replayed."""
     tested: bool = False
     contradicts: tuple[str, ...] = ()
-    """The ids of rules, in the teacher's view."""
+    """The ids of the rules in force that it contradicts, in the teacher's view."""
     rule: str | None = None
     """Once it is approved, the id of its rule."""
 
@@ -60,12 +60,12 @@ class Proposals:
         self._namespace = namespace
 
     def where(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Proposal]:
-        """The latest first."""
+        """The proposals that meet the conditions, newest first."""
         query = select(_c.body).where(_c.namespace == self._namespace, *conditions).order_by(_c.time.desc())
         return [Proposal(**body) for body in self._connection.scalars(query.limit(limit))]
 
     def sources(self, proposal: Proposal) -> Sequence[Any]:
-        """Each source's `run_id` and `note`, with its run's `good`, `kind`, `rules` and `answer`. The latest first."""
+        """A proposal's sources, newest first: `run_id`, `note`, and the run's `good`, `kind`, `rules`, `answer`."""
         run = confirmed_runs.c
         query = select(_s.source, _s.run_id, facts.c.text.label("note"), run.good, run.kind, run.rules, run.answer)
         query = query.outerjoin(facts, facts.c.id == _s.source).outerjoin(confirmed_runs, run.run_id == _s.run_id)
@@ -95,14 +95,14 @@ class Proposals:
         return texts | {proposal.text: proposal.id for proposal in reversed(self.where(limit=_MOST_COMPARED // 2))}
 
     def add(self, proposal: Proposal, sources: dict[str, str]) -> str:
-        """`sources` maps the id of each note or failed run to that of its run."""
+        """Store a proposal. `sources` maps the id of each note or failed run to its run's id."""
         row = {"id": proposal.id, "namespace": self._namespace, "state": proposal.state, "time": time.time()}
         self._connection.execute(insert(proposals).values(**row, body=proposal.model_dump(mode="json")))
         self._link(proposal.id, sources)
         return proposal.id
 
     def save(self, proposal: Proposal) -> bool:
-        """False if it has meanwhile been approved, rejected or withdrawn, and so is left as it is."""
+        """Update a waiting proposal. Returns False, and changes nothing, if it has been settled or withdrawn."""
         statement = update(proposals).filter_by(id=proposal.id, state="waiting")
         values = {"state": proposal.state, "body": proposal.model_dump(mode="json")}
         return bool(self._connection.execute(statement.values(values)).rowcount)
@@ -112,13 +112,13 @@ class Proposals:
         self._connection.execute(delete(proposals).filter_by(id=proposal.id))
 
     def release(self, proposal: Proposal, run_ids: Sequence[str]) -> None:
-        """Failures that the rule does not explain may become the sources of another."""
+        """Unlink failed runs that the rule does not explain, so that they can lead to another proposal."""
         self._connection.execute(delete(proposal_sources).filter_by(proposal=proposal.id).where(_s.source.in_(run_ids)))
 
     def withdraw(self, event: LogEvent) -> None:
-        """A proposal goes with any source that is forgotten or overturned, and the others are gathered again.
+        """Delete each proposal that has a forgotten or overturned source. Its other sources are gathered again later.
 
-        One that a person has approved goes only with its rule.
+        An approved proposal is deleted only when its rule is forgotten.
         """
         ids, outcome, previous = list(event.forgotten), event.outcome, event.previous
         if event.episode and previous and not (outcome and outcome.good == previous.good):

@@ -17,15 +17,17 @@ from evomagentic.memory.facts import Facts, KnownFact
 
 _CANDIDATES = 32
 _OF_ITS_TYPE = 0.1
-"""Similarity that a task gains by being of the same type, so that a wording that is new to the type still passes."""
+"""The bonus in similarity for the same task type, so that a new wording of the type still passes the threshold."""
 _CONFIRMED, _TRACK_RECORD = 0.3, 0.6
 _ON_TOPIC, _NAMES_THE_THING, _SHARED_WORDS = 0.3, 0.6, 0.7
-"""A fact bears on a task if their closeness in meaning, plus so much of their shared words, reaches the first of these.
-A note on another kind of task has to reach the second."""
+"""Thresholds on a fact's embedding similarity plus `_SHARED_WORDS` times its word overlap with the task.
+
+A fact has to reach `_ON_TOPIC`, and a note on another kind of task `_NAMES_THE_THING`.
+"""
 _RANKED_BY_WORDS = 2
-"""Rare words in common outweigh meaning in the ranking, since the encoder may not know the language."""
+"""The weight of word overlap in ranking facts. It outweighs the embedding, which may not know the language."""
 MOST_FACTS = 10
-"""In one prompt, besides the notes on the task's own type."""
+"""The most facts in one prompt, besides the notes on the task's own type."""
 _RELATED_TASK = 0.55
 _SOUGHT = 0.3
 _SAME_FILES = 0.6
@@ -37,11 +39,11 @@ class Query:
     inputs: tuple[str, ...] = ()
     type: str | None = None
     named: bool = False
-    """The user gave the type, and so says that its tasks belong together however they are worded."""
+    """Whether the user named the type, and so declared that its tasks belong together however they are worded."""
     loose: bool = False
-    """A search in someone's own words, which has only meaning to go by."""
+    """Whether this is a free-text search and not a task, so that only embedding similarity counts."""
     any_layout: bool = False
-    """The operator is searching. No task is at work, so no note can be misapplied, and no request waits."""
+    """Whether the operator is searching. Then notes on any files are included, and the search may take its time."""
 
 
 class Recall:
@@ -78,7 +80,7 @@ class Recall:
         return self._experiences.troubled(self._store.subject, self._query.type or "")
 
     def experiences(self, gate: float = SAME_KIND) -> list[Experience]:
-        """The best first: by similarity, type, trust, and how runs went after each was recalled."""
+        """The relevant experiences, ranked by similarity, type, confirmation and how runs went after recalling each."""
         store, query = self._store, self._query
         shelf, chroma = experiences.shelf(store.namespace, store.subject), query.any_layout and store.subject is None
         hits = self._index.nearest(shelf, self._signature.text, _CANDIDATES, chroma=chroma)
@@ -103,7 +105,7 @@ class Recall:
         return [self._current(entry[-1]) for entry in sorted(scored, key=lambda entry: entry[:3], reverse=True)]
 
     def _current(self, experience: Experience) -> Experience:
-        """A method that was worked out under a fact holds only as long as the fact does."""
+        """Strip an experience's method if a fact that it relied on no longer holds."""
         if self.hold(experience.account.relied_on):
             return experience
         return experience.model_copy(update={"account": experience.account.bare()})
@@ -130,7 +132,7 @@ class Recall:
         return list(current.values())[: None if self._query.any_layout else len(of_its_type) + MOST_FACTS]
 
     def _in_scope(self, fact: KnownFact) -> bool:
-        """A note is for files of its own run's layout."""
+        """Whether a fact applies to the task's files. A note applies only to files laid out like its own run's."""
         if not fact.run_id or self._query.any_layout:
             return True
         if fact.origin is None:
@@ -138,7 +140,7 @@ class Recall:
         return fact.origin.layout == TaskTypeMatch(inputs=self._query.inputs).layout
 
     def _has_files_of(self, earlier: Signature) -> bool:
-        """For a note from before format 5, which kept the words of its files' names and headers in one heap."""
+        """Compare file layouts for a note from before format 5, which kept names and headers as one set of words."""
         inputs = self._query.inputs
         then, now = set(earlier.layout), set(Signature.of("", inputs).layout)
         headers = words(without_numbers(" ".join(line.partition(": ")[2] for line in inputs)).casefold())

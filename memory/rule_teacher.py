@@ -1,6 +1,6 @@
-"""The teacher words a proposed rule, and the agent's model is then asked again with it, at recorded steps.
+"""Have the teacher model write proposed rules, and test each by replaying recorded steps with the agent's model.
 
-No tool is called. Each result is committed as it comes, so work that is cut short goes on where it stopped.
+No tool is called. Each result is committed as it comes, so work that is interrupted resumes where it stopped.
 """
 
 import json
@@ -38,14 +38,14 @@ def lock_of(namespace: str) -> str:
 
 
 class RuleTeacher:
-    """Hold the lock named by `lock_of` while it works."""
+    """Writes and tests one namespace's proposed rules. The caller has to hold the lock named by `lock_of`."""
 
     def __init__(self, connection: Connection, namespace: str, workshop: Workshop) -> None:
         self._connection, self._namespace, self._workshop = connection, namespace, workshop
         self._proposals, self._runs = Proposals(connection, namespace), ConfirmedRuns(connection, namespace)
 
     def work(self, trying: bool = True) -> None:
-        """Word and test what waits, for as long as the workshop has a model and tokens."""
+        """Write the waiting proposals, and with `trying` test them, while the workshop has a model and tokens."""
         self._proposals.gather_notes()
         self._connection.commit()
         failures = self._unexplained()
@@ -64,7 +64,7 @@ class RuleTeacher:
         return self._proposals.where(proposals.c.state == "waiting", limit=_RULES_SHOWN)[::-1]
 
     def _unexplained(self) -> list[str]:
-        """Several callers' failures of one kind that are in no proposal, if that kind has good runs too."""
+        """Find several callers' failed runs of one kind that no proposal covers, if that kind has good runs too."""
         by_kind: dict[str, list[str]] = defaultdict(list)
         query = select(confirmed_runs).filter_by(namespace=self._namespace).order_by(_c.event.desc())
         run = query.limit(_RUNS_LOOKED_AT).subquery().c
@@ -81,7 +81,7 @@ class RuleTeacher:
         return [row.run_id for row in self._runs.latest(count, _c.good.is_(True), _c.kind == (kind or ""))]
 
     def _trace(self, run_id: str) -> Trace | None:
-        """None if it does not hold all that the model was sent."""
+        """Load a run's trace, or give None if it lacks some of what the model was sent and so cannot be replayed."""
         traces = Traces(self._connection, self._namespace)
         trace = (found := traces.get(run_id)) and traces.whole(found)
         calls = [call for message in conversation(trace) for call in message.calls] if trace else []
@@ -202,7 +202,7 @@ def _failures(sources: Sequence[Row[Any]]) -> list[str]:
 
 
 def _step_with(messages: Sequence[TracedMessage], tools: set[str]) -> int:
-    """The place of the last message that calls one of the tools, or else that writes, or else of the last. Or 0."""
+    """Choose the message to replay: the last that calls one of `tools`, else the last write, else the last, else 0."""
     own = [(place, message) for place, message in enumerate(messages) if message.role == "assistant"]
     named = [place for place, message in own if tools & ({call.name for call in message.calls} or {""})]
     writing = [place for place, message in own if not all(call.read_only for call in message.calls)]
@@ -214,9 +214,9 @@ def _writes(message: TracedMessage, reads: set[str]) -> list[tuple[str, str]]:
 
 
 def _transcript(messages: Sequence[TracedMessage], recorded: bool = True, room: int = _LONGEST_TRANSCRIPT) -> str:
-    """Every message and argument. If that is too long, the longest texts and results are cut to one length.
+    """Write messages out for the teacher. Beyond `room` characters, the longest texts and results are truncated.
 
-    Recorded messages are numbered, and have their calls' results.
+    With `recorded`, the messages are numbered and have their calls' results.
     """
     lengths = [len(text) for one in messages for text in (one.text, *(call.result for call in one.calls))]
     limit = max(lengths, default=0)
@@ -232,6 +232,6 @@ def _transcript(messages: Sequence[TracedMessage], recorded: bool = True, room: 
 
 
 def _numbers(value: Any) -> list[int]:
-    """A model may give one number for a list, or a number as text."""
+    """Read a list of integers leniently, since a model may give a single number, or numbers as text."""
     items = value if isinstance(value, list) else [value]
     return [int(str(item)) if str(item).isdecimal() else 0 for item in items]

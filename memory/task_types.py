@@ -13,7 +13,7 @@ from evomagentic.core.similarity import SAME_KIND, Signature, similarity, wordin
 
 _CANDIDATES = 24
 _ONE_KIND = 0.58
-"""A task that fits two types this well shows them to be one. It is above the gate, since a merger is for good."""
+"""Two types are merged if a task fits both this well. It is above `SAME_KIND`, since a merge cannot be undone."""
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 3, 20
 _NOTHING_NEW = 0.8
 
@@ -27,7 +27,7 @@ class TaskTypes(Learner):
         self._index = index
 
     def find(self, store: Store, text: str, typing: TaskTypeMatch) -> TaskTypeMatch:
-        """The type of the most like example, or else a new one. A type that was given stands."""
+        """Find the type of the most similar example, or make up a new type. A type that the caller gave is kept."""
         signature = Signature.of(redact(text), typing.inputs)
         hits = {hit.key: hit for hit in self._index.nearest(shelf(store.namespace), signature.text, _CANDIDATES)}
         rows = store.connection.execute(select(type_examples).where(type_examples.c.run_id.in_(hits)))
@@ -65,7 +65,7 @@ def type_of(episode: Episode) -> str:
 
 
 def _merge(connection: Connection, namespace: str, *names: str) -> None:
-    """Into the one that a user named, or else the older. Two that users named stay apart."""
+    """Merge types into the one that a user named, or else the oldest. Two types that users named stay apart."""
     standing = {current(connection, namespace, name) for name in names}
     query = select(task_types).filter_by(namespace=namespace).where(task_types.c.id.in_(standing))
     kept, *others = connection.execute(query.order_by(task_types.c.named.desc(), task_types.c.event)).all()
@@ -77,7 +77,7 @@ def _merge(connection: Connection, namespace: str, *names: str) -> None:
 
 
 def _add_example(store: Store, name: str, episode: Episode) -> None:
-    """A type keeps a few tasks in any case, so that it outlives a forgotten one, and then only new wordings."""
+    """Keep a task as an example if its wording is new, or if the type has too few to survive a forgotten run."""
     connection, namespace = store.connection, store.namespace
     if connection.scalar(select(type_examples.c.type).filter_by(run_id=episode.run_id)):
         return

@@ -1,6 +1,6 @@
 """`LearningMiddleware`: the learning service in any `create_agent`. Start reading at `learning_middleware.py`.
 
-`model_step` is one call of the model, or a learner's step in its place, for which `model_proxy` stands in. `agent_run`
-keeps a request's progress in the agent's state and records it. `surroundings` reads the app's limits off the running
-graph, `approvals` a reviewer's decisions off its checkpoints, and `tool_calls` guards the calls that learners plan.
+`model_step` handles one model call, which `model_proxy` intercepts so that a learner can answer instead. `agent_run`
+keeps a request's progress in the agent's state and records it. `surroundings` reads the app's limits from the running
+graph, `approvals` reads a reviewer's decisions from its checkpoints, and `tool_calls` guards learners' tool calls.
 """

@@ -35,7 +35,7 @@ from evomagentic.middleware.surroundings import RESULT, ResultChannel, Surroundi
 
 _EDIT_NOTICE_END = "\n\nTool response:\n"
 _LAST_MESSAGE = "last_message"
-"""The key in a run's options by which the same ending is known again, as after a crash."""
+"""The key in a run's options for its last message's id, so that a run resumed after a crash is not recorded twice."""
 _STORED = select(runs.c.namespace, runs.c.subject, runs.c.status, runs.c.options).where(runs.c.id == bindparam("run"))
 
 
@@ -43,25 +43,25 @@ class LearningState(AgentState[Any]):
     result: NotRequired[Annotated[Any, ResultChannel(Result, guard=False), OmitFromInput]]
     learning_progress: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
     learning_unpaused: NotRequired[Annotated[bool, UntrackedValue(bool, guard=False), PrivateStateAttr]]
-    """No checkpoint has it, so it is missing from a run that has been resumed."""
+    """Set at each step and never checkpointed, so its absence shows that the run has been resumed."""
 
 
 class AgentProgress(RequestProgress):
     request_id: str | None
-    """Of the user's message."""
+    """The id of the user's message."""
     messages: int = 0
-    """How many the model or a learner has given."""
+    """How many messages the model and the learners have given for this request."""
     checkpoint_id: str = ""
-    """From which the latest of them was made."""
+    """The checkpoint from which the latest of those messages was made."""
     decisions: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """A reviewer's, by `step/place of the call`."""
+    """A reviewer's decisions on tool calls, keyed by `step/index of the call`."""
     output_tools: list[str] = Field(default_factory=list)
     """The names of the tools whose calls only carry structured output."""
     has_record: bool = False
 
 
 class AgentRun(HostedRequest):
-    """It is made anew for each hook, from the agent's state."""
+    """A request to a `create_agent` agent. Each hook of the middleware rebuilds it from the agent's state."""
 
     progress: AgentProgress
 
@@ -95,7 +95,7 @@ class AgentRun(HostedRequest):
         return progress
 
     def _owner(self) -> Settings:
-        """Of the context only `namespace`, `subject` and `user_id` are read. The rest is the app's own."""
+        """The run's settings, with its namespace and subject. The context's other keys are the app's own."""
         operator, context, server = self.host.settings, self._runtime.context, self._runtime.server_info
         if user := signed_in(server and server.user, operator):
             return narrow(operator, user)
@@ -118,7 +118,7 @@ class AgentRun(HostedRequest):
             return connection.execute(_STORED, {"run": run_id}).first()
 
     def _note_decisions(self, state: Mapping[str, Any]) -> None:
-        """The run has been resumed, perhaps with a reviewer's answer on the latest calls."""
+        """After a resume, record any decisions that a reviewer made on the latest tool calls."""
         progress, turn = self.progress, self._turn
         self.scratch.advice = None  # A rule may have been stated while it was paused.
         steps = [place for place, message in enumerate(turn) if isinstance(message, AIMessage)]
@@ -132,7 +132,7 @@ class AgentRun(HostedRequest):
             progress.gap = earlier_gap if all(found.values()) else progress.gap
 
     def place_in(self, messages: Sequence[BaseMessage]) -> int | None:
-        """Where the request is."""
+        """The index of the user's request among `messages`, or None if it is not there."""
         asked = (place for place in reversed(range(len(messages))) if messages[place].type == "human")
         return next((place for place in asked if _id_of(messages[place]) == self.progress.request_id), None)
 
@@ -143,7 +143,7 @@ class AgentRun(HostedRequest):
         return [m for m in self._messages[0 if place is None else place + 1 :] if m.type in ("ai", "tool")]
 
     def view_of(self, messages: Sequence[BaseMessage], place: int, tools: Sequence[Any], **more: Any) -> Trace:
-        """The trace of all that the model is shown but the request's own steps. The request is at `place`."""
+        """Build the trace of what the model is shown, less this request's calls. `messages[place]` is the request."""
         known = self.scratch.view
         # A long conversation is read once for a request, and not at each of its steps.
         earlier = [m for m in messages[:place] if m.type == "system"] if known else self._read(messages[:place])
@@ -156,7 +156,7 @@ class AgentRun(HostedRequest):
         return view.model_copy(update={"tools": tuple(specs), "history": known.history if known else view.history})
 
     def trace(self) -> Trace:
-        """So far."""
+        """The request's trace so far."""
         view, turn, place = self.scratch.view, self._turn, self.place_in(self._messages)
         gap = "" if view else "the model was not shown the request as it stood"
         if view is None:
@@ -169,7 +169,7 @@ class AgentRun(HostedRequest):
         return view.model_copy(update={"calls": steps.calls, "reply": steps.reply, "gap": view.gap or gap or steps.gap})
 
     def _read(self, messages: Sequence[BaseMessage]) -> list[Message]:
-        """A call that only carries structured output is the reply."""
+        """Convert LangChain's messages. A tool call that only carries structured output becomes the reply."""
         read, carriers = [], set[str]()
         for message in (from_langchain(given, with_usage=False) for given in messages):
             if output := [call for call in message.calls if call.name in self.progress.output_tools]:
@@ -181,7 +181,7 @@ class AgentRun(HostedRequest):
         return read
 
     def _reviewed(self, turn: Sequence[Message]) -> Iterator[Message]:
-        """The turn with a reviewer's decisions. An edited call was refused, and another was approved in its place."""
+        """Apply a reviewer's decisions to a turn. An edit counts as a refused call and an approved replacement."""
         step, decided = -1, dict[str, dict[str, Any]]()
         for message in turn:
             if message.role == "assistant":
@@ -202,7 +202,7 @@ class AgentRun(HostedRequest):
                 yield message._replace(approved=True) if kind == "approve" else message
 
     def open_record(self) -> None:
-        """Before a journalled call. A run at work has a record only so that its journal goes if it is forgotten."""
+        """Store the unfinished run before a call is journalled, so that forgetting its subject finds the journal."""
         if checkpointer_of(self._config) and not self.progress.has_record:
             with self.guard("open the run's record"), self.host.home.engine.begin() as connection:
                 run = self.finished(self.trace())
@@ -210,7 +210,7 @@ class AgentRun(HostedRequest):
                 self.progress.has_record = True
 
     def checkpointed(self) -> dict[str, Any]:
-        """The state's update after a step."""
+        """Count a step, and return the update to the agent's state."""
         info = self._runtime.execution_info
         self.progress.messages += 1
         self.progress.checkpoint_id = (info and info.checkpoint_id) or ""
@@ -240,10 +240,10 @@ class AgentRun(HostedRequest):
 
 
 def _last_request(messages: Sequence[BaseMessage]) -> BaseMessage | None:
-    """Middleware may add messages in the user's role, such as a summary, and marks them."""
+    """The user's last message, skipping any that middleware added in the user's role, such as a summary."""
     return next((m for m in reversed(messages) if m.type == "human" and "lc_source" not in m.additional_kwargs), None)
 
 
 def _id_of(request: BaseMessage) -> str:
-    """A deep agent leaves some messages without one. Advice that is appended to such a message is not a part of it."""
+    """A message's id. A deep agent leaves some without one, and they get a digest of their text, less any advice."""
     return request.id or digest(storable(request.text.partition(APPENDED_START)[0]))

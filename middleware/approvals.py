@@ -26,7 +26,7 @@ def checkpointer_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
 def decisions_on(
     message: AIMessage, results: Sequence[ToolMessage], state: Mapping[str, Any], config: RunnableConfig, since: str
 ) -> dict[int, Decision]:
-    """The decisions on one message's calls, by the call's place. One that cannot be told is empty.
+    """Find a reviewer's decisions on one message's calls, by each call's index. An unknown decision is `{}`.
 
     `since` is the id of the checkpoint from before the message.
     """
@@ -42,7 +42,7 @@ def decisions_on(
 
 
 def _inferred(call: ToolCall, results: Sequence[ToolMessage], state: Mapping[str, Any]) -> Decision:
-    """With `durability="exit"`, the question is saved and the answer is not."""
+    """Infer a decision from the call's result and the state, since `durability="exit"` does not save the answer."""
     marks = [result.additional_kwargs.get("lc_data", {}) for result in results if result.tool_call_id == call["id"]]
     if marks and "decision" in marks[0]:
         return {"type": marks[0]["decision"]}

@@ -35,8 +35,8 @@ ToolResult = ToolMessage | Command[Any]
 class LearningMiddleware(AgentMiddleware[LearningState, Any, Any]):
     """Makes a `create_agent` or `create_deep_agent` agent learn from its requests.
 
-    It records each request, gives the model the rules and notes that apply, makes the read-only look-ups that the
-    model would ask for next, and lets approved skills serve requests. With nothing learned, the model's requests are
+    It records each request, gives the model the rules and notes that apply, makes the read-only look-ups that the model
+    would ask for next, and lets approved skills serve requests. With nothing learned, the model's requests are
     unchanged. A fault in learning is logged to `evomagentic`, and the agent goes on without it.
 
     The agent's output gains `result`, unless your own state has that key. `result.run_id` is what `feedback` takes.
@@ -44,9 +44,12 @@ class LearningMiddleware(AgentMiddleware[LearningState, Any, Any]):
 
     Args:
         settings: Name the home and the namespace. By default, those of the environment and `evomagentic.toml`.
-        cheap_model: A cheaper model, or its name, for the requests that it is good enough for. It needs `max_error`.
         shadow: Learn, and change nothing. `evomagentic stats` then says what skills would have served.
         learners: Your own learners, which are asked after the built-in ones.
+        cheap_model: A cheaper model, or its name, for the requests that it is good enough for. It needs `max_error`.
+
+    Raises:
+        InputError: `settings`, a learner or `cheap_model` is not valid.
 
     Example:
         >>> agent = create_agent(model, tools, middleware=[LearningMiddleware(Settings(read_only=["get_order"]))])
@@ -67,7 +70,10 @@ class LearningMiddleware(AgentMiddleware[LearningState, Any, Any]):
         self._host = Host(settings, learners, shadow, cheap_model)
 
     def wait(self) -> None:
-        """Block until all finished requests have been learned from. That otherwise happens in the background."""
+        """Block until all finished requests have been learned from. That otherwise happens in the background.
+
+        Call it before a serverless function returns. If the database is down, it returns and the runs stay queued.
+        """
         self._host.wait()
 
     def wrap_model_call(

@@ -16,15 +16,15 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 Intercept = Callable[[list[BaseMessage], Sequence[Any], dict[str, Any]], AIMessage | list[BaseMessage]]
-"""Is given the messages, the tools and the call's options. Gives a learner's message, or the messages to send on."""
+"""Takes the messages, the tools and the call's options. Returns a learner's message, or the messages for the model."""
 
 
 class AskCheapModel(BaseException):
-    """The step is the cheap model's. It is no `Exception`, so that middleware which retries lets it by."""
+    """Hands the step to the cheap model. It is not an `Exception`, so middleware that retries does not catch it."""
 
 
 class ModelProxy:
-    """To other middleware it is the model itself, of the same class and with the same attributes.
+    """Wraps the agent's model to intercept its calls. To other middleware it has the model's class and attributes.
 
     A subclass of `BaseChatModel` would not do. LangChain and its middleware test the model's class, for instance before
     they turn on Anthropic's prompt cache, and offer no hook between the last middleware and the model.
@@ -80,7 +80,7 @@ def _is_streamed(config: RunnableConfig | None) -> bool:
 
 
 class SkillModel(BaseChatModel):
-    """Gives a skill's message as a chunk, since that is all that many clients of a stream look for."""
+    """Streams a learner's message as a chunk, since many clients of a stream show only chunks."""
 
     message: AIMessage
     cache: bool = False

@@ -31,7 +31,11 @@ _CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "content_filter", "refusal", "
 
 
 class ModelStep:
-    """`request` is what to hand on. Calling its model may raise `AskCheapModel`, and `cheap_request` is then tried."""
+    """One pass through `wrap_model_call`.
+
+    Give `request` to the handler. If that raises `AskCheapModel`, try `cheap_request()`, and fall back to `request`
+    unless its outcome `is_usable`. Then pass the response to `ended`.
+    """
 
     def __init__(self, host: Host, request: ModelRequest[Any]) -> None:
         self.request = self._given = request
@@ -58,16 +62,13 @@ class ModelStep:
         if scratch.earlier is None:
             earlier = set() if self._host.shadow else runs_in(given.messages) - {run_id}
             scratch.earlier = self._host.earlier_advice(run.settings, earlier, scratch.patience) if earlier else {}
-        # Of a reply that has lost its marks, nobody knows which advice it followed.
+        # If a reply has lost its `response_metadata`, nobody knows which advice it followed.
         unmarked = "unknown" if self._host.has_advised else ""
         return advised(given.messages, run_id, {**scratch.earlier, run_id: advice}, unmarked)
 
     def _request_for(self, model: BaseChatModel, messages: Sequence[BaseMessage]) -> ModelRequest[Any]:
-        """The main model gets the cheap one's messages as text and calls alone, which any provider takes."""
-        sent: Any = [
-            AIMessage(m.text, tool_calls=m.tool_calls, id=m.id) if _is_from_cheap_model(m) and not self._is_cheap else m  # type: ignore[attr-defined]
-            for m in messages
-        ]
+        """Build the request for the main or the cheap model, with the rules, and with the model behind the proxy."""
+        sent: Any = [m if self._is_cheap or CHEAP not in m.response_metadata else _portable(m) for m in messages]
         proxy, system = cast(BaseChatModel, ModelProxy(model, self._intercept)), self._given.system_message
         return self._given.override(model=proxy, messages=sent, system_message=self._with_rules(system))
 
@@ -77,7 +78,7 @@ class ModelStep:
         return cast(SystemMessage, with_text(system, f"\n\n{opening}")) if system else SystemMessage(opening)
 
     def _intercept(self, messages: Any, tools: Sequence[Any], options: dict[str, Any]) -> AIMessage | Any:
-        """Other middleware may ask the model something of its own, or ask again after an error."""
+        """Ask the learners, once a step: other middleware may retry the model, or ask it something of its own."""
         run, action = self._run, None
         assert run is not None
         with run.guard("take a step"):
@@ -94,7 +95,7 @@ class ModelStep:
         return self._learners_message or messages
 
     def _update_view(self, run: AgentRun, messages: list[Any], tools: Sequence[Any]) -> bool:
-        """Note what the model is shown, less the advice. False if these messages do not have the request."""
+        """Cache the trace of what the model is shown, less the advice. False if `messages` lack the user's request."""
         if not all(hasattr(m, "response_metadata") for m in messages) or (place := run.place_in(messages)) is None:
             return False
         told = [m for number, m in enumerate(messages) if m.type == "system" or (m.type == "human" and number >= place)]
@@ -141,7 +142,7 @@ class ModelStep:
         return None
 
     def _may_ask_cheap(self, run: AgentRun) -> bool:
-        """Each model has to take the other's messages, and the main one has to be able to take over at any step."""
+        """Whether each model accepts the other's messages, so that the main one can take over at any step."""
         main, steps, messages = self._given.model, run.progress.steps, self._given.messages
         if self._host.cheap is None:
             return False
@@ -158,13 +159,13 @@ class ModelStep:
         return not objection
 
     def cheap_request(self) -> ModelRequest[Any]:
-        """The app's `model_settings` are meant for its main model, and another provider may refuse them."""
+        """Build the cheap model's request, without the app's `model_settings`, which another provider may refuse."""
         assert self._host.cheap is not None
         self._is_cheap = True
         return self._request_for(self._host.cheap.chat, self._advised.messages).override(model_settings={})
 
     def is_usable(self, outcome: ModelResponse[Any] | Exception) -> bool:
-        """Whether the cheap model's try can be used. If not, the main model is asked in its place."""
+        """Whether the cheap model's response can be used. If not, the reason is noted for `runs why`."""
         assert self._run is not None and self._host.cheap is not None
         message = None if isinstance(outcome, Exception) else _message_in(outcome)
         if (fault := self._fault_in(outcome)) is None:
@@ -203,6 +204,7 @@ class ModelStep:
         )
 
     def ended(self, response: ModelResponse[Any]) -> ModelCallResult[Any]:
+        """Count the model call, mark its message with the run's id, and save the request's progress in the state."""
         if (run := self._run) is None:
             return response
         with run.guard("note the step"):
@@ -226,8 +228,9 @@ def _message_in(response: ModelResponse[Any]) -> AIMessage:
     return next(message for message in response.result if isinstance(message, AIMessage))
 
 
-def _is_from_cheap_model(message: BaseMessage) -> bool:
-    return CHEAP in message.response_metadata
+def _portable(message: Any) -> AIMessage:
+    """Keep only a reply's text and tool calls, which any provider accepts."""
+    return AIMessage(message.text, tool_calls=message.tool_calls, id=message.id)
 
 
 def _schemas_of(response_format: Any) -> list[Any]:

@@ -17,7 +17,7 @@ RESULT = "result"
 
 
 class ResultChannel(UntrackedValue[Any]):
-    """Keeps our result out of checkpoints, which stay plain data. A value of other middleware's is saved as usual."""
+    """Keeps a `Result` out of checkpoints, so they stay plain data. Any other value of `result` is saved as usual."""
 
     def checkpoint(self) -> Any:
         return super().checkpoint() if isinstance(self.value, Result | None) else self.value
@@ -55,7 +55,7 @@ class Surroundings:
 
     @property
     def outer_run(self) -> str | None:
-        """The run of the agent that has called this one, as a deep agent does a subagent, if it learns too."""
+        """The run id of the agent that called this one as a subagent, if that agent has the middleware too."""
         parent = _loop_of(self._loop.config) if self._loop else None
         progress = parent.channels.get("learning_progress") if parent else None
         return (progress.get() or {}).get("run_id") if progress and progress.is_available() else None
@@ -77,7 +77,7 @@ class Surroundings:
 
     @property
     def calls_left(self) -> int | None:
-        """Under the limits on all tools' calls together."""
+        """How many more tool calls fit the limits that apply to all tools together."""
         left = [
             most - self._state.get(key, {}).get("__all__", 0)
             for limit in self._of_kind(ToolCallLimitMiddleware)
@@ -88,13 +88,13 @@ class Surroundings:
 
     @property
     def guarded_tools(self) -> set[str]:
-        """Those whose calls may wait for a person, or have a limit of their own."""
+        """The tools whose calls may wait for a person, or have a limit of their own."""
         reviewed = {name for review in self._of_kind(HumanInTheLoopMiddleware) for name in review.interrupt_on}
         return reviewed | {limit.tool_name for limit in self._of_kind(ToolCallLimitMiddleware) if limit.tool_name}
 
     @property
     def pauses_before_tools(self) -> bool:
-        """Whether `interrupt_before` has every call wait."""
+        """Whether `interrupt_before` pauses the graph before every tool call."""
         return bool(self._loop) and (self._loop.interrupt_before == "*" or "tools" in self._loop.interrupt_before)
 
     def _of_kind(self, kind: type) -> Iterator[Any]:
@@ -108,7 +108,7 @@ def _loop_of(config: RunnableConfig) -> Any:
 
 
 def _waits_for_our_result(channel: Any) -> bool:
-    """A parent graph can ask for our result, with a key that has no reducer, a type that fits and no other value."""
+    """Whether a parent graph's `result` is meant for a `Result`: no reducer, a fitting type, and no other value."""
     is_free = not channel.is_available() or isinstance(channel.get(), Result | None)
     return is_free and isinstance(channel, LastValue | ResultChannel) and _admits_a_result(channel.typ)
 

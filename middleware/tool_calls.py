@@ -1,8 +1,8 @@
-"""Guard the tool calls that learners plan.
+"""Guard the tool calls that learners make.
 
-A write is journalled, so that an agent which is resumed after a crash does not repeat it. LangGraph saves a checkpoint
-while the next step is already at work: a model's pause hides that, and a skill makes none. A look-up that was made
-ahead never fails the request, since the agent did not ask for it.
+A write is journalled, so that an agent which is resumed after a crash does not repeat it. LangGraph starts a step
+before the previous checkpoint is saved. A model's latency usually hides that gap, but a skill answers at once. A
+look-up that was made ahead never fails the request, since the agent did not ask for it.
 """
 
 from contextlib import AbstractContextManager
@@ -28,7 +28,7 @@ _UNKNOWN_END = (
 
 
 class LearnersCall:
-    """One call. If the journal cannot be used, the call is made as it would be without one."""
+    """One tool call that a learner asked for. If the journal is down, the call is made without it."""
 
     def __init__(self, host: Host, request: ToolCallRequest) -> None:
         self._host = host
@@ -40,7 +40,7 @@ class LearnersCall:
         self._run = (progress["namespace"], progress["subject"], progress["run_id"]) if is_journalled else None
 
     def begin(self) -> ToolMessage | None:
-        """The result to give, if the call has been made or begun before."""
+        """Journal the start of the call. If it was made or begun before, return the result to give instead."""
         entry = None
         with self._journalling():
             if self._effect and (entry := self._effect.earlier()) is None:
@@ -52,14 +52,14 @@ class LearnersCall:
         return self._error(_UNKNOWN_END)
 
     def end(self, result: Any) -> None:
-        """A `Command` changes the state as well, so it cannot be given again, and its end stays unknown."""
+        """Journal the result. A `Command` also changes the state and cannot be replayed, so it stays unfinished."""
         with self._journalling():
             if self._effect and isinstance(result, ToolMessage):
                 message = to_jsonable_python(message_to_dict(result), fallback=str, bytes_mode="base64")
                 self._effect.withdraw() if result.status == "error" else self._effect.finish("", message=message)
 
     def failed(self, error: Exception) -> ToolMessage:
-        """The call raised or paused, and whoever makes it again knows that. Only a look-up's error is swallowed."""
+        """Remove a call that raised or paused from the journal. Raise its error again, unless read-ahead made it."""
         with self._journalling():
             if self._effect:
                 self._effect.withdraw()

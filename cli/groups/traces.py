@@ -91,7 +91,7 @@ def _page(report: ImportReport, namespace: str) -> Page:
 
 @contextmanager
 def progress_shown() -> Iterator[Progress]:
-    """A bar at a terminal, and elsewhere a line every few seconds."""
+    """Give a progress callback, which draws a bar at a terminal and elsewhere prints a line every few seconds."""
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     bar = Bar(*columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal)
     tasks: dict[str, Any] = {}

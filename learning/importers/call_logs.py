@@ -1,4 +1,4 @@
-"""An app that logs every model call has each turn several times over, and all but the last are unfinished."""
+"""Remove duplicate turns. An app that logs every model call records each turn several times, finished only once."""
 
 import json
 from collections import defaultdict
@@ -11,12 +11,12 @@ from evomagentic.learning.messages import Message
 
 
 class _Turn(NamedTuple):
-    """How far one record has got with one request."""
+    """One request in one record, with the calls and results that the record has for it."""
 
     conversation: Conversation
     start: int
     request: tuple[str | None, ...]
-    """Its text, and whose it is."""
+    """The subject, user, thread and text that identify the request."""
     calls: frozenset[str]
     results: frozenset[tuple[str, str]]
     has_reply: bool
@@ -32,9 +32,9 @@ class _Turn(NamedTuple):
 
 
 def each_turn_once(conversations: Sequence[Conversation], skip: Callable[[str, str], None]) -> list[Conversation]:
-    """Leave out the unfinished records, and give their usage to the finished ones.
+    """Drop the unfinished records of each turn, and copy their token usage to the finished record.
 
-    If no record goes on from one that called a tool, another record of the same run has lost that call, and is skipped.
+    If a record ends in a tool call that no later record has, the run's finished record has lost it, and is skipped.
     """
     turns = [_turn(conversation, *turn) for conversation in conversations for turn in conversation.turns]
     by_call, left_out = defaultdict[Any, list[_Turn]](list), set[int]()
@@ -78,7 +78,7 @@ def _turn(conversation: Conversation, start: int, end: int) -> _Turn:
 
 
 def _steps(conversation: Conversation) -> Iterator[tuple[tuple[str, ...], int]]:
-    """What tells each model call from others, and the place of the first message that it gave."""
+    """Yield a key that identifies each model call, and the index of the first message that it gave."""
     for start, end in conversation.turns:
         for role, run in groupby(range(start, end), lambda place: conversation.messages[place].role):
             if role == "assistant":

@@ -22,7 +22,7 @@ _UNREAD = {
     "gcp.vertex.agent.llm_request": "Google ADK",
     "braintrust.input_json": "Braintrust",
 }
-"""Attributes of conventions that are not read."""
+"""An attribute that identifies each unsupported convention, for the error message."""
 
 
 def read_attributes(given: Attributes, span: Span) -> None:
@@ -84,7 +84,7 @@ def _model_call(given: Attributes, span: Span, tokens: Attributes) -> None:
 
 
 def read_event(name: str, given: Attributes, body: Any, event: Span) -> None:
-    """A GenAI log record or span event has one message, a whole call's details, or an evaluation."""
+    """Read a GenAI log record or span event, which holds one message, a whole call's details, or an evaluation."""
     _genai(given, event)
     body = _parsed(body or given.get("gen_ai.event.content")) or given
     if (role := name.removeprefix("gen_ai.").removesuffix(".message")) in ("system", "user", "assistant", "tool"):
@@ -100,7 +100,7 @@ def read_event(name: str, given: Attributes, body: Any, event: Span) -> None:
 
 
 def _openinference(given: Attributes, span: Span) -> None:
-    """A model's span has the provider's own payloads, and the messages as numbered attributes. Either may be cut."""
+    """Read an OpenInference span. It has messages as raw payloads and as attributes, and either may be truncated."""
     kind, span.convention = given["openinference.span.kind"], "OpenInference"
     request, response = (_parsed(given.get(f"{side}.value")) for side in ("input", "output"))
     if kind == "TOOL":
@@ -159,7 +159,7 @@ def _vercel(given: Attributes, span: Span) -> None:
 
 
 def read_langfuse(record: Attributes) -> Iterator[Span]:
-    """A record that Langfuse's API or its export gives: an observation, a score, or a trace with any that it has."""
+    """Read a record from Langfuse's API or export: an observation, a score, or a trace that may nest both."""
     fields = {to_snake(name): value for name, value in record.items()}
     is_trace = "trace_id" not in fields
     span = Span(
@@ -214,7 +214,7 @@ def _is_definition(message: Any) -> bool:
 
 
 def _langfuse_tokens(counts: Any) -> Any:
-    """Langfuse counts each token under one name only, such as `input` or `input_cache_read`."""
+    """Add up Langfuse's token counts, which do not overlap: `input` leaves out `input_cache_read`."""
     if not isinstance(counts, Mapping) or "input" not in counts:
         return counts
 
@@ -246,7 +246,7 @@ def _numbered(given: Attributes, prefix: str) -> list[Any]:
 
 
 def _parsed(value: Any) -> Any:
-    """An SDK that has no structured attributes writes them as JSON. Other text stays as it is."""
+    """Parse an attribute if it is JSON, as from an SDK with no structured attributes. Leave other text as it is."""
     if isinstance(value, str) and value.startswith(("{", "[", '"')):
         with suppress(json.JSONDecodeError):
             return json.loads(value)

@@ -24,12 +24,12 @@ from evomagentic.learning.messages import OURS, Message
 IMPORTED = "imported"
 """The `agent` of a call that came from a file of traces."""
 CONTENT_DIGITS = 12
-"""A trace's id starts with so many digits of a digest of what was said, and goes on with one of its record."""
+"""A trace's id is this many digits of a digest of its messages, and then a digest of its record's id and time."""
 NO_RECORD = "0" * 8
 """How the id ends for a turn that is known only as the history of a later one."""
 
 _EDIT_NOTICE = "a human reviewer replaced this tool call"
-"""`HumanInTheLoopMiddleware` says so at the start of the result."""
+"""`HumanInTheLoopMiddleware` puts this at the start of an edited call's result."""
 
 
 class Details(BaseModel, coerce_numbers_to_str=True):
@@ -45,7 +45,7 @@ class Details(BaseModel, coerce_numbers_to_str=True):
 
 @dataclass(kw_only=True)
 class Conversation:
-    """What each format is read into."""
+    """A recorded conversation, in the form that every input format is read into."""
 
     messages: list[Message]
     details: Details
@@ -55,15 +55,15 @@ class Conversation:
     created: datetime | None = None
     """When the provider answered, which is the clock if the details give none."""
     one_turn: bool = False
-    """The record is of its last turn only, and has the earlier ones as history."""
+    """Whether only the last turn is the record's own, and the earlier ones are its history."""
     is_one_call: bool = False
     """The record is of one model call, whose output is its last message."""
     other_usage: Usage = field(default_factory=Usage)
-    """Of the model calls in its last turn that gave none of its messages, such as a guard's."""
+    """The usage of model calls in the last turn that gave none of its messages, such as a guardrail's."""
     place: str = ""
 
     def __post_init__(self) -> None:
-        """A user's messages in a row are one request."""
+        """Join consecutive messages from the user into one request."""
         joined: list[Message] = []
         for message in self.messages:
             if joined and joined[-1].role == message.role == "user":
@@ -74,12 +74,12 @@ class Conversation:
 
     @cached_property
     def turns(self) -> list[tuple[int, int]]:
-        """Where each request is among the messages, and where what follows it ends."""
+        """The start and end of each turn, as indices into `messages`."""
         starts = [number for number, message in enumerate(self.messages) if message.role == "user"]
         return list(itertools.pairwise([*starts, len(self.messages)]))
 
     def digests(self, namespace: str) -> list[str]:
-        """Of the conversation up to each message. The system prompt is left out, as it may change from turn to turn."""
+        """Hash the conversation up to each message, without the system prompt, which may change between turns."""
         running, found = (
             hashlib.sha256(json.dumps([namespace, self.details.subject, self.details.user_id]).encode()),
             [],
@@ -98,7 +98,7 @@ class Conversation:
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
-    """One request that an agent dealt with."""
+    """One recorded request, with its label and its cost."""
 
     trace: Trace
     outcome: Outcome | None
@@ -108,16 +108,16 @@ class Recorded:
 def recorded_turns(
     conversation: Conversation, digests: Sequence[str], thread: str, given: Mapping[str, ToolSpec], settings: Settings
 ) -> Iterator[Recorded | ValueError]:
-    """Each turn, or why it cannot be used.
+    """Yield each turn of a conversation, or a `ValueError` that says why the turn cannot be used.
 
     The outcome goes to the last turn that called a tool, and to any that follow it, such as the thanks.
 
     Args:
         conversation: What was read.
-        digests: Its digests.
-        thread: Its name, which is its subject if it names nobody.
+        digests: The result of `conversation.digests`.
+        thread: The thread id to use as the subject, if the record names no subject, user or thread.
         given: The agent's tools as the user gave them. They outrank the definitions in the record.
-        settings: Those of the import.
+        settings: The import's settings.
     """
     messages, details, turns = conversation.messages, conversation.details, conversation.turns
     answered = [start for start, end in turns if end - start > 1]
@@ -158,14 +158,14 @@ def _clock(time: datetime) -> datetime:
 
 
 def created_at(response: Any) -> datetime | None:
-    """OpenAI's responses have their time in seconds since the epoch."""
+    """Read the time of an OpenAI response, which is in seconds since the epoch."""
     seconds = response.get("created") or response.get("created_at") if isinstance(response, Mapping) else None
     is_real = isinstance(seconds, int | float) and 1e9 < seconds < 1e10
     return datetime.fromtimestamp(seconds, UTC).astimezone() if seconds and is_real else None
 
 
 def _priced(message: Message, settings: Settings) -> Message:
-    """A model with no listed price has the operator's."""
+    """Price a message at the `prices` setting, if its model has no listed price."""
     if (usage := message.usage) and usage.cost_usd is None and usage.tokens and (prices := settings.prices):
         dollars = (usage.input_tokens * prices[0] + usage.output_tokens * prices[1]) / 1e6
         return message._replace(usage=usage.model_copy(update={"cost_usd": dollars}))
@@ -173,6 +173,7 @@ def _priced(message: Message, settings: Settings) -> Message:
 
 
 def _fault(trace: Trace, last: Message) -> str:
+    """The reason why a turn cannot be learned from, or an empty string."""
     if trace.gap:
         return trace.gap
     if not trace.request:

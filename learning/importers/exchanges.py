@@ -32,12 +32,12 @@ class Exchange:
     usage: Usage | None = None
     response_id: str = ""
     previous_id: str = ""
-    """The response that it continues. Under the Responses API, the provider holds the messages up to there."""
+    """The id of the response that this call continues. Under the Responses API, the provider holds those messages."""
     stored_in: str = ""
-    """The id of the provider's conversation object, which holds them in the same way."""
+    """The id of the provider's conversation object, if that holds the earlier messages."""
 
     def read(self, request: Any, response: Any = None) -> None:
-        """Fill it in from a provider's or a framework's payloads. Each may also be only its messages."""
+        """Parse a provider's or a framework's request and response. Either may also be just a list of messages."""
         asked = {**request, **_mapping(request.get("config"))} if isinstance(request, Mapping) else {}
         given = _mapping(response)
         self.model = storable(
@@ -58,7 +58,7 @@ class Exchange:
         self._read_format(asked)
 
     def _read_format(self, asked: Mapping[str, Any]) -> None:
-        """A reply has a schema if one is named, or if the request forces a call of its only tool."""
+        """Find the reply's schema: the response format, or the parameters of a single tool that is forced."""
         wanted = _mapping(asked.get("response_format") or _mapping(asked.get("text")).get("format"))
         schema = _mapping(wanted.get("json_schema", wanted)).get("schema")
         self.output_schema = object_of(schema, "the reply's fields") if schema else None
@@ -82,7 +82,7 @@ class Exchange:
 
 
 def messages_in(payload: Any, keys: Sequence[str] = (), model: str = "") -> list[Message]:
-    """Of a list of messages, of one message, or of an object that has them under some of these keys."""
+    """Read a list of messages, a single message, or an object that has messages under one of `keys`."""
     if isinstance(payload, list):
         is_batch = len(payload) == 1 and isinstance(payload[0], list) and not is_pair(payload[0])
         return [message for item in (payload[0] if is_batch else payload) for message in read_message(item, model)]
@@ -103,13 +103,13 @@ def messages_in(payload: Any, keys: Sequence[str] = (), model: str = "") -> list
 
 
 def _holds_messages(value: Any) -> bool:
-    """`input` and `output` are common names, which hold all sorts of things."""
+    """Whether a value looks like messages. Keys such as `input` and `output` hold all sorts of things."""
     items = value if isinstance(value, list) else [value]
     return any(is_pair(item) or (isinstance(item, Mapping) and item.keys() & _MESSAGE_KEYS) for item in items)
 
 
 def tools_in(definitions: Any) -> tuple[ToolSpec, ...]:
-    """From a list of tools' definitions, or from its JSON. Most calls offer the same ones, which are read once."""
+    """Read a list of tool definitions, or its JSON. The result is cached, since most calls offer the same tools."""
     return _tools(definitions if isinstance(definitions, str) else json.dumps(definitions)) if definitions else ()
 
 
@@ -132,7 +132,7 @@ def _tools(text: str) -> tuple[ToolSpec, ...]:
 
 
 def _lowered(schema: Any) -> Any:
-    """Gemini writes a schema's types in capitals, and its empty fields as null."""
+    """Convert Gemini's schema, which has types in capitals and null for empty fields, to JSON Schema."""
     if not isinstance(schema, Mapping):
         return schema
     fields = ((name, value) for name, value in schema.items() if value is not None)
@@ -142,10 +142,10 @@ def _lowered(schema: Any) -> Any:
 
 
 def join_chains(exchanges: Sequence[Exchange]) -> None:
-    """Give each call that continues a stored response the messages that the provider held for it.
+    """Give each call that continues a stored response the earlier messages, which the provider held for it.
 
-    A call names that response, or the provider's conversation, or starts with the result of one of that response's
-    calls. The calls come oldest first, if that is known. One whose chain is broken keeps its `previous_id`.
+    Such a call names the response or the conversation, or starts with the result of one of the response's tool calls.
+    Pass the calls oldest first, if that is known. A call whose chain is broken keeps its `previous_id`.
     """
     by_id = {one.response_id: one for one in exchanges if one.response_id}
     by_call = {call.id: one for one in exchanges for message in one.outputs for call in message.calls if call.id}

@@ -28,12 +28,12 @@ from evomagentic.learning.importers.reading import MOST_TRACES, Format, check_co
 from evomagentic.learning.importers.report import ImportReport, summaries
 from evomagentic.learning.importers.sources import Progress, Record, chat_lines, files_in, records_in
 from evomagentic.learning.importers.storing import LABEL, learn_from, options_of
-from evomagentic.learning.outcomes import conclude, homes_in_use
+from evomagentic.learning.outcomes import conclude, use_home
 from evomagentic.learning.savings import Cost, added
 from evomagentic.skills.kinds import kinds
 
 PROJECT = "langsmith:"
-"""How a source starts that names a LangSmith project."""
+"""The prefix of a source that names a LangSmith project."""
 
 
 def import_traces(
@@ -72,7 +72,7 @@ def import_traces(
     """
     settings, progress = settings or Settings(), progress or (lambda stage, done, total: None)
     if format not in get_args(Format):
-        raise InputError(f"The format is one of {', '.join(get_args(Format))}, not {format!r}.")
+        raise InputError(f"The format has to be one of {', '.join(get_args(Format))}, not {format!r}.")
     if settings.frozen or not settings.learning:
         raise InputError("Nothing would be learned, since learning is frozen or off. Use --learn auto.")
     specs = [_spec(given, settings) for given in tools]
@@ -85,11 +85,11 @@ def import_traces(
     if not reading.recorded:
         return report
     home = Home.of(settings)
-    homes_in_use[home.database.name] = settings
+    use_home(home, settings)
     learning = hosted_learning(home, settings)
     with home.if_free(f"import/{settings.namespace}") as free:
         if not free:
-            raise InputError(f"Another import into the namespace {settings.namespace} is at work. Let it finish.")
+            raise InputError(f"Another import into the namespace {settings.namespace} is running. Let it finish.")
         allowed = _not_forgotten(reading.recorded, Log(home.engine, settings.namespace))
         distinct, known = _distinct(allowed, earlier := _imported(home, settings.namespace))
         _relabel(home, known, earlier)
@@ -139,7 +139,7 @@ def _records(source: Any, days: int, progress: Progress) -> Iterator[Record]:
 
 
 def _plain(item: Any) -> Any:
-    """A LangSmith run or a LangChain message may be given as the object itself."""
+    """Convert a LangSmith run or a LangChain message that was given as an object to JSON values."""
     if isinstance(item, BaseModel):
         return item.model_dump(mode="json", exclude={"attachments"}, fallback=str)
     if isinstance(item, dict) and isinstance(item.get("messages"), list):
@@ -156,7 +156,7 @@ def _imported(home: Home, namespace: str) -> dict[str, Any]:
 
 
 def _not_forgotten(recorded: Sequence[Recorded], log: Log) -> list[Recorded]:
-    """What `memory forget` has erased stays so: a run, or all that a subject did until then."""
+    """Drop the turns that `memory forget` has erased, by their run or by their subject, so that they stay erased."""
     erased, times = log.forgotten(), log.forgotten_at({one.trace.subject for one in recorded if one.trace.subject})
     contents = {run_id[:CONTENT_DIGITS] for run_id in erased}
 
@@ -176,7 +176,10 @@ def _not_forgotten(recorded: Sequence[Recorded], log: Log) -> list[Recorded]:
 
 
 def _distinct(recorded: Sequence[Recorded], earlier: dict[str, Any]) -> tuple[list[Recorded], list[Recorded]]:
-    """Each turn once, and those that are stored. One may have a record of its own and be in later ones' history."""
+    """Return each turn once, and also the subset that is already stored.
+
+    A turn may occur both as a record of its own and in the history of later records.
+    """
     ids = [*earlier, *(one.trace.run_id for one in recorded)]
     on_record = {run_id[:CONTENT_DIGITS] for run_id in ids if not run_id.endswith(NO_RECORD)}
     distinct: dict[str, Recorded] = {}
@@ -193,7 +196,7 @@ def _distinct(recorded: Sequence[Recorded], earlier: dict[str, Any]) -> tuple[li
 
 
 def _relabel(home: Home, known: Sequence[Recorded], earlier: dict[str, Any]) -> None:
-    """A label that has changed in the source is feedback. One that has not leaves any later feedback standing."""
+    """Log each label that has changed since the last import. An unchanged label does not override later feedback."""
     for one in known:
         if one.outcome and (options := options_of(one.outcome))[LABEL] != earlier[one.trace.run_id]:
             conclude(home, home.runs.find(one.trace.run_id), one.outcome)

@@ -19,7 +19,7 @@ class Labels:
     """Reads feedback as labels. Only a key that is known to mean right or wrong counts: `toxicity` is 1 when bad.
 
     Args:
-        feedback: That of every span in the source.
+        feedback: The feedback of every span in the source.
         key: The one key to trust, in place of the known ones.
     """
 
@@ -34,7 +34,7 @@ class Labels:
         self.unused = Counter({name: len(given) for name, given in scores.items() if name not in self._sources})
 
     def outcome(self, feedback: Mapping[str, Score]) -> Outcome | None:
-        """None if there is no verdict, or there are several that differ."""
+        """The label in one trace's feedback. None if it has no verdict, or several that differ."""
         for source in ("feedback", "rating"):
             verdicts = {_verdict(score) for name, score in feedback.items() if self._sources.get(name) == source}
             if verdicts:

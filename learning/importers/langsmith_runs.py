@@ -15,7 +15,7 @@ from evomagentic.learning.importers.spans import Span, moment
 from evomagentic.learning.importers.tokens import usage_in
 
 LONGEST_WINDOW = 400
-"""Days. LangSmith answers no query that spans more."""
+"""The most days that one query to LangSmith may span."""
 
 LABELS_LEFT_OUT = (
     "LangSmith's bulk export leaves out feedback that is a number or a boolean, so labels are missing. "
@@ -64,7 +64,7 @@ def is_bulk_export(record: Mapping[str, Any]) -> bool:
 
 
 def read_run(record: Any, parent: Span | None = None) -> Iterator[Span]:
-    """A run as a span, and those of any runs that are nested in it."""
+    """Yield a run as a span, and then the runs that are nested in it."""
     run = _Run.model_validate(record)
     start, metadata = moment(run.start_time), {**(run.extra.get("metadata") or {}), **run.metadata}
     span = Span(

@@ -14,7 +14,7 @@ from evomagentic.learning.importers.tokens import usage_in
 from evomagentic.learning.messages import OURS, Message, ToolCall
 
 DEEPEST = 50
-"""Levels of nesting in a call's arguments or a tool's schema."""
+"""The most levels of nesting in a call's arguments or a tool's schema."""
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -43,7 +43,7 @@ Block = tuple[str, Mapping[str, Any]]
 
 
 def read_message(given: Any, model: str = "") -> list[Message]:
-    """One message may hold calls, results and text, and is then several. `model` prices one that names no model."""
+    """Read one message, which may split into several if it holds tool results. `model` is the default for pricing."""
     if isinstance(given, str) or is_pair(given):
         given = dict(zip(("role", "content"), ("user", given) if isinstance(given, str) else given, strict=True))
     if not isinstance(given, Mapping):
@@ -80,7 +80,7 @@ def is_pair(item: Any) -> bool:
 
 
 def _blocks(content: Any) -> list[Block]:
-    """Empty unless the content is a list of blocks. Gemini's and Bedrock's have no type, and are known by a key."""
+    """Read content as a list of blocks, or give `[]`. Gemini's and Bedrock's blocks have no type, so a key is used."""
     blocks: list[Block] = []
     for item in content if isinstance(content, list) else ():
         item = {"text": item} if isinstance(item, str) else item
@@ -98,6 +98,7 @@ def _blocks(content: Any) -> list[Block]:
 
 
 def _in_order(role: str, blocks: list[Block]) -> list[Message]:
+    """Turn one message's blocks into messages: one for each tool result, and one for the text and calls."""
     messages, said = list[Message](), list[Block]()
 
     def flush() -> None:
@@ -167,7 +168,7 @@ def arguments_of(tool: str, given: Any) -> dict[str, Any]:
 
 
 def object_of(given: Any, what: str) -> dict[str, Any]:
-    """A JSON object, or its text, as values that any database can hold."""
+    """Read a JSON object, or its text, into values that any database can hold. `what` names it in errors."""
     try:
         value = json.loads(given) if isinstance(given, str) and given else given or {}
     except json.JSONDecodeError:
@@ -210,7 +211,7 @@ def result_text(content: Any) -> str:
 
 
 def _is_block(item: Any) -> bool:
-    """A result may also be a list of the tool's own rows, with fields of any name."""
+    """Whether an item is a content block, and not one of a tool's own rows, which may have fields of any name."""
     return isinstance(item, Mapping) and ("type" in item or list(item) in (["text"], ["json"]))
 
 
@@ -225,7 +226,7 @@ def _joined(blocks: list[Block]) -> str:
 
 
 def _parts(blocks: list[Block]) -> list[str]:
-    """A part that is not text, such as a picture, is named, so that later turns show that there was one."""
+    """The text of each block. Any other block, such as a picture, gets a placeholder that later turns can see."""
     return [
         result_text(first(fields, "text", "content", "refusal", "json")) if kind in _KINDS else f"[Not shown: {kind}]"
         for kind, fields in blocks

@@ -22,7 +22,7 @@ _BATCHES = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLog
 
 
 def parts_of(record: Mapping[str, Any]) -> Iterator[Any]:
-    """An OTLP request has many spans or log records, grouped by their resource and scope."""
+    """Yield the spans and log records in an OTLP batch. Any other record is yielded as it is."""
     if not any(resources in record for resources, _, _ in _BATCHES):
         yield record
     for resources, scopes, parts in _BATCHES:
@@ -32,7 +32,7 @@ def parts_of(record: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def read_part(record: Mapping[str, Any]) -> Iterator[Span]:
-    """A span and then its events, or a log record as an event."""
+    """Yield a span and then its events, or a log record as an event."""
     ids = {**record, **(record.get("context") or {})}
     trace_id, span_id = str(first(ids, "traceId", "trace_id") or ""), str(first(ids, "spanId", "span_id") or "")
     attributes, events = _attributes(record), record.get("events") or ()
@@ -73,7 +73,7 @@ def _attributes(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _value(typed: Any) -> Any:
-    """Of OTLP's `AnyValue`."""
+    """Convert OTLP's `AnyValue` to a plain value."""
     if "kvlistValue" in typed:
         return {item["key"]: _value(item.get("value") or {}) for item in typed["kvlistValue"].get("values") or ()}
     if "arrayValue" in typed:

@@ -26,7 +26,7 @@ from evomagentic.learning.importers.spans import Span, conversation_of, merged
 Format = Literal["auto", "openai", "langchain", "anthropic", "langsmith", "langfuse", "otel"]
 
 MOST_TRACES = 100_000
-"""In one import."""
+"""The most traces in one import."""
 
 _OTLP = "Export the same spans as OTLP JSON, as the OpenTelemetry Collector's file exporter does"
 _CHATS = 'Export each conversation as {"messages": [...]}'
@@ -48,24 +48,24 @@ _FORMATS: dict[str, tuple[str, ...]] = {
     "it is a span of the OpenAI Agents SDK. Export `result.to_input_list()` as `messages`": ("span_data",),
     f"it is in ShareGPT's format. {_CHATS}, with a `role` and a `content` in each": ("conversations",),
 }
-"""The keys by which a record's format is known. For one that is not read, what to export instead."""
+"""The sets of keys that identify each format. An unsupported format has its error message in place of a name."""
 
 
 @dataclass
 class Reading:
-    """All that one source holds."""
+    """The traces that were read from one source, and the problems that were met."""
 
     recorded: list[Recorded] = field(default_factory=list)
-    """The oldest first."""
+    """The turns, oldest first."""
     problems: list[str] = field(default_factory=list)
-    """One for each record or turn that was skipped, which starts with its place."""
+    """A message for each record or turn that was skipped, which starts with its position in the source."""
     notes: list[str] = field(default_factory=list)
-    """What the source as a whole lacks."""
+    """Warnings about the source as a whole."""
     unused_feedback: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
     def skipping(self, place: str) -> Iterator[None]:
-        """A record may have anything at all in place of what its format calls for."""
+        """Skip the record at `place` if parsing it raises. A record may hold a value of any type in any field."""
         try:
             yield
         except InputError:
@@ -91,7 +91,7 @@ def read(
     feedback_key: str | None,
     tools: Sequence[ToolSpec] = (),
 ) -> Reading:
-    """With `auto`, each record's own shape says what it is."""
+    """Parse records into traces. With the format `auto`, each record's format is detected from its keys."""
     reading = Reading()
     gathered = _Gathered(reading)
     for place, value in records:
@@ -99,7 +99,7 @@ def read(
             gathered.add(place, value, format)
     conversations = each_turn_once(gathered.conversations(feedback_key), reading.skip)
     digests = [conversation.digests(settings.namespace) for conversation in conversations]
-    # A conversation may have a record for each turn. All are named after the longest.
+    # A conversation may have a record for each turn. They all get the thread id of the longest.
     threads, given = dict[str, str](), {tool.name: tool for tool in tools}
     for own, conversation in sorted(zip(digests, conversations, strict=True), key=lambda pair: len(pair[0])):
         threads |= {own[end - 1]: own[-1] + conversation.record_digest for _, end in conversation.turns[:-1]}
@@ -118,7 +118,7 @@ def read(
 
 
 class _Gathered:
-    """The chat records and the spans of a source, whose parts may come in any order."""
+    """Collects a source's chat records and spans, which may come in any order, and joins them into conversations."""
 
     def __init__(self, reading: Reading) -> None:
         self.order: dict[str, int] = {}
@@ -150,7 +150,7 @@ class _Gathered:
             self._reading.notes = [langsmith_runs.LABELS_LEFT_OUT]
 
     def _add_chat(self, place: str, record: Mapping[str, Any]) -> None:
-        """A whole conversation, or one model call's request and response."""
+        """Add a record that holds a whole conversation, or one model call's request and response."""
         exchange, details = Exchange(), Details.model_validate(record)
         is_flat = record.keys() & {"choices", "output", "candidates"}
         response = record.get("response") or ({**record, "messages": None} if is_flat else None)
@@ -169,7 +169,8 @@ class _Gathered:
         spans = None
         with self._reading.skipping(place):
             spans = list(reader(part))
-        if spans is None and isinstance(part, Mapping):  # Without it, its trace might seem to have done less.
+        if spans is None and isinstance(part, Mapping):
+            # The whole trace is dropped, since without this span it might seem to have made fewer calls.
             ids = {**part, **part["context"]} if isinstance(part.get("context"), Mapping) else part
             self._broken.add(str(first(ids, "traceId", "trace_id", "id")))
         for span in spans or ():
@@ -178,7 +179,7 @@ class _Gathered:
             self._places.setdefault(span.trace_id, place)
 
     def _shared(self, exchange: Exchange) -> Exchange:
-        """Each model call repeats the messages before it, so their text is kept once."""
+        """Intern the texts of a call's input messages to save memory, since each call repeats the earlier ones."""
         exchange.inputs = [one._replace(text=self._texts.setdefault(one.text, one.text)) for one in exchange.inputs]
         return exchange
 

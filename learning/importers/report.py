@@ -18,7 +18,7 @@ class KindSummary(BaseModel, frozen=True, use_attribute_docstrings=True):
     """One kind of request among the traces."""
 
     name: str
-    """Its skill's, or else the tools that it used."""
+    """The name of its skill, or else the tools that it used."""
     example: str
     traces: int
     standing: str | None
@@ -26,7 +26,7 @@ class KindSummary(BaseModel, frozen=True, use_attribute_docstrings=True):
     reason: str
     """Why no skill serves it."""
     unlock: str
-    """What would change that, if anything."""
+    """What the user could do so that a skill serves it, if anything."""
 
     @property
     def has_skill(self) -> bool:
@@ -39,27 +39,27 @@ class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
     traces: int = 0
     """The traces that were added: one for each of a user's turns."""
     already_there: int = 0
-    """Those that an earlier import had added."""
+    """The traces that an earlier import had added."""
     forgotten: int = 0
-    """Those that were left out, since they or their subjects have been forgotten."""
+    """The traces that were left out, since they or their subjects have been forgotten."""
     labelled: int = 0
-    """Of those added now or before, those that are confirmed as right or wrong."""
+    """How many of the traces, added now or before, are confirmed as right or wrong."""
     spent: Cost = Cost()
     """What the agent's model calls for them cost, as far as the traces say."""
     forecast: Forecast = Forecast()
-    """What each rung would save on the next requests."""
+    """What each way of saving would save on the next requests."""
     kinds: list[KindSummary] = []
-    """The most frequent first."""
+    """The kinds of request, the most frequent first."""
     problems: list[str] = []
     """Each record that was skipped, and why."""
     notes: list[str] = []
-    """What the source as a whole lacks."""
+    """Warnings about the source as a whole."""
     unused_feedback: dict[str, int] = {}
     """Feedback keys that were not taken for labels, with how often each occurs."""
     unknown_tools: list[str] = []
     """Tools that the traces call, and that neither they nor `tools` define."""
     faults: list[str] = []
-    """What went wrong in a learner. The traces are stored, and importing again takes it up."""
+    """Errors in learners. The traces are stored all the same, and importing again retries the learning."""
     learning_usage: Usage = Usage()
 
     @computed_field  # type: ignore[prop-decorator]

@@ -16,9 +16,9 @@ from evomagentic.core.errors import InputError, missing_extra
 from evomagentic.core.text import encoding_of
 
 LARGEST = 2 * 10**9
-"""Bytes in one import, unpacked."""
+"""The most bytes in one import, unpacked."""
 LONGEST_RECORD = 100 * 10**6
-"""Characters."""
+"""The most characters in one record."""
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".parquet")
 _SAMPLE = 2**20
@@ -31,14 +31,14 @@ _OPENING = re.compile(r"\[\s*(?=(?:\[\s*)?\{)")
 _BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*"|([\[{])|([\]}])')
 
 Progress = Callable[[str, int, int | None], None]
-"""Is told the stage of an import, how much of it is done, and how much there is if that is known."""
+"""A callback that takes the stage of an import, how much of it is done, and the total if that is known."""
 
 
 class Record(NamedTuple):
     place: str
-    """Such as `line 7`."""
+    """The record's position for messages, such as `line 7`."""
     value: Any
-    """A ValueError if it is not JSON."""
+    """The parsed JSON, or a ValueError if it could not be parsed."""
 
 
 def files_in(path: Path) -> list[Path]:
@@ -112,9 +112,9 @@ def _is_message(item: Any) -> bool:
 
 
 class _Values:
-    """The JSON values in a text, each with its line. An array's items come one by one, unless they are messages.
+    """Streams the JSON values in a text, each with its line number. A value that is not JSON comes as a ValueError.
 
-    Only a few values are in memory at a time, however they are laid out. One that is not JSON comes as a ValueError.
+    An array is split into its items, unless they are messages. Only a few values are in memory at a time.
     """
 
     def __init__(self, source: IO[str]) -> None:
@@ -140,7 +140,7 @@ class _Values:
             self._skip_record() if end is None else self._move_to(end)
 
     def _decode(self, offset: int = 0) -> tuple[Any, int | None]:
-        """A value, and where it ends if that can be told."""
+        """Parse the next value. Return it and its end, or a ValueError and None if the end is not known."""
         while True:
             try:
                 return _DECODER.raw_decode(self._text, self._at + offset)
@@ -182,7 +182,7 @@ class _Values:
 
 
 def _rows(raw: io.BufferedReader) -> Iterator[Record]:
-    """Of a Parquet file, which is what LangSmith's bulk export writes."""
+    """Read the rows of a Parquet file, which is what LangSmith's bulk export writes."""
     try:
         import pyarrow.parquet
     except ImportError as error:

@@ -39,14 +39,14 @@ class Span(Exchange):
     """The name of its format, for messages."""
     tool: str = ""
     call: ToolCall | None = None
-    """Of a tool's span, if its arguments were recorded. Its result is in `outputs`."""
+    """For a tool's span: the call, if its arguments were recorded. The result is in `outputs`."""
     error: str = ""
     owner: dict[str, str] = field(default_factory=dict)
     """Any of `subject`, `user_id` and `thread_id`."""
     feedback: dict[str, Score] = field(default_factory=dict)
 
     def read_tool(self, name: Any, args: Any, output: Any, call_id: Any = None) -> None:
-        """A framework may give the result as a whole tool message."""
+        """Make this a tool's span. `output` is the result, or a whole tool message as some frameworks record it."""
         if not name:
             raise ValueError("a tool's span has no name")
         self.kind, self.tool = "tool", storable(str(name))
@@ -62,13 +62,13 @@ class Span(Exchange):
                 self.call = ToolCall(str(call_id or self.id), self.tool, arguments_of(self.tool, args))
 
     def read_agent(self, given: Any, returned: Any) -> None:
-        """The outermost span has a graph's state, or else the text that a traced function took and gave."""
+        """Read an outermost span, which has a graph's state or the text that a traced function took and returned."""
         self.inputs = _agent_messages("user", given, ("input", "question", "query"))
         self.outputs = _agent_messages("assistant", returned, ("output", "answer"))
 
 
 def moment(given: Any) -> datetime:
-    """From nanoseconds since the epoch or ISO 8601. A time with no zone is in UTC, and no time at all is now."""
+    """Parse nanoseconds since the epoch, or ISO 8601. A time with no zone is in UTC, and a missing time is now."""
     if isinstance(given, int | float) or str(given).isdigit():
         return datetime.fromtimestamp(int(given) / 1e9, UTC)
     time = datetime.fromisoformat(str(given)) if given else datetime.now(UTC)
@@ -85,7 +85,7 @@ def _agent_messages(role: str, values: Any, usual: tuple[str, ...]) -> list[Mess
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """One trace's spans, oldest first, each once and with what its log records add."""
+    """Sort one trace's spans by time, drop duplicates, and merge each log record into its span."""
     by_id, events = dict[str, Span](), defaultdict[str, list[Span]](list)
     for span in sorted(spans, key=lambda span: span.start):
         if span.kind == "event":
@@ -106,7 +106,7 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _each_model_call_once(spans: Sequence[Span]) -> list[Span]:
-    """A client and its instrumentation may both record a call, one within the other or side by side."""
+    """Merge two spans of one model call, as when a client and its instrumentation both record it."""
     by_id, seen = {span.id: span for span in spans}, dict[str, Span]()
     for span in (span for span in spans if span.kind == "model"):
         outer = next((one for one in _ancestors(span, by_id) if one.kind in ("model", "tool")), None)
@@ -129,7 +129,7 @@ def _ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
 
 
 def conversation_of(spans: Sequence[Span], labels: Labels) -> Conversation | None:
-    """None for a trace of something else, such as a health check. Raises ValueError if it cannot be used."""
+    """Join one trace's spans. Returns None if it is no agent's, such as a health check, or raises ValueError."""
     by_id = {span.id: span for span in spans}
     # What a tool does inside, such as to run another agent, is no step of this one.
     own = [span for span in spans if not any(one.kind == "tool" for one in _ancestors(span, by_id))]
@@ -163,6 +163,7 @@ def conversation_of(spans: Sequence[Span], labels: Labels) -> Conversation | Non
 
 
 def _complete_messages(agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
+    """Build the conversation from each source of messages in turn, and return the first that lacks nothing."""
     agent = agents[0] if agents else None
     is_state = bool(agent and request_of(agent.outputs))
     told = list(agent.outputs if is_state else agent.messages) if agent else []
@@ -188,7 +189,7 @@ def _complete_messages(agents: Sequence[Span], models: Sequence[Span], tools: Se
 
 
 def _main_call(models: Sequence[Span], request: str) -> Span | None:
-    """The agent's own fullest model call. Others may be a guard's or a summary's."""
+    """The agent's own model call with the most messages. Other calls may be a guardrail's or a summariser's."""
 
     def fullness(span: Span) -> tuple[bool, int, int]:
         return request_of(span.inputs) == request, _names(span.messages).total(), len(span.messages)
@@ -197,7 +198,7 @@ def _main_call(models: Sequence[Span], request: str) -> Span | None:
 
 
 def _from_steps(main: Span, models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
-    """Each model call's output in turn, with results from the next call's input or else from the tools' spans."""
+    """Chain the model calls' outputs, with tool results from the next call's input or else from the tools' spans."""
     steps = [span for span in models if request_of(span.inputs) in ("", request_of(main.inputs))]
     steps = [span for span in steps if _names(span.outputs) or _system(span)[:1] in ([], _system(main)[:1])]
     messages, unused = list((steps[0] if request_of(steps[0].inputs) else main).inputs), list(tools)
@@ -215,7 +216,7 @@ def _from_steps(main: Span, models: Sequence[Span], tools: Sequence[Span]) -> li
 
 
 def _from_tools(told: Sequence[Message], models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
-    """Where the model calls have no content. The tools that ran between two of them were called together."""
+    """Build the messages from tool spans alone. Tools that ran between two model calls count as called together."""
     start = max(at for at, message in enumerate(told) if message.role == "user") + 1
     steps = defaultdict[Any, list[Span]](list)
     for span in tools:
@@ -240,7 +241,7 @@ def _result(call: ToolCall, span: Span) -> list[Message]:
 def _what_is_missing(
     messages: Sequence[Message], agents: Sequence[Span], models: Sequence[Span], tools: Sequence[Span]
 ) -> str:
-    """What the spans record and these messages do not show."""
+    """Describe anything that the spans record and `messages` do not show, or return an empty string."""
     spans, has = [*agents, *models], _names(messages)
     if gap := next((one.gap for span in spans for one in span.outputs if one.gap and one not in messages), ""):
         return gap
@@ -265,7 +266,7 @@ def _what_is_missing(
 
 
 def _latest_results(span: Span) -> Sequence[Message]:
-    """Those that a model was shown for the first time."""
+    """The tool results at the end of a model call's input, which the model had not seen before."""
     return span.inputs[max((at + 1 for at, one in enumerate(span.inputs) if one.role != "tool"), default=0) :]
 
 

@@ -19,7 +19,7 @@ from evomagentic.learning.service import LearningService
 from evomagentic.learning.workshop import workshop_of
 
 LABEL = "label"
-"""The key in a run's options of the outcome that it was imported with."""
+"""The key in a run's options for the outcome that it was imported with."""
 
 _AT_A_TIME = 200
 
@@ -31,7 +31,7 @@ def learn_from(
     models: ModelPool | None,
     progress: Progress,
 ) -> Usage:
-    """Return what learning cost. The transactions are short, so that an app on the same home can go on working."""
+    """Store turns as runs, teach the learners, and return the cost. Short transactions let a live app go on."""
     log, learners = Log(learning.home.engine, settings.namespace), [learner.name for learner in learning.learners]
     # After the first run the learners are all at one place in the log, and can share each reading of a trace.
     for start, end in pairwise([0, *range(1, len(recorded), _AT_A_TIME), len(recorded)]):

@@ -12,12 +12,12 @@ _OUTPUT = (
     "completion"
 )
 _THOUGHTS = "thoughtsTokenCount thoughts_token_count"
-"""Gemini bills them as output, and counts them apart."""
+"""Gemini's thinking tokens, which it bills as output but counts separately."""
 _READ_APART, _WRITTEN_APART = (
     "cache_read_input_tokens cacheReadInputTokens",
     "cache_creation_input_tokens cacheWriteInputTokens",
 )
-"""Anthropic and Bedrock leave these out of the input tokens."""
+"""The cache counts that Anthropic and Bedrock leave out of the input tokens."""
 _DETAILS = {
     "cache_read": f"{_READ_APART} prompt_tokens_details.cached_tokens input_tokens_details.cached_tokens "
     "cache_read.input_tokens prompt_details.cache_read cache_read_tokens cachedInputTokens prompt_cache_hit_tokens "

@@ -1,4 +1,4 @@
-"""How to search for a type of task. The bandit explores in `evolve`, and is greedy elsewhere."""
+"""A bandit that chooses which memories to recall for a type of task. It explores only in `evolve`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,7 +8,7 @@ from evomagentic.core.learner import Situation
 
 SEARCH = "search"
 SEARCHES = {"both": {"memory", "graph"}, "traces": {"memory"}, "corrections": {"graph"}, "none": set[str]()}
-"""Each way, with the helpers that it lets in: traces are memory's experiences."""
+"""Each arm, with the learners whose memories it recalls. "Traces" are the `memory` learner's experiences."""
 
 
 def _credit(arm: str, helpers: Sequence[str]) -> Iterable[str]:

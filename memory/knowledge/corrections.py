@@ -1,4 +1,4 @@
-"""For a confirmed failure, the teacher works the task through. What does not reach the right answer is dropped."""
+"""Have the teacher model solve a task that the team failed, and keep its solution if it reaches the right answer."""
 
 import ast
 import itertools
@@ -40,7 +40,7 @@ class Failure:
     episode: Episode
     outcome: Outcome
     facts: dict[str, str]
-    """What users have said that bears on it, by id."""
+    """The text of the facts and notes that bear on the run, by id."""
 
     def words_in(self, lesson: str, *more: str) -> list[str]:
         """The words that a lesson shares with this run's text, or with `more` that its teacher was shown."""
@@ -59,7 +59,7 @@ def failure_of(graph: KnowledgeGraph, run_id: str) -> Failure | None:
 
 
 class Corrector:
-    """With `patient`, a type gets no call until it has come back, so work that never repeats costs nothing."""
+    """Writes corrections. With `patient`, a type is skipped until it recurs, so one-off tasks cost no model call."""
 
     def __init__(self, graph: KnowledgeGraph, home: Home, workshop: Workshop, patient: bool) -> None:
         self._graph = graph
@@ -68,7 +68,7 @@ class Corrector:
         self._patient = patient
 
     def correct_one(self) -> None:
-        """The latest failure that the teacher has not seen, and that is worth a call."""
+        """Correct the latest failure that the teacher has not seen and that is worth a model call, if there is one."""
         graph = self._graph
         for type_node, task_type, run_id in self._unseen():
             failure = failure_of(graph, run_id) if self._due(task_type) else None
@@ -80,7 +80,7 @@ class Corrector:
         return None
 
     def _attempt(self, failure: Failure, type_node: str) -> None:
-        """Only an outage or Ctrl-C leaves it for another day. Work that a budget cuts short is not begun again."""
+        """Try a correction once. It is retried after an outage or Ctrl-C, but not after a refusal or a spent budget."""
         graph, run_id, settled = self._graph, failure.episode.run_id, False
         try:
             settled = self._correct(failure, type_node)
@@ -102,7 +102,7 @@ class Corrector:
         return [(row.item, row.type, row.run_id) for row in self._graph.connection.execute(query)]
 
     def _due(self, task_type: str) -> bool:
-        """After corrections were dropped, twice as many failures have to pass each time before the next try."""
+        """Whether to try a type again. The back-off doubles, in failures, with each correction that was dropped."""
         graph = self._graph
         types = [node.id for node in graph.of_type("type", task_type)]
         if self._patient and len(graph.latest(types, "good", "bad", "seen", limit=2)) < 2:
@@ -112,7 +112,7 @@ class Corrector:
         return "dropped" not in history or history.index("dropped") >= 2 ** (history.count("dropped") - 1)
 
     def _forms(self, failure: Failure) -> list[Form]:
-        """Reasoning holds its results, which stay true only if the text is the whole task."""
+        """The forms that a correction may take. Reasoning quotes results, so it needs a task with no other input."""
         episode = failure.episode
         if len(episode.task) > _LONGEST_TAUGHT:
             return []
@@ -122,7 +122,7 @@ class Corrector:
         return sorted((form for form in possible if possible[form]), key=lambda form: form != first)
 
     def _files(self, episode: Episode) -> dict[str, bytes] | None:
-        """None unless a program could be run on all that the run had."""
+        """Read a run's attachments, or give None if they are gone, too large, or not all that the run used."""
         if not episode.standalone:
             return None
         paths = self._home.attachments(episode.folder, episode.attachments)
@@ -140,7 +140,7 @@ class Corrector:
         task_type = type_of(episode)
         known = [node for node in graph.of_type("strategy", task_type) if node.facts == sorted(failure.facts)]
         strategy = "" if known else self._strategy(failure, worked)
-        # Writing first keeps others out. The run may have been overturned or forgotten while the teacher wrote.
+        # Write first, to take the database's lock. Then check that the run was not overturned or forgotten meanwhile.
         graph.say(episode.run_id, "taught", [type_node])
         if failure_of(graph, episode.run_id) != failure:
             return True
@@ -177,7 +177,7 @@ class Corrector:
         return worked if self._reaches(failure, f"{worked}\nOutput: {output}", output.strip(), prose=False) else ""
 
     def _reaches(self, failure: Failure, worked: str, result: str, prose: bool) -> bool:
-        """With a note and no answer to go by, the result has to be a new one, and the critic has to agree."""
+        """Whether a correction gets the right answer. With only a note, its result must be new and pass the critic."""
         if right := failure.outcome.answer:
             ending = re.split(r"(?i)\banswer(?: is)?\b:?", result)[-1] if prose else result
             return matches(ending, right) or (prose and _ends_with(result, right))
@@ -205,7 +205,7 @@ def _ends_with(line: str, answer: str) -> bool:
 
 
 def _computes(code: str, output: str, task: str) -> bool:
-    """A teacher that is shown the answer may only print it."""
+    """Whether a program works out its output. A teacher that is shown the answer may just print it."""
     try:
         tree = list(ast.walk(ast.parse(code)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):

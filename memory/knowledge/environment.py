@@ -25,7 +25,7 @@ class Change:
 
 
 def met(graph: KnowledgeGraph, episode: Episode, trace: Trace | None, type_node: str) -> list[str]:
-    """The ids of the nodes and edges for what a run met."""
+    """Add nodes and edges for the tools, sites, files and columns that a run used, and return their ids."""
     calls = [call for call in (trace.calls if trace else ()) if call.status == "ok"]
     found: dict[Kind, list[str]] = {
         "tool": [call.name for call in calls],
@@ -50,7 +50,7 @@ def proven_sites(graph: KnowledgeGraph, types: Sequence[Node]) -> list[Node]:
 
 
 def changes(graph: KnowledgeGraph, types: Sequence[Node], inputs: Sequence[str]) -> list[Change]:
-    """Tables whose columns are not those that the type has met under their name, so that old programs may not fit."""
+    """Find the tables whose columns differ from earlier ones of the same name, so that old programs may not fit."""
     headers, found = {name: header for name, header in _files(inputs) if header}, []
     for file in graph.targets(types, "uses", nodes.kind == "file", nodes.key.in_(headers)) if headers else []:
         known = graph.sources([file], "columns_of")
@@ -61,7 +61,7 @@ def changes(graph: KnowledgeGraph, types: Sequence[Node], inputs: Sequence[str])
 
 
 def _files(inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Names and headers. Numbers are left out: those in a name are mostly dates, and those in a line are data."""
+    """Yield each file's name and table header, with numbers masked, since they are mostly dates and data."""
     for line in inputs:
         name, separator, first = line.partition(": ")
         if separator:

@@ -1,4 +1,4 @@
-"""The graph's vocabulary."""
+"""The knowledge graph's kinds of nodes, edges and entries, and the rendering of its prompts."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -14,16 +14,16 @@ Kind = Literal[
 Relation = Literal["needs", "uses", "prerequisite_of", "skill_of", "experience_of", "principle_of", "columns_of"]
 
 Says = Literal["good", "bad", "seen", "helped", "hurt", "taught", "dropped", "withdrawn", "retired"]
-"""What an entry says of a node or an edge, on behalf of a run.
+"""What an entry records about a node or an edge, on behalf of a run.
 
-`good`, `bad` and `seen` bear it out: with a confirmed success, a confirmed failure, or neither. `helped` and `hurt`
-are the outcomes of runs that recalled it. `taught` and `dropped` are a teacher's tries at a type. `withdrawn` takes
-back all that the run said of it before, and `retired` ends it whatever other runs say.
+`good`, `bad` and `seen` support the item, with a confirmed success, a confirmed failure, or neither. `helped` and
+`hurt` are the outcomes of runs that recalled it. `taught` and `dropped` are a teacher's attempts at a type. `withdrawn`
+cancels the run's earlier entries for the item, and `retired` ends the item whatever other runs say.
 """
 SUPPORT: tuple[Says, ...] = ("good", "bad", "seen")
 
 WRITTEN: tuple[Kind, ...] = ("correction", "strategy", "principle")
-"""A teacher's lessons."""
+"""The kinds of node that a teacher writes, which are called lessons."""
 SUBGRAPHS: dict[str, tuple[Kind, ...]] = {
     "task types": ("type",),
     "capabilities": ("capability", "skill"),
@@ -52,7 +52,7 @@ class Node(BaseModel, frozen=True):
 
     @property
     def facts(self) -> list[str]:
-        """What users had said when a teacher wrote it. It holds only as long as they do."""
+        """The ids of the facts that the teacher knew when it wrote this lesson, which is valid only while they are."""
         return list(self.body.get("facts", []))
 
 

@@ -21,7 +21,7 @@ class KnowledgeLearner(Learner):
     name = "graph"
 
     def __init__(self, home: Home, memory: Memory, settings: Settings, ways: Sequence[str], exploring: bool) -> None:
-        """`ways` are those of searching that it may choose from."""
+        """`ways` are the keys of `SEARCHES` that its bandit may choose from."""
         self._explore = settings.explore if exploring else 0
         self._home = home
         self._memory = memory

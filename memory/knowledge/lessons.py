@@ -1,4 +1,4 @@
-"""What the graph has for a type of task, and who is told it."""
+"""Recall the knowledge graph's lessons for a type of task, and word them for each role."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -19,17 +19,17 @@ _RUN_PROGRAMS = ("coder", SKILL_WRITER)
 @dataclass(frozen=True)
 class Lessons:
     corrections: Sequence[Node]
-    """The best first."""
+    """The teacher's worked solutions, best first."""
     rules: Sequence[Node]
     """The type's strategy, its principles, and then those of its prerequisites."""
 
     @classmethod
     def of(cls, graph: KnowledgeGraph, situation: Situation, hold: Callable[[Collection[str]], bool]) -> "Lessons":
-        """`hold` says whether users' facts still stand."""
+        """Find the lessons for a task's type. `hold` takes the ids of facts, and says whether they all still apply."""
         task, task_type = Signature.of(situation.task.text), situation.task_type
 
         def rank(node: Node) -> tuple[int, float]:
-            """One that was written under more of what users have said comes first."""
+            """Rank a correction by how many facts its teacher knew, and then by its track record and similarity."""
             helped, hurt = graph.count([node.id], "helped"), graph.count([node.id], "hurt")
             alike = wording(task, Signature.of(node.body["task"]))
             return len(node.facts), (helped + 1) / (helped + hurt + 2) + alike / 2
@@ -46,9 +46,9 @@ class Lessons:
         return cls(sorted(corrections, key=rank, reverse=True), strategies[:1] + principles[:_MOST_PRINCIPLES])
 
     def with_the_operators(self, operators: "Lessons", situation: Situation) -> "Lessons":
-        """Add those of the operator's rules, as from `evolve`, that would show this subject no word of another's task.
+        """Add the operator's principles, as from `evolve`, unless they would leak words from another subject's task.
 
-        A rule from before format 5 does not say which words it took from its tasks, and stays the operator's.
+        A principle from before format 5 does not list the words that it took from its tasks, and is never shared.
         """
         own = stems(" ".join([situation.task.text, *situation.inputs]))
         general = [node for node in operators.rules if "borrowed" in node.body and own >= set(node.body["borrowed"])]
@@ -86,7 +86,7 @@ def _advice(role: str | None, rules: Sequence[Node], corrections: Sequence[Node]
 
 
 def on_environment(graph: KnowledgeGraph, situation: Situation, budget: TokenBudget) -> list[Advice]:
-    """Only what the task does not show by itself."""
+    """Advise on what the task itself does not show: sites that worked before, and table columns that have changed."""
     types = graph.of_type("type", situation.task_type)
     if not types:
         return []

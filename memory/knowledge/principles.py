@@ -23,7 +23,7 @@ _SPLIT = object_of(parts={"type": "array", "items": object_of(name=TEXT, princip
 
 
 def deepen(graph: KnowledgeGraph, task_type: str, workshop: Workshop) -> None:
-    """One call at most: principles for a weak type that has none, or else a split of its weakest part."""
+    """Write principles for a weak type that has none, or else split its weakest capability. One model call at most."""
     own, prerequisites, deeper = graph.capabilities(task_type)
     runs = graph.latest([node.id for node in graph.of_type("type", task_type)], "bad", limit=_FAILURES_SHOWN)
     failures = [failure for run_id, _ in runs if (failure := failure_of(graph, run_id))]
@@ -58,7 +58,7 @@ class _Teacher:
             self._add(text, capability.id)
 
     def split(self, whole: Node, principles: Sequence[Node], related: Sequence[Node]) -> None:
-        """A part that another type has under the same name is shared, which is how one type helps another."""
+        """Split a capability into prerequisites. Types share those of the same name, so one type can help another."""
         graph, self._principles = self._graph, principles
         named = graph.where(nodes.kind == "capability", nodes.type == "", limit=_NAMES_SHOWN)
         names = [node.text for node in named if node not in related]
@@ -79,7 +79,7 @@ class _Teacher:
             self._workshop.say(f"The type {self._type} needs: {name}.")
 
     def _usable(self, text: str) -> str:
-        """Empty if it is too slight to be a rule, or has an answer in it."""
+        """Clean up a principle's text, or give "" if it is too short or reveals an answer."""
         text = one_line(redact(text), _LONGEST)
         stale = any(gives_away(text, failure.outcome.answer, failure.episode.task) for failure in self._failures)
         return "" if stale or len(text) < _SHORTEST else text

@@ -47,7 +47,7 @@ def record(graph: KnowledgeGraph, event: LogEvent) -> None:
 
 
 def _same_verdict(outcome: Outcome | None, previous: Outcome | None) -> bool:
-    """Then what the teacher made of the run still holds."""
+    """Whether an outcome only repeats the previous one, so that the lessons made from the run still hold."""
     if outcome is None or previous is None:
         return False
     return (
@@ -56,7 +56,7 @@ def _same_verdict(outcome: Outcome | None, previous: Outcome | None) -> bool:
 
 
 def _credit(graph: KnowledgeGraph, episode: Episode, outcome: Outcome) -> None:
-    """A lesson that does harm is retired, and so is one that never helps, which makes room for another."""
+    """Count a run's outcome for the lessons that it recalled. Retire any that do harm or have never helped."""
     recalled = graph.where(nodes.id.in_(episode.used.memories), nodes.kind.in_(WRITTEN))
     graph.say(episode.run_id, "helped" if outcome.good else "hurt", [node.id for node in recalled])
     if recalled and not outcome.good:
@@ -70,7 +70,7 @@ def _credit(graph: KnowledgeGraph, episode: Episode, outcome: Outcome) -> None:
 
 
 def link_skills(graph: KnowledgeGraph) -> None:
-    """Skills are written after their runs were entered, so they join the graph later, through their tests' runs."""
+    """Add new skills to the graph, through their tests' runs. A skill is written after those runs were entered."""
     s, v = skills.c, skill_versions.c
     known = select(nodes.key).filter_by(namespace=graph.namespace, subject=graph.subject or "", kind="skill")
     query = select(s.name, v.body, v.cases).join(skill_versions, (v.skill == s.id) & (v.version == s.version))

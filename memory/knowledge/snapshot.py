@@ -1,4 +1,4 @@
-"""A namespace's whole graph as it now stands, with what has ended too, for people and other tools to look at."""
+"""A snapshot of a namespace's knowledge graph, retired and expired items included, for display and export."""
 
 import time
 from collections import defaultdict
@@ -22,11 +22,11 @@ _AT_A_TIME = 5000
 
 
 class RunHistory(BaseModel):
-    """What the entries say of a node or an edge."""
+    """The status and the counts of a node or an edge, summed up from its entries."""
 
     status: Status
     runs: list[str]
-    """Those that it came from."""
+    """The ids of the runs that it came from."""
     right: int
     wrong: int
     helped: int
@@ -87,7 +87,7 @@ def text_of(node: Node) -> str:
 
 
 def snapshot(connection: Connection, namespace: str, subject: str | None) -> Snapshot:
-    """Without a subject, it has all subjects."""
+    """Read one subject's part of the graph, or with None every subject's."""
     scope = [nodes.namespace == namespace, *([nodes.subject == subject] if subject else [])]
     found = [
         Node(**row) for row in connection.execute(select(graph_nodes).where(*scope).order_by(nodes.time)).mappings()

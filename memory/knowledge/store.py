@@ -1,4 +1,4 @@
-"""The graph in SQL. Rows are only ever added: what stands is read from the entries, and only forgetting deletes."""
+"""The knowledge graph in SQL. It is append-only: an item's status follows from its entries. Only forgetting deletes."""
 
 import secrets
 import time
@@ -22,15 +22,15 @@ _ANY_LESSON = _ANY_LESSON.where(nodes.kind.in_(WRITTEN)).limit(1)
 
 @cache
 def standing() -> ColumnElement[bool]:
-    """Of an entry: its run has not taken it back."""
+    """The SQL condition that an entry has not been withdrawn by its run."""
     later = graph_entries.alias().c
     same = (later.run_id == entries.run_id, later.item == entries.item, later.number > entries.number)
-    return ~exists().where(*same, later.says + "" == "withdrawn")  # As an expression, so that the run's index is used.
+    return ~exists().where(*same, later.says + "" == "withdrawn")  # `+ ""` makes the database use the run's index.
 
 
 @cache
 def live(item: ColumnElement[str], says: tuple[Says, ...] = SUPPORT) -> ColumnElement[bool]:
-    """Of a node or an edge: some run still bears it out, and it has neither expired nor been retired."""
+    """The SQL condition that some run still supports a node or an edge, and it has neither expired nor been retired."""
     fresh = entries.expires.is_(None) | (entries.expires > bindparam("now", callable_=lambda: time.time(), unique=True))
     borne_out = exists().where(entries.item == item, entries.says.in_(says), fresh, standing())
     return borne_out & ~exists().where(entries.item == item, entries.says == "retired", standing())
@@ -46,7 +46,7 @@ class KnowledgeGraph:
         self._scope = {"namespace": namespace, "subject": subject or ""}
 
     def node(self, kind: Kind, key: str | None = None, task_type: str = "", text: str = "", **body: Any) -> str:
-        """The id of a node, which is made if it is new. Without a key it always is."""
+        """Find or create a node, and return its id. Without a key, a new node is always created."""
         if key and (found := self.connection.scalar(select(nodes.id).filter_by(**self._scope, kind=kind, key=key))):
             return str(found)
         name = _new_id()
@@ -66,7 +66,7 @@ class KnowledgeGraph:
             self.connection.execute(insert(graph_entries), rows)
 
     def written(self, run_ids: Iterable[str], node: str, *links: str) -> None:
-        """Enter what a teacher made of some runs. It may repeat their text, so it goes if any of them is forgotten."""
+        """Enter a lesson that a teacher made from some runs. It may quote them, so forgetting any of them erases it."""
         for run_id in run_ids:
             self.say(run_id, "seen", [node, *links])
             derive(self.connection, run_id, node)
@@ -76,7 +76,7 @@ class KnowledgeGraph:
         return list(dict.fromkeys(self.connection.scalars(query)))
 
     def taught_from(self, run_id: str) -> list[str]:
-        """What a teacher made with a confirmed run before it. Skills come and go with the library."""
+        """The lessons and edges that a teacher made from a confirmed run, without skills, which the library owns."""
         said = self.said_by(run_id, "seen")
         lessons = select(nodes.id).where(nodes.id.in_(said), nodes.kind != "skill")
         links = select(edges.id).where(edges.id.in_(said), edges.relation != "skill_of")
@@ -87,7 +87,7 @@ class KnowledgeGraph:
         return self.connection.scalar(_ANY_LESSON, self._scope) is not None
 
     def where(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Node]:
-        """Those that are live, the latest first."""
+        """The live nodes that meet the conditions, newest first."""
         return self._read(select(graph_nodes).filter_by(**self._scope).where(*conditions).limit(limit))
 
     def _read(self, query: Select[Any]) -> list[Node]:
@@ -105,7 +105,7 @@ class KnowledgeGraph:
         *conditions: ColumnElement[bool],
         says: Sequence[Says] = SUPPORT,
     ) -> list[Node]:
-        """Across the edges that runs bear out in one of these ways."""
+        """Follow a relation from some nodes, along the edges that have a live entry of one of the kinds in `says`."""
         query = select(edges.target).where(edges.source.in_([node.id for node in sources]), edges.relation == relation)
         return self._named(query.where(live(edges.id, tuple(says))), *conditions) if sources else []
 
@@ -114,11 +114,11 @@ class KnowledgeGraph:
         return self._named(query.where(live(edges.id))) if targets else []
 
     def _named(self, ids: Select[Any], *conditions: ColumnElement[bool]) -> list[Node]:
-        """Edges never leave a subject, so this needs no scope, and goes by the nodes' ids and not through them all."""
+        """Read nodes by id. Edges never cross subjects, so the query needs no scope and can use the primary key."""
         return self._read(select(graph_nodes).where(nodes.id.in_(ids), *conditions))
 
     def latest(self, items: Collection[str], *says: Says, limit: int | None = None) -> list[tuple[str, Says]]:
-        """The runs and what they say of some items, the latest first."""
+        """The run id and kind of the matching entries for some items, newest first."""
         query = select(entries.run_id, entries.says).where(entries.item.in_(items), entries.says.in_(says), standing())
         return [
             (row.run_id, row.says)
@@ -134,7 +134,7 @@ class KnowledgeGraph:
         return mastery([says == "good" for _, says in reversed(outcomes)])
 
     def capabilities(self, task_type: str) -> list[list[Node]]:
-        """Those that a type needs, then their prerequisites, and then those of the prerequisites."""
+        """Three levels of capabilities: those that a type needs, their prerequisites, and theirs in turn."""
         levels = [self.targets(self.of_type("type", task_type), "needs")]
         for _ in range(2):
             known = {node.id for level in levels for node in level}
@@ -143,7 +143,7 @@ class KnowledgeGraph:
 
 
 def erase(connection: Connection, run_ids: Collection[str], node_ids: Collection[str]) -> None:
-    """Delete some nodes, all that some runs said, and whatever no run names any longer."""
+    """Delete some nodes, all entries of some runs, and any item that no run supports any longer."""
     statements = (delete(graph_entries).filter_by(run_id=run_id).returning(entries.item) for run_id in run_ids)
     touched = {item for statement in statements for item in connection.scalars(statement)}
     named = select(entries.number).where(entries.says.in_(SUPPORT)).limit(1)

@@ -73,7 +73,7 @@ def test_the_terminal_shows_tables_and_says_that_savings_are_estimates(two_weeks
         "Savings are estimates",
     ):
         assert said in out
-    assert "only 2 distinct requests did not fail" in out.partition("The dearest kinds that no skill serves")[2]
+    assert "only 2 distinct requests did not fail" in out.partition("The most expensive kinds that no skill serves")[2]
     monkeypatch.setenv("EVOMAGENTIC_NOW", "2025-03-13T09:00:00")
     recent = command("stats", "--days", "3", "--json").json["total"]
     assert (recent["requests"], recent["saved"]["calls"]) == (5, 8)

@@ -17,6 +17,7 @@ from evomagentic.core.episode import Episode, Outcome
 from evomagentic.core.learner import Advice, Answer
 from evomagentic.core.ledgers import Step
 from support.command import command, needs_bubblewrap
+from support.engines import eventually
 from support.memory_tasks import files_holding, memories, run
 from support.scripted import done, passed, plan, program, rejected, script, solved
 
@@ -123,13 +124,16 @@ def test_a_learner_reroutes_a_step():
     assert "You are the coder" in model.sent("coder")
 
 
-@pytest.mark.parametrize("hook", ["recall", "answer", "reroute", "learn", "study"])
-@pytest.mark.parametrize("fault", [lambda *given: 1 / 0, lambda *given: Step(agent="nobody", instruction="x")])
-def test_a_fault_in_any_hook_never_costs_the_answer(hook, fault, caplog):
+@pytest.mark.parametrize(
+    ("hook", "fault"),
+    [(hook, lambda *given: 1 / 0) for hook in ("recall", "answer", "reroute", "learn", "study")]
+    + [(hook, lambda *given: Step(agent="nobody", instruction="x")) for hook in ("recall", "answer", "reroute")],
+)
+def test_a_fault_in_any_hook_is_reported_and_never_costs_the_answer(hook, fault, caplog):
     with caplog.at_level(logging.WARNING, "evomagentic"):
         result, _ = with_learner(type("Faulty", (Learner,), {hook: fault})(), solved())
+        eventually(lambda: f"The learner 'Faulty' could not {hook}" in caplog.text)
     assert (result.status, result.answer) == ("done", "42")
-    assert f"'Faulty' could not {hook}" in caplog.text or hook in ("learn", "study")
 
 
 def test_slow_learning_does_not_hold_up_an_embedded_graphs_answer():

@@ -197,6 +197,13 @@ def test_no_skill_serves_while_the_rules_cannot_be_read(monkeypatch):
     assert Desk(LearningMiddleware(settings=Settings(frozen=True))).ask(refund_request(112))["result"].usage.calls == 4
 
 
+def test_a_skill_is_approved_in_the_home_of_the_latest_middleware(tmp_path):
+    import_traces(widest_refunds(), tools=Shop().tools)
+    LearningMiddleware(Settings(home=tmp_path))
+    LearningMiddleware()
+    assert approve_skill("refund").state == "serving"
+
+
 def test_an_error_of_the_agent_itself_is_raised_as_it_was(skilled):
     def fail(name):
         raise ConnectionError("The bank is down.")
