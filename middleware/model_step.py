@@ -146,9 +146,7 @@ class ModelStep:
         main, steps, messages = self._given.model, run.progress.steps, self._given.messages
         if self._host.cheap is None:
             return False
-        mains = [
-            message for message in messages if isinstance(message, AIMessage) and not _is_from_cheap_model(message)
-        ]
+        mains = [m for m in messages if isinstance(m, AIMessage) and CHEAP not in m.response_metadata]
         if getattr(main, "use_previous_response_id", False) or any(map(has_reasoning, mains)):
             objection: str | None = "the conversation holds reasoning that only the main model can read"
         else:
