@@ -16,7 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, walk, write_whole
+from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, statuses, walk, write_whole
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.text import encoding_of
@@ -48,11 +48,9 @@ class Changes:
         """Exists while the run is not acting, so that whatever changes then is somebody else's edit."""
 
     def _stamps(self) -> Stamps:
-        names = walk(self._root, enter=lambda name: name not in self._read_only)
-        statuses = ((name, (self._root / name).lstat()) for name in names if name not in self._read_only)
         return {
             name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
-            for name, s in statuses
+            for name, s in statuses(self._root, self._read_only)
             if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
         }
 
@@ -119,7 +117,7 @@ class Changes:
             self._mirror(names, self._root, self.after)
             _write(self._aside, names)
         # The team's files are safe by now, so a crash from here on loses nothing.
-        names = _read(self._aside)
+        names = self.aside
         with self.acting():
             edited = self._edited_by_others(names)
             self._mirror([name for name in names if name not in edited], self.before, self._root)
@@ -145,6 +143,11 @@ class Changes:
         return self._aside.exists()
 
     @property
+    def aside(self) -> list[str]:
+        """The files whose changes `set_aside` has taken out of the workspace."""
+        return list(_read(self._aside)) if self.is_aside else []
+
+    @property
     def shared(self) -> list[str]:
         """The files in which the user edited lines that the run had changed. They stay as the user saved them."""
         return list(_read(path)) if (path := self._store / _SHARED).exists() else []
@@ -160,7 +163,7 @@ class Changes:
     def come_back(self) -> None:
         """Put back what was set aside, when a run is resumed."""
         if self.is_aside:
-            if edited := self._edited_by_others(aside := _read(self._aside)):
+            if edited := self._edited_by_others(aside := self.aside):
                 raise InputError(
                     f"{edited[0]} has been changed since the run stopped, so the team's changes cannot be put back. "
                     f"Start a new run. The team's files are in {self.after}."
@@ -174,8 +177,7 @@ class Changes:
         left, now = _read(self._left), self._stamps()
         if now == (then := left["stamps"]):
             return now
-        aside = _read(self._aside) if self.is_aside else []
-        edited = [name for name in sorted({*then, *now} - {*aside}) if then.get(name, 0) != now.get(name, 0)]
+        edited = [name for name in sorted({*then, *now} - {*self.aside}) if then.get(name, 0) != now.get(name, 0)]
         both = [n for n in edited if n in left["changed"] and _state(self._root, n) != _state(self.after, n)]
         if clashing := [name for name in both if not self._merge_edit(name)]:
             _write(self._store / _SHARED, sorted({*self.shared, *clashing}))
@@ -255,8 +257,7 @@ class Changes:
         edited = [name for name in differing if _state(self._root, name) != _state(expected, name)]
         edited += [name for name in differing if self._is_in_the_way(name, names)]
         if edited:
-            listed = ", ".join(edited[:5]) + (f" and {len(edited) - 5} more" if len(edited) > 5 else "")
-            raise InputError(f"Nothing was {verb}, since this has been changed since the run: {listed}.")
+            raise InputError(f"Nothing was {verb}, because of files changed since the run: {first_few(edited)}.")
         self._mirror(differing, wanted, self._root)
         return differing
 
@@ -280,6 +281,11 @@ class Changes:
                 path.rmdir()
 
 
+def first_few(names: list[str], most: int = 5) -> str:
+    """Join names for a message, as in `a, b and 3 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def _outside_git(names: list[str]) -> list[str]:
     """Leave out the history of nested repositories, which is saved and restored but never shown."""
     return [name for name in names if ".git" not in name.split("/")]
@@ -290,7 +296,7 @@ def _read(path: Path) -> Any:
 
 
 def _write(path: Path, value: object) -> None:
-    write_whole(path, json.dumps(value).encode())
+    write_whole(path, json.dumps(value))
 
 
 def _state(root: Path, name: str) -> object:

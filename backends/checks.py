@@ -12,7 +12,17 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from evomagentic.backends import check_files
-from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, real_path, walk, write_whole
+from evomagentic.backends.changes import first_few
+from evomagentic.backends.folders import (
+    cleared,
+    content_of,
+    copy_file,
+    is_folder,
+    real_path,
+    statuses,
+    walk,
+    write_whole,
+)
 from evomagentic.backends.sandbox.layout import WorkspaceCopy, checked_root
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox, with_last_line
 from evomagentic.core.errors import InputError, OutageError
@@ -48,7 +58,7 @@ def keep_originals(command: str, workspace: Workspace, store: Path) -> None:
         for name in originals.kept | originals.shared:
             copy_file(root / name, cleared(store / "files", name))
         # Written last and in one step, so that a call that was interrupted counts for nothing.
-        write_whole(store / "originals.json", json.dumps(originals.model_dump(), default=sorted).encode())
+        write_whole(store / "originals.json", json.dumps(originals.model_dump(), default=sorted))
     except OSError as error:
         raise InputError(f"The workspace's tests could not be saved: {error}. Check that file and the disk.") from error
 
@@ -94,12 +104,8 @@ def workspace_digest(workspace: Workspace) -> str:
     Small files count by content, so writing the same text again is no change. The rest count by size and time.
     """
     root, digest, budget = workspace.root, hashlib.sha256(), _HASHED_BYTES
-    read_only = _read_only(workspace)
-    for name in walk(root, enter=lambda name: name not in read_only):
-        if name in read_only:
-            continue
+    for name, status in statuses(root, _read_only(workspace)):
         path = root / name
-        status = path.lstat()
         state: object = None
         if stat.S_ISLNK(status.st_mode):
             state = str(path.readlink())
@@ -233,12 +239,8 @@ class _Copy:
 
     def note(self) -> str:
         """One line that tells the team which of its changes the check ignored, or nothing."""
-        parts = [
-            f"{verb} {', '.join(names[:_NAMES_SHOWN])}"
-            + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
-            for verb, names in (("restored", self._restored), ("left out", self._left_out))
-            if names
-        ]
+        ignored = {"restored": self._restored, "left out": self._left_out}
+        parts = [f"{verb} {first_few(names, _NAMES_SHOWN)}" for verb, names in ignored.items() if names]
         return " ".join(f"The check uses the original tests: {'; '.join(parts)}.".split()) if parts else ""
 
 

@@ -146,14 +146,11 @@ def _encoder(name: str) -> Encoder:
 
 
 def _with_onnx() -> Encoder:
-    def download(offline: bool) -> list[str]:
+    def opened(offline: bool) -> Encoder:
         from huggingface_hub import hf_hub_download
 
         cache = os.environ.get("HF_HUB_CACHE")
-        return [hf_hub_download(ONNX_COPY, file, cache_dir=cache, local_files_only=offline) for file in _ONNX_FILES]
-
-    def opened(offline: bool) -> Encoder:
-        files = download(offline)
+        files = [hf_hub_download(ONNX_COPY, file, cache_dir=cache, local_files_only=offline) for file in _ONNX_FILES]
         with _processes[-1].native:
             return _MiniLM(*files).embed
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
@@ -17,6 +17,17 @@ def walk(root: Path, enter: Callable[[str], bool], prefix: str = "") -> Iterator
             yield (name := prefix + path.name)
             if is_folder(path) and os.access(path, os.R_OK | os.X_OK) and enter(name):
                 yield from walk(path, enter, f"{name}/")
+
+
+def statuses(root: Path, skipped: Collection[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield each path under a folder with its `lstat`, except the `skipped` ones and what is inside them.
+
+    A file that disappears meanwhile, such as an editor's swap file, is left out.
+    """
+    for name in walk(root, enter=lambda name: name not in skipped):
+        if name not in skipped:
+            with suppress(FileNotFoundError):
+                yield name, (root / name).lstat()
 
 
 def real_path(path: Path) -> Path:
@@ -70,12 +81,12 @@ def atomic_draft(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file atomically. Missing folders are created, open to this user only."""
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Write a file atomically, text as UTF-8. Missing folders are created, open to this user only."""
     for folder in [parent for parent in reversed(path.parents) if not parent.exists()]:
         folder.mkdir(mode=0o700, exist_ok=True)
     with atomic_draft(path) as draft:
-        draft.write_bytes(content)
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def remove(path: Path) -> None:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from evomagentic.backends.files.writing import write_whole
+from evomagentic.backends.folders import write_whole
 from evomagentic.core.errors import InputError
 from evomagentic.evals.benchmarks.data_files import Row, read_rows
 from evomagentic.evals.records import append_record, read_records

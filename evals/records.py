@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from evomagentic.backends.files.writing import write_whole
+from evomagentic.backends.folders import write_whole
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage
 

@@ -3,12 +3,12 @@
 from evomagentic.agents.assistant import assist
 from evomagentic.agents.critic_record import critic_judges_assistant
 from evomagentic.core.learner import Answer
-from evomagentic.core.ledgers import ASSISTANT, WHOLE_TASK, ProgressLedger
+from evomagentic.core.ledgers import ASSISTANT, WHOLE_TASK
 from evomagentic.core.state import RunState, Update
 from evomagentic.core.trace import BY_SKILL
 from evomagentic.learning.steps import Steps
 from evomagentic.nodes.act import with_turn
-from evomagentic.nodes.stalls import going_on
+from evomagentic.nodes.check_progress import done_with, not_done
 from evomagentic.nodes.try_skill import answered
 from evomagentic.runtime.run import Run
 from evomagentic.runtime.tracing import steps_in
@@ -32,6 +32,5 @@ async def assistant(state: RunState, run: Run) -> Update:
         )
     update = with_turn(run, ASSISTANT, WHOLE_TASK, attempt.report)
     if not attempt.report.ok or attempt.report.advice:
-        return update | going_on({**state, "turns": update["turns"]}, run.settings, 0)
-    done = ProgressLedger(done=True, in_loop=False, progressing=True, answer=update["turns"][-1].result)
-    return update | {"progress_ledger": done, "reply_id": attempt.streamed_as}
+        return update | not_done({**state, "turns": update["turns"]}, run.settings, 0)
+    return update | done_with(update["turns"][-1].result) | {"reply_id": attempt.streamed_as}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evomagentic.backends.changes import first_few
 from evomagentic.backends.files import contents
 from evomagentic.backends.files.paths import PathResolver
 from evomagentic.backends.folders import cleared, copy_file
@@ -27,7 +28,7 @@ def delivered(result: Result, run: Run) -> Result:
     names = run.changes.changed()
     update: dict[str, Any] = {"sources": _sources(result, run), "files": run.changes.present(names)}
     if run.task.workspace:
-        update |= _of_workspace(result, run, names)
+        update |= _settle_workspace(result, run, names)
         if result.status in FINAL:
             run.changes.record(names)
         run.changes.keep_only(names) if result.status == "done" else run.changes.leave()
@@ -57,23 +58,31 @@ def take_back_files(run: Run) -> None:
         path.unlink()
 
 
-def _of_workspace(result: Result, run: Run, names: list[str]) -> dict[str, Any]:
-    changes, patch, update = run.changes, run.files.changes / "changes.patch", dict[str, Any]()
+def _settle_workspace(result: Result, run: Run, names: list[str]) -> dict[str, Any]:
+    """Write the run's patch, and take its changes back if its check has not passed. Return the result's new fields."""
+    changes, patch = run.changes, run.files.changes / "changes.patch"
+    update: dict[str, Any] = {}
     if names and not changes.is_aside:
         patch.write_bytes(changes.diff(names).encode(errors="surrogateescape"))
+    taken_back = ""
     if not names and not changes.is_aside:
         patch.unlink(missing_ok=True)
     elif run.task.check and result.status != "done":
         lost = changes.set_aside(names)
-        left = f", but for {', '.join(lost[:5])}, of which there was no copy" if lost else ""
-        told = f"The check has not passed, so the workspace is as it was{left}. The team's changes are in {patch}."
-        update |= {"reason": f"{result.reason} {told}", "files": []}
-    if shared := ", ".join(changes.shared[:5]):
-        told = f"You edited the team's changes in {shared}, so those are not taken back."
-        update |= {"reason": f"{update.get('reason', result.reason)} {told}"}
+        # Naming the files lets a user notice an edit of their own that was taken for a program's.
+        taken_back = (
+            " The check has not passed, so the workspace is as it was"
+            + (f", except for {first_few(lost)}, of which there was no copy." if lost else ".")
+            + (f" Taken back: {first_few(aside)}." if (aside := changes.aside) else "")
+            + f" The team's changes are in {patch}."
+        )
+        update["files"] = []
+    shared = first_few(changes.shared)
+    kept = f" You edited the team's changes in {shared}, so those are not taken back." if shared else ""
     diff = storable(patch.read_bytes().decode(errors="replace")) if patch.exists() else ""
     return update | {
-        "diff": diff if len(diff) <= _LONGEST_DIFF else f"{diff[:_LONGEST_DIFF]}\n[All of it is in {patch}]\n"
+        "reason": storable(result.reason + kept + taken_back),
+        "diff": diff if len(diff) <= _LONGEST_DIFF else f"{diff[:_LONGEST_DIFF]}\n[All of it is in {patch}]\n",
     }
 
 

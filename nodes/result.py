@@ -34,16 +34,10 @@ def result_of(state: RunState, run: Run) -> Result:
     )
 
 
-def message_of(result: Result, text: str = "", name: str | None = None) -> AIMessage:
-    about: dict[str, Any] = {
-        "run_id": result.run_id,
-        "status": result.status,
-        "reason": result.reason,
-        "sources": result.sources,
-    }
-    about["verified_by"] = result.verified_by
+def message_of(result: Result, text: str = "", message_id: str | None = None) -> AIMessage:
+    about = result.model_dump(include={"run_id", "status", "reason", "sources", "verified_by"})
     return AIMessage(
-        text or result.answer or result.reason, id=name or f"evomagentic-{result.run_id}", response_metadata=about
+        text or result.answer or result.reason, id=message_id or f"evomagentic-{result.run_id}", response_metadata=about
     )
 
 

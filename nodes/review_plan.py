@@ -8,6 +8,7 @@ from evomagentic.agents.output_schemas import match_agent
 from evomagentic.agents.prompting import say
 from evomagentic.core.ledgers import Step, steps_in_words
 from evomagentic.core.state import RunState, Stop, Update, task_ledger
+from evomagentic.nodes.plan import announced
 from evomagentic.runtime.questions import ask, is_no, is_yes
 from evomagentic.runtime.run import Run
 
@@ -30,7 +31,7 @@ async def review_plan(state: RunState, run: Run) -> Update:
         wishes += [answer] if answer else []
         ledger = await amend_plan(run, ledger, wishes) if answer else ledger
     if ledger != state["task_ledger"]:
-        run.announce("plan", "manager", steps_in_words(ledger.steps))
+        announced(ledger, run)
     return {"task_ledger": ledger, "told": [*state.get("told", []), *wishes]}
 
 

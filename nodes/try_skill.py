@@ -4,10 +4,11 @@ from evomagentic.agents.tool_loop import work_of
 from evomagentic.agents.tools.execution import ToolExecutor, ToolStep
 from evomagentic.backends.models.content import text_of
 from evomagentic.core.learner import Answer
-from evomagentic.core.ledgers import OUTRIGHT, WHOLE_TASK, ProgressLedger
+from evomagentic.core.ledgers import OUTRIGHT, WHOLE_TASK
 from evomagentic.core.state import RunState, Update
 from evomagentic.core.trace import BY_SKILL
 from evomagentic.nodes.act import with_turn
+from evomagentic.nodes.check_progress import done_with
 from evomagentic.nodes.deliverables import place_files
 from evomagentic.runtime.learner_steps import LearnerSteps
 from evomagentic.runtime.member import Report
@@ -47,6 +48,5 @@ def answered(run: Run, answer: Answer) -> Update:
     run.announce("step", OUTRIGHT, answer.source)
     place_files(run, answer.files)
     update = with_turn(run, OUTRIGHT, WHOLE_TASK, Report(answer.text, answer.work))
-    done = ProgressLedger(done=True, in_loop=False, progressing=True, answer=update["turns"][-1].result)
     used = run.used.model_copy(update={"skill": answer.source})
-    return update | {"progress_ledger": done, "trusted": answer.trusted, "used": used}
+    return update | done_with(update["turns"][-1].result) | {"trusted": answer.trusted, "used": used}

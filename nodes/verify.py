@@ -10,8 +10,8 @@ from evomagentic.agents.structured_output import shape
 from evomagentic.agents.tester import Tester, changed
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, Verdict
 from evomagentic.core.state import RunState, Stop, Update
+from evomagentic.nodes.check_progress import not_done
 from evomagentic.nodes.deliverables import take_back_files
-from evomagentic.nodes.stalls import going_on
 from evomagentic.runtime.run import Run
 
 UNCHECKED = "Nothing checked this answer."
@@ -37,7 +37,7 @@ async def verify(state: RunState, run: Run) -> Update:
     if verdict.passed:
         return update
     used = run.used.model_copy(update={"skill": None, "policy": None})
-    return update | {"reply_id": None, "used": used} | going_on(state, run.settings, state["stalls"] + 1)
+    return update | {"reply_id": None, "used": used} | not_done(state, run.settings, state["stalls"] + 1)
 
 
 async def _judge(run: Run, answer: str) -> tuple[Verdict | None, str]:

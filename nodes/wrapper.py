@@ -50,17 +50,17 @@ def wrapped(name: str, node: Node, services: Services) -> Any:
         try:
             update = await (node(state, run) if name in _WITHOUT_FILES else _with_files(node, run))
         except QuestionError as error:
-            _leave(run)
+            _upload_files(run)
             return _recorded(run, {"stop": Stop(status="paused", reason=str(error), key=error.key, node=name)})
         except ReenterError:
             return {"stop": Stop(status="paused", reason="", node=name), "elapsed": run.meter.elapsed}
         except (LimitReachedError, OutageError) as error:
             update = {"stop": stop_for(error)}
         except BaseException:  # A tool's own question, a cancellation, Ctrl-C or a crash.
-            _leave(run)
+            _upload_files(run)
             raise
         if name == "finish" and "result" not in update:
-            return _unsaved(run, update["stop"].reason)
+            return _failed_to_save(run, update["stop"].reason)
         return _recorded(run, {**update, "messages": run.messages} if run.messages else update)
 
     return as_runnable(name, call)
@@ -86,13 +86,13 @@ async def _with_files(node: Node, run: Run) -> Update:
     with full_disk_as_outage(), reading_as(run.settings.encoding):
         if run.node != "finish":
             deadline.set(run.meter.deadline)
-        _come_back(run)
+        _restore_files(run)
         update = await node(run.state, run)
         run.files.send()
     return update
 
 
-def _come_back(run: Run) -> None:
+def _restore_files(run: Run) -> None:
     """The run may have been at work on another machine, or have left its workspace to others."""
     run.files.fetch()
     if run.node == "finish":
@@ -104,16 +104,16 @@ def _come_back(run: Run) -> None:
         run.changes.come_back()
 
 
-def _unsaved(run: Run, reason: str) -> Update:
+def _failed_to_save(run: Run, reason: str) -> Update:
     """The caller gets the answer, but is not told that a run is finished which the home does not have."""
     result = result_of(run.state, run).model_copy(update={"status": "failed", "reason": reason})
     with suppress(StorageError):
         run.services.home.runs.save(result.status, result, transcript_of(run.state), run.task)
-    message = message_of(result, name=run.state.get("reply_id"))
+    message = message_of(result, message_id=run.state.get("reply_id"))
     return {"messages": [message], "result": result, "stop": Stop(status="failed", reason=reason)}
 
 
-def _leave(run: Run) -> None:
+def _upload_files(run: Run) -> None:
     with suppress(OSError, StorageError):
         run.files.send()
 
@@ -137,5 +137,5 @@ def _recorded(run: Run, update: Update) -> Update:
     except StorageError as error:
         # Until the end, the record is only for show: a run goes on from its checkpoint and its journal.
         if run.node == "finish":
-            return _unsaved(run, str(error))
+            return _failed_to_save(run, str(error))
     return {**update, **spent}

@@ -137,9 +137,7 @@ class Redrafter:
             self.tried.add(entry.id)
             found = self._tests.try_new(entry, own := by_skill[entry.id])
             self._library.connection.commit()
-            contradicted = self._library.trials.against(entry.id) or self._library.trials.against(
-                entry.id, approved=True
-            )
+            contradicted = any(self._library.trials.against(entry.id, approved) for approved in (False, True))
             known = entry.tested_under
             for row, run in self._tests.evidence.paired(own):
                 familiar = known and known.covers(run.trace) and not known.objection_to_history(run.trace)
@@ -191,15 +189,15 @@ class Redrafter:
         related = [e for e in stored if e.subject == subject and (e.skill.family == family or keys & _keys(e.skill))]
         for entry in sorted(related, key=lambda entry: (not entry.approved, entry.since_event)):
             is_fixed = entry.protected or entry.deprecated
-            heir = None if is_fixed else self._heir(entry, new, tests)
-            new = [skill for skill in new if skill is not heir]
+            successor = None if is_fixed else self._successor(entry, new, tests)
+            new = [skill for skill in new if skill is not successor]
             is_draft = self._library.standing_by_its_runs(entry).state == "draft" and entry.skill.author == "code"
-            if is_draft and not (heir or is_fixed) and keys & _keys(entry.skill) and entry.skill.family == family:
+            if is_draft and not (successor or is_fixed) and keys & _keys(entry.skill) and entry.skill.family == family:
                 self._checkouts.remove(entry)
                 self._library.forget([entry.id])
                 self._library.connection.commit()
             elif not entry.deprecated:
-                changed |= self._improve(entry, heir, tests)
+                changed |= self._improve(entry, successor, tests)
         for skill in new:
             found = tests.findings(skill, rows := tests.tests(subject, skill))
             supported = [run_id for run_id, one in found.items() if one.supports]
@@ -208,7 +206,7 @@ class Redrafter:
                 changed = True
         return changed
 
-    def _heir(self, entry: Entry, new: Sequence[Skill], tests: ReplayTests) -> Skill | None:
+    def _successor(self, entry: Entry, new: Sequence[Skill], tests: ReplayTests) -> Skill | None:
         """The draft with the skill's writes that takes most of its requests. So a name keeps its meaning."""
         writes = {name for name, writes in entry.skill.tools.items() if writes}
         able = [one for one in new if writes <= one.tools.keys() and bool(writes) == any(one.tools.values())]
@@ -222,11 +220,11 @@ class Redrafter:
         best = max(range(len(able)), key=lambda place: shares[place], default=None)
         return able[best] if best is not None and (shares[best][0] * 2 > len(requests) or shares[best][1]) else None
 
-    def _improve(self, entry: Entry, heir: Skill | None, tests: ReplayTests) -> bool:
-        rows = tests.tests(entry.subject, heir or entry.skill, entry)
+    def _improve(self, entry: Entry, successor: Skill | None, tests: ReplayTests) -> bool:
+        rows = tests.tests(entry.subject, successor or entry.skill, entry)
         old = tests.try_new(entry, [row for row in rows if read(entry.skill, row.request) is not None])
         self._library.connection.commit()
-        for skill in () if entry.protected else self._candidates(entry, heir, rows, tests):
+        for skill in () if entry.protected else self._candidates(entry, successor, rows, tests):
             skill = skill.model_copy(update={"name": entry.skill.name})
             if skill != entry.skill and self._is_better(entry, skill, found := tests.findings(skill, rows), old):
                 before = self._library.standing_by_its_runs(entry).state
@@ -239,7 +237,7 @@ class Redrafter:
         return known != entry.tested_under
 
     def _candidates(
-        self, entry: Entry, heir: Skill | None, rows: Sequence[Row[Any]], tests: ReplayTests
+        self, entry: Entry, successor: Skill | None, rows: Sequence[Row[Any]], tests: ReplayTests
     ) -> Iterator[Skill]:
         """First, for a paused skill, the approved code with narrower checks, which needs no new approval."""
         runs = tests.evidence.runs(rows)
@@ -248,12 +246,14 @@ class Redrafter:
             taken = {run_id for run_id, one in tests.findings(approved, rows).items() if one.supports or one.against}
             narrowed = with_checks(approved, [run for run in runs if run.id in taken])
             yield from [narrowed] if only_declines_more(narrowed, approved) else []
-        same = heir is None or (same_steps(heir, entry.skill) and heir.parameters == entry.skill.parameters)
-        if heir and not same:
-            yield heir
+        same = successor is None or (
+            same_steps(successor, entry.skill) and successor.parameters == entry.skill.parameters
+        )
+        if successor and not same:
+            yield successor
         # The same steps keep the teacher's rules, and the wordings whose runs are no longer among the family's latest.
-        both = worded_as(entry.skill, [*entry.skill.templates, *(heir.templates if heir and same else ())])
-        if (draft := drafted(both, lambda templates: runs)) and (draft.shareable or entry.subject or heir):
+        both = worded_as(entry.skill, [*entry.skill.templates, *(successor.templates if successor and same else ())])
+        if (draft := drafted(both, lambda templates: runs)) and (draft.shareable or entry.subject or successor):
             yield draft.skill
 
     def _is_better(self, entry: Entry, skill: Skill, new: Findings, old: Findings) -> bool:

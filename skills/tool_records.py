@@ -105,7 +105,7 @@ def _forget(tests: ReplayTests, checkouts: Checkouts, run_ids: Sequence[str]) ->
             continue
         for version in {entry.version, entry.approved or entry.version}:
             old = library.version(entry, version)
-            library.amend(entry, skill := _without_traces(old, entry, evidence, rows), version)
+            library.amend(entry, skill := _without_forgotten(old, entry, evidence, rows), version)
             if version == entry.approved and not only_declines_more(skill, old):
                 library.set(entry.id, approved=None)
         unused = skill_versions.c.version.not_in([entry.version, entry.approved or 0])
@@ -113,7 +113,7 @@ def _forget(tests: ReplayTests, checkouts: Checkouts, run_ids: Sequence[str]) ->
         (checkouts.rewrite_manifest if edited else checkouts.rewrite)(library.get(entry.id) or entry)
 
 
-def _without_traces(skill: Skill, entry: Entry, evidence: Evidence, rows: Sequence[Row[Any]]) -> Skill:
+def _without_forgotten(skill: Skill, entry: Entry, evidence: Evidence, rows: Sequence[Row[Any]]) -> Skill:
     """The skill without the wordings that no remaining run has, and with new checks if they quote a forgotten run."""
     requests, runs = [row.request for row in rows], evidence.runs(rows)
     used = (one for one in skill.templates if any(match(one, skill.parameters, text) is not None for text in requests))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from evomagentic.backends import folders
+from evomagentic.backends.folders import atomic_draft
 from evomagentic.core.errors import InputError
 
 
@@ -12,11 +12,7 @@ from evomagentic.core.errors import InputError
 def replacing(path: Path) -> Iterator[Path]:
     """Yield the path to write to. It replaces `path` once it is complete. A failure raises InputError."""
     try:
-        with folders.atomic_draft(path) as draft:
+        with atomic_draft(path) as draft:
             yield draft
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Check that its folder is writable.") from error
-
-
-def write_whole(path: Path, text: str) -> None:
-    folders.write_whole(path, text.encode())

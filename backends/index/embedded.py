@@ -9,19 +9,14 @@ import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 from pydantic import BaseModel
 
 from evomagentic.backends.embeddings import Vectors
-from evomagentic.backends.index.collection import REMEMBERED, client_settings, nearest_in, store_on
+from evomagentic.backends.index.collection import Collection, Handles, client_settings
 from evomagentic.backends.storage.home import Home
-
-if TYPE_CHECKING:
-    from langchain_chroma import Chroma
 
 _MOST_OPEN = 16
 _MANIFEST = "manifest.json"
@@ -40,73 +35,49 @@ class IndexManifest(BaseModel):
     files: dict[str, tuple[int, int]] = {}
 
 
-@dataclass
-class _Open:
-    client: Any
-    store: "Chroma"
-    writer: str
-
-
-_open: dict[Path, _Open] = {}
+_open: dict[Path, tuple[Handles, str]] = {}
+"""This process's open collections, the least recently used first, each with the `writer` that it last saw."""
 _in_process = threading.RLock()
 
 
-class EmbeddedCollection:
-    """Valid within `holding`."""
+class EmbeddedCollection(Collection):
+    """Valid only inside `EmbeddedChroma.holding`."""
 
     def __init__(self, folder: Path, model: str) -> None:
-        self._folder = folder
-        self._stored = _manifest(folder)
-        if self._stored and self._stored.model == model and self._stored.files == _files(folder):
-            self.manifest = self._stored.model_copy()
+        self._folder, self._model = folder, model
+        self._stored = stored = _manifest(folder)
+        if stored and stored.model == model and stored.files == _files(folder):
+            self.latest, self._writer = stored.latest, stored.writer
         else:
-            self.manifest = IndexManifest(model=model)
             self.clear()
 
-    @property
-    def latest(self) -> list[str]:
-        return self.manifest.latest
+    def handles(self, writing: bool = False) -> Handles:
+        if self._folder in _open and _open[self._folder][1] != self._writer:
+            _close(self._folder)
+        handles = _open.pop(self._folder)[0] if self._folder in _open else _connect(self._folder)
+        if writing:
+            (self._folder / _MANIFEST).unlink(missing_ok=True)
+            self._writer = secrets.token_hex(8)
+        _open[self._folder] = handles, self._writer
+        while len(_open) > _MOST_OPEN:
+            _close(next(iter(_open)))
+        return handles
 
     def clear(self) -> None:
         _close(self._folder)
         shutil.rmtree(self._folder, ignore_errors=True)
-        self.manifest = IndexManifest(model=self.manifest.model, writer=secrets.token_hex(8))
+        self.latest, self._writer = [], secrets.token_hex(8)
 
     def add(self, ids: Sequence[str], vectors: Vectors) -> None:
-        """Chroma gets no text. LangChain's own `add_texts` would store it, and embed it again."""
-        self._writing().upsert(ids=list(ids), embeddings=vectors, documents=[""] * len(ids))
-        if not self.manifest.latest:
-            _blank(self._folder)
-        self.manifest.latest = [*self.manifest.latest, *ids][-REMEMBERED:]
+        is_new = not self.latest
+        super().add(ids, vectors)
+        if is_new:
+            _zero_unused_files(self._folder)
 
-    def remove(self, ids: Sequence[str]) -> None:
-        self._writing().delete(ids=list(ids))
-
-    def nearest(self, vector: Vectors, count: int) -> dict[str, float]:
-        return nearest_in(self._opened().store, vector, count)
-
-    def holds(self, ids: Sequence[str]) -> bool:
-        return len(self._opened().store.get(list(ids), include=[])["ids"]) == len(ids)
-
-    def _writing(self) -> Any:
-        opened = self._opened()
-        (self._folder / _MANIFEST).unlink(missing_ok=True)
-        opened.writer = self.manifest.writer = secrets.token_hex(8)
-        return opened.client.get_collection(_NAME, embedding_function=None)
-
-    def _opened(self) -> _Open:
-        if self._folder in _open and _open[self._folder].writer != self.manifest.writer:
-            _close(self._folder)
-        opened = _open.pop(self._folder, None) or _connect(self._folder, self.manifest.writer)
-        _open[self._folder] = opened
-        while len(_open) > _MOST_OPEN:
-            _close(next(iter(_open)))
-        return opened
-
-    def seal(self) -> None:
-        self.manifest.files = _files(self._folder)
-        if self.manifest.files and self.manifest != self._stored:
-            (self._folder / _MANIFEST).write_text(self.manifest.model_dump_json(), encoding="utf-8")
+    def write_manifest(self) -> None:
+        manifest = IndexManifest(model=self._model, latest=self.latest, writer=self._writer, files=_files(self._folder))
+        if manifest.files and manifest != self._stored:
+            (self._folder / _MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
 
 
 class EmbeddedChroma:
@@ -118,7 +89,7 @@ class EmbeddedChroma:
         with _locked(folder := self._home.local / "index" / shelf):
             collection = EmbeddedCollection(folder, model)
             yield collection
-            collection.seal()
+            collection.write_manifest()
 
     def discard(self, shelf: str) -> None:
         if (folder := self._home.local / "index" / shelf).exists():
@@ -128,7 +99,7 @@ class EmbeddedChroma:
                     shutil.rmtree(folder)
 
 
-def _blank(folder: Path) -> None:
+def _zero_unused_files(folder: Path) -> None:
     """Chroma fills new vector files from memory that it has not cleared, which may hold any task's text, or a key."""
     for header in folder.glob("*/header.bin"):
         if not any(header.read_bytes()[_COUNT]):
@@ -143,16 +114,15 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _connect(folder: Path, writer: str) -> _Open:
+def _connect(folder: Path) -> Handles:
     import chromadb
 
-    client = chromadb.PersistentClient(str(folder), client_settings())
-    return _Open(client, store_on(client, _NAME), writer)
+    return Handles(chromadb.PersistentClient(str(folder), client_settings()), _NAME)
 
 
 def _close(folder: Path) -> None:
     if opened := _open.pop(folder, None):
-        opened.client.close()
+        opened[0].client.close()
 
 
 def _manifest(folder: Path) -> IndexManifest | None:

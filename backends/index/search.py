@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import Row, bindparam, func, select, update
 
 from evomagentic.backends.embeddings import Embedder, Vectors, is_downloaded, ready
-from evomagentic.backends.index.collection import Collection, Collections
+from evomagentic.backends.index.collection import Collection
 from evomagentic.backends.index.embedded import EmbeddedChroma
 from evomagentic.backends.index.passages import Hit
 from evomagentic.backends.index.served import ChromaServer
@@ -52,7 +52,7 @@ class Index:
     """
 
     def __init__(self, home: Home, embedder: Embedder, url: str | None = None, waits: bool = True) -> None:
-        self._collections: Collections = ChromaServer(url, home) if url else EmbeddedChroma(home)
+        self._collections = ChromaServer(url, home) if url else EmbeddedChroma(home)
         self._small = 0 if url else SMALL_SHELF
         self.home = home
         self._waits = waits
@@ -103,8 +103,7 @@ class Index:
         if not ((extent := self._extent(shelf))[0] and self.has_loaded()):
             return
         if chroma or extent[0] > self._small:
-            with self._collections.holding(shelf, self.embedder.name) as collection:
-                self._store(shelf, collection)
+            self._update(shelf)
         if extent[0] <= self._small:
             self.copy(shelf, extent, whole=True)
 
@@ -166,8 +165,7 @@ class Index:
         broken = [shelf for shelf in shelves if not self._is_whole(shelf)]
         self.discard(broken)
         for shelf in broken:
-            with self._collections.holding(shelf, self.embedder.name) as collection:
-                self._store(shelf, collection)
+            self._update(shelf)
         return len(shelves), len(broken)
 
     def _is_whole(self, shelf: str) -> bool:
@@ -176,7 +174,7 @@ class Index:
             with self._collections.holding(shelf, self.embedder.name) as collection:
                 if not collection.latest:
                     return False
-                last = self._copied(collection)
+                last = self._last_stored(collection)
                 with self.home.engine.connect() as connection:
                     batches = connection.scalars(query.where(passages.c.number <= (last or 0))).partitions(_BATCH)
                     return all(map(collection.holds, batches))
@@ -185,7 +183,7 @@ class Index:
         except Exception:  # noqa: BLE001 - Chroma has no one error for damage
             return False
 
-    def _copied(self, collection: Collection) -> int | None:
+    def _last_stored(self, collection: Collection) -> int | None:
         with self.home.engine.connect() as connection:
             last = select(func.max(passages.c.number)).where(passages.c.id.in_(collection.latest))
             return cast(int | None, connection.scalar(last))
@@ -202,8 +200,12 @@ class Index:
                     return [Hit(rows[name].key, rows[name].text, closeness) for name, closeness in found.items()]
                 collection.remove(sorted(deleted))
 
+    def _update(self, shelf: str) -> None:
+        with self._collections.holding(shelf, self.embedder.name) as collection:
+            self._store(shelf, collection)
+
     def _store(self, shelf: str, collection: Collection) -> None:
-        number = self._copied(collection)
+        number = self._last_stored(collection)
         if collection.latest and number is None:
             collection.clear()
         while True:

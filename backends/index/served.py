@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from evomagentic.backends.embeddings import Vectors
-from evomagentic.backends.index.collection import REMEMBERED, client_settings, nearest_in, store_on
+from evomagentic.backends.index.collection import Collection, Handles, client_settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import OutageError
 
@@ -44,7 +44,7 @@ class ChromaServer:
         return f"evomagentic-{self._home.id}-{shelf}"
 
     @contextmanager
-    def holding(self, shelf: str, model: str) -> Iterator["_Collection"]:
+    def holding(self, shelf: str, model: str) -> Iterator[Collection]:
         with self._reaching():
             yield _Collection(self._client, self._name(shelf), model)
 
@@ -80,37 +80,26 @@ class ChromaServer:
         return False
 
 
-class _Collection:
+class _Collection(Collection):
+    """Keeps the embedding model's name and the latest ids in the collection's metadata."""
+
     def __init__(self, client: Any, name: str, model: str) -> None:
-        self._client, self._name, self._model = client, name, model
-        self._open()
-        if self._about.get("model", model) != model:
+        self._name, self._model, self._handles = name, model, Handles(client, name)
+        about = self._handles.rows.metadata or {}
+        self.latest = about.get("latest", "").split()
+        if about.get("model", model) != model:
             self.clear()
 
-    def _open(self) -> None:
-        self._store = store_on(self._client, self._name)
-        # LangChain's own `add_texts` would store the text, and embed it again.
-        self._rows = self._client.get_collection(self._name, embedding_function=None)
-        self._about = self._rows.metadata or {}
-        self.latest: list[str] = self._about.get("latest", "").split()
+    def handles(self, writing: bool = False) -> Handles:
+        return self._handles
 
     def clear(self) -> None:
-        _delete(self._client, self._name)
-        self._open()
+        _delete(client := self._handles.client, self._name)
+        self._handles, self.latest = Handles(client, self._name), []
 
     def add(self, ids: Sequence[str], vectors: Vectors) -> None:
-        self._rows.upsert(ids=list(ids), embeddings=vectors, documents=[""] * len(ids))
-        self.latest = [*self.latest, *ids][-REMEMBERED:]
-        self._rows.modify(metadata={"model": self._model, "latest": " ".join(self.latest)})
-
-    def remove(self, ids: Sequence[str]) -> None:
-        self._rows.delete(ids=list(ids))
-
-    def holds(self, ids: Sequence[str]) -> bool:
-        return len(self._rows.get(ids=list(ids), include=[])["ids"]) == len(ids)
-
-    def nearest(self, vector: Vectors, count: int) -> dict[str, float]:
-        return nearest_in(self._store, vector, count)
+        super().add(ids, vectors)
+        self._handles.rows.modify(metadata={"model": self._model, "latest": " ".join(self.latest)})
 
 
 def _delete(client: Any, name: str) -> None:

@@ -32,7 +32,7 @@ from evomagentic.core.trace import Trace
 
 Rows = dict[str, list[dict[str, Any]]]
 
-_STAY = {
+_NOT_EXPORTED = {
     "runs",
     "journal",
     "events",
@@ -48,12 +48,12 @@ _STAY = {
     "trace_parts",
 }
 """Every other table is exported. A trace travels whole, with its texts."""
-_SCHEMA = {name: table for name, table in t.metadata.tables.items() if name not in _STAY}
-_BELONGS = {
+_TABLES = {name: table for name, table in t.metadata.tables.items() if name not in _NOT_EXPORTED}
+_OWNERS = {
     "accounts": {"experience": ["experiences"]},
     **{
         name: {"skill": ["skills"]}
-        for name, table in _SCHEMA.items()
+        for name, table in _TABLES.items()
         if "skill" in table.c and not table.c.skill.nullable
     },
     "graph_edges": {"source": ["graph_nodes"], "target": ["graph_nodes"]},
@@ -61,11 +61,11 @@ _BELONGS = {
     "derivations": {"made": ["experiences", "facts", "skills", "graph_nodes"]},
 }
 """Tables whose rows belong to others, and the tables that their columns point into. The rest have a namespace."""
-_LEARNED = [name for name in _SCHEMA if name not in (*_BELONGS, "traces", "passages")]
-_TESTS = [table for name, table in _SCHEMA.items() if name.startswith("skill_") and "run_id" in table.c]
+_LEARNED = [name for name in _TABLES if name not in (*_OWNERS, "traces", "passages")]
+_TESTS = [table for name, table in _TABLES.items() if name.startswith("skill_") and "run_id" in table.c]
 """Skills are tested on the traces of these tables' runs."""
-_EVENTS = {name: column for name, table in _SCHEMA.items() for column in ("event", "since_event") if column in table.c}
-_COUNTED = [name for name, table in _SCHEMA.items() if table.primary_key.columns.keys() == ["number"]]
+_EVENTS = {name: column for name, table in _TABLES.items() for column in ("event", "since_event") if column in table.c}
+_AUTO_NUMBERED = [name for name, table in _TABLES.items() if table.primary_key.columns.keys() == ["number"]]
 """The home numbers their rows."""
 _ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11,63}\b")
 
@@ -85,7 +85,7 @@ def _query(name: str, namespace: str) -> Select[Any]:
     if name in _LEARNED:
         confirmed = [table.c.run_id.in_(select(t.rewards.c.run_id))] if name in ("choices", "decisions") else []
         return select(table).filter_by(namespace=namespace).where(*confirmed)
-    column, owners = next(iter(_BELONGS[name].items()))
+    column, owners = next(iter(_OWNERS[name].items()))
     ids = [_query(owner, namespace).with_only_columns(t.metadata.tables[owner].c.id) for owner in owners]
     query = select(table).where(table.c[column].in_(ids[0].union_all(*ids[1:]) if ids[1:] else ids[0]))
     # Only the version in use, since that is the one that the importing home tests.
@@ -95,7 +95,7 @@ def _query(name: str, namespace: str) -> Select[Any]:
 
 def read_rows(connection: Connection, namespace: str) -> Rows:
     """All but the passages, whose shelves the caller knows."""
-    rows = {name: _plain(connection, name, _query(name, namespace)) for name in _SCHEMA if name != "passages"}
+    rows = {name: _plain(connection, name, _query(name, namespace)) for name in _TABLES if name != "passages"}
     store = Traces(connection, namespace)
     for row, trace in zip(rows["traces"], store.many([row["run_id"] for row in rows["traces"]]), strict=True):
         row["body"] = store.whole(trace).model_dump(mode="json")
@@ -120,7 +120,7 @@ def has_learned(connection: Connection, namespace: str) -> bool:
 def without_orphans(rows: Rows) -> Rows:
     """Without the rows that point to one that was left out."""
     rows = dict(rows)
-    for name, columns in _BELONGS.items():
+    for name, columns in _OWNERS.items():
         for column, owners in columns.items():
             known = {row["id"] for owner in owners for row in rows[owner]}
             rows[name] = [row for row in rows[name] if row[column] in known]
@@ -151,7 +151,7 @@ def with_new_ids(rows: Rows) -> Rows:
 
 def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapping[str, str]) -> None:
     """`shelves` maps the names that shelves travel under to this namespace's. No row can reach outside it."""
-    for name, columns in _BELONGS.items():
+    for name, columns in _OWNERS.items():
         for column, owners in columns.items():
             known = {row["id"] for owner in owners for row in rows[owner]}
             if stray := [row[column] for row in rows[name] if row[column] not in known]:
@@ -161,7 +161,7 @@ def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapp
     uses: dict[int, Any] = {}
     for row in rows["traces"]:
         Traces(connection, namespace).put(Trace.model_validate(row["body"] | {"run_id": row["run_id"]}))
-    for name in sorted(_SCHEMA.keys() - {"traces"}, key=lambda name: (name != "skill_uses", name)):
+    for name in sorted(_TABLES.keys() - {"traces"}, key=lambda name: (name != "skill_uses", name)):
         table, values = t.metadata.tables[name], []
         for given in rows[name]:
             row = _typed(table, given)
@@ -173,7 +173,7 @@ def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapp
                 since = max((new for old, new in uses.items() if old <= row["since_use"]), default=0)
                 # An approval is for one home, and a file from elsewhere cannot give it.
                 row |= {"since_use": since, "checked_out": "", "refused": "", "approved": None, "approved_under": None}
-            values.append({key: value for key, value in row.items() if key != "number" or name not in _COUNTED})
+            values.append({key: value for key, value in row.items() if key != "number" or name not in _AUTO_NUMBERED})
         if name == "skill_uses":
             for given, row in zip(rows[name], values, strict=True):
                 uses[given["number"]] = connection.scalar(insert(table).values(row).returning(table.c.number))

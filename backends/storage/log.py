@@ -98,7 +98,7 @@ class Log:
     def standing(self, run_id: str) -> LogEvent | None:
         """A run's episode and outcome as they now stand. None if it has not finished."""
         with self._engine.connect() as connection:
-            return next(reversed(list(_unfolded(self._about(connection, run_id)))), None)
+            return next(reversed(list(_replayed(self._about(connection, run_id)))), None)
 
     def of_subject(self, subject: str) -> list[str]:
         """The ids of a subject's runs and facts."""
@@ -190,7 +190,7 @@ class Log:
                 traces = Traces(connection, self.namespace)
                 for row in self._after(connection, last, min(batch, _EVENTS_A_TRANSACTION)):
                     last = row["number"]
-                    self._give(connection, traces, row, [one for one in learners if reached[one.name] < last])
+                    self._deliver(connection, traces, row, [one for one in learners if reached[one.name] < last])
                     if time.monotonic() > deadline:
                         break
                 connection.execute(_MOVE, {**theirs, "last": last})
@@ -201,18 +201,18 @@ class Log:
         given = {"namespace": self.namespace, "number": number, "most": most}
         return connection.execute(_AFTER, given).mappings().all()
 
-    def _give(self, connection: Connection, traces: Traces, row: RowMapping, learners: Sequence[Learner]) -> None:
+    def _deliver(self, connection: Connection, traces: Traces, row: RowMapping, learners: Sequence[Learner]) -> None:
         of_a_run = row["kind"] not in ("fact", "forget")
         history = self._about(connection, row["about"]) if of_a_run else ()
         trace = traces.get(row["about"]) if of_a_run else None
         for learner in learners:
-            heard = _unfolded(history, learner.name) if of_a_run else [_read(row, **row["body"])]
+            heard = _replayed(history, learner.name) if of_a_run else [_event_of(row, **row["body"])]
             if event := next((event for event in heard if event.number == row["number"]), None):
                 store = LearnerStore(connection, learner.name, self.namespace, event.subject)
                 learner.learn(event.model_copy(update={"trace": trace}), store)
 
 
-def _unfolded(rows: Sequence[RowMapping], learner: str | None = None) -> Iterator[LogEvent]:
+def _replayed(rows: Sequence[RowMapping], learner: str | None = None) -> Iterator[LogEvent]:
     """A run's events that changed something, and that the learner is to hear of.
 
     It hears of runs that it was on for, and of any run from the time that the operator wrote a note on it.
@@ -231,9 +231,9 @@ def _unfolded(rows: Sequence[RowMapping], learner: str | None = None) -> Iterato
         else:
             continue
         if hears:
-            yield _read(row, episode=episode, outcome=outcome, previous=previous)
+            yield _event_of(row, episode=episode, outcome=outcome, previous=previous)
             previous = outcome
 
 
-def _read(row: RowMapping, **content: Any) -> LogEvent:
+def _event_of(row: RowMapping, **content: Any) -> LogEvent:
     return LogEvent(**{name: row[name] for name in ("number", "kind", "namespace", "subject", "time")}, **content)

@@ -14,9 +14,8 @@ from urllib.parse import quote, unquote
 from filelock import FileLock
 from sqlalchemy import Connection, Engine, delete, func, insert, select
 
-from evomagentic.backends.files.writing import write_whole
-from evomagentic.backends.folders import cleared, content_of, walk
-from evomagentic.backends.storage.database import repeatable
+from evomagentic.backends.folders import cleared, content_of, walk, write_whole
+from evomagentic.backends.storage.database import batches, repeatable
 from evomagentic.backends.storage.tables import events, run_files
 from evomagentic.core.errors import InputError
 
@@ -111,7 +110,7 @@ class SharedFolders(Folders):
             if not changed:
                 return
             with self._engine.begin() as connection:
-                stored = store(connection, root, changed, present)
+                stored = _store(connection, root, changed, present)
             kept = {path: was for path, was in known.items() if path in present}
             write_whole(root.with_suffix(".json"), json.dumps(kept | stored))
 
@@ -136,13 +135,12 @@ class SharedFolders(Folders):
 
 
 def store_whole(connection: Connection, root: Path) -> None:
-    store(connection, root, list(present := _present(root)), present)
+    _store(connection, root, list(present := _present(root)), present)
 
 
-def store(connection: Connection, root: Path, paths: list[str], present: dict[str, list[int]]) -> Known:
+def _store(connection: Connection, root: Path, paths: list[str], present: dict[str, list[int]]) -> Known:
     names = {path: quote(path, errors="surrogateescape") for path in paths}
-    for start in range(0, len(paths), 5000):
-        stale = [names[path] for path in paths[start : start + 5000]]
+    for stale in batches(names.values(), 5000):
         connection.execute(delete(run_files).filter_by(folder=root.name).where(_c.name.in_(stale)))
     stored = {path: (secrets.token_hex(8), present[path]) for path in paths if path in present}
     for path, (revision, (mode, *_)) in stored.items():

@@ -121,7 +121,7 @@ class Traces:
     def forget(self, run_ids: Sequence[str]) -> None:
         """Erase runs' turns from the later turns of their conversations. Call it before the runs' own traces go."""
         gone = self.many(run_ids)
-        marks = {_mark(trace.request, trace.calls, trace.reply) for trace in gone}
+        erased = {_key_of(trace.request, trace.calls, trace.reply) for trace in gone}
         for subject in {trace.subject for trace in gone}:
             theirs = select(traces.c.run_id).filter_by(namespace=self._namespace, subject=subject)
             others = sorted(set(self._connection.scalars(theirs)) - set(run_ids))
@@ -129,7 +129,7 @@ class Traces:
                 history = tuple(
                     message
                     for turn in _turns(trace.history, lambda message: message.role)
-                    if _mark(turn[0].text, [call for one in turn for call in one.calls], turn[-1].text) not in marks
+                    if _key_of(turn[0].text, [call for one in turn for call in one.calls], turn[-1].text) not in erased
                     for message in turn
                 )
                 if history != trace.history:
@@ -178,7 +178,7 @@ class _Packed:
         body: Body = safe.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
         for call in _calls_in(body):
             if len(result := call.get("result", "")) > _INLINE:
-                call["reference"] = _filed(call.pop("result"), self.large if len(result) > LARGE else self.parts)
+                call["reference"] = _add_text(call.pop("result"), self.large if len(result) > LARGE else self.parts)
         self.body = body | {
             "parts": {
                 "instructions": [self._part([text]) for text in body.pop("instructions", ())],
@@ -188,10 +188,10 @@ class _Packed:
         }
 
     def _part(self, items: list[Any]) -> str:
-        return _filed(json.dumps(items, ensure_ascii=False), self.parts)
+        return _add_text(json.dumps(items, ensure_ascii=False), self.parts)
 
 
-def _filed(text: str, texts: dict[str, str]) -> str:
+def _add_text(text: str, texts: dict[str, str]) -> str:
     texts[reference := hashlib.sha256(text.encode()).hexdigest()] = text
     return reference
 
@@ -223,6 +223,6 @@ def _turns(history: Iterable[Any], role_of: Callable[[Any], str]) -> list[list[A
     return turns
 
 
-def _mark(request: str, calls: Iterable[TracedCall], reply: str) -> tuple[str, ...]:
+def _key_of(request: str, calls: Iterable[TracedCall], reply: str) -> tuple[str, ...]:
     """What tells one turn from the others of its subject."""
     return request.strip(), reply.strip(), *(call.name for call in calls if call.status != "refused")

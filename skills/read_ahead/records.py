@@ -32,7 +32,6 @@ _RUNS_BETWEEN_TRIALS, _MOST_RUNS_BETWEEN_TRAININGS, _MOST_TRIALS, _FAILURES = 10
 
 _c = learner_values.c
 _MINE = (_c.learner == BY_READ_AHEAD) & (_c.namespace == bindparam("space")) & (_c.subject == "")
-_VALUE = select(_c.value).where(_MINE, _c.key == bindparam("name"))
 _NOTES = select(_c.key, _c.value).where(_MINE, _c.key.startswith("turn")).order_by(_c.key).limit(10_000)
 _TAKEN = delete(learner_values).where(_MINE, _c.key.startswith("turn"), _c.key <= bindparam("last"))
 _INSERT = insert(learner_values)
@@ -109,7 +108,7 @@ class Records(BaseModel):
 
 
 def stored(connection: Connection, namespace: str, key: str) -> Any:
-    return connection.scalar(_VALUE, {"space": namespace, "name": key}) or {}
+    return LearnerStore(connection, BY_READ_AHEAD, namespace, None).get(key, {})
 
 
 class Update:

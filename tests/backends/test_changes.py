@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from evomagentic import Settings
+from evomagentic.backends import folders
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from support.command import command, needs_bubblewrap
@@ -62,6 +63,7 @@ def test_a_failed_check_leaves_the_tree_as_it_was_and_a_resume_puts_the_work_bac
     result = command("run", "Finish it.", *options).json
     assert (result["status"], result["files"], tree(project)) == ("incomplete", [], before)
     assert "the workspace is as it was" in result["reason"] and "+# half done" in result["diff"]
+    assert "Taken back: link, new/deep/a b.txt, notes.txt" in result["reason"]
 
     (project / "stats.py").write_text("My own edit.")
     refused = command("resume", result["run_id"], "--max-rounds", "3")
@@ -129,6 +131,19 @@ def test_what_the_user_edits_while_a_run_works_survives_a_failed_check_and_an_un
     assert command("runs", "undo", "last").code == 0
     texts = [(project / name).read_text() for name in ("notes.txt", "mine.md", "list.txt", "title.txt")]
     assert texts == ["Second thoughts.", "New.", "one\ntwo\nthree, mine\n", "Team and me\n"]
+
+
+def test_an_editors_swap_file_that_disappears_while_the_workspace_is_listed_does_not_end_the_run(project, monkeypatch):
+    def walk_while_saving(root, enter, prefix=""):
+        (swap := project / ".notes.txt.swp").touch()
+        for name in walk(root, enter, prefix):
+            swap.unlink(missing_ok=True)
+            yield name
+
+    walk = folders.walk
+    monkeypatch.setattr(folders, "walk", walk_while_saving)
+    result = solve(script(plan("researcher"), "Nothing to do.", done("Nothing to do."), passed()), workspace=project)
+    assert (result.status, result.diff) == ("done", "")
 
 
 def test_files_that_the_team_makes_are_kept_and_listed(tmp_path):

@@ -14,7 +14,7 @@ import shutil
 import sqlite3
 import sys
 import zipfile
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from evomagentic.backends.storage.tables import FORMAT
@@ -99,13 +99,26 @@ def leave_out_what_is_made_again():
             smaller.writestr(name, content)
 
 
-def main(target, *options):
-    assert FORMAT == "4", "Put the release's code on PYTHONPATH."
+@contextmanager
+def sample_archive(home_format, target):
+    """Work in `FOLDER` with a new home, and then compact its databases and zip the folder into `target`."""
+    assert home_format == FORMAT, "Put the release's code on PYTHONPATH."
     target = Path(target).absolute()
     FOLDER.mkdir()
     os.chdir(FOLDER)
     os.environ |= {"EVOMAGENTIC_HOME": str(FOLDER / "home"), "XDG_CONFIG_HOME": str(FOLDER / "config")}
     try:
+        yield
+        for database in Path("home").glob("*.db"):
+            with closing(sqlite3.connect(database)) as connection:
+                connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+        shutil.make_archive(str(target.with_suffix("")), "zip")
+    finally:
+        shutil.rmtree(FOLDER)
+
+
+def main(target, *options):
+    with sample_archive("4", target):
         with ModelServer() as server:
             listed = {"examples": fill_home(server)}
         listed |= {name: succeed(name, "list") for name in ("runs", "memory", "skills")}
@@ -115,12 +128,6 @@ def main(target, *options):
         Path("numbers.txt").unlink()
         if "--whole" not in options:
             leave_out_what_is_made_again()
-        for database in Path("home").glob("*.db"):
-            with closing(sqlite3.connect(database)) as connection:
-                connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-        shutil.make_archive(str(target.with_suffix("")), "zip")
-    finally:
-        shutil.rmtree(FOLDER)
 
 
 if __name__ == "__main__":

@@ -14,17 +14,13 @@ release's commands showed of the home. The home has all that `format_4.zip` has 
 
 import json
 import os
-import shutil
-import sqlite3
 import sys
-from contextlib import closing
 from pathlib import Path
 
 from langchain_core.messages import AIMessage, ToolMessage
-from make_format_4 import FOLDER, LISTS, leave_out_what_is_made_again, run, sorting, succeed
+from make_format_4 import LISTS, leave_out_what_is_made_again, run, sample_archive, sorting, succeed
 
 from evomagentic import LearningMiddleware, Settings, feedback, remember
-from evomagentic.backends.storage.tables import FORMAT
 from support import order_desk
 from support.analyst import Analyst, Payroll
 from support.scripted import program
@@ -87,12 +83,7 @@ def listings(*flags):
 
 
 def main(target):
-    assert FORMAT == "5", "Put the release's code on PYTHONPATH."
-    target = Path(target).absolute()
-    FOLDER.mkdir()
-    os.chdir(FOLDER)
-    os.environ |= {"EVOMAGENTIC_HOME": str(FOLDER / "home"), "XDG_CONFIG_HOME": str(FOLDER / "config")}
-    try:
+    with sample_archive("5", target):
         with ModelServer() as server:
             examples = fill_default(server) | fill_desk()
         listed = {"examples": examples, **listings(), "desk": listings("--namespace", "desk")}
@@ -104,12 +95,6 @@ def main(target):
         succeed("export", "desk-all-subjects.zip", "--namespace", "desk", "--all-subjects")
         Path("home/index").mkdir(exist_ok=True)
         leave_out_what_is_made_again()
-        for database in Path("home").glob("*.db"):
-            with closing(sqlite3.connect(database)) as connection:
-                connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-        shutil.make_archive(str(target.with_suffix("")), "zip")
-    finally:
-        shutil.rmtree(FOLDER)
 
 
 if __name__ == "__main__":

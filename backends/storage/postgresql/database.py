@@ -4,7 +4,7 @@ import re
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from psycopg.types.json import set_json_dumps
@@ -35,7 +35,7 @@ class Postgres:
         self._is_open = False
         self._locks = Locks(self._server)
         self._sessions = Session(self._server), Session(self._server)
-        self._turn = f"SELECT pg_advisory_xact_lock({key_of(schema, 'writing')})"
+        self._write_lock = f"SELECT pg_advisory_xact_lock({key_of(schema, 'writing')})"
         # A learner's hook holds a connection while it searches with another, so with a limit many runs would deadlock.
         self._engine = create_engine(
             "postgresql+psycopg://",
@@ -45,8 +45,8 @@ class Postgres:
             pool_pre_ping=True,
         )
         event.listen(self._engine, "connect", lambda connection, _: set_json_dumps(_strict_json, connection))
-        event.listen(self._engine, "before_execute", _Turns(self._turn))
-        event.listen(self._engine, "handle_error", _Faults(self._server))
+        event.listen(self._engine, "before_execute", partial(_lock_before_writing, self._write_lock))
+        event.listen(self._engine, "handle_error", partial(_explain, self._server))
         self._close = weakref.finalize(self, _close, self._engine, self._locks.session, *self._sessions)
         survive_forks(self)
 
@@ -109,7 +109,7 @@ class Postgres:
     @contextmanager
     def exclusive(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
-            connection.exec_driver_sql(self._turn)
+            connection.exec_driver_sql(self._write_lock)
             yield connection
 
     def load_state(self, group: str, thread: str) -> State | None:
@@ -153,32 +153,23 @@ class Postgres:
         self._close()
 
 
-class _Turns:
-    """Have a transaction wait for its turn before its first write, as in SQLite.
+def _lock_before_writing(lock: str, connection: Connection, statement: Any, *_: Any) -> None:
+    """Take the schema's write lock before a transaction's first write, so that writers take turns as in SQLite.
 
     Otherwise an event could become visible after a later one, and a learner's cursor would have passed it.
     """
-
-    def __init__(self, statement: str) -> None:
-        self._statement = statement
-
-    def __call__(self, connection: Connection, statement: Any, multiparams: Any, params: Any, options: Any) -> None:
-        writes = getattr(statement, "is_dml", False) and statement.table not in _OF_ONE_RUN
-        if writes and connection.info.get("turn", False) is not connection.get_transaction():
-            connection.exec_driver_sql(self._statement)
-            connection.info["turn"] = connection.get_transaction()
+    writes = getattr(statement, "is_dml", False) and statement.table not in _OF_ONE_RUN
+    if writes and connection.info.get("turn", False) is not connection.get_transaction():
+        connection.exec_driver_sql(lock)
+        connection.info["turn"] = connection.get_transaction()
 
 
-class _Faults:
-    def __init__(self, server: Server) -> None:
-        self._server = server
-
-    def __call__(self, context: ExceptionContext) -> StorageError | None:
-        error = context.original_exception
-        context.invalidate_pool_on_disconnect = False  # Each is checked before its use, and the others may be sound.
-        if context.is_pre_ping or not isinstance(error, Exception) or isinstance(error, EvomagenticError):
-            return None
-        return self._server.fault(error, context.is_disconnect)
+def _explain(server: Server, context: ExceptionContext) -> StorageError | None:
+    error = context.original_exception
+    context.invalidate_pool_on_disconnect = False  # Each connection is pinged before use, and the others may be sound.
+    if context.is_pre_ping or not isinstance(error, Exception) or isinstance(error, EvomagenticError):
+        return None
+    return server.fault(error, context.is_disconnect)
 
 
 def _strict_json(value: Any) -> str:
