@@ -1,7 +1,7 @@
-"""What a run has changed in its workspace: as a list, as a diff, and as something to take out and put back.
+"""Track what a run changes in its workspace, to list it, show it as a diff, undo it and apply it again.
 
-The user may edit the workspace while a run works. So only what changes inside `Changes.acting` is the run's, and any
-other change counts as how the workspace was.
+The user may edit the workspace during a run. So only changes made inside `Changes.acting` count as the run's, and any
+other change becomes part of the backup. An edit saved inside `acting` cannot be told from the run's own.
 """
 
 import difflib
@@ -55,6 +55,7 @@ class Changes:
         }
 
     def begin(self, copy: bool) -> None:
+        """Note the state of every file at the start of the run. With `copy`, back the files up too."""
         stamps, room = self._stamps(), KEPT_BYTES if copy else -1
         try:
             self.before.mkdir(parents=True, exist_ok=True)
@@ -101,6 +102,7 @@ class Changes:
         return os.path.lexists(self.before / name) and _state(self.before, name) == _state(self._root, name)
 
     def present(self, names: list[str]) -> list[Path]:
+        """Return the paths of those names that are regular files now."""
         return [self._root / name for name in _outside_git(names) if isinstance(content_of(self._root, name, 0), bytes)]
 
     def diff(self, names: list[str]) -> str:
@@ -153,7 +155,7 @@ class Changes:
         return list(_read(path)) if (path := self._store / _SHARED).exists() else []
 
     def leave(self, since: Stamps | None = None) -> None:
-        """Note how the run leaves the workspace, and keep its version of the files that it has changed."""
+        """Note the workspace's state when the run stops acting, and copy the files that it changed to `after`."""
         if self._index.exists() and not self._left.exists():
             changed = self._changed(stamps := self._stamps())
             if not self.is_aside:

@@ -99,7 +99,7 @@ def _in_a_copy(
 
 
 def workspace_digest(workspace: Workspace) -> str:
-    """A digest of the files under the root, apart from read-only paths and caches.
+    """Return a digest of the workspace's files, apart from read-only paths and caches.
 
     Small files count by content, so writing the same text again is no change. The rest count by size and time.
     """

@@ -67,7 +67,7 @@ class _Models:
 
 
 _processes = [_Models()]
-"""The last is this process's. A fork's parent's are kept, since freeing one would wait for threads that are gone."""
+"""The last item is this process's. A parent's is never freed after a fork, which would wait for lost threads."""
 
 
 @atexit.register
@@ -81,10 +81,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def ready(embedder: Embedder, seconds: float | None = 0) -> bool:
-    """Whether the model has loaded, so that embedding a text takes no long wait.
+    """Whether the model has loaded, so that embedding a text is quick.
 
-    The first call starts to load it on another thread, and waits so many `seconds` in case that is quick. With None,
-    every call waits until it has loaded or failed to.
+    The first call starts loading it on another thread, and waits up to `seconds`. Later calls do not wait. With None,
+    every call waits until loading has succeeded or failed.
     """
     models = _processes[-1]
     if embedder.name in models.ready:
@@ -103,7 +103,7 @@ def ready(embedder: Embedder, seconds: float | None = 0) -> bool:
 
 def _warm_up(embedder: Embedder) -> None:
     try:
-        # Only loading, where it can be: a daemon thread must not be inside the model when the interpreter exits.
+        # Load without embedding if possible: a daemon thread must not be inside the model when the interpreter exits.
         _encoder(embedder.name) if isinstance(embedder, SentenceEmbedder) else embedder.embed(["ready"])
     except EvomagenticError as error:
         _log.warning("Memory is searched by words alone, and the policy takes no request. %s", error)
@@ -122,12 +122,12 @@ def is_downloaded(name: str) -> bool:
 
 @lru_cache(maxsize=64)
 def _one(name: str, text: str) -> Vectors:
-    """A run asks for its task's vector several times."""
+    """Embed one text, with a cache, since a run asks for its task's vector several times."""
     return _encoder(name)([text])
 
 
 def _many(name: str, texts: Sequence[str]) -> Vectors:
-    """Texts of like length share a batch, so that little of it is padding."""
+    """Embed texts in batches of similar length, to keep padding small."""
     order = np.argsort([len(text) for text in texts], kind="stable")
     batches = [[texts[n] for n in order[start : start + _BATCH]] for start in range(0, len(texts), _BATCH)]
     if not batches:

@@ -11,7 +11,7 @@ _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypot
 
 
 def walk(root: Path, enter: Callable[[str], bool], prefix: str = "") -> Iterator[str]:
-    """The relative paths under a folder, in order, without caches. `enter` is asked after a folder is yielded."""
+    """Yield the relative paths under a folder, sorted and without caches. `enter` says whether to descend into one."""
     for path in sorted(root.iterdir()):
         if path.name not in _CACHES:
             yield (name := prefix + path.name)

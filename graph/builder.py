@@ -57,11 +57,11 @@ def build_graph(
         >>> graph.invoke({"messages": [("user", "Refund order 7.")]})["result"].answer
 
     Args:
-        model: `local`, `provider:model` or a LangChain chat model. For a model a role, a mapping from `default`,
-            `assistant`, `cheap`, `manager` and agents' names. By default, the one in the settings.
+        model: `local`, `provider:model` or a LangChain chat model. To give each role its own, pass a dict with the
+            keys `default`, `assistant`, `cheap`, `manager` or an agent's name. By default, the one in the settings.
         settings: The operator's settings. By default, those of the environment and `evomagentic.toml`.
         agents: Your own agents, which join the built-in ones.
-        tools: Your own tools, for the assistant, the coder and the researcher. One is taken to have side effects
+        tools: Your own tools, for the assistant, the coder and the researcher. A tool is assumed to write
             unless `settings.read_only` names it, or its `metadata` has `"read_only": True`.
         learners: Your own learners, which are asked after the built-in ones that `settings.learn` turns on.
         checkpointer: Needed for follow-up turns, and to go on after a pause or a crash. A subgraph uses its parent's.
@@ -83,11 +83,14 @@ def provide(
     learners: Sequence[Learner] = (),
     waits: bool = True,
 ) -> Services:
-    """Check and gather all that a graph's runs share. `waits` is whether a run waits for the embedding model."""
+    """Validate the arguments and build the `Services` that all runs of a graph share.
+
+    With `waits` false, a run searches memory by words while the embedding model loads, instead of waiting for it.
+    """
     if response_format is not None and not (
         isinstance(response_format, type) and issubclass(response_format, BaseModel)
     ):
-        raise InputError(f"response_format is a pydantic model's class, not {response_format!r}.")
+        raise InputError(f"response_format must be a subclass of pydantic's BaseModel, not {response_format!r}.")
     if response_format is not None and issubclass(response_format, RootModel):
         raise InputError(
             "response_format needs named fields. Put the value of your RootModel in a field of a BaseModel."
@@ -139,7 +142,7 @@ def provide(
 
 
 def _declared(tools: Sequence[BaseTool], settings: Settings) -> list[BaseTool]:
-    """The tools, with those that the `read_only` setting names marked so. The user's own objects stay as they are."""
+    """Return the tools, with a marked copy of each one that the `read_only` setting names."""
     return [
         tool.model_copy(update={"metadata": {**(tool.metadata or {}), "read_only": True}})
         if is_read_only(tool, settings.read_only) and not is_read_only(tool)
@@ -149,7 +152,7 @@ def _declared(tools: Sequence[BaseTool], settings: Settings) -> list[BaseTool]:
 
 
 def _practise(services: Services, settings: Settings, task: Task) -> Result:
-    """In a throwaway home, and with nothing that could have a side effect."""
+    """Run a task for a learner, in a temporary home and without the user's tools or agents."""
     with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as folder:
         settings = settings.model_copy(
             update={
@@ -165,7 +168,7 @@ def _practise(services: Services, settings: Settings, task: Task) -> Result:
         alone = Services(settings, services.models, home, team.assemble((), (), False), LearningService(home))
         given: Any = {"messages": [("user", task.text)], "files": [str(path) for path in task.files]}
         try:
-            # A context of its own keeps it out of the checkpoints and streams of a run that it is called from.
+            # An empty context keeps this run out of the calling run's checkpoints and streams.
             return cast(Result, contextvars.Context().run(compile_graph(alone, None).invoke, given)["result"])
         finally:
             alone.home.database.close()

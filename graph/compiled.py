@@ -1,4 +1,4 @@
-"""The compiled graph. It differs from LangGraph's own only in how a run ends."""
+"""The compiled graph: LangGraph's own, except that it has no step limit and records a run that its caller stops."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
@@ -16,13 +16,13 @@ from evomagentic.runtime.invocation import Invocation
 _END: Any = object()
 _MOST_STEPS = 10**6
 
-# A checkpointer warns of every class that it is not told of. It may be a parent graph's or a server's, which is out of
-# our reach, and LangGraph has no public way to register a class for all of them.
+# A checkpointer warns about every class that is not registered with it. We cannot configure a parent graph's or a
+# server's, and LangGraph has no public way to register a class for all checkpointers.
 _msgpack.SAFE_MSGPACK_TYPES |= STORED_TYPES
 
 
 class Graph(CompiledStateGraph[RunState, Context, RunInput, RunOutput]):
-    """`invoke`, `batch` and the rest all come through `stream` or `astream`."""
+    """Overrides only `stream` and `astream`, since `invoke`, `batch` and their async forms all call those."""
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         invocation = Invocation()
@@ -35,7 +35,7 @@ class Graph(CompiledStateGraph[RunState, Context, RunInput, RunOutput]):
                 yield chunk
         except (GeneratorExit, KeyboardInterrupt, ParentCommand) as cause:
             invocation.stop.set()
-            chunks.close()  # It waits for the node at work, which the signal ends.
+            chunks.close()  # Blocks until the running node has seen the stop signal.
             invocation.record_stop("interrupted" if isinstance(cause, KeyboardInterrupt) else "stopped")
             raise
 
@@ -55,5 +55,5 @@ class Graph(CompiledStateGraph[RunState, Context, RunInput, RunOutput]):
             raise
 
     def _unlimited(self, config: RunnableConfig | None) -> RunnableConfig:
-        """Budgets end a run, with a result. LangGraph's count of steps, often 25, would end it with an exception."""
+        """Lift LangGraph's recursion limit, which raises an error. The run's own budgets end it with a result."""
         return {**(config or {}), "recursion_limit": _MOST_STEPS}

@@ -20,29 +20,29 @@ from evomagentic.learning.outcomes import apply_key
 from evomagentic.learning.service import Notify
 from evomagentic.runtime.services import Services
 
-_WAIT_FOR_THE_DEAD = 120
-"""Seconds. A server takes up to a minute to notice that a lock's machine has gone."""
+_STALE_LOCK_WAIT = 120
+"""Seconds. PostgreSQL takes up to a minute to release the lock of a machine that has died."""
 
 
 class Runner:
-    """Runs one task at a time, on the calling thread, so that Ctrl-C reaches whatever is at work."""
+    """Runs one task at a time, on the calling thread, so that Ctrl-C interrupts whatever is running."""
 
     def __init__(self, services: Services) -> None:
         self.home = services.home
         self.run_id: str | None = None
-        """The run at work, once it has an id."""
+        """The current run's id, once it has one."""
         self.streams = False
         """Whether the listener gets the assistant's reply token by token."""
         self._given = services
         self._options: dict[str, Any] = {}
-        self._services = replace(services, listener=self._heard, embedded=False)
+        self._services = replace(services, listener=self._on_event, embedded=False)
         self._graph = compile_graph(self._services, self.home.database.checkpointer)
 
     def twin(self) -> "Runner":
-        """Another, with the same models and learners, for another thread."""
+        """Return a runner for another thread, which shares this one's models and learners."""
         return Runner(self._given)
 
-    def _heard(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event["kind"] != "token":
             self.run_id = event["run_id"]
         if event["kind"] == "started":
@@ -69,11 +69,11 @@ class Runner:
         }
         with self.home.holding(thread):
             if after and not self._graph.get_state(config).values:
-                self._graph.update_state(config, self._retold(after), as_node="learn")
+                self._graph.update_state(config, self._state_from_records(after), as_node="learn")
             return self._invoke(given, config)
 
-    def _retold(self, last: StoredRun) -> dict[str, Any]:
-        """A conversation without a checkpoint, from its records. It was pruned, or a skill ran without the graph."""
+    def _state_from_records(self, last: StoredRun) -> dict[str, Any]:
+        """Rebuild a conversation that has no checkpoint: it was pruned, or a skill ran without the graph."""
         runs = self.home.runs.conversation(last)
         messages = [
             pair for run in runs for pair in (("user", run.task.text), ("ai", run.result.answer or "No answer."))
@@ -83,8 +83,8 @@ class Runner:
         return {"messages": messages, "folder_id": runs[0].id, "attachments": present}
 
     def start_or_resume(self, task: Task, options: dict[str, Any], label: str) -> Result:
-        """Take up the last run under this label, unless its final result was delivered. Else start one."""
-        with self.home.holding(label, _WAIT_FOR_THE_DEAD if self.home.shared else 0):
+        """Resume the last run with this label. Start a new run if there is none, or its result was delivered."""
+        with self.home.holding(label, _STALE_LOCK_WAIT if self.home.shared else 0):
             earlier = self.home.runs.latest_labelled(label)
             if earlier is None or earlier.options.get("delivered"):
                 return self.start(task, options, label)
@@ -104,17 +104,17 @@ class Runner:
         with self.home.holding(run.thread_id or run.id):
             state = self._graph.get_state(thread)
             if state.next == ("intake",) and "run_id" not in state.values:
-                # It died before its first checkpoint, and before any call. Going on would leave its record behind.
+                # The run died during intake, before any call. Resuming would give it a new id and orphan its record.
                 erase_runs(self.home, run.namespace, [run.id])
                 erase_choices(self.home, run.id)
-                given = {"text": state.values["messages"][-1].text, "check": state.values.get("check")}  # With secrets.
+                given = {"text": state.values["messages"][-1].text, "check": state.values.get("check")}  # Unredacted.
                 return self.start(
                     run.task.model_copy(update=given), options, (run.thread_id or "run").partition("/")[0]
                 )
             if not state.values:
                 raise InputError(
                     f"Run {run.id} has no checkpoint in this home. It may have been pruned. "
-                    "One that a program started goes on through that program's own checkpointer."
+                    "If a Python program started it, resume it from that program, with the same checkpointer."
                 )
             if state.values.get("run_id", run.id) != run.id:
                 raise InputError(f"The conversation has gone on since run {run.id}. Follow up with `run --continue`.")
@@ -144,7 +144,7 @@ class Runner:
         return self._paused(output["__interrupt__"]) if output.get("__interrupt__") else output["result"]
 
     def _paused(self, interrupts: Sequence[Interrupt]) -> Result:
-        """The question may be the team's own, or one that a user's tool or agent asked with `interrupt`."""
+        """Record the run as paused on a question from the team, or from a user's tool that called `interrupt`."""
         asked, run = interrupts[0].value, self.home.runs.find(self.run_id or "")
         question = asked.get("question", asked) if isinstance(asked, dict) else asked
         result = run.result.model_copy(update={"status": "paused", "reason": str(question)})
@@ -158,7 +158,7 @@ class Runner:
         return result.model_copy(update={"correct": apply_key(self.home, result.run_id, expected, result.answer)})
 
     def study(self, result: Result, notify: Notify) -> Result:
-        """Do the slow learning that waits after a run. The result that comes back has its cost."""
+        """Do the learning that needs a model, and return the result with that cost added."""
         if result.status not in FINAL:
             return result
         settings = self._services.settings.model_copy(update={"subject": self.home.runs.find(result.run_id).subject})

@@ -33,7 +33,7 @@ class Rating(BaseModel, extra="forbid", coerce_numbers_to_str=True):
     answer: str | None = Field(None, max_length=LONGEST_NOTE)
     note: str = Field("", max_length=LONGEST_NOTE)
     context: dict[str, Any] = {}
-    """That of the run, on a server where nobody signs in."""
+    """The context that the run was started with. It identifies the caller on a server without sign-in."""
 
 
 async def post_feedback(request: Request) -> JSONResponse:
@@ -62,7 +62,7 @@ def _refused(status: int, detail: str) -> JSONResponse:
 
 
 def _rate(rating: Rating, user: Any) -> None:
-    """Another's run is answered like one that does not exist."""
+    """Store the rating. Another user's run raises NoSuchRunError, so that a caller cannot tell that it exists."""
     for settings in [*reversed(homes_in_use.values()), Settings()]:
         store_queued(home := Home.of(settings))
         if not home.database.exists:
@@ -78,7 +78,11 @@ def _rate(rating: Rating, user: Any) -> None:
 
 
 def _is_callers(run: StoredRun, rating: Rating, user: Any, operator: Settings) -> bool:
-    """With nobody signed in, the context has to name whom the run's did. If that named nobody, its id is the proof."""
+    """Whether the run belongs to the caller.
+
+    Without sign-in, the rating's context must name the same subject as the run's did. For a run with no subject,
+    knowing its id is enough.
+    """
     if owner := signed_in(user, operator):
         return owner == {"namespace": run.namespace, "subject": run.subject}
     claimed = narrow(operator, rating.context)

@@ -22,7 +22,7 @@ _own = threading.local()
 
 
 class RemoteRunner(Runner):
-    """Grading and the record of delivery stay here, so an answer key is never part of a job."""
+    """Sends runs to workers. Grading stays on this machine, so an answer key is never part of a job."""
 
     def __init__(self, services: Services, cluster: Cluster) -> None:
         super().__init__(services)
@@ -39,7 +39,7 @@ class RemoteRunner(Runner):
         result, notices = self._cluster.do(_attempt, *job)
         self.home.runs.save_options(result.run_id, options)
         for event in notices:
-            self._heard(event)
+            self._on_event(event)
         if result.files:
             self.home.folders.fetch(result.run_id)
         here = self.home.folder(result.run_id)
@@ -54,7 +54,7 @@ class RemoteRunner(Runner):
 
 
 def services_for(orders: WorkerSettings) -> Services:
-    """On a worker. Its threads share the models, the rate limit and the learners."""
+    """Return a worker's `Services`, cached so that its threads share the models, the rate limit and the learners."""
     settings = orders.settings()
     with _lock:
         if not _latest or _latest[0][0] != settings:
@@ -64,35 +64,35 @@ def services_for(orders: WorkerSettings) -> Services:
         return _latest[0][1]
 
 
-class _Lane:
-    """One of a worker's threads. Its runner holds the run at work, so threads cannot share one."""
+class _WorkerThread:
+    """One worker thread's runner and notices. A runner tracks its current run, so threads cannot share one."""
 
     def __init__(self, services: Services) -> None:
         self.services = services
         self.notices: list[Event] = []
-        self.runner = Runner(replace(services, listener=self._heard))
+        self.runner = Runner(replace(services, listener=self._on_event))
 
-    def _heard(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event["kind"] == "notice":
             self.notices.append(event)
 
 
-def _lane(orders: WorkerSettings) -> _Lane:
-    services, lane = services_for(orders), getattr(_own, "lane", None)
-    if lane is None or lane.services is not services:
-        lane = _own.lane = _Lane(services)
-    lane.notices = []
-    return lane
+def _this_thread(orders: WorkerSettings) -> _WorkerThread:
+    services, thread = services_for(orders), getattr(_own, "thread", None)
+    if thread is None or thread.services is not services:
+        thread = _own.thread = _WorkerThread(services)
+    thread.notices = []
+    return thread
 
 
 def _attempt(
-    orders: WorkerSettings, parcel: PackedTask, options: dict[str, Any], label: str
+    orders: WorkerSettings, packed: PackedTask, options: dict[str, Any], label: str
 ) -> tuple[Result, list[Event]]:
-    lane = _lane(orders)
-    with parcel.opened() as task:
-        return lane.runner.start_or_resume(task, options, label), lane.notices
+    thread = _this_thread(orders)
+    with packed.opened() as task:
+        return thread.runner.start_or_resume(task, options, label), thread.notices
 
 
 def _study(orders: WorkerSettings, result: Result) -> tuple[Result, list[str]]:
     said: list[str] = []
-    return _lane(orders).runner.study(result, said.append), said
+    return _this_thread(orders).runner.study(result, said.append), said

@@ -120,7 +120,7 @@ def after_assistant(state: RunState) -> Literal["verify", "plan", "ask_user", "f
 
 
 def stopped(state: RunState) -> Literal["ask_user", "finish"] | None:
-    """Where a run goes that cannot go on by itself."""
+    """Return the next node of a run that has paused or ended, or None if it can go on."""
     if (stop := state["stop"]) is None:
         return None
     return "ask_user" if stop.status == "paused" else "finish"

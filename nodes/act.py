@@ -10,7 +10,7 @@ _LONGEST_WORK = 6000
 
 
 async def act(state: RunState, run: Run) -> Update:
-    """Let the agent act on the step, and add its turn to those that all can see."""
+    """Let the agent carry out the step, and add its turn to the transcript that all agents see."""
     step = state["step"]
     assert step is not None
     run.announce("step", step.agent, step.instruction)
@@ -20,7 +20,7 @@ async def act(state: RunState, run: Run) -> Update:
 
 
 def with_turn(run: Run, agent: str, instruction: str, report: Report) -> Update:
-    """The update that adds a turn."""
+    """Return the state update that appends an agent's report as a turn."""
     state = run.state
     turn = Turn(
         number=run.turn,

@@ -19,7 +19,7 @@ def ask_user(state: RunState, runtime: Runtime[Any], services: Services) -> Comm
     settings_for(state, runtime, services)  # Refuses another user's run.
     stop = state["stop"]
     assert stop is not None
-    if kind := stop.key.partition("/")[0]:  # With no key there is no question, and the node only starts again.
+    if kind := stop.key.partition("/")[0]:  # Without a key, the node only needs a new checkpoint (ReenterError).
         answer = interrupt({"run_id": state["run_id"], "kind": _KINDS.get(kind, kind), "question": stop.reason})
         record_answer(services.home.journal(state["run_id"]), stop.key, storable(str(answer)))
     return Command(update={"stop": None, "result": None}, goto=stop.node or "route")

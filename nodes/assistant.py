@@ -1,4 +1,4 @@
-"""One agent's try at the whole task."""
+"""The assistant tries the whole task alone, before the manager is involved."""
 
 from evomagentic.agents.assistant import assist
 from evomagentic.agents.critic_record import critic_judges_assistant
@@ -17,7 +17,7 @@ from evomagentic.runtime.tracing import steps_in
 async def assistant(state: RunState, run: Run) -> Update:
     """Let the assistant work. Its reply goes to `verify`. Without one, the manager takes over from what it did."""
     run.announce("step", ASSISTANT, WHOLE_TASK)
-    # A reply that may yet be rejected or reshaped is shown only once it stands.
+    # A reply that may yet be rejected or reshaped is not streamed.
     judged = run.task.check or run.services.response_format or critic_judges_assistant(run)
     attempt = await assist(run, stream=not judged)
     steps = steps_in(run.journal)

@@ -1,4 +1,4 @@
-"""The progress ledger, after every turn."""
+"""Fill in the progress ledger after every turn, count stalls, and stop a run that has no rounds or replans left."""
 
 import re
 
@@ -28,7 +28,7 @@ def done_with(answer: str) -> Update:
 
 
 def _repeats(turns: list[Turn]) -> bool:
-    """Whether the last turn had the instruction, or the outcome, of an earlier turn of the same agent."""
+    """Whether the last turn repeats the instruction or the result of an earlier turn by the same agent."""
     *earlier, last = turns
     return any(
         _words(turn.instruction) == _words(last.instruction) or (turn.work, turn.result) == (last.work, last.result)
@@ -42,7 +42,7 @@ def _words(text: str) -> list[str]:
 
 
 def not_done(state: RunState, settings: Settings, stalls: int) -> Update:
-    """The update of a run that is not done: its stalls, and a stop if it has no round or no replan left."""
+    """Return the update for an unfinished run: its stall count, and a stop if it has no round or replan left."""
     if len(state["turns"]) >= settings.max_rounds:
         reason = f"The run reached its limit of rounds, {settings.max_rounds} (--max-rounds)."
     elif stalls > settings.max_stalls and state["replans"] >= settings.max_replans and not settings.asks:

@@ -21,10 +21,11 @@ _MOST_FILES = 1000
 
 
 def delivered(result: Result, run: Run) -> Result:
+    """Add the run's files, diff and sources to its result, and release its browser and backups."""
     if run.services.web:
         run.services.web.leave(result.run_id)
         if result.status == "done":
-            run.journal.put(BOOKMARK, None)  # It holds cookies.
+            run.journal.put(BOOKMARK, None)  # The browser's saved state holds cookies.
     names = run.changes.changed()
     update: dict[str, Any] = {"sources": _sources(result, run), "files": run.changes.present(names)}
     if run.task.workspace:
@@ -38,7 +39,7 @@ def delivered(result: Result, run: Run) -> Result:
 
 
 def _keep_copies(run: Run, paths: list[Path]) -> None:
-    """For a skill's tests, which take no larger ones."""
+    """Copy the files that the run made, for use in a skill's tests, unless they are too large for those."""
     if paths and sum(path.stat().st_size for path in paths) <= LARGEST_FILES:
         root, store = run.workspace.root.resolve(), run.services.home.folder(run.state["run_id"]) / MADE
         for path in paths:
@@ -53,7 +54,7 @@ def place_files(run: Run, files: Mapping[str, bytes]) -> None:
 
 
 def take_back_files(run: Run) -> None:
-    """Those of a learner's answer that was rejected. The agent that goes on must not deliver them as its own."""
+    """Delete the files of a learner's rejected answer, so that the next agent does not deliver them as its own."""
     for path in [] if run.task.workspace else run.changes.present(run.changes.changed()):
         path.unlink()
 
@@ -87,7 +88,7 @@ def _settle_workspace(result: Result, run: Run, names: list[str]) -> dict[str, A
 
 
 def _sources(result: Result, run: Run) -> list[str]:
-    """The pages that were really read and that an agent cites. If none is cited, all that were read."""
+    """Return the pages that the run both read and cited, or all that it read if it cited none."""
     read = (run.journal.get(SOURCES) or {"urls": []})["urls"] if run.services.web and result.status in FINAL else []
     said = " ".join(turn.result for turn in run.state["turns"]) + f" {result.answer}"
     cited = {url.rstrip(".,;:/") for url in re.findall(r"https?://[^\s<>\"')\]]+", said)}

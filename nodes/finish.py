@@ -1,4 +1,4 @@
-"""The end of a run."""
+"""End a run: write it to the log, and return its result."""
 
 from collections.abc import Sequence
 
@@ -17,9 +17,9 @@ _LONGEST_TASK, _LONGEST_ANSWER = 50_000, 8000
 
 
 async def finish(state: RunState, run: Run) -> Update:
-    """Give the result as a message and as data. A run that stopped without any answer says why instead."""
+    """Return the result as a message and as data. If there is no answer, the message gives the reason."""
     result = result_of(state, run)
-    if state["stop"] and not state["workspace_digest"]:  # It stopped while it took its files in.
+    if state["stop"] and not state["workspace_digest"]:  # The run stopped during intake.
         return {"messages": [message_of(result)], "result": result}
     if result.status in FINAL:
         # Here and not in `learn`, so that no crash leaves a run that is recorded as finished out of the log.
@@ -37,7 +37,7 @@ def _log_episode(state: RunState, run: Run, result: Result, files: Sequence[str]
     settings, services = run.settings, run.services
     with services.learning.guard("log", "record the run", run.notify, but=StorageError):
         if not services.home.runs.has(result.run_id):
-            # It was forgotten while it ran, and what it has written since goes too.
+            # The run was forgotten while it ran, so erase what it has written since.
             erase_runs(services.home, settings.namespace, [result.run_id])
             erase_choices(services.home, result.run_id)
             return
@@ -65,7 +65,7 @@ def _log_episode(state: RunState, run: Run, result: Result, files: Sequence[str]
 
 
 def _outcome(state: RunState) -> Outcome | None:
-    """The verdict on the last answer. A trusted skill's is none, and neither is a pass that vouches for nothing."""
+    """Turn the last verdict into an outcome. Trusting a skill is no evidence, nor is an unreliable critic's pass."""
     if not state["turns"] or (verdict := state["turns"][-1].verdict) is None or verdict.by == "skill":
         return None
     if not (verdict.vouches or verdict.tested):

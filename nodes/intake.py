@@ -80,7 +80,7 @@ def _attach(run: Run) -> Update:
 
 
 def _survey(run: Run) -> Update:
-    """Save the files as they are at the start, and say what prompts and learners are to know of them."""
+    """Back up the starting files, and describe them for prompts and learners."""
     task = run.task
     if task.check:
         keep_originals(task.check, run.workspace, run.files.originals)
@@ -112,7 +112,7 @@ def _open_record(run: Run) -> None:
 
 
 def _classify(run: Run) -> Update:
-    """Find the task's type, and which learners have a say in it."""
+    """Find the task's type, and choose the learners that take part in the run."""
     learning, text = run.services.learning, run.task.text
     typing = learning.classify(run.settings, text, run.task_type, run.notify, quickly=run.services.embedded)
     if selection := learning.select(run.settings, run.state["run_id"], text, typing.id, run.notify):
@@ -165,7 +165,7 @@ def _task(state: RunState) -> Task:
 
 
 def _fresh(run_id: str, folder_id: str, task: Task, attachments: list[str]) -> Update:
-    """The workspace and the attachments stay for follow-ups. The check and the type were this task's alone."""
+    """Return a new run's state. A follow-up keeps the workspace and attachments, but not the check or the type."""
     return {
         **dict.fromkeys(("files", "check", "task_type", "task_ledger", "progress_ledger", "step", "stop", "result")),
         "workspace": task.workspace and str(task.workspace),

@@ -8,10 +8,10 @@ from evomagentic.runtime.run import Run
 
 
 async def learn(state: RunState, run: Run) -> Update:
-    """Teach the learners the episode. What needs a model is left until the answer is out.
+    """Give the learners the log's new events. Learning that needs a model waits until the answer is returned.
 
-    In an app that follows on a thread, which also catches up when there is much to learn, and for a run that ends while
-    another is teaching.
+    In an app, a background thread does that later part. It also handles a long backlog, and the events of a run that
+    ends while another run is teaching.
     """
     services, settings, learning = run.services, run.settings, run.services.learning
     if state["result"] and state["result"].status == "failed":

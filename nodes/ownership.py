@@ -1,4 +1,4 @@
-"""Whose run it is. Under a LangGraph server, a caller chooses the context and can edit the state."""
+"""Work out which user a run belongs to. On a LangGraph server, the caller's context and state are not trusted."""
 
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -20,10 +20,10 @@ _OWNER = select(runs.c.namespace, runs.c.subject).where(runs.c.id == bindparam("
 
 
 def settings_for(state: Mapping[str, Any], runtime: Runtime[Any], services: Services) -> Settings:
-    """The settings of the run in `state`, whose namespace and subject say whom it belongs to."""
+    """Return the run's settings, with its owner's namespace and subject. Raise InputError for another user's run."""
     settings = narrow(services.settings, runtime.context)
     if any(PurePath(name).name != name or name == ".." for name in state.get("attachments") or ()):
-        raise InputError("The state's attachments are not plain file names.")
+        raise InputError("The state's attachments are not plain file names. Pass paths in `files` instead.")
     if server := runtime.server_info:
         settings = settings.model_copy(update={"allowed_folders": services.settings.allowed_folders or ()})
         if own := signed_in(server.user, services.settings):
@@ -42,7 +42,7 @@ def settings_for(state: Mapping[str, Any], runtime: Runtime[Any], services: Serv
 
 def _require_own(state: Mapping[str, Any], own: Mapping[str, str], services: Services) -> None:
     for run_id in filter(None, {state.get("run_id"), state.get("folder_id")}):
-        # One that has no record has been forgotten, and its files with it.
+        # A run without a record has been forgotten along with its files, so there is nothing to protect.
         if _recorded_owner(services, run_id) not in (None, own):
             raise InputError("This thread's run is another user's. Start a new thread.")
 
@@ -51,7 +51,7 @@ def _owner(run_id: str, services: Services) -> dict[str, str | None] | None:
     try:
         return _recorded_owner(services, run_id)
     except StorageError:
-        return None  # The node that follows meets the same fault, and ends the run with its reason.
+        return None  # The node will hit the same error, and end the run with it.
 
 
 @repeatable

@@ -1,4 +1,4 @@
-"""The first task ledger."""
+"""Write the first task ledger."""
 
 from evomagentic.agents.manager import MANAGER, make_plan
 from evomagentic.core.ledgers import TaskLedger, steps_in_words

@@ -1,4 +1,4 @@
-"""What the learners have to say about the task."""
+"""Fetch the learners' advice for the task."""
 
 from evomagentic.backends.storage.journal import ADVICE
 from evomagentic.core.state import RunState, Update
@@ -6,7 +6,7 @@ from evomagentic.runtime.run import Run
 
 
 async def recall_memory(state: RunState, run: Run) -> Update:
-    """The advice goes into the journal and only its ids into the state, so that no checkpointer keeps a copy."""
+    """Put the advice in the journal and only its ids in the state, so that no checkpoint holds text to be forgotten."""
     if not (advice := run.recall()):
         return {}
     run.journal.put(ADVICE, {"advice": [one.model_dump() for one in advice]})

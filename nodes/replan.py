@@ -10,7 +10,7 @@ from evomagentic.runtime.run import Run
 
 
 async def replan(state: RunState, run: Run) -> Update:
-    """Ask the manager what went wrong and what to do now. Counting the replan clears the agents' contexts."""
+    """Ask the manager what went wrong and what to do now. Raising `replans` also clears the agents' contexts."""
     told = state.get("told", [])
     if run.settings.asks and state["replans"] >= min(run.settings.max_replans, 1):
         turn = state["turns"][-1]

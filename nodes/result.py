@@ -12,7 +12,7 @@ from evomagentic.runtime.run import Run
 
 
 def result_of(state: RunState, run: Run) -> Result:
-    """The result if the run ended now."""
+    """Return the result that the run would have if it ended now."""
     verdict = state["turns"][-1].verdict if state["turns"] else None
     passed = verdict if verdict and verdict.passed else None
     stop = Stop(status="done", reason=_why(passed, state)) if passed else state["stop"]
@@ -58,7 +58,7 @@ def _verifier(verdict: Verdict) -> Any:
 
 
 def _best_answer(state: RunState) -> str:
-    """The latest of the manager's answers and the agents' results."""
+    """Return the latest answer from the manager, or else the latest result from an agent."""
     progress = state["progress_ledger"]
     if progress and progress.done:
         return progress.answer

@@ -1,4 +1,4 @@
-"""The person's say on a plan, with `--review`."""
+"""Let a person approve, edit or refuse the plan, with `--review`."""
 
 import itertools
 import re
@@ -16,7 +16,7 @@ _STEP = re.compile(r"\s*(?:\d+[.)]|[-*])?\s*([\w -]{1,64}):\s*(\S.*)")
 
 
 async def review_plan(state: RunState, run: Run) -> Update:
-    """Show the plan until it is approved, replaced or refused. Other words go to the manager, who plans again."""
+    """Ask until the plan is approved, replaced or refused. Any other answer goes to the manager, who plans again."""
     ledger, wishes = task_ledger(state), list[str]()
     for attempt in itertools.count():
         answer = ask(run, "plan", [state["replans"], attempt], say("review_plan", steps=steps_in_words(ledger.steps)))
@@ -36,7 +36,7 @@ async def review_plan(state: RunState, run: Run) -> Update:
 
 
 def _steps_in(answer: str, run: Run) -> list[Step]:
-    """Empty unless it starts with an agent's step. A line that names no agent goes on with the step above it."""
+    """Parse lines such as `coder: fix it` into steps. Other lines continue a step. Empty if the first is no step."""
     steps: list[Step] = []
     for line in filter(str.strip, answer.splitlines()):
         found = _STEP.fullmatch(line)

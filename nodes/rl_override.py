@@ -1,11 +1,11 @@
-"""A learner's choice of who acts, in place of the manager's."""
+"""Let a learner, such as the trained policy, override the manager's choice of agent."""
 
 from evomagentic.core.state import RunState, Update
 from evomagentic.runtime.run import Run
 
 
 async def rl_override(state: RunState, run: Run) -> Update:
-    """Keep the proposal, or take the first other step that a learner gives."""
+    """Keep the manager's step, unless a learner proposes another."""
     proposal = state["step"]
     assert proposal is not None
 

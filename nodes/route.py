@@ -1,4 +1,4 @@
-"""Who acts next."""
+"""Choose the agent that acts next."""
 
 from evomagentic.agents.custom_agent import CustomAgent
 from evomagentic.agents.manager import next_in_plan
@@ -11,10 +11,10 @@ from evomagentic.runtime.run import Run
 
 
 async def route(state: RunState, run: Run) -> Update:
-    """Propose the next step: the mending of a rejected answer, the manager's choice, or the plan's next."""
+    """Propose the next step: fixing a rejected answer, else the manager's choice, else the plan's next step."""
     turns, progress = current_turns(state), state["progress_ledger"]
     if (verdict := latest_verdict(state)) and turns[-1].agent != ASSISTANT:
-        step = Step(agent=_mender(verdict, turns, run), instruction=say("put_right", turn=turns[-1].number))
+        step = Step(agent=_fixer(verdict, turns, run), instruction=say("put_right", turn=turns[-1].number))
     elif progress and progress.next_step:
         step = progress.next_step
     else:
@@ -26,10 +26,10 @@ async def route(state: RunState, run: Run) -> Update:
     return {"step": step, "proposed": None}
 
 
-def _mender(verdict: Verdict, turns: list[Turn], run: Run) -> str:
-    """Whoever last did the work. Failing tests go to the coder, unless that was an agent of the user's.
+def _fixer(verdict: Verdict, turns: list[Turn], run: Run) -> str:
+    """Choose who fixes a rejected answer: its author, or the coder if a built-in agent's work failed its tests.
 
-    One of the user's that might repeat a side effect unseen is not run again, and a built-in agent takes its place.
+    A user's agent that might repeat a side effect is not run again, and a built-in agent takes its place.
     """
     author = next((turn.agent for turn in reversed(turns) if not turn.advice), turns[-1].agent)
     team = run.services.team

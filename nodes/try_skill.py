@@ -1,4 +1,4 @@
-"""A learner's handling of the task, in place of any agent's work."""
+"""Let a skill or another learner handle the task before any agent does."""
 
 from evomagentic.agents.tool_loop import work_of
 from evomagentic.agents.tools.execution import ToolExecutor, ToolStep
@@ -45,6 +45,7 @@ async def try_skill(state: RunState, run: Run) -> Update:
 
 
 def answered(run: Run, answer: Answer) -> Update:
+    """Return the update that sends a learner's answer to `verify`."""
     run.announce("step", OUTRIGHT, answer.source)
     place_files(run, answer.files)
     update = with_turn(run, OUTRIGHT, WHOLE_TASK, Report(answer.text, answer.work))

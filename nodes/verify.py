@@ -41,7 +41,7 @@ async def verify(state: RunState, run: Run) -> Update:
 
 
 async def _judge(run: Run, answer: str) -> tuple[Verdict | None, str]:
-    """The verdict, and the answer in the form that the caller wants."""
+    """Return the verdict, or None if nothing judges the answer, and the answer in the caller's `response_format`."""
     tested, author = await _test(run), run.state["turns"][-1].agent
     if tested and not tested.passed:
         return tested, answer
@@ -60,7 +60,7 @@ async def _judge(run: Run, answer: str) -> tuple[Verdict | None, str]:
 
 
 async def _test(run: Run) -> Verdict | None:
-    """A skill's files come from tested code, so no check is written for them."""
+    """Run the user's check, or have the tester check changed files. A skill's code is tested, so its files are not."""
     if not run.task.check and (run.state["turns"][-1].agent == OUTRIGHT or not changed(run)):
         return None
     run.announce("working", Tester.name, "testing")

@@ -1,4 +1,4 @@
-"""What surrounds every node's own job: its run, its costs, its record, and the faults that stop a run."""
+"""The code around every node: build its `Run`, count its costs, save the run's record, and turn errors into stops."""
 
 import contextvars
 import errno
@@ -24,13 +24,13 @@ from evomagentic.runtime.tasks import ReenterError
 Node = Callable[[RunState, Run], Awaitable[Update]]
 
 _WITHOUT_FILES = ("route", "rl_override", "learn")
-"""No edge leads from them to an early end, so nothing in them may stop a run."""
+"""These nodes have no edge to `finish`, so they skip the file handling, which could stop the run."""
 _SAVED = {"result", "turns", "task_ledger", "used"}
-"""The record is written again when one of these changes."""
+"""The run's record is saved again when one of these state keys changes."""
 
 
 def as_runnable(name: str, call: Callable[[RunState, Runtime[Any]], Coroutine[Any, Any, Update]]) -> Any:
-    """One node for both `invoke` and `ainvoke`."""
+    """Make a coroutine into a node that works under both `invoke` and `ainvoke`."""
 
     def blocking(state: RunState, runtime: Runtime[Any]) -> Update:
         return contextvars.copy_context().run(run_blocking, call(state, runtime))
@@ -42,7 +42,7 @@ def as_runnable(name: str, call: Callable[[RunState, Runtime[Any]], Coroutine[An
 
 
 def wrapped(name: str, node: Node, services: Services) -> Any:
-    """The node as the graph runs it. A limit, an outage or a question becomes the state's `stop`."""
+    """Make a node for the graph. A limit, an outage or a question in it becomes the state's `stop`."""
 
     async def call(state: RunState, runtime: Runtime[Any]) -> Update:
         run = Run(services, settings_for(state, runtime, services), state, name, runtime.stream_writer)
@@ -72,7 +72,7 @@ def stop_for(error: LimitReachedError | OutageError) -> Stop:
 
 @contextmanager
 def full_disk_as_outage() -> Iterator[None]:
-    """Also where the fault was first taken for one of the user's input."""
+    """Raise StorageError for a full or read-only disk, even if the OSError was wrapped in an InputError."""
     try:
         yield
     except (OSError, InputError) as error:
@@ -93,7 +93,7 @@ async def _with_files(node: Node, run: Run) -> Update:
 
 
 def _restore_files(run: Run) -> None:
-    """The run may have been at work on another machine, or have left its workspace to others."""
+    """Fetch the files that the run made on another machine, and put back changes that a failed check set aside."""
     run.files.fetch()
     if run.node == "finish":
         return
@@ -105,7 +105,7 @@ def _restore_files(run: Run) -> None:
 
 
 def _failed_to_save(run: Run, reason: str) -> Update:
-    """The caller gets the answer, but is not told that a run is finished which the home does not have."""
+    """Return the answer with the status `failed`, since the home has no record that the run finished."""
     result = result_of(run.state, run).model_copy(update={"status": "failed", "reason": reason})
     with suppress(StorageError):
         run.services.home.runs.save(result.status, result, transcript_of(run.state), run.task)
@@ -119,6 +119,7 @@ def _upload_files(run: Run) -> None:
 
 
 def _recorded(run: Run, update: Update) -> Update:
+    """Add the node's costs to its update, and save the run's record if anything in it has changed."""
     if not update and run.meter.usage == run.state["usage"]:
         return {}
     spent = {"usage": run.meter.usage, "elapsed": run.meter.elapsed}
@@ -135,7 +136,7 @@ def _recorded(run: Run, update: Update) -> Update:
             result.status if update.get("result") else RUNNING, result, transcript_of(after), run.task
         )
     except StorageError as error:
-        # Until the end, the record is only for show: a run goes on from its checkpoint and its journal.
+        # Until the end, the record is only for listings: a run resumes from its checkpoint and its journal.
         if run.node == "finish":
             return _failed_to_save(run, str(error))
     return {**update, **spent}

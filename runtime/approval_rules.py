@@ -16,9 +16,9 @@ from typing import Any
 from evomagentic.core.errors import InputError
 
 SIDE_EFFECTS = "side-effects"
-"""The entry that stands for each of the user's tools and agents that is not marked as read-only."""
+"""The `approve` entry that matches all of the user's tools and agents that are not declared read-only."""
 HELD = "This may have side effects."
-"""Starts the question about a call that nothing but that entry made wait."""
+"""The opening of an approval question that only the `side-effects` entry caused."""
 
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
@@ -45,11 +45,11 @@ class ApprovalRule:
 
     @property
     def arguments(self) -> set[str]:
-        """Those that the condition reads."""
+        """The names of the tool arguments that the condition reads."""
         return {node.id for node in _nodes(self.condition) if isinstance(node, ast.Name)} - _WORDS.keys()
 
     def holds(self, arguments: Mapping[str, Any]) -> bool:
-        """A condition that cannot be worked out holds, as with a missing argument or text in place of a number."""
+        """Evaluate the condition. On an error, such as a missing argument, it holds, so that the call waits."""
         try:
             return self.condition is None or bool(_value(self.condition, arguments))
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
@@ -58,7 +58,7 @@ class ApprovalRule:
 
 @lru_cache(maxsize=256)
 def rule_of(entry: str) -> ApprovalRule:
-    """Raises InputError if the condition is anything but comparisons joined by `and`, `or` and `not`."""
+    """Parse an entry. Raise InputError if its condition is not comparisons joined by `and`, `or` and `not`."""
     pattern, *condition = re.split(r"\s+if\s+", entry.strip(), maxsplit=1)
     if not condition:
         return ApprovalRule(pattern)
@@ -73,7 +73,7 @@ def rule_of(entry: str) -> ApprovalRule:
 
 
 def _nodes(tree: ast.expr | None) -> Iterator[ast.expr]:
-    """Without the names of functions."""
+    """Return the expressions in a condition, except the names of called functions."""
     nodes = [node for node in ast.walk(tree) if isinstance(node, ast.expr)] if tree else []
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     return (node for node in nodes if node not in called)
@@ -118,7 +118,7 @@ def _value(node: ast.expr, arguments: Mapping[str, Any]) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Text is compared whatever its case."""
+    """Normalise a value for comparison: text loses its case, and an enum or a Decimal becomes a plain value."""
     value = value.value if isinstance(value, Enum) else value
     if isinstance(value, float | Decimal) and not math.isfinite(value):
         raise ValueError("It is not a number.")

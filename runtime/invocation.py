@@ -1,4 +1,4 @@
-"""One call of the graph. When its caller cancels it or closes its stream, no call starts, and the record says so."""
+"""State that lasts for one call of the graph, such as the signal that its caller has cancelled it."""
 
 import contextvars
 import threading
@@ -27,7 +27,7 @@ class Invocation:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """The nodes that start meanwhile belong to it."""
+        """Make this the current invocation for the nodes that start inside the block."""
         mine, signal = _current.set(self), stop_signal.set(self.stop)
         try:
             yield
@@ -36,11 +36,11 @@ class Invocation:
             _current.reset(mine)
 
     def record_stop(self, status: str) -> None:
-        """Such a run is not finished, and can be resumed from its checkpoint."""
+        """Mark the run as stopped in its record. It can still be resumed from its checkpoint."""
         if self.at_work is None:
             return
         home, run_id = self.at_work
-        with suppress(EvomagenticError):  # Nobody is left to tell.
+        with suppress(EvomagenticError):  # The caller has gone, so there is nobody to report an error to.
             if (run := home.runs.find(run_id)).status == RUNNING:
                 result = run.result.model_copy(update={"status": "incomplete", "reason": "Its caller stopped the run."})
                 home.runs.save(status, result.model_copy(update={"verified_by": None}), run.transcript)
@@ -52,7 +52,7 @@ def note_at_work(home: Home, run_id: str) -> None:
 
 
 def once(key: Hashable, find: Callable[[], T]) -> T:
-    """Look something up only in the first node that needs it."""
+    """Return `find()`, cached under `key` until this call of the graph ends."""
     found = invocation.found if (invocation := _current.get()) else {}
     if key not in found:
         found[key] = find()
@@ -60,7 +60,7 @@ def once(key: Hashable, find: Callable[[], T]) -> T:
 
 
 def is_new_to_the_stream(message_id: str | None) -> bool:
-    """True only once, since a node that starts again comes to the same messages."""
+    """Return True only the first time for each id, since a node that runs again produces the same messages."""
     if (invocation := _current.get()) is None or message_id in invocation.streamed:
         return False
     invocation.streamed.add(message_id)

@@ -1,4 +1,4 @@
-"""Ask the learners before each model call. Their answers are journalled, so that a resumed run goes on as it began."""
+"""Ask the learners before each model call. Their answers are journalled, so that a resumed run takes the same steps."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,11 +15,11 @@ from evomagentic.runtime.run import Run
 from evomagentic.runtime.tracing import STEPS, steps_in
 
 _MOST_STEPS = 200
-"""That learners take in one node, so that a faulty one cannot keep a run going."""
+"""The most steps that learners take in one node, so that a faulty learner cannot keep a run going."""
 
 
 class LearnerSteps:
-    """Serves one node. Call `next`, and then `take` for a learner's step or `asked` for a model's."""
+    """One node's steps. Call `next`, and then `take` to use a learner's step, or `asked` after calling the model."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -29,7 +29,7 @@ class LearnerSteps:
         self._asks = bool(run.services.learning.having("act")) and not any(turn.verdict for turn in run.state["turns"])
 
     def next(self, messages: Sequence[BaseMessage] = ()) -> Action:
-        """`messages` are those of this turn that the model would be sent."""
+        """Return what the learners propose now. `messages` are this turn's, as the model would be sent them."""
         run, self._number = self._run, self._number + 1
         stored = run.journal.get(self._key)
         self._is_new = stored is None
@@ -47,12 +47,12 @@ class LearnerSteps:
         return self._action
 
     def take(self) -> AIMessage:
-        """The learner's step, as the message that the model would have given."""
+        """Record the learner's step, and return it as the message that the model would have given."""
         self._keep()
         return message_of(self._action, self._run.state["run_id"], f"{self._run.node}-{self._number}")
 
     def asked(self, *calls: ModelCall, reasons: dict[str, str] | None = None) -> None:
-        """A model has taken the step."""
+        """Record that a model took the step, with these calls."""
         if self._is_new:
             step = max((call.step or 0 for call in self._run.trace().calls), default=-1) + 1
             self.steps.model_calls += [call.model_copy(update={"step": step}) for call in calls]
@@ -61,7 +61,7 @@ class LearnerSteps:
         self._keep(reasons)
 
     def leave(self) -> None:
-        """The step is for the assistant to take, if the task comes to it."""
+        """Save the proposed step without taking it, so that the assistant's node need not ask the learners again."""
         action = self._action
         if self._is_new and action != Action():
             reasons = {name: why for name, why in action.reasons.items() if action.declined or name != action.learner}
@@ -81,7 +81,7 @@ class LearnerSteps:
             self._run.journal.put_all({self._key: self._entry(), STEPS: self._steps()})
 
     def _entry(self) -> dict[str, object]:
-        """The assistant's own calls are counted again when they are read back, and a learner's are not."""
+        """The step's journal entry. It omits usage in the assistant's node, where replaying a call counts it."""
         usage = self._run.meter.usage
         spent = {role: usage[role].model_dump() for role in usage if self._run.node != ASSISTANT}
         return {"action": self._action.model_dump(mode="json"), "usage": spent}

@@ -8,7 +8,7 @@ from evomagentic.core.ledgers import NO_USABLE_REPLY
 
 @dataclass(frozen=True)
 class Report:
-    """What came of a turn. The fields are those of `Turn`."""
+    """An agent's report on its turn. See `Turn` for the fields."""
 
     result: str
     work: str = ""
@@ -20,12 +20,12 @@ NO_REPLY = Report(NO_USABLE_REPLY, ok=False)
 
 
 class TeamMember(Protocol):
-    """`run` is the `Run` at work, which holds the team."""
+    """An agent on the team. `run` is a `Run`, typed as Any because `Run` imports this module."""
 
     @property
     def name(self) -> str: ...
 
     def offer(self, run: Any) -> str | None:
-        """Its description for the manager, or None while it has nothing to work on."""
+        """Return the agent's description for the manager, or None if it has nothing to work on in this run."""
 
     async def act(self, run: Any, instruction: str) -> Report: ...

@@ -17,7 +17,7 @@ _NO = re.compile(r"\W*(n|no|false|stop|cancel|reject(ed)?|quit)\W*", re.IGNORECA
 
 
 def is_yes(answer: str) -> bool:
-    """The whole answer, so that "yes, but only if..." approves nothing."""
+    """Whether the whole answer is a yes, so that "yes, but only if..." approves nothing."""
     return bool(_YES.fullmatch(answer))
 
 
@@ -26,7 +26,7 @@ def is_no(answer: str) -> bool:
 
 
 def ask(run: Run, kind: str, identity: object, question: str) -> str:
-    """`identity` tells the question from the run's others of its kind."""
+    """Return the person's answer, or raise QuestionError to pause. `identity` tells questions of one kind apart."""
     if (entry := run.journal.get(key := f"{kind}/{digest(identity)}")) is None:
         raise QuestionError(question, key)
     return str(entry["answer"])
@@ -42,14 +42,17 @@ def needs_approval(run: Run, name: str, arguments: Mapping[str, Any] | None = No
 
 
 def approval(run: Run, name: str, arguments: Mapping[str, Any] | None, has_effects: bool) -> str | None:
-    """How the question about a call of a tool or an agent starts. None if the call need not wait."""
+    """Return the opening of the approval question for a tool or an agent, perhaps empty. None if none is needed."""
     if needs_approval(run, name, arguments):
         return ""
     return f"{HELD} " if has_effects and SIDE_EFFECTS in run.settings.approve else None
 
 
 def turn_refusal(run: Run, agent: str, instruction: str) -> str | None:
-    """Of an agent with tools, each call waits by itself. What one of the user's own does otherwise is not seen."""
+    """Ask for approval of an agent's turn, if it needs any. Returns as `refusal` does.
+
+    An agent with tools needs none, since each call is approved. A user's agent without tools may do anything unseen.
+    """
     member = run.services.team[agent]
     has_effects = not getattr(member, "harmless", True) and not getattr(member, "tools", ())
     if agent == USER or (opening := approval(run, agent, None, has_effects)) is None:
@@ -58,13 +61,13 @@ def turn_refusal(run: Run, agent: str, instruction: str) -> str | None:
 
 
 def program_refusal(run: Run, code: str) -> str | None:
-    """A program in a reply is a call of `run_python` by another way."""
+    """Ask for approval of a program in a model's reply, by the rules for `run_python`. Returns as `refusal` does."""
     waits = needs_approval(run, "run_python", {"code": code})
     return refusal(run, f"The team wants to run this program:\n{code}") if waits else None
 
 
 def refusal(run: Run, what: str) -> str | None:
-    """None once the person has approved. Otherwise, what the model is told. An answer is for this one time."""
+    """Ask the person to approve one action. Return None if they do, and otherwise the text that the model is told."""
     answer = ask(run, "approval", [run.place, what], f"{what}\nAnswer 'yes' to allow it. Any other answer refuses it.")
     if is_yes(answer):
         return None

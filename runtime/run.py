@@ -47,7 +47,7 @@ LONGEST_OUTPUT = 8000
 
 
 def starts_with_team(services: Services, state: RunState) -> bool:
-    """Whether the manager takes the task from the start: the user asks for it, or the record calls for it."""
+    """Whether the manager takes the task at once: the user asked, or the team has done better on tasks of its type."""
     settings = services.settings
     return settings.team != "auto" or settings.review or services.needs_team or TEAM in state.get("modes", {})
 
@@ -65,11 +65,11 @@ class Run:
         self.files = RunFiles(services.home, settings, state["run_id"], state["folder_id"])
         self.meter = BudgetMeter(settings, state["usage"], state["elapsed"])
         self.scope = f"{node}/{len(state['turns'])}/{state['replans']}"
-        """The node's place in the run, which is the same when it runs again."""
+        """Identifies this node's execution in the journal's keys. It is the same when the node runs again."""
         self._write = write
         self._actions = 0
         self.batches = 0
-        """How often this node has called the user's tools."""
+        """How many batches of the user's tools this node has called."""
         self.messages: list[BaseMessage] = []
         """The tool calls and results that this node adds to the conversation, even if a limit ends it."""
 
@@ -83,7 +83,7 @@ class Run:
 
     @cached_property
     def cheap_models(self) -> ModelCaller:
-        """Its calls are numbered apart, so that a failed one does not shift the others' places in the journal."""
+        """Like `models`, but journalled under other keys, so that a failed call does not shift the others' keys."""
         return ModelCaller(self.services.models, self.meter, self.journal, f"cheap/{self.scope}", self.announce)
 
     @property
@@ -107,7 +107,7 @@ class Run:
 
     @property
     def task_type(self) -> TaskTypeMatch:
-        """A checkpoint of format 4 gives it as a dict, since its class had another name."""
+        """Validated on each read, because a format 4 checkpoint holds it as a dict."""
         return TaskTypeMatch.model_validate(self.state.get("typing") or {})
 
     @property
@@ -132,7 +132,7 @@ class Run:
         return Changes(self.workspace, self.files.changes)
 
     def at_the_start(self, name: str, find: Callable[[], T]) -> T:
-        """Something about the files as this node first found them, so that its prompts are the same on a resume."""
+        """Return `find()`, journalled so that the node's prompts are the same on a resume though files have changed."""
         if (found := self.journal.get(key := f"start/{self.scope}/{name}")) is None:
             self.journal.put(key, found := {"value": find()})
         return cast(T, found["value"])
@@ -143,12 +143,12 @@ class Run:
 
     @property
     def has_files(self) -> bool:
-        """As of the start of the turn, so that a turn that is resumed gets the same prompts."""
+        """Whether the run had files when this turn began, so that a resumed turn gets the same prompts."""
         return bool(self.task.workspace or self.state["attachments"] or self.state["made_files"])
 
     @property
     def standalone(self) -> bool:
-        """Whether the task's text and attachments are all that it comes with."""
+        """Whether the task is only text and attachments, with no workspace, check, media or earlier messages."""
         return not (self.task.workspace or self.task.check or len(self.conversation) > 1 or self.media)
 
     @property
@@ -168,11 +168,11 @@ class Run:
 
     @property
     def notify(self) -> Notify | None:
-        """Shows a learner's fault in the live view, if there is one."""
+        """A callback that shows a learner's error in the live view, or None if there is no live view."""
         return partial(self.announce, "notice", "learning") if self.services.listener else None
 
     def learning_request(self, limits: StepLimits | None = None) -> LearningRequest:
-        """The run as it stands, for the learning service."""
+        """Describe the run so far to the learning service."""
         return LearningRequest(
             run_id=self.state["run_id"],
             task=self.task,
@@ -219,31 +219,31 @@ class Run:
         return trace.model_copy(update={"request": self.task.text})
 
     def recall(self, query: str | None = None) -> list[Advice]:
-        """The learners' advice. Its sources are noted as used."""
+        """Ask the learners for advice, and note its sources as used."""
         advice = self.services.learning.advise(self.learning_request(), query)
         memories = dict.fromkeys([*self.used.memories, *(name for one in advice for name in one.sources)])
         self.used = self.used.model_copy(update={"memories": list(memories)})
         return advice
 
     def with_learned_tools(self, instruction: str, tools: list[BaseTool]) -> list[BaseTool]:
-        """These tools, and those that learners lend. One whose name is taken is left out."""
+        """Return `tools` plus those that learners offer for the instruction, except any whose name is taken."""
         taken = {tool.name: tool for tool in tools}
         for tool in self.services.learning.tools(self.learning_request(), instruction):
             taken.setdefault(tool.name, tool)
         return list(taken.values())
 
     def advice_for(self, role: str | None) -> list[Advice]:
-        """What the learners gave for one role, or with None for all."""
+        """Return the advice addressed to one role, or with None, the advice addressed to everyone."""
         return [advice for advice in self.advice if advice.role == role]
 
     @cached_property
     def advice(self) -> list[Advice]:
-        """What the learners gave, for all roles."""
+        """All the advice that `recall_memory` journalled."""
         stored = self.journal.get(ADVICE) if self.used.memories else None
         return [Advice(**advice) for advice in stored["advice"]] if stored else []
 
     def note_outside(self, broken: bool = False) -> None:
-        """Mark the run as one that used the web, a person or a user's agent, or saw something of the user's fail."""
+        """Note that the run used the web, a person or a user's agent. With `broken`, that failed or was refused."""
         if not self.journal.has(key := "outside/broken" if broken else "outside/called"):
             self.journal.put(key, {})
 
@@ -251,14 +251,14 @@ class Run:
         return Limits(self.meter.seconds(seconds or self.settings.program_seconds), self.settings.program_memory_mb)
 
     def in_time(self, execution: Execution) -> Execution:
-        """A program that the run's own deadline cut short has not failed, and runs again on a resume."""
+        """Return the execution, or raise OutOfTimeError if the run's deadline cut it short. A resume retries it."""
         if not execution.ok:
             self.meter.seconds(1)
         return execution
 
     @property
     def place(self) -> str:
-        """Where in the run this node has got to, which is the same when it runs again."""
+        """The scope and the number of actions so far, which are the same when the node runs again."""
         return f"{self.scope}/{self._actions}"
 
     def next_action(self, identity: Any) -> str:
@@ -267,11 +267,11 @@ class Run:
         return f"{ACTIONS}{self.place}/{digest(identity)}"
 
     def has_done(self, identity: Any) -> bool:
-        """Whether the node did its next action before it was cut short."""
+        """Whether the journal has the node's next action, from before the run was interrupted."""
         return self.journal.get(f"{ACTIONS}{self.scope}/{self._actions + 1}/{digest(identity)}") is not None
 
     def ending(self, effect: str | None) -> Effect:
-        """An action's side effect, to journal its end with what the action gave."""
+        """Upload the run's files, and return the `Effect` with which to journal the end of an action."""
         self.files.send()  # First, or another machine could skip the action and lack its files.
         return Effect(self.journal, effect)
 
@@ -285,7 +285,7 @@ class Run:
         return done
 
     def shortened(self, text: str, limit: int = LONGEST_OUTPUT) -> str:
-        """The text, or its head and tail and the file that has it all."""
+        """Return the text, or if it is too long, its start and end and the name of a file that holds all of it."""
         text = storable(text)
         return text if len(text) <= limit else clip(text, limit, f"{OUTPUTS}/{self.files.keep(text)}")
 

@@ -47,7 +47,7 @@ class Services:
     harmless: Collection[str] = ()
     """The agents that can reach nothing of the user's with side effects."""
     needs_team: bool = False
-    """The user has set the team up in a way that one agent would pass by, such as by replacing the coder."""
+    """Whether the user has customised the team, such as by replacing the coder, so the assistant must not bypass it."""
     embedded: bool = True
     """Whether the graph runs in an app or a server. Then each run has a caller who owns it, and slow learning follows
     in the background. The command's runs are the operator's, and it learns in its own time."""
@@ -68,19 +68,19 @@ class Services:
         return [spec.model_copy(update={"needs_approval": waits(spec)}) for spec in specs_of(self.tools)]
 
     def is_users(self, tool: BaseTool) -> bool:
-        """Whether the user gave this tool, to the team or to an agent of their own. A learner may lend others."""
+        """Whether the user supplied this tool, to the team or to their own agent. Other tools come from learners."""
         own = (given for member in self.team.values() for given in getattr(member, "tools", ()))
         return any(tool is given for given in (*self.tools, *own))
 
     def study(self, settings: Settings, run_id: str, notify: Notify | None) -> Usage:
-        """The slow part of learning, which follows an answer and is counted apart from it."""
+        """Do the learning that needs a model, after a run has answered. Return its cost, which is not the run's."""
         say = notify or logging.getLogger("evomagentic").info
         return follow_up(self.learning, settings, run_id, lambda meter: self.workshop(meter, say), notify)
 
     def workshop(
         self, meter: BudgetMeter, say: Callable[[str], None], caller: ModelCaller | None = None
     ) -> ModelWorkshop:
-        """What a learner may use: within a run with that run's `caller`, and otherwise outside any."""
+        """Build the models and sandbox that a learner may use. Pass a run's `caller` to journal the calls in it."""
         assert self.practise is not None
         caller = caller or ModelCaller(self.models, meter, None, "study", lambda kind, role, text: None)
         return ModelWorkshop(lambda: self.sandbox, meter, say, caller, partial(self.practise, self))

@@ -1,7 +1,7 @@
-"""Calls that reach outside the run. Each is journalled before it starts, so that none is repeated unseen.
+"""Keep calls with side effects from being repeated by accident. Each is journalled before it starts.
 
-A model that asks again for a call which it can see was made, as in polling, gets a new call. After a retry, a resume,
-a replan or a rejection it may not know of the earlier one, so it gets that one's result, and can then ask again.
+A model that can see an earlier call and asks for it again, as in polling, gets a new call. After a retry, a resume, a
+replan or a rejection it may not see the earlier call. Then it gets that call's result, and may ask again.
 """
 
 import itertools
@@ -26,7 +26,7 @@ class NotDoneError(Exception):
 
 
 class SideEffects:
-    """Tells the calls that one agent asks for in one turn from those that the run has made already."""
+    """Matches the calls that an agent asks for in one turn with those that the run has already made."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -38,26 +38,26 @@ class SideEffects:
         }
 
     def claim(self, identity: object) -> str:
-        """The journal's key for a call: that of the first identical one which the agent has not seen."""
+        """Return a call's journal key: that of the first identical call that the agent has not seen, or a new one."""
         first = f"effect/{digest(identity)}"
         keys = itertools.chain([first], (f"{first}/{number}" for number in itertools.count(2)))
         self._seen.add(key := next(key for key in keys if key not in self._seen))
         return key
 
     def release(self, key: str) -> None:
-        """The call failed, so asking for it again is a retry."""
+        """Give up the key of a call that failed, so that asking for it again counts as a retry."""
         self._seen.discard(key)
 
 
 def _turns_in_view(run: Run) -> list[Turn]:
-    """The turns that went well, under this plan and since the last rejection."""
+    """Return the successful turns under the current plan and since the last rejection."""
     turns = current_turns(run.state)
     rejected = max((turn.number for turn in turns if turn.verdict), default=0)
     return [turn for turn in turns if turn.number > rejected and turn.ok and not turn.advice]
 
 
 def earlier_result(run: Run, key: str, what: str) -> str | None:
-    """None if the call has not been made. One that may or may not have happened is a question for a person."""
+    """Return the call's journalled result, or None if it was never made. If it may have been, ask the person."""
     if (entry := Effect(run.journal, key).earlier()) is None:
         return None
     if "result" in entry:
@@ -88,7 +88,7 @@ def at_most_once(run: Run, key: str, what: str, call: Callable[[], str]) -> str:
 
 
 def settle(journal: Journal, key: str, answer: str) -> None:
-    """Record a person's word on a call whose end was unknown."""
+    """Record a person's answer about a call that may or may not have taken effect."""
     word = answer.strip().lower().rstrip(".")
     result = "The user confirms that the call took effect." if word == DONE else f"The user says: {answer}"
     effect = Effect(journal, key)

@@ -32,9 +32,9 @@ class ReenterError(Exception):
 
 
 async def run_as_tasks(run: Run, jobs: Sequence[Job]) -> None:
-    """Wait for all of them. Then raise the first error, or all their interrupts as one.
+    """Run the jobs and wait for all. Then raise the first error, or else all their interrupts as one.
 
-    A task is known by its place in the node. So a node that runs again has to pass the finished jobs too.
+    LangGraph identifies a task by its position in the node, so a node that runs again must pass finished jobs too.
     """
     if not jobs:
         return
@@ -62,5 +62,5 @@ async def run_as_tasks(run: Run, jobs: Sequence[Job]) -> None:
 
 
 def task_id() -> str:
-    """LangGraph's id of the node at work. It stays the same when the node is resumed from the same checkpoint."""
+    """Return LangGraph's id of the running node, which stays the same on a resume from the same checkpoint."""
     return info.task_id if (info := get_runtime().execution_info) else ""

@@ -1,4 +1,4 @@
-"""Read a run's trace off its conversation and its journal."""
+"""Read a run's tool calls, programs and learners' steps from its journal, to build its trace."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from evomagentic.core.trace import Trace, TracedCall, TracedProgram
 from evomagentic.learning.steps import Steps
 
 ACTIONS = "action/"
-"""How the journal's keys of tool calls and programs start."""
+"""The prefix of the journal's keys for tool calls and programs."""
 STEPS = "steps"
 """The journal's key of what learners have done and said in the run."""
 
@@ -24,7 +24,7 @@ def steps_in(journal: Journal) -> Steps:
 
 
 def with_actions(trace: Trace, actions: Sequence[dict[str, Any]]) -> Trace:
-    """A call that was answered from the journal was not made, and is left out."""
+    """Return the trace with these calls and programs, except repeats that were answered from the journal."""
     calls, step = [], -1
     for entry in (entry for entry in actions if "call" in entry):
         step += not entry.get("place")

@@ -1,6 +1,7 @@
 """Keep the skills that call tools up to date with the runs: try them on new runs, and draft new skills and versions.
 
-Drafting reads a bounded sample of runs, and is put off for longer each time that it changes nothing.
+Runs are drafted from by family. Drafting reads a bounded sample, and backs off each time that it
+changes nothing.
 """
 
 from collections import Counter, defaultdict
@@ -31,9 +32,9 @@ _BATCH, _MOST_OWNERS = 2000, 20
 _SMALL_FAMILY, _RUNS_READ_FOR_EACH_NEW = 12, 8
 """A small family is drafted from after every run. A larger one waits for new runs in proportion to its sample."""
 _MOST_REPRODUCED = 40
-"""Of the runs that a skill already reproduces, drafting reads only so many."""
+"""The most runs that drafting reads of those that a skill already reproduces."""
 _RUNS, _LABELS = "family/", "labels/"
-"""How the names of a family's counters start."""
+"""The prefixes of a family's two backoff counters: one for new runs, and one for new labels."""
 
 
 def redrafting_lock(home: Home, library: Library, seconds: float) -> AbstractContextManager[bool]:
@@ -42,16 +43,16 @@ def redrafting_lock(home: Home, library: Library, seconds: float) -> AbstractCon
 
 
 class Redrafter:
-    """The caller holds `redrafting_lock`, and rolls back after an error."""
+    """Tests and redrafts a namespace's tool skills. The caller holds `redrafting_lock`, and rolls back on an error."""
 
     def __init__(self, library: Library, checkouts: Checkouts, cache: SkillCache, workshop: Workshop) -> None:
         self._library, self._checkouts, self._cache, self._workshop = library, checkouts, cache, workshop
         self._tests = ReplayTests(library)
         self._attempts = Attempts(library.connection, library.namespace, None)
         self.confirmed = Counter[str]()
-        """For each family, the confirmed runs that it went through and that no skill reproduces."""
+        """For each family, how many of the confirmed runs just processed no skill reproduces."""
         self.tried: set[str] = set()
-        """The ids of the skills that it tried on new runs."""
+        """The ids of the skills that were tried on new runs."""
 
     def run(self) -> None:
         """Go through the waiting runs. This calls no model."""
@@ -72,7 +73,7 @@ class Redrafter:
             self._seen(waiting)
 
     def _draft_from_the_earlier_half(self) -> None:
-        """Of many runs that come at once, the later half can then be tests that a skill was not made from."""
+        """When many runs arrive at once, draft from the earlier half, so that the later half is a held-out test."""
         evidence = self._tests.evidence
         for family, middle in sorted(evidence.halfway(least=2 * MATCHES_NEEDED).items()):
             if not self._of_family(family):
@@ -97,7 +98,7 @@ class Redrafter:
         self._checkouts.write(entry.id)
 
     def _review(self, waiting: Sequence[Row[Any]], news: dict[str, list[Row[Any]]]) -> None:
-        """Try the skills on a batch of runs, and add to `news`. Drafting waits for the last batch."""
+        """Try the skills on a batch of runs, adding those to learn from to `news`. Draft after the last batch."""
         for family, rows in self._try(waiting).items():
             news[family] += rows
         grown = {row.family for row in waiting if row.family != NO_CALLS and not row.served}
@@ -118,7 +119,7 @@ class Redrafter:
         self.confirmed.update(row.family for row in self.unreproduced(waiting) if row.good)
 
     def _is_due(self, counter: str, new: int, least: int) -> bool:
-        """Count new runs. Each time that they are enough, the next attempt needs twice as many, until one succeeds."""
+        """Count new runs, and return whether to draft again. The number needed doubles after each fruitless attempt."""
         if not new:
             return False
         failures, count = self._attempts.get([counter])
@@ -159,7 +160,7 @@ class Redrafter:
         return [row for row in rows if row.run_id not in reproduced]
 
     def _redraft(self, family: str, evidence: Evidence) -> bool:
-        """Say whether any skill changed. A draft that holds one subject's values is made again from its runs alone."""
+        """Draft a family's skills, and return whether any changed. Drafts with private values are per subject."""
         runs = self._to_draft_from(family, evidence)
         drafts = induce(runs, evidence.worded)
         changed = self.settle(family, None, [one for one in drafts if one.shareable], evidence)
@@ -207,7 +208,7 @@ class Redrafter:
         return changed
 
     def _successor(self, entry: Entry, new: Sequence[Skill], tests: ReplayTests) -> Skill | None:
-        """The draft with the skill's writes that takes most of its requests. So a name keeps its meaning."""
+        """Choose the draft that replaces a skill: it has the skill's writes, and matches most of its requests."""
         writes = {name for name, writes in entry.skill.tools.items() if writes}
         able = [one for one in new if writes <= one.tools.keys() and bool(writes) == any(one.tools.values())]
         if self._library.standing_by_its_runs(entry).state != "draft":
@@ -239,7 +240,7 @@ class Redrafter:
     def _candidates(
         self, entry: Entry, successor: Skill | None, rows: Sequence[Row[Any]], tests: ReplayTests
     ) -> Iterator[Skill]:
-        """First, for a paused skill, the approved code with narrower checks, which needs no new approval."""
+        """Yield possible next versions. For a paused skill, stricter checks come first: they need no new approval."""
         runs = tests.evidence.runs(rows)
         if entry.approved and (self._library.trials.against(entry.id, approved=True) or not entry.skill.has_checks):
             approved = self._library.version(entry, entry.approved)
@@ -257,7 +258,7 @@ class Redrafter:
             yield draft.skill
 
     def _is_better(self, entry: Entry, skill: Skill, new: Findings, old: Findings) -> bool:
-        """A skill that people rely on changes only for a gain, and comes back from a pause only after new matches."""
+        """Whether to replace a version. A skill in use changes only for a gain, and resumes only after new matches."""
         library, support, before = self._library, Support.of(new.values()), Support.of(old.values())
         state = library.standing_by_its_runs(entry).state
         if any(one.against for one in new.values()):
@@ -286,7 +287,7 @@ class Redrafter:
 
 
 def _unclaimed(skill: Skill, stored: Sequence[Entry]) -> Skill | None:
-    """A draft without the wordings of skills that a person edited, pinned or retired. A retired one gets no twin."""
+    """Remove from a draft the wordings of edited, pinned or retired skills. None if it repeats a retired skill."""
     if any(entry.deprecated and same_steps(entry.skill, skill) for entry in stored):
         return None
     claimed = {key for entry in stored if entry.protected or entry.deprecated for key in _keys(entry.skill)}

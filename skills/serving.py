@@ -20,7 +20,7 @@ from evomagentic.skills.skill import Skill
 from evomagentic.skills.wording import anchors, read
 
 SPOT_CHECK_ONE_IN = 20
-"""Once a skill has served so many requests, about one in so many goes to the agent, to be compared."""
+"""Once a skill has served this many requests, about one in this many goes to the agent, for comparison."""
 
 _MOST_UNLEARNED = 200
 _HERE = skills.c.namespace == bindparam("namespace"), CALLS_TOOLS
@@ -47,7 +47,7 @@ class Listed:
 
     entry: Entry
     versions: dict[int, Skill]
-    """The current one and the approved one."""
+    """The latest version and the approved version, by number."""
     _anchors: list[frozenset[str]] = field(init=False)
     _service: InService | None = None
 
@@ -87,20 +87,20 @@ class SkillCache:
 
 
 def knowing(listed: list[Listed], request: str, subject: str | None) -> list[Listed]:
-    """The skills open to a subject that have a wording for the request, whatever their state. Its own come first."""
+    """Return the subject's and the shared skills whose wordings match a request, in any state. The subject's first."""
     lowered = request.lower()
     found = (one for one in listed if one.entry.subject in (None, subject) and one.knows(request, lowered))
     return sorted(found, key=lambda one: (not one.entry.subject, one.entry.skill.name))
 
 
 def served_count(library: Library, entry: Entry) -> int:
-    """Counted only as far as it matters."""
+    """Count the requests that a skill has served, up to one more than `SPOT_CHECK_ONE_IN`."""
     answered = skill_uses.c.skill == entry.id, skill_uses.c.kind == "answered"
     return len(library.uses.where(*answered, limit=SPOT_CHECK_ONE_IN + 1))
 
 
 def act(cache: SkillCache, library: Library, situation: Situation, is_edited: Callable[[Entry], bool]) -> Action | None:
-    """The next step of the one skill that takes the request, or the reason that none does."""
+    """Return the next step of the one skill that takes the request, or the reason that none does."""
     trace, task = situation.trace, situation.task
     assert trace is not None
     if situation.files or task.workspace or task.check:

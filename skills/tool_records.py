@@ -43,7 +43,7 @@ class ToolRecords:
             _forget(tests, Checkouts(self._home, library), event.forgotten)
 
     def redraft(self, library: Library, workshop: Workshop, seconds: float) -> Redrafter | None:
-        """Bring the skills that call tools up to date, with no model. None if there was nothing to do, or no turn."""
+        """Update the skills that call tools, with no model. Return None if nothing was due or the lock was taken."""
         listed = self.cache.all(library)
         waiting = Evidence(library.connection, library.namespace).waiting(_LATEST_WAITING)
         if not waiting and all(one.entry.tested_under for one in listed):
@@ -60,13 +60,13 @@ class ToolRecords:
 
 
 def _note_uses(library: Library, listed: list[Listed], episode: Episode, trace: Trace) -> None:
-    """Serving writes nothing, so a tool skill's uses are noted here. So are the tools of its first live run."""
+    """Record that skills served or declined a run, since serving writes nothing, and the tools of a first live run."""
     for one in knowing(listed, trace.request, trace.subject):
         entry, version = one.entry, library.standing_by_its_runs(one.entry).version
         if episode.used.skill == entry.skill.name:
             library.uses.note(entry.id, version or entry.version, trace.run_id, "answered", "")
             if served_count(library, entry) == SPOT_CHECK_ONE_IN:
-                library.set(entry.id)
+                library.set(entry.id)  # Bumps its revision, so that caches see that spot checks begin.
         elif version and (reason := trace.reasons.get(LEARNER)):
             library.uses.note(entry.id, version, trace.run_id, "declined", redact(reason))
         for column in ("tested_under", "approved_under"):
@@ -77,7 +77,7 @@ def _note_uses(library: Library, listed: list[Listed], episode: Episode, trace: 
 
 
 def _try(tests: ReplayTests, listed: list[Listed], run_ids: Sequence[str]) -> None:
-    """A run that contradicts a skill pauses it in the transaction that learns of the run."""
+    """Replay the runs against the skills. A contradiction pauses a skill in the transaction that learns of the run."""
     for row in tests.evidence.named(run_ids):
         tried = {one.entry.id for one in knowing(listed, row.request, row.subject)}
         tried |= tests.trials.skills_tried_on([row.run_id])
@@ -88,8 +88,8 @@ def _try(tests: ReplayTests, listed: list[Listed], run_ids: Sequence[str]) -> No
 def _forget(tests: ReplayTests, checkouts: Checkouts, run_ids: Sequence[str]) -> None:
     """Take forgotten runs out of the skills that call tools. A skill keeps its approval if enough other runs remain.
 
-    It loses the wordings and the values that only those runs had, and its earlier versions. A run that contradicted it
-    goes on doing so, as a bare id.
+    A skill loses its earlier versions, and the wordings and values that only those runs had. A forgotten run that
+    contradicted it still counts against it, as a bare id.
     """
     library, evidence = tests.library, tests.evidence
     touched = tests.trials.skills_tried_on(run_ids)

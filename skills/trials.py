@@ -1,6 +1,6 @@
 """The stored results of replaying runs against skills that call tools: one row for each skill and run.
 
-`evidence.py` does the replaying. This module only reads and writes the rows, so it is quick to import.
+`replay_tests.py` does the replaying. This module only reads and writes the rows, so it is quick to import.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +12,7 @@ from evomagentic.backends.storage.database import batches
 from evomagentic.backends.storage.tables import skill_trials
 
 CONFIRMED_NEEDED, MATCHES_NEEDED = 3, 10
-"""A skill is ready once it has reproduced so many distinct requests that were confirmed, or so many of any kind."""
+"""A skill is ready once it reproduces 3 distinct requests that were confirmed, or 10 of any kind."""
 
 Fault = Literal["differs", "wrong", "refused", "cut short"]
 
@@ -26,7 +26,7 @@ _c = skill_trials.c
 
 
 class Finding(NamedTuple):
-    """What one run shows about one version of a skill. The default is nothing: the skill would decline the request."""
+    """What one run shows about one version of a skill. The defaults mean that the skill would decline the request."""
 
     supports: str | None = None
     """Set if the skill reproduces the run. Copies of one request have the same value."""
@@ -61,13 +61,13 @@ class Support(NamedTuple):
 
 
 class Trials:
-    """Writes belong to the connection's transaction."""
+    """Reads and writes the rows of `skill_trials`. Writes belong to the connection's transaction."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def support(self, skill: str) -> Support:
-        """Counted only far enough to tell whether the skill is ready."""
+        """Count a skill's support, but only far enough to tell whether it is ready."""
         query = select(func.max(cast(_c.confirmed, Integer))).where(_c.skill == skill, _c.supports.is_not(None))
         confirmed = self._connection.scalars(query.group_by(_c.supports).limit(MATCHES_NEEDED)).all()
         return Support(len(confirmed), sum(confirmed))
@@ -79,7 +79,7 @@ class Trials:
         return [Contradiction(*row) for row in self._connection.execute(query)]
 
     def predictions(self, skill: str) -> tuple[int, int]:
-        """Among runs that the skill was not made from: how many distinct requests it matched, and its misses."""
+        """Return how many distinct held-out requests the skill matched, and how many held-out runs it missed."""
         matched = func.count(_c.supports.distinct()).filter(_c.predicted == "same")
         query = select(matched, func.count().filter(_c.predicted == "different")).where(_c.skill == skill)
         same, different = self._connection.execute(query).one()
@@ -98,7 +98,7 @@ class Trials:
         return {name for among in _among(run_ids) for name in self._connection.scalars(select(_c.skill).where(among))}
 
     def reproduced(self, run_ids: Sequence[str], uncontradicted: bool = False) -> set[str]:
-        """Those of the runs that a skill reproduces. With `uncontradicted`, only skills with none against count."""
+        """Return the ids among these that a skill reproduces. With `uncontradicted`, skip contradicted skills."""
         query = select(_c.run_id, _c.skill).where(_c.supports.is_not(None))
         pairs = [row for among in _among(run_ids) for row in self._connection.execute(query.where(among))]
         barred = {skill for skill in {row.skill for row in pairs} if uncontradicted and self.against(skill)}

@@ -26,12 +26,12 @@ _COUNT = slice(20, 28)
 
 
 class IndexManifest(BaseModel):
-    """Written after every use. A folder that differs from it was damaged, or its writer was cut short."""
+    """Written after every use. A folder that does not match it was damaged, or its writer crashed."""
 
     model: str
     latest: list[str] = []
     writer: str = ""
-    """Changes with every write."""
+    """A random token that changes with every write, so that other processes know to reopen the collection."""
     files: dict[str, tuple[int, int]] = {}
 
 
@@ -100,7 +100,7 @@ class EmbeddedChroma:
 
 
 def _zero_unused_files(folder: Path) -> None:
-    """Chroma fills new vector files from memory that it has not cleared, which may hold any task's text, or a key."""
+    """Blank Chroma's new vector files. It fills them from uncleared memory, which may hold a task's text or a key."""
     for header in folder.glob("*/header.bin"):
         if not any(header.read_bytes()[_COUNT]):
             for path in (header.with_name("data_level0.bin"), header.with_name("length.bin")):
@@ -133,6 +133,6 @@ def _manifest(folder: Path) -> IndexManifest | None:
 
 
 def _files(folder: Path) -> dict[str, tuple[int, int]]:
-    """Damaged vector files can crash Chroma's native code, so they have to be noticed before it reads them."""
+    """Return each file's size and time, to notice damage before Chroma's native code reads the file and crashes."""
     found = {path: path.stat() for path in folder.rglob("*") if path.is_file() and path.name != _MANIFEST}
     return {path.relative_to(folder).as_posix(): (stat.st_size, stat.st_mtime_ns) for path, stat in found.items()}

@@ -1,4 +1,4 @@
-"""The texts that can be searched for. Each lies on a shelf, and a search never leaves its shelf."""
+"""The texts that can be searched. Each belongs to a shelf (a partition), and a search covers one shelf."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ class Hit:
 
 
 def shelf_of(*names: str | None) -> str:
-    """A name that is safe for a folder, whatever a namespace or a subject is called."""
+    """Hash a namespace, a subject and so on into a shelf's name, which is safe as a folder's name."""
     return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]
 
 

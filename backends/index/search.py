@@ -20,13 +20,13 @@ from evomagentic.core.errors import EvomagenticError
 from evomagentic.core.words import word_overlap
 
 SMALL_SHELF = 20_000
-"""Up to so many passages are compared in this process, which takes a request no lock and about a millisecond."""
+"""A shelf of up to this many passages is searched in memory, which needs no lock and takes about a millisecond."""
 WAIT_SECONDS = 0.02
-"""How long an index that does not wait gives the embedding model, which may have been loaded already."""
+"""How long an index with `waits=False` gives the embedding model to load, before it searches by words."""
 
 _BATCH, _MATCHED_BY_WORDS, _MOST_COPIES, _MOST_COPIED = 2000, 2000, 256, SMALL_SHELF
 _EMBEDDED_A_SEARCH = 128
-"""An index that does not wait embeds only so many new passages in one search. `prepare` does them all."""
+"""The most new passages that one search embeds with `waits=False`. `prepare` embeds them all."""
 _ON_SHELF, _AFTER = passages.c.shelf == bindparam("shelf"), passages.c.number > bindparam("after")
 _SHELF = select(passages).where(_ON_SHELF, _AFTER).order_by(passages.c.number.desc())
 _EXTENT = select(func.count(), func.max(passages.c.number)).where(_ON_SHELF)
@@ -40,7 +40,7 @@ class Copy(NamedTuple):
     texts: list[str]
     vectors: Vectors
     last: int
-    """The number of the latest."""
+    """The number of the newest passage."""
 
 
 class Index:
@@ -60,15 +60,15 @@ class Index:
         self.embedder = embedder
 
     def by_meaning(self) -> bool:
-        """False while searches go by words. Asking starts to load the model."""
+        """Whether searches use embeddings yet, and not word overlap. The first call starts loading the model."""
         return self._waits or ready(self.embedder, WAIT_SECONDS)
 
     def has_loaded(self) -> bool:
-        """For work in the background, which waits for the model to load but never for it to download."""
+        """Like `by_meaning`, for background work: wait for the model to load, but never for it to download."""
         return self.by_meaning() or (is_downloaded(self.embedder.name) and ready(self.embedder, None))
 
     def closeness(self, a: str, b: str) -> float:
-        """As a search would give it for these two texts."""
+        """Return the similarity of two texts, on the same scale as `nearest`."""
         if not self.by_meaning():
             return word_overlap(a, b)
         return float(self.embedder.embed([a])[0] @ self.embedder.embed([b])[0])
@@ -76,7 +76,7 @@ class Index:
     def nearest(
         self, shelf: str, text: str, count: int, among: Keys[str] | None = None, chroma: bool = False
     ) -> list[Hit]:
-        """The closest first. An empty shelf loads no embedding model.
+        """Return the passages most similar to a text, the closest first. An empty shelf loads no embedding model.
 
         Args:
             among: Only passages with these keys are wanted.
@@ -108,7 +108,7 @@ class Index:
             self.copy(shelf, extent, whole=True)
 
     def copy(self, shelf: str, extent: tuple[int, int] | None = None, whole: bool = False) -> Copy:
-        """A shelf's latest passages with their vectors. Only those that are new to this process are read."""
+        """Return a shelf's latest passages with their vectors, reading only those that are not cached yet."""
         (size, last), known = extent or self._extent(shelf), self._copies.get(shelf)
         if known and (len(known.keys), known.last) == (size, last):
             return known
@@ -152,13 +152,13 @@ class Index:
             return connection.execute(_SHELF.limit(count), {"shelf": shelf, "after": after}).all()
 
     def discard(self, shelves: Iterable[str]) -> None:
-        """Chroma only marks a vector as deleted. This removes the files, and the next search makes them again."""
+        """Delete the shelves' collections, which the next search rebuilds. Chroma's delete only marks a vector."""
         for shelf in shelves:
             self._copies.pop(shelf, None)
             self._collections.discard(shelf)
 
     def mend(self) -> tuple[int, int]:
-        """Make again each collection that lacks what it once had. Gives how many there are, and were made."""
+        """Rebuild each collection that has lost vectors. Return how many were checked, and how many rebuilt."""
         with self.home.engine.connect() as connection:
             copied = select(passages.c.shelf).filter_by(model=self.embedder.name).group_by(passages.c.shelf)
             shelves = connection.scalars(copied.having(func.count() > self._small)).all()
@@ -218,7 +218,7 @@ class Index:
             number = rows[-1].number
 
     def _vectors(self, rows: Sequence[Row[Any]]) -> Vectors:
-        """They are kept in SQL, so that rebuilding an index costs no embedding unless the model has changed."""
+        """Return the rows' vectors, embedding any that are missing. SQL stores them, so a rebuild embeds nothing."""
         known = {row.text: row.vector for row in rows if row.model == self.embedder.name}
         if missing := [row for row in rows if row.model != self.embedder.name]:
             texts = list(dict.fromkeys(row.text for row in missing))

@@ -1,4 +1,4 @@
-"""Shelves' vectors on a Chroma server. It needs no lock: whoever copies a passage there copies the same."""
+"""Shelves' vectors on a Chroma server. No lock is needed, since every writer upserts the same vectors."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import OutageError
 
 RESTART_SECONDS = 10.0
-"""How long a server that answered the last request is waited for."""
+"""How long to wait for a server that answered the last request to come back."""
 _REPLY_SECONDS = 60
 
 
@@ -37,7 +37,7 @@ class ChromaServer:
             )
         except ValueError as error:
             raise ConnectionError(error) from error
-        client._server._session.timeout = _REPLY_SECONDS  # Its own setting would wait for ever.
+        client._server._session.timeout = _REPLY_SECONDS  # Chroma's client has no timeout.
         return client
 
     def _name(self, shelf: str) -> str:
@@ -54,7 +54,7 @@ class ChromaServer:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
-        """A fault that passes is raised as ConnectionError, for the caller to try again."""
+        """Raise ConnectionError for a temporary error, which the caller may retry, and OutageError for an outage."""
         from chromadb.errors import ChromaError
         from httpx import TransportError
 

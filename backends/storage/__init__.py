@@ -1,1 +1,1 @@
-"""What a home stores, in SQLite or PostgreSQL. Start with `home.py`. `tables.py` has the schema."""
+"""What a home stores, in SQLite or PostgreSQL. Start with `home.py`. `tables/` has the schema."""

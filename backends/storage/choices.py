@@ -1,4 +1,4 @@
-"""What the bandits chose, and the rewards that followed. None of it holds a task's text, so subjects share it."""
+"""The bandits' choices, and the rewards that followed. They hold no task's text, so all subjects share them."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from evomagentic.backends.storage.type_ids import aliases
 from evomagentic.core.bandit import Bandit, Pull, drawn
 
 NEW_UNTIL = 3
-"""A type with fewer confirmed choices is new, and goes by how other new types have fared."""
+"""A task type with fewer confirmed runs than this is new, and borrows the evidence of other new types."""
 MOST_WAITING = 3
-"""No trial is made while this many wait for an outcome, since without outcomes trials are pure loss."""
+"""Exploration stops while this many trials lack an outcome, since a trial without one teaches nothing."""
 
 WINDOW = 80
 _c = choices.c
@@ -30,7 +30,7 @@ _CONFIRMED = (
 )
 
 Credit = Callable[[str, Sequence[str]], Iterable[str]]
-"""From the arm that was chosen and the learners that had a part in the run, the arms that its outcome counts for."""
+"""Maps the chosen arm and the learners that took part in a run to the arms that share its outcome."""
 
 
 class Choice(BaseModel, frozen=True):
@@ -39,7 +39,7 @@ class Choice(BaseModel, frozen=True):
     turn: int = 0
     type: str
     context: str = ""
-    """Evidence is kept apart by it, within a type."""
+    """Separates the evidence within one task type."""
     new: bool = False
     arm: str
     probability: float
@@ -55,10 +55,10 @@ class BanditEvidence:
     helpers: Collection[str]
     """The learners that had a part in any of the runs."""
     latest: int
-    """It grows with every outcome and trial, so that the same task need not get the same draw again."""
+    """Part of the random seed. It grows with each outcome and trial, so that a repeated task gets a fresh draw."""
 
     def choice(self, bandit: Bandit, budget: float, seeds: Sequence[object], /, **about: str) -> Choice:
-        """Draw an arm. Those other than the leader share `budget` at most, and nothing while trials await outcomes."""
+        """Draw an arm. Arms other than the best get a total probability of `budget`, or zero if `may_try` is false."""
         odds = bandit.odds(leader := bandit.leader(), budget * self.may_try)
         arm = drawn(odds, *seeds, self.latest)
         chosen = {"arm": arm, "probability": odds[arm], "trial": arm != leader, "reason": bandit.why(arm, leader)}
@@ -95,7 +95,7 @@ class Choices:
         credit: Credit | None = None,
         pooled: bool = False,
     ) -> BanditEvidence:
-        """With `pooled`, a new type gets the evidence of all types from when they were new."""
+        """Return a bandit's latest rewards on a task type. With `pooled`, a new type gets all types' first runs."""
         names, confirmed = aliases(self._connection, self._namespace, task_type), _c.confirmed.is_(True)
         if not pooled and not self._connection.scalar(
             _CONFIRMED, {"space": self._namespace, "name": bandit, "types": names}
@@ -107,7 +107,7 @@ class Choices:
         scope = _c.new.is_(True) if new else _c.type.in_(names)
         query = select(_c.number, _c.run_id, _c.arm, rewards.c.reward, rewards.c.good, rewards.c.helpers)
         query = query.join(rewards, rewards.c.run_id == _c.run_id).where(*mine, scope, confirmed, _c.context == context)
-        # Each arm has a window of its own, or one that is rightly no longer chosen would seem untried again.
+        # Each arm has a window of its own, or a bad arm that is no longer chosen would seem untried again.
         windows = (query.where(_c.arm == arm).order_by(_c.number.desc()).limit(WINDOW) for arm in arms)
         rows = sorted((row for one in windows for row in self._connection.execute(one)), key=lambda row: row.number)
         trials = select(_c.type, _c.new).where(*mine, _c.trial.is_(True), _c.confirmed.is_(False))
@@ -132,6 +132,6 @@ class Choices:
 
 
 def _pulls(rows: Sequence[Any], credit: Credit | None) -> list[Pull]:
-    """A run counts once for an arm, however often it chose it."""
+    """Turn rows into pulls, counting each run once for an arm however often it chose that arm."""
     distinct = {(row.run_id, row.arm): row for row in rows}.values()
     return [Pull(frozenset(credit(r.arm, r.helpers) if credit else [r.arm]), r.reward, r.good) for r in distinct]

@@ -23,36 +23,36 @@ as_json = functools.partial(json.dumps, default=str)
 
 
 class Database(Protocol):
-    """Transactions that write take turns, so rows become visible in the order of their numbers."""
+    """Write transactions are serialised, so numbered rows become visible in order."""
 
     @property
     def name(self) -> str:
-        """For messages. It has no password."""
+        """The database's name for messages, without any password."""
 
     @property
     def exists(self) -> bool: ...
 
     @property
     def engine(self) -> Engine:
-        """Opens it, and brings it to the current format."""
+        """Open the database on first use, and migrate it to the current format."""
 
     @property
     def checkpointer(self) -> "BaseCheckpointSaver[str]": ...
 
     def lock(self, name: str, seconds: float) -> AbstractContextManager[bool]:
-        """Whether it was had in time. A dead process's locks are let go."""
+        """Hold a lock between processes, and yield whether it was acquired in time. Pass -1 to wait for ever."""
 
     def drop_lock(self, name: str) -> None:
-        """Of a name that will not be locked again."""
+        """Clean up after a lock that will not be used again."""
 
     def snapshot(self) -> AbstractContextManager[Connection]:
-        """One moment's state, while others go on writing."""
+        """Open a transaction that sees one consistent state while others go on writing."""
 
     def exclusive(self) -> AbstractContextManager[Connection]:
-        """A transaction that has its turn to write from the start."""
+        """Open a transaction that holds the write lock from its start."""
 
     def load_state(self, group: str, thread: str) -> State | None:
-        """States are single checkpoints, of things that can be made again. Use them under a lock."""
+        """Read a state, such as the policy's weights: one checkpoint that could be rebuilt. Hold a lock to use it."""
 
     def save_state(self, group: str, thread: str, state: State) -> None: ...
 
@@ -70,17 +70,17 @@ class Database(Protocol):
 
 @contextmanager
 def durably(engine: Engine) -> Iterator[Connection]:
-    """A transaction that survives a power cut, as do all before it. Any other survives the death of its process."""
+    """Open a transaction that survives a power cut, as do all before it. Others survive only a crash of the process."""
     with engine.connect().execution_options(durable=True) as connection, connection.begin():
         yield connection
 
 
 class Patience:
-    """Within `with`, the thread waits for a locked or silent database only so long, and then gets a `StorageError`.
+    """A timeout for a locked or silent database. Inside `with`, a thread that waits longer gets a `StorageError`.
 
     Args:
-        seconds: For all its waits together, however often it is entered.
-        each: For each wait instead.
+        seconds: The total for all waits, across all the blocks that use this object.
+        each: Apply `seconds` to each wait, instead of to their total.
     """
 
     _entered: ContextVar[tuple["Patience", ...]] = ContextVar("patience", default=())
@@ -91,7 +91,7 @@ class Patience:
 
     @classmethod
     def current(cls) -> "Patience | None":
-        """None where storage is waited for as long as a restart or another writer may take."""
+        """Return the innermost active timeout. None means waiting as long as a restart or another writer may take."""
         return entered[-1] if (entered := cls._entered.get()) else None
 
     def spend(self, seconds: float) -> None:
@@ -109,7 +109,7 @@ class ConnectionLostError(StorageError):
 
 
 def repeatable(work: Callable[P, T]) -> Callable[P, T]:
-    """Do it again if the server restarts under it. Only for what has the same effect when it is done twice."""
+    """Decorate an idempotent function to retry it if the connection is lost, as when the server restarts."""
 
     @functools.wraps(work)
     def repeated(*given: P.args, **named: P.kwargs) -> T:

@@ -1,4 +1,4 @@
-"""Everything that was ever made from a run, though it may be gone since: later runs may have been shown it."""
+"""The ids of all that was ever learned from each run, so that forgetting it can find the runs that were shown them."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Remove runs from a home, and what later runs were shown of them."""
+"""Erase runs from a home, and erase what later runs were shown of them."""
 
 from collections.abc import Collection, Sequence
 
@@ -28,7 +28,7 @@ _OF_A_SUBJECT = [table for table in metadata.tables.values() if {"run_id", "name
 
 
 def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
-    """A follow-up keeps its files in the folder of its thread's first run, so that folder goes too."""
+    """Delete the runs' records, journals, checkpoints and folders. A follow-up shares its first run's folder."""
     log = Log(home.engine, namespace)
     for run_id in run_ids:
         event = log.standing(run_id)
@@ -42,14 +42,14 @@ def erase_runs(home: Home, namespace: str, run_ids: Collection[str]) -> None:
 
 
 def erase_choices(home: Home, run_id: str) -> None:
-    """Of a run that has no reward. Those of any other go when the learners hear that it is forgotten."""
+    """Delete the policy's choices in a run that was never logged. For a logged run, the learners do this."""
     with home.engine.begin() as connection:
         for table in (choices, decisions):
             connection.execute(delete(table).filter_by(run_id=run_id))
 
 
 def learned_from(home: Home, namespace: str, subject: str) -> tuple[set[str], set[str]]:
-    """The ids of the runs and the facts behind what was learned of a subject. Imported ones are in no log."""
+    """Return the ids of the runs and the facts behind what was learned about a subject, imported ones included."""
     scope = {"namespace": namespace, "subject": subject}
     queries = [
         select(accounts.c.run_id).where(accounts.c.experience.in_(select(experiences.c.id).filter_by(**scope))),
@@ -62,7 +62,7 @@ def learned_from(home: Home, namespace: str, subject: str) -> tuple[set[str], se
 
 
 def erase_recollections(home: Home, namespace: str, memory_ids: Collection[str]) -> list[str]:
-    """Take memories out of the runs that were shown them, and give those runs' ids."""
+    """Remove memories from the runs that were shown them, and return those runs' ids."""
     wanted = set(memory_ids)
     with home.engine.begin() as connection:
         recalled = ~cast(runs.c.result, String).contains('"memories": []')

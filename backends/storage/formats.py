@@ -13,7 +13,7 @@ _migrating = threading.Lock()
 
 
 def is_current(connection: Connection, name: str) -> bool:
-    """One of a newer format is refused."""
+    """Whether the database has the current format. Raise InputError if it has a newer one."""
     if not inspect(connection).has_table("alembic_version"):
         return False
     found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
@@ -23,7 +23,7 @@ def is_current(connection: Connection, name: str) -> bool:
 
 
 def migrate(connection: Connection, to: str = FORMAT) -> None:
-    """Within the caller's transaction, so that no crash leaves half a format."""
+    """Migrate the database within the caller's transaction, so that a crash cannot leave it half done."""
     from alembic import command
     from alembic.config import Config
 

@@ -19,18 +19,18 @@ from evomagentic.core.errors import InputError, missing_extra
 from evomagentic.core.settings import Settings
 
 _servers: "WeakValueDictionary[tuple[str, str], Database]" = WeakValueDictionary()
-"""So that a process's graphs and calls of `feedback` share their connections."""
+"""The open PostgreSQL databases, so that a process's graphs and calls of `feedback` share connections."""
 _opening = threading.Lock()
 
 
 class Home:
-    """Nothing is read or made until it is used."""
+    """Holds runs and what was learned. Nothing is read or created until first use."""
 
     def __init__(self, path: Path, server: Database | None = None) -> None:
         self.path = path
         self.database = server or Sqlite(path)
         self.shared = server is not None
-        """Then the folder holds only copies of what the server has."""
+        """Whether the database is PostgreSQL. If so, the folder holds only copies of the server's files."""
 
     @classmethod
     def of(cls, settings: Settings) -> "Home":
@@ -44,13 +44,13 @@ class Home:
     @cached_property
     @repeatable
     def id(self) -> str:
-        """The same on every machine, whatever address it is reached by."""
+        """The database's random id, which is the same whatever machine or address it is reached from."""
         with self.engine.connect() as connection:
             return str(connection.scalar(select(identity.c.id)))
 
     @cached_property
     def local(self) -> Path:
-        """The folder of this database's files. Those of a SQLite home in the same place stay apart from them."""
+        """The folder for this database's files. A server's get a subfolder, apart from any SQLite home in `path`."""
         if not self.shared:
             return self.path
         try:
@@ -74,14 +74,14 @@ class Home:
         return self.folders.path(run_id)
 
     def attachments(self, folder_id: str, names: Sequence[str]) -> list[Path]:
-        """The copies that a run without a workspace of the user's was given."""
+        """Return the paths of the copies of a run's attachments, for a run that had no workspace."""
         if names:
             self.folders.fetch(folder_id)
         return [self.folder(folder_id) / "workspace" / name for name in names]
 
     @contextmanager
     def holding(self, thread_id: str, seconds: float = 0) -> Iterator[None]:
-        """Keep other processes off a thread."""
+        """Lock a conversation thread against other processes. Raise InputError if it stays locked for `seconds`."""
         with self.database.lock(thread_id, seconds) as free:
             if not free:
                 raise InputError("Another process is working on this run. Stop it first, or let it finish.")
@@ -92,7 +92,7 @@ class Home:
             return not free
 
     def if_free(self, name: str) -> AbstractContextManager[bool]:
-        """Hold a lock if nobody else does, and say which."""
+        """Try to take a lock without waiting, and yield whether that worked."""
         return self.database.lock(name, 0)
 
 

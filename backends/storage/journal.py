@@ -1,4 +1,4 @@
-"""What a run has already done, so that doing it again costs nothing and changes nothing."""
+"""The results of a run's finished steps, so that a node that runs again reads them back and repeats nothing."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -10,11 +10,11 @@ from evomagentic.backends.storage.database import durably, repeatable
 from evomagentic.backends.storage.tables import journal
 
 ADVICE = "advice"
-"""The key of what the learners gave the run."""
+"""The key of the learners' advice for the run."""
 SELECTION = "selection"
-"""The key of the learners that `auto` chose for it."""
+"""The key of the learners that `auto` chose for the run."""
 SOURCES, BOOKMARK = "web/sources", "web/bookmark"
-"""The keys of the pages that it has read, and of where its browser stands."""
+"""The keys of the pages that the run has read, and of its browser's saved state."""
 STARTED = {"started": True}
 """A side effect's entry until its end is known. It survives a power cut, so that the call is not made twice."""
 
@@ -51,12 +51,12 @@ class Journal:
             return {row.key: row.value for row in rows if row.key.startswith(prefix)}
 
     def put(self, key: str, value: dict[str, Any] | None) -> None:
-        """None removes the entry."""
+        """Set an entry, or remove it if `value` is None."""
         self.put_all({key: value})
 
     @repeatable
     def put_all(self, entries: Entries) -> None:
-        """All of them or none."""
+        """Set or remove several entries in one transaction."""
         rows = [{"run_id": self._run_id, "key": key, "value": value} for key, value in entries.items()]
         with durably(self._engine) if STARTED in entries.values() else self._engine.begin() as connection:
             connection.execute(_DELETE, [{"run": self._run_id, "entry": key} for key in entries])
@@ -76,7 +76,7 @@ class Effect:
         self._key = key
 
     def earlier(self) -> dict[str, Any] | None:
-        """None if it has not been made. One with no `result` may or may not have taken effect."""
+        """Return the call's entry, or None if it was never made. Without a `result`, its effect is unknown."""
         return self._journal.get(self._key) if self._key else None
 
     def start(self, beside: Entries | None = None) -> None:
@@ -86,11 +86,11 @@ class Effect:
         self._put({"result": result, **more}, beside)
 
     def fail(self, error: str, beside: Entries | None = None) -> None:
-        """It raised an error, perhaps after it had taken effect."""
+        """Record that the call raised an error, perhaps after it had taken effect."""
         self._put({"error": error}, beside)
 
     def withdraw(self, beside: Entries | None = None) -> None:
-        """Nothing happened, so it may be made again."""
+        """Record that the call had no effect, so that it may be made again."""
         self._put(None, beside)
 
     def _put(self, entry: dict[str, Any] | None, beside: Entries | None) -> None:
@@ -99,7 +99,7 @@ class Effect:
 
 
 class CachedJournal(Journal):
-    """Read once, for a node at work, which is the only writer of its run's journal."""
+    """A journal that reads the database once. It is for a running node, which is its run's only writer."""
 
     @cached_property
     def _cache(self) -> dict[str, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""All that a namespace has learned, as plain rows for another home. Runs' records and the log stay behind."""
+"""Export and import all that a namespace has learned, as plain rows. Run records and the log are not included."""
 
 import json
 import re
@@ -47,7 +47,7 @@ _NOT_EXPORTED = {
     "large_results",
     "trace_parts",
 }
-"""Every other table is exported. A trace travels whole, with its texts."""
+"""Every other table is exported. A trace is exported whole, with its shared texts inlined."""
 _TABLES = {name: table for name, table in t.metadata.tables.items() if name not in _NOT_EXPORTED}
 _OWNERS = {
     "accounts": {"experience": ["experiences"]},
@@ -60,20 +60,20 @@ _OWNERS = {
     "graph_entries": {"item": ["graph_nodes", "graph_edges"]},
     "derivations": {"made": ["experiences", "facts", "skills", "graph_nodes"]},
 }
-"""Tables whose rows belong to others, and the tables that their columns point into. The rest have a namespace."""
+"""For each table without a namespace of its own: its foreign key columns, and the tables that they point to."""
 _LEARNED = [name for name in _TABLES if name not in (*_OWNERS, "traces", "passages")]
 _TESTS = [table for name, table in _TABLES.items() if name.startswith("skill_") and "run_id" in table.c]
 """Skills are tested on the traces of these tables' runs."""
 _EVENTS = {name: column for name, table in _TABLES.items() for column in ("event", "since_event") if column in table.c}
 _AUTO_NUMBERED = [name for name, table in _TABLES.items() if table.primary_key.columns.keys() == ["number"]]
-"""The home numbers their rows."""
+"""Tables whose rows get new numbers from the importing home."""
 _ID = re.compile(r"\b[efsg0-9a-d][0-9a-f]{11,63}\b")
 
 
 def _query(name: str, namespace: str) -> Select[Any]:
     table = t.metadata.tables[name]
     if name == "skill_examples":
-        # Only that a user has corrected a type, which suspends its skills. The examples' files stay behind.
+        # Export only the fact that a user corrected a type, which pauses its skills, and not the examples' content.
         blank: dict[str, ColumnElement[Any]] = {"body": literal({}, JSON), "refuted": null(), "reviewed": true()}
         columns = [
             blank[column.name].label(column.name) if column.name in blank else column for column in table.columns
@@ -94,7 +94,7 @@ def _query(name: str, namespace: str) -> Select[Any]:
 
 
 def read_rows(connection: Connection, namespace: str) -> Rows:
-    """All but the passages, whose shelves the caller knows."""
+    """Read a namespace's exportable rows, except passages, for which see `read_passages`."""
     rows = {name: _plain(connection, name, _query(name, namespace)) for name in _TABLES if name != "passages"}
     store = Traces(connection, namespace)
     for row, trace in zip(rows["traces"], store.many([row["run_id"] for row in rows["traces"]]), strict=True):
@@ -103,7 +103,7 @@ def read_rows(connection: Connection, namespace: str) -> Rows:
 
 
 def read_passages(connection: Connection, shelves: Mapping[str, str]) -> list[dict[str, Any]]:
-    """`shelves` maps each shelf to the name that it travels under."""
+    """Read the passages of some shelves. `shelves` maps each shelf to its name in the export."""
     queries = {name: select(t.passages).filter_by(shelf=shelf) for shelf, name in shelves.items()}
     return [row | {"shelf": name} for name, query in queries.items() for row in _plain(connection, "passages", query)]
 
@@ -118,7 +118,7 @@ def has_learned(connection: Connection, namespace: str) -> bool:
 
 
 def without_orphans(rows: Rows) -> Rows:
-    """Without the rows that point to one that was left out."""
+    """Drop the rows whose foreign keys point to a row that is not in `rows`."""
     rows = dict(rows)
     for name, columns in _OWNERS.items():
         for column, owners in columns.items():
@@ -140,7 +140,7 @@ def upgraded(rows: Rows, home_format: str, namespace: str) -> Rows:
 
 
 def with_new_ids(rows: Rows) -> Rows:
-    """For a home that has these ids already, as when a namespace is copied within it."""
+    """Replace every id with a new one, for a home that has them already, as when copying a namespace within it."""
     ids = {row.get(column) for table in rows.values() for row in table for column in ("id", "run_id")}
     ids -= {row["id"] for row in rows["task_types"]}
     new = {
@@ -150,13 +150,13 @@ def with_new_ids(rows: Rows) -> Rows:
 
 
 def write_rows(connection: Connection, namespace: str, rows: Rows, shelves: Mapping[str, str]) -> None:
-    """`shelves` maps the names that shelves travel under to this namespace's. No row can reach outside it."""
+    """Import rows, refusing any that points outside them. `shelves` maps the export's shelf names to this home's."""
     for name, columns in _OWNERS.items():
         for column, owners in columns.items():
             known = {row["id"] for owner in owners for row in rows[owner]}
             if stray := [row[column] for row in rows[name] if row[column] not in known]:
                 raise InputError(f"its {name} point to {stray[0]!r}, which it does not hold")
-    # Below zero, all that was imported is older than any event of this home.
+    # Imported event numbers are shifted below zero, so that they are older than any event of this home.
     shift = 1 + max((row[column] for name, column in _EVENTS.items() for row in rows[name]), default=0)
     uses: dict[int, Any] = {}
     for row in rows["traces"]:

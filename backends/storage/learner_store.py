@@ -13,10 +13,9 @@ _VALUE = select(learner_values.c.value).filter_by(
 
 
 class LearnerStore:
-    """Writes belong to the connection's transaction, unless `commits` is set.
+    """A learner's key-value store. Writes belong to the connection's transaction, unless `commits` is set.
 
-    `connection` may be a function, which is called when the store is first used. So a hook that reads nothing needs
-    no database. `close` closes what it gave.
+    `connection` may be a function that connects on first use, so that a hook that reads nothing needs no database.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The numbered log of episodes, outcomes and facts, which is the truth that every learner follows."""
+"""The numbered log of episodes, outcomes and facts. Every learner's state is derived from it."""
 
 import hashlib
 import secrets
@@ -51,7 +51,7 @@ class Log:
     def add_episode(
         self, subject: str | None, episode: Episode, outcome: Outcome | None, trace: Trace | None = None
     ) -> None:
-        """A run that ends in the same way again, as after a crash, adds nothing."""
+        """Log a finished run. Logging the same ending again, as after a crash, adds nothing."""
         with suppress(IntegrityError), self._engine.begin() as connection:
             self.append_episode(connection, subject, episode, outcome, trace)
 
@@ -63,7 +63,7 @@ class Log:
         outcome: Outcome | None,
         trace: Trace | None = None,
     ) -> None:
-        """As `add_episode`, within the caller's transaction. One that is there already raises IntegrityError."""
+        """Like `add_episode`, but within the caller's transaction. A duplicate raises IntegrityError."""
         key = f"{episode.run_id}/{len(episode.transcript.turns)}/{episode.usage.calls}/{episode.status}"
         body = {"episode": redacted(episode).model_dump(mode="json"), "outcome": outcome and outcome.model_dump()}
         self._append(connection, "episode", subject, episode.run_id, body, key)
@@ -74,7 +74,7 @@ class Log:
         self._add("outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()}, secrets.token_hex(16))
 
     def withdraw(self, subject: str | None, run_ids: Sequence[str]) -> None:
-        """Leave runs without an outcome, so that all that was learned from them is undone."""
+        """Remove the runs' outcomes, so that all that was learned from them is undone."""
         with self._engine.begin() as connection:
             for run_id in run_ids:
                 self._append(connection, "outcome", subject, run_id, {"outcome": None})
@@ -84,7 +84,7 @@ class Log:
 
     @repeatable
     def _add(self, kind: str, subject: str | None, about: str, body: Any, key: str) -> None:
-        """What a person said outlasts a power cut."""
+        """Append an event that came from a person, in a transaction that survives a power cut."""
         with suppress(IntegrityError), durably(self._engine) as connection:
             self._append(connection, kind, subject, about, body, key)
 
@@ -96,7 +96,7 @@ class Log:
 
     @repeatable
     def standing(self, run_id: str) -> LogEvent | None:
-        """A run's episode and outcome as they now stand. None if it has not finished."""
+        """Return a run's episode with its current outcome, or None if the run has not finished."""
         with self._engine.connect() as connection:
             return next(reversed(list(_replayed(self._about(connection, run_id)))), None)
 
@@ -111,11 +111,12 @@ class Log:
         return [row for row in rows if row["namespace"] == self.namespace]
 
     def erase(self, ids: Sequence[str], corrections: Sequence[Note] = (), subject: str | None = None) -> None:
-        """Delete the events of runs and facts, and the notes that corrections were made from.
+        """Delete the events of runs and facts, and the text of the feedback notes in `corrections`.
 
-        If they are all that a `subject` has, a digest of its name stays, so that no import brings its past back.
+        Pass `subject` when erasing a whole subject. A digest of its name is kept, so that no import brings its runs
+        back.
 
-        Nothing says which of a learner's own values came from them, so it loses them all and reads the log again.
+        A learner's own values do not say which events they came from, so all are deleted and it reads the log again.
         """
         with durably(self._engine) as connection:
             gone = {"forgotten": [*ids, *(note.id for note in corrections)]}
@@ -141,7 +142,7 @@ class Log:
             return {name for body in connection.scalars(query) for name in body["forgotten"]}
 
     def forgotten_at(self, subjects: Iterable[str]) -> dict[str, float]:
-        """For those of the subjects that were erased whole, the time when that was last done."""
+        """Return when each of these subjects was last erased whole. Those that never were are left out."""
         query = select(events.c.about, events.c.time).filter_by(namespace=self.namespace, kind="forget")
         with self._engine.connect() as connection:
             times = {row.about: row.time for row in connection.execute(query.order_by(events.c.number))}
@@ -156,7 +157,7 @@ class Log:
             return set(connection.scalars(_UP_TO_DATE, {"namespace": self.namespace}))
 
     def has_backlog(self, learners: Sequence[str], most: int) -> bool:
-        """Whether any of the learners has over `most` events to hear, or has to hear that something is forgotten."""
+        """Whether any of the learners is over `most` events behind, or has a `forget` event still to process."""
         with self._engine.connect() as connection:
             reached = [
                 row.number for row in connection.execute(_REACHED, {"space": self.namespace, "learners": learners})
@@ -169,8 +170,9 @@ class Log:
     def teach(self, *learners: Learner, batch: int = 1) -> None:
         """Give learners the events that they have not had, each exactly once however many processes try.
 
-        The learners share a transaction, as do up to `batch` events. One's error undoes it all, which suits only those
-        whose state is all in the database. A transaction is kept short, since no run can be recorded during it.
+        The learners and up to `batch` events share one transaction. An error in one learner rolls back all, so group
+        only learners whose state is all in the database. Transactions are kept short, since they block the recording of
+        runs.
         """
         theirs = {"space": self.namespace, "learners": [learner.name for learner in learners]}
         while True:
@@ -213,9 +215,9 @@ class Log:
 
 
 def _replayed(rows: Sequence[RowMapping], learner: str | None = None) -> Iterator[LogEvent]:
-    """A run's events that changed something, and that the learner is to hear of.
+    """Fold a run's rows into events, yielding each one that changes its episode or outcome.
 
-    It hears of runs that it was on for, and of any run from the time that the operator wrote a note on it.
+    A `learner` gets the events of runs that it was turned on for, and of any run once the operator writes a note on it.
     """
     episode, outcome, previous, hears = None, None, None, learner is None
     for row in (row for row in rows if row["kind"] != "fact"):

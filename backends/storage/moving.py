@@ -20,7 +20,7 @@ _COPIED = [table for table in tables.metadata.sorted_tables if table not in (tab
 
 
 def move(source: Home, target: Home) -> dict[str, int]:
-    """Gives each table's number of rows. They arrive last and together, so a move can be made again after a crash."""
+    """Copy a home, and return each table's row count. Rows go last, in one transaction, so a move can be retried."""
     if not source.database.exists:
         raise InputError(f"There is no SQLite home in {source.path}. Name it with --home.")
     with target.engine.connect() as connection:

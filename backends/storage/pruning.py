@@ -1,6 +1,7 @@
-"""Remove what old, finished runs no longer need. Their records, and all that was learned from them, stay.
+"""Remove what old, finished runs no longer need.
 
-So do the tool results that skills' tests need, and the files that runs made, unless the user asks for those to go.
+Their records, all that was learned from them and the tool results in skills' tests are kept. So are the files that they
+made, unless the user asks for those to go.
 """
 
 import time
@@ -62,7 +63,7 @@ def prune(home: Home, days: float, most: int | None = None, *, made_files: bool 
 
 
 def _prune_without_folders(home: Home, cutoff: float) -> None:
-    """A run that was imported, or that the middleware recorded, has no folder to be found by."""
+    """Delete the old large results of imported runs and the middleware's runs, which have no folder."""
     latest = select(func.max(events.c.time)).where(events.c.about == large_results.c.run_id).scalar_subquery()
     with home.engine.connect() as connection:
         idle = set(connection.scalars(select(large_results.c.run_id).filter_by(kept=False).where(latest <= cutoff)))
@@ -72,9 +73,9 @@ def _prune_without_folders(home: Home, cutoff: float) -> None:
 
 
 def _keep_only_made_files(home: Home, run_id: str, thread_id: str | None) -> bool:
-    """Clear a run's folder of all else, and say whether anything is left.
+    """Delete all but the files that a run made from its folder, and return whether any are left.
 
-    `changes` counts as made: it holds the team's patch, and the user's files that the patch replaced.
+    `changes` is kept too: it holds the team's patch, and the user's files that the patch replaced.
     """
     home.folders.fetch(run_id)
     folder = home.folder(run_id)
@@ -99,7 +100,7 @@ def _on_thread(run_id: str, thread_id: str | None) -> ColumnElement[bool]:
 
 
 def _is_old(connection: Connection, run_id: str, thread_id: str | None, cutoff: float) -> bool:
-    """The runs of a thread share their files and checkpoints, so they go together."""
+    """Whether every run of the thread has finished and been idle since `cutoff`. They share files and checkpoints."""
     together = _on_thread(run_id, thread_id)
     if connection.scalar(select(runs.c.id).where(together, runs.c.status.not_in(FINAL) | (runs.c.started > cutoff))):
         return False
@@ -108,7 +109,7 @@ def _is_old(connection: Connection, run_id: str, thread_id: str | None, cutoff: 
 
 
 def _may_become_a_test(connection: Connection, run_id: str, cutoff: float) -> bool:
-    """A skill is made from a type's latest examples with their files, and a monthly task has few."""
+    """Whether a skill may still need the run's attachments: it is one of the latest examples of a rare task."""
     e = skill_examples.c
     example = connection.execute(select(skill_examples).filter_by(run_id=run_id, hit=False)).first()
     if not (example and example.body.get("attachments")):
@@ -120,14 +121,14 @@ def _may_become_a_test(connection: Connection, run_id: str, cutoff: float) -> bo
 
 
 def _is_left_over(folder: Path, cutoff: float) -> bool:
-    """Of a run that was refused before it had a record. One that is just starting has none either."""
+    """Whether a folder without a run record is abandoned. A run that is just starting has none, so wait a day."""
     with suppress(OSError):
         return folder.stat().st_mtime < min(cutoff, time.time() - DAY)
     return False
 
 
 def prune_daily(home: Home, days: float) -> None:
-    """A few runs at a time, so that no run waits long, until none is due."""
+    """Prune at most once a day. A backlog is spread over several calls, so that no run waits long."""
     stamp = home.local / "pruned"
     home.folders.sweep(only_after_forgetting=True)
     if not days or (stamp.exists() and stamp.stat().st_mtime > time.time() - DAY):

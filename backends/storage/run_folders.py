@@ -20,18 +20,18 @@ from evomagentic.backends.storage.tables import events, run_files
 from evomagentic.core.errors import InputError
 
 MADE = "made"
-"""In a run's folder: the files that it made, as it left them. A follow-up may change those in its workspace."""
+"""The subfolder with copies of the files that a run made, since a follow-up may change the originals."""
 _PART = 8_000_000
 STAY = {"changes/before", "changes/after"}
-"""Copies of a user's workspace, which is on one machine."""
+"""Backups of a user's workspace. They are never uploaded, since the workspace is on one machine."""
 _c = run_files.c
 
 Known = dict[str, tuple[str, list[int]]]
-"""A file's revision in the database, and how it looked on this machine when the two last agreed."""
+"""For each file, its revision in the database and its local stamp as of the last fetch or send."""
 
 
 class Folders:
-    """On this machine only."""
+    """The runs' folders of a SQLite home, which exist on this machine only."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -42,7 +42,7 @@ class Folders:
         return self.root / name
 
     def names(self) -> Iterator[str]:
-        """A home may be a folder that has other things in it."""
+        """Return the ids of the runs that have a folder, ignoring anything else that the user keeps there."""
         return (path.name for path in self.root.glob("[0-9a-f]" * 12))
 
     def remove(self, name: str) -> None:
@@ -127,7 +127,7 @@ class SharedFolders(Folders):
         mark.write_text(latest)
 
     def _known(self, name: str) -> Known:
-        """A copy that somebody has deleted is fetched again, and its files do not count as deleted by the run."""
+        """Return the state of the last sync. It is empty if the local copy is gone, so that all is fetched again."""
         with suppress(FileNotFoundError, ValueError):
             if self.path(name).is_dir():
                 return dict(json.loads(self.path(name).with_suffix(".json").read_text()))
@@ -163,7 +163,7 @@ def _stamp(path: Path) -> list[int]:
 
 
 def _parts(root: Path, path: str) -> Iterator[bytes]:
-    """At least one. A link is stored as a link, and never followed."""
+    """Yield a file's content in chunks, and at least one. For a link that is its target, which is never followed."""
     if not isinstance(found := content_of(root.resolve(), path, 0), bytes):
         yield os.fsencode(found or "")
         return

@@ -19,7 +19,7 @@ from evomagentic.core.task import Task
 
 RUNNING = "running"
 WITHIN = "within/"
-"""With the id of the run that called a subagent, this is the thread of the subagent's runs."""
+"""A subagent's runs have this prefix and the calling run's id as their thread id."""
 _LONGEST_THREAD = 1000
 _TEXTS = {"task": ("text", "check"), "result": ("answer", "reason", "diff", "data")}
 
@@ -42,14 +42,14 @@ class StoredRun(BaseModel):
     """A result's status, or `running` until there is one."""
     task: Task
     result: Result
-    """While it runs, the result if it stopped now."""
+    """For a run in progress, the result that it would have if it stopped now."""
     options: dict[str, Any] = {}
     """The command's flags, for `resume`."""
     transcript: Transcript = Transcript()
 
 
 class Runs:
-    """Stores runs without their secrets, and finds them. Results name files in `folder`, where their folders are."""
+    """Stores and finds run records, with secrets redacted. Paths in results are rewritten to point into `folder`."""
 
     def __init__(self, engine: Engine, folder: Path | None = None) -> None:
         self._engine = engine
@@ -63,7 +63,7 @@ class Runs:
             connection.execute(_INSERT, stored)
 
     def save(self, status: str, result: Result, transcript: Transcript, task: Task | None = None) -> None:
-        """With the `task`, a secret that it labels is taken out of the rest wherever it is repeated."""
+        """Update a run's record. Pass `task` so that a secret labelled in it is redacted from the rest too."""
         stored = _without_secrets(task or Task(text=""), result, transcript)
         self._update(result.run_id, status=status, result=stored["result"], transcript=stored["transcript"])
 
@@ -90,7 +90,7 @@ class Runs:
             return connection.scalar(_ID, {"run": run_id}) is not None
 
     def find(self, prefix: str, namespace: str | None = None) -> StoredRun:
-        """The run whose id starts so."""
+        """Return the one run whose id starts with `prefix`."""
         # A range uses the index where LIKE does not.
         query = select(runs).where(runs.c.id.between(start := storable(prefix).lower(), f"{start}~"))
         found = self._read(query.filter_by(namespace=namespace) if namespace else query, 2) if prefix else []
@@ -106,9 +106,9 @@ class Runs:
         return self._read(query.filter_by(subject=subject) if subject else query, limit)
 
     def last(self, namespace: str, subject: str | None) -> StoredRun:
-        """The latest run of one subject, or with None of the operator, so never another's that came in meanwhile.
+        """Return a subject's latest run, or with None the operator's, and never another subject's.
 
-        Where the operator has made none, as when trying out an app, it is the latest that named no subject or user.
+        If the operator has no runs, as when trying out an app, return the latest that named no subject or user.
         """
         query, owner = select(runs).filter_by(namespace=namespace), runs.c.subject
         found = self._read(query.filter_by(subject=subject), 1)
@@ -120,13 +120,13 @@ class Runs:
         raise NoSuchRunError(f"There is no run{whose} in the namespace {namespace} yet, so none is the last.")
 
     def conversation(self, run: StoredRun) -> list[StoredRun]:
-        """The runs on its thread, in order, up to this one."""
+        """Return the runs on a run's thread, oldest first, up to and including that run."""
         query = select(runs).filter_by(thread_id=run.thread_id, namespace=run.namespace, subject=run.subject)
         found = self._read(query.where(runs.c.started <= run.started), _LONGEST_THREAD) if run.thread_id else [run]
         return found[::-1]
 
     def within(self, run: StoredRun) -> list[StoredRun]:
-        """The runs of the subagents that it called."""
+        """Return the runs of the subagents that a run called."""
         return self._read(select(runs).filter_by(thread_id=WITHIN + run.id, namespace=run.namespace), _LONGEST_THREAD)
 
     def of_subject(self, namespace: str, subject: str) -> list[str]:
@@ -135,7 +135,7 @@ class Runs:
 
     def latest_labelled(self, label: str) -> StoredRun | None:
         """The last run on a thread named `label/...`."""
-        # "0" follows "/".
+        # "0" is the character after "/", so this range is a prefix match that uses the index.
         found = self._read(select(runs).where(runs.c.thread_id.between(f"{label}/", f"{label}0")), 1)
         return found[0] if found else None
 
@@ -154,7 +154,7 @@ class _Texts(BaseModel):
 
 
 def _without_secrets(task: Task, result: Result, transcript: Transcript) -> dict[str, Any]:
-    """A record's columns. Ids and paths stay as they are."""
+    """Return a record's `task`, `result` and `transcript` columns, redacted except for ids and paths."""
     whole = {"task": task.model_dump(mode="json"), "result": result.model_dump(mode="json", fallback=str)}
     texts = {column: {name: whole[column][name] for name in names} for column, names in _TEXTS.items()}
     safe = redacted(_Texts(**texts, transcript=transcript.model_dump(mode="json")))
@@ -162,7 +162,7 @@ def _without_secrets(task: Task, result: Result, transcript: Transcript) -> dict
 
 
 def _relocated(run: StoredRun, folder: Path) -> StoredRun:
-    """A result names files where they were made, and the home may have been moved or copied since."""
+    """Point a result's paths into `folder`, since the home may have been moved or copied since the run."""
 
     def made_file(path: str) -> str:
         match = None if run.task.workspace else _MADE_FILE.fullmatch(path)

@@ -50,7 +50,7 @@ class Sqlite:
 
     @property
     def engine(self) -> Engine:
-        """Not a `cached_property`, whose lock in Python 3.11 would have each thread wait for the others' tries."""
+        """Not a `cached_property`: in Python 3.11 its lock would queue threads behind each other's timeouts."""
         opened: Engine = self.__dict__.get("_engine") or self.__dict__.setdefault("_engine", self._opened())
         return opened
 
@@ -76,7 +76,7 @@ class Sqlite:
         return engine
 
     def _migrate(self, connection: Connection) -> None:
-        """Even a request waits for this, once, since its rules are in there."""
+        """Migrate under a file lock. This ignores a request's short timeout, since the request needs its rules."""
         connection.rollback()
         with FileLock(self._path.with_suffix(".lock")), Patience(_WAIT, each=True):
             if not formats.is_current(connection, str(self._path)):
@@ -176,7 +176,7 @@ class Sqlite:
             self.checkpointer.delete_thread(thread_id)
 
     def scrub(self) -> None:
-        """SQLite leaves deleted text in free pages and in its write-ahead log until both are rewritten."""
+        """Rewrite the files, since SQLite leaves deleted text in free pages and in its write-ahead log."""
         for path in filter(Path.exists, (self._path, self._checkpoints)):
             try:
                 with closing(sqlite3.connect(path, timeout=_WAIT, isolation_level=None)) as connection:
@@ -202,7 +202,7 @@ class Sqlite:
         return None
 
     def before_fork(self) -> None:
-        """SQLite's locks belong to a process. A child that inherited an open file would take them for its own."""
+        """Close the connections. SQLite's locks belong to a process, so a child must not inherit open files."""
         if engine := self.__dict__.get("_engine"):
             engine.dispose()
 
@@ -219,7 +219,7 @@ class Sqlite:
 
 
 def _prepare(connection: Connection) -> None:
-    """Waiting for the disk takes milliseconds, so only a durable transaction does. Locks are waited for as allowed."""
+    """Set a transaction's lock timeout from `Patience`. Only a durable one waits for fsync, which is slow."""
     patience, info = Patience.current(), connection.info
     wanted = {
         "busy_timeout": int((patience.left if patience else _WAIT) * 50) * 20,

@@ -22,7 +22,7 @@ from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import Trace, TracedCall, TracedMessage
 
 LARGE = 8000
-"""Characters. A longer result is read only by whoever needs it, and is pruned."""
+"""A tool result with more characters than this is loaded only on request, and is pruned after `keep_days`."""
 _INLINE = 100
 """A result up to this long takes no more room than a reference would."""
 _REFERENCE = re.compile(r"[0-9a-f]{64}")
@@ -73,11 +73,11 @@ class Traces:
             self._connection.execute(_INSERT[table], [{**owner, "reference": key, "text": texts[key]} for key in new])
 
     def get(self, run_id: str) -> Trace | None:
-        """A large result is left out, and its call has a `reference`. See `whole`."""
+        """Return a run's trace. A call with a large result has a `reference` in its place. See `whole`."""
         return next(iter(self.many([run_id])), None)
 
     def many(self, run_ids: Sequence[str]) -> list[Trace]:
-        """Those of the runs that have a trace, in the order given."""
+        """Return the runs' traces in the order given, skipping runs that have none."""
         bodies = {row.run_id: row.body for row in self._execute(_BODIES, run_ids)}
         fields = {key: name for body in bodies.values() for name, keys in _parts_of(body) for key in keys}
         unread = self._texts(trace_parts, fields.keys() - self._parts.keys())
@@ -94,7 +94,7 @@ class Traces:
         return Trace.model_validate({**body, **shared, "run_id": run_id})
 
     def whole(self, trace: Trace) -> Trace:
-        """With its large results read back. One that has been pruned keeps its reference and has no result."""
+        """Return the trace with its large results loaded. A call whose result was pruned keeps its `reference`."""
         if not (texts := self._texts(large_results, _references(trace))):
             return trace
 
@@ -115,11 +115,11 @@ class Traces:
         self._execute(update(large_results).where(_AMONG[large_results]).values(kept=True), references)
 
     def erase(self, run_ids: Collection[str]) -> None:
-        """What only they referred to stays until `sweep`."""
+        """Delete the runs' traces. Their shared texts stay until `sweep`."""
         self._execute(_ERASE, run_ids)
 
     def forget(self, run_ids: Sequence[str]) -> None:
-        """Erase runs' turns from the later turns of their conversations. Call it before the runs' own traces go."""
+        """Erase runs' turns from the history in later traces. Call it before erasing the runs' own traces."""
         gone = self.many(run_ids)
         erased = {_key_of(trace.request, trace.calls, trace.reply) for trace in gone}
         for subject in {trace.subject for trace in gone}:
@@ -214,7 +214,7 @@ def _references(trace: Trace) -> set[str]:
 
 
 def _turns(history: Iterable[Any], role_of: Callable[[Any], str]) -> list[list[Any]]:
-    """Each message of the user's, with all that followed it."""
+    """Split messages into turns, each starting at a user's message."""
     turns: list[list[Any]] = []
     for message in history:
         if not turns or role_of(message) == "user":
@@ -224,5 +224,5 @@ def _turns(history: Iterable[Any], role_of: Callable[[Any], str]) -> list[list[A
 
 
 def _key_of(request: str, calls: Iterable[TracedCall], reply: str) -> tuple[str, ...]:
-    """What tells one turn from the others of its subject."""
+    """Identify a turn among its subject's by its request, its reply and the names of its calls."""
     return request.strip(), reply.strip(), *(call.name for call in calls if call.status != "refused")

@@ -1,4 +1,4 @@
-"""A task type's id never changes, but after a merger it stands for another."""
+"""Resolve task types' ids. When two types are merged, one id becomes an alias of the other."""
 
 from sqlalchemy import Connection, bindparam, func, select
 

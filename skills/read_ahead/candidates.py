@@ -19,7 +19,7 @@ from evomagentic.skills.read_ahead.replay import call_key
 from evomagentic.skills.read_ahead.values import Mention, Spelling, Text, arguments_of, as_json, outcome_of, words_of
 
 _FIRST_TURNS, _LAST_TURNS = 2, 8
-"""Values are taken from these turns only, so that a step costs the same however long the conversation is."""
+"""Values are taken only from the first and last turns, so that a step's time does not grow with the conversation."""
 _MOST_CALLS, _UNLIKELY = 12, -4.0
 
 
@@ -27,20 +27,20 @@ class Copying(BaseModel, frozen=True):
     """Where the agent's arguments come from."""
 
     sources: dict[int, list[tuple[str, str, Spelling]]] = {}
-    """By the digest of a mention's source: each tool and argument that it may fill, and how it is spelled there.
+    """Maps the digest of a mention's source to each tool and argument that it may fill, and the spelling there.
 
-    The beginnings of a source of several words are listed too, with nothing to fill.
+    Each prefix of a source of several words is listed too, with an empty list, so that a search can stop early.
     """
     origins: dict[int, int] = {}
-    """By the digest of a text's origin: the most words that are copied from such a text at once."""
+    """Maps the digest of a text's origin to the most consecutive words that are copied from such a text."""
     options: dict[str, dict[str, list[str]]] = {}
     """By tool and argument: the values from its schema, as JSON."""
     weights: Weights = {}
-    """They rank the mentions that could fill an argument."""
+    """The weights that rank the mentions that could fill an argument."""
 
 
 class Filling(NamedTuple):
-    """A mention as the value, in JSON, of one argument."""
+    """A mention used as the value of one tool argument. `value` is JSON."""
 
     tool: str
     argument: str
@@ -87,7 +87,7 @@ class Reader:
 
 @dataclass
 class _Value:
-    """All that a conversation says of one value, in JSON, for one argument."""
+    """One possible value of an argument, as JSON, with every place where the conversation mentions it."""
 
     value: str
     logit: float = _UNLIKELY
@@ -110,7 +110,7 @@ class _Value:
 def texts_of(
     trace: Trace, messages: Sequence[TracedMessage], skipped: Collection[int] = ()
 ) -> Iterator[tuple[int, Text]]:
-    """All that values may be copied from, each with the number of its message."""
+    """Yield each text that an argument could be copied from, with the index of its message."""
     yield from ((0, Text(values.INSTRUCTIONS, text)) for text in trace.instructions)
     yield from ((0, Text(values.CONTEXT + name, values.as_text(value))) for name, value in trace.context.items())
     days = [trace.time.date().isoformat(), *(day for text in trace.instructions for day in _dates_in(text))]
@@ -162,7 +162,7 @@ class Moment:
         return next((call.status != "ok" for _, call in reversed(self._calls) if call.name == tool), False)
 
     def features(self, tool: str) -> Features:
-        """What bears on whether the tool is called at all."""
+        """Return the features that predict whether the tool is called at all, whatever its arguments."""
         own = [place for place, call in self._calls if call.name == tool]
         outcomes = [outcome_of(call) for call in self._messages[-1].calls]
         last, start = outcomes[-1][0] if outcomes else "request", self._starts[-1]
@@ -178,7 +178,7 @@ class Moment:
         return {f"{tool} {name}": value for name, value in features.items()}
 
     def candidates(self, tool: str, signatures: Sequence[Sequence[str]]) -> Iterator[Candidate]:
-        """The likeliest calls with each set of arguments that the agent gives, but for those just made."""
+        """Yield the likeliest calls for each set of argument names, except calls whose result is still fresh."""
         own = [(place, call) for place, call in self._calls if call.name == tool]
         made = {call_key(tool, call.args): place for place, call in own[-40:]}
         given = [{name: as_json(value) for name, value in arguments_of(call.args)} for _, call in own[-8:]]
@@ -210,7 +210,7 @@ class Moment:
         return sorted(known.values(), key=self._merit, reverse=True)
 
     def _combinations(self, choices: Sequence[Sequence[_Value]]) -> list[tuple[_Value, ...]]:
-        """A beam search. Values from one record or message are preferred, and one value twice is not."""
+        """Choose each argument's value by beam search, favouring values from one record, and not one value twice."""
         beam: list[tuple[float, tuple[_Value, ...]]] = [(0.0, ())]
         for ranked in choices:
             longer = (
@@ -224,7 +224,7 @@ class Moment:
         return value.logit - self._age(value.place) / 2
 
     def _age(self, place: int) -> int:
-        """In turns, up to four."""
+        """Return how many turns ago a message was, up to four."""
         return sum(start > place for start in self._starts[-4:])
 
     def _described(
@@ -266,7 +266,7 @@ class Moment:
         return features | {name: 0.5 if WORD in name else 1.0 for name in names}
 
     def _named(self, value: _Value) -> Iterator[str]:
-        """Who has spoken of the value, or of its record by another of its fields, and in what words."""
+        """Yield features for who has mentioned the value, or another field of its record, and the words around that."""
         labels = {label for mention in value.mentions[-4:] for label in mention.labels}
         for key, label in (("", value.value.strip('"').casefold()), *labels):
             words = [word for word in words_of(label) if len(word.encode()) > 3] if key else ()

@@ -11,7 +11,7 @@ from evomagentic.skills.read_ahead.values import as_text
 
 
 def likely_reads(traces: Iterable[Trace]) -> list[str]:
-    """The tools that behave like look-ups: their results vary, and most of what they hold is news to the conversation.
+    """Return the tools that behave like look-ups: their results vary, and are mostly new to the conversation.
 
     A write mostly repeats its arguments or a record that was read before, or always gives the same answer.
     """

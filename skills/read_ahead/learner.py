@@ -42,7 +42,7 @@ class ReadAhead(Learner):
             return None
         if not any(tool.read_only for tool in trace.tools):
             return Action(reason="no tool is declared read-only")
-        # A read that is not wanted must not use up what the agent needs, so half of what is left stays for it.
+        # Unwanted reads must not use up the app's limit on tool calls, so half of what is left is kept for the agent.
         room = None if situation.calls_left is None else situation.calls_left // 2
         if room == 0 or (situation.steps_left is not None and situation.steps_left < 2):
             return Action(reason="the app's limit on calls or steps is near")
@@ -72,7 +72,7 @@ class ReadAhead(Learner):
         self.update(store.namespace, seconds=0)
 
     def update(self, namespace: str, seconds: float = -1) -> None:
-        """Learn from the turns so far. If another process is at it, wait for so many seconds, or without limit."""
+        """Learn from the turns so far. Wait up to `seconds` for another process's update, or for ever if negative."""
         with self._home.database.lock(f"{self.name}/{namespace}", seconds) as free:
             if free:
                 Update(self._home.engine, namespace, self._read_only).run()
@@ -82,13 +82,13 @@ class ToolFigures(NamedTuple):
     served: int
     """The reads that were made ahead."""
     wanted_share: float | None
-    """Of those that were tried against the agent, in conversations not yet trained on. None before any was."""
+    """The share of predicted reads that the agent made too, in held-out conversations. None before any trial."""
     calls_saved_per_read: float | None
     stopped_reason: str
 
 
 def figures(connection: Connection, namespace: str) -> dict[str, ToolFigures]:
-    """For `stats`: each tool that has been read ahead, tried or stopped."""
+    """Return the figures that `stats` shows for each tool that has been read ahead, tried or stopped."""
     stopped = Serving(**stored(connection, namespace, "serving")).stopped
     records, found = Records(**stored(connection, namespace, "records")), {}
     for tool in sorted({*records.served, *stopped, *(name for _, tried in records.trials for name in tried)}):
@@ -113,7 +113,7 @@ def _left_to_the_agent(tool: ToolSpec, serving: Serving) -> str:
 
 
 def _requests(trace: Trace) -> list[str]:
-    """The subject, and what the user has said. A run with no subject and no thread gets a new subject each turn."""
+    """Return the subject and the user's messages. A `run=` subject changes every turn, so it is left blank."""
     subject = "" if (trace.subject or "").startswith("run=") else trace.subject or ""
     return [subject, *(message.text.strip() for message in trace.history if message.role == "user"), trace.request]
 
@@ -123,7 +123,10 @@ def _digest(texts: Sequence[str]) -> str:
 
 
 def _is_held_out(trace: Trace, one_in: int) -> bool:
-    """The same at every step of a conversation. By the date, one that always opens alike is held out on some days."""
+    """Whether to read nothing ahead in this conversation, so that it shows what the agent wants by itself.
+
+    The answer is the same at every step. The date is hashed too, so a common opening is held out only on some days.
+    """
     opening = _digest([*_requests(trace)[:2], trace.time.date().isoformat()])
     return int(opening, 16) % one_in == 0 and not any(call.agent == BY_READ_AHEAD for call in calls_of(trace))
 

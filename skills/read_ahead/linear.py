@@ -28,10 +28,10 @@ _STEPS, _MEMORY, _SMALLEST = 40, 8, 0.005
 class Example(NamedTuple):
     own: Features
     shared: Features
-    """One object for all the examples of a step, so that its part of the sum is worked out once."""
+    """Features that all the examples of a step have. They share one object, so its score is computed once."""
     labels: tuple[bool, ...]
     owner: int
-    """Whose example it is. A feature that only one owner has is left out."""
+    """The person that the example came from. A feature that only one person has gets no weight."""
 
 
 @lru_cache(maxsize=50_000)
@@ -52,7 +52,7 @@ def probability(logit: float) -> float:
 
 
 def fit(examples: Sequence[Example], label: int, common: Collection[str], penalty: float) -> Weights:
-    """The weights that predict one of the examples' labels, with an L2 penalty. Only `common` words get any."""
+    """Fit weights to the label at index `label`, with an L2 penalty. Words that are not in `common` get none."""
     if not examples:
         return {}
     groups = {id(example.shared): example for example in examples}
@@ -86,7 +86,7 @@ def fit(examples: Sequence[Example], label: int, common: Collection[str], penalt
 
 
 def _minimum(loss: Callable[["Vector"], tuple[float, "Vector"]], scale: "Vector") -> "Vector":
-    """L-BFGS from zero, for a convex loss. SciPy's takes most of a second to import, in every app's process."""
+    """Minimise a convex loss by L-BFGS. SciPy's would add most of a second of imports to every app's process."""
     point, past = np.zeros(len(scale)), list[tuple["Vector", "Vector"]]()
     height, slope = loss(point)
     for _ in range(_STEPS):

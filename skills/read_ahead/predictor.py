@@ -1,4 +1,4 @@
-"""Choose the reads to make now: those that the agent is about to make, in its own order, and that pay."""
+"""Choose the reads to make now: those that the agent is about to make, and whose saving outweighs their tokens."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
@@ -14,45 +14,45 @@ from evomagentic.skills.read_ahead.linear import Weights, digest, probability, s
 from evomagentic.skills.read_ahead.replay import messages_of
 
 _LEAST_NOW, _LEAST_EVER = 0.35, 0.65
-"""Below these chances no read is made, however small its result."""
+"""A read needs at least these probabilities of being wanted in this turn and in any turn, however cheap it is."""
 _EARLY_PROMPTS = 1.5
 """How many more prompts carry a result that is read in an earlier turn than the agent would have."""
 _MOST_READS, _MOST_STEPS = 24, 6
-"""In one turn."""
+"""The most reads, and the most batches of reads, in one turn."""
 
 
 class Habits(BaseModel, frozen=True):
     """How the agent uses one read-only tool."""
 
     signatures: list[list[str]]
-    """The sets of arguments that it gives."""
+    """The sets of argument names that the agent passes."""
     after: list[set[int]]
-    """The digests of the outcomes that it has had before its first call of the tool. Any one set will do."""
+    """Sets of hashed outcomes that came before the agent's first call of the tool. A read needs all of any one set."""
     kinds: list[set[int]] = []
-    """Those of its calls. No example says how likely a call of another kind is, so none is made."""
+    """The `Candidate.kind`s of the agent's calls. A call of another kind has no evidence, and is never made."""
     results: set[int]
-    """The digests of the kinds of result that it usually gets."""
+    """The hashed kinds of result that the tool usually returns."""
     most: int
-    """Calls that it makes in one turn, but for the busiest twentieth of them."""
+    """The 95th percentile of the number of calls in one turn."""
     tokens: float
-    """That a call and its result add to the prompt."""
+    """The mean number of tokens that a call and its result add to the prompt."""
     later_prompts: float
-    """How many model calls of the conversation follow a call."""
+    """The mean number of model calls that follow a call in its conversation."""
     share: float
-    """Of a model call that a read saves. It is a half if the agent sends two at once."""
+    """The fraction of a model call that one read saves: a half if the agent sends two calls at once."""
 
 
 class Predictor(BaseModel, frozen=True):
-    """All that is learned. It holds the names and options in the tools' schemas, affixes such as `#`, and numbers."""
+    """The trained model. Its only text is names and options from the tools' schemas, and affixes such as `#`."""
 
     copying: Copying = Copying()
     habits: dict[str, Habits] = {}
     overhead: float = 0
     """The tokens of a prompt besides its messages, such as the tools' schemas, where the provider has counted them."""
     now: Weights = {}
-    """For the chance that the agent makes a call in this turn, before it writes."""
+    """Weights for the probability that the agent makes a call in this turn, before its next write."""
     ever: Weights = {}
-    """For the chance that it makes the call in any turn, before it writes."""
+    """Weights for the probability that it makes the call in any turn, before its next write."""
 
     @cached_property
     def reader(self) -> Reader:
@@ -91,7 +91,7 @@ class Predictor(BaseModel, frozen=True):
 
 
 def schemas_of(schema: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Those of an object's properties. JSON Schema lets `true` stand for any value."""
+    """Return the schema of each of an object's properties. A boolean schema becomes an empty one."""
     return {name: one if isinstance(one, dict) else {} for name, one in (schema.get("properties") or {}).items()}
 
 
@@ -100,7 +100,7 @@ def types_of(tool: ToolSpec) -> str:
 
 
 def fits(args: Mapping[str, Any], tool: ToolSpec) -> bool:
-    """Whether the tool's schema, as it now stands, has these arguments and options, and needs no more."""
+    """Whether the arguments suit the tool's current schema: their names, enums and string types, and none missing."""
     known = schemas_of(tool.parameters)
     return args.keys() >= set(tool.parameters.get("required") or ()) and all(
         name in known

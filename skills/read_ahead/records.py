@@ -1,6 +1,7 @@
-"""What read-ahead keeps in the home, and how finished turns update it.
+"""What read-ahead stores in the home, and how finished turns update it.
 
-It is all among the learner's own values, for the whole namespace. So `forget` erases it, and `export` carries it.
+Everything is in the learner's key-value store for the whole namespace, so `forget` erases it and `export` includes it.
+A conversation is "watched" if read-ahead left it alone, so that it shows every call that the agent wants.
 """
 
 import hashlib
@@ -25,9 +26,9 @@ UNDEFINED = 0
 """The fingerprint of a tool whose definition an imported trace did not have."""
 
 _FEWEST, _WINDOW, _UNWATCHED = 4, 200, 50
-"""The fewest and the most conversations to train on, and how many of those are sure to be unwatched ones."""
+"""The fewest and the most conversations to train on, and how many places are reserved for unwatched ones."""
 _ENOUGH = 30
-"""Watched conversations. With fewer, a predictor from another home or from pruned runs is better than a new one."""
+"""A new predictor with fewer watched conversations than this does not replace one that was trained on more."""
 _RUNS_BETWEEN_TRIALS, _MOST_RUNS_BETWEEN_TRAININGS, _MOST_TRIALS, _FAILURES = 10, 1000, 100, 3
 
 _c = learner_values.c
@@ -39,19 +40,18 @@ _predictors: dict[str, Predictor] = {}
 
 
 class Note(NamedTuple):
-    """What is kept of a turn until the next `Update`. One with no run says that something was forgotten."""
+    """A summary of one turn, queued for the next `Update`. A note without a run id means that a run was forgotten."""
 
     run_id: str = ""
     conversation: str = ""
-    """The digest of what the user has said."""
+    """The digest of the user's messages so far."""
     continues: str = ""
-    """The same, a turn earlier."""
+    """The digest that this conversation had one turn earlier."""
     watched: bool = False
-    """The agent was left to itself, so the conversation shows all that it wants."""
     declared: Sequence[str] = ()
     """The read-only tools, each with its arguments' types."""
     calls: Sequence[tuple[str, int, int | None]] = ()
-    """Each one's tool, the digest of its kind of result, and the tool's fingerprint unless it was read ahead."""
+    """For each call: its tool, its hashed kind of result, and the tool's fingerprint, or None if it was read ahead."""
 
     def keep(self, connection: Connection, namespace: str, event: int) -> None:
         row = {"learner": BY_READ_AHEAD, "namespace": namespace, "subject": "", "value": self}
@@ -59,19 +59,19 @@ class Note(NamedTuple):
 
 
 class Serving(BaseModel):
-    """The small part that each step reads."""
+    """The small part of the stored state that is read before each model call."""
 
     version: str = ""
     """The digest of the predictor, if there is one."""
     held_out: int = 10
-    """One conversation in so many."""
+    """One conversation in this many is held out."""
     used: dict[str, list[int]] = {}
     """The latest fingerprints with which the agent has used each tool."""
     stopped: dict[str, str] = {}
-    """Why a tool is left to the agent."""
+    """For each tool that is no longer read ahead, the reason."""
 
     def predictor(self, connection: Connection, namespace: str) -> Predictor:
-        """It is read from the home once in a process, and again when it has changed."""
+        """Return the predictor, cached in the process by its version."""
         if (known := _predictors.get(self.version) if self.version else Predictor()) is None:
             if len(_predictors) >= 32:
                 _predictors.clear()
@@ -81,27 +81,29 @@ class Serving(BaseModel):
 
 class _Conversation(NamedTuple):
     number: int
-    """That of its last run among all that were noted."""
+    """The value of `Records.runs` at the conversation's last turn."""
     run_id: str
     digest: str
     watched: bool
 
 
 class Records(BaseModel):
+    """The part of the stored state that only training and `stats` read. Fields ending in `_at` are counts of runs."""
+
     conversations: list[_Conversation] = []
     runs: int = 0
     tried_at: int = 0
     train_at: int = 0
     changed_at: int = 0
-    """When a tool was last declared, or got other arguments. These three are counts of runs."""
+    """When a tool was last declared read-only, or its arguments changed."""
     trained_on: int = 0
-    """The number of watched conversations."""
+    """The number of watched conversations that the predictor was trained on."""
     declared: set[str] = set()
     served: dict[str, int] = {}
     failures: dict[str, int] = {}
-    """Of each tool's reads, in a row."""
+    """For each tool, how many reads in a row have failed."""
     trials: list[tuple[str, dict[str, Trial]]] = []
-    """For each conversation's last run, by tool."""
+    """The id of each tried conversation's last run, with its trial for each tool."""
 
     def trials_of(self, tool: str) -> list[Trial]:
         return [tried[tool] for _, tried in self.trials if tool in tried]
@@ -112,7 +114,7 @@ def stored(connection: Connection, namespace: str, key: str) -> Any:
 
 
 class Update:
-    """Takes the notes, and tries and trains the predictor if that is due. Only one may run in a namespace."""
+    """Processes the queued notes, and tests and trains the predictor when due. A namespace runs one at a time."""
 
     def __init__(self, engine: Engine, namespace: str, read_only: Collection[str]) -> None:
         self._engine, self._namespace, self._read_only = engine, namespace, read_only
@@ -181,10 +183,10 @@ class Update:
         untried = [one.run_id for one in records.conversations if one.watched and one.number > records.tried_at]
         imported = len(untried) >= _ENOUGH / 2 or not records.tried_at
         records.tried_at = records.runs
-        if trains:  # Ever more rarely, so that the cost for a run does not grow.
+        if trains:  # Train ever more rarely, so that the cost per run does not grow.
             gap = max(2, len(records.conversations) // 8, (records.runs - records.changed_at) // 3)
             records.train_at = records.runs + min(gap, _MOST_RUNS_BETWEEN_TRAININGS)
-        self._save()  # So that a fault in what follows is not met again after every run.
+        self._save()  # Save the schedule first, so that an error below is not repeated after every run.
         traces = self._traces([one.run_id for one in records.conversations] if trains else untried)
         calls = (call for trace in traces for call in calls_of(trace))
         known = {call.name: ToolSpec(name=call.name, read_only=call.read_only) for call in calls}

@@ -15,7 +15,7 @@ from evomagentic.core.trace import ModelCall, Trace, TracedCall, TracedMessage
 
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 _MOST_STEPS = 100
-"""Of learners in one turn, so that a faulty one cannot keep a replay going."""
+"""The most steps that learners take in one turn, so that a faulty learner cannot keep a replay going."""
 
 
 class Replayed(NamedTuple):
@@ -51,7 +51,7 @@ def messages_of(trace: Trace) -> list[TracedMessage]:
 
 
 def calls_of(trace: Trace) -> list[TracedCall]:
-    """Those of the whole conversation."""
+    """Return the tool calls of the whole conversation, earlier turns included."""
     return [*(call for message in trace.history for call in message.calls), *trace.calls]
 
 
@@ -150,7 +150,7 @@ class _Recording:
         return Replayed(trace, wasted, wrong, "" if action.reply is None else action.source)
 
     def _make(self, number: int, name: str, args: dict[str, Any]) -> tuple[TracedCall, bool]:
-        """A learner's call with its result, and whether the agent would have made it."""
+        """Return a learner's call with its result, and whether the agent would have made it."""
         key, reads = call_key(name, args), name in self._reads
         before_a_write = takewhile(lambda due: due.call.name in self._reads, self._due)
         for due in before_a_write if reads else (due for due in self._due if due.turn == number):

@@ -20,9 +20,9 @@ from evomagentic.skills.read_ahead.replay import call_key, messages_of
 from evomagentic.skills.read_ahead.values import Spelling, Text, arguments_of, as_json, as_text, bare, outcome_of
 
 TURNS = 20
-"""A longer conversation counts as several, of so many turns each."""
+"""A conversation is split into pieces of this many turns, each of which counts as a conversation."""
 _MANY = 3
-"""What so many people have in common is nobody's own."""
+"""A word or an affix that this many people have used is taken not to be private."""
 _MOST_MESSAGES, _MOST_SIGNATURES, _RARE = 120, 4, 0.1
 _Source = tuple[str, str, Spelling]
 """The origin of a text, the source of a mention in it, and how that is spelled as an argument."""
@@ -50,7 +50,7 @@ class _Conversation:
 
 
 def train(traces: Sequence[Trace], tools: Mapping[str, ToolSpec]) -> Predictor:
-    """Learn from the last turn of each conversation how the agent uses the tools, which are all read-only."""
+    """Learn how the agent uses these read-only tools. `traces` has the last turn of each conversation."""
     people = {trace.subject or trace.run_id for trace in traces}
     # Only the context's values that a call used are stored, though the others were there to be copied too.
     context = {name: "0" for trace in traces for name in trace.context}
@@ -87,7 +87,7 @@ def _overhead(traces: Sequence[Trace]) -> float:
 
 
 def _common_words(conversations: Sequence[_Conversation]) -> set[str]:
-    """The words that many people used. Threads may all be one person's, so their arguments' words do not count."""
+    """Return the words that `_MANY` people used. Unnamed threads may be one person's, so skip their arguments."""
     people: dict[str, set[str]] = defaultdict(set)
     for one in conversations:
         texts = (*one.trace.instructions, *(part for m in one.messages for part in (m.text, m.text[-200:])))
@@ -154,7 +154,11 @@ def _copying(conversations: Sequence[_Conversation], tools: Mapping[str, ToolSpe
 
 
 def _explained(argument: Any, texts: Sequence[tuple[Text, str]]) -> set[_Source]:
-    """Where the texts, each given with its bare form, have most of the argument. The user's may have only half."""
+    """Return the sources that an argument could have been copied from. Each text comes with its `bare` form.
+
+    A mention must cover half of the argument. The longest in each user's message counts, and elsewhere only the longest
+    of all.
+    """
     wanted = bare(as_text(argument))
     half, is_a_date = (len(wanted) + 1) // 2, values.ISO_DATE.match(as_text(argument))
     halves = {wanted[start : start + half] for start in range(len(wanted) - half + 1)}
@@ -186,7 +190,10 @@ def _is_an_option(value: Any, name: str, tool: ToolSpec, explained: bool) -> boo
 
 
 def _is_a_convention(spelling: Spelling, users: Mapping[str, _Conversation], tool: ToolSpec) -> bool:
-    """Whether what is added to a value is no part of someone's own values. `users` is by the argument seen."""
+    """Whether a spelling's prefix and suffix are a general format, such as `#`, and not part of someone's data.
+
+    `users` maps each argument that was spelled so to its conversation.
+    """
     if not (added := bare(spelling.prefix + spelling.suffix)):
         return True
     documented = all(part in tool.model_dump_json() for part in (spelling.prefix, spelling.suffix))
@@ -197,7 +204,7 @@ def _is_a_convention(spelling: Spelling, users: Mapping[str, _Conversation], too
 
 
 def _mention_examples(one: _Conversation, reader: Reader) -> Iterator[Example]:
-    """For the tools that the agent called: which mentions did it copy?"""
+    """Yield an example for each mention that could fill a called tool's argument, labelled by whether it did."""
     used = {
         (call.name, name, as_json(value)): is_the_agents(call)
         for _, call in sorted(one.calls, key=lambda found: is_the_agents(found[1]))
@@ -213,9 +220,10 @@ def _mention_examples(one: _Conversation, reader: Reader) -> Iterator[Example]:
 def _call_examples(
     one: _Conversation, reader: Reader, habits: Mapping[str, Habits], reads: Collection[str]
 ) -> Iterator[tuple[Candidate, Example]]:
-    """Before each model call: which candidates did the agent call in that turn, and before its next write at all?
+    """Yield an example for each candidate call before each model call.
 
-    A call that a learner made for it has no label, since nothing says whether it was wanted.
+    Its labels say whether the agent made the call before its next write: in that turn, and in any turn. A call that a
+    learner made is skipped, since nothing shows whether the agent wanted it.
     """
     for place, message in list(enumerate(one.messages))[one.start :]:
         if message.role != "assistant" or not all(map(is_the_agents, message.calls)):

@@ -22,7 +22,7 @@ class Trial(NamedTuple):
     wanted: int = 0
     calls_saved: float = 0
     tokens_saved: float = 0
-    """Of input, net of the results that were not wanted."""
+    """Input tokens saved, less those of the unwanted results."""
 
     @classmethod
     def total(cls, trials: Iterable["Trial"]) -> "Trial":
@@ -76,7 +76,7 @@ def _wasted(played: Sequence[Replayed]) -> Iterable[tuple[TracedCall, int]]:
 
 
 def objection(trials: Sequence[Trial]) -> str:
-    """Why a tool's reads do not pay, going by its latest trials. Empty if they do."""
+    """Return the reason to stop reading a tool ahead, going by its latest trials, or "" if there is none."""
     total = Trial.total(latest := trials[-_LATEST:])
     if sum(trial.wanted < trial.reads for trial in latest) < _FEWEST_LOSSES:
         return ""

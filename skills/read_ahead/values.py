@@ -16,18 +16,18 @@ from evomagentic.skills.read_ahead.linear import WORD
 
 USER, INSTRUCTIONS, SCHEMA, CONTEXT = "<user>", "<instructions>", "<schema>", "<context>"
 CLOCKS = ("<date>", "<told-date>")
-"""The origins of a date in the user's words, read by the server's clock or by a date in the instructions."""
+"""The origins of a date such as "tomorrow", resolved by the server's clock or by a date in the instructions."""
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 Fits = Callable[[str, str], bool]
-"""Whether a text with this source is of interest, or a longer one that starts so may be."""
+"""Given a text and its source, says whether to keep it or a longer span that starts with it."""
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTERS = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])+"
 _TOKEN = re.compile(rf"[{_UNSPACED}]|{_LETTERS}(?:[-.@/:+]{_LETTERS})*|\S")
 _IS_DATA = re.compile(r"\d\d|@").search
-"""For a key that is a value itself, such as an id, and not a field's name."""
+"""Matches a key that is itself a value, such as an id or an email address, and not a field's name."""
 _LONGEST_TEXT, _LONGEST_VALUE, _MOST_WORDS, _MOST_FIELDS, _MOST_NAMES = 2000, 200, 10, 1000, 40
 _LONGEST_RESULT = 50_000
 _CASES: dict[str, Callable[[str], str]] = {
@@ -47,7 +47,7 @@ class Text(NamedTuple):
     """One of the constants above, or a tool's name."""
     text: str
     setting: str = ""
-    """For the user's words, the message that they answer. For their dates, today's."""
+    """For a user's message, the end of the message before it. For a date's origin, today's date."""
 
 
 class Mention(NamedTuple):
@@ -55,13 +55,13 @@ class Mention(NamedTuple):
 
     text: str
     source: str
-    """Where it stands, and for words what they look like: `get_user.orders[]`, or `<user> Aa Aa`."""
+    """A field's path, such as `get_user.orders[]`, or the origin and shapes of words, such as `<user> Aa Aa`."""
     near: tuple[str, ...] = ()
-    """For words: the two before, its own first and last, and the two after."""
+    """For a span of words: the two words before it, its own first and last, and the two after it."""
     record: str = ""
     """The path of the record that holds it."""
     labels: tuple[tuple[str, str], ...] = ()
-    """That record's other texts with their fields, such as the name by which a person would ask for it."""
+    """The record's other short fields with their values, such as the name by which a person would ask for it."""
 
     def features(self) -> Iterator[str]:
         for place, token in enumerate(self.near or (self.text,)):
@@ -78,11 +78,11 @@ class Spelling(NamedTuple):
     prefix: str = ""
     suffix: str = ""
     is_text: bool = True
-    """Otherwise it is JSON, such as a number or a list."""
+    """False if the argument is parsed as JSON, such as a number or a list."""
 
     @classmethod
     def between(cls, text: str, argument: Any) -> "Spelling | None":
-        """How the argument is made from the text, if it is. A mere part of it must have three characters."""
+        """Return the spelling that turns the text into the argument, if any. A partial match needs three characters."""
         for case, change in _CASES.items():
             before, found, after = as_text(argument).partition(change(text) or "\0")
             if found and (len(found) >= 3 or not bare(before + after)):
@@ -106,12 +106,12 @@ def as_text(value: Any) -> str:
 
 
 def bare(text: str) -> str:
-    """Its letters and digits, in lower case."""
+    """Return a text's letters and digits, in lower case."""
     return (text if text.isalnum() else re.sub(r"[\W_]+", "", text)).casefold()
 
 
 def arguments_of(args: dict[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
-    """The arguments that are given. Those within an object are named by their paths, with tabs between the parts."""
+    """Yield the name and value of each argument that is not None. A nested name is a path joined with tabs."""
     for name, value in sorted(args.items()):
         if isinstance(value, dict) and value:
             yield from arguments_of(value, f"{path}{name}\t")
@@ -121,7 +121,7 @@ def arguments_of(args: dict[str, Any], path: str = "") -> Iterator[tuple[str, An
 
 @lru_cache(maxsize=1024)
 def words_of(text: str) -> tuple[str, ...]:
-    """The distinct words of a text's opening. Where there are no spaces, so are two characters in a row."""
+    """Return the distinct words at the start of a text. In a script without spaces, pairs of characters count too."""
     tokens = _TOKEN.findall(text[:600].casefold())
     pairs = (first + second for first, second in pairwise(tokens) if _shape(first) == _shape(second) == "字")
     return tuple(dict.fromkeys([*(token for token in tokens if _shape(token) in ("aa", "字", "?", "\uff1f")), *pairs]))
@@ -212,12 +212,12 @@ def _labels(record: dict[str, Any]) -> tuple[tuple[str, str], ...]:
 
 
 def result_of(call: TracedCall) -> str:
-    """A very long result is only its opening, so that neither a step's time nor the caches grow with it."""
+    """Return a call's result, or only the start of a very long one, to bound a step's time and the caches' size."""
     return call.result if len(call.result) <= _LONGEST_RESULT else call.result[:_LONGEST_TEXT]
 
 
 def outcome_of(call: TracedCall) -> tuple[str, ...]:
-    """What tells a result that the agent goes on from, such as a customer found, from one that stops it.
+    """Summarise a result, to tell one that the agent goes on from, such as a customer found, from one that stops it.
 
     The first item is its kind. The others are its fields with their states, or the words of a short text.
     """

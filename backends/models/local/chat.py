@@ -26,10 +26,10 @@ _UNTAGGED = '{"name"'
 
 
 class LocalChat(BaseChatModel):
-    """A call takes `json_schema` to constrain the reply, and `deadline` on the `time.monotonic` clock.
+    """A local chat model. A call takes `json_schema` to constrain the reply, and a `time.monotonic` `deadline`.
 
-    Tools are described by the model's own chat template, and called in `<tool_call>` tags. The profile claims that only
-    for the default model, so the team describes its tools to any other in the prompt.
+    Tools are described by the model's own chat template, and called in `<tool_call>` tags. The profile claims tool
+    calling only for the default model, so the team describes its tools to any other in the prompt.
     """
 
     source: str = DEFAULT
@@ -94,7 +94,7 @@ def _content(message: BaseMessage) -> str:
 
 
 def _with_tool_calls(chunks: Iterator[AIMessageChunk], tools: Sequence[Schema]) -> Iterator[AIMessageChunk]:
-    """The text streams until a call may have begun. The calls come with the last chunk."""
+    """Stream the text until a tool call may have begun, and then give the parsed calls with the last chunk."""
     held = ""
     for chunk in chunks:
         held += chunk.text
@@ -117,7 +117,7 @@ def _may_open_a_call(text: str) -> bool:
 
 
 def _calls_in(text: str, tools: Sequence[Schema]) -> list[ToolCall]:
-    """A call without its tags counts even if it names no tool, so that the model is told, and it is not the answer."""
+    """Parse tool calls. An untagged call counts even if its tool is unknown, so that it is not taken for the answer."""
     if text.startswith(_UNTAGGED) and CALL_TAG not in text:
         values = json_values(text)
         if all(isinstance(value, dict) and value.keys() == {"name", "arguments"} for value in values):

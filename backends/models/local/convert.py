@@ -39,7 +39,7 @@ def check_convertible(folder: Path, name: str) -> None:
 
 
 def convert(folder: Path, target: Path, advance: Callable[[float], None]) -> None:
-    """Write `target` whole or not at all. `advance` is told the share done."""
+    """Write the GGUF file `target` atomically. `advance` is called with the fraction done."""
     config, partial = _json(folder / "config.json"), target.with_suffix(".part")
     try:
         writer = gguf.GGUFWriter(partial, config["model_type"])
@@ -128,7 +128,7 @@ def _tensors(folder: Path) -> Iterator[tuple[str, NDArray[np.float32], int]]:
 
 
 def _arrange(name: str, tensor: NDArray[np.float32], config: Config) -> NDArray[Any]:
-    """llama.cpp rotates adjacent query and key rows, where the checkpoint pairs the two halves of each head."""
+    """Permute query and key weights for RoPE. llama.cpp pairs adjacent rows, and the checkpoint each head's halves."""
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}.get(name.split(".")[-2])
     if heads:
         tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
@@ -136,7 +136,7 @@ def _arrange(name: str, tensor: NDArray[np.float32], config: Config) -> NDArray[
 
 
 def _quantization(name: str, tensor: NDArray[np.float32]) -> gguf.GGMLQuantizationType:
-    """Four bits a weight, in blocks of 32. The layer that chooses the token loses too much so, and gets eight."""
+    """Choose 4-bit blocks of 32, but 8 bits for the embedding and output layers, which lose too much at 4."""
     kinds = gguf.GGMLQuantizationType
     if tensor.ndim == 1 or tensor.shape[-1] % 32:
         return kinds.F32

@@ -31,7 +31,7 @@ _loading = threading.Lock()
 
 
 class _Llama(llama_cpp.Llama):
-    """It calls `check` as it works, so that a long prompt can be given up."""
+    """Calls `check` between batches of tokens, so that a long prompt can be cancelled."""
 
     check: Callable[[], None]
 
@@ -154,7 +154,7 @@ class Engine:
 
 
 def stuck(tokens: list[int]) -> bool:
-    """Whether the reply has ended in the same words four times over and for 120 tokens, as small models' loops do."""
+    """Whether the reply is looping: its end repeats one sequence at least four times, over at least 120 tokens."""
     for period in range(1, len(tokens) // 4 + 1):
         span = max(4 * period, 120)
         if (
@@ -167,7 +167,7 @@ def stuck(tokens: list[int]) -> bool:
 
 
 def load(path: Path, n_ctx: int) -> Engine:
-    """All roles and graphs in a process share one copy."""
+    """Return the engine for a model file. All roles and graphs in a process share it."""
     with _loading:
         return _load(path, n_ctx)
 

@@ -87,7 +87,7 @@ def _build(source: str, target: Path) -> None:
                 (_download(repository, [name], Path(scratch) / "ready") / name).replace(target.with_name(name))
                 return
             except (EvomagenticError, FileNotFoundError):
-                console.print(f"{repository} cannot be had here, so the model is made from its checkpoint.")
+                console.print(f"{repository} cannot be downloaded, so the model is made from its checkpoint.")
         folder = Path(source).expanduser()
         remote = not folder.is_dir()
         if remote:

@@ -3,4 +3,4 @@
 import sqlalchemy as sa
 
 TEXT = sa.String().with_variant(sa.String(collation="C"), "postgresql")
-"""It sorts by its bytes, as in SQLite. A language's order skips punctuation, which breaks ranges of ids."""
+"""Text that sorts by bytes, as in SQLite. A locale's collation skips punctuation, which breaks ranges of ids."""

@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection that `database.py` hands it."""
+"""Run by Alembic, on the connection that `formats.migrate` hands it."""
 
 from alembic import context
 

@@ -12,7 +12,7 @@ from evomagentic.backends.storage.postgresql.server import Session
 
 
 class Checkpointer(PostgresSaver):
-    """Every write is an upsert, and so can be made twice."""
+    """Reconnects and retries each operation, which is safe because every write is an upsert."""
 
     def __init__(self, session: Session, serde: SerializerProtocol) -> None:
         self.session = session

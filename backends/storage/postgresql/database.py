@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _LONGEST_MIGRATION = 3600
 _SPELT = {"NaN": "null", "Infinity": "1e999"}
 _OF_ONE_RUN = {tables.runs, tables.journal, tables.run_files}
-"""Only a run's own worker writes their rows, so it need not wait for a turn."""
+"""Only a run's own worker writes its rows in these tables, so they need no write lock."""
 
 
 class Postgres:
@@ -57,7 +57,7 @@ class Postgres:
 
     @property
     def engine(self) -> Engine:
-        """Not a `cached_property`, whose lock in Python 3.11 would have each thread wait for the others' tries."""
+        """Not a `cached_property`: in Python 3.11 its lock would queue threads behind each other's timeouts."""
         if not self._is_open:
             self._open()
             self._is_open = True
@@ -69,9 +69,9 @@ class Postgres:
                 raise InputError(f"The database of {self.name} has the encoding {encoding}. Name one with UTF8.")
             if formats.is_current(connection, self.name):
                 return
-        # Even a request waits for this, once, since its rules are in there.
+        # This ignores a request's short timeout, since the request needs its rules.
         with Patience(_LONGEST_MIGRATION, each=True), self.lock("migrating", -1), self._engine.begin() as connection:
-            # With IF NOT EXISTS, it would need the right to make one even where the operator has.
+            # CREATE SCHEMA IF NOT EXISTS would need the CREATE privilege even if the operator has made the schema.
             if not inspect(connection).has_schema(self._server.schema):
                 connection.execute(CreateSchema(self._server.schema))
             if not formats.is_current(connection, self.name):
@@ -90,7 +90,7 @@ class Postgres:
 
     @cached_property
     def _states(self) -> "Checkpointer":
-        """On a connection of its own, since a state takes a while to send."""
+        """The checkpointer for states. It has its own connection, since a state takes a while to send."""
         from evomagentic.backends.storage.checkpoint_serializers import for_states
 
         return type(self.checkpointer)(self._sessions[1], for_states())
@@ -99,7 +99,7 @@ class Postgres:
         return self._locks.lock(name, seconds)
 
     def drop_lock(self, name: str) -> None:
-        """They leave nothing behind."""
+        """Do nothing, since an advisory lock leaves nothing behind."""
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -134,7 +134,7 @@ class Postgres:
         self.checkpointer.delete_thread(thread_id)
 
     def scrub(self) -> None:
-        """Nothing: the server's vacuum, its write-ahead log and its backups are the operator's."""
+        """Do nothing, since the server's vacuum, write-ahead log and backups are up to the operator."""
 
     def damage(self) -> str | None:
         self.checkpointer  # noqa: B018
@@ -142,7 +142,7 @@ class Postgres:
         return f"the table {min(missing)} is missing" if missing else None
 
     def before_fork(self) -> None:
-        """Nothing: the parent keeps its connections."""
+        """Do nothing, since the parent keeps its connections."""
 
     def after_fork(self) -> None:
         self._engine.dispose(close=False)
@@ -173,7 +173,7 @@ def _explain(server: Server, context: ExceptionContext) -> StorageError | None:
 
 
 def _strict_json(value: Any) -> str:
-    """The server refuses NaN and Infinity. Python reads the second back from a number that is too large."""
+    """Serialise for a server that refuses NaN and Infinity. They become null and 1e999, which loads as infinity."""
     text = as_json(value)
     if "NaN" not in text and "Infinity" not in text:
         return text

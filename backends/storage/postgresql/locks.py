@@ -15,7 +15,7 @@ _CHECKED_EVERY = 0.5
 
 
 def key_of(schema: str, name: str) -> int:
-    """Advisory locks belong to the whole database."""
+    """Return a lock's number. It includes the schema, since advisory locks are shared by the whole database."""
     return int.from_bytes(hashlib.sha256(f"{schema}/{name}".encode()).digest()[:8], signed=True)
 
 
@@ -30,13 +30,13 @@ class Locks:
         self._watching = False
 
     def after_fork(self) -> None:
-        """The parent's locks stay the parent's."""
+        """Start with no locks in a forked child. The parent keeps its own."""
         self.session.after_fork()
         self._guard, self._held, self._lost, self._watching = threading.Lock(), set(), set(), False
 
     @contextmanager
     def lock(self, name: str, seconds: float) -> Iterator[bool]:
-        """It polls. A statement that waited would hold up the other threads, and any index that is being built."""
+        """Poll for a lock. A blocking statement would hold up the other threads, and any index that is being built."""
         key, deadline = key_of(self._schema, name), time.monotonic() + seconds
         while not (taken := self._take(key)) and (seconds < 0 or time.monotonic() < deadline):
             time.sleep(0.05)
@@ -59,7 +59,7 @@ class Locks:
             return key in self._held
 
     def _take_again(self, connection: Any) -> None:
-        """A server that has restarted has let go of what this process still works under."""
+        """After a reconnection, take this process's locks again, since the server has released them."""
         if connection is not self._held_on:
             self._lost, self._held_on = set(self._held), connection
         if lost := list(self._lost & self._held):

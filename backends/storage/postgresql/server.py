@@ -18,7 +18,7 @@ from evomagentic.core.concurrency import on_a_thread
 from evomagentic.core.errors import InputError, StorageError
 
 RESTART_SECONDS = 30.0
-"""How long a server that has answered before is waited for."""
+"""How long to keep reconnecting to a server that has answered before."""
 
 _TICK = 0.02
 
@@ -28,7 +28,7 @@ _CLIENT = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 
 
 
 class _Connection(psycopg.Connection[Any]):
-    """It gives up on a silent server when the thread's `Patience` runs out. No setting of the server's could."""
+    """A connection that gives up on a silent server when `Patience` runs out. A server-side timeout could not."""
 
     def wait(self, gen: Any, interval: float = 0.1, **more: Any) -> Any:  # type: ignore[override]
         if (patience := Patience.current()) is None:
@@ -41,7 +41,7 @@ class _Connection(psycopg.Connection[Any]):
 
 
 def _impatient(steps: Generator[Any, Any, Any], patience: Patience) -> Generator[Any, Any, Any]:
-    """psycopg's steps of a statement. It sends 0 after each tick in which the server said nothing."""
+    """Wrap psycopg's generator for a statement with a timeout. psycopg sends it 0 after each silent tick."""
     try:
         wanted, silence = next(steps), 0.0
         while True:
@@ -70,7 +70,7 @@ class Server:
         self.name = f"the schema {schema} of postgresql://{host}/{given.get('dbname', '')}"
 
     def connect(self, autocommit: bool = False) -> psycopg.Connection[Any]:
-        """A server that has answered before is waited for, unless the thread has little `Patience` or Python exits."""
+        """Connect. If the server has answered before, retry for a while, except under `Patience` or at exit."""
         patience, deadline = Patience.current(), time.monotonic() + RESTART_SECONDS * self._answered
         while True:
             try:
@@ -94,7 +94,7 @@ class Server:
         return connection
 
     def _connected_within(self, patience: Patience) -> psycopg.Connection[Any]:
-        """The driver's own limit is two seconds or more, so a thread connects. One that is late serves the next."""
+        """Connect on a thread, since the driver's shortest timeout is 2 s. A late connection serves the next call."""
         started = time.monotonic()
         try:
             while (attempt := self._late.pop()).done() and attempt.exception():
@@ -112,7 +112,7 @@ class Server:
         self._late = []
 
     def fault(self, error: BaseException, lost: bool) -> StorageError | None:
-        """None for an error that is not the server's own trouble."""
+        """Return a StorageError if the server is down, read-only or denies access, and None for any other error."""
         troubles = (
             psycopg.OperationalError,
             psycopg.errors.ReadOnlySqlTransaction,
@@ -124,7 +124,7 @@ class Server:
 
 
 class Session:
-    """One connection that commits every statement, for one thread at a time. It is made again when it is lost."""
+    """One autocommit connection, used by one thread at a time. It reconnects when it is lost."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -148,7 +148,7 @@ class Session:
                 raise
 
     def after_fork(self) -> None:
-        """Closing the parent's connection would end it for the parent too."""
+        """Drop the inherited connection without closing it, which would end it for the parent too."""
         self._lock, self._connection = threading.RLock(), None
 
     def close(self) -> None:

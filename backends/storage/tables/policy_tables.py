@@ -123,4 +123,4 @@ policy_weights = Table(
     Column("id", String, nullable=False),
     Column("weights", LargeBinary, nullable=False),
 )
-"""Apart from `policy_models`, whose rows change with every run."""
+"""Kept apart from `policy_models`, whose rows are rewritten after every run."""
