@@ -1,7 +1,6 @@
 """Keep the skills that call tools up to date with the runs: try them on new runs, and draft new skills and versions.
 
-Runs are drafted from by family. Drafting reads a bounded sample, and backs off each time that it
-changes nothing.
+Drafting reads a bounded sample of one family of runs, and backs off each time that it changes nothing.
 """
 
 from collections import Counter, defaultdict

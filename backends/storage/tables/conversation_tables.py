@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, String, Table, false
 
-from evomagentic.backends.storage.tables.schema import metadata
+from evomagentic.backends.storage.tables.schema import SINCE_5, SINCE_6, metadata
 
 traces = Table(
     "traces",
@@ -13,6 +13,7 @@ traces = Table(
     Column("time", Float, nullable=False),
     Column("body", JSON, nullable=False),
     Index("ix_traces_scope", "namespace", "subject"),
+    info=SINCE_5,
 )
 
 large_results = Table(
@@ -23,8 +24,9 @@ large_results = Table(
     Column("namespace", String, nullable=False),
     Column("subject", String),
     Column("text", String, nullable=False),
-    Column("kept", Boolean, nullable=False, server_default=false()),
-    Index("ix_large_results_reference", "namespace", "reference"),
+    Column("kept", Boolean, nullable=False, server_default=false(), info=SINCE_6),
+    Index("ix_large_results_reference", "namespace", "reference", info=SINCE_6),
+    info=SINCE_5,
 )
 
 trace_parts = Table(
@@ -33,4 +35,5 @@ trace_parts = Table(
     Column("namespace", String, primary_key=True),
     Column("reference", String, primary_key=True),
     Column("text", String, nullable=False),
+    info=SINCE_6,
 )

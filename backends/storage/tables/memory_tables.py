@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, String, Table, false
 
-from evomagentic.backends.storage.tables.schema import metadata
+from evomagentic.backends.storage.tables.schema import SINCE_5, SINCE_6, metadata
 
 task_types = Table(
     "task_types",
@@ -21,7 +21,7 @@ type_examples = Table(
     Column("namespace", String, nullable=False),
     Column("type", String, nullable=False, index=True),
     Column("signature", JSON, nullable=False),
-    Column("subject", String),
+    Column("subject", String, info=SINCE_5),
 )
 
 experiences = Table(
@@ -69,9 +69,9 @@ facts = Table(
     Column("expires", Float),
     Column("event", Integer, nullable=False),
     Column("time", Float, nullable=False),
-    Column("always", Boolean, nullable=False, server_default=false()),
-    Column("replaces", JSON),
-    Column("origin", JSON),
+    Column("always", Boolean, nullable=False, server_default=false(), info=SINCE_5),
+    Column("replaces", JSON, info=SINCE_5),
+    Column("origin", JSON, info=SINCE_5),
 )
 
 confirmed_runs = Table(
@@ -93,6 +93,7 @@ confirmed_runs = Table(
     Index("ix_confirmed_runs_latest", "namespace", "event"),
     Index("ix_confirmed_runs_subject", "namespace", "subject", "event"),
     Index("ix_confirmed_runs_kind", "namespace", "good", "kind", "event"),
+    info=SINCE_6,
 )
 
 proposals = Table(
@@ -104,6 +105,7 @@ proposals = Table(
     Column("time", Float, nullable=False),
     Column("body", JSON, nullable=False),
     Index("ix_proposals_state", "namespace", "state", "time"),
+    info=SINCE_6,
 )
 
 proposal_sources = Table(
@@ -112,6 +114,7 @@ proposal_sources = Table(
     Column("source", String, primary_key=True),
     Column("proposal", String, nullable=False, index=True),
     Column("run_id", String, nullable=False, index=True),
+    info=SINCE_6,
 )
 
 graph_nodes = Table(

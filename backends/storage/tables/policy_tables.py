@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, String, Table
 
-from evomagentic.backends.storage.tables.schema import metadata
+from evomagentic.backends.storage.tables.schema import SINCE_6, metadata
 
 rewards = Table(
     "rewards",
@@ -93,6 +93,7 @@ policy_examples = Table(
     Index("ix_policy_examples_agent", "namespace", "agent", "event"),
     Index("ix_policy_examples_studied", "namespace", "studied"),
     Index("ix_policy_examples_digest", "namespace", "digest", "good"),
+    info=SINCE_6,
 )
 """A row for each run. `policy/examples.py` says what the columns mean."""
 
@@ -102,6 +103,7 @@ policy_prompts = Table(
     Column("namespace", String, primary_key=True),
     Column("shape", String, primary_key=True),
     Column("seen", JSON, nullable=False),
+    info=SINCE_6,
 )
 """Which names and numbers in a prompt were seen to vary."""
 
@@ -113,6 +115,7 @@ policy_models = Table(
     Column("agent", String, nullable=False),
     Column("version", Integer, nullable=False),
     Column("state", JSON, nullable=False),
+    info=SINCE_6,
 )
 
 policy_weights = Table(
@@ -122,5 +125,6 @@ policy_weights = Table(
     Column("name", String, primary_key=True),
     Column("id", String, nullable=False),
     Column("weights", LargeBinary, nullable=False),
+    info=SINCE_6,
 )
 """Kept apart from `policy_models`, whose rows are rewritten after every run."""

@@ -1,8 +1,8 @@
 """Skills, their versions and their evidence."""
 
-from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, String, Table
+from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, String, Table, false
 
-from evomagentic.backends.storage.tables.schema import metadata
+from evomagentic.backends.storage.tables.schema import SINCE_6, metadata
 
 skills = Table(
     "skills",
@@ -18,11 +18,11 @@ skills = Table(
     Column("since_event", Integer, nullable=False),
     Column("checked_out", String, nullable=False),
     Column("refused", String, nullable=False),
-    Column("calls_tools", Boolean, nullable=False),
-    Column("approved", Integer),
-    Column("tested_under", JSON(none_as_null=True)),
-    Column("approved_under", JSON(none_as_null=True)),
-    Column("revision", Integer, nullable=False),
+    Column("calls_tools", Boolean, nullable=False, server_default=false(), info=SINCE_6),
+    Column("approved", Integer, info=SINCE_6),
+    Column("tested_under", JSON(none_as_null=True), info=SINCE_6),
+    Column("approved_under", JSON(none_as_null=True), info=SINCE_6),
+    Column("revision", Integer, nullable=False, server_default="0", info=SINCE_6),
     Index("ix_skills_scope", "namespace", "subject", "name"),
 )
 
@@ -51,7 +51,7 @@ skill_uses = Table(
     Column("good", Boolean),
     Column("audit", String, index=True),
     Column("time", Float, nullable=False),
-    Index("ix_skill_uses_labels", "skill", "good"),
+    Index("ix_skill_uses_labels", "skill", "good", info=SINCE_6),
     sqlite_autoincrement=True,
 )
 
@@ -104,6 +104,7 @@ skill_evidence = Table(
     Index("ix_skill_evidence_waiting", "namespace", "waiting"),
     Index("ix_skill_evidence_labels", "namespace", "good", "event"),
     Index("ix_skill_evidence_kept", "namespace", "kept", "event"),
+    info=SINCE_6,
 )
 
 skill_trials = Table(
@@ -120,4 +121,5 @@ skill_trials = Table(
     Index("ix_skill_trials_supports", "skill", "supports"),
     Index("ix_skill_trials_against", "skill", "against"),
     Index("ix_skill_trials_against_approved", "skill", "against_approved"),
+    info=SINCE_6,
 )

@@ -1,10 +1,14 @@
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import NullPool, create_engine, inspect
 
 from evomagentic import Settings
+from evomagentic.backends.storage import formats
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import FORMAT, metadata
 from evomagentic.core.errors import InputError
@@ -18,6 +22,30 @@ def test_the_migrations_make_the_tables_that_the_code_uses(either_database, tmp_
     with Home.of(Settings(home=tmp_path / "100% mine?")).engine.connect() as connection:
         context = MigrationContext.configure(connection)
         assert (context.get_current_revision(), compare_metadata(context, metadata)) == (FORMAT, [])
+
+
+def schema_of(connection):
+    """Each table's columns and indexes, and whether it reuses the numbers of deleted rows."""
+    found, ddl = inspect(connection), dict(connection.exec_driver_sql("SELECT name, sql FROM sqlite_master").all())
+    return {
+        name: (
+            [{**column, "type": str(column["type"])} for column in found.get_columns(name)],
+            found.get_indexes(name, include_auto_indexes=True),
+            "AUTOINCREMENT" in ddl[name],
+        )
+        for name in found.get_table_names()
+    }
+
+
+@pytest.mark.parametrize("sample", sorted(Path(__file__).parents[2].glob("homes/format_*")), ids=lambda path: path.stem)
+def test_a_released_format_is_made_exactly_as_its_release_made_it(sample, tmp_path):
+    with zipfile.ZipFile(sample) as archive:
+        path = archive.extract("home/evomagentic.db", tmp_path / "sample")
+    with create_engine(f"sqlite:///{path}", poolclass=NullPool).begin() as released:
+        expected = schema_of(released)
+    with create_engine("sqlite://", poolclass=NullPool).begin() as connection:
+        formats.migrate(connection, sample.stem.removeprefix("format_"))
+        assert schema_of(connection) == expected
 
 
 def test_many_can_open_a_new_home_at_once(either_database):

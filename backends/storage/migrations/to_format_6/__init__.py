@@ -1,1 +1,1 @@
-"""The steps of the migration to format 6, one for each part of the product."""
+"""The longer conversions of data to format 6."""

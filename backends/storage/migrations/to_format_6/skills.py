@@ -6,18 +6,10 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from evomagentic.backends.storage.migrations.columns import TEXT
 
-
-def upgrade() -> None:
-    op.add_column("skills", sa.Column("calls_tools", sa.Boolean, nullable=False, server_default=sa.false()))
-    op.add_column("skills", sa.Column("approved", sa.Integer))
-    op.add_column("skills", sa.Column("tested_under", sa.JSON))
-    op.add_column("skills", sa.Column("approved_under", sa.JSON))
-    op.add_column("skills", sa.Column("revision", sa.Integer, nullable=False, server_default="0"))
-    op.create_index("ix_skill_uses_labels", "skill_uses", ["skill", "good"])
-    _add_evidence()
-    _move_procedures(_add_trials())
+def upgrade(evidence: sa.Table, trials: sa.Table) -> None:
+    _fill_evidence(evidence)
+    _move_procedures(trials)
     op.drop_table("procedures")
     op.drop_table("procedure_runs")
     op.execute("DELETE FROM skill_attempts WHERE type LIKE 'procedure/%'")
@@ -31,28 +23,7 @@ def upgrade() -> None:
     op.execute("DELETE FROM cursors WHERE learner = 'procedures'")
 
 
-def _add_evidence() -> None:
-    evidence = op.create_table(
-        "skill_evidence",
-        sa.Column("run_id", TEXT, primary_key=True),
-        sa.Column("namespace", TEXT, nullable=False),
-        sa.Column("subject", TEXT),
-        sa.Column("event", sa.Integer, nullable=False),
-        sa.Column("family", TEXT, nullable=False),
-        sa.Column("request", TEXT, nullable=False),
-        sa.Column("turn", TEXT, nullable=False, index=True),
-        sa.Column("good", sa.Boolean),
-        sa.Column("blamed_by", TEXT, index=True),
-        sa.Column("served", sa.Boolean, nullable=False),
-        sa.Column("doubtful", sa.Boolean, nullable=False),
-        sa.Column("kept", sa.Boolean, nullable=False),
-        sa.Column("waiting", sa.Integer),
-        sa.Index("ix_skill_evidence_latest", "namespace", "event"),
-        sa.Index("ix_skill_evidence_family", "namespace", "family", "event"),
-        sa.Index("ix_skill_evidence_waiting", "namespace", "waiting"),
-        sa.Index("ix_skill_evidence_labels", "namespace", "good", "event"),
-        sa.Index("ix_skill_evidence_kept", "namespace", "kept", "event"),
-    )
+def _fill_evidence(evidence: sa.Table) -> None:
     copied = ["run_id", "namespace", "subject", "event", "family", "good", "served"]
     old = sa.table("procedure_runs", *map(sa.column, [*copied, "request"]), sa.column("reviewed", sa.Boolean))
     traces = sa.table("traces", sa.column("run_id"), sa.column("body", sa.JSON))
@@ -67,23 +38,6 @@ def _add_evidence() -> None:
     }
     rows = sa.select(*(old.c[name] for name in copied), *added.values())
     op.execute(evidence.insert().from_select([*copied, *added], rows))
-
-
-def _add_trials() -> sa.Table:
-    return op.create_table(
-        "skill_trials",
-        sa.Column("skill", TEXT, primary_key=True),
-        sa.Column("run_id", TEXT, primary_key=True, index=True),
-        sa.Column("tried", TEXT, nullable=False),
-        sa.Column("supports", TEXT),
-        sa.Column("confirmed", sa.Boolean, nullable=False),
-        sa.Column("against", TEXT),
-        sa.Column("against_approved", TEXT),
-        sa.Column("predicted", TEXT),
-        sa.Index("ix_skill_trials_supports", "skill", "supports"),
-        sa.Index("ix_skill_trials_against", "skill", "against"),
-        sa.Index("ix_skill_trials_against_approved", "skill", "against_approved"),
-    )
 
 
 def _move_procedures(trials: sa.Table) -> None:

@@ -3,21 +3,17 @@
 import sqlalchemy as sa
 from alembic import op
 
-from evomagentic.backends.storage.migrations.columns import TEXT
+from evomagentic.backends.storage.migrations.additions import TEXT, add_marked
 
 revision = "5"
 down_revision = "4"
 
 
 def upgrade() -> None:
-    _add_traces()
+    add_marked(5)
     _add_methods()
     _add_procedures()
     _name_verifiers()
-    op.add_column("facts", sa.Column("always", sa.Boolean, nullable=False, server_default=sa.false()))
-    op.add_column("facts", sa.Column("replaces", sa.JSON))
-    op.add_column("facts", sa.Column("origin", sa.JSON))
-    op.add_column("type_examples", sa.Column("subject", TEXT))
     # An example that came with an import is in no log, and nothing says that it is the operator's.
     op.execute(
         """UPDATE type_examples SET subject = CASE
@@ -89,24 +85,4 @@ def _add_procedures() -> None:
         sa.Index("ix_procedure_runs_waiting", "namespace", "reviewed", "event"),
         sa.Index("ix_procedure_runs_labels", "namespace", "good", "event"),
         sa.Index("ix_procedure_runs_routes", "namespace", "routed", "event"),
-    )
-
-
-def _add_traces() -> None:
-    op.create_table(
-        "traces",
-        sa.Column("run_id", TEXT, primary_key=True),
-        sa.Column("namespace", TEXT, nullable=False),
-        sa.Column("subject", TEXT),
-        sa.Column("time", sa.Float, nullable=False),
-        sa.Column("body", sa.JSON, nullable=False),
-        sa.Index("ix_traces_scope", "namespace", "subject"),
-    )
-    op.create_table(
-        "large_results",
-        sa.Column("run_id", TEXT, primary_key=True),
-        sa.Column("reference", TEXT, primary_key=True),
-        sa.Column("namespace", TEXT, nullable=False),
-        sa.Column("subject", TEXT),
-        sa.Column("text", TEXT, nullable=False),
     )
