@@ -1,9 +1,10 @@
 """Import recorded conversations: print the forecast, or time the import of many copies of them.
 
-python benchmarks/importing.py FOLDER
+python benchmarks/importing.py FOLDER [--messages-only]
 python benchmarks/importing.py FOLDER 10000
 
-FOLDER has `history.jsonl.gz`, and `tools.json` with `read_only` beside each tool.
+FOLDER has `history.jsonl.gz`, and `tools.json` with `read_only` beside each tool. With `--messages-only`, the forecast
+leaves the tools' definitions out of each prompt's tokens, as `eval conversations` does.
 """
 
 import gzip
@@ -17,6 +18,8 @@ import time
 from pathlib import Path
 
 from evomagentic import Settings, import_traces
+from evomagentic.learning import forecast
+from evomagentic.learning.savings import work_of
 
 
 def copy_of(line: str, number: int) -> str:
@@ -53,4 +56,6 @@ def main(folder: Path, count: int | None) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else None)
+    if "--messages-only" in sys.argv:
+        forecast.work_of = lambda trace: work_of(trace.model_copy(update={"tools": ()}))
+    main(Path(sys.argv[1]), next((int(word) for word in sys.argv[2:] if word.isdigit()), None))

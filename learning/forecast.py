@@ -10,7 +10,9 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import accumulate
+from operator import add
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -41,7 +43,7 @@ READ_AHEAD, SKILLS, DECISIONS, CHEAP_MODEL = "Read ahead", "Skills", "Trained de
 MOST_TURNS = 2000
 """A forecast is made from so many of the latest requests."""
 FEWEST_CONVERSATIONS = 10
-_LATER_SHARE = 0.3
+_LATER_SHARE, _FEWEST_SUBJECTS = 0.3, 5
 
 Conversations = Sequence[Sequence[Recorded]]
 
@@ -157,7 +159,7 @@ def command(settings: Settings, words: str) -> str:
 
 
 def _conversations(recorded: Sequence[Recorded]) -> Conversations:
-    """A turn goes on from its subject's turn that has the request before it."""
+    """Group turns into conversations. A turn continues the turn of its subject that has the request before it."""
     found, latest = list[list[Recorded]](), dict[tuple[object, ...], list[Recorded]]()
     for one in recorded:
         trace = one.trace
@@ -198,7 +200,7 @@ def _declaring(conversations: Conversations, reads: Collection[str]) -> Conversa
 
 
 class _Tally(NamedTuple):
-    """What became of one conversation."""
+    """What became of one conversation, or of all those of one subject."""
 
     work: Work
     requests: int
@@ -232,7 +234,17 @@ def _trial(
         ahead, skilled = played(False), played(True) if with_skills else []
         home.engine.dispose()
     plain = [_Tally(sum((work_of(one.trace) for one in turns), Work()), len(turns)) for turns in later]
-    return spent, plain, ahead, skilled
+    return spent, _by_subject(plain, later), _by_subject(ahead, later), _by_subject(skilled, later)
+
+
+def _by_subject(tallies: Sequence[_Tally], conversations: Conversations) -> list[_Tally]:
+    """One customer's conversations are alike, so they count as one sample, unless the customers are too few."""
+    groups = defaultdict[str | None, list[_Tally]](list)
+    for tally, turns in zip(tallies, conversations, strict=False):
+        groups[turns[0].trace.subject].append(tally)
+    if len(groups) < _FEWEST_SUBJECTS:
+        return list(tallies)
+    return [_Tally(*(reduce(add, column) for column in zip(*own, strict=True))) for own in groups.values()]
 
 
 def _replayed(turns: Sequence[Trace], learning: LearningService, settings: Settings, samples: dict[str, str]) -> _Tally:
@@ -322,9 +334,10 @@ def _decisions(
 
 
 def ratio(parts: Sequence[float], wholes: Sequence[float]) -> Share:
-    """Each pair is one conversation's. The interval is the delta method's, with Student's t.
+    """The sum of the parts as a share of the sum of the wholes, where each pair is one independent sample.
 
-    Few conversations can all agree by chance, so it is never narrower than if one more had gone the other way.
+    The interval is the delta method's, with Student's t.
+    Few samples can all agree by chance, so it is never narrower than if one more had gone the other way.
     """
     from scipy.special import stdtrit
 

@@ -93,3 +93,14 @@ def test_the_interval_covers_the_true_share_about_19_times_in_20():
         covered += share.low <= 0.3 <= share.high
     assert 365 <= covered <= 392
     assert ratio([1] * 5, [1] * 5).low < 0.6 and ratio([0] * 5, [1] * 5).high > 0.4
+
+
+def test_a_customer_who_returns_many_times_counts_as_one_sample():
+    def forecast(namespace, customers):
+        texts = (refund_request(100 + n) if n % 6 < 3 else f"Do you sell box {n}?" for n in range(60))
+        lines = [chat(text, subject=f"c{n % customers}") for n, text in enumerate(texts)]
+        settings = Settings(read_only=["get_order"], namespace=namespace)
+        return import_traces(lines, tools=Shop().tools, settings=settings).forecast.rungs[0].calls
+
+    many, few = forecast("many", 60), forecast("few", 6)
+    assert few.value == many.value and few.high - few.low > 1.5 * (many.high - many.low)
