@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
@@ -13,6 +14,7 @@ Model = TypeVar("Model", bound=BaseModel)
 REDACTED = "[redacted]"
 _MOST_REMEMBERED = 50_000
 _harmless: set[tuple[int, int]] = set()
+_harmless_objects = WeakValueDictionary[int, BaseModel]()
 
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)"
@@ -121,9 +123,12 @@ def _is_harmless_item(item: Any) -> bool:
     """Whether an item has no secret. Clean items are cached, since each turn repeats the tools and the history."""
     if not isinstance(item, BaseModel):
         return not any(map(_redacted_text, _strings(item)))
-    if (mark := _mark(repr(item.model_dump()))) not in _harmless and not _is_harmless(item):
-        return False
-    _harmless.add(mark)
+    if id(item) not in _harmless_objects:
+        if (mark := _mark(repr(item.model_dump()))) not in _harmless and not _is_harmless(item):
+            return False
+        _harmless.add(mark)
+        if item.model_config.get("frozen"):
+            _harmless_objects[id(item)] = item
     return True
 
 

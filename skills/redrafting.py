@@ -48,6 +48,7 @@ class Redrafter:
         self._library, self._checkouts, self._cache, self._workshop = library, checkouts, cache, workshop
         self._tests = ReplayTests(library)
         self._attempts = Attempts(library.connection, library.namespace, None)
+        self._fruitless: set[str] = set()
         self.confirmed = Counter[str]()
         """For each family, how many of the confirmed runs just processed no skill reproduces."""
         self.tried: set[str] = set()
@@ -75,8 +76,13 @@ class Redrafter:
         """When many runs arrive at once, draft from the earlier half, so that the later half is a held-out test."""
         evidence = self._tests.evidence
         for family, middle in sorted(evidence.halfway(least=2 * MATCHES_NEEDED).items()):
-            if not self._of_family(family):
+            if self._of_family(family):
+                continue
+            # A whole sample is slow to draft from, so a family that gives nothing is not tried a second time.
+            if evidence.size_of(family) < SAMPLE or induce(self._to_draft_from(family, evidence), evidence.worded):
                 self._redraft(family, evidence.of(None, up_to=middle))
+            else:
+                self._fruitless.add(family)
 
     def _seen(self, rows: Sequence[Row[Any]]) -> None:
         self._tests.evidence.mark_seen(rows)
@@ -109,7 +115,7 @@ class Redrafter:
                 self._is_due(_RUNS + family, len(rows), max(size // _RUNS_READ_FOR_EACH_NEW, 1)),
                 self._is_due(_LABELS + family, sum(row.good is not None for row in rows), CONFIRMED_NEEDED),
             ]
-            if size > 1 and any(due) and self._redraft(family, evidence):
+            if size > 1 and any(due) and family not in self._fruitless and self._redraft(family, evidence):
                 changed = True
                 for counter in (_RUNS, _LABELS):
                     self._attempts.put(counter + family, 0, 0)
