@@ -113,6 +113,7 @@ class CachedClient(Client):
 
     async def _complete(self, request: Request, role: str, deadline: float | None, key: str) -> Reply:
         if self._replies and (reply := self._replies.get(key)):
+            reply = self._repriced(reply)
             self._tally.replayed += 1
         else:
             try:
@@ -125,3 +126,12 @@ class CachedClient(Client):
                 self._replies.put(key, reply)
         self._tally.usage += reply.usage
         return reply
+
+    def _repriced(self, reply: Reply) -> Reply:
+        """Price a stored reply as if it came now. The evaluation that stored it may have had other prices, or none."""
+        usage, tokens = reply.usage, reply.message.usage_metadata
+        if tokens and tokens["total_tokens"]:
+            dollars = self._cost(tokens)
+        else:
+            dollars = self.usage_of(usage.input_tokens, usage.output_tokens).cost_usd
+        return replace(reply, usage=usage.model_copy(update={"cost_usd": dollars}))
