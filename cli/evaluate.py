@@ -30,8 +30,8 @@ from evomagentic.evals.evaluation import Evaluation
 from evomagentic.evals.experiments import require_key, run_experiments
 from evomagentic.evals.harness_grades import import_grades
 from evomagentic.evals.manifest import begin, describe
-from evomagentic.evals.records import Manifest, Record, read_manifest, read_records
-from evomagentic.evals.replays import Figure, read_figures, replay_named, run_replay
+from evomagentic.evals.records import MANIFEST, Manifest, Record, read_manifest, read_records
+from evomagentic.evals.replays import FIGURES, Figure, read_figures, replay_named, run_replay
 from evomagentic.evals.report.grades import write_grades
 from evomagentic.evals.report.page import write_page
 from evomagentic.evals.report.summary import summarize
@@ -178,6 +178,8 @@ def _replay(design: Design, settings: Settings) -> None:
     if design.conditions or design.langsmith:
         raise InputError(f"{design.benchmark} replays recorded data, and takes no --conditions or --langsmith.")
     with _locked(folder := design.folder.resolve()):
+        if (folder / MANIFEST).exists():
+            raise InputError(f"{folder} holds an evaluation. Name a new --out for the replay.")
         seeds = range(design.seed, design.seed + design.repeats)
         figures = run_replay(design.benchmark, design.data, settings, folder, design.n, seeds, note)
     _show_figures(figures, folder, settings)
@@ -219,6 +221,8 @@ def _opened(
     streams, rate, sandbox = design.streams, design.feedback_rate, services.sandbox.name
     wanted = describe(design.benchmark, list(conditions), streams, services.settings, sandbox, rate)
     with _locked(folder := design.folder.resolve()):
+        if (folder / FIGURES).exists():
+            raise InputError(f"{folder} holds the {FIGURES} of a replay. Remove that, or name a new --out.")
         begun = begin(folder, wanted, note)
         if cluster and design.has_tools:
             raise InputError(f"{design.benchmark} keeps its tools' state in this process, and takes no --scheduler.")

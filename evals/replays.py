@@ -21,7 +21,7 @@ REPLAYS = {
 }
 """Each name, with its function as `module:name`."""
 
-_FILE = "figures.json"
+FIGURES = "figures.json"
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Figure(BaseModel, frozen=True):
         return self.name, "-" if self.of == 0 else shown(self.value), interval, f"{self.of:,}" if self.of else ""
 
 
-_FIGURES = TypeAdapter(list[Figure])
+_AS_JSON = TypeAdapter(list[Figure])
 
 
 def replay_named(spec: str) -> str | None:
@@ -90,9 +90,9 @@ def run_replay(
     with tempfile.TemporaryDirectory(prefix="evomagentic-", ignore_cleanup_errors=True) as home:
         settings = settings.model_copy(update={**ON_THIS_MACHINE, "home": Path(home), "frozen": False})
         figures = measure(Replay(spec.partition(":")[2], data, settings, folder, n, seeds, say))
-    (folder / _FILE).write_bytes(_FIGURES.dump_json(figures, indent=1))
+    (folder / FIGURES).write_bytes(_AS_JSON.dump_json(figures, indent=1))
     return figures
 
 
 def read_figures(folder: Path) -> list[Figure] | None:
-    return _FIGURES.validate_json((folder / _FILE).read_bytes()) if (folder / _FILE).is_file() else None
+    return _AS_JSON.validate_json((folder / FIGURES).read_bytes()) if (folder / FIGURES).is_file() else None

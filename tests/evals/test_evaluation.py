@@ -129,6 +129,23 @@ def test_identical_requests_are_free_but_counted_and_another_repeat_or_setting_i
     assert sent == [1, 0, 1, 1, 1]
 
 
+def test_a_cached_reply_costs_what_the_evaluation_that_uses_it_would_pay(server):
+    server.will(doubling)
+    costs = []
+    for n, prices in enumerate([["--prices", "1,1"], ["--prices", "10,10"], []]):
+        evaluate(server, "bare", "-n", 1, "--cache", "shared", *prices, out=f"out{n}")
+        costs += [record.usage.cost_usd for record in read_records(Path(f"out{n}"))]
+    assert costs == [pytest.approx(110e-6), pytest.approx(1100e-6), None]
+
+
+def test_an_evaluation_and_a_replay_do_not_share_a_folder(server):
+    evaluate(server.will(doubling), "bare", "-n", 1)
+    assert "holds an evaluation" in command("eval", "routellm", "--out", OUT).err
+    Path("replayed").mkdir()
+    Path("replayed/figures.json").write_text("[]")
+    assert "figures.json of a replay" in evaluate(server, "bare", "-n", 1, out="replayed").err
+
+
 def test_an_outage_pauses_and_the_same_command_goes_on(server):
     paused = evaluate(server.will(*[doubling] * 6, error(503, "Down.")), "c0", "-n", 2)
     assert (paused.code, len(read_records(OUT))) == (3, 1)
