@@ -1,5 +1,6 @@
 """The report as the terminal shows it."""
 
+import re
 from collections.abc import Iterator
 
 from rich import box
@@ -10,6 +11,9 @@ from rich.text import Text
 from evomagentic.evals.report.summary import Crash, Summary
 from evomagentic.evals.report.tables import ReportTable, benchmark_table, overall_tables
 from evomagentic.evals.report.wording import PHASES, headline, sample_note, warnings
+
+_NAME_LINE = re.compile(r".{1,16}$|.{1,15}[ :/_-]|.{16}")
+"""One line of a name: at most 16 characters, ending at a separator if there is one."""
 
 
 def render(summary: Summary) -> RenderableType:
@@ -28,9 +32,11 @@ def _parts(summary: Summary) -> Iterator[RenderableType]:
         yield _text(sample_note(phase.overall), "yellow" if phase.overall.small else "")
         for table in overall_tables(phase):
             yield from _table(table.title, table)
-        for group in phase.benchmarks:
+        # With one task to each benchmark, their tables would only push the main one off the screen.
+        benchmarks = phase.benchmarks if any(group.tasks != 1 for group in phase.benchmarks) else []
+        for group in benchmarks:
             yield from _table(f"{name}: {group.benchmark}", benchmark_table(group))
-        if phase.benchmarks and summary.baseline:
+        if benchmarks and summary.baseline:
             yield Text()
             yield _text("A benchmark's p is adjusted over all benchmarks and conditions of the phase.", "dim")
     if summary.crashes:
@@ -55,7 +61,7 @@ def _table(title: str, table: ReportTable) -> Iterator[RenderableType]:
 def _cell(text: str, label: bool) -> Text:
     """Names are folded here, since Rich would otherwise make room for them by breaking the figures."""
     cell = _text(text)
-    return Text("\n").join(cell.divide(range(16, len(cell), 16))) if label else cell
+    return Text("\n".join(_NAME_LINE.findall(cell.plain)), overflow="fold") if label else cell
 
 
 def _crash(crash: Crash, repeats: int) -> Text:

@@ -44,6 +44,17 @@ def test_long_names_and_large_figures_fit_80_columns_whole(runs, shown):
     assert all(figure in text for figure in ("2,469,134", "$25.00", "1000/1000", "-100.0"))
 
 
+def test_a_long_name_is_folded_at_a_separator(runs, shown):
+    lines = [line.split("|")[0].strip() for line in shown(runs("my_learner.py:LastAnswer", "1")).splitlines()]
+    assert lines[lines.index("my_learner.py:") + 1] == "LastAnswer"
+
+
+@pytest.mark.parametrize(("grades", "listed"), [("1", False), ("10", True)])
+def test_benchmarks_get_no_tables_of_their_own_if_each_has_one_task(runs, shown, grades, listed):
+    records = runs("c0", "1") + runs("c0", grades, start=1, benchmark="drop")
+    assert ("Stream: drop" in shown(records)) == listed
+
+
 def test_user_text_is_neither_markup_nor_escapes(runs, shown):
     nasty = "[/b]:x:\x1b[2J\x9b\r\u202e"
     records = runs(nasty, "!", id=nasty, reason=nasty, interventions={nasty: 1})
