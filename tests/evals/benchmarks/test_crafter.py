@@ -67,3 +67,9 @@ def test_the_score_is_the_geometric_mean_of_the_rates():
     unlocked = [{"a": True, "b": True, "c": False}, {"a": True, "b": False, "c": False}]
     records = [Record(condition="x", position=0, benchmark="b", id="1", task="", achievements=one) for one in unlocked]
     assert achievements(records).score == pytest.approx((101 * 51 * 1) ** (1 / 3) - 1)
+
+
+def test_the_estimate_allows_for_an_episode_of_many_calls(server, tmp_path):
+    options = ("-n", 1, "--conditions", "default", "--out", tmp_path, "--estimate", "--json", *server.flags)
+    low, high = command("eval", "crafter:collect_diamond", *options).json.values()
+    assert low["calls"] > 1 and high["calls"] > 20
