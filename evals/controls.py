@@ -128,11 +128,14 @@ class Team(Condition):
         recalled = [(f"Recalled for {one['role'] or 'all'}", one["text"]) for one in advice["advice"]]
         read = [] if result.used.skill else result.used.memories  # A skill reads nothing of what was recalled.
         taught = [name for name in read if GRAPH_ID.fullmatch(name)]
+        # Advice that names no source has its learner's name for one.
+        own = [learner.name for learner in self.services.learning.learners if learner.name in read]
         used = {
-            "memory": len(read) > len(taught),
+            "memory": bool({*read} - {*taught, *own}),
             "graph": bool(taught),
             "skill": bool(result.used.skill),
             "policy": result.used.overrides,
+            **dict.fromkeys(own, 1),
         }
         return Attempt(
             result.answer,
