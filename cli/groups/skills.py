@@ -124,6 +124,9 @@ def export_skills(
         if not (entries := entries or [entry for entry in library.own(subject) if not entry.deprecated]):
             raise InputError(f"There are no skills to export in the namespace {cli.settings.namespace}.")
         write_skills({entry.skill.name: checkouts.export(entry, with_data) for entry in entries}, target.expanduser())
+        for entry in entries:
+            if (standing := library.standing(entry)).state == "paused":
+                warn(f"{entry.skill.name} is paused: {standing.reason}. Whoever imports it is not told.")
     if cli.json:
         write_json([entry.skill.name for entry in entries])
     data = "Tests hold the tasks and files that they came from." if with_data else "--with-data adds their tests."

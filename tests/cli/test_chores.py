@@ -309,6 +309,7 @@ def test_a_skill_that_was_marked_wrong_does_not_run(totals, later):
     words = ["skills", "run", "sum", "--file", costs("b.csv", 5, 20), "--json"]
     assert not later or command(*words).code == 0
     command("feedback", "last", "--bad")
+    assert "sum is paused" in command("skills", "export", "sum", "--out", "shared").err
     refused = command(*words, "--anyway")
     assert (refused.code, refused.json["status"], "marked as wrong" in refused.json["reason"]) == (1, "paused", True)
     assert (following(refused.json["commands"][0]).code, command(*words).code) == (0, 0)
