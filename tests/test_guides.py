@@ -6,17 +6,28 @@ import json
 import re
 import shlex
 import subprocess
+from code import InteractiveConsole
 from pathlib import Path
 
 import pytest
 from openpyxl import load_workbook
 
+from evomagentic.evals.records import read_records
 from support.analyst import Analyst, Revenue
 from support.command import command, needs_bubblewrap
 from support.scripted import one_agent, passed
 from support.server import Says
 
 GUIDES = Path(__file__).parents[1] / "docs" / "guides"
+
+
+class Console(InteractiveConsole):
+    """Python's prompt, which is stricter than a script about blank lines. It raises its errors."""
+
+    def showtraceback(self, *args, **options):
+        raise
+
+    showsyntaxerror = showtraceback
 
 
 def choose(server, monkeypatch):
@@ -29,11 +40,12 @@ def paste(guide):
     """Gives all that was printed."""
     (_, set_up), *blocks = re.findall(r"```(sh|python)\n(.*?)```", (GUIDES / guide).read_text(), re.DOTALL)
     assert set_up.startswith("pip install")
-    printed, names = io.StringIO(), {}
+    printed, console = io.StringIO(), Console()
     for language, block in blocks:
         if language == "python":
             with contextlib.redirect_stdout(printed):
-                exec(block, names)
+                for line in block.split("\n"):
+                    console.push(line)
             continue
         for step in re.findall(r"^(?:cat > .*?\nEOF$|[^\n]+)", block, re.DOTALL | re.MULTILINE):
             if step.startswith("evomagentic "):
@@ -86,6 +98,7 @@ def test_the_guide_for_a_chore(monkeypatch):
         choose(analyst, monkeypatch)
         printed = paste("chore.md")
     assert 'the new value "chargeback"' in printed
+    assert "is paused" not in printed.rpartition("$ evomagentic")[2]
     rows = load_workbook("reports/summary.xlsx").active.iter_rows(min_row=2, values_only=True)
     assert list(rows) == [("West", 300), ("North", 99.9)]
 
@@ -97,4 +110,5 @@ def test_the_guide_for_a_researcher(server, monkeypatch):
     printed = paste("research.md")
     assert all(text in printed for text in ("Difference from c0", "Achievements"))
     assert any("An earlier task of this type had the answer" in text for text in server.texts)
+    assert {"LastAnswer": 1} in [record.interventions for record in read_records(Path("mine"))]
     assert Path("results/report.html").is_file() and Path("learned.zip").is_file()
