@@ -31,7 +31,7 @@ from evomagentic.core.tool_spec import is_read_only
 from evomagentic.graph.compiled import Graph
 from evomagentic.graph.wiring import STEPS, wire
 from evomagentic.learning.learners import learning_of
-from evomagentic.learning.outcomes import homes_in_use
+from evomagentic.learning.outcomes import use_home
 from evomagentic.learning.service import LearningService
 from evomagentic.learning.steps import CHEAP
 from evomagentic.runtime.services import Services
@@ -52,6 +52,9 @@ def build_graph(
 ) -> Graph:
     """Build the agents as a compiled LangGraph graph, which takes `messages` and gives `messages` and a `result`.
 
+    Raises:
+        InputError: A model, tool, agent or learner cannot be used as given. It is a `ValueError`.
+
     Example:
         >>> graph = build_graph("anthropic:claude-sonnet-5-5", tools=[look_up_order, refund])
         >>> graph.invoke({"messages": [("user", "Refund order 7.")]})["result"].answer
@@ -69,8 +72,7 @@ def build_graph(
         response_format: A pydantic model. The answer is validated against it and given as `result.data`.
     """
     services = provide(model, settings or Settings(), agents, tools, response_format, learners, waits=False)
-    homes_in_use.pop(services.home.database.name, None)
-    homes_in_use[services.home.database.name] = services.settings
+    use_home(services.home, services.settings)
     return compile_graph(services, checkpointer, store)
 
 

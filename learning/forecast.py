@@ -123,7 +123,10 @@ def forecast_of(
     reads = [] if READ_AHEAD in on and not has_skills else declared or likely_reads(traces)
     rates, rungs, found = Rates.of(traces, settings.prices), list[Rung](), Forecast()
     skills_rung = Rung(
-        name=SKILLS, detail=f"{counted(len(waiting), 'skill')} ready for approval." if waiting else "They serve."
+        name=SKILLS,
+        detail=f"{counted(len(waiting), 'skill')} ready for approval."
+        if waiting
+        else "Those that you approved are serving.",
     )
     if "skills" in settings.learning and (reads or has_skills) and len(conversations) >= FEWEST_CONVERSATIONS:
         split = len(conversations) - math.ceil(_LATER_SHARE * len(conversations))

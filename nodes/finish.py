@@ -35,7 +35,7 @@ async def finish(state: RunState, run: Run) -> Update:
 
 def _log_episode(state: RunState, run: Run, result: Result, files: Sequence[str]) -> None:
     settings, services = run.settings, run.services
-    with services.learning.guard("log", "record the run", run.notify, but=StorageError):
+    with services.learning.guard("", "record the run", run.notify, but=StorageError):
         if not services.home.runs.has(result.run_id):
             # The run was forgotten while it ran, so erase what it has written since.
             erase_runs(services.home, settings.namespace, [result.run_id])

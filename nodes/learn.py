@@ -25,6 +25,6 @@ async def learn(state: RunState, run: Run) -> Update:
         job = partial(services.study, settings, state["run_id"], None)
         services.background.add((settings.namespace, settings.subject), job)
     else:
-        with learning.guard("home", "prune old runs", run.notify):
+        with learning.guard("", "prune old runs", run.notify):
             prune_daily(services.home, settings.keep_days)
     return {}

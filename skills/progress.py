@@ -51,7 +51,8 @@ def progress(home: Home, store: Store, run: StoredRun, confirm: str, save: str, 
     if trace.files and not has_program:
         return f"No program wrote its files. To have the model write one and keep it: {save}"
     if own := next((entry for use, entry in tried if entry.by_person and trace.files and use.text != NOT_PICKED), None):
-        return f"If this is right, teach it to {own.skill.name}: {save.replace('NAME', own.skill.name)}"
+        teach = "To teach it" if verdict else "If this is right, teach it"
+        return f"{teach} to {own.skill.name}: {save.replace('NAME', own.skill.name)}"
     if declined := next((entry for use, entry in tried if use.text != NOT_PICKED and trace.files), None):
         return f"A confirmed run like this teaches {declined.skill.name} to take such input too.{to_confirm}"
     if trace.history:

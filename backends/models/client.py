@@ -162,7 +162,7 @@ class Client:
             "key": f"{spec} refused the key. Check {key}.",
             "quota": f"The quota for {spec} is spent. Add credit, change {key}, or choose another --model.",
             "unknown_model": f"The server does not know {spec}. Check --model and --base-url.",
-            "retryable": f"{spec} is not answering (tried {attempts} times).{asked} Check the server, then resume.",
+            "retryable": f"{spec} is not answering (attempts: {attempts}).{asked} Check the server, then resume.",
         }
         return OutageError(f"{advice[error.kind]} It said: {said}")
 

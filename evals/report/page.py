@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from evomagentic.backends.files.writing import replacing
-from evomagentic.evals.records import BASELINE, Manifest, Record
+from evomagentic.evals.records import Manifest, Record
 from evomagentic.evals.report import charts, outcomes, tables, wording
 from evomagentic.evals.report.summary import Crash, Summary
 
@@ -41,9 +41,9 @@ def _environment() -> Environment:
 
 def _render(manifest: Manifest, records: list[Record], summary: Summary) -> str:
     environment = _environment()
-    others = [name for name in summary.conditions if name != BASELINE]
+    others = [name for name in summary.conditions if name != summary.baseline]
     # Classes and anchors are made of numbers, so that no text from a record ever becomes a name in the page.
-    colours = {BASELINE: "base"} | {name: f"k{index % COLOURS}" for index, name in enumerate(others)}
+    colours = {summary.baseline: "base"} | {name: f"k{index % COLOURS}" for index, name in enumerate(others)}
     style = environment.get_template("style.css.jinja").render()
     ordered = sorted(records, key=lambda record: (record.phase != "stream", record.repeat, record.position))
     stream = [record for record in ordered if record.phase == "stream"]

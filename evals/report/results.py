@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from pydantic import BaseModel
 
 from evomagentic.core.usage import Usage, total
-from evomagentic.evals.records import BASELINE, Record, RecordedFigures
+from evomagentic.evals.records import Record, RecordedFigures
 from evomagentic.evals.report.outcomes import WINDOW, by_place, by_task, grade, graded, grouped, reward, success
 from evomagentic.evals.report.statistics import Estimate, Trend, exact_p, paired_difference, proportion, trend
 
@@ -99,6 +99,7 @@ class ConditionResult(BaseModel):
     accuracy: Estimate | None
     mean_score: float | None
     """None too when every score equals its grade."""
+    baseline: str
     versus_baseline: Comparison | None
     repeat_accuracy: dict[int, float]
     repeat_sd: float | None
@@ -113,7 +114,7 @@ class ConditionResult(BaseModel):
         return self.ungraded > 0 and 0 < self.graded == self.crashes + self.format_failures
 
 
-def measure(records: list[Record], baseline: list[Record]) -> ConditionResult:
+def measure(records: list[Record], baseline: list[Record], baseline_name: str) -> ConditionResult:
     """Sum up the records of one condition in one phase. `p_holm` is left for the caller, who knows the other tests."""
     first, scored, grades = records[0], graded(records), Counter(map(grade, records))
     tasks = [[success(record) for record in task] for task in by_task(scored)]
@@ -130,7 +131,8 @@ def measure(records: list[Record], baseline: list[Record]) -> ConditionResult:
         ungraded=grades["ungraded"],
         accuracy=proportion(tasks) if tasks else None,
         mean_score=fmean(map(reward, scored)) if any(reward(r) != success(r) for r in scored) else None,
-        versus_baseline=None if first.condition == BASELINE or learner_crashes else _compare(scored, graded(baseline)),
+        baseline=baseline_name,
+        versus_baseline=None if records is baseline or learner_crashes else _compare(scored, graded(baseline)),
         repeat_accuracy=repeats,
         repeat_sd=stdev(repeats.values()) if len(repeats) > 1 else None,
         trend=_trend(records) if first.phase == "stream" else None,

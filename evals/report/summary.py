@@ -85,7 +85,7 @@ def summarize(manifest: Manifest, records: list[Record]) -> Summary:
         model=manifest.model,
         created=manifest.created,
         conditions=conditions,
-        baseline=BASELINE if BASELINE in done else None,
+        baseline=baseline if (baseline := _baseline(conditions)) in done else None,
         repeats=len(manifest.samples),
         runs=len(records),
         finished=not missing,
@@ -94,6 +94,11 @@ def summarize(manifest: Manifest, records: list[Record]) -> Summary:
         crashes=[_crash(record) for record in records if record.failure == "crash"],
         broken={name: why for name, runs in grouped(records, lambda r: r.condition).items() if (why := _broken(runs))},
     )
+
+
+def _baseline(conditions: list[str]) -> str:
+    """The condition that the others are compared with: `c0`, or without it the first."""
+    return BASELINE if BASELINE in conditions or not conditions else conditions[0]
 
 
 def _broken(runs: list[Record]) -> str:
@@ -120,8 +125,8 @@ def _phase(phase: Phase, records: list[Record], conditions: list[str], manifest:
 
 
 def _group(benchmark: str | None, records: list[Record], conditions: list[str]) -> Group:
-    runs = grouped(records, lambda record: record.condition)
-    results = [measure(runs[name], runs.get(BASELINE, [])) for name in conditions if name in runs]
+    runs, baseline = grouped(records, lambda record: record.condition), _baseline(conditions)
+    results = [measure(runs[name], runs.get(baseline, []), baseline) for name in conditions if name in runs]
     tests = [result.versus_baseline for result in results if result.versus_baseline]
     tasks = max([test.tasks for test in tests] or [result.tasks for result in results])
     # Wins and losses that cancel are the noise that a real difference has to stand out from.

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from evomagentic.evals.records import BASELINE
 from evomagentic.evals.report.results import Achievements, ConditionResult, Cost, Serving
 from evomagentic.evals.report.statistics import ALPHA
 from evomagentic.evals.report.summary import Group, PhaseSummary
@@ -71,10 +70,13 @@ def _accuracy(result: ConditionResult) -> Row:
         "Accuracy": percent(result.accuracy),
     }
     if result.learner_crashes:
-        row |= {f"Difference from {BASELINE}": "crashed"}
+        row |= {f"Difference from {result.baseline}": "crashed"}
     if test := result.versus_baseline:
         p = "<0.001" if test.p_holm < 0.001 else f"{test.p_holm:.3f}"
-        row |= {f"Difference from {BASELINE}": points(test.difference), "p": f"*{p}" if test.p_holm < ALPHA else p}
+        row |= {
+            f"Difference from {result.baseline}": points(test.difference),
+            "p": f"*{p}" if test.p_holm < ALPHA else p,
+        }
     return row
 
 
@@ -123,7 +125,8 @@ def _score(result: ConditionResult) -> str:
 def _outcomes(results: list[ConditionResult]) -> ReportTable:
     rows, notes = [{"Condition": result.condition} for result in results], []
     if any(result.versus_baseline for result in results):
-        notes.append(f"Won and lost count the pairs where only this condition, or only {BASELINE}, was right.")
+        other = results[0].baseline
+        notes.append(f"Won and lost count the pairs where only this condition, or only {other}, was right.")
         for row, test in zip(rows, (result.versus_baseline for result in results), strict=True):
             if test:
                 row |= {"Pairs": str(test.pairs), "Won": str(test.won), "Lost": str(test.lost)}

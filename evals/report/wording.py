@@ -1,6 +1,5 @@
 """Figures and caveats in words, shared by the terminal and the page. All of it is ASCII, to survive any pipe."""
 
-from evomagentic.evals.records import BASELINE
 from evomagentic.evals.report.statistics import Estimate
 from evomagentic.evals.report.summary import Group, Summary
 
@@ -55,7 +54,7 @@ def warnings(summary: Summary) -> list[str]:
     if not summary.runs:
         found.append("There are no records to report.")
     elif summary.baseline is None:
-        found.append(f"There are no records of {BASELINE}, so no paired differences are shown.")
+        found.append("There are no records of the baseline condition yet, so no paired differences are shown.")
     return found
 
 

@@ -57,7 +57,7 @@ def test_retry_after_is_honoured_and_shown(server, provider, monkeypatch):
 
 
 def test_retries_end_and_an_hours_wait_is_not_sat_out(server):
-    assert "tried 3 times" in run(server, *[error(502, "Down.")] * 3, retries=2).reason
+    assert "attempts: 3" in run(server, *[error(502, "Down.")] * 3, retries=2).reason
     assert "3600 s" in run(server, error(429, "Later.", {"Retry-After": "3600"})).reason
     assert len(server.requests) == 4
 

@@ -221,7 +221,7 @@ def test_a_rate_limit_an_outage_and_a_lost_connection_are_waited_out(start, serv
     assert talk.run(talk.provider.rate_limit, talk.provider.outage, HANG_UP, ANSWER).text == ANSWER
     assert len(talk.notices) == 3 and "Retry 3 of 3" in talk.notices[-1]
     assert server.requests == server.requests[:1] * 4
-    with pytest.raises(OutageError, match=r"not answering \(tried 4 times\)"):
+    with pytest.raises(OutageError, match=r"not answering \(attempts: 4\)"):
         talk.stream(*[talk.provider.rate_limit, talk.provider.outage] * 2)
     assert len(server.requests) == 8
 

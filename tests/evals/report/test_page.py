@@ -126,7 +126,6 @@ def test_labels_of_ten_conditions_at_one_spot_do_not_overlap(runs, manifest_for)
         ("c0", "1", "too few to detect"),
         ("c0", "?" * 12, "No task was graded"),
         ("c0", "?!?", "ungraded, 1 failed"),
-        ("bare", "10", "no records of c0"),
     ],
 )
 def test_thin_evaluations_explain_themselves(runs, page, condition, grades, said):

@@ -35,6 +35,11 @@ def test_the_table_gives_accuracy_difference_and_caveats(runs, shown):
     assert "c0 on gsm8k/t19 (stream): KeyError: 'speaker'" in text
 
 
+def test_without_c0_the_first_condition_is_the_baseline(runs, shown):
+    text = words(shown(runs("bare", "0011") + runs("default", "0111"), conditions=["bare", "default"]))
+    assert "Difference from bare" in text and "+25.0 [" in text
+
+
 def test_long_names_and_large_figures_fit_80_columns_whole(runs, shown):
     name, usage = "q" * 70, Usage(calls=120, input_tokens=1_234_567, cost_usd=12.5, seconds=1)
     extra = {"usage": usage, "learning_usage": usage, "seconds": 1234, "interventions": {"j" * 40: 2}}
@@ -74,7 +79,6 @@ def test_wholly_cached_runs_show_no_seconds(runs, shown):
         ("c0", "1", "Unfinished: 1 of 3 runs recorded (c0 lacks 2)"),
         ("c0", "???", "c0 0/0 ungraded"),
         ("c0", "?!?", "Only failed runs have a grade in c0"),
-        ("bare", "101", "no records of c0"),
     ],
 )
 def test_thin_evaluations_explain_themselves(runs, shown, condition, grades, said):

@@ -5,8 +5,8 @@ Each long text of a conversation is now stored once. Traces of format 5 hold the
 
 from alembic import op
 
+from evomagentic.backends.storage.migrations import skills_to_format_6
 from evomagentic.backends.storage.migrations.additions import add_marked
-from evomagentic.backends.storage.migrations.to_format_6 import skills
 
 revision = "6"
 down_revision = "5"
@@ -24,4 +24,4 @@ def upgrade() -> None:
             ORDER BY coalesce(traces.time, 0) DESC, copy.run_id LIMIT 1
         )"""
     )
-    skills.upgrade(created["skill_evidence"], created["skill_trials"])
+    skills_to_format_6.upgrade(created["skill_evidence"], created["skill_trials"])

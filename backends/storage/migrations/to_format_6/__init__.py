@@ -1,1 +1,0 @@
-"""The longer conversions of data to format 6."""
