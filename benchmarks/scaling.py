@@ -69,7 +69,7 @@ def growth(server: workload.WorkloadServer, count: int = 10_000) -> None:
             assert child.is_alive(), log.read()
             ended = [int(number) for number in re.findall(r"^\[(\d+)/", log.read(), re.MULTILINE)]
             peak = max(peak, process.memory_info().rss)
-            for number in (number for number in ended if number % (step := count // 20) == 0):
+            for number in (number for number in ended if number % (step := max(count // 20, 1)) == 0):
                 marks[number] = time.monotonic(), sum(process.cpu_times()[:4])
                 if number % (2 * step) == 0:
                     wall, cpu = ((marks[number][n] - marks[number - step][n]) * 1000 / step for n in (0, 1))

@@ -3,9 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
@@ -14,7 +12,6 @@ Model = TypeVar("Model", bound=BaseModel)
 REDACTED = "[redacted]"
 _MOST_REMEMBERED = 50_000
 _harmless: set[tuple[int, int]] = set()
-_harmless_objects = WeakValueDictionary[int, BaseModel]()
 
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)"
@@ -100,9 +97,8 @@ def _luhn(number: str) -> bool:
 
 def redacted(value: Model) -> Model:
     """A copy with every string redacted. A secret that was recognised in one place goes from all the others too."""
-    if _is_harmless(value):
+    if not has_secret(data := value.model_dump()):
         return value
-    data = value.model_dump()
     known = {secret for text in _strings(data) if (found := _redacted_text(text)) for secret in found.secrets}
     pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))) or r"\A(?!)")
     return type(value).model_validate(_mapped(data, pattern))
@@ -113,23 +109,9 @@ class _Redacted(NamedTuple):
     secrets: list[str]
 
 
-def _is_harmless(value: BaseModel) -> bool:
-    lists = {name: items for name, items in value if isinstance(items, tuple)}
-    own = _strings(value.model_dump(exclude=set(lists)))
-    return not any(map(_redacted_text, own)) and all(map(_is_harmless_item, chain(*lists.values())))
-
-
-def _is_harmless_item(item: Any) -> bool:
-    """Whether an item has no secret. Clean items are cached, since each turn repeats the tools and the history."""
-    if not isinstance(item, BaseModel):
-        return not any(map(_redacted_text, _strings(item)))
-    if id(item) not in _harmless_objects:
-        if (mark := _mark(repr(item.model_dump()))) not in _harmless and not _is_harmless(item):
-            return False
-        _harmless.add(mark)
-        if item.model_config.get("frozen"):
-            _harmless_objects[id(item)] = item
-    return True
+def has_secret(data: Any) -> bool:
+    """Whether anything in nested lists and dicts would be redacted."""
+    return any(map(_redacted_text, _strings(data)))
 
 
 def _redacted_text(text: str) -> _Redacted | None:

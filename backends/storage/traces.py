@@ -17,7 +17,7 @@ from sqlalchemy import BindParameter, Connection, String, Table, bindparam, cast
 
 from evomagentic.backends.storage.database import batches
 from evomagentic.backends.storage.tables import large_results, trace_parts, traces
-from evomagentic.core.redaction import redacted
+from evomagentic.core.redaction import has_secret, redacted
 from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import Trace, TracedCall, TracedMessage
 
@@ -59,18 +59,29 @@ class Traces:
 
     def put(self, trace: Trace) -> None:
         """Store a trace, in place of an earlier one of the same run."""
-        packed = _Packed(trace)
+        self.erase([trace.run_id])  # As the first write, it also keeps others from storing the same parts meanwhile.
+        used = {str(value) for call in _all_calls(trace) for value in call.args.values()}
+        context = {name: value for name, value in trace.context.items() if str(value) in used}
+        packed = _Packed(trace := trace.model_copy(update={"context": context}))
+        new = self._unstored(packed)
+        # What is stored already has no secret, so the check costs the same however long the conversation is.
+        if has_secret([packed.own, *(packed.values[key] for keys in new.values() for key in keys)]):
+            new = self._unstored(packed := _Packed(redacted(trace).model_copy(update={"subject": trace.subject})))
         owner = {"run_id": trace.run_id, "namespace": self._namespace, "subject": trace.subject}
-        self.erase([trace.run_id])
         self._connection.execute(_INSERT[traces], {**owner, "time": trace.time.timestamp(), "body": packed.body})
         # A large result's age is that of the last run that had it.
         self._execute(_USED, packed.large, run=trace.run_id, whose=trace.subject)
-        self._add(large_results, packed.large, owner)
-        self._add(trace_parts, packed.parts, {"namespace": self._namespace})
+        for table, texts in ((large_results, packed.large), (trace_parts, packed.parts)):
+            columns = owner if table is large_results else {"namespace": self._namespace}
+            if rows := [{**columns, "reference": key, "text": texts[key]} for key in new[table]]:
+                self._connection.execute(_INSERT[table], rows)
 
-    def _add(self, table: Table, texts: dict[str, str], owner: dict[str, Any]) -> None:
-        if new := texts.keys() - {row.reference for row in self._execute(_STORED[table], texts)}:
-            self._connection.execute(_INSERT[table], [{**owner, "reference": key, "text": texts[key]} for key in new])
+    def _unstored(self, packed: "_Packed") -> dict[Table, set[str]]:
+        wanted = {large_results: packed.large, trace_parts: packed.parts}
+        return {
+            table: texts.keys() - {row.reference for row in self._execute(_STORED[table], texts)}
+            for table, texts in wanted.items()
+        }
 
     def get(self, run_id: str) -> Trace | None:
         """Return a run's trace. A call with a large result has a `reference` in its place. See `whole`."""
@@ -172,28 +183,26 @@ class _Packed:
     def __init__(self, trace: Trace) -> None:
         self.parts: dict[str, str] = {}
         self.large: dict[str, str] = {}
-        used = {str(value) for call in _all_calls(trace) for value in call.args.values()}
-        context = {name: value for name, value in trace.context.items() if str(value) in used}
-        safe = redacted(trace.model_copy(update={"context": context}))
-        body: Body = safe.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
-        for call in _calls_in(body):
+        self.values: dict[str, Any] = {}
+        """What each of those texts was made from."""
+        own = trace.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
+        for call in _calls_in(own):
             if len(result := call.get("result", "")) > _INLINE:
-                call["reference"] = _add_text(call.pop("result"), self.large if len(result) > LARGE else self.parts)
-        self.body = body | {
-            "parts": {
-                "instructions": [self._part([text]) for text in body.pop("instructions", ())],
-                "tools": [self._part(body.pop("tools"))] if "tools" in body else [],
-                "history": [self._part(turn) for turn in _turns(body.pop("history", ()), lambda one: one["role"])],
-            }
+                call["reference"] = self._add(call.pop("result"), self.large if len(result) > LARGE else self.parts)
+        parts = {
+            "instructions": [[text] for text in own.pop("instructions", ())],
+            "tools": [own.pop("tools")] if "tools" in own else [],
+            "history": _turns(own.pop("history", ()), lambda one: one["role"]),
         }
+        self.own: Body = own
+        """The fields that the row itself holds."""
+        self.body = own | {"parts": {name: [self._add(one, self.parts) for one in parts[name]] for name in parts}}
 
-    def _part(self, items: list[Any]) -> str:
-        return _add_text(json.dumps(items, ensure_ascii=False), self.parts)
-
-
-def _add_text(text: str, texts: dict[str, str]) -> str:
-    texts[reference := hashlib.sha256(text.encode()).hexdigest()] = text
-    return reference
+    def _add(self, value: str | list[Any], texts: dict[str, str]) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        reference = hashlib.sha256(text.encode()).hexdigest()
+        texts[reference], self.values[reference] = text, value
+        return reference
 
 
 def _parts_of(body: Body) -> Iterable[tuple[str, list[str]]]:
