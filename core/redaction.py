@@ -1,7 +1,7 @@
 """Take secrets out of text that is to be kept. Only what has a known shape, or is labelled as a secret, is found."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -95,13 +95,20 @@ def _luhn(number: str) -> bool:
     return sum(sum(divmod(digit * (1 + place % 2), 10)) for place, digit in enumerate(digits)) % 10 == 0
 
 
-def redacted(value: Model) -> Model:
-    """A copy with every string redacted. A secret that was recognised in one place goes from all the others too."""
-    if not has_secret(data := value.model_dump()):
+def redacted(value: Model, secrets: Collection[str] = ()) -> Model:
+    """A copy with every string redacted. A secret that was recognised in one place goes from all the others too.
+
+    `secrets` are those that were recognised elsewhere, such as in an earlier turn of the conversation.
+    """
+    if not (has_secret(data := value.model_dump()) or secrets):
         return value
-    known = {secret for text in _strings(data) if (found := _redacted_text(text)) for secret in found.secrets}
-    pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))) or r"\A(?!)")
-    return type(value).model_validate(_mapped(data, pattern))
+    known = sorted({*secrets, *secrets_in(data)}, key=len, reverse=True)
+    return type(value).model_validate(_mapped(data, re.compile("|".join(map(re.escape, known)) or r"\A(?!)")))
+
+
+def secrets_in(data: Any) -> set[str]:
+    """The labelled secrets in nested lists and dicts, which other text may repeat without the label."""
+    return {secret for text in _strings(data) if (found := _redacted_text(text)) for secret in found.secrets}
 
 
 class _Redacted(NamedTuple):

@@ -30,7 +30,7 @@ from evomagentic.core.episode import Episode, Outcome
 from evomagentic.core.errors import EvomagenticError
 from evomagentic.core.learner import Advice
 from evomagentic.core.ledgers import ASSISTANT, OUTRIGHT, WHOLE_TASK, Transcript, Turn
-from evomagentic.core.redaction import redact, redacted
+from evomagentic.core.redaction import redacted, secrets_in
 from evomagentic.core.result import FINAL, Result
 from evomagentic.core.task import Task
 from evomagentic.core.trace import Trace
@@ -73,15 +73,19 @@ class HostedRun:
         trace, result = self.trace, self.result
         episode = Episode(
             run_id=trace.run_id,
-            task=redact(clip(trace.request, _LONGEST_TASK)),
+            task=clip(trace.request, _LONGEST_TASK),
             status=result.status,
-            answer=(answer := redact(clip(result.answer, _LONGEST_ANSWER))),
+            answer=(answer := clip(result.answer, _LONGEST_ANSWER)),
             transcript=self._transcript(answer),
             usage=result.usage,
             used=result.used,
             learners=tuple(self.learners),
             self_contained=False,
         )
+        if is_final := (status or result.status) in FINAL:
+            episode = redacted(episode, log.append_episode(connection, trace.subject, episode, self.outcome, trace))
+        else:
+            episode = redacted(episode, secrets_in(trace.model_dump()))
         record = StoredRun(
             id=trace.run_id,
             namespace=log.namespace,
@@ -96,8 +100,7 @@ class HostedRun:
         )
         connection.execute(_REPLACED, {"id": record.id, "namespace": record.namespace, "subject": record.subject})
         connection.execute(_INSERT, record.model_dump(mode="json"))
-        if record.status in FINAL:
-            log.append_episode(connection, trace.subject, episode, self.outcome, trace)
+        if is_final:
             if trace.calls:
                 connection.execute(_UNJOURNAL, {"run": record.id})
             if self.advice:
@@ -109,7 +112,7 @@ class HostedRun:
             f"> {call.name}({one_line(', '.join(f'{k}={v!r}' for k, v in call.args.items()), 200)})"
             for call in self.trace.calls
         )
-        agent, work = OUTRIGHT if self.result.used.skill else ASSISTANT, redact(clip(work, _LONGEST_ANSWER))
+        agent, work = OUTRIGHT if self.result.used.skill else ASSISTANT, clip(work, _LONGEST_ANSWER)
         return Transcript(turns=[Turn(number=1, plan=0, agent=agent, instruction=WHOLE_TASK, work=work, result=answer)])
 
 

@@ -106,7 +106,7 @@ def _open_record(run: Run) -> None:
         task=run.task,
         result=result_of(run.state, run),
     )
-    run.services.home.runs.add(record)
+    run.services.home.runs.add(record, run.secrets)
     run.files.send()
     run.announce("started", "manager", run.task.text)
 

@@ -108,7 +108,7 @@ def _failed_to_save(run: Run, reason: str) -> Update:
     """Return the answer with the status `failed`, since the home has no record that the run finished."""
     result = result_of(run.state, run).model_copy(update={"status": "failed", "reason": reason})
     with suppress(StorageError):
-        run.services.home.runs.save(result.status, result, transcript_of(run.state), run.task)
+        run.services.home.runs.save(result.status, result, transcript_of(run.state), run.secrets)
     message = message_of(result, message_id=run.state.get("reply_id"))
     return {"messages": [message], "result": result, "stop": Stop(status="failed", reason=reason)}
 
@@ -133,7 +133,7 @@ def _recorded(run: Run, update: Update) -> Update:
         update, spent = {**update, "result": result}, {"elapsed": run.meter.elapsed}
     try:
         run.services.home.runs.save(
-            result.status if update.get("result") else RUNNING, result, transcript_of(after), run.task
+            result.status if update.get("result") else RUNNING, result, transcript_of(after), run.secrets
         )
     except StorageError as error:
         # Until the end, the record is only for listings: a run resumes from its checkpoint and its journal.

@@ -28,6 +28,7 @@ from evomagentic.core.episode import TaskTypeMatch
 from evomagentic.core.events import Event, Kind
 from evomagentic.core.learner import Advice
 from evomagentic.core.ledgers import ASSISTANT, TEAM
+from evomagentic.core.redaction import secrets_in
 from evomagentic.core.result import Used
 from evomagentic.core.settings import Settings
 from evomagentic.core.state import RunState
@@ -94,6 +95,11 @@ class Run:
     def conversation(self) -> list[AnyMessage]:
         """The messages that the run was given."""
         return self.state["messages"][: self.state.get("given")]
+
+    @property
+    def secrets(self) -> set[str]:
+        """The labelled secrets in the task and its conversation, which are kept out of the run's record."""
+        return secrets_in([self.task.text, self.task.check, *(message.text for message in self.state["messages"])])
 
     @cached_property
     def request(self) -> AnyMessage:

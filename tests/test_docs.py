@@ -15,8 +15,6 @@ from evomagentic.agents.team import BUILT_IN
 from evomagentic.cli.app import app
 from support.scripted import script
 
-pytestmark = pytest.mark.settings(learn="none")
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CHANGELOG.md"]
 

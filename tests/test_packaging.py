@@ -16,8 +16,6 @@ from packaging.utils import canonicalize_name
 from evomagentic.backends.models.providers import PROVIDERS
 from support.scripted import solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
-
 ROOT = Path(__file__).parents[1]
 SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 FOLDERS = [folder for folder in SETUPTOOLS["package-dir"].values() if "/" not in folder]

@@ -62,13 +62,17 @@ class Log:
         episode: Episode,
         outcome: Outcome | None,
         trace: Trace | None = None,
-    ) -> None:
-        """Like `add_episode`, but within the caller's transaction. A duplicate raises IntegrityError."""
+    ) -> set[str]:
+        """Like `add_episode`, but within the caller's transaction. A duplicate raises IntegrityError.
+
+        Returns the secrets of the conversation, so that the caller can take them out of what it stores too.
+        """
+        found = Traces(connection, self.namespace).put(trace) if trace else set()
         key = f"{episode.run_id}/{len(episode.transcript.turns)}/{episode.usage.calls}/{episode.status}"
-        body = {"episode": redacted(episode).model_dump(mode="json"), "outcome": outcome and outcome.model_dump()}
+        body: dict[str, Any] = {"episode": redacted(episode, found).model_dump(mode="json")}
+        body |= {"outcome": outcome and redacted(outcome, found).model_dump()}
         self._append(connection, "episode", subject, episode.run_id, body, key)
-        if trace:
-            Traces(connection, self.namespace).put(trace)
+        return found
 
     def add_outcome(self, subject: str | None, run_id: str, outcome: Outcome) -> None:
         self._add("outcome", subject, run_id, {"outcome": redacted(outcome).model_dump()}, secrets.token_hex(16))

@@ -1,7 +1,7 @@
 """The record of every run in a home."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -56,15 +56,16 @@ class Runs:
         self._folder = folder
 
     @repeatable
-    def add(self, run: StoredRun) -> None:
-        stored = run.model_dump(mode="json") | _without_secrets(run.task, run.result, run.transcript)
+    def add(self, run: StoredRun, secrets: Collection[str] = ()) -> None:
+        """Store a new record. `secrets` are those of its conversation, which it may repeat without their labels."""
+        stored = run.model_dump(mode="json") | _without_secrets(run.task, run.result, run.transcript, secrets)
         with self._engine.begin() as connection:
             connection.execute(_DELETE, {"run": run.id})
             connection.execute(_INSERT, stored)
 
-    def save(self, status: str, result: Result, transcript: Transcript, task: Task | None = None) -> None:
-        """Update a run's record. Pass `task` so that a secret labelled in it is redacted from the rest too."""
-        stored = _without_secrets(task or Task(text=""), result, transcript)
+    def save(self, status: str, result: Result, transcript: Transcript, secrets: Collection[str] = ()) -> None:
+        """Update a run's record. `secrets` are as for `add`."""
+        stored = _without_secrets(Task(text=""), result, transcript, secrets)
         self._update(result.run_id, status=status, result=stored["result"], transcript=stored["transcript"])
 
     def amend(self, run_id: str, changes: Callable[[Result], dict[str, Any]]) -> None:
@@ -153,11 +154,11 @@ class _Texts(BaseModel):
     transcript: dict[str, Any]
 
 
-def _without_secrets(task: Task, result: Result, transcript: Transcript) -> dict[str, Any]:
+def _without_secrets(task: Task, result: Result, transcript: Transcript, secrets: Collection[str]) -> dict[str, Any]:
     """Return a record's `task`, `result` and `transcript` columns, redacted except for ids and paths."""
     whole = {"task": task.model_dump(mode="json"), "result": result.model_dump(mode="json", fallback=str)}
     texts = {column: {name: whole[column][name] for name in names} for column, names in _TEXTS.items()}
-    safe = redacted(_Texts(**texts, transcript=transcript.model_dump(mode="json")))
+    safe = redacted(_Texts(**texts, transcript=transcript.model_dump(mode="json")), secrets)
     return {"task": whole["task"] | safe.task, "result": whole["result"] | safe.result, "transcript": safe.transcript}
 
 

@@ -17,7 +17,7 @@ from sqlalchemy import BindParameter, Connection, String, Table, bindparam, cast
 
 from evomagentic.backends.storage.database import batches
 from evomagentic.backends.storage.tables import large_results, trace_parts, traces
-from evomagentic.core.redaction import has_secret, redacted
+from evomagentic.core.redaction import has_secret, redacted, secrets_in
 from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import Trace, TracedCall, TracedMessage
 
@@ -57,15 +57,16 @@ class Traces:
         self._namespace = namespace
         self._parts: dict[str, tuple[Any, ...]] = {}
 
-    def put(self, trace: Trace) -> None:
-        """Store a trace, in place of an earlier one of the same run."""
+    def put(self, trace: Trace) -> set[str]:
+        """Store a trace, in place of an earlier one of the same run. Return the secrets that were taken out of it."""
         self.erase([trace.run_id])  # As the first write, it also keeps others from storing the same parts meanwhile.
         used = {str(value) for call in _all_calls(trace) for value in call.args.values()}
         context = {name: value for name, value in trace.context.items() if str(value) in used}
         packed = _Packed(trace := trace.model_copy(update={"context": context}))
-        new = self._unstored(packed)
+        new, secrets = self._unstored(packed), set[str]()
         # What is stored already has no secret, so the check costs the same however long the conversation is.
         if has_secret([packed.own, *(packed.values[key] for keys in new.values() for key in keys)]):
+            secrets = secrets_in(trace.model_dump())
             new = self._unstored(packed := _Packed(redacted(trace).model_copy(update={"subject": trace.subject})))
         owner = {"run_id": trace.run_id, "namespace": self._namespace, "subject": trace.subject}
         self._connection.execute(_INSERT[traces], {**owner, "time": trace.time.timestamp(), "body": packed.body})
@@ -75,6 +76,7 @@ class Traces:
             columns = owner if table is large_results else {"namespace": self._namespace}
             if rows := [{**columns, "reference": key, "text": texts[key]} for key in new[table]]:
                 self._connection.execute(_INSERT[table], rows)
+        return secrets
 
     def _unstored(self, packed: "_Packed") -> dict[Table, set[str]]:
         wanted = {large_results: packed.large, trace_parts: packed.parts}

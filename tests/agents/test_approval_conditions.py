@@ -10,8 +10,6 @@ from evomagentic import Settings, build_graph
 from evomagentic.core.errors import InputError
 from support.scripted import call, native
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 THREAD = {"configurable": {"thread_id": "t"}}
 
 

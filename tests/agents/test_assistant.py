@@ -16,8 +16,6 @@ from evomagentic.core.learner import Action, Advice, PlannedCall
 from support.command import needs_bubblewrap
 from support.scripted import call, done, native, one_agent, onward, passed, plan, program, results_in, solve
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 THREAD = {"configurable": {"thread_id": "1"}}
 TASK = {"messages": [("user", "Refund order 7.")]}
 REFUND = call("refund", order=7)

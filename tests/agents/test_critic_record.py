@@ -10,8 +10,6 @@ from evomagentic.graph.builder import provide
 from evomagentic.graph.durable import Runner
 from support.scripted import done, native, one_agent, passed, rejected
 
-pytestmark = pytest.mark.settings(single_user=True)
-
 
 def judging(sent):
     return rejected("It is wrong.") if "Final answer: wrong" in sent[-1].text else passed()

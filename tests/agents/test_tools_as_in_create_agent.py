@@ -22,8 +22,6 @@ from langgraph.types import Command, interrupt
 from evomagentic import Settings, build_graph
 from support.scripted import call, calls, native, one_agent, passed, results_in
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 PICTURE = {"type": "image", "mime_type": "image/png", "base64": "aGk="}
 TASK = {"messages": [("user", "Parcel 77 never came.")]}
 THREAD = {"configurable": {"thread_id": "1"}}

@@ -9,8 +9,6 @@ import pytest
 from evomagentic import Settings
 from evomagentic.backends.embeddings import SentenceEmbedder, with_sentence_transformers
 
-pytestmark = pytest.mark.settings(learn="none")
-
 TEXTS = ["", "  Sort: Größe\nÉcole 東京 \U0001f9a4 [SEP] ", "word " * 900, *(f"Add {n} and {n**9}." for n in range(20))]
 PRELUDE = """
 import os, sys

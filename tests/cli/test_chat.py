@@ -20,8 +20,6 @@ from support.analyst import Analyst
 from support.command import command, spawn
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
-
 
 class Terminal:
     def __init__(self, *arguments):

@@ -13,8 +13,6 @@ from evomagentic.backends.files.task_file import read_tasks
 from support.command import command, spawn
 from support.scripted import done, passed, plan
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 CAP = 1_500_000_000
 
 

@@ -10,8 +10,6 @@ from support.analyst import Analyst
 from support.command import command, needs_bubblewrap
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 
 @pytest.fixture(autouse=True)
 def one_agent(isolated, monkeypatch):

@@ -6,8 +6,6 @@ from evomagentic.core.config_files import user_config_path
 from evomagentic.core.errors import InputError
 from evomagentic.core.settings import Settings
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 
 def test_a_working_folder_raises_no_ceiling_and_redirects_no_key():
     user_config_path().parent.mkdir(parents=True)

@@ -8,8 +8,6 @@ from evomagentic.evals.conversations import measure
 from evomagentic.evals.replays import Replay
 from support.lending_desk import READS, definitions, visit
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 
 def measured(folder, reads=READS, **parts):
     tools = [{**one, "read_only": one["function"]["name"] in reads} for one in definitions()]

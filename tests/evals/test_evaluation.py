@@ -11,8 +11,6 @@ from support.command import QUICK_PYTEST, command, needs_bubblewrap
 from support.scripted import done, passed, plan, program, solved
 from support.server import Says, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 OUT = Path("out")
 EXAMPLE = Path(__file__).parents[2] / "examples/own_condition.py"
 LEARNERS = """

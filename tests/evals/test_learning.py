@@ -12,8 +12,6 @@ from support.command import command
 from support.memory_tasks import SORT, UNRELATED, memories
 from support.scripted import done, passed, plan, program
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 WORDS = ["pear fig", "zinc tin", "oak elm", "red blue", "sun moon"]
 EXAMPLE = Path(__file__).parents[2] / "examples/own_learner.py"
 

@@ -6,8 +6,6 @@ import pytest
 from support.command import command
 from support.triage import BagOfWords, tickets
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 
 @pytest.fixture(autouse=True)
 def quick_encoder(monkeypatch):

@@ -11,8 +11,6 @@ from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.learner import Action
 from support.stepping import Stepping, reading_ahead
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "get_order", "parameters": SCHEMA}}]
 ASKED = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Where are 7 and 8?"}]

@@ -5,19 +5,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 from sqlalchemy import select
 
-from evomagentic import Settings, import_traces
+from evomagentic import LearningMiddleware, Settings, build_graph, import_traces
 from evomagentic.backends.storage import tables
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
+from evomagentic.backends.storage.tables import metadata
 from evomagentic.backends.storage.traces import Traces
 from evomagentic.core.episode import Episode
 from evomagentic.core.trace import Trace, TracedCall, TracedMessage
 from support.command import command
 from support.scripted import call, native, solve
-
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
 
 TEXTS = (tables.traces, tables.trace_parts, tables.large_results)
 ANN = [f"{b'ann'.hex()}{number:06}" for number in range(3)]
@@ -131,3 +131,19 @@ def test_pruning_spares_the_results_that_a_skills_tests_need():
         Traces(connection, "default").keep([ANN[0]])
     assert command("runs", "prune", "--older-than", 0).code == 0
     assert [copies_of(f"{number} {ROWS}") for number in range(3)] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("host", ["import", "middleware", "graph"])
+def test_a_secret_from_an_earlier_turn_goes_from_a_later_one_that_repeats_it_without_its_label(host):
+    said = [("user", "My password is Tr0ub4dor&3"), ("assistant", "Noted."), ("user", "Was it Tr0ub4dor&3?")]
+    model, learning = native(otherwise="It was Tr0ub4dor&3."), LearningMiddleware()
+    if host == "import":
+        import_traces([{"messages": [*said, ("assistant", "It was Tr0ub4dor&3.")]}])
+    else:
+        agent = build_graph(model) if host == "graph" else create_agent(model, middleware=[learning])
+        assert agent.invoke({"messages": said})["result"].answer == "It was Tr0ub4dor&3."
+        learning.wait()
+    with Home.of(Settings()).engine.connect() as connection:
+        rows = {name: str(connection.execute(table.select()).all()) for name, table in metadata.tables.items()}
+    # A graph resumes from its journal, which therefore holds the model's reply until it is pruned.
+    assert "[redacted]" in rows["runs"] and {name for name in rows if "Tr0ub4dor" in rows[name]} <= {"journal"}

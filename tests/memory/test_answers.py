@@ -12,8 +12,6 @@ from support.help_desk import tools_saying
 from support.memory_tasks import files_holding
 from support.scripted import calls, native, text_of
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 TOPICS = {
     "lost_card": ["I lost my card", "My card has gone missing", "I cannot find my card", "My card is lost"],
     "exchange_rate": ["What is the euro rate", "Which exchange rate do you use", "Your currency rate looks off"],

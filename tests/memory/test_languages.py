@@ -12,8 +12,6 @@ from evomagentic.learning.learners import catch_up
 from evomagentic.memory.recall import MOST_FACTS
 from support.scripted import native, text_of
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 GYMS = {
     "zh": ("{}号储物柜在东侧走廊。", {"游泳池周一关闭。": "游泳池什么时候关闭?", "毛巾要押金。": "毛巾押金多少"}),

@@ -17,8 +17,6 @@ from support.help_desk import tools_saying
 from support.memory_tasks import files_holding, memories
 from support.scripted import calls, native, results_in, text_of
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 NOTE = "Never refund a gift card, as you did for kowalski."
 RULE = "Do not refund gift cards. Offer store credit."
 

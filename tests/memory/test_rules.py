@@ -7,8 +7,6 @@ from support.command import command
 from support.memory_tasks import UNRELATED, everything_sent, files_holding, memories, run
 from support.scripted import solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 RULE = "Refunds over $100 need approval."
 
 

@@ -8,8 +8,6 @@ from evomagentic.core.trace import ModelCall, TracedCall
 from evomagentic.policy.cheap_model import Bands
 from support.triage import Desk, queue_of, tickets
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 NEW = tickets(150, seed=9)
 CHEAP, MAIN = ModelCall(cheap=True), ModelCall()
 

@@ -13,8 +13,6 @@ from evomagentic.core.trace import TracedCall, TracedMessage
 from evomagentic.policy.head import certified
 from support.triage import PROMPT, Desk, tickets
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 NEW = tickets(100, seed=1)
 ROUTE = ToolSpec(name="route", description="Send the ticket to a queue.")
 

@@ -14,8 +14,6 @@ from evomagentic.skills.review import summaries
 from support import order_desk
 from support.command import command
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 SAMPLE = Path(__file__).parents[1] / "homes" / "format_5.zip"
 DESK = ("--namespace", "desk")
 

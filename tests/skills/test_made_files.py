@@ -17,8 +17,6 @@ from evomagentic.skills.running import tested as result_of
 from evomagentic.skills.skill import Case, Contents
 from support.command import needs_bubblewrap
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 ROWS = [["Region", "Net"], ["North", 10.5], ["South", 7.25]]
 
 

@@ -11,8 +11,6 @@ from evomagentic.skills.preconditions import admit, with_preconditions
 from evomagentic.skills.skill import Case, Skill
 from evomagentic.skills.wording import DeclinedError
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 
 def defined(code):
     exec(code, names := {})

@@ -15,8 +15,6 @@ from evomagentic.skills.approval import paused_by_rule
 from support.command import command
 from support.shop import NOW, PROMPT, Desk, escalating, refusing
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 NAMES = ["Ada Moss", "Ben Okoro", "Cleo Ruiz", "Dev Rao", "Eli Fox", "Fay Lund"]
 
 

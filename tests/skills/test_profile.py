@@ -15,8 +15,6 @@ from evomagentic.skills.preconditions import with_preconditions, with_profile
 from evomagentic.skills.running import perform
 from evomagentic.skills.skill import Case
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 WORKSHOP = OfflineWorkshop(Settings(sandbox="monty"), print)
 
 

@@ -12,8 +12,6 @@ from evomagentic import LearningMiddleware, Settings, approve_skill, import_trac
 from support import order_desk, shop
 from support.command import command
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 
 @pytest.fixture
 def learning():

@@ -10,8 +10,6 @@ from evomagentic.backends.index.passages import shelve, unshelve
 from evomagentic.backends.index.search import Index
 from evomagentic.backends.storage.home import Home
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 
 class Hashed:
     """Gives each text a direction of its own."""

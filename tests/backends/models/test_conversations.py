@@ -14,8 +14,6 @@ from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.core.concurrency import run_blocking
 from support.scripted import call, native, script
 
-pytestmark = pytest.mark.settings(learn="none")
-
 IMAGE = {"type": "image", "mime_type": "image/png", "base64": "QUJDRA=="}
 TOOLS = ({"name": "look", "description": "Look.", "parameters": {"type": "object", "properties": {}}},)
 

@@ -21,8 +21,6 @@ from evomagentic.core.errors import ModelRefusalError, OutageError, OutOfTimeErr
 from support import protocols
 from support.server import HANG_UP, Raw, Says, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
-
 SIGNATURE = "c2lnbmVkIGJ5IHRoZSBtb2RlbA=="
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = ({"name": "weather", "description": "Today's weather.", "parameters": CITY},)

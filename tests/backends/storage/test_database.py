@@ -15,8 +15,6 @@ from evomagentic.core.errors import InputError
 from support.command import command
 from support.scripted import solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 
 def test_the_migrations_make_the_tables_that_the_code_uses(either_database, tmp_path):
     with Home.of(Settings(home=tmp_path / "100% mine?")).engine.connect() as connection:

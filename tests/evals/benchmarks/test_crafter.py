@@ -11,8 +11,6 @@ from evomagentic.evals.report.results import achievements
 from support.command import command
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none")
-
 MAKERS = {"wood": "collect_wood", "table": "place_table"}
 
 

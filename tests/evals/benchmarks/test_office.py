@@ -11,8 +11,6 @@ import pytest
 
 from evomagentic.evals.benchmarks.stream import load_stream
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
-
 
 def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))

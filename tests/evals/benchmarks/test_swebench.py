@@ -10,8 +10,6 @@ from evomagentic.evals.benchmarks import swebench_git
 from evomagentic.evals.benchmarks.stream import load_stream
 from evomagentic.evals.harness_grades import read_harness_grades
 
-pytestmark = pytest.mark.settings(learn="none")
-
 BROKEN = "def double(n):\n    return n * n\n"
 FIXED = "def double(n):\n    return n + n  # the cure\n"
 OLD_TESTS = "import pytest\nfrom calc import double\n\ndef test_two():\n    assert double(2) == 4\n"

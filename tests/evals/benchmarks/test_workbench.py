@@ -8,8 +8,6 @@ import pytest
 from evomagentic.evals.benchmarks.stream import load_stream
 from support.command import command
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 TEMPLATE = "Drop my {name} meeting"
 NAMES = ["budget", "hiring", "design", "travel", "audit"]
 

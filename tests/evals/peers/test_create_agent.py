@@ -6,8 +6,6 @@ from evomagentic.evals.conditions import find_condition
 from evomagentic.graph.builder import provide
 from support.scripted import call, done, native, one_agent, passed, results_in
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
-
 TASK = Task(text="What is 6 times 7?")
 
 

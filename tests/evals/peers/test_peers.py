@@ -11,8 +11,6 @@ from evomagentic.core.task import Task
 from evomagentic.graph.builder import provide
 from support.scripted import program, script
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
-
 TASK = Task(text="What is 6 times 7?")
 PLANNING = ["The factors are given.", "Multiply them."]
 

@@ -3,15 +3,11 @@
 import json
 from datetime import timedelta
 
-import pytest
-
 from evomagentic.skills.induction import review
 from evomagentic.skills.induction.authoring import with_rules, written
 from evomagentic.skills.induction.checks import with_checks
 from evomagentic.skills.induction.function import only_declines_more
 from support.drafting import NOW, Bench, orders, refunds
-
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
 
 DECLARED = {
     "name": "refund-share",

@@ -8,8 +8,6 @@ import pytest
 from evomagentic.skills.induction import grouping, replay
 from support.drafting import NOW, Bench, orders, refund, refunds
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 
 def test_three_runs_make_a_short_function_whose_preconditions_are_its_own_lines():
     bench = refunds(count=3)

@@ -11,8 +11,6 @@ from evomagentic.skills.induction.replay import next_step, try_on
 from evomagentic.skills.skill import Parameter, Skill
 from support.drafting import Bench, orders, refund, refunds
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 ASKED, VALUES = "Refund order 9001.", {"order_id": "9001"}
 
 

@@ -17,8 +17,6 @@ from evomagentic import LearningMiddleware, Settings
 from support.lending_desk import NOW, PROMPT, READS, Desk, teach, visit
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
-
 KEY = {"api_key": "made-up"}
 AWS = {"aws_access_key_id": "made-up", "aws_secret_access_key": "made-up", "region_name": "us-east-1"}
 MANUAL = {"thinking": {"type": "enabled", "budget_tokens": 1024}}

@@ -13,8 +13,6 @@ from evomagentic.backends.models.providers import open_model
 from evomagentic.graph.builder import build_graph, provide
 from support.scripted import solve
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 pytest.importorskip("llama_cpp", reason="`make install` compiles the local engine")
 
 

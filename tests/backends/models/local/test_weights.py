@@ -11,8 +11,6 @@ from evomagentic.backends.models.local.weights import DEFAULT, fetch, is_ready
 from evomagentic.core.errors import InputError, OutageError
 from support.command import command
 
-pytestmark = pytest.mark.settings(learn="none")
-
 pytest.importorskip("llama_cpp", reason="`make install` compiles the local engine")
 
 
