@@ -187,16 +187,16 @@ class _Packed:
         self.large: dict[str, str] = {}
         self.values: dict[str, Any] = {}
         """What each of those texts was made from."""
-        own = trace.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
+        own: Body = trace.model_dump(mode="json", exclude_defaults=True) | {"subject": trace.subject}
         for call in _calls_in(own):
             if len(result := call.get("result", "")) > _INLINE:
                 call["reference"] = self._add(call.pop("result"), self.large if len(result) > LARGE else self.parts)
-        parts = {
+        parts: dict[str, list[Any]] = {
             "instructions": [[text] for text in own.pop("instructions", ())],
             "tools": [own.pop("tools")] if "tools" in own else [],
             "history": _turns(own.pop("history", ()), lambda one: one["role"]),
         }
-        self.own: Body = own
+        self.own = own
         """The fields that the row itself holds."""
         self.body = own | {"parts": {name: [self._add(one, self.parts) for one in parts[name]] for name in parts}}
 
