@@ -11,7 +11,7 @@ pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
 
 def misled(text):
     """Right by itself, and wrong whenever it is shown an earlier task."""
-    recalls = any(mark in text for mark in ("a record of an earlier task", "Confirmed answers to other requests"))
+    recalls = any(mark in text for mark in ("a record of an earlier task", "had these confirmed answers"))
     return "0" if recalls else answer_to(text, can_multiply=True, knows_capitals=True)
 
 
