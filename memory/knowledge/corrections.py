@@ -4,6 +4,7 @@ import ast
 import itertools
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from sqlalchemy import exists, select
@@ -69,9 +70,9 @@ class Corrector:
 
     def correct_one(self) -> None:
         """Correct the latest failure that the teacher has not seen and that is worth a model call, if there is one."""
-        graph = self._graph
+        graph, is_due = self._graph, cache(self._due)
         for type_node, task_type, run_id in self._unseen():
-            failure = failure_of(graph, run_id) if self._due(task_type) else None
+            failure = failure_of(graph, run_id) if is_due(task_type) else None
             if not (failure and (failure.outcome.answer or failure.outcome.note) and self._forms(failure)):
                 continue
             known = [node for node in graph.of_type("correction", task_type) if node.facts == sorted(failure.facts)]
