@@ -24,6 +24,8 @@ class Stop(BaseModel, frozen=True):
     """When paused: where in the journal the person's answer belongs."""
     node: str = ""
     """When paused: the node that asked, and runs again."""
+    by_storage: bool = False
+    """When failed: the database has been waited for already."""
 
 
 class RunInput(MessagesState):

@@ -3,12 +3,13 @@
 import contextvars
 import errno
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, cast
 
 from langgraph.runtime import Runtime
 from langgraph.utils.runnable import RunnableCallable  # type: ignore[attr-defined]
 
+from evomagentic.backends.storage.database import Patience
 from evomagentic.backends.storage.runs import RUNNING
 from evomagentic.core.concurrency import deadline, run_blocking, run_on_threads
 from evomagentic.core.errors import InputError, LimitReachedError, OutageError, QuestionError, StorageError
@@ -27,6 +28,8 @@ _WITHOUT_FILES = ("route", "rl_override", "learn")
 """These nodes have no edge to `finish`, so they skip the file handling, which could stop the run."""
 _SAVED = {"result", "turns", "task_ledger", "used"}
 """The run's record is saved again when one of these state keys changes."""
+_LAST_WAIT = 1
+"""Seconds that a run waits to record its failure, once it has waited for the database in vain."""
 
 
 def as_runnable(name: str, call: Callable[[RunState, Runtime[Any]], Coroutine[Any, Any, Update]]) -> Any:
@@ -45,6 +48,10 @@ def wrapped(name: str, node: Node, services: Services) -> Any:
     """Make a node for the graph. A limit, an outage or a question in it becomes the state's `stop`."""
 
     async def call(state: RunState, runtime: Runtime[Any]) -> Update:
+        with Patience(_LAST_WAIT) if state["stop"] and state["stop"].by_storage else nullcontext():
+            return await attempt(state, runtime)
+
+    async def attempt(state: RunState, runtime: Runtime[Any]) -> Update:
         run = Run(services, settings_for(state, runtime, services), state, name, runtime.stream_writer)
         note_at_work(services.home, state["run_id"])
         try:
@@ -67,7 +74,9 @@ def wrapped(name: str, node: Node, services: Services) -> Any:
 
 
 def stop_for(error: LimitReachedError | OutageError) -> Stop:
-    return Stop(status="incomplete" if isinstance(error, LimitReachedError) else "failed", reason=str(error))
+    if isinstance(error, LimitReachedError):
+        return Stop(status="incomplete", reason=str(error))
+    return Stop(status="failed", reason=str(error), by_storage=isinstance(error, StorageError))
 
 
 @contextmanager
@@ -107,7 +116,7 @@ def _restore_files(run: Run) -> None:
 def _failed_to_save(run: Run, reason: str) -> Update:
     """Return the answer with the status `failed`, since the home has no record that the run finished."""
     result = result_of(run.state, run).model_copy(update={"status": "failed", "reason": reason})
-    with suppress(StorageError):
+    with suppress(StorageError), Patience(_LAST_WAIT):
         run.services.home.runs.save(result.status, result, transcript_of(run.state), run.secrets)
     message = message_of(result, message_id=run.state.get("reply_id"))
     return {"messages": [message], "result": result, "stop": Stop(status="failed", reason=reason)}

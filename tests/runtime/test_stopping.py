@@ -17,6 +17,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde import jsonplus
 
 from evomagentic import Agent, Settings, build_graph
+from evomagentic.backends.storage import sqlite
+from evomagentic.backends.storage.database import Patience
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.concurrency import is_stopped
 from support.roles import Script
@@ -154,6 +156,17 @@ def test_a_disk_that_is_full_from_the_start_gives_a_failed_result(failing, monke
         monkeypatch.setattr("evomagentic.backends.run_files._replace", full)
     result = graph.invoke({**TASK, "files": ["orders.txt"]})["result"]
     assert result.status == "failed" and "No space left" in result.reason
+
+
+def test_a_run_waits_in_full_for_a_locked_database_only_once(monkeypatch):
+    monkeypatch.setattr("evomagentic.backends.storage.sqlite._WAIT", 0.2)
+    monkeypatch.setattr("evomagentic.nodes.wrapper._LAST_WAIT", 0)
+    engine, waits = Home.of(Settings()).engine, []
+    monkeypatch.setattr(sqlite, "_count_a_lock", lambda error: waits.append(Patience.current() is None))
+    with engine.connect() as other:
+        other.exec_driver_sql("BEGIN IMMEDIATE")
+        result = build_graph(native()).invoke(TASK)["result"]
+    assert (result.status, sum(waits)) == ("failed", 1) and "locked" in result.reason
 
 
 def test_a_checkpointer_logs_no_warning_about_the_states_types(caplog, monkeypatch):
