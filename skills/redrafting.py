@@ -27,7 +27,7 @@ from evomagentic.skills.skill import Skill
 from evomagentic.skills.trials import CONFIRMED_NEEDED, MATCHES_NEEDED, Support
 from evomagentic.skills.wording import read, wording_key
 
-_BATCH, _MOST_OWNERS = 2000, 20
+_BATCH, _MOST_OWNERS, _LARGE_FAMILY = 2000, 20, 60
 _SMALL_FAMILY, _RUNS_READ_FOR_EACH_NEW = 12, 8
 """A small family is drafted from after every run. A larger one waits for new runs in proportion to its sample."""
 _MOST_REPRODUCED = 40
@@ -78,8 +78,10 @@ class Redrafter:
         for family, middle in sorted(evidence.halfway(least=2 * MATCHES_NEEDED).items()):
             if self._of_family(family):
                 continue
-            # A whole sample is slow to draft from, so a family that gives nothing is not tried a second time.
-            if evidence.size_of(family) < SAMPLE or induce(self._to_draft_from(family, evidence), evidence.worded):
+            # Drafting is slow, so a large family that gives nothing is not tried a second time.
+            if evidence.size_of(family) < _LARGE_FAMILY or induce(
+                self._to_draft_from(family, evidence), evidence.worded
+            ):
                 self._redraft(family, evidence.of(None, up_to=middle))
             else:
                 self._fruitless.add(family)
