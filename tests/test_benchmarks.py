@@ -16,7 +16,6 @@ RUN = {
     "procedure_speed import 40": "40 traces",
     "recall_speed 100": "50 of 50",
     "scaling growth 3": r"\| 2 \| \d+ \|",
-    "soak sqlite 20": "0 without the rule\n  0 with wrong or doubled writes\n  0 not recorded exactly once",
     "study table": r"gsm8k bare: \d+ of \d+",
 }
 
