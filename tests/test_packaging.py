@@ -14,7 +14,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from evomagentic.backends.models.providers import PROVIDERS
-from support.scripted import solved
 
 ROOT = Path(__file__).parents[1]
 SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
@@ -86,4 +85,4 @@ def test_an_installed_copy_runs_a_task(source, tmp_path, server, monkeypatch):
     assert run(environment / "bin/python", "-c", "import evomagentic.core as c; print(c.__file__)").startswith(
         str(site)
     )
-    assert run(environment / "bin/evomagentic", "run", "Six sevens?", *server.will(*solved()).flags) == "42\n"
+    assert run(environment / "bin/evomagentic", "run", "Six sevens?", *server.will("42").flags) == "42\n"
