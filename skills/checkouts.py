@@ -72,8 +72,7 @@ class Checkouts:
         files = None if self._home.shared else read_folder(self.folder(entry))
         if not files or digest_of(files) == entry.checked_out:
             return None
-        current = {name: text.encode() for name, text in self.files(entry).items()}
-        return None if digest_of(files) == digest_of(current) else files
+        return None if digest_of(files) == _digest_of_texts(self.files(entry)) else files
 
     def stale(self, subject: str | None) -> list[Entry]:
         """The skills whose folders may be out of date: the last ones tried, and any that are new or changed."""
@@ -93,7 +92,7 @@ class Checkouts:
             if (entry := self._library.get(skill_id)) is None:
                 return
             folder, files = self.folder(entry), self.files(entry)
-            wanted = digest_of({name: text.encode() for name, text in files.items()})
+            wanted = _digest_of_texts(files)
             present = digest_of(read_folder(folder))
             if folder.is_dir() and (present == wanted or (present != accepted and self._edited_files(entry))):
                 for name in files.keys() - set(EDITABLE):
@@ -111,7 +110,7 @@ class Checkouts:
         with self._locked():
             if (folder := self.folder(entry)).is_dir():
                 _swap(folder, files := self.files(entry))
-                self._library.set(entry.id, checked_out=digest_of({name: one.encode() for name, one in files.items()}))
+                self._library.set(entry.id, checked_out=_digest_of_texts(files))
 
     def rewrite_manifest(self, entry: Entry) -> None:
         """Bring the wordings in a folder up to date, and leave an edit to its code to be tested as usual."""
@@ -128,6 +127,10 @@ class Checkouts:
 
     def _locked(self) -> AbstractContextManager[bool]:
         return self._home.database.lock("skills", -1)
+
+
+def _digest_of_texts(files: dict[str, str]) -> str:
+    return digest_of({name: text.encode() for name, text in files.items()})
 
 
 def _swap(folder: Path, files: dict[str, str]) -> None:
