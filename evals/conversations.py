@@ -15,12 +15,12 @@ from evomagentic.core.settings import Settings
 from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import BY_READ_AHEAD, Trace
 from evomagentic.evals.replays import Figure, Replay
-from evomagentic.learning.forecast import ratio
 from evomagentic.learning.importers.conversations import Recorded
 from evomagentic.learning.importers.reading import read
 from evomagentic.learning.importers.sources import records_in
 from evomagentic.learning.importers.storing import learn_from
 from evomagentic.learning.service import LearningRequest, LearningService
+from evomagentic.learning.shares import ratio
 from evomagentic.skills.read_ahead.learner import ReadAhead
 from evomagentic.skills.read_ahead.replay import replay
 from evomagentic.skills.read_ahead.trials import model_use

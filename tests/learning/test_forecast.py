@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evomagentic import LearningMiddleware, Settings, import_traces
-from evomagentic.learning.forecast import ratio
+from evomagentic.learning.shares import ratio
 from support.command import command
 from support.order_desk import Desk, Shop, chat, refund_request, requests
 from support.triage import PROMPT, BagOfWords, tickets
