@@ -62,8 +62,7 @@ class Coder:
 
     def _run(self, run: Run, code: str) -> Report:
         def execute() -> dict[str, object]:
-            with run.changes.acting():
-                execution = run.in_time(run.sandbox.run_python(code, run.workspace, run.limits()))
+            execution = run.execute(run.sandbox.run_python, code)
             silent = execution.ok and not execution.output.strip()
             return {"ok": execution.ok, "output": "" if silent else run.shortened(workspace.described(execution))}
 

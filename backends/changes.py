@@ -1,7 +1,7 @@
 """Track what a run changes in its workspace, to list it, show it as a diff, undo it and apply it again.
 
 The user may edit the workspace during a run. So only changes made inside `Changes.acting` count as the run's, and any
-other change becomes part of the backup. An edit saved inside `acting` cannot be told from the run's own.
+other change becomes part of the backup. Programs, which take long, run outside it: see `working_copy.py`.
 """
 
 import difflib
@@ -10,13 +10,14 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, statuses, walk, write_whole
+from evomagentic.core.clipping import first_few
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.text import encoding_of
@@ -32,6 +33,14 @@ Stamps = dict[str, list[int] | None]
 """Each path's size, mode and times, or None for a folder."""
 
 
+def stamps_of(root: Path, skipped: Collection[str]) -> Stamps:
+    return {
+        name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
+        for name, s in statuses(root, skipped)
+        if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
+    }
+
+
 class Changes:
     """Tracks one run's changes.
 
@@ -42,17 +51,13 @@ class Changes:
         self._root = workspace.root.resolve()
         self._read_only = set(workspace.read_only)
         self._store = store
-        self.before, self.after = store / "before", store / "after"
+        self.before, self.after, self.working_copy = store / "before", store / "after", store / "work"
         self._index, self._aside = store / "before.json", store / "after.json"
         self._left = store / "left.json"
         """Exists while the run is not acting, so that whatever changes then is somebody else's edit."""
 
     def _stamps(self) -> Stamps:
-        return {
-            name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
-            for name, s in statuses(self._root, self._read_only)
-            if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
-        }
+        return stamps_of(self._root, self._read_only)
 
     def begin(self, copy: bool) -> None:
         """Note the state of every file at the start of the run. With `copy`, back the files up too."""
@@ -281,11 +286,6 @@ class Changes:
                     path.unlink()
             elif not any(path.iterdir()):
                 path.rmdir()
-
-
-def first_few(names: list[str], most: int = 5) -> str:
-    """Join names for a message, as in `a, b and 3 more`."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _outside_git(names: list[str]) -> list[str]:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import stat
 import tempfile
 from collections.abc import Callable
@@ -12,7 +11,6 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from evomagentic.backends import check_files
-from evomagentic.backends.changes import first_few
 from evomagentic.backends.folders import (
     cleared,
     content_of,
@@ -23,10 +21,11 @@ from evomagentic.backends.folders import (
     walk,
     write_whole,
 )
-from evomagentic.backends.sandbox.layout import WorkspaceCopy, checked_root
+from evomagentic.backends.sandbox.layout import borrowing, checked_root
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox, with_last_line
+from evomagentic.core.clipping import first_few
 from evomagentic.core.errors import InputError, OutageError
-from evomagentic.core.workspace import ROOT, Workspace
+from evomagentic.core.workspace import Workspace
 
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _NAMES_SHOWN = 8
@@ -87,7 +86,7 @@ def _in_a_copy(
         try:
             copy.fill()
             copy.restore()
-            prepared = copy.workspace_for(sandbox)
+            prepared = borrowing(workspace, copy.root, copy.borrowed, sandbox)
         except OSError as error:
             raise OutageError(
                 f"The workspace could not be copied for the check: {error}. Make room in {Path(folder).parent}, "
@@ -157,29 +156,29 @@ class _Copy:
         self._source = workspace.root.resolve()
         self._originals = originals
         self._store = store
-        self._root = root
+        self.root = root
         self._had_makefile = any(check_files.is_makefile(PurePosixPath(name), command) for name in originals.kept)
         self._shared = set(originals.shared)
-        self._borrowed: list[str] = []
+        self.borrowed: list[str] = []
         self._restored: list[str] = []
         self._left_out: list[str] = []
 
     def fill(self) -> None:
         """Copy the workspace, except for what is borrowed or left out."""
-        self._root.mkdir()
+        self.root.mkdir()
         borrowable = self._originals.bulky | _read_only(self._workspace)
-        for name in walk(self._source, enter=lambda name: is_folder(self._root / name)):
+        for name in walk(self._source, enter=lambda name: is_folder(self.root / name)):
             path = self._source / name
-            if path in (self._store, self._root.parent):
+            if path in (self._store, self.root.parent):
                 continue
             if name in borrowable and is_folder(path):
-                self._borrowed.append(name)
+                self.borrowed.append(name)
             elif not (path.is_symlink() or os.access(path, os.R_OK)) or self._could_subvert_check(name):
                 self._left_out.append(name)
             elif is_folder(path):
-                (self._root / name).mkdir()
+                (self.root / name).mkdir()
             elif path.is_symlink() or path.is_file():
-                copy_file(path, self._root / name)
+                copy_file(path, self.root / name)
                 if path.name in check_files.SHARED_FILES and name not in self._originals.kept:
                     self._shared.add(name)
 
@@ -198,44 +197,25 @@ class _Copy:
     def restore(self) -> None:
         """Put back the tests and test settings that differ from the originals."""
         for name in sorted(self._originals.kept | self._shared):
-            if any(PurePosixPath(name).is_relative_to(folder) for folder in self._borrowed):
+            if any(PurePosixPath(name).is_relative_to(folder) for folder in self.borrowed):
                 continue
-            saved, current = self._store / "files" / name, content_of(self._root, name)
+            saved, current = self._store / "files" / name, content_of(self.root, name)
             original = content_of(self._store / "files", name)
             if name in self._originals.kept:
                 if current != original:
-                    copy_file(saved, cleared(self._root, name))
+                    copy_file(saved, cleared(self.root, name))
                     self._restored.append(name)
                 continue
             text = current if isinstance(current, bytes) else None
             earlier = original if isinstance(original, bytes) else None
             wanted = check_files.with_original_settings(saved.name, text, earlier)
             if wanted != current:
-                target = cleared(self._root, name)
+                target = cleared(self.root, name)
                 if wanted is None:
                     self._left_out.append(name)
                 else:
                     target.write_bytes(wanted)
                     self._restored.append(f"test settings in {name}")
-
-    def workspace_for(self, sandbox: Sandbox) -> Workspace:
-        """The copy as a workspace, with the borrowed folders mounted, or linked where the sandbox has no mounts."""
-        places = {name: f"{ROOT}/{name}" for name in self._borrowed}
-        workspace = WorkspaceCopy(
-            root=self._root,
-            origin=self._workspace.origin if isinstance(self._workspace, WorkspaceCopy) else self._source,
-            read_only=self._workspace.read_only,
-            mounts=self._workspace.mounts | {place: self._source / name for name, place in places.items()},
-        )
-        for name, place in places.items():
-            target = cleared(self._root, name)
-            if sandbox.locate(workspace, place) == place:
-                target.mkdir()
-            elif os.name == "nt":  # Links need a privilege there.
-                shutil.copytree(self._source / name, target)
-            else:
-                target.symlink_to(self._source / name)
-        return workspace
 
     def note(self) -> str:
         """One line that tells the team which of its changes the check ignored, or nothing."""

@@ -21,9 +21,10 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from evomagentic import Settings
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.skills.chores import draft_of
 from evomagentic.skills.made_files import contents_of
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import with_preconditions
 from evomagentic.skills.running import perform
 from evomagentic.skills.skill import Case
@@ -124,7 +125,7 @@ def ledger(seed: int, changed: float = 0, scale: int = 1) -> dict[str, bytes]:
 
 def alarms(skills: int = 10, weeks: int = 10) -> None:
     """How often a skill that was saved from one week gives no checked result for another."""
-    workshop, stopped = OfflineWorkshop(Settings(sandbox="monty"), print), Counter[str]()
+    workshop, stopped = SandboxWorkshop(BudgetMeter(Settings(sandbox="monty")), print), Counter[str]()
     kinds: dict[str, dict[str, Any]] = {"ordinary": {}, "in cents": {"scale": 100}}
     kinds |= {f"{s:.0%} of references changed": {"changed": s} for s in (1, 0.5, 0.2)}
     for first in range(skills):

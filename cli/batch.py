@@ -18,8 +18,8 @@ from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import ALL, Budget, Scheduler, Workers
 from evomagentic.cli.results_file import Line, ResultsFile
 from evomagentic.cli.run import open_runner, open_workers
-from evomagentic.cli.terminal import ProgressBar, cost, count, note, spent, warn, write_json
-from evomagentic.core.clipping import one_line
+from evomagentic.cli.terminal import ProgressBar, cost, note, spent, warn, write_json
+from evomagentic.core.clipping import count, one_line
 from evomagentic.core.errors import InputError, NoSuchRunError, OutageError
 from evomagentic.core.grading import matches
 from evomagentic.core.result import FINAL, Result

@@ -16,7 +16,8 @@ from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.live import LiveView
 from evomagentic.cli.options import ALL, STORE, settings_from
 from evomagentic.cli.run import open_runner
-from evomagentic.cli.terminal import count, err, note, plain, table
+from evomagentic.cli.terminal import err, note, plain, table
+from evomagentic.core.clipping import count
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import OutageError
 from evomagentic.core.result import FINAL, Result

@@ -10,7 +10,8 @@ from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.delivery import DRY_RUN, deliver, out_of, patch_of, write_patch
 from evomagentic.cli.invocation import LAST, Invocation
-from evomagentic.cli.terminal import cost, count, note, warn, write, write_json
+from evomagentic.cli.terminal import cost, note, warn, write, write_json
+from evomagentic.core.clipping import count
 from evomagentic.core.errors import EvomagenticError, OutageError
 from evomagentic.core.result import FINAL, Result
 from evomagentic.skills.progress import progress

@@ -13,7 +13,8 @@ from evomagentic.backends.models.prompt import digest
 from evomagentic.cli.ending import stopped_early
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import ALL, Data, TaskCount
-from evomagentic.cli.terminal import ProgressBar, count, note, show, spent, write_json
+from evomagentic.cli.terminal import ProgressBar, note, show, spent, write_json
+from evomagentic.core.clipping import count
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.core.settings import UNATTENDED, Settings
 from evomagentic.evals.benchmarks.protocol import Example

@@ -6,17 +6,17 @@ from typing import Annotated
 from sqlalchemy import select
 from typer import Argument, Option
 
-from evomagentic.backends.models.caller import BudgetMeter
-from evomagentic.backends.sandbox.choose import choose_sandbox
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.moving import move
 from evomagentic.backends.storage.tables import skills
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import HOME, NAMESPACE
-from evomagentic.cli.terminal import count, note, warn, write_json
+from evomagentic.cli.terminal import note, warn, write_json
+from evomagentic.core.budget import BudgetMeter
+from evomagentic.core.clipping import count
 from evomagentic.core.errors import InputError
 from evomagentic.learning.export import ExportManifest, export_namespace, import_namespace
-from evomagentic.learning.workshop import SandboxWorkshop
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.folders import digest_of
 from evomagentic.skills.library import Library
@@ -38,10 +38,7 @@ def import_learned(cli: Invocation, file: Annotated[Path, Argument(help="A file 
     settings = cli.settings
     if settings.frozen:
         raise InputError("Nothing can be imported while `frozen` is set. Import first, and then serve with it.")
-    workshop = SandboxWorkshop(
-        lambda: choose_sandbox(settings.sandbox, settings.sandbox_image), BudgetMeter(settings, {}, 0), note
-    )
-    manifest = import_namespace(settings, file.expanduser(), workshop)
+    manifest = import_namespace(settings, file.expanduser(), SandboxWorkshop(BudgetMeter(settings), note))
     for name in ("embeddings", "policy_rule"):
         if (theirs := getattr(manifest, name)) != getattr(settings, name):
             warn(f"It was made with {name} = {theirs}. Use the same to get the same runs.")

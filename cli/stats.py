@@ -9,7 +9,8 @@ from evomagentic.cli.groups.traces import Examples, Html, progress_shown
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import STORE
 from evomagentic.cli.pages import Page, Section
-from evomagentic.cli.terminal import count, note, write_json
+from evomagentic.cli.terminal import note, write_json
+from evomagentic.core.clipping import count
 from evomagentic.learning.savings import Cost, added, dollars
 from evomagentic.learning.stats import KindTotals, Stats, Totals, stats_of
 

@@ -18,7 +18,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from evomagentic.backends.storage.runs import StoredRun
-from evomagentic.core.clipping import one_line
+from evomagentic.core.clipping import count, one_line
 from evomagentic.core.events import Event
 from evomagentic.core.settings import Settings
 from evomagentic.core.usage import Usage
@@ -107,14 +107,6 @@ def table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence
 def warn_if_unprotected(settings: Settings) -> None:
     if settings.sandbox == "none":
         warn("The sandbox is off: the model's code runs with your rights.")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
 
 
 def named(run: StoredRun) -> str:

@@ -14,6 +14,7 @@ from evomagentic.backends.files import archives
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
 from evomagentic.backends.folders import cleared
 from evomagentic.backends.run_files import RunFiles, describe_inputs
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.backends.storage.runs import StoredRun
@@ -21,7 +22,9 @@ from evomagentic.backends.storage.tables import events, runs, skill_uses
 from evomagentic.cli.ending import skill_store
 from evomagentic.cli.invocation import Invocation
 from evomagentic.cli.terminal import note, warn_if_unprotected
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.clipping import clip
+from evomagentic.core.context import clock
 from evomagentic.core.episode import Episode, TaskTypeMatch
 from evomagentic.core.learner import Store
 from evomagentic.core.ledgers import OUTRIGHT, WHOLE_TASK, Transcript, Turn, Verdict
@@ -30,11 +33,10 @@ from evomagentic.core.result import Result, Used
 from evomagentic.core.settings import Settings
 from evomagentic.core.task import Task
 from evomagentic.core.trace import Trace
-from evomagentic.skills import audit, wording
+from evomagentic.skills import audit
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.library import Entry, Library
-from evomagentic.skills.offline import OfflineWorkshop
-from evomagentic.skills.preconditions import admit
+from evomagentic.skills.preconditions import admit, speaks_to
 from evomagentic.skills.records import SkillRecords
 from evomagentic.skills.running import SkillResult, call_of, perform, read_attachments
 from evomagentic.skills.skill import LARGEST_FILES
@@ -58,7 +60,7 @@ def attachments_of(cli: Invocation, task: Task) -> dict[str, bytes]:
 
 
 def today_of(settings: Settings) -> str:
-    return f"{settings.now or datetime.now().astimezone():%Y-%m-%d}"
+    return f"{clock(settings):%Y-%m-%d}"
 
 
 def answer_by_skill(cli: Invocation, task: Task, options: dict[str, Any]) -> Result | None:
@@ -72,7 +74,7 @@ def answer_by_skill(cli: Invocation, task: Task, options: dict[str, Any]) -> Res
     with skill_store(cli, settings.namespace, settings.subject) as store:
         library = Library(store.connection, store.namespace)
         entries = [one for one in library.open_to(settings.subject) if one.skill.code and not one.deprecated]
-        known = [e for e in entries if wording.bound(task.text, e.skill.parameters, e.skill.preconditions) is not None]
+        known = [e for e in entries if speaks_to(e.skill, task.text)]
         if len(known := [entry for entry in known if entry.protected] or known) != 1:
             return None
         entry = known[0]
@@ -84,7 +86,7 @@ def answer_by_skill(cli: Invocation, task: Task, options: dict[str, Any]) -> Res
             arguments = admit(entry.skill, task.text, files := attachments_of(cli, task))
         except DeclinedError:
             return None
-        workshop, today = OfflineWorkshop(settings, note), today_of(settings)
+        workshop, today = SandboxWorkshop(BudgetMeter(settings), note), today_of(settings)
         if (called := perform(entry.skill, arguments, files, workshop, today)).answer is None:
             return None
         work = call_of(entry.skill.code, arguments, files, today)
@@ -172,7 +174,7 @@ def record_skill_run(
         folder=run_id,
         attachments=tuple(attachments),
     )
-    now = datetime.combine(date.fromisoformat(today), (settings.now or datetime.now().astimezone()).timetz())
+    now = datetime.combine(date.fromisoformat(today), clock(settings).timetz())
     trace = Trace(
         run_id=run_id, request=task.text, time=now, subject=settings.subject, files=tuple(called.made), reply=answer
     )

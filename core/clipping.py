@@ -1,6 +1,7 @@
 """Shorten text for a model or a person."""
 
 import json
+from collections.abc import Sequence
 
 
 def clip(text: str, limit: int, rest: str = "") -> str:
@@ -15,6 +16,16 @@ def clip(text: str, limit: int, rest: str = "") -> str:
 def one_line(text: str, limit: int) -> str:
     line = " ".join(text.split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """Join names for a message, as in `a, b and 3 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def count(number: int, noun: str) -> str:
+    """A number with its noun, as in `1 call` or `1,200 calls`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def quoted(text: str) -> str:

@@ -107,6 +107,16 @@ class Trace(BaseModel, frozen=True):
     """Why each learner did or did not take a step, by its name. `runs why` shows them."""
 
     @property
+    def all_calls(self) -> tuple[TracedCall, ...]:
+        """The calls of every turn of the conversation, the earliest first."""
+        return (*(call for message in self.history for call in message.calls), *self.calls)
+
+    def without_unused_context(self) -> "Trace":
+        """A copy for storing, since a context may hold personal data that no skill would need."""
+        used = {str(value) for call in self.all_calls for value in call.args.values()}
+        return self.model_copy(update={"context": {k: v for k, v in self.context.items() if str(v) in used}})
+
+    @property
     def reply_step(self) -> int:
         """The number of the message that follows the last tool calls."""
         return max((call.step or 0 for call in self.calls), default=-1) + 1

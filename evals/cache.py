@@ -1,7 +1,6 @@
 """The models of an evaluation: every call is tallied, and an identical request is answered from disk."""
 
 import json
-import secrets
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from evomagentic.backends.folders import write_whole
 from evomagentic.backends.models.client import Client
 from evomagentic.backends.models.prompt import Request, digest
 from evomagentic.backends.models.replies import Reply
@@ -61,10 +61,7 @@ class ResponseCache:
             return None
 
     def put(self, key: str, reply: Reply) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        partial = self._folder / f"{key}.{secrets.token_hex(4)}.part"
-        partial.write_text(json.dumps(reply.dump(), default=str), encoding="utf-8")
-        partial.replace(self._folder / f"{key}.json")
+        write_whole(self._folder / f"{key}.json", json.dumps(reply.dump(), default=str))
 
 
 class SharedResponseCache:

@@ -7,12 +7,12 @@ from typing import ClassVar
 
 from evomagentic.agents.tools.workspace import described
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.prompt import Part, Prompt, Request
 from evomagentic.backends.models.replies import Reply
 from evomagentic.backends.run_files import ATTACHMENTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Limits
 from evomagentic.backends.storage.journal import ADVICE
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.episode import GRAPH_ID
@@ -35,7 +35,7 @@ class BaselineRun:
         self.services = services
         self.task = task
         self.sandbox = services.sandbox
-        self.meter = BudgetMeter(services.settings, {}, 0)
+        self.meter = BudgetMeter(services.settings)
         name = secrets.token_hex(6)
         files = RunFiles(services.home, services.settings, name, name)
         attached = files.attach(task.files, scratch=task.workspace is None)
@@ -134,9 +134,11 @@ class Team(Condition):
             "memory": bool({*read} - {*taught, *own}),
             "graph": bool(taught),
             "skill": bool(result.used.skill),
-            "policy": result.used.overrides,
             **dict.fromkeys(own, 1),
         }
+        # No condition has two learners that reroute.
+        for learner in self.services.learning.having("reroute")[:1]:
+            used[learner.name] = used.get(learner.name, 0) + result.used.overrides
         return Attempt(
             result.answer,
             result.status,

@@ -13,14 +13,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.context import is_named, narrow, signed_in, subject_of
 from evomagentic.core.errors import InputError, NoSuchRunError, OutageError, faults_of
 from evomagentic.core.settings import Settings
 from evomagentic.learning.hosted_runs import HOST, IMPORT
-from evomagentic.learning.outcomes import LONGEST_NOTE, feedback, homes_in_use
-from evomagentic.learning.recording import store_queued
+from evomagentic.learning.outcomes import LONGEST_NOTE, feedback, find_run
 
 LARGEST_BODY = 64_000
 
@@ -63,18 +61,10 @@ def _refused(status: int, detail: str) -> JSONResponse:
 
 def _rate(rating: Rating, user: Any) -> None:
     """Store the rating. Another user's run raises NoSuchRunError, so that a caller cannot tell that it exists."""
-    for settings in [*reversed(homes_in_use.values()), Settings()]:
-        store_queued(home := Home.of(settings))
-        if not home.database.exists:
-            continue
-        try:
-            run = home.runs.find(rating.run_id)
-        except NoSuchRunError:
-            continue
-        if run.options.get(HOST) != IMPORT and _is_callers(run, rating, user, settings):
-            said = {"answer": rating.answer, "note": rating.note}
-            return feedback(run.id, rating.good, source="rating", settings=settings, **said)  # type: ignore[arg-type]
-    raise NoSuchRunError
+    _, settings, run = find_run(rating.run_id)
+    if run.options.get(HOST) == IMPORT or not _is_callers(run, rating, user, settings):
+        raise NoSuchRunError
+    feedback(run.id, rating.good, answer=rating.answer, note=rating.note, source="rating", settings=settings)
 
 
 def _is_callers(run: StoredRun, rating: Rating, user: Any, operator: Settings) -> bool:

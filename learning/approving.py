@@ -4,15 +4,16 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.settings import Settings
 from evomagentic.learning.outcomes import homes_in_use
 from evomagentic.skills.approval import approve, find
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.importing import Importer
 from evomagentic.skills.library import CALLS_TOOLS, Library
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.records import SkillRecords
 from evomagentic.skills.redrafting import redrafting_lock
 from evomagentic.skills.review import SkillSummary, summary_of
@@ -63,7 +64,7 @@ def opened_library(settings: Settings, say: Callable[[str], None], to_change: bo
     With `to_change`, wait for any process that is drafting skills, and block new versions until the library is closed.
     """
     home = Home.of(settings)
-    records, workshop = SkillRecords(home, settings.trust_skills), OfflineWorkshop(settings, say)
+    records, workshop = SkillRecords(home, settings.trust_skills), SandboxWorkshop(BudgetMeter(settings), say)
     Log(home.engine, settings.namespace).teach(records, batch=200)
     with home.engine.connect() as connection:
         library = Library(connection, settings.namespace, settings.trust_skills)

@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.storage.pruning import prune_daily
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.concurrency import survive_forks
 from evomagentic.core.learner import Workshop
 from evomagentic.core.settings import Settings
@@ -29,7 +29,7 @@ def follow_up(
     notify: Notify | None,
 ) -> Usage:
     """Let the learners study, within one run's budgets, and prune the home. The cost is added to that run's record."""
-    meter = BudgetMeter(settings, {}, 0)
+    meter = BudgetMeter(settings)
     with learning.guard("", "study the finished runs", notify):
         learning.study(settings, workshop(meter), notify)
         if meter.spent.calls:

@@ -21,6 +21,7 @@ from pydantic import BaseModel
 
 from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.storage.home import Home
+from evomagentic.core.clipping import count
 from evomagentic.core.learner import Action
 from evomagentic.core.result import Used
 from evomagentic.core.settings import ON_THIS_MACHINE, Settings
@@ -31,7 +32,7 @@ from evomagentic.learning.hosted_runs import hosted_learning
 from evomagentic.learning.importers.conversations import Recorded
 from evomagentic.learning.importers.sources import Progress
 from evomagentic.learning.importers.storing import learn_from
-from evomagentic.learning.savings import Cost, Rates, Work, counted, work_of
+from evomagentic.learning.savings import Cost, Rates, Work, work_of
 from evomagentic.learning.service import LearningRequest, LearningService
 from evomagentic.learning.shares import Share, ratio
 from evomagentic.learning.steps import Steps
@@ -114,7 +115,7 @@ def forecast_of(
     rates, rungs, found = Rates.of(traces, settings.prices), list[Rung](), Forecast()
     skills_rung = Rung(
         name=SKILLS,
-        detail=f"{counted(len(waiting), 'skill')} ready for approval."
+        detail=f"{count(len(waiting), 'skill')} ready for approval."
         if waiting
         else "Those that you approved are serving.",
     )
@@ -124,7 +125,7 @@ def forecast_of(
         earlier, later = conversations[:split], conversations[split:]
         progress("Replaying the later conversations", 0, None)
         spent, plain, ahead, skilled = _trial(earlier, later, settings, models, has_skills)
-        method = f"It learned from {counted(split, 'earlier conversation')} and replayed {len(later):,} later ones."
+        method = f"It learned from {count(split, 'earlier conversation')} and replayed {len(later):,} later ones."
         found = Forecast(learned_from=split, replayed=len(later), method=method, learning_usage=spent)
         rungs += [_read_ahead(plain, ahead, rates, reads, bool(declared))] if reads and READ_AHEAD not in on else []
         skills_rung = _skills(skills_rung, plain, ahead, skilled, rates) if has_skills else skills_rung
@@ -317,7 +318,7 @@ def _decisions(
             calls=calls,
             input_tokens=tokens,
             saved=rates.cost(first) * (taken.value * 1000 / len(traces)),
-            detail=f"They differed from the agent on {budget.wrong:,} of {counted(budget.of, 'later request')}.",
+            detail=f"They differed from the agent on {budget.wrong:,} of {count(budget.of, 'later request')}.",
             to_do="To accept that",
             command=f"Settings(max_error={budget.max_error})",
         )

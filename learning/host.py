@@ -18,11 +18,11 @@ from filelock import Timeout
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.providers import open_model
 from evomagentic.backends.storage.database import Patience
 from evomagentic.backends.storage.home import Home
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.context import clock
 from evomagentic.core.errors import EvomagenticError, InputError, StorageError
 from evomagentic.core.importing import imported

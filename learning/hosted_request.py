@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from evomagentic.backends.models.caller import BudgetMeter
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.learner import Action, Advice, Workshop
 from evomagentic.core.ledgers import ASSISTANT
 from evomagentic.core.redaction import redact

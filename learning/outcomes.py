@@ -1,5 +1,6 @@
 """Record whether a finished run was good, from feedback or from an answer key."""
 
+from contextlib import suppress
 from typing import Literal
 
 from evomagentic.backends.storage.home import Home
@@ -60,17 +61,19 @@ def feedback(
         raise InputError("`good` is True or False, and `source` is 'feedback' or 'rating'.")
     answer = "" if answer is None else storable(str(answer)).strip()
     outcome = Outcome(good=good, source=source, answer=answer or None, note=stated(note or "", "note"))
+    home, place, run = find_run(run_id, settings)
+    conclude(home, run, outcome)
+    catch_up(home, place, run.namespace)
+
+
+def find_run(run_id: str, settings: Settings | None = None) -> tuple[Home, Settings, StoredRun]:
+    """Find a run in the home that `settings` name, or else in those of `homes_in_use` and of the environment."""
     places = [settings] if settings else [*reversed(homes_in_use.values()), Settings()]
     for place in places:
         store_queued(home := Home.of(place))
-        if not home.database.exists:
-            continue
-        try:
-            run = home.runs.find(run_id)
-        except NoSuchRunError:
-            continue
-        conclude(home, run, outcome)
-        return catch_up(home, place, run.namespace)
+        with suppress(NoSuchRunError):
+            if home.database.exists:
+                return home, place, home.runs.find(run_id)
     first = Home.of(places[0]).database.name
     raise NoSuchRunError(f"There is no run {run_id!r} in {first}. Give `settings` with the home that it ran in.")
 

@@ -61,10 +61,7 @@ class HostedRun:
 
     def redacted(self) -> "HostedRun":
         """Copy the run for the queue, without secrets, and without any context value that no tool call used."""
-        used = {str(value) for call in self.trace.calls for value in call.args.values()}
-        context = {name: value for name, value in self.trace.context.items() if str(value) in used}
-        trace = redacted(self.trace.model_copy(update={"context": context}))
-        trace = trace.model_copy(update={"subject": self.trace.subject})
+        trace = redacted(self.trace.without_unused_context()).model_copy(update={"subject": self.trace.subject})
         result = redacted(self.result.model_copy(update={"data": None}))
         return replace(self, trace=trace, result=result.model_copy(update={"answer": trace.reply}))
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 from sqlalchemy import Connection, Row
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import confirmed_runs, facts, proposal_sources, proposals
 from evomagentic.backends.storage.traces import Traces
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.errors import InputError
 from evomagentic.core.learner import TEACHER
 from evomagentic.core.settings import Settings
@@ -102,7 +102,7 @@ def review_rules(
     home, namespace, main = Home.of(settings), settings.namespace, model or settings.teacher
     catch_up(home, settings, namespace)
     models = ModelPool(main, {TEACHER: settings.teacher or main}, settings) if main and not settings.frozen else None
-    workshop = workshop_of(BudgetMeter(settings, {}, 0), models, say)
+    workshop = workshop_of(BudgetMeter(settings), models, say)
     with home.engine.connect() as connection:
         with home.if_free(lock_of(namespace)) as free:
             if free:

@@ -13,6 +13,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from evomagentic.backends.models.prices import Prices, cost
+from evomagentic.core.clipping import count
 from evomagentic.core.trace import Trace, TracedCall
 from evomagentic.core.usage import Usage, total
 
@@ -36,8 +37,8 @@ class Cost(BaseModel, frozen=True):
         return Cost(**{name: value and value * factor for name, value in self})
 
     def __str__(self) -> str:
-        parts = [counted(round(self.calls), "call"), counted(round(self.tokens), "token")]
-        parts += [counted(round(self.seconds), "second")] if round(self.seconds) else []
+        parts = [count(round(self.calls), "call"), count(round(self.tokens), "token")]
+        parts += [count(round(self.seconds), "second")] if round(self.seconds) else []
         return ", ".join(parts if self.dollars is None else [*parts, dollars(self.dollars)])
 
 
@@ -56,10 +57,6 @@ def dollars(amount: float | None) -> str:
     if amount is None:
         return "-"
     return f"{'-' * (amount < 0)}${abs(amount):,.{2 if abs(amount) >= 1 or not amount else 4}f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True)

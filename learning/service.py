@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.log import Log
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.clipping import one_line
 from evomagentic.core.episode import Episode, Outcome, TaskTypeMatch
 from evomagentic.core.errors import EvomagenticError, StorageError
@@ -73,7 +73,7 @@ class LearningRequest:
             settings=settings.model_copy(update={"subject": trace.subject}),
             standalone=not (trace.history or trace.instructions or trace.gap),
             trace=lambda: trace,
-            **{"workshop": lambda name: workshop_of(BudgetMeter(settings, {}, 0)), **more},
+            **{"workshop": lambda name: workshop_of(BudgetMeter(settings)), **more},
         )
 
 

@@ -1,8 +1,8 @@
-"""Implementations of `Workshop`, which lends learners a sandbox and models, and the limit on learning's tokens."""
+"""The `Workshop` that lends learners a sandbox and models, and the limit on learning's tokens."""
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from sqlalchemy import select
 
-from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
+from evomagentic.backends.models.caller import ModelCaller
 from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.prompt import Part, Prompt, Request
-from evomagentic.backends.sandbox.choose import choose_sandbox
-from evomagentic.backends.sandbox.protocol import Limits, Sandbox
-from evomagentic.backends.sandbox.scratch import run_in_scratch
+from evomagentic.backends.sandbox.protocol import Sandbox
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.tables import runs
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.concurrency import run_blocking
 from evomagentic.core.errors import OutageError, PostponedError, RefusedError
 from evomagentic.core.learner import Learner, Workshop
@@ -77,66 +77,18 @@ def _tokens(usage: Usage) -> int:
     return usage.tokens or usage.calls * _TOKENS_PER_UNCOUNTED_CALL
 
 
-class SandboxWorkshop:
-    """A `Workshop` with a sandbox and no model."""
-
-    def __init__(self, sandbox: Callable[[], Sandbox], meter: BudgetMeter, say: Callable[[str], None]) -> None:
-        self._sandbox = cache(sandbox)
-        self._meter = meter
-        self._say = say
-
-    def say(self, text: str) -> None:
-        self._say(text)
-
-    @property
-    def sandbox(self) -> str:
-        return self._sandbox().describe()
-
-    def run_python(self, code: str, files: Mapping[str, bytes], seconds: float | None = None) -> tuple[bool, str]:
-        return self.make_files(code, files, seconds)[:2]
-
-    def make_files(
-        self, code: str, files: Mapping[str, bytes], seconds: float | None = None
-    ) -> tuple[bool, str, dict[str, bytes]]:
-        settings = self._meter.settings
-        wanted = min(seconds or settings.program_seconds, settings.program_seconds)
-        limits = Limits(self._meter.seconds(wanted), settings.program_memory_mb)
-        ok, output, made = run_in_scratch(self._sandbox(), code, files, limits)
-        if not ok:
-            self._meter.seconds(1)  # A program that the budget cut short has not failed.
-        return ok, output, made
-
-    def can_ask(self) -> bool:
-        return False
-
-    def next_message(self, trace: Trace) -> TracedMessage | None:
-        return None
-
-    def ask(self, role: str, text: str) -> str | None:
-        return None
-
-    def ask_for(self, role: str, text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
-        return None
-
-    def is_local(self, role: str) -> bool:
-        return False
-
-    def solve(self, text: str, files: Sequence[Path] = ()) -> str | None:
-        return None
-
-
 class ModelWorkshop(SandboxWorkshop):
     """A `Workshop` with a sandbox and the host's models. `solve` runs the host's team on a task."""
 
     def __init__(
         self,
-        sandbox: Callable[[], Sandbox],
+        sandbox: Callable[[], Sandbox] | None,
         meter: BudgetMeter,
         say: Callable[[str], None],
         caller: ModelCaller,
         solve: Callable[[Settings, Task], Result],
     ) -> None:
-        super().__init__(sandbox, meter, say)
+        super().__init__(meter, say, sandbox)
         self._caller = caller
         self._solve = solve
         self.allowance: Callable[[], float] | None = None
@@ -198,12 +150,11 @@ def workshop_of(
     meter: BudgetMeter, models: ModelPool | None = None, say: Callable[[str], None] = _log.info
 ) -> Workshop:
     """Make a workshop outside the graph, with the sandbox in the meter's settings. With no team, it solves no task."""
-    sandbox = partial(choose_sandbox, meter.settings.sandbox, meter.settings.sandbox_image)
     if models is None:
-        return SandboxWorkshop(sandbox, meter, say)
+        return SandboxWorkshop(meter, say)
     unsolved = Result(run_id="", status="incomplete", answer="", reason="There is no team.")
     caller = ModelCaller(models, meter, None, "study", lambda kind, role, text: None)
-    return ModelWorkshop(sandbox, meter, say, caller, lambda settings, task: unsolved)
+    return ModelWorkshop(None, meter, say, caller, lambda settings, task: unsolved)
 
 
 def _messages(trace: Trace) -> Iterator[BaseMessage]:

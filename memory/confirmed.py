@@ -122,8 +122,7 @@ def _hash(line: str) -> int:
 def _kind(trace: Trace | None) -> str | None:
     if trace is None or any(call.built_in for call in trace.calls):
         return None
-    calls = [*(call for message in trace.history for call in message.calls), *trace.calls]
-    writes = [call.name for call in calls if not call.read_only]
+    writes = [call.name for call in trace.all_calls if not call.read_only]
     return writes[-1] if writes else ""
 
 

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evomagentic.backends.changes import first_few
 from evomagentic.backends.files import contents
 from evomagentic.backends.files.paths import PathResolver
-from evomagentic.backends.folders import cleared, copy_file
+from evomagentic.backends.folders import cleared, copy_file, remove
 from evomagentic.backends.storage.journal import BOOKMARK, SOURCES
 from evomagentic.backends.storage.run_folders import MADE
-from evomagentic.core.clipping import storable
+from evomagentic.core.clipping import first_few, storable
 from evomagentic.core.result import FINAL, Result
 from evomagentic.runtime.run import Run
 from evomagentic.skills.skill import LARGEST_FILES
@@ -29,6 +28,7 @@ def delivered(result: Result, run: Run) -> Result:
     names = run.changes.changed()
     update: dict[str, Any] = {"sources": _sources(result, run), "files": run.changes.present(names)}
     if run.task.workspace:
+        remove(run.changes.working_copy)
         update |= _settle_workspace(result, run, names)
         if result.status in FINAL:
             run.changes.record(names)
@@ -70,7 +70,6 @@ def _settle_workspace(result: Result, run: Run, names: list[str]) -> dict[str, A
         patch.unlink(missing_ok=True)
     elif run.task.check and result.status != "done":
         lost = changes.set_aside(names)
-        # Naming the files lets a user notice an edit of their own that was taken for a program's.
         taken_back = (
             " The check has not passed, so the workspace is as it was"
             + (f", except for {first_few(lost)}, of which there was no copy." if lost else ".")

@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, cast
 
 from langgraph.config import get_config
@@ -11,11 +11,11 @@ from langgraph.runtime import Runtime
 
 from evomagentic.agents.prompting import say
 from evomagentic.backends.checks import keep_originals, workspace_digest
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.content import blocks_of, is_text
-from evomagentic.backends.run_files import ATTACHMENTS
+from evomagentic.backends.run_files import ATTACHMENTS, describe_inputs
 from evomagentic.backends.storage.journal import SELECTION
 from evomagentic.backends.storage.runs import RUNNING, StoredRun
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.concurrency import deadline
 from evomagentic.core.context import clock
@@ -48,7 +48,7 @@ def intake(state: RunState, runtime: Runtime[Any], services: Services) -> Update
     run_id = secrets.token_hex(6)
     update = _fresh(run_id, state.get("folder_id") or run_id, task, state.get("attachments", []))
     update |= {"now": clock(settings).isoformat(), "given": len(state["messages"])}
-    meter = BudgetMeter(settings, {}, 0)
+    meter = BudgetMeter(settings)
     deadline.set(meter.deadline)
     note_at_work(services.home, run_id)
 
@@ -122,13 +122,8 @@ def _classify(run: Run) -> Update:
 
 def _inputs(run: Run, previews: dict[str, str]) -> tuple[str, ...]:
     """Each attachment's name and first line, and the names in the workspace."""
-    attached = [f"{PurePosixPath(path).name}: {_first_line(preview)}" for path, preview in previews.items()]
     present = sorted(path.name for path in run.workspace.root.iterdir()) if run.task.workspace else []
-    return tuple(redact(storable(line)) for line in attached + present[:_MOST_PREVIEWS])
-
-
-def _first_line(preview: str) -> str:
-    return "".join(preview.split("\n")[1:2])
+    return (*describe_inputs(previews), *(redact(storable(name)) for name in present[:_MOST_PREVIEWS]))
 
 
 def _attached(run: Run) -> list[str]:

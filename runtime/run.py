@@ -15,12 +15,14 @@ from langgraph.types import StreamWriter
 
 from evomagentic.backends.changes import Changes
 from evomagentic.backends.files.workspace_files import WorkspaceFiles
-from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
+from evomagentic.backends.models.caller import ModelCaller
 from evomagentic.backends.models.content import Block, blocks_of, is_text
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.run_files import ATTACHMENTS, OUTPUTS, RunFiles
 from evomagentic.backends.sandbox.protocol import Execution, Limits, Sandbox
 from evomagentic.backends.storage.journal import ADVICE, CachedJournal, Effect, Journal
+from evomagentic.backends.working_copy import run_in_working_copy
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.context import clock
@@ -255,6 +257,15 @@ class Run:
 
     def limits(self, seconds: float | None = None) -> Limits:
         return Limits(self.meter.seconds(seconds or self.settings.program_seconds), self.settings.program_memory_mb)
+
+    def execute(self, run: Callable[[str, Workspace, Limits], Execution], text: str) -> Execution:
+        """Run a program or a command that may change files. `run` is the sandbox's `run_python` or `run_shell`."""
+        limits = self.limits()
+        if not self.task.workspace:
+            return self.in_time(run(text, self.workspace, limits))
+        return self.in_time(
+            run_in_working_copy(self.workspace, self.changes, self.sandbox, lambda copy: run(text, copy, limits))
+        )
 
     def in_time(self, execution: Execution) -> Execution:
         """Return the execution, or raise OutOfTimeError if the run's deadline cut it short. A resume retries it."""

@@ -9,12 +9,13 @@ from functools import cached_property, partial
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from evomagentic.backends.models.caller import BudgetMeter, ModelCaller
+from evomagentic.backends.models.caller import ModelCaller
 from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.web.visits import Web
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.events import Listener
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings

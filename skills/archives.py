@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from evomagentic.backends.folders import atomic_draft
 from evomagentic.core.errors import InputError
 from evomagentic.skills.folders import EDITABLE
 
@@ -87,11 +88,9 @@ def write_skills(skills: Mapping[str, Mapping[str, str]], target: Path) -> None:
         for name, files in skills.items():
             staged_folder(target, files).rename(target / name)
         return
-    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    with zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED) as archive:
+    with atomic_draft(target) as draft, zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED) as archive:
         for name, file, text in ((name, *item) for name, files in skills.items() for item in files.items()):
             archive.writestr(f"{name}/{file}", text)
-    draft.replace(target)
 
 
 def staged_folder(parent: Path, files: Mapping[str, str]) -> Path:

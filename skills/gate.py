@@ -14,7 +14,6 @@ from evomagentic.core.programs import fenced
 from evomagentic.core.schemas import TEXT, object_of
 from evomagentic.core.templates import render
 from evomagentic.skills.inspection import fault_in, has_its_answers, pasted_result
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import admit, check_inputs, with_preconditions
 from evomagentic.skills.running import failure, repeats
 from evomagentic.skills.skill import Case, Skill
@@ -50,10 +49,6 @@ class GateEvidence:
 def gate(skill: Skill, cases: Sequence[Case], evidence: GateEvidence, workshop: Workshop) -> tuple[Skill, str]:
     """Run every check. Return the skill with its preconditions, and the critic's review. Raises RejectedError."""
     skill, unseen = examine(skill, cases, evidence, workshop), sum(case.held_out for case in cases)
-    if not cases:
-        return skill, "its code was inspected, and it came without tests"
-    if isinstance(workshop, OfflineWorkshop):
-        return skill, "it passed its tests, and no critic was asked"
     cases = [_typed(skill, case) for case in cases]
     prompt = render("skills/prompts/review", skill=skill, code=fenced(skill.code), cases=cases, unseen=unseen)
     reply = workshop.ask_for("critic", prompt, _REVIEW) or {"review": "It gave no usable verdict.", "score": 0}

@@ -65,7 +65,12 @@ class Importer:
             skill = skill.model_copy(update=kept)
         review = "it has no code, and is guidance for the agents"
         if skill.code:
-            skill, review = gate(skill, cases, self._evidence(old, {case.task for case in cases}), self._workshop)
+            evidence = self._evidence(old, {case.task for case in cases})
+            if cases and self._workshop.can_ask():
+                skill, review = gate(skill, cases, evidence, self._workshop)
+            else:  # The person who wrote it stands in for the critic.
+                skill = examine(skill, cases, evidence, self._workshop)
+                review = "it passed its tests, and no critic was asked" if cases else "it came without tests"
         cases = cases if skill.code else []
         if old:
             return library.refine(old.id, skill, cases, review, True)

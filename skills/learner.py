@@ -19,7 +19,7 @@ from evomagentic.core.redaction import redact
 from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
 from evomagentic.core.words import word_overlap
-from evomagentic.skills import audit, routing, serving, wording
+from evomagentic.skills import audit, routing, serving
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chore_code import programs_that_count
 from evomagentic.skills.examples import ROUTED, Examples, fact_ids, program_id
@@ -166,13 +166,13 @@ class Skills(SkillRecords):
         self, entry: Entry, library: Library, situation: Situation, reasons: list[str], lent: bool = False
     ) -> Answer | None:
         """Answer with the skill if it takes the task. If it declines, the reason is appended to `reasons`."""
-        skill, workshop = entry.skill, situation.workshop
+        skill = entry.skill
         try:
             if (standing := library.standing(entry)).state != "serving":
                 raise DeclinedError(f"it is {standing.state}: {standing.reason}")
             if not _same_facts(entry, situation) and (skill.preconditions.makes or not entry.protected):
                 raise DeclinedError("it was tested under other notes than apply now (see `evomagentic memory list`)")
-            arguments = admit(skill, situation.task.text, read_attachments(situation.files), workshop)
+            arguments = admit(skill, situation.task.text, read_attachments(situation.files))
         except DeclinedError as error:
             _note(library, entry, situation, "declined", str(error))
             reasons.append(f"The skill {skill.name} does not take this task, since {error}.")
@@ -188,7 +188,7 @@ class Skills(SkillRecords):
         lent: bool = False,
         routed: bool = False,
     ) -> Answer | None:
-        skill, text, files = entry.skill, situation.task.text, read_attachments(situation.files)
+        skill, files = entry.skill, read_attachments(situation.files)
         today = f"{situation.trace.time:%Y-%m-%d}" if situation.trace else ""
         answer, fault, made = perform(skill, arguments, files, situation.workshop, today)
         if answer is None:
@@ -196,10 +196,7 @@ class Skills(SkillRecords):
             if not lent:
                 situation.workshop.say(f"The skill {skill.name} failed, so the team takes the task: {fault}")
             return None
-        # A value that the task only implies is a model's reading of it, unless a test had the same wording.
-        read = wording.bound(text, skill.parameters, skill.preconditions) is not None
-        spelt = all(str(value).removesuffix(".0") in text for value in arguments.values())
-        understood = routing.is_trusted(situation.store) if routed else read or spelt
+        understood = not routed or routing.is_trusted(situation.store)
         trusted = library.standing(entry).trusted and _same_facts(entry, situation) and understood
         _note(library, entry, situation, "answered", answer, trusted and audit.is_due(library, entry))
         work = [ROUTED, f"It is for: {skill.preconditions.wordings[0].template}"] if routed else []
@@ -262,10 +259,8 @@ def _note(library: Library, entry: Entry, situation: Situation, kind: str, text:
 def _why_it_may_decline(entry: Entry, situation: Situation) -> str:
     """Predict why a skill will decline. Advice is made before skills are tried, and read only if none answers."""
     skill, text = entry.skill, situation.task.text
-    if not speaks_to(skill, text):
-        return str(wording.unfamiliar(text, skill.preconditions))
     try:
-        if situation.standalone:
+        if situation.standalone or not speaks_to(skill, text):
             admit(skill, text, read_attachments(situation.files))
     except DeclinedError as error:
         return str(error)

@@ -276,7 +276,7 @@ def _words(text: str) -> set[str]:
 
 def _new_words(skill: Skill, case: Case, known_words: set[str]) -> set[str]:
     """The task's words that no test has. Numbers and capitalised names are taken for values, and left out."""
-    if wording.bound(case.task, skill.parameters, skill.preconditions) is not None:
+    if speaks_to(skill, case.task):
         return set()
     return _words(re.sub(r"\S*\d\S*|(?<=[\w,] )[A-Z]\S*", " ", case.task)) - known_words
 

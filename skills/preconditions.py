@@ -1,6 +1,6 @@
 """Derive the preconditions of a skill that computes answers from its tests, and check a task against them.
 
-They cover the wording, each value and the files. A model may be asked to find the values, but never to decide.
+They cover the wording, each value and the files. A request in a new wording is for `routing.py`.
 """
 
 import ast
@@ -120,22 +120,14 @@ def _probed_layouts(inputs: Inputs, code: str, case: Case, workshop: Workshop) -
 
 
 def speaks_to(skill: Skill, text: str) -> bool:
-    """Whether the wording is, or may be, one of the skill's."""
-    known = skill.preconditions
-    return wording.bound(text, skill.parameters, known) is not None or wording.may_fit(text, known)
+    """Whether the text is in one of the skill's wordings."""
+    return wording.bound(text, skill.parameters, skill.preconditions) is not None
 
 
-def admit(skill: Skill, text: str, files: Mapping[str, bytes], workshop: Workshop | None = None) -> Arguments:
-    """Return a task's arguments, or raise DeclinedError. With a workshop, a model may read a rearranged wording."""
-    known = skill.preconditions
-    arguments = wording.bound(text, skill.parameters, known)
-    if arguments is None and not wording.may_fit(text, known):
-        raise wording.unfamiliar(text, known)
-    if arguments is None:
-        check_files(skill, {}, files)  # Before the call, which is not free.
-        arguments = {} if not skill.parameters else fill(skill, text, workshop) if workshop else None
-        if arguments is None or not wording.fits(text, arguments, known):
-            raise wording.unfamiliar(text, known)
+def admit(skill: Skill, text: str, files: Mapping[str, bytes]) -> Arguments:
+    """Return the arguments of a task in one of the skill's wordings, or raise DeclinedError."""
+    if (arguments := wording.bound(text, skill.parameters, skill.preconditions)) is None:
+        raise wording.unfamiliar(text, skill.preconditions)
     check_inputs(skill, arguments, files, [name for name, value in arguments.items() if str(value) not in text])
     return arguments
 

@@ -12,7 +12,6 @@ from evomagentic.backends.storage.tables import skills
 from evomagentic.core.learner import Situation, Store
 from evomagentic.core.redaction import redact
 from evomagentic.core.words import borrowed_words, stems
-from evomagentic.skills import wording
 from evomagentic.skills.library import CALLS_TOOLS, Entry, Library, Standing, shelves
 from evomagentic.skills.preconditions import speaks_to
 from evomagentic.skills.skill import Case, Skill
@@ -82,7 +81,7 @@ def lendable(library: Library, situation: Situation) -> list[Entry]:
     known = stems(" ".join([text, *situation.inputs]))
     for entry in library.own(None, ~CALLS_TOOLS):
         skill = entry.skill
-        if entry.shared or not skill.code or wording.bound(text, skill.parameters, skill.preconditions) is None:
+        if entry.shared or not skill.code or not speaks_to(skill, text):
             continue
         if library.is_serving(entry) and _words_from_its_tests(skill, library.cases(entry)) <= known:
             found.append(entry)

@@ -229,35 +229,6 @@ def fixed_words(wording: Wording, neutral: Sequence[str] = ()) -> list[str]:
     return gist(fixed_text(_without_neutral(neutral, wording.template)).replace("\0", " "))
 
 
-def may_fit(text: str, known: Preconditions) -> bool:
-    """Whether a text could be a known wording with its values moved or its filler words changed."""
-    words = Counter(gist(_without_neutral(known.neutral, text)))
-    room = sum(slot.most_words or len(words) for slot in known.slots.values())
-    turning = QUALIFIERS.difference(*(slot.qualifiers for slot in known.slots.values()))
-    for wording in known.wordings:
-        rest = Counter(fixed_words(wording, known.neutral))
-        more = words - rest
-        if (rest - words).total() <= len(wording.fixed) and more.total() <= room and turning.isdisjoint(more):
-            return True
-    return False
-
-
-def fits(text: str, arguments: Arguments, known: Preconditions) -> bool:
-    """Whether a text, apart from these arguments, has a known wording's words and parameters in the same order.
-
-    An implied argument, such as the number of a month that the text names, may change one word if it changes too.
-    """
-    given, _ = _wording(Case(task=text, arguments=arguments, answer="?"))
-    words = fixed_words(given, known.neutral)
-    for wording in known.wordings:
-        rest = fixed_words(wording, known.neutral)
-        if len(rest) == len(words) and holes_in(wording.template) == holes_in(given.template):
-            changed = sum(wording.fixed[name] != value for name, value in given.fixed.items())
-            if sum(a != b for a, b in zip(rest, words, strict=True)) == changed:
-                return True
-    return False
-
-
 def unfamiliar(text: str, known: Preconditions) -> DeclinedError:
     """An error that names the words which the text adds to the nearest known wording, or lacks."""
     words = gist(_without_neutral(known.neutral, text))

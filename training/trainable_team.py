@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.storage.log import Log
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import LimitReachedError, RefusedError
 from evomagentic.core.importing import imported
@@ -97,9 +97,7 @@ class TrainableTeam:
     def deepen(self, task_type: str) -> Usage:
         with self._graph() as graph:
             try:
-                deepen(
-                    graph, task_type, self._practice.services.workshop(BudgetMeter(self._settings, {}, 0), self._notify)
-                )
+                deepen(graph, task_type, self._practice.services.workshop(BudgetMeter(self._settings), self._notify))
             except (LimitReachedError, RefusedError) as error:
                 self._notify(f"No principles were written for the type {task_type}: {error}")
         return self._practice.tally.take().paid

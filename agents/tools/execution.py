@@ -21,7 +21,7 @@ from pydantic_core import to_jsonable_python
 
 from evomagentic.agents.prompting import say
 from evomagentic.agents.tools.tool_node import ToolSet, settled_arguments
-from evomagentic.agents.tools.workspace import BUILT_IN, FAILED, WEB_NAMES, WORKING, proposal
+from evomagentic.agents.tools.workspace import BUILT_IN, EDITING, FAILED, WEB_NAMES, proposal
 from evomagentic.backends.models.content import text_of
 from evomagentic.backends.models.prompt import digest
 from evomagentic.backends.storage.journal import Effect
@@ -154,7 +154,7 @@ class ToolExecutor:
         raise_if_stopped()
         run, more, seen = self._run, dict[str, Any](), self._run.meter.usage.get(VISION)
         try:
-            with run.changes.acting() if step.tool.name in WORKING | WEB_NAMES else nullcontext():
+            with run.changes.acting() if step.tool.name in EDITING | WEB_NAMES else nullcontext():
                 text, failed = step.tool.invoke(step.call["args"]), False
         except ValidationError as error:
             text, failed = f"Error: {faults_of(error)}.", True

@@ -20,7 +20,8 @@ from evomagentic.runtime.run import Run
 BUILT_IN = "evomagentic_built_in"
 FAILED = re.compile(r"\(exit code -?\d+\)\Z")
 """How the output of a program that failed ends."""
-WORKING = frozenset({"write_file", "edit_file", "move_file", "delete_file", "run_python", "run_shell"})
+EDITING = frozenset({"write_file", "edit_file", "move_file", "delete_file"})
+WORKING = EDITING | {"run_python", "run_shell"}
 NAMES = WORKING | {"list_files", "read_file", "search_files", "find_files", "view_image"}
 WEB_NAMES = frozenset(
     {"web_search", "read_page", "download"}
@@ -70,12 +71,12 @@ def organising(run: Run) -> list[BaseTool]:
 
 def running(run: Run) -> list[BaseTool]:
     def run_python(code: str) -> str:
-        return described(run.in_time(run.sandbox.run_python(code, run.workspace, run.limits())))
+        return described(run.execute(run.sandbox.run_python, code))
 
     def run_shell(command: str) -> str:
         if not command.strip():
             raise InputError("The command is empty.")
-        return described(run.in_time(run.sandbox.run_shell(command, run.workspace, run.limits())))
+        return described(run.execute(run.sandbox.run_shell, command))
 
     tools = [built_in("run_python", run_python, "Run a whole Python program, and see what it prints.")]
     shell = built_in("run_shell", run_shell, "Run a shell command in the workspace, without a network.")

@@ -1,6 +1,5 @@
 """A run's access to its models: within its budgets, counted by role, and never paying twice for one call."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,53 +13,16 @@ from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.models.prompt import Prompt, Request
 from evomagentic.backends.models.replies import Reply, json_values
 from evomagentic.backends.storage.journal import Journal
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.clipping import clip
-from evomagentic.core.errors import LimitReachedError, ModelRefusalError, OutOfTimeError, faults_of
+from evomagentic.core.errors import ModelRefusalError, faults_of
 from evomagentic.core.events import Announce, wants_tokens
 from evomagentic.core.schemas import Schema
-from evomagentic.core.settings import Settings
 from evomagentic.core.templates import render
-from evomagentic.core.usage import Usage, total
 
 T = TypeVar("T")
 
 _MOST_ATTEMPTS = 3
-
-
-class BudgetMeter:
-    """What a run has spent, and whether it may spend more."""
-
-    def __init__(self, settings: Settings, usage: dict[str, Usage], elapsed: float) -> None:
-        self.settings = settings
-        self.usage = dict(usage)
-        self._zero = time.monotonic() - elapsed
-        self.deadline = self._zero + settings.timeout if settings.timeout else None
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._zero
-
-    @property
-    def spent(self) -> Usage:
-        return total(self.usage.values())
-
-    def add(self, role: str, usage: Usage) -> None:
-        self.usage[role] = self.usage.get(role, Usage()) + usage
-
-    def seconds(self, wanted: float) -> float:
-        """Cap `wanted` at the time that the run has left. Raises OutOfTimeError if none is left."""
-        left = wanted if self.deadline is None else self.deadline - time.monotonic()
-        if left <= 0:
-            raise OutOfTimeError
-        return min(wanted, left)
-
-    def check(self) -> None:
-        self.seconds(1)
-        tokens, dollars = self.settings.max_tokens, self.settings.max_cost
-        if tokens is not None and self.spent.tokens >= tokens:
-            raise LimitReachedError(f"The run reached its limit of {tokens:,} tokens (--max-tokens).")
-        if dollars is not None and sum(usage.cost_usd or 0 for usage in self.usage.values()) >= dollars:
-            raise LimitReachedError(f"The run reached its cost limit of ${dollars:g} (--max-cost).")
 
 
 class ModelCaller:

@@ -89,7 +89,9 @@ class FileSystem:
         root = self._root
         yield "--bind", root, ROOT
         # A program that could write to the interpreter running us would be outside the sandbox at our next import.
-        python = [real for part in self._python_parts if (real := real_path(part)).is_relative_to(root)]
+        # That holds in a copy too, whose changes are carried over.
+        parts = map(real_path, self._python_parts)
+        python = [root / part.relative_to(self._origin) for part in parts if part.is_relative_to(self._origin)]
         for path, guarded in held_paths(self._workspace, python):
             yield "--ro-bind" if guarded else "--bind", path, ROOT / path.relative_to(root)
         for place, source in sorted(self._workspace.mounts.items()):

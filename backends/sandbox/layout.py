@@ -1,10 +1,13 @@
 """Checks a workspace, and works out which of its paths on the host a sandbox has to protect."""
 
-from collections.abc import Iterable, Iterator
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from evomagentic.backends.folders import real_path, remove
+from evomagentic.backends.folders import cleared, real_path, remove
+from evomagentic.backends.sandbox.protocol import Sandbox
 from evomagentic.core.errors import InputError
 from evomagentic.core.workspace import ROOT, Workspace
 
@@ -14,6 +17,26 @@ class WorkspaceCopy(Workspace, frozen=True):
 
     origin: Path
     """The root that was copied, which a virtual environment's scripts and editable installs still name."""
+
+
+def borrowing(workspace: Workspace, root: Path, borrowed: Collection[str], sandbox: Sandbox) -> WorkspaceCopy:
+    """Describe the copy of a workspace at `root`, which gets the `borrowed` folders as mounts, or else as links."""
+    source, places = workspace.root.resolve(), {name: f"{ROOT}/{name}" for name in borrowed}
+    copy = WorkspaceCopy(
+        root=root,
+        origin=workspace.origin if isinstance(workspace, WorkspaceCopy) else source,
+        read_only=workspace.read_only,
+        mounts=workspace.mounts | {place: source / name for name, place in places.items()},
+    )
+    for name, place in places.items():
+        target = cleared(root, name)
+        if sandbox.locate(copy, place) == place:
+            target.mkdir()
+        elif os.name == "nt":  # Links need a privilege there.
+            shutil.copytree(source / name, target)
+        else:
+            target.symlink_to(source / name)
+    return copy
 
 
 def checked_root(workspace: Workspace) -> Path:

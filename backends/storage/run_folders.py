@@ -22,8 +22,8 @@ from evomagentic.core.errors import InputError
 MADE = "made"
 """The subfolder with copies of the files that a run made, since a follow-up may change the originals."""
 _PART = 8_000_000
-STAY = {"changes/before", "changes/after"}
-"""Backups of a user's workspace. They are never uploaded, since the workspace is on one machine."""
+STAY = {"changes/before", "changes/after", "changes/work"}
+"""Copies of a user's workspace. They are never uploaded, since the workspace is on one machine."""
 _c = run_files.c
 
 Known = dict[str, tuple[str, list[int]]]

@@ -60,9 +60,7 @@ class Traces:
     def put(self, trace: Trace) -> set[str]:
         """Store a trace, in place of an earlier one of the same run. Return the secrets that were taken out of it."""
         self.erase([trace.run_id])  # As the first write, it also keeps others from storing the same parts meanwhile.
-        used = {str(value) for call in _all_calls(trace) for value in call.args.values()}
-        context = {name: value for name, value in trace.context.items() if str(value) in used}
-        packed = _Packed(trace := trace.model_copy(update={"context": context}))
+        packed = _Packed(trace := trace.without_unused_context())
         new, secrets = self._unstored(packed), set[str]()
         # What is stored already has no secret, so the check costs the same however long the conversation is.
         if has_secret([packed.own, *(packed.values[key] for keys in new.values() for key in keys)]):
@@ -216,12 +214,8 @@ def _calls_in(body: Body) -> Iterator[Body]:
     return chain(*(message.get("calls", ()) for message in body.get("history", ())), body.get("calls", ()))
 
 
-def _all_calls(trace: Trace) -> Iterator[TracedCall]:
-    return chain(trace.calls, *(message.calls for message in trace.history))
-
-
 def _references(trace: Trace) -> set[str]:
-    return {call.reference for call in _all_calls(trace) if call.reference}
+    return {call.reference for call in trace.all_calls if call.reference}
 
 
 def _turns(history: Iterable[Any], role_of: Callable[[Any], str]) -> list[list[Any]]:

@@ -7,8 +7,8 @@ from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.delivery import APPLIED, deliver, out_of, patch_of, undo_delivery, workspace_of, write_patch
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import STORE, RunId
-from evomagentic.cli.terminal import count, listed, named, note, write_json
-from evomagentic.core.clipping import storable
+from evomagentic.cli.terminal import named, note, write_json
+from evomagentic.core.clipping import count, first_few, storable
 from evomagentic.core.errors import InputError
 from evomagentic.core.result import FINAL
 from evomagentic.core.workspace import Workspace
@@ -33,7 +33,7 @@ def undo_run(cli: Invocation, run_id: RunId) -> None:
     if cli.json:
         write_json({"run_id": run.id, "undone": names})
     if names:
-        note(f"Undid the run {named(run)}, in {count(len(names), 'file')}: {listed(names, 10)}")
+        note(f"Undid the run {named(run)}, in {count(len(names), 'file')}: {first_few(names, 10)}")
         note(f"To make its changes again: {cli.suggest(f'runs apply {run.id}')}", "dim")
     else:
         note(f"The run {named(run)} has no changes in place, so there is nothing to undo.")
@@ -44,7 +44,7 @@ def apply_run(cli: Invocation, run_id: RunId) -> None:
     run = _finished_run(cli, run_id)
     if run.task.workspace:
         names = _change_workspace(cli, run, apply=True)
-        applied = f"Applied the run {named(run)}, in {count(len(names), 'file')}: {listed(names, 10)}"
+        applied = f"Applied the run {named(run)}, in {count(len(names), 'file')}: {first_few(names, 10)}"
         note(applied if names else "There is nothing left to apply.")
     elif not (names := deliver(cli, run, out_of(run) or Path.cwd())):
         note(f"The run {named(run)} made no file.")

@@ -15,8 +15,8 @@ from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import STORE, Limit
 from evomagentic.cli.run import recalls_memories
-from evomagentic.cli.terminal import count, note, out, show, show_sections, warn, write, write_json
-from evomagentic.core.clipping import one_line
+from evomagentic.cli.terminal import note, out, show, show_sections, warn, write, write_json
+from evomagentic.core.clipping import count, one_line
 from evomagentic.core.errors import InputError
 from evomagentic.learning.forgetting import Forgetting
 from evomagentic.learning.learners import catch_up, index_of

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import NAMESPACE
-from evomagentic.cli.terminal import count, note, out, show, show_sections, table, write_json
-from evomagentic.core.clipping import one_line
+from evomagentic.cli.terminal import note, out, show, show_sections, table, write_json
+from evomagentic.core.clipping import count, one_line
 from evomagentic.learning.learners import catch_up, policy_of
 from evomagentic.policy.overview import CheapOverview, DecisionOverview, Overview, Saving, TypeOverview, overview, reset
 from evomagentic.policy.trained_decisions import FEWEST_RUNS, percent

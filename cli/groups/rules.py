@@ -6,8 +6,8 @@ from typer import Argument, Option
 
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import NAMESPACE
-from evomagentic.cli.terminal import count, note, show, warn, write, write_json
-from evomagentic.core.clipping import one_line
+from evomagentic.cli.terminal import note, show, warn, write, write_json
+from evomagentic.core.clipping import count, one_line
 from evomagentic.learning.rules import ProposedRule, approve_rule, reject_rule, review_rules
 from evomagentic.memory.rules import standing_rules
 from evomagentic.skills.approval import paused_by_rule

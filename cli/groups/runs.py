@@ -17,8 +17,8 @@ from evomagentic.cli.delivery import saved_files
 from evomagentic.cli.ending import checked_by
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import HOME, STORE, Limit, RunId
-from evomagentic.cli.terminal import count, note, out, show, show_sections, table, write_json
-from evomagentic.core.clipping import one_line
+from evomagentic.cli.terminal import note, out, show, show_sections, table, write_json
+from evomagentic.core.clipping import count, one_line
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import InputError
 from evomagentic.core.usage import Usage

@@ -7,7 +7,9 @@ from typer import Argument, Option
 from evomagentic.cli.groups.skills import summarize, visible_skills
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import STORE
-from evomagentic.cli.terminal import cost, count, note, show_sections, spending, warn, write_json
+from evomagentic.cli.terminal import cost, note, show_sections, spending, warn, write_json
+from evomagentic.core.budget import BudgetMeter
+from evomagentic.core.clipping import count
 from evomagentic.core.errors import InputError, OutageError
 from evomagentic.learning.approving import opened_library
 from evomagentic.skills.approval import approve, awaits_a_person, contradictions, find
@@ -42,10 +44,9 @@ def _with_rules(cli: Invocation, library: Library, entries: list[Entry]) -> list
     due = changed | {entry.id for entry in entries if entry.skill.tools and entry.skill.unchecked_rules is None}
     if not due or not (settings.teacher or "model" in settings.model_fields_set):
         return entries
-    from evomagentic.backends.models.caller import BudgetMeter
     from evomagentic.graph.builder import provide
 
-    meter = BudgetMeter(settings, {}, 0)
+    meter = BudgetMeter(settings)
     try:
         teacher = Teacher(cli.home, library, provide(None, settings).workshop(meter, note))
         for entry in (entry for entry in entries if entry.id in due and not entry.deprecated):

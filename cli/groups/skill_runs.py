@@ -11,12 +11,14 @@ from typing import Annotated
 from typer import Option
 
 from evomagentic.backends.files.tables import cautions
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
 from evomagentic.cli.delivery import check_out, keep_unchecked, remove_unchecked
 from evomagentic.cli.ending import conclude_run, skill_store
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import STORE, Files, More, Out, SkillName, split_files
 from evomagentic.cli.terminal import note, warn, warn_if_unprotected, write_json
 from evomagentic.cli.without_graph import attachments_of, record_skill_run, today_of
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.errors import EvomagenticError, InputError
 from evomagentic.core.task import Task
 from evomagentic.skills.checkouts import Checkouts
@@ -25,7 +27,6 @@ from evomagentic.skills.importing import Importer
 from evomagentic.skills.inspection import TODAY, parameters_of
 from evomagentic.skills.layouts import FileUse, MissingColumnsError
 from evomagentic.skills.library import Entry, Library
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import check_values, with_preconditions, with_profile
 from evomagentic.skills.running import call_of, in_its_encoding, laid_out, measured
 from evomagentic.skills.skill import Arguments, Skill
@@ -145,7 +146,7 @@ class _Request:
 
 def _run(asked: _Request, accept: bool, anyway: bool) -> int:
     cli, name, home, settings = asked.cli, asked.name, asked.cli.home, asked.cli.settings
-    workshop = OfflineWorkshop(settings, warn)
+    workshop = SandboxWorkshop(BudgetMeter(settings), warn)
     with skill_store(cli, settings.namespace, settings.subject) as store:
         checkouts = Checkouts(home, library := Library(store.connection, store.namespace))
         entry = _runnable(library, settings.subject, name)

@@ -1,18 +1,20 @@
 """`skills save`. It loads a model only if the run's program needs repair."""
 
 import shlex
-from collections.abc import Callable
-from functools import cache
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.cli.ending import skill_store
 from evomagentic.cli.groups.skill_runs import by_name, errors_as_json, settable_values, takes_today
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import ALL, RunId, SkillName
-from evomagentic.cli.terminal import cost, count, listed, named, note, warn, warn_if_unprotected, write_json
+from evomagentic.cli.terminal import cost, named, note, warn, warn_if_unprotected, write_json
+from evomagentic.core.budget import BudgetMeter
+from evomagentic.core.clipping import count, first_few
 from evomagentic.core.episode import Outcome
 from evomagentic.core.errors import EvomagenticError, InputError
 from evomagentic.core.text import reading_as
@@ -20,7 +22,6 @@ from evomagentic.learning.outcomes import conclude
 from evomagentic.skills.checkouts import Checkouts
 from evomagentic.skills.chores import NotRepeatableError
 from evomagentic.skills.library import Entry, Library
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.saving import skill_from
 from evomagentic.skills.skill import Name
 
@@ -56,7 +57,7 @@ def save(cli: Invocation, run: StoredRun, name: str) -> Entry:
         old = next((entry for entry in library.own(run.subject) if entry.skill.name == name), None)
         if old and checkouts.edit(old):
             raise InputError(f"{checkouts.folder(old)} has edits that this would replace. Import or remove them.")
-        workshop = OfflineWorkshop(settings, note, _repairer(cli, run))
+        workshop = _RepairingWorkshop(cli, run)
         try:
             skill, cases, lost = skill_from(home, library, run, name, old, workshop)
         except NotRepeatableError as error:
@@ -77,7 +78,7 @@ def save(cli: Invocation, run: StoredRun, name: str) -> Entry:
     version = f" as version {entry.version}" if old else ""
     note(f"Saved the skill {name}{version}, with {count(len(cases), 'test')}.{makes}")
     for case, fault in lost:
-        warn(f"It no longer does {listed(list(case.files), 3) or case.task} as it did: {fault}")
+        warn(f"It no longer does {first_few(list(case.files), 3) or case.task} as it did: {fault}")
     if untested:
         warn("The last version came without its tests, so the new one may not take the files that it took.")
     if old and (lost or untested):
@@ -92,25 +93,25 @@ def save(cli: Invocation, run: StoredRun, name: str) -> Entry:
     return entry
 
 
-def _repairer(cli: Invocation, run: StoredRun) -> Callable[[str, str], str | None]:
-    """Return a function that asks the model that did the run. The model is loaded on the first call."""
+class _RepairingWorkshop(SandboxWorkshop):
+    """Asks the model that did the run. The model is loaded on the first call."""
 
-    @cache
-    def services() -> "Services":
+    def __init__(self, cli: Invocation, run: StoredRun) -> None:
+        super().__init__(BudgetMeter(cli.settings.model_copy(update={"timeout": None})), note)
+        self._cli, self._run = cli, run
+
+    @cached_property
+    def _services(self) -> "Services":
         from evomagentic.graph.builder import provide
 
-        return provide(None, cli.inheriting(run).settings)
+        return provide(None, self._cli.inheriting(self._run).settings)
 
-    def ask(role: str, text: str) -> str | None:
-        from evomagentic.backends.models.caller import BudgetMeter
-
+    def ask(self, role: str, text: str) -> str | None:
         note("The run's program cannot be kept as it is, so the model is asked to repair it.", "dim")
         try:
-            reply = services().workshop(meter := BudgetMeter(services().settings, {}, 0), note).ask(role, text)
+            reply = self._services.workshop(meter := BudgetMeter(self._services.settings), note).ask(role, text)
         except EvomagenticError as error:
             warn(f"The model cannot be asked: {error}")
             return None
         note(f"The repair: {cost(meter.spent)}", "dim")
         return reply
-
-    return ask

@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
 from evomagentic.backends.storage.learner_store import LearnerStore
 from evomagentic.backends.storage.tables import skill_uses
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import ALL, STORE, SkillName
-from evomagentic.cli.terminal import count, note, show, show_sections, warn, write_json
-from evomagentic.core.clipping import one_line
+from evomagentic.cli.terminal import note, show, show_sections, warn, write_json
+from evomagentic.core.budget import BudgetMeter
+from evomagentic.core.clipping import count, one_line
 from evomagentic.core.errors import InputError
 from evomagentic.learning.approving import opened_library
 from evomagentic.skills.approval import find, restore
@@ -21,7 +23,6 @@ from evomagentic.skills.folders import EDITABLE, digest_of
 from evomagentic.skills.gate import RejectedError
 from evomagentic.skills.importing import Importer
 from evomagentic.skills.library import Entry, Library
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.progress import why_no_skills
 from evomagentic.skills.review import summary_of
 
@@ -140,7 +141,7 @@ def import_skills(
     """Import each skill by itself. The exit code is 1 if any failed its tests, and 2 if any could not be read."""
     found, results, code = read_skills(path.expanduser()), [], 0
     with opened_library(cli.settings, note) as library:
-        importer = Importer(cli.home, library, cli.settings.subject, OfflineWorkshop(cli.settings, note))
+        importer = Importer(cli.home, library, cli.settings.subject, SandboxWorkshop(BudgetMeter(cli.settings), note))
         for where, files in found.items():
             try:
                 entry = importer.take(files, where)

@@ -14,7 +14,7 @@ from evomagentic.backends.models.replies import Reply
 from evomagentic.backends.sandbox.protocol import Execution
 from evomagentic.core.clipping import clip, storable
 from evomagentic.core.errors import LimitReachedError
-from evomagentic.core.schemas import Schema
+from evomagentic.core.schemas import Schema, object_of
 from evomagentic.core.templates import render
 from evomagentic.evals.condition import Attempt
 from evomagentic.evals.controls import BaselineRun
@@ -124,7 +124,7 @@ def quieten(*loggers: str) -> None:
 def ledger_schema(agents: Iterable[str]) -> Schema:
     """The JSON schema of the progress ledger that both peers' prompts ask for. The next speaker is one of `agents`."""
     flag = _with_reason({"type": "boolean"})
-    return _object(
+    return object_of(
         is_request_satisfied=flag,
         is_in_loop=flag,
         is_progress_being_made=flag,
@@ -134,8 +134,4 @@ def ledger_schema(agents: Iterable[str]) -> Schema:
 
 
 def _with_reason(answer: Schema) -> Schema:
-    return _object(reason={"type": "string"}, answer=answer)
-
-
-def _object(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    return object_of(reason={"type": "string"}, answer=answer)

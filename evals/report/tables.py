@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from evomagentic.core.clipping import count
 from evomagentic.evals.report.results import Achievements, ConditionResult, Cost, Serving
 from evomagentic.evals.report.statistics import ALPHA
 from evomagentic.evals.report.summary import Group, PhaseSummary
-from evomagentic.evals.report.wording import ABSENT, amount, count, dollars, percent, points, sample_note
+from evomagentic.evals.report.wording import ABSENT, amount, dollars, percent, points, sample_note
 
 Row = dict[str, str]
 

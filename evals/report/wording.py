@@ -1,14 +1,11 @@
 """Figures and caveats in words, shared by the terminal and the page. All of it is ASCII, to survive any pipe."""
 
+from evomagentic.core.clipping import count
 from evomagentic.evals.report.statistics import Estimate
 from evomagentic.evals.report.summary import Group, Summary
 
 ABSENT = "-"
 PHASES = {"stream": "Stream", "held_out": "Held-out"}
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def percent(estimate: Estimate | None) -> str:

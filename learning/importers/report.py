@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, computed_field
 
-from evomagentic.core.clipping import one_line
+from evomagentic.core.clipping import count, one_line
 from evomagentic.core.redaction import redact
 from evomagentic.core.templates import render
 from evomagentic.core.usage import Usage
 from evomagentic.learning.forecast import Forecast
 from evomagentic.learning.importers.conversations import Recorded
-from evomagentic.learning.savings import Cost, counted
+from evomagentic.learning.savings import Cost
 from evomagentic.skills.kinds import Kind
 
 
@@ -79,11 +79,11 @@ class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
         """The report's first sentences. They hold nothing that a user wrote."""
         before = f", and {self.already_there:,} had been imported before" if self.already_there else ""
         labels = f"{self.labelled:,}" if self.labelled else "None"
-        spent = self.spent if self.spent.tokens else counted(round(self.spent.calls), "call")
+        spent = self.spent if self.spent.tokens else count(round(self.spent.calls), "call")
         lines = {
-            f"Left out {counted(self.forgotten, 'trace')} that `memory forget` has erased.": self.forgotten,
+            f"Left out {count(self.forgotten, 'trace')} that `memory forget` has erased.": self.forgotten,
             "Found no trace to import.": not self.kinds,
-            f"Imported {counted(self.traces, 'trace')}{before}. {labels} of them had a label.": self.kinds,
+            f"Imported {count(self.traces, 'trace')}{before}. {labels} of them had a label.": self.kinds,
             f"The agent's model spent {spent} on them.": self.kinds,
             f"Learning took {Cost.of(self.learning_usage)}.": self.learning_usage.calls,
             **dict.fromkeys(self.notes, True),
@@ -95,7 +95,7 @@ class ImportReport(BaseModel, frozen=True, use_attribute_docstrings=True):
         return [line for line, applies in lines.items() if applies]
 
     def __str__(self) -> str:
-        return render("learning/importers/report", report=self, counted=counted)
+        return render("learning/importers/report", report=self, count=count)
 
 
 def summaries(found: Sequence[Kind], recorded: Sequence[Recorded]) -> list[KindSummary]:

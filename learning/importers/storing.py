@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.pool import ModelPool
 from evomagentic.backends.storage.log import Log
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.episode import Outcome
 from evomagentic.core.result import Result
 from evomagentic.core.settings import Settings
@@ -42,7 +42,7 @@ def learn_from(
         learning.catch_up(settings.namespace, None)
         progress("Storing", end, len(recorded))
     progress("Learning", 0, None)
-    meter = BudgetMeter(settings, {}, 0)
+    meter = BudgetMeter(settings)
     learning.study(settings, workshop_of(meter, models), None)
     return meter.spent
 

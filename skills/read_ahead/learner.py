@@ -16,7 +16,6 @@ from evomagentic.core.trace import BY_READ_AHEAD, Trace
 from evomagentic.skills.read_ahead.linear import digest
 from evomagentic.skills.read_ahead.predictor import types_of
 from evomagentic.skills.read_ahead.records import UNDEFINED, Note, Records, Serving, Update, stored
-from evomagentic.skills.read_ahead.replay import calls_of
 from evomagentic.skills.read_ahead.training import TURNS, is_the_agents
 from evomagentic.skills.read_ahead.trials import Trial
 from evomagentic.skills.read_ahead.values import outcome_of
@@ -128,7 +127,7 @@ def _is_held_out(trace: Trace, one_in: int) -> bool:
     The answer is the same at every step. The date is hashed too, so a common opening is held out only on some days.
     """
     opening = _digest([*_requests(trace)[:2], trace.time.date().isoformat()])
-    return int(opening, 16) % one_in == 0 and not any(call.agent == BY_READ_AHEAD for call in calls_of(trace))
+    return int(opening, 16) % one_in == 0 and not any(call.agent == BY_READ_AHEAD for call in trace.all_calls)
 
 
 def _note(trace: Trace) -> Note:
@@ -138,7 +137,7 @@ def _note(trace: Trace) -> Note:
         run_id=trace.run_id,
         conversation=_digest(requests),
         continues=_digest(requests[:-1]) if (len(requests) - 2) % TURNS else "",
-        watched=trace.reasons.get(BY_READ_AHEAD) != UNLIKELY and all(map(is_the_agents, calls_of(trace))),
+        watched=trace.reasons.get(BY_READ_AHEAD) != UNLIKELY and all(map(is_the_agents, trace.all_calls)),
         declared=[f"{tool.name} {digest(types_of(tool))}" for tool in trace.tools if tool.read_only]
         or [call.name for call in trace.calls if call.read_only],
         calls=[

@@ -18,7 +18,6 @@ from evomagentic.core.tool_spec import ToolSpec
 from evomagentic.core.trace import BY_READ_AHEAD, Trace
 from evomagentic.skills.read_ahead.linear import digest
 from evomagentic.skills.read_ahead.predictor import Predictor
-from evomagentic.skills.read_ahead.replay import calls_of
 from evomagentic.skills.read_ahead.training import train
 from evomagentic.skills.read_ahead.trials import Trial, objection, try_on
 
@@ -188,7 +187,7 @@ class Update:
             records.train_at = records.runs + min(gap, _MOST_RUNS_BETWEEN_TRAININGS)
         self._save()  # Save the schedule first, so that an error below is not repeated after every run.
         traces = self._traces([one.run_id for one in records.conversations] if trains else untried)
-        calls = (call for trace in traces for call in calls_of(trace))
+        calls = (call for trace in traces for call in trace.all_calls)
         known = {call.name: ToolSpec(name=call.name, read_only=call.read_only) for call in calls}
         known |= {tool.name: tool for trace in traces for tool in trace.tools}
         tools = {name: spec for name, tool in known.items() if (spec := self._spec(tool)).read_only}

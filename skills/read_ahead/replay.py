@@ -50,11 +50,6 @@ def messages_of(trace: Trace) -> list[TracedMessage]:
     ]
 
 
-def calls_of(trace: Trace) -> list[TracedCall]:
-    """Return the tool calls of the whole conversation, earlier turns included."""
-    return [*(call for message in trace.history for call in message.calls), *trace.calls]
-
-
 def turns_of(last: Trace) -> Iterator[Trace]:
     """Every turn of a conversation, from the trace of its last one."""
     starts = [at for at, message in enumerate(last.history) if message.role == "user"]

@@ -1,5 +1,6 @@
 """When a skill answers, when it declines, and how it gains and loses trust."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -68,15 +69,17 @@ def test_a_changed_question_or_export_goes_to_the_team_and_says_why():
     assert "declined: it has 2 files, not 1" in command("runs", "show", result.run_id).out
 
 
-def test_a_rearranged_wording_costs_one_call_for_its_values():
-    model = learned_totals(fill='{"sales": "South"}')
-    result = total(model, 7, "South", "Please tell me the total amount of sales in {} region")
-    assert (bool(result.used.skill), result.correct, len(model.asked("fill"))) == (True, True, 1)
-    model.says["fill"] = '{"sales": "North"}'
-    assert (
-        total(model, 8, "South", "Please tell me the total amount of sales in {} region", settings=FROZEN).used.skill
-        is None
-    )
+def test_a_new_wording_is_picked_by_a_model_and_reviewed_until_it_is_confirmed():
+    model, wording = learned_totals(), "Please tell me the total amount of sales in {} region"
+    name = skills()[0]["name"]
+    model.says["fill"] = json.dumps({"function": name, "values": {"sales": "North"}})
+    assert total(model, 8, "South", wording, settings=FROZEN).used.skill is None  # That is not what it says.
+    model.says["fill"] = json.dumps({"function": name, "values": {"sales": "South"}})
+    result = total(model, 7, "South", wording)
+    assert (result.used.skill, result.correct, result.verified_by) == (name, True, "critic")
+    picks = len(model.asked("fill"))
+    result = total(model, 9, "North", wording)
+    assert (result.used.skill, result.correct, len(model.asked("fill"))) == (name, True, picks)
 
 
 def test_a_task_with_a_workspace_is_left_to_the_team(tmp_path):

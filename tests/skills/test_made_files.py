@@ -8,10 +8,11 @@ from openpyxl import Workbook
 from openpyxl.chart import BarChart, LineChart, Reference
 
 from evomagentic import Settings
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.skills.chore_code import functions_from
 from evomagentic.skills.chore_values import arguments_for, request_values
 from evomagentic.skills.made_files import contents_of, difference
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.running import call, failure
 from evomagentic.skills.running import tested as result_of
 from evomagentic.skills.skill import Case, Contents
@@ -102,13 +103,13 @@ def test_however_the_program_read_its_table_the_function_takes_another_spelling(
     code, values = lifted("Add up those over 150 for Oslo", program, {"w1.csv": b"town,n\nOslo,200\nRome,3\n"})
     files = {"2nd export.csv": "n;town\r\n400;Köln\r\n250;Köln\r\n900;Oslo\r\n".encode("utf-16")}
     arguments = arguments_for(values, Case(task="For Köln, add up those over 300", files=files, answer="-"))
-    assert call(code, arguments, files, OfflineWorkshop(Settings(), print)).answer == "400"
+    assert call(code, arguments, files, SandboxWorkshop(BudgetMeter(Settings()), print)).answer == "400"
 
 
 def test_files_of_one_layout_are_told_apart_by_the_numbers_in_their_names():
     program = "print(read_table('w2.csv')[0]['n'] - read_table('w1.csv')[0]['n'])"
     code, _ = lifted("What changed?", program, {"w1.csv": b"n,m\n1,1\n", "w2.csv": b"n,m\n3,1\n"})
-    workshop = OfflineWorkshop(Settings(), print)
+    workshop = SandboxWorkshop(BudgetMeter(Settings()), print)
     assert call(code, {}, {"w10.csv": b"n,m\n9,1\n", "w9.csv": b"n,m\n4,1\n"}, workshop).answer == "5"
     assert "by their names" in call(code, {}, {"may.csv": b"n,m\n9,1\n", "june.csv": b"n,m\n4,1\n"}, workshop).fault
 
@@ -122,7 +123,10 @@ def solve():
     (figure := Figure()).gca().{}
     figure.savefig('c.png', dpi=20)
     return 'Done.'"""
-    workshop, case = OfflineWorkshop(Settings(), print), Case(task="Chart it", answer="-", made={"c.png": Contents()})
+    workshop, case = (
+        SandboxWorkshop(BudgetMeter(Settings()), print),
+        Case(task="Chart it", answer="-", made={"c.png": Contents()}),
+    )
     case = case.model_copy(update={"made": result_of(code.format("bar(['a', 'b'], [3, 5])"), case, workshop).made})
     assert failure(code.format("barh(['b', 'a'], [5, 3], color='red')"), case, workshop) is None
     assert "lacks the row 5" in failure(code.format("bar(['a', 'b'], [3, 6])"), case, workshop)

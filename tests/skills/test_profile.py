@@ -8,14 +8,15 @@ import pytest
 from openpyxl import Workbook
 
 from evomagentic import Settings
+from evomagentic.backends.sandbox.workshop import SandboxWorkshop
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.skills.chores import draft_of
 from evomagentic.skills.made_files import contents_of
-from evomagentic.skills.offline import OfflineWorkshop
 from evomagentic.skills.preconditions import with_preconditions, with_profile
 from evomagentic.skills.running import perform
 from evomagentic.skills.skill import Case
 
-WORKSHOP = OfflineWorkshop(Settings(sandbox="monty"), print)
+WORKSHOP = SandboxWorkshop(BudgetMeter(Settings(sandbox="monty")), print)
 
 
 def chore(program, files, today="2027-03-10"):
