@@ -78,6 +78,10 @@ class Scratch:
     """The trace of all that the model is shown, except the request's own tool calls and reply."""
     shown: Any = None
     """The messages, tools and schemas that `view` was built from, to detect a change."""
+    seen_as: dict[Hashable, Any] = field(default_factory=dict)
+    """Each of the request's messages as the model first saw it, which other middleware may have masked."""
+    said: Any = None
+    """The latest message as the model gave it, before other middleware could unmask it."""
     progress: RequestProgress | None = None
     """Where `Learning` keeps the request's state, since it has no graph state to use."""
     model: Any = field(default=None, repr=False)
@@ -111,6 +115,7 @@ class Host:
         self._scratch: dict[Hashable, Scratch] = {}
         self._advice: dict[Hashable, list[Advice]] = {}
         self._pools: dict[int, tuple[BaseChatModel, ModelPool]] = {}
+        self._providers: set[Hashable] = set()
         self._teacher = ModelPool(settings.teacher, {}, settings) if settings.teacher else None
         self._warned: dict[str, float] = {}
         self._is_queueing = False
@@ -137,9 +142,20 @@ class Host:
     def scratch(self, key: Hashable) -> Scratch:
         return self._scratch.get(key) or _cache(self._scratch, key, Scratch())
 
+    def note_model(self, scratch: Scratch, model: Any) -> None:
+        """Note the model that the app has chosen for a request."""
+        scratch.model = model
+        if isinstance(model, BaseChatModel):
+            self._providers.add((type(model), getattr(model, "openai_api_base", getattr(model, "base_url", None))))
+
     def workshop(self, model: Any, meter: BudgetMeter) -> Workshop:
-        """Make a workshop with the agent's model, if known, and the teacher. In shadow mode it has no model."""
-        models = self._pool(model) if isinstance(model, BaseChatModel) else self._teacher
+        """Make a workshop with the agent's model, if known, and the teacher. In shadow mode it has no model.
+
+        An app that sends requests to several providers may be keeping some from one of them, so only the teacher is
+        lent then.
+        """
+        is_known = isinstance(model, BaseChatModel) and len(self._providers) == 1
+        models = self._pool(model) if is_known else self._teacher
         return workshop_of(meter, None if self.shadow else models)
 
     def _pool(self, model: BaseChatModel) -> ModelPool:

@@ -98,7 +98,7 @@ class Learning:
         """
         request, trace = self._request(messages, tools := list(tools), subject, context, output_schema)
         with request.guard("take a step"):
-            request.scratch.model = model
+            self._host.note_model(request.scratch, model)
             request.recall(trace)
             request.progress.steps.model_calls = list(trace.model_calls)
             form = _form_of(messages, tools)

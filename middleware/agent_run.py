@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
@@ -155,6 +155,19 @@ class AgentRun(HostedRequest):
         specs = [s.model_copy(update={"needs_approval": True}) if all_wait or s.name in guarded else s for s in specs]
         return view.model_copy(update={"tools": tuple(specs), "history": known.history if known else view.history})
 
+    def note_shown(self, messages: Sequence[BaseMessage]) -> None:
+        """Note how the request's calls and results look in what the model is sent. Older ones may be left out."""
+        shown = [m for m in messages[(self.place_in(messages) or 0) + 1 :] if m.type in ("ai", "tool")]
+        for own, other in zip(reversed(self._turn), reversed(shown), strict=False):
+            if own.type == other.type:
+                self.scratch.seen_as.setdefault(_content_of(own), other)
+
+    def _as_the_model_knows(self, turn: Sequence[BaseMessage], is_masked: bool) -> list[BaseMessage]:
+        """The turn without what other middleware kept from the model, since learning may send it to that model."""
+        known = [self.scratch.seen_as.get(_content_of(message), message) for message in turn]
+        is_masked = is_masked or [*map(_content_of, known)] != [*map(_content_of, turn)]
+        return [*known[:-1], self.scratch.said] if is_masked and self.scratch.said and turn[-1].type == "ai" else known
+
     def trace(self) -> Trace:
         """The request's trace so far."""
         view, turn, place = self.scratch.view, self._turn, self.place_in(self._messages)
@@ -165,6 +178,7 @@ class AgentRun(HostedRequest):
             gap = "the conversation was summarised or added to while the agent worked"
         if not turn:
             return view.model_copy(update={"gap": view.gap or gap})
+        turn = self._as_the_model_knows(turn, place is None or view.request != self._messages[place].text.strip())
         steps = trace_of([Message("user"), *self._reviewed(self._read(turn))], view.tools, **self.about)
         return view.model_copy(update={"calls": steps.calls, "reply": steps.reply, "gap": view.gap or gap or steps.gap})
 
@@ -224,19 +238,24 @@ class AgentRun(HostedRequest):
             trace = trace.model_copy(update={"reply": from_langchain(last).text})
             if (action := steps.previous) and action.by == BY_SKILL and action.calls and last.status == "success":
                 steps.skill = action.source if action.calls == action.next_calls else None
+        given = {"data": data, **({"answer": last.text} if last.type == "ai" and data is None else {})}
         run = replace(self.finished(trace, **{_LAST_MESSAGE: last.id}), within=self.surroundings.outer_run)
         with self.guard("find the run"):
             if checkpointer_of(self._config) and (stored := self._stored(trace.run_id)):
                 is_own = (stored.namespace, stored.subject) == (self.progress.namespace, self.progress.subject)
                 if is_own and stored.options.get(_LAST_MESSAGE, "") == last.id:
-                    return run.result.model_copy(update={"data": data})
+                    return run.result.model_copy(update=given)
                 if not is_own or stored.status != RUNNING:  # It was forked from a checkpoint of a finished run.
                     renamed = {"run_id": secrets.token_hex(6)}
                     run = replace(
                         run, trace=run.trace.model_copy(update=renamed), result=run.result.model_copy(update=renamed)
                     )
         self.record(run)
-        return run.result.model_copy(update={"data": data})
+        return run.result.model_copy(update=given)
+
+
+def _content_of(message: BaseMessage) -> Hashable:
+    return message.text, str(getattr(message, "tool_calls", "")), getattr(message, "tool_call_id", "")
 
 
 def _last_request(messages: Sequence[BaseMessage]) -> BaseMessage | None:

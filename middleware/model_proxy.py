@@ -17,6 +17,8 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 Intercept = Callable[[list[BaseMessage], Sequence[Any], dict[str, Any]], AIMessage | list[BaseMessage]]
 """Takes the messages, the tools and the call's options. Returns a learner's message, or the messages for the model."""
+Note = Callable[[AIMessage], AIMessage]
+"""Is given the message of the model or the learner, and returns it."""
 
 
 class AskCheapModel(BaseException):
@@ -30,8 +32,8 @@ class ModelProxy:
     they turn on Anthropic's prompt cache, and offer no hook between the last middleware and the model.
     """
 
-    def __init__(self, model: BaseChatModel, intercept: Intercept) -> None:
-        self.__dict__.update(_model=model, _intercept=intercept)
+    def __init__(self, model: BaseChatModel, intercept: Intercept, note: Note) -> None:
+        self.__dict__.update(_model=model, _hooks=(intercept, note))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -50,28 +52,28 @@ class ModelProxy:
         return repr(self._model)
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> "_ModelCall":
-        return _ModelCall(lambda: self._model.bind_tools(tools, **options), self._intercept, tools, options)
+        return _ModelCall(lambda: self._model.bind_tools(tools, **options), *self._hooks, tools, options)
 
     def bind(self, **options: Any) -> "_ModelCall":
-        return _ModelCall(lambda: self._model.bind(**options), self._intercept, (), options)
+        return _ModelCall(lambda: self._model.bind(**options), *self._hooks, (), options)
 
 
 class _ModelCall(Runnable[Any, Any]):
     def __init__(
-        self, bound: Callable[[], Runnable[Any, Any]], intercept: Intercept, tools: Sequence[Any], options: Any
+        self, bound: Callable[[], Runnable[Any, Any]], intercept: Intercept, note: Note, tools: Any, options: Any
     ) -> None:
-        self._bound = bound
+        self._bound, self._note = bound, note
         self._intercept: Callable[[Any], Any] = lambda given: intercept(given, tools, options)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         if not isinstance(given := self._intercept(input), AIMessage):
-            return self._bound().invoke(given, config, **options)
-        return SkillModel(message=given).invoke(input, config) if _is_streamed(config) else given
+            return self._note(self._bound().invoke(given, config, **options))
+        return self._note(SkillModel(message=given).invoke(input, config) if _is_streamed(config) else given)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         if not isinstance(given := await asyncio.to_thread(self._intercept, input), AIMessage):
-            return await self._bound().ainvoke(given, config, **options)
-        return await SkillModel(message=given).ainvoke(input, config) if _is_streamed(config) else given
+            return self._note(await self._bound().ainvoke(given, config, **options))
+        return self._note(await SkillModel(message=given).ainvoke(input, config) if _is_streamed(config) else given)
 
 
 def _is_streamed(config: RunnableConfig | None) -> bool:

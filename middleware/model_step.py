@@ -47,7 +47,7 @@ class ModelStep:
         self._learners_message: AIMessage | None = None
         with host.guard("take the request"):
             run = AgentRun(host, request.state, request.runtime)
-            run.scratch.model = request.model
+            host.note_model(run.scratch, request.model)
             self._schemas = _schemas_of(request.response_format)
             run.progress.output_tools = [spec.name for spec in self._schemas]
             self._advised, self._run = self._advice(run), run
@@ -69,7 +69,7 @@ class ModelStep:
     def _request_for(self, model: BaseChatModel, messages: Sequence[BaseMessage]) -> ModelRequest[Any]:
         """Build the request for the main or the cheap model, with the rules, and with the model behind the proxy."""
         sent: Any = [m if self._is_cheap or CHEAP not in m.response_metadata else _portable(m) for m in messages]
-        proxy, system = cast(BaseChatModel, ModelProxy(model, self._intercept)), self._given.system_message
+        proxy, system = cast(BaseChatModel, ModelProxy(model, self._intercept, self._said)), self._given.system_message
         return self._given.override(model=proxy, messages=sent, system_message=self._with_rules(system))
 
     def _with_rules(self, system: SystemMessage | None) -> SystemMessage | None:
@@ -82,8 +82,11 @@ class ModelStep:
         run, action = self._run, None
         assert run is not None
         with run.guard("take a step"):
+            if run.scratch.said is None and _spoken(messages) != _spoken(self.request.messages):
+                run.scratch.view = run.scratch.shown = None  # Later middleware may have masked the earlier turns.
             if not isinstance(messages, list) or not self._update_view(run, messages, tools):
                 return messages
+            run.note_shown(messages)
             if not self._is_decided:
                 self._is_decided, action = True, self._decided(run, messages, tools, options)
             # Middleware that comes later may have written the system prompt anew.
@@ -93,6 +96,11 @@ class ModelStep:
             raise AskCheapModel
         self._started = time.monotonic()
         return self._learners_message or messages
+
+    def _said(self, message: AIMessage) -> AIMessage:
+        assert self._run is not None
+        self._run.scratch.said = message.model_copy()
+        return message
 
     def _update_view(self, run: AgentRun, messages: list[Any], tools: Sequence[Any]) -> bool:
         """Cache the trace of what the model is shown, less the advice. False if `messages` lack the user's request."""
@@ -211,6 +219,7 @@ class ModelStep:
                 steps.model_calls.append(self._model_call(message))
                 steps.previous, steps.reply_by = steps.previous if self._is_cheap else None, ""
             if not self._is_decided and self._update_view(run, _all_messages(given), given.tools):
+                run.progress.gap = "later middleware chose another model, so what that was sent is not known"
                 _warn_of_order()
             marks = {RUN_ID: run.progress.run_id, GIVEN: self._advised.digest, CHEAP: self._is_cheap}
             message.response_metadata = {**message.response_metadata, **{k: v for k, v in marks.items() if v}}
@@ -220,6 +229,10 @@ class ModelStep:
 
 def _all_messages(request: ModelRequest[Any]) -> list[BaseMessage]:
     return [*filter(None, [request.system_message]), *request.messages]
+
+
+def _spoken(messages: Any) -> list[Any]:
+    return [(m.content, getattr(m, "tool_calls", None)) for m in messages if getattr(m, "type", "system") != "system"]
 
 
 def _message_in(response: ModelResponse[Any]) -> AIMessage:
@@ -244,6 +257,6 @@ def _schemas_of(response_format: Any) -> list[Any]:
 @cache
 def _warn_of_order() -> None:
     logging.getLogger("evomagentic").warning(
-        "No skill could serve a request, since middleware that comes after LearningMiddleware chose another model "
-        "or rewrote the request. Put LearningMiddleware last in the list."
+        "A request was neither served nor learned from, since middleware that comes after LearningMiddleware chose "
+        "another model or rewrote the request. Put LearningMiddleware last in the list."
     )

@@ -1,6 +1,7 @@
 """A skill's calls are ordinary ones to the rest of LangChain, wherever the middleware stands in the list."""
 
 import asyncio
+import json
 
 import pytest
 from deepagents import create_deep_agent
@@ -23,7 +24,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from evomagentic import LearningMiddleware, Settings, feedback, import_traces, remember
+from evomagentic import LearningMiddleware, Settings, feedback, import_traces, remember, review_rules
 from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.log import Log
 from evomagentic.backends.storage.traces import Traces
@@ -235,3 +236,47 @@ def test_a_subagents_run_is_known_to_be_within_its_callers(learning):
     outer = create_agent(Clerk(), [get_order], middleware=[learning]).invoke({"messages": [("user", "Order 7?")]})
     runs = Home.of(Settings()).runs
     assert [run.task.text for run in runs.within(runs.find(outer["result"].run_id))] == ["Where is order 7?"]
+
+
+@wrap_model_call
+def masking(request, handler):
+    """Keeps customers' addresses from the model, and puts them back into its calls and its reply."""
+
+    def swapped(message, old, new):
+        return type(message)(**json.loads(json.dumps(message.model_dump()).replace(old, new)))
+
+    response = handler(request.override(messages=[swapped(m, "@example.com", "@masked") for m in request.messages]))
+    reply = swapped(response.result[0], "@masked", "@example.com")
+    response.result[0] = swapped(reply, "I have refunded", "buyer@example.com, I have refunded")
+    return response
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_what_other_middleware_keeps_from_the_model_is_not_in_what_learning_sends_it(learning, first):
+    desk = Desk(*([learning, masking] if first else [masking, learning]), checkpointer=InMemorySaver())
+    results = [desk.ask(refund_request(number), "buyer", "thread")["result"] for number in (110, 112)]
+    assert (desk.shop.writes[:2], results[1].answer) == (refund_of(110), f"buyer@example.com, {REPLY}")
+    assert trace_of(results[1]).calls[2].args["email"] == "buyer112@masked"
+    learning.wait()
+    feedback(results[1].run_id, good=False, note="Ask before you refund.")
+    asked = len(desk.model.requests)
+    review_rules(model=desk.model)
+    assert "@masked" in str(desk.model.requests[asked:])
+    assert "@example.com" not in str(desk.model.requests)
+
+
+def test_an_app_that_picks_between_providers_has_neither_sent_the_others_requests():
+    class Private(Clerk):
+        pass
+
+    @wrap_model_call
+    def by_customer(request, handler):
+        return handler(request.override(model=private) if "order 112" in request.messages[0].text.lower() else request)
+
+    private, learning = Private(), LearningMiddleware(Settings(learn="memory"))
+    desk = Desk(by_customer, learning)
+    feedback(desk.ask(refund_request(112), "patient")["result"].run_id, good=False, note="Ask before you refund.")
+    learning.wait()
+    desk.ask(refund_request(113), "buyer")
+    learning.wait()
+    assert desk.model.requests and "112" not in str([m.text for sent, _ in desk.model.requests for m in sent])
