@@ -108,7 +108,8 @@ def difference(task: str, made: Mapping[str, Contents], verified: Mapping[str, C
         alike = [other for other in made if PurePosixPath(other).suffix == PurePosixPath(name).suffix]
         # A file that the task does not name may be called anything.
         candidates = [name] if name in made else [] if name in task else alike
-        faults = [_difference(made[other], wanted, bool(_ORDERED.search(task))) for other in candidates]
+        in_order = bool(_ORDERED.search(task)) or _is_ranking(wanted)
+        faults = [_difference(made[other], wanted, in_order) for other in candidates]
         if all(faults):
             return f"{candidates[0]} {faults[0]}" if faults else f"it does not make {name}"
     return None
@@ -128,7 +129,16 @@ def _difference(made: Contents, verified: Contents, in_order: bool) -> str | Non
     totals = [row for row in made.rows if _is_total(row)]
     wrong = (r for r in verified.rows if totals and _is_total(r) and not any(_holds(one, r[1:]) for one in totals))
     lacking = next(_lacking(rows, wanted, in_order), None) or next(wrong, None)
+    if lacking and in_order and not any(_lacking(rows, wanted, False)) and lacking in wanted:
+        return "has its rows in another order"
     return f"lacks the row {one_line(' | '.join(map(str, lacking)), 160)}" if lacking else None
+
+
+def _is_ranking(contents: Contents) -> bool:
+    """Whether the rows are sorted by an amount, largest first, which shows in any language that their order matters."""
+    rows = [row for row in contents.rows if not _is_total(row)]
+    columns = [[cell for cell in column if not isinstance(cell, str)] for column in zip(*rows, strict=False)]
+    return any(len(one) == len(rows) and len(set(one)) > 2 and one == sorted(one, reverse=True) for one in columns)
 
 
 def _is_total(row: Row) -> bool:

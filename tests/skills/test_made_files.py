@@ -55,6 +55,13 @@ def test_style_does_not_count_and_data_does(made, fault):
     assert found is None if fault is None else fault in found
 
 
+def test_a_ranking_keeps_its_order_in_any_language():
+    ranked, task = [ROWS[0], ["West", 12], *ROWS[1:]], "按金额从大到小列出"
+    by_name = workbook([ranked[0], *sorted(ranked[1:])])
+    assert difference(task, by_name, workbook(ranked)) == "s.xlsx has its rows in another order"
+    assert difference(task, workbook(ranked), by_name) is None
+
+
 def test_order_counts_only_where_the_task_asks_for_one():
     turned = workbook([ROWS[0], ROWS[2], ROWS[1]])
     assert difference("Save it, largest first", turned, workbook(ROWS))
