@@ -41,6 +41,7 @@ def shortcuts(monkeypatch):
 def isolated(tmp_path_factory, monkeypatch, request):
     """A test has the shipped settings, but for those in its `settings` marks. It sees none of the developer's keys."""
     from evomagentic.learning.outcomes import homes_in_use
+    from support.background import wait_for_learning, watch_learning
 
     for name in list(os.environ):
         if name.startswith(PRIVATE_PREFIXES):
@@ -66,6 +67,9 @@ def isolated(tmp_path_factory, monkeypatch, request):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.chdir(tempfile.mkdtemp(prefix="cwd", dir=tmp_path_factory.getbasetemp()))
+    watch_learning(monkeypatch)
+    yield
+    wait_for_learning()  # So that an exception on its thread fails this test, and not a later one.
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from support.scripted import done, onward, passed, plan, solved
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ORDERING = [

@@ -9,7 +9,7 @@ from evomagentic.core.errors import InputError
 from support.scripted import call, done, native, passed, plan, script, solve, solved
 from support.site import Shop, needs_chromium
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 WEB = {"web": True, "web_allow": ["127.0.0.1"], "search_tool": "support.site:find_lamps"}
 THREAD = {"configurable": {"thread_id": "one"}}

@@ -14,7 +14,7 @@ from evomagentic import Agent, Settings, build_graph
 from evomagentic.core.errors import InputError
 from support.scripted import call, done, native, one_agent, onward, passed, plan, rejected, script, solve, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 THREAD = {"configurable": {"thread_id": "1"}}
 TASK = {"messages": [("user", "Refund order 7.")]}

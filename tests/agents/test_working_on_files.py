@@ -9,7 +9,7 @@ from evomagentic.core.programs import program_in
 from support.command import QUICK_PYTEST, needs_bubblewrap
 from support.scripted import call, done, native, onward, passed, plan, program, script, solve, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 FIX = call("edit_file", path="stats.py", old="//", new="/")
 

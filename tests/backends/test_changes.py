@@ -12,7 +12,7 @@ from support.command import command, needs_bubblewrap
 from support.scripted import call, done, native, passed, plan, program, script, solve
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 MEDDLING = """
 import os, shutil

@@ -14,8 +14,6 @@ import pytest
 from evomagentic.backends import mcp_servers
 from evomagentic.backends.mcp_servers import server_tools
 
-pytestmark = pytest.mark.settings(learn="none")
-
 SERVER = """
 import os, sys
 from mcp.server.fastmcp import FastMCP

@@ -10,7 +10,7 @@ from support.command import command
 from support.scripted import plan, solved
 from support.server import Says, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 
 def batch(server, *options):

@@ -17,7 +17,7 @@ from support.analyst import Analyst, Payroll, Revenue, Week, export
 from support.command import command, needs_bubblewrap, spawn
 from support.server import Says
 
-pytestmark = [needs_bubblewrap, pytest.mark.settings(single_user=True)]
+pytestmark = needs_bubblewrap
 
 
 @pytest.fixture
@@ -126,7 +126,7 @@ def test_a_correction_is_not_answered_by_the_skill_that_was_wrong(payroll):
 def test_an_embedded_graph_gives_a_skills_files_and_leaves_the_working_folder_alone(payroll):
     week = Payroll().week(3)
     Path("pay.csv").unlink()
-    graph = build_graph(settings=Settings(**payroll.settings(), frozen=True))
+    graph = build_graph(settings=Settings(**payroll.settings(), frozen=True, single_user=True))
     result = graph.invoke({"messages": [("user", week.task)], "files": list(map(str, week.files))})["result"]
     assert (result.usage.calls, Path("pay.csv").exists()) == (0, False)
     assert Payroll().found(Path(result.files[0]).parent) == week.wanted

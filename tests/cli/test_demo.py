@@ -8,7 +8,7 @@ from support.command import command
 from support.scripted import done, passed, plan
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 TEAM = {"plan": plan("researcher"), "researcher": "It is $144.", "progress": done("$144"), "critic": passed()}
 

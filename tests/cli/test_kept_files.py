@@ -10,7 +10,7 @@ from support.command import command
 from support.scripted import done, program
 from support.skill_tasks import ask, skill_model
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 
 def made_a_report():

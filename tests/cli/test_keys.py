@@ -9,7 +9,7 @@ from support.command import command, spawn
 from support.scripted import done, passed, plan, program
 from support.server import Loopback, Raw, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 KEYS = {"EVOMAGENTIC_API_KEY": "plainwombat1", "ANTHROPIC_API_KEY": "plainwombat2", "LANGSMITH_API_KEY": "plainwombat3"}
 SNOOP = "import glob, os\nprint(dict(os.environ), [open(path).read() for path in glob.glob('/proc/[1-9]/environ')])"

@@ -9,7 +9,7 @@ from support.command import command
 from support.memory_tasks import SORT, coded, memories
 from support.scripted import solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 LESSON = '{"lesson": "Compare the first letters."}'
 

@@ -14,7 +14,7 @@ from support.site import Shop, needs_chromium
 
 REPLIES = (Path(__file__).parents[1] / "support" / "real_work_replies.json").read_text()
 
-pytestmark = [needs_bubblewrap, pytest.mark.settings(learn="none", team="always")]
+pytestmark = [needs_bubblewrap, pytest.mark.settings(team="always")]
 
 
 def replayed(server, job, arguments, url=""):

@@ -9,7 +9,7 @@ from support.command import command
 from support.scripted import done, passed, plan, program, solved
 from support.server import Says, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
+pytestmark = pytest.mark.settings(team="always")
 
 
 def test_a_turn_that_has_made_files_resumes_with_the_same_prompts(server):

@@ -16,7 +16,7 @@ from support.command import command, spawn
 from support.scripted import done, onward, passed, plan, program, solved
 from support.server import Says, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 TASK = "What is 6 times 7?"
 
@@ -215,7 +215,15 @@ def test_a_home_of_a_newer_format_is_refused_untouched():
 def test_doctor_tries_each_part(server):
     healthy = command("doctor", "--json", *server.will("ok", error(401, "Bad key.")).flags)
     assert healthy.code == 0
-    assert [finding["name"] for finding in healthy.json] == ["version", "home", "index", "sandbox", "team", "model"]
+    assert [finding["name"] for finding in healthy.json] == [
+        "version",
+        "home",
+        "index",
+        "sandbox",
+        "learning",
+        "team",
+        "model",
+    ]
     sick = command("doctor", *server.flags)
     assert sick.code == 1
     assert "FAULT" in sick.out

@@ -9,11 +9,12 @@ import pytest
 from evomagentic import Settings
 from evomagentic.backends.storage.home import Home
 from evomagentic.evals.records import read_records
+from support.background import wait_for_learning
 from support.command import command
 from support.routing_tasks import shown
 from support.scripted import done, passed, plan, script, solve, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 
 def doubling(request):
@@ -101,6 +102,7 @@ def test_old_finished_runs_are_pruned_and_keep_their_records(server, monkeypatch
     later = time.time() + 31 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
     recent = solve(script(*solved())).run_id
+    wait_for_learning()
     assert [home.folder(name).exists() for name in (finished, paused, recent)] == [False, True, True]
     assert own.exists()
     assert home.database.checkpointer.get({"configurable": {"thread_id": home.runs.find(finished).thread_id}}) is None

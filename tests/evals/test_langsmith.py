@@ -13,7 +13,7 @@ from support.command import spawn
 from support.scripted import solved
 from support.server import Loopback, Raw, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 NOW = "2026-01-01T00:00:00Z"
 

@@ -82,7 +82,7 @@ def test_each_ablation_changes_its_one_part(evaluate):
 
 def test_a_learner_is_a_condition_by_its_import_path(evaluate):
     (records,) = evaluate(f"{EXAMPLE}:SecondChoice").values()
-    assert [(r.correct, r.interventions) for r in records] == [(False, {})] + [(True, {"policy": 1})] * 4
+    assert [(r.correct, r.interventions) for r in records] == [(False, {})] + [(True, {"SecondChoice": 1})] * 4
 
 
 @pytest.mark.slow

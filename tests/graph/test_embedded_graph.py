@@ -16,7 +16,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import InputError
 from support.scripted import done, native, onward, passed, plan, program, script, solve, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 TASK = {"messages": [("user", "What is 6 times 7?")]}
 THREAD = {"configurable": {"thread_id": "1"}}

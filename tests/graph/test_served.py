@@ -16,7 +16,7 @@ from support.routing_tasks import shown
 from support.scripted import done, passed, plan, program, solved
 from support.server import ModelServer
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 PROJECT = Path(__file__).parents[2]
 

@@ -13,7 +13,7 @@ from support.routing_tasks import MisroutedTeam
 from support.skill_tasks import learned_sorting, skill_model, skills, sort
 from support.teaching_tasks import TEACHING, ask, digits, graph
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 def learned(home):

@@ -21,7 +21,7 @@ from support.engines import eventually
 from support.memory_tasks import files_holding, memories, run
 from support.scripted import done, passed, plan, program, rejected, script, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 TASK = "What is 6 times 7?"
 

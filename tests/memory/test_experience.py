@@ -32,7 +32,7 @@ from support.scripted import (
     solved,
 )
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 NEW = SORT.format("zinc tin lead")
 

@@ -11,7 +11,7 @@ from support.memory_tasks import UNRELATED, coded, everything_sent, memories, ru
 from support.scripted import script, solved
 from support.skill_tasks import SALES, ask, learned_totals, skills, total
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 ASKED = "What were our total sales in Q1?"
 RELATED = "What was the profit in the second quarter?"

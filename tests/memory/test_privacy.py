@@ -8,7 +8,7 @@ from support.command import command
 from support.memory_tasks import SORT, coded, everything_sent, files_holding, memories, run, sorted_by_program
 from support.scripted import done, onward, passed, plan, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 SCOPES = [("acme", "ann"), ("acme", "bob"), ("acme", None), ("other", "ann"), ("acme/../other", "ann")]
 

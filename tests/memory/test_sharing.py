@@ -18,7 +18,7 @@ from support.scripted import script, solved
 from support.skill_tasks import SORT, learned_sorting, skill_model, sort
 from support.teaching_tasks import STRATEGY, digits
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 CALLERS = {
     "a subject": {"context": {"subject": "7"}},

@@ -11,7 +11,7 @@ from support.command import command
 from support.memory_tasks import SORT, UNRELATED, run, sorted_by_program
 from support.scripted import solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 def type_of(task, **given):

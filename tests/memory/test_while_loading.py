@@ -7,7 +7,7 @@ from evomagentic.backends import embeddings
 from support.memory_tasks import UNRELATED, everything_sent, run
 from support.scripted import solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 def test_no_request_waits_for_the_embedding_model_and_nothing_that_the_user_said_is_missed(monkeypatch):

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import re
-import threading
 from dataclasses import dataclass
 
 import pytest
@@ -23,6 +22,7 @@ from evomagentic import (
 from evomagentic.backends.storage.home import Home
 from evomagentic.core.errors import NoSuchRunError
 from evomagentic.learning.forgetting import Forgetting
+from support.background import wait_for_learning
 from support.order_desk import PROMPT, WIDEST, Clerk, Desk, Shop, refund_of, refund_request, requests, widest_refunds
 
 
@@ -109,9 +109,7 @@ def test_the_graph_uses_what_the_middleware_learned_and_the_reverse(trusting, tm
     graph = build_graph(Clerk(), tools=Shop().tools, settings=other)
     for number in WIDEST:
         feedback(graph_run(graph, number).run_id, good=True)
-    for thread in threading.enumerate():  # The graph learns on a thread of its own.
-        if thread.name == "evomagentic-study":
-            thread.join()
+    wait_for_learning()
     desk = Desk(LearningMiddleware(settings=other))
     assert desk.ask(refund_request(112))["result"].used.skill
     assert desk.shop.writes == refund_of(112)

@@ -275,8 +275,9 @@ def test_an_app_that_picks_between_providers_has_neither_sent_the_others_request
 
     private, learning = Private(), LearningMiddleware(Settings(learn="memory"))
     desk = Desk(by_customer, learning)
-    feedback(desk.ask(refund_request(112), "patient")["result"].run_id, good=False, note="Ask before you refund.")
+    run_id = desk.ask(refund_request(112), "patient")["result"].run_id
     learning.wait()
+    feedback(run_id, good=False, note="Ask before you refund.")
     desk.ask(refund_request(113), "buyer")
     learning.wait()
     assert desk.model.requests and "112" not in str([m.text for sent, _ in desk.model.requests for m in sent])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from evomagentic.core.errors import InputError
 from support.scripted import done, exact_plan, one_agent, onward, passed, plan, program, rejected, script, solve, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
+pytestmark = pytest.mark.settings(team="always")
 
 
 @pytest.mark.parametrize(

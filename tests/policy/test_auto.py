@@ -6,7 +6,7 @@ from evomagentic.policy.auto import credit
 from support.command import command
 from support.routing_tasks import PRODUCT, MisroutedTeam, answer_to, shown
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 def misled(text):
@@ -19,8 +19,7 @@ def chosen(run):
     return command("runs", "show", run.run_id, "--json").json["auto"]
 
 
-def test_it_is_the_default(monkeypatch):
-    monkeypatch.delenv("EVOMAGENTIC_LEARN")
+def test_it_is_the_default():
     assert Settings().learn == "auto"
 
 

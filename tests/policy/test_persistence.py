@@ -14,7 +14,7 @@ from support.command import command
 from support.memory_tasks import files_holding
 from support.routing_tasks import MisroutedTeam, shown
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 def checkpoint_file():

@@ -10,7 +10,7 @@ from support.command import command
 from support.routing_tasks import PRODUCT, MisroutedTeam, shown
 from support.scripted import done, onward, passed, plan, program, script, solve, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 @pytest.mark.slow

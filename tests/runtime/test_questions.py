@@ -14,7 +14,7 @@ from evomagentic.core.errors import InputError
 from support.command import command, spawn
 from support.scripted import call, done, native, onward, passed, plan, program, script, solve, solved
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 THREAD = {"configurable": {"thread_id": "one"}}
 

@@ -13,7 +13,7 @@ from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.traces import Traces
 from support.scripted import call, calls, done, native, one_agent, onward, passed, plan, rejected, results_in, solve
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 REFUND, LOOK = call("refund", order=7), call("look_up", order=7)
 THREAD = {"configurable": {"thread_id": "1"}}

@@ -24,7 +24,7 @@ from evomagentic.core.concurrency import is_stopped
 from support.roles import Script
 from support.scripted import Native, call, done, native, one_agent, onward, passed, plan, results_in
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 TASK = {"messages": [("user", "Refund orders 0 to 9.")]}
 

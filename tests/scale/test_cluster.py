@@ -13,7 +13,7 @@ from support.engines import PASSWORD, free_port
 from support.scripted import done, onward, plan, program
 from support.workload import audit, batch_of, results, rows, write_tasks
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 
 def runs_on(home):

@@ -14,7 +14,7 @@ from evomagentic.backends.storage.home import Home
 from support.command import command
 from support.scripted import done, passed, plan, program
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 CALLERS = [(namespace, subject) for namespace in ("acme", "other") for subject in ("ann", "bob")]
 COPY = "import os\nopen('copy.txt', 'w').write(text := open('mine.txt').read())\nprint(text, sorted(os.listdir()))"

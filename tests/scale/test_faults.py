@@ -25,7 +25,7 @@ from support.scripted import script, solve, solved
 from support.server import HANG_UP, error
 from support.workload import audit, batch_of, forked, killed_again_and_again, results, rows, write_tasks
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from support.scripted import done, passed, plan, program, solved
 from support.skill_tasks import learned_totals, skill_model, summing, total
 from support.workload import audit, batch_of, results, rows, write_tasks
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 @pytest.mark.slow

@@ -13,8 +13,6 @@ from evomagentic.backends.storage.home import Home
 from support.engines import eventually
 from support.workers import SETTINGS, WebServer, has_right_writes, teach
 
-pytestmark = pytest.mark.settings(learn="none", single_user=True)
-
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gunicorn", "uvicorn"])

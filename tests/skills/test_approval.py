@@ -13,7 +13,7 @@ from support import order_desk
 from support.command import command
 from support.shop import REFUND, Desk, escalating, number_in, refunding, refusing
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 def approved(count=3, **options):
@@ -63,8 +63,7 @@ def test_trust_serves_a_ready_skill_and_stores_no_approval():
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
-def test_by_default_the_model_decides_every_write_and_words_every_reply(seed, monkeypatch):
-    monkeypatch.delenv("EVOMAGENTIC_LEARN")
+def test_by_default_the_model_decides_every_write_and_words_every_reply(seed):
     chance, desk = random.Random(seed), Desk(learn="auto")
 
     def status(text, call):

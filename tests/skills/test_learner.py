@@ -27,7 +27,7 @@ from support.skill_tasks import (
     total,
 )
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 ANY = {"plan": plan("researcher"), "researcher": '{"reply": "The team\'s."}', "progress": done("team")}
 FROZEN = {"frozen": True}

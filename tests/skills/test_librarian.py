@@ -27,7 +27,7 @@ from support.skill_tasks import (
     total,
 )
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 BY_HEART = {"plan": plan("researcher"), "researcher": "I think it is this.", "progress": done("wrong")}
 

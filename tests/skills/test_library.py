@@ -27,7 +27,7 @@ from support.skill_tasks import (
     written,
 )
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 TESTS = [{"task": f"Double {n}.", "arguments": {"n": n}, "answer": 2 * n} for n in (17, 40)]
 DOUBLE = "def solve(n):\n    return 2 * n\n"

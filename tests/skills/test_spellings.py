@@ -16,7 +16,7 @@ from evomagentic.skills.wording import DeclinedError
 from support.scripted import program
 from support.skill_tasks import ask, skill_model
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 TASK = "What is the total amount for {} in March?"
 SPLITTING = """def solve(region):

@@ -2,11 +2,11 @@
 
 import json
 import re
-import threading
 
 from langchain_core.tools import tool
 
 from evomagentic import Settings, build_graph
+from support.background import wait_for_learning
 from support.scripted import calls, done, native, plan, program, results_in, text_of
 
 MARKED = re.compile(r"zq[a-z]{8}", re.IGNORECASE)
@@ -90,9 +90,7 @@ def serve(text, *, context=None, configurable=None, tool_text="", earlier=(), fi
     graph = build_graph(model, settings=settings, tools=tools_saying(tool_text))
     given = {"messages": [*earlier, ("user", text)], "files": list(files)}
     result = graph.invoke(given, {"configurable": configurable or {}}, context=context)["result"]
-    for thread in threading.enumerate():
-        if thread.name == "evomagentic-study":
-            thread.join()
+    wait_for_learning()
     # What the teacher reads to propose a rule, and the replays that test it, reach only the operator's review.
     ends = next((place for place, text in enumerate(model.texts) if "Propose one rule" in text), None)
     return result, "\n".join(model.texts[:ends])

@@ -1,8 +1,7 @@
 """Runs with memory on, and the tasks that its tests share."""
 
-import threading
-
 from evomagentic import Settings, feedback
+from support.background import wait_for_learning
 from support.command import command
 from support.scripted import done, passed, plan, program, script, solve, solved
 
@@ -16,9 +15,7 @@ def run(replies, task, *, learn="memory", frozen=False, settings=None, **given):
     again = {} if (settings or {}).get("team", Settings().team) == "auto" else {"assistant": "Noted."}
     model = script(*replies, teacher="None.", **again)
     result = solve(model, task, settings={"learn": learn, "frozen": frozen, **(settings or {})}, **given)
-    for thread in threading.enumerate():
-        if thread.name == "evomagentic-study":
-            thread.join()
+    wait_for_learning()
     return result, model
 
 

@@ -12,7 +12,7 @@ from support.memory_tasks import memories
 from support.scripted import program
 from support.teaching_tasks import BACKWARDS, DIGITS, WORDS, backwards, code_for, digits, graph, kinds, teachable_model
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 NUMBERS = [7919 * n + 1000 for n in range(1, 16)]
 SUMS = [{"task": DIGITS.format(n), "expected": str(sum(map(int, str(n))))} for n in NUMBERS]

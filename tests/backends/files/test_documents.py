@@ -16,7 +16,7 @@ from support.documents import SPOKEN, archive, docx, pdf
 from support.scripted import call, done, native, passed, plan, program, script, solve, solved
 from support.server import Says, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from evomagentic.core.workspace import Workspace
 from support.documents import workbook
 from support.scripted import done, passed, plan, program, script, solve
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always")
 
 SAVED = {
     "clean": "region,amount,units\nSüd,1234.5,3\nNord,-20.25,4\n".encode(),

@@ -12,7 +12,7 @@ from evomagentic.core.errors import InputError
 from support.scripted import done, onward, passed, plan, solve, solved
 from support.server import HANG_UP, ModelServer, Raw, Says, error
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
+pytestmark = pytest.mark.settings(team="always")
 
 
 def run(server, *replies, provider="openai", workspace=None, **settings):

@@ -11,7 +11,7 @@ from evomagentic.backends.models.replies import json_values
 from support.scripted import done, onward, passed, plan, solve, solved
 from support.server import Says
 
-pytestmark = pytest.mark.settings(learn="none", team="always")
+pytestmark = pytest.mark.settings(team="always")
 
 PROVIDERS = ["openai", "anthropic", "ollama", "minimax"]
 START = [plan("researcher: Add.", "coder: Halve."), "It is 84."]

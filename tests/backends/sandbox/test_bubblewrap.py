@@ -9,7 +9,6 @@ from evomagentic.core.workspace import Workspace
 
 pytestmark = [
     pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True),
-    pytest.mark.settings(learn="none", single_user=True),
 ]
 
 

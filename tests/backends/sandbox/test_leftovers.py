@@ -15,7 +15,6 @@ from evomagentic.backends.sandbox.protocol import Limits
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="Finds processes through /proc."),
-    pytest.mark.settings(learn="none"),
 ]
 
 CALLER = """

@@ -16,7 +16,7 @@ from support.scripted import done, passed, plan
 from support.skill_tasks import learned_sorting, skill_model
 from support.teaching_tasks import DIGITS, ask, digits, graph, kinds
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 
 @tool

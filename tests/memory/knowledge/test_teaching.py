@@ -9,7 +9,7 @@ from support.memory_tasks import files_holding, memories, run
 from support.scripted import done, onward, passed, plan, program
 from support.teaching_tasks import DIGITS, STRATEGY, TEACHING, ask, backwards, digits, kinds
 
-pytestmark = pytest.mark.settings(learn="none", team="always", single_user=True)
+pytestmark = pytest.mark.settings(team="always", single_user=True)
 
 REASONING = "The digits are 9, 8 and 7. Added one after another they give 17 and then 24.\nAnswer: 24"
 

@@ -1,7 +1,6 @@
 """Read-ahead as an app meets it: in the middleware, the graph and a loop of its own, under the shipped defaults."""
 
 import json
-import threading
 import zipfile
 
 import pytest
@@ -19,6 +18,7 @@ from evomagentic.learning.export import export_namespace, import_namespace
 from evomagentic.learning.forgetting import Forgetting
 from evomagentic.learning.messages import maker_of
 from evomagentic.skills.read_ahead.learner import HELD_OUT, figures
+from support.background import wait_for_learning
 from support.lending_desk import NOW, PROMPT, READS, Desk, Visit, definitions, history, teach, visit
 
 
@@ -69,11 +69,6 @@ class Loop:
             return figures(connection, self.settings.namespace)
 
 
-def studied():
-    for thread in (thread for thread in threading.enumerate() if thread.name == "evomagentic-study"):
-        thread.join()
-
-
 def learned(settings):
     with Home.of(settings).engine.connect() as connection:
         query = select(learner_values.c.key, learner_values.c.value).filter_by(learner="read_ahead")
@@ -97,7 +92,7 @@ def test_the_graph_learns_from_its_own_runs():
     graph = build_graph(model=desk, tools=desk.tools(), settings=settings)
     for number in range(12):
         talk(graph, desk, visit(number, kind="room"))
-        studied()
+        wait_for_learning()
 
     talk(build_graph(model=desk, tools=desk.tools(), settings=frozen(settings)), desk, visit(100, kind="room"))
 
@@ -166,7 +161,7 @@ def test_the_graph_reads_ahead_in_a_later_turn_and_keeps_the_turns_as_one_conver
     for said, _, _ in desk.visit.turns[:2]:
         given = {"messages": [("user", said)]}
         result = graph.invoke(given, {"configurable": {"thread_id": "t"}}, context={"subject": "ann"})["result"]
-    studied()
+    wait_for_learning()
 
     assert (result.used.read_ahead, desk.asked) == (2, 2)
     assert len(learned(settings)["records"]["conversations"]) == 28 + 1

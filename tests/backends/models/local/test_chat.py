@@ -6,10 +6,10 @@ import pytest
 from langchain_core.messages import AIMessageChunk, HumanMessage, ToolMessage
 
 from evomagentic import Settings
-from evomagentic.backends.models.caller import BudgetMeter
 from evomagentic.backends.models.local.chat import LocalChat
 from evomagentic.backends.models.local.weights import DEFAULT, SMALL
 from evomagentic.backends.models.providers import open_model
+from evomagentic.core.budget import BudgetMeter
 from evomagentic.graph.builder import build_graph, provide
 from support.scripted import solve
 
@@ -34,7 +34,7 @@ def test_local_is_smollm3_with_its_own_tool_calls_and_small_is_smollm2():
 @pytest.mark.parametrize(("spec", "local"), [("local", True), ("ollama:qwen3", True), ("openai:any", False)])
 def test_a_workshop_knows_a_local_model(spec, local):
     settings = Settings(base_url="http://127.0.0.1:9" if spec != "local" else None)
-    assert provide(spec, settings).workshop(BudgetMeter(settings, {}, 0), print).is_local("skill") == local
+    assert provide(spec, settings).workshop(BudgetMeter(settings), print).is_local("skill") == local
 
 
 def look_up(order: int):
