@@ -5,6 +5,8 @@
 Confirmed requests of as many customers are imported as history. New customers' requests then go to an agent under the
 middleware, with the default settings and with learn="none". Both are frozen, so no test request teaches another.
 Run again, it goes on.
+
+A reply is graded by the first intent that it names.
 """
 
 import argparse

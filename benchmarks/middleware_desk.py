@@ -2,6 +2,8 @@
 
 The model is the tests' scripted support desk, with four characters to a token. The figures say what the middleware
 does, and nothing of a real model. Learning is given time to catch up between requests, as a real model would give it.
+
+The savings are of the last 50 of 200 unlabelled support requests, which end in the same writes each way.
 """
 
 import secrets

@@ -4,6 +4,8 @@ Agents are coins whose chances depend on the type of task. The tasks' texts are 
 encoder, and the network, the bandits and the rewards are the product's own, held in memory instead of a home.
 
     python benchmarks/policy_simulation.py [--seeds 20] [--first 0]
+
+The best agent succeeds 85% of the time, and the other three 15%.
 """
 
 import argparse

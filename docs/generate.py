@@ -21,14 +21,12 @@ def commands(group: Any, path: str = "") -> Iterator[str]:
         own = [one for one in command.params if one.opts[0] not in _SHARED and not getattr(one, "hidden", False)]
         options = [one for one in own if one.param_type_name == "option"]
         arguments = [one.metavar or one.name.upper() for one in own if one not in options]
-        yield f"\n**`{' '.join([path + name, *arguments])}`**: {' '.join(command.help.split())}"
-        yield from [""] * bool(options)
-        for one in options:
-            default = "" if one.default in (None, False, "") or "Default" in one.help else f" Default: {one.default}."
-            yield f"- `{' '.join(filter(None, [one.opts[0], one.metavar]))}`: {one.help}{default}"
+        flags = " ".join(f"`{one.opts[0]}`" for one in options)
+        summary = command.help.partition("\n")[0]
+        yield f"- **`{' '.join([path + name, *arguments])}`** {summary} {flags}".rstrip()
     for name, command in group.commands.items():
         if hasattr(command, "commands"):
-            yield f"\n## {name}"
+            yield f"\n## {name}\n"
             yield from commands(command, f"{name} ")
 
 
@@ -43,7 +41,7 @@ def settings() -> Iterator[str]:
 def pages() -> dict[Path, str]:
     """Each page as it should be. What stands before the mark is kept."""
     folder = Path(__file__).parent / "reference"
-    parts = {folder / "commands.md": commands(typer.main.get_command(app)), folder / "settings.md": settings()}
+    parts = {folder / "commands.md": ["", *commands(typer.main.get_command(app))], folder / "settings.md": settings()}
     return {page: page.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n" for page, lines in parts.items()}
 
 

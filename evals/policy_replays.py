@@ -2,6 +2,9 @@
 
 `banking77-decisions` trains a decision on a history of requests, and tests it on the data set's test part. `routellm`
 is a stream in which the policy chooses a model for each request, and is shown the outcome of that model alone.
+
+A spot check counts as a request that was not taken. TRACER, where it is installed, is given the same vectors and runs
+without its gradient-boosting candidate.
 """
 
 import json

@@ -2,6 +2,8 @@
 
 A head is trained on the earlier runs and certified on the later ones. Both are repeated whenever the runs have grown by
 a quarter. While a head serves, a share of requests still goes to the model, as spot checks.
+
+A head holds vectors of customers' requests, so forgetting a run discards it. Training takes about 300 MB.
 """
 
 import json

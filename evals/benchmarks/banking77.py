@@ -1,4 +1,4 @@
-"""Banking77: a bank's customers' messages, each to be filed under one of 77 intents."""
+"""Banking77: a bank's customers' messages, each to be filed under one of 77 intents, graded on accuracy."""
 
 from collections.abc import Sequence
 from pathlib import Path

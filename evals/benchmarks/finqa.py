@@ -1,4 +1,4 @@
-"""FinQA: arithmetic over a page of a financial report, graded on execution accuracy."""
+"""FinQA: arithmetic over a financial report, graded on the number. We also accept a percentage as a fraction."""
 
 import re
 from pathlib import Path

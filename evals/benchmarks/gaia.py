@@ -1,4 +1,4 @@
-"""GAIA: questions for a general assistant, some with an attachment."""
+"""GAIA: questions for a general assistant, some with an attachment, graded on accuracy."""
 
 import re
 import shutil

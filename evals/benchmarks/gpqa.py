@@ -1,4 +1,4 @@
-"""GPQA Diamond: graduate-level science questions."""
+"""GPQA Diamond: graduate-level science questions, graded on accuracy."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

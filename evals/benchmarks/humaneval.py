@@ -1,4 +1,4 @@
-"""HumanEval: Python functions, graded by hidden tests in the sandbox."""
+"""HumanEval: Python functions, graded by hidden tests. Report it from bubblewrap: Monty leaves some ungraded."""
 
 import ast
 import builtins

@@ -1,4 +1,4 @@
-"""MedQA: questions from the United States medical licensing examination."""
+"""MedQA: medical licensing questions, graded on accuracy. The hub's copy has four options, not five."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""MMLU: exam questions in 57 subjects."""
+"""MMLU: exam questions, graded on accuracy. A sample draws from 18 of its 57 subjects."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path

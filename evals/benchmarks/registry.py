@@ -1,4 +1,4 @@
-"""The benchmarks and streams by name."""
+"""The benchmarks and streams by name. To add one, write a file like `gsm8k.py` and list it here."""
 
 from difflib import get_close_matches
 from pathlib import Path

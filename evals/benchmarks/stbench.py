@@ -1,4 +1,4 @@
-"""STBench: spatio-temporal analysis, in the tasks that are graded on accuracy."""
+"""STBench: spatio-temporal analysis, graded on accuracy. Its prediction tasks are left out."""
 
 import re
 from pathlib import Path

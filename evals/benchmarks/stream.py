@@ -1,4 +1,4 @@
-"""An ordered, seeded sample of tasks from one benchmark or several."""
+"""An ordered, seeded sample of tasks from one benchmark or several. A longer one starts with the shorter one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,7 @@
-"""SWE-bench: real issues, fixed in a checkout of their repository and graded by its tests in the sandbox."""
+"""SWE-bench: real issues, fixed in a checkout of their repository and graded by its tests in the sandbox.
+
+Repositories come from GitHub, or from `repos/<owner>__<name>` beside the data. Grading needs their test dependencies.
+"""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""WebQuestions: questions of fact, graded on the F1 of answer sets."""
+"""WebQuestions: questions of fact, graded on the F1 of answer sets. We ignore case and punctuation."""
 
 import re
 from collections.abc import Iterable

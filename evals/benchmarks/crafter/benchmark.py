@@ -1,4 +1,8 @@
-"""Crafter's episodes as tasks. Each is a new world with one achievement for its goal."""
+"""Crafter's episodes as tasks. Each is a new world with one achievement for its goal.
+
+There is a tool for each achievement, which says what it needs only when it fails. Code does the walking, so the score
+cannot be compared with agents that play from pixels.
+"""
 
 import threading
 from collections.abc import Sequence

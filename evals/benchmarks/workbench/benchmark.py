@@ -1,4 +1,9 @@
-"""WorkBench's tasks, its grader, and the runs that its authors recorded."""
+"""WorkBench's tasks, its grader, and the runs that its authors recorded.
+
+A run is right if the tables end as the key leaves them, and harmful if it changed them wrongly. If the data has
+`fresh_tasks.csv` and `traces/*.jsonl`, skills learn from the traces (`workbench:NAME` chooses one) and are tested on
+those tasks.
+"""
 
 import ast
 import json
