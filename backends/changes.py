@@ -16,7 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from evomagentic.backends.folders import cleared, content_of, copy_file, is_folder, statuses, walk, write_whole
+from evomagentic.backends.folders import content_of, copy_path, is_folder, statuses, walk, write_whole
 from evomagentic.core.clipping import first_few
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutageError
@@ -69,8 +69,7 @@ class Changes:
                 if (room := room - size) >= 0 and (
                     os.access(self._root / name, os.R_OK) or (self._root / name).is_symlink()
                 ):
-                    (self.before / name).parent.mkdir(parents=True, exist_ok=True)
-                    copy_file(self._root / name, self.before / name)
+                    copy_path(name, self._root, self.before)
             _write(self._index, stamps)
             if copy:
                 _write(self._left, {"stamps": stamps, "changed": []})
@@ -228,7 +227,7 @@ class Changes:
                 if _state(source, name) is None and _state(target, name) is not None:
                     (target / name).unlink()
             for name in (name for name in names if _state(source, name) is not None):
-                copy_file(source / name, cleared(target, name))
+                copy_path(name, source, target)
         except OSError as error:
             raise OutageError(
                 f"Files could not be copied to {target}: {error}. They are all in {self._store}."

@@ -14,7 +14,7 @@ from evomagentic.backends import check_files
 from evomagentic.backends.folders import (
     cleared,
     content_of,
-    copy_file,
+    copy_path,
     is_folder,
     real_path,
     statuses,
@@ -55,7 +55,7 @@ def keep_originals(command: str, workspace: Workspace, store: Path) -> None:
         originals = _survey(command, root, store.resolve())
         store.mkdir(parents=True, exist_ok=True)
         for name in originals.kept | originals.shared:
-            copy_file(root / name, cleared(store / "files", name))
+            copy_path(name, root, store / "files")
         # Written last and in one step, so that a call that was interrupted counts for nothing.
         write_whole(store / "originals.json", json.dumps(originals.model_dump(), default=sorted))
     except OSError as error:
@@ -178,7 +178,7 @@ class _Copy:
             elif is_folder(path):
                 (self.root / name).mkdir()
             elif path.is_symlink() or path.is_file():
-                copy_file(path, self.root / name)
+                copy_path(name, self._source, self.root)
                 if path.name in check_files.SHARED_FILES and name not in self._originals.kept:
                     self._shared.add(name)
 
@@ -199,16 +199,16 @@ class _Copy:
         for name in sorted(self._originals.kept | self._shared):
             if any(PurePosixPath(name).is_relative_to(folder) for folder in self.borrowed):
                 continue
-            saved, current = self._store / "files" / name, content_of(self.root, name)
+            current = content_of(self.root, name)
             original = content_of(self._store / "files", name)
             if name in self._originals.kept:
                 if current != original:
-                    copy_file(saved, cleared(self.root, name))
+                    copy_path(name, self._store / "files", self.root)
                     self._restored.append(name)
                 continue
             text = current if isinstance(current, bytes) else None
             earlier = original if isinstance(original, bytes) else None
-            wanted = check_files.with_original_settings(saved.name, text, earlier)
+            wanted = check_files.with_original_settings(PurePosixPath(name).name, text, earlier)
             if wanted != current:
                 target = cleared(self.root, name)
                 if wanted is None:

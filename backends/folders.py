@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -39,10 +40,6 @@ def is_folder(path: Path) -> bool:
     return not path.is_symlink() and path.is_dir()
 
 
-def copy_file(source: Path, target: Path) -> None:
-    shutil.copy2(source, target, follow_symlinks=False)
-
-
 def content_of(root: Path, name: str, limit: int = -1) -> bytes | Path | None:
     """Return a file's bytes or a link's target. None if it is missing, or if a folder on the way is a link."""
     path = root / name
@@ -67,6 +64,29 @@ def cleared(root: Path, name: str) -> Path:
             folder.mkdir()
     remove(root / name)
     return root / name
+
+
+def copy_path(name: str, source: Path, target: Path) -> None:
+    """Copy a file, a link or a folder without its files, from under `source` to the same place under `target`.
+
+    A file that is there stays until its replacement is whole. New folders are as private as their originals. As in
+    `cleared`, nothing is written through a link.
+    """
+    place, is_file = PurePosixPath(name), not is_folder(source / name)
+    for folder in [*reversed(place.parents), *([] if is_file else [place])]:
+        if not is_folder(target / folder):
+            (target / folder).unlink(missing_ok=True)
+            (target / folder).mkdir(folder_mode((source / folder).stat()))
+    if is_file:
+        with atomic_draft(target / name) as draft:
+            shutil.copy2(source / name, draft, follow_symlinks=False)
+            if is_folder(target / name):
+                shutil.rmtree(target / name)
+
+
+def folder_mode(status: os.stat_result) -> int:
+    """A folder's permissions, with all of its owner's added so that a copy can be filled and deleted."""
+    return stat.S_IMODE(status.st_mode) | stat.S_IRWXU
 
 
 @contextmanager

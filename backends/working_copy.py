@@ -6,15 +6,27 @@ the files that differ are copied again.
 """
 
 import os
+import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from evomagentic.backends.changes import KEPT_BYTES, Changes, Stamps, stamps_of
-from evomagentic.backends.folders import cleared, copy_file, is_folder, real_path, remove
+from evomagentic.backends.changes import KEPT_BYTES, Changes
+from evomagentic.backends.folders import copy_path, folder_mode, is_folder, real_path, remove, statuses
 from evomagentic.backends.sandbox.layout import WorkspaceCopy, borrowing, checked_root, guarded_paths
 from evomagentic.backends.sandbox.protocol import Execution, Sandbox, with_last_line
 from evomagentic.core.clipping import first_few
+from evomagentic.core.errors import OutageError
 from evomagentic.core.workspace import Workspace
+
+
+class _Stamp(NamedTuple):
+    """What tells whether a path has changed. A folder has only its mode."""
+
+    mode: int
+    size: int = 0
+    modified: int = 0
+    changed: int = 0
 
 
 def run_in_working_copy(
@@ -28,25 +40,24 @@ def run_in_working_copy(
     root, copy = checked_root(workspace), changes.working_copy.resolve()
     read_only = {*workspace.read_only, *(path.relative_to(root).as_posix() for path in guarded_paths(workspace))}
     borrowed = {name for name in read_only if is_folder(root / name)}
-    found = stamps_of(root, borrowed)
-    size = sum(stamp[0] for stamp in found.values() if stamp)
+    found = _stamps(root, borrowed)
+    size = sum(stamp.size for stamp in found.values())
     if isinstance(workspace, WorkspaceCopy) or size > KEPT_BYTES or sandbox.name == "none":
         with changes.acting():
             return run(workspace)
 
     copy.mkdir(parents=True, exist_ok=True)
-    _transfer(_differing(_without_ctime(found), _without_ctime(stamps_of(copy, borrowed))), root, copy)
+    _transfer(_differing(_without_ctime(found), _without_ctime(_stamps(copy, borrowed))), root, copy)
     given = borrowing(workspace.model_copy(update={"read_only": tuple(sorted(read_only))}), copy, borrowed, sandbox)
-    before = stamps_of(copy, borrowed)
+    before = _stamps(copy, borrowed)
     result = run(given)
-    after = stamps_of(copy, borrowed)
+    after = _stamps(copy, borrowed)
     if not (made := _differing(before, after) - read_only):
         return result
 
     with changes.acting():
-        now = stamps_of(root, borrowed)
-        # A folder that both have made is no conflict.
-        edited = [name for name in _differing(found, now) if (now.get(name, 0), after.get(name, 0)) != (None, None)]
+        now = _stamps(root, borrowed)
+        edited = _differing(found, now) & _differing(now, after)  # A folder that both have made is no conflict.
         clashing = sorted(name for name in made if any(_overlap(name, other) for other in edited))
         refused = _transfer(made.difference(clashing), copy, root)
     output = result.output
@@ -56,13 +67,23 @@ def run_in_working_copy(
     return Execution(result.exit_code, output)
 
 
-def _differing(old: Stamps, new: Stamps) -> set[str]:
-    return {name for name in old.keys() | new.keys() if old.get(name, 0) != new.get(name, 0)}
+def _stamps(root: Path, skipped: set[str]) -> dict[str, _Stamp]:
+    return {
+        name: _Stamp(stat.S_IFDIR | folder_mode(s))
+        if stat.S_ISDIR(s.st_mode)
+        else _Stamp(s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
+        for name, s in statuses(root, skipped)
+        if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
+    }
 
 
-def _without_ctime(stamps: Stamps) -> Stamps:
+def _differing(old: dict[str, _Stamp], new: dict[str, _Stamp]) -> set[str]:
+    return {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+
+
+def _without_ctime(stamps: dict[str, _Stamp]) -> dict[str, _Stamp]:
     """Keep the parts of each stamp that a copy shares with its original."""
-    return {name: stamp and stamp[:-1] for name, stamp in stamps.items()}
+    return {name: stamp._replace(changed=0) for name, stamp in stamps.items()}
 
 
 def _overlap(name: str, other: str) -> bool:
@@ -78,16 +99,18 @@ def _transfer(names: Iterable[str], source: Path, target: Path) -> list[str]:
             if real_path(path.parent) != path.parent or not path.parent.is_dir():
                 continue  # Its folder has gone, or is now a link that may lead anywhere.
             if is_folder(path):
-                if not is_folder(target / name):
-                    cleared(target, name).mkdir()
+                copy_path(name, source, target)
+                (target / name).chmod(folder_mode(path.stat()))
             elif not (path.is_symlink() or path.is_file()):
                 remove(target / name)
             elif path.is_symlink() or os.access(path, os.R_OK):
-                copy_file(path, cleared(target, name))
+                copy_path(name, source, target)
             else:
                 refused.append(name)
         except PermissionError:
             refused.append(name)
         except FileNotFoundError:  # An editor's swap file has come and gone.
             continue
+        except OSError as error:
+            raise OutageError(f"{name} could not be copied to {target}: {error.strerror}.") from error
     return refused

@@ -7,7 +7,7 @@ from typing import Any
 
 from evomagentic.backends.files import contents
 from evomagentic.backends.files.paths import PathResolver
-from evomagentic.backends.folders import cleared, copy_file, remove
+from evomagentic.backends.folders import copy_path, remove
 from evomagentic.backends.storage.journal import BOOKMARK, SOURCES
 from evomagentic.backends.storage.run_folders import MADE
 from evomagentic.core.clipping import first_few, storable
@@ -43,7 +43,7 @@ def _keep_copies(run: Run, paths: list[Path]) -> None:
     if paths and sum(path.stat().st_size for path in paths) <= LARGEST_FILES:
         root, store = run.workspace.root.resolve(), run.services.home.folder(run.state["run_id"]) / MADE
         for path in paths:
-            copy_file(path, cleared(store, path.relative_to(root).as_posix()))
+            copy_path(path.relative_to(root).as_posix(), root, store)
 
 
 def place_files(run: Run, files: Mapping[str, bytes]) -> None:

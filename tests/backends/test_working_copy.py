@@ -1,4 +1,7 @@
+import errno
 import os
+import random
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,6 +11,7 @@ from evomagentic.backends import working_copy
 from evomagentic.backends.changes import Changes
 from evomagentic.backends.sandbox.choose import choose_sandbox
 from evomagentic.backends.sandbox.protocol import Limits
+from evomagentic.core.errors import OutageError
 from evomagentic.core.workspace import Workspace
 from support.command import needs_bubblewrap
 
@@ -98,3 +102,53 @@ def test_a_workspace_too_large_to_copy_is_changed_in_place(tmp_path, monkeypatch
     project = Project(tmp_path, "monty")
     assert project.run(writes("code.py")).ok
     assert (project.changes.changed(), project.changes.working_copy.exists()) == (["code.py"], False)
+
+
+NAMES = ["code.py", "notes.txt", "docs", "docs/a.txt", "docs/new", "new", "new/deep"]
+STEPS = [
+    *("echo {n} > {a}", "echo {n} >> {a}", "rm -r {a}", "mv -T {a} {b}", "cp -aT {a} {b}"),
+    *("mkdir {a}", "mkdir -m 700 {a}", "ln -sT {b} {a}", "chmod 750 {a}"),
+]
+
+
+def tree(root):
+    def content(path):
+        return path.readlink() if path.is_symlink() else path.is_dir() or path.read_text()
+
+    return {path.relative_to(root): (path.lstat().st_mode, content(path)) for path in root.rglob("*")}
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
+def test_programs_leave_the_workspace_as_they_would_have_in_place(tmp_path, seed):
+    chance = random.Random(seed)
+    project, in_place = Project(tmp_path / "one", "bubblewrap"), Project(tmp_path / "other", "bubblewrap")
+    for _ in range(3):
+        steps = (chance.choice(STEPS) for _ in range(8))
+        script = "\n".join(s.format(n=chance.random(), a=chance.choice(NAMES), b=chance.choice(NAMES)) for s in steps)
+        code = f"import os; os.system({script!r})"
+        project.run(code)
+        in_place.sandbox.run_python(code, in_place.workspace, Limits())
+        assert tree(project.root) == tree(in_place.root), script
+
+
+def test_a_full_disk_is_an_outage_and_the_users_file_stays_whole(tmp_path, monkeypatch):
+    def copy_part(source, target, **_):
+        Path(target).write_text("the")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    project = Project(tmp_path, "monty")
+    before = project.texts()
+    with pytest.raises(OutageError, match="No space left"):
+        project.run(writes("code.py"), lambda: monkeypatch.setattr(shutil, "copy2", copy_part))
+    assert project.texts() == before
+
+
+@needs_bubblewrap
+def test_a_private_folder_that_a_program_deleted_is_private_when_it_is_put_back(tmp_path):
+    project = Project(tmp_path, "bubblewrap")
+    (project.root / "docs").chmod(0o700)
+    before = tree(project.root)
+    assert project.run("import shutil; shutil.rmtree('docs')").ok
+    project.changes.set_aside(project.changes.changed())
+    assert tree(project.root) == before
