@@ -10,9 +10,12 @@ from evomagentic.core.errors import InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield the path to write to. It replaces `path` once it is complete. A failure raises InputError."""
+    """Yield the path to write to. Once complete it replaces `path`, with its mode. A failure raises InputError."""
     try:
         with atomic_draft(path) as draft:
+            if path.is_file():
+                draft.touch(0o600)
+                draft.chmod(path.stat().st_mode & 0o777 | 0o600)
             yield draft
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Check that its folder is writable.") from error

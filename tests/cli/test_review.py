@@ -51,6 +51,12 @@ def test_a_made_file_lands_here_and_what_it_replaces_is_kept_and_comes_back(mode
     assert Path("report.txt").read_text() == "new\n"
 
 
+def test_a_file_that_replaces_a_private_one_is_private(model):
+    Path("report.txt").touch(0o600)
+    write(model, "new\n")
+    assert (Path("report.txt").read_text(), Path("report.txt").stat().st_mode & 0o777) == ("new\n", 0o600)
+
+
 def test_undo_still_restores_every_file_after_apply_has_put_one_back(model):
     Path("a.txt").write_text("mine\n")
     calls = [("write_file", {"path": name, "content": "new\n"}) for name in ("a.txt", "b.txt")]
