@@ -128,58 +128,80 @@ def record_skill_run(
     today: str,
 ) -> Result:
     """Store a skill's run as the graph would have, so that feedback, follow-ups and undo work on it."""
-    home, settings = cli.home, cli.settings
-    run_id, name, answer = secrets.token_hex(6), entry.skill.name, called.answer or ""
-    files = RunFiles(home, settings, run_id, run_id)
-    attachments = files.attach(task.files, scratch=True)
-    workspace = files.workspace(None, attachments)
-    inputs = describe_inputs({one: WorkspaceFiles(workspace).preview(one) for one in attachments})
-    _write(called.made, workspace.root)
-    if sum(map(len, called.made.values())) <= LARGEST_FILES:
-        _write(called.made, home.folder(run_id) / MADE)
-    reason = f"The skill {name} is trusted." if trusted else "Nothing checked this answer."
+    name, answer = entry.skill.name, called.answer or ""
     verdict = Verdict(passed=True, by="skill", reason=f"{name} is trusted.", answer=clip(answer, 8000))
     work = f"A tested function was called: {call}\nOutput:"
     done = {"agent": OUTRIGHT, "instruction": WHOLE_TASK, "work": work, "result": verdict.answer}
     transcript = Transcript(turns=[Turn(number=1, plan=0, verdict=verdict if trusted else None, **done)])
     result = Result(
-        run_id=run_id,
+        run_id=secrets.token_hex(6),
         status="done",
         answer=answer,
-        reason=reason,
+        reason=f"The skill {name} is trusted." if trusted else "Nothing checked this answer.",
         verified_by="skill" if trusted else None,
         rounds=1,
         used=Used(skill=name, memories=list(entry.skill.facts)),
-        files=[str(workspace.root / made) for made in called.made],
     )
+    result, episode = _store_run(cli, entry, task, options, result, transcript, called.made)
+    if not (settings := cli.settings).frozen:
+        uses = Library(store.connection, store.namespace).uses
+        uses.note(entry.id, entry.version, result.run_id, "answered", redact(answer))
+        store.connection.commit()
+        episode = episode.model_copy(update={"learners": (SkillRecords.name,)})
+    now, made = datetime.combine(date.fromisoformat(today), clock(settings).timetz()), tuple(called.made)
+    trace = Trace(run_id=result.run_id, request=task.text, time=now, subject=settings.subject, files=made, reply=answer)
+    Log(cli.home.engine, settings.namespace).add_episode(settings.subject, episode, None, trace)
+    return result
+
+
+def record_stopped_run(cli: Invocation, entry: Entry, task: Task, options: dict[str, Any], reason: str) -> None:
+    """Store a task for which a skill gave no result.
+
+    Otherwise `last` would still mean the run before it, which feedback or an undo would then hit by mistake.
+    """
+    result = Result(run_id=secrets.token_hex(6), status="incomplete", answer="", reason=reason)
+    _, episode = _store_run(cli, entry, task, options, result, Transcript(), {})
+    Log(cli.home.engine, cli.settings.namespace).add_episode(cli.settings.subject, episode, None)
+
+
+def _store_run(
+    cli: Invocation,
+    entry: Entry,
+    task: Task,
+    options: dict[str, Any],
+    result: Result,
+    transcript: Transcript,
+    made: Mapping[str, bytes],
+) -> tuple[Result, Episode]:
+    """Store a run's record and files. Return its result with the files' paths, and an episode for the log."""
+    home, settings, run_id = cli.home, cli.settings, result.run_id
+    files = RunFiles(home, settings, run_id, run_id)
+    attachments = files.attach(task.files, scratch=True)
+    workspace = files.workspace(None, attachments)
+    inputs = describe_inputs({one: WorkspaceFiles(workspace).preview(one) for one in attachments})
+    _write(made, workspace.root)
+    if sum(map(len, made.values())) <= LARGEST_FILES:
+        _write(made, home.folder(run_id) / MADE)
+    result = result.model_copy(update={"files": [str(workspace.root / name) for name in made]})
     owner = {"namespace": settings.namespace, "subject": settings.subject, "thread_id": f"run/{secrets.token_hex(8)}"}
     about = {"task": task, "result": result, "options": {**options, _WITHOUT_GRAPH: True}, "transcript": transcript}
-    home.runs.add(StoredRun.model_validate({"id": run_id, "started": time.time(), "status": "done", **owner, **about}))
+    home.runs.add(
+        StoredRun.model_validate({"id": run_id, "started": time.time(), "status": result.status, **owner, **about})
+    )
     files.send()
-    if not settings.frozen:
-        Library(store.connection, store.namespace).uses.note(
-            entry.id, entry.version, run_id, "answered", redact(answer)
-        )
-        store.connection.commit()
-    episode = Episode(
+    return result, Episode(
         run_id=run_id,
         task=task.text,
-        typing=TaskTypeMatch(id=next(iter(entry.skill.types), name), inputs=inputs),
-        answer=verdict.answer,
+        typing=TaskTypeMatch(id=next(iter(entry.skill.types), entry.skill.name), inputs=inputs),
+        status=result.status,
+        answer=clip(result.answer, 8000),
         transcript=transcript,
         used=result.used,
-        learners=() if settings.frozen else (SkillRecords.name,),
         self_contained=not attachments,
-        standalone=not called.made,
+        standalone=not made,
         folder=run_id,
         attachments=tuple(attachments),
     )
-    now = datetime.combine(date.fromisoformat(today), clock(settings).timetz())
-    trace = Trace(
-        run_id=run_id, request=task.text, time=now, subject=settings.subject, files=tuple(called.made), reply=answer
-    )
-    Log(home.engine, settings.namespace).add_episode(settings.subject, episode, None, trace)
-    return result
 
 
 def _write(files: Mapping[str, bytes], folder: Path) -> None:

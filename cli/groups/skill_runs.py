@@ -17,7 +17,7 @@ from evomagentic.cli.ending import conclude_run, skill_store
 from evomagentic.cli.invocation import Invocation, command
 from evomagentic.cli.options import STORE, Files, More, Out, SkillName, split_files
 from evomagentic.cli.terminal import note, warn, warn_if_unprotected, write_json
-from evomagentic.cli.without_graph import attachments_of, record_skill_run, today_of
+from evomagentic.cli.without_graph import attachments_of, record_skill_run, record_stopped_run, today_of
 from evomagentic.core.budget import BudgetMeter
 from evomagentic.core.errors import EvomagenticError, InputError
 from evomagentic.core.task import Task
@@ -167,6 +167,8 @@ def _run(asked: _Request, accept: bool, anyway: bool) -> int:
             undo = f"feedback {standing.against.run_id} --good" if standing.against else undo
             reason = f"The skill {name} is {standing.state}, and does not run: {standing.reason}."
             return asked.refuse(standing.state, reason, {"If it was right after all": cli.suggest(undo)} | by_model)
+        folder = (asked.out or Path()).expanduser().absolute()
+        options = cli.run_options() | {"out": str(folder)}
         with in_its_encoding(profile):
             try:
                 files = attachments_of(cli, task)
@@ -179,6 +181,7 @@ def _run(asked: _Request, accept: bool, anyway: bool) -> int:
                 other = " Give another with --set." * any(str(error).startswith(f"its {key},") for key in arguments)
                 reason = f"The skill {name} does not take this, since {error}.{other}"
                 commands = {"If it has only been renamed": renaming} if likely else {}
+                record_stopped_run(cli, entry, task, options, reason)
                 return asked.refuse("declined", reason, commands | by_model)
             for line in (line for file, content in files.items() for line in cautions(file, content)):
                 warn(line)
@@ -186,12 +189,15 @@ def _run(asked: _Request, accept: bool, anyway: bool) -> int:
             if usual := {key: value for key, value in usual.items() if key not in stated}:
                 note(f"With {', '.join(f'{key}={value}' for key, value in usual.items())}. --set gives others.", "dim")
             called, measures = measured(skill, arguments, inputs, workshop, today)
-        differences, folder = profile.differences(measures), (asked.out or Path()).expanduser().absolute()
+        differences = profile.differences(measures)
         if called.answer is None:
-            return asked.refuse("failed", f"The skill {name} failed: {called.fault}", by_model, differences)
+            reason = f"The skill {name} failed: {called.fault}"
+            record_stopped_run(cli, entry, task, options, reason)
+            return asked.refuse("failed", reason, by_model, differences)
         if differences and not (accept or anyway):
             reason = f"The result of {name} is not checked, since this run is unlike those that it was tested on:"
             commands, kept = {"If it is right": asked.again("--accept")} | by_model, keep_unchecked(called.made, folder)
+            record_stopped_run(cli, entry, task, options, f"{reason} {'; '.join(differences[:_MOST_LISTED])}")
             return asked.refuse("unchecked", reason, commands, differences, kept, called.answer)
         for difference in differences[:_MOST_LISTED]:
             warn(f"{'Accepted from now on' if accept else 'Not checked'}: {difference}.")
@@ -201,7 +207,6 @@ def _run(asked: _Request, accept: bool, anyway: bool) -> int:
             store.connection.commit()
             checkouts.write(entry.id)
         remove_unchecked(called.made, folder)
-        options = cli.run_options() | {"out": str(folder)}
         work, trusted = call_of(skill.code, arguments, inputs.contents, today), standing.trusted and not anyway
         result = record_skill_run(cli, store, entry, task, options, called, work, trusted, today)
     return conclude_run(cli, result)

@@ -288,6 +288,21 @@ def test_an_unusual_week_is_kept_as_unchecked_until_it_is_accepted(totals):
     assert command("skills", "run", "nothing", "--json").json["status"] == "error"
 
 
+@pytest.mark.parametrize(("column", "factor"), [("amount", 100), ("net", 1)], ids=["unchecked", "declined"])
+def test_after_a_week_that_was_stopped_last_means_that_week_and_not_the_good_one_before(totals, column, factor):
+    good = command("skills", "run", "sum", "--file", costs("b.csv", 5, 20), "--json").json["run_id"]
+    stopped = command("skills", "run", "sum", "--file", costs("c.csv", 10 * factor, 30 * factor, column=column))
+    assert (stopped.code, command("runs", "show", "last", "--json").json["status"]) == (1, "incomplete")
+    command("runs", "undo", "last")
+    assert (total(), command("skills", "save", "last", "sum").code) == ("25", 2)
+
+    added = f"sum(row[{column!r}] for row in read_table('c.csv')) // {factor}"
+    totals.program = lambda task, files: f"open('t.csv', 'w').write('total ' + str({added}))"
+    assert command("feedback", "last", "--bad", "--note", "Give it in dollars.", "--redo", *totals.flags).code == 0
+    assert (total(), "Give it in dollars." in totals.text_to("assistant")) == ("40", True)
+    assert command("runs", "show", good, "--json").json["correct"] is None
+
+
 def test_a_renamed_column_is_offered_and_remembered_through_an_edit(totals):
     refused = command("skills", "run", "sum", "--file", costs("b.csv", 5, 20, column="net amount"), "--json")
     assert (refused.code, following(refused.json["commands"][0]).code, total()) == (1, 0, "25")
