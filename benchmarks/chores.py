@@ -42,7 +42,7 @@ def fresh(chore: Any) -> Iterator[Analyst]:
 
 
 def six_weeks(chore: Any, saved: bool) -> str:
-    """Each week's model calls, learning's included, with a mark on any week whose files are wrong."""
+    """Each week's model calls, learning's included, with a mark on any week that was stopped or is wrong."""
     weeks = []
     with fresh(chore) as model:
         for number in range(1, 7):
@@ -59,8 +59,8 @@ def six_weeks(chore: Any, saved: bool) -> str:
             )
             if os.environ.get("VERBOSE"):
                 print(outcome.err, outcome.out, said.err)
-            right = outcome.code == 0 and chore.found(str(number)) == week.wanted
-            weeks.append(f"{len(model.requests) - before}{'' if right else ' WRONG'}")
+            mark = " stopped" if outcome.code else "" if chore.found(str(number)) == week.wanted else " WRONG"
+            weeks.append(f"{len(model.requests) - before}{mark}")
     return ", ".join(weeks)
 
 

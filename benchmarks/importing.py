@@ -4,9 +4,9 @@ python benchmarks/importing.py FOLDER [--messages-only]
 python benchmarks/importing.py FOLDER 10000
 
 FOLDER has `history.jsonl.gz`, and `tools.json` with `read_only` beside each tool. With `--messages-only`, the forecast
-leaves the tools' definitions out of each prompt's tokens, as `eval conversations` does. On the retail conversations, that
-accounts for two points of the tokens by which the forecast is too high. One other way to split the history, by customer,
-was compared with the test parts and was further off.
+leaves the tools' definitions out of each prompt's tokens, as `eval conversations` does. On the retail conversations,
+that accounts for two points of the tokens by which the forecast is too high. One other way to split the history, by
+customer, was compared with the test parts and was further off.
 """
 
 import gzip

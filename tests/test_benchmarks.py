@@ -10,12 +10,19 @@ import pytest
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 RUN = {
+    "chores weeks": r"\A(\w+, \w+: 3(, \d( stopped)?){4}, 0\n){6}\Z",
     "learning_cost 20 --live 2": r"One-off, unlabelled: skills [\d.]+; read_ahead",
     "memory_growth --runs 200": r"\| one-off \| none \| [\d.]+ ms",
+    "middleware_desk": r"plain agent: 149 calls.*\n  by default: 10\d calls.*\n.*\n  the same writes: True",
     "overhead --runs 1": r"Five steps \| ours / cheaper peer \| 0\.",
+    "plain_agent --repeats 1 --at-once 2": r"three parts: done, by the critic; manager: True",
+    "policy_restart chart.svg": r"A decision in the second process: median \d+ ms",
+    "policy_simulation --seeds 1 --first 40 --systems policy": r"\| policy \| (100|[89]0)\.0 ",
     "procedure_speed import 40": "40 traces",
+    "procedure_wordings": "Near misses with a write: 0 of 200",
     "recall_speed 100": "50 of 50",
     "scaling growth 3": r"\| 2 \| \d+ \|",
+    "start_up": r"--learn auto: [\d.]+ s",
     "study table": r"gsm8k bare: \d+ of \d+",
 }
 

@@ -76,7 +76,7 @@ def test_the_server_runs_tasks_and_keeps_callers_off_its_files(client, server, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("client", [{"learn": "auto", "review": "true"}], indirect=True)
+@pytest.mark.parametrize("client", [{"single_user": "true", "review": "true"}], indirect=True)
 def test_the_server_waits_for_a_person_and_learns_as_the_command_does(client, server):
     def ask():
         server.will(*solved())
