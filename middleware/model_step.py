@@ -82,7 +82,7 @@ class ModelStep:
         run, action = self._run, None
         assert run is not None
         with run.guard("take a step"):
-            if run.scratch.said is None and _spoken(messages) != _spoken(self.request.messages):
+            if run.scratch.said is None and _is_reworded(messages, self.request.messages):
                 run.scratch.view = run.scratch.shown = None  # Later middleware may have masked the earlier turns.
             if not isinstance(messages, list) or not self._update_view(run, messages, tools):
                 return messages
@@ -231,8 +231,14 @@ def _all_messages(request: ModelRequest[Any]) -> list[BaseMessage]:
     return [*filter(None, [request.system_message]), *request.messages]
 
 
-def _spoken(messages: Any) -> list[Any]:
-    return [(m.content, getattr(m, "tool_calls", None)) for m in messages if getattr(m, "type", "system") != "system"]
+def _is_reworded(sent: Any, given: Sequence[BaseMessage]) -> bool:
+    """Whether the conversation that is sent to the model says something other than the one that it was made from."""
+    one, other = ([m for m in messages if getattr(m, "type", "system") != "system"] for messages in (sent, given))
+    return len(one) != len(other) or any(
+        (a.content, getattr(a, "tool_calls", None)) != (b.content, getattr(b, "tool_calls", None))
+        for a, b in zip(one, other, strict=True)
+        if a is not b
+    )
 
 
 def _message_in(response: ModelResponse[Any]) -> AIMessage:
