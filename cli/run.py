@@ -72,6 +72,9 @@ def resume_run(
     run = cli.find_run(run_id)
     if run.status == "done":
         return present(cli, run.result)
+    from evomagentic.graph.durable import require_checkpoint
+
+    require_checkpoint(cli.home, run)  # Before a model may be downloaded.
     cli = cli.inheriting(run)
     options = cli.run_options(run.options.get("expect"))
     options |= {name: run.options[name] for name in ("out", DRY_RUN, ORIGIN) if name in run.options}

@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
 from evomagentic.backends.storage.erasure import erase_choices, erase_runs
+from evomagentic.backends.storage.home import Home
 from evomagentic.backends.storage.runs import StoredRun
 from evomagentic.core.clipping import storable
 from evomagentic.core.errors import InputError
@@ -22,6 +23,14 @@ from evomagentic.runtime.services import Services
 
 _STALE_LOCK_WAIT = 120
 """Seconds. PostgreSQL takes up to a minute to release the lock of a machine that has died."""
+
+
+def require_checkpoint(home: Home, run: StoredRun) -> None:
+    if home.database.checkpointer.get({"configurable": {"thread_id": run.thread_id or run.id}}) is None:
+        raise InputError(
+            f"Run {run.id} has no checkpoint in this home: it was pruned, or a skill ran it alone. Follow it up with "
+            "`run --continue`. If a Python program started it, resume it from that program, with the same checkpointer."
+        )
 
 
 class Runner:
@@ -102,6 +111,7 @@ class Runner:
         self.run_id, self._options = run.id, options
         thread: RunnableConfig = {"configurable": {"thread_id": run.thread_id or run.id}}
         with self.home.holding(run.thread_id or run.id):
+            require_checkpoint(self.home, run)
             state = self._graph.get_state(thread)
             if state.next == ("intake",) and "run_id" not in state.values:
                 # The run died during intake, before any call. Resuming would give it a new id and orphan its record.
@@ -110,11 +120,6 @@ class Runner:
                 given = {"text": state.values["messages"][-1].text, "check": state.values.get("check")}  # Unredacted.
                 return self.start(
                     run.task.model_copy(update=given), options, (run.thread_id or "run").partition("/")[0]
-                )
-            if not state.values:
-                raise InputError(
-                    f"Run {run.id} has no checkpoint in this home. It may have been pruned. "
-                    "If a Python program started it, resume it from that program, with the same checkpointer."
                 )
             if state.values.get("run_id", run.id) != run.id:
                 raise InputError(f"The conversation has gone on since run {run.id}. Follow up with `run --continue`.")

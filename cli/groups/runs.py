@@ -146,7 +146,8 @@ def explain_run(cli: Invocation, run_id: RunId) -> None:
     run = cli.find_run(run_id)
     with cli.home.engine.connect() as connection:
         if (trace := Traces(connection, run.namespace).get(run.id)) is None:
-            raise InputError(f"Run {run.id} has no trace. It has not finished, or an earlier release made it.")
+            causes = "It has not finished, it took no step, or an earlier release made it."
+            raise InputError(f"Run {run.id} has no trace. {causes} {run.result.reason}".strip())
     reasons = trace.reasons or ({"all": trace.gap} if trace.gap else {})
     cheap = {call.step for call in trace.model_calls if call.cheap} - {c.step for c in trace.model_calls if not c.cheap}
     steps = [{"by": "cheap" if c.step in cheap else c.agent, "call": c.name, "status": c.status} for c in trace.calls]

@@ -293,6 +293,7 @@ def test_after_a_week_that_was_stopped_last_means_that_week_and_not_the_good_one
     good = command("skills", "run", "sum", "--file", costs("b.csv", 5, 20), "--json").json["run_id"]
     stopped = command("skills", "run", "sum", "--file", costs("c.csv", 10 * factor, 30 * factor, column=column))
     assert (stopped.code, command("runs", "show", "last", "--json").json["status"]) == (1, "incomplete")
+    assert command("resume", "last").err.startswith("Error: Run")  # No model was started first.
     command("runs", "undo", "last")
     assert (total(), command("skills", "save", "last", "sum").code) == ("25", 2)
 
