@@ -1,7 +1,7 @@
 """The condition `skills-only`: the product with no model, on what it has learned from a benchmark's recorded runs.
 
-A request is served only if it is in a learned wording and passes the skill's checks. The usual reasons to decline one are
-that unquoted text would go into a write, and that a date is outside the tested ages.
+A request is served only if it is in a learned wording and passes the skill's checks. The usual reasons to decline one
+are that unquoted text would go into a write, and that a date is outside the tested ages.
 """
 
 from dataclasses import replace

@@ -33,7 +33,7 @@ class ModelProxy:
     """
 
     def __init__(self, model: BaseChatModel, intercept: Intercept, note: Note) -> None:
-        self.__dict__.update(_model=model, _hooks=(intercept, note))
+        self.__dict__.update(_model=model, _intercept=intercept, _note=note)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -52,10 +52,10 @@ class ModelProxy:
         return repr(self._model)
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> "_ModelCall":
-        return _ModelCall(lambda: self._model.bind_tools(tools, **options), *self._hooks, tools, options)
+        return _ModelCall(lambda: self._model.bind_tools(tools, **options), self._intercept, self._note, tools, options)
 
     def bind(self, **options: Any) -> "_ModelCall":
-        return _ModelCall(lambda: self._model.bind(**options), *self._hooks, (), options)
+        return _ModelCall(lambda: self._model.bind(**options), self._intercept, self._note, (), options)
 
 
 class _ModelCall(Runnable[Any, Any]):
