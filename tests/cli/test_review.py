@@ -1,5 +1,6 @@
 """Where a run's files land, following up on it, and reviewing and undoing its changes."""
 
+import random
 import subprocess
 from pathlib import Path
 
@@ -191,3 +192,23 @@ def test_last_is_a_programs_run_where_the_command_has_made_none(model):
     graph.invoke({"messages": [("user", "Anonymous.")]})
     graph.invoke({"messages": [("user", "A customer's.")]}, context={"user_id": "7"})
     assert command("runs", "show", "last", "--json").json["task"] == "Anonymous."
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+def test_no_order_of_runs_undos_and_edits_loses_what_the_user_wrote(model, seed):
+    chance, mine = random.Random(seed), set()
+    runs = [write(model, "first", "--json").json["run_id"]]
+    for number in range(12):
+        step = chance.choice(["run", "follow up", "edit", "edit", "undo", "undo", "apply"])
+        path = Path(chance.choice(["report.txt", "report.txt", "report.old.txt"]))
+        if step == "edit":
+            mine.discard(path.exists() and path.read_text())
+            path.write_text(f"mine {number}")
+            mine.add(path.read_text())
+        elif step in ("undo", "apply"):
+            assert command("runs", step, chance.choice(runs)).code in (0, 2)
+        else:
+            writing = doing(model, ("write_file", {"path": path.name, "content": f"made {number}"}))
+            follows = ["--continue"] * (step == "follow up")
+            runs.append(command("run", "Again.", "--json", *follows, *writing).json["run_id"])
+        assert mine <= {path.read_text() for path in Path().glob("*.txt")}
