@@ -40,9 +40,9 @@ def run_in_working_copy(
     root, copy = checked_root(workspace), changes.working_copy.resolve()
     read_only = {*workspace.read_only, *(path.relative_to(root).as_posix() for path in guarded_paths(workspace))}
     borrowed = {name for name in read_only if is_folder(root / name)}
-    found = _stamps(root, borrowed)
-    size = sum(stamp.size for stamp in found.values())
-    if isinstance(workspace, WorkspaceCopy) or size > KEPT_BYTES or sandbox.name == "none":
+    may_copy = not isinstance(workspace, WorkspaceCopy) and sandbox.name != "none"
+    found = _stamps(root, borrowed) if may_copy else {}
+    if not may_copy or sum(stamp.size for stamp in found.values()) > KEPT_BYTES:
         with changes.acting():
             return run(workspace)
 
