@@ -10,35 +10,26 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from evomagentic.backends.folders import content_of, copy_path, is_folder, statuses, walk, write_whole
+from evomagentic.backends.patches import LONGEST_COMPARED, file_diff, git_mode, is_short_text
 from evomagentic.core.clipping import first_few
 from evomagentic.core.concurrency import raise_if_stopped
 from evomagentic.core.errors import InputError, OutageError
-from evomagentic.core.text import encoding_of
 from evomagentic.core.workspace import Workspace
 
 KEPT_BYTES = 500_000_000
 """How much of a workspace is copied at the start, the smallest files first."""
 
 _RECORDED, _SHARED = "recorded.json", "shared.json"
-_LONGEST_COMPARED = 2_000_000
 
 Stamps = dict[str, list[int] | None]
 """Each path's size, mode and times, or None for a folder."""
-
-
-def stamps_of(root: Path, skipped: Collection[str]) -> Stamps:
-    return {
-        name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
-        for name, s in statuses(root, skipped)
-        if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
-    }
 
 
 class Changes:
@@ -57,7 +48,11 @@ class Changes:
         """Exists while the run is not acting, so that whatever changes then is somebody else's edit."""
 
     def _stamps(self) -> Stamps:
-        return stamps_of(self._root, self._read_only)
+        return {
+            name: None if stat.S_ISDIR(s.st_mode) else [s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns]
+            for name, s in statuses(self._root, self._read_only)
+            if stat.S_ISDIR(s.st_mode) or stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)
+        }
 
     def begin(self, copy: bool) -> None:
         """Note the state of every file at the start of the run. With `copy`, back the files up too."""
@@ -112,7 +107,7 @@ class Changes:
     def diff(self, names: list[str]) -> str:
         old = _read(self._index) if names else {}
         return "".join(
-            _diff(name, self.before, self._root, existed=bool(old.get(name))) for name in _outside_git(names)
+            file_diff(name, self.before, self._root, existed=bool(old.get(name))) for name in _outside_git(names)
         )
 
     def set_aside(self, names: list[str]) -> list[str]:
@@ -197,8 +192,8 @@ class Changes:
 
     def _merge_edit(self, name: str) -> bool:
         """Merge the user's edit of a file that the run changed into its backup. False if both touched the same line."""
-        sides = [content_of(root.resolve(), name, _LONGEST_COMPARED) for root in (self.after, self.before, self._root)]
-        texts = [side.splitlines(keepends=True) for side in sides if isinstance(side, bytes) and _is_short_text(side)]
+        sides = [content_of(root.resolve(), name, LONGEST_COMPARED) for root in (self.after, self.before, self._root)]
+        texts = [side.splitlines(keepends=True) for side in sides if isinstance(side, bytes) and is_short_text(side)]
         if len(texts) < len(sides):
             return False
         lines, *others = texts
@@ -306,34 +301,4 @@ def _state(root: Path, name: str) -> object:
     if not isinstance(found, bytes):
         return found
     with (root / name).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest(), _mode(root / name)
-
-
-def _is_short_text(data: bytes) -> bool:
-    return len(data) < _LONGEST_COMPARED and b"\0" not in data and encoding_of(data) is not None
-
-
-def _mode(path: Path) -> str:
-    return "120000" if path.is_symlink() else "100755" if path.stat().st_mode & stat.S_IXUSR else "100644"
-
-
-def _diff(name: str, before: Path, after: Path, existed: bool) -> str:
-    """Return one file's diff in the form that `git apply` takes."""
-    old, new = (content_of(root.resolve(), name, _LONGEST_COMPARED) for root in (before, after))
-    head = f"diff --git a/{name} b/{name}\n"
-    if not existed:
-        head += f"new file mode {_mode(after / name)}\n"
-    elif new is None and old is not None:
-        head += f"deleted file mode {_mode(before / name)}\n"
-    elif old is not None and _mode(before / name) != _mode(after / name):
-        head += f"old mode {_mode(before / name)}\nnew mode {_mode(after / name)}\n"
-    labels = (f"a/{name}" if existed else "/dev/null", "/dev/null" if new is None else f"b/{name}")
-    sides = [os.fsencode(side) if isinstance(side, Path) else side or b"" for side in (old, new)]
-    if (existed and old is None) or not all(map(_is_short_text, sides)):
-        return f"{head}Binary files {labels[0]} and {labels[1]} differ\n"
-    texts = ([line + "\n" for line in side.decode(errors="surrogateescape").split("\n")] for side in sides)
-    lines = [
-        [*text[:-1], *([f"{text[-1]}\\ No newline at end of file\n"] if text[-1] != "\n" else [])] for text in texts
-    ]
-    old_label, new_label = (label + "\t" * (" " in label) for label in labels)
-    return head + "".join(difflib.unified_diff(lines[0], lines[1], old_label, new_label))
+        return hashlib.file_digest(file, "sha256").digest(), git_mode(root / name)
